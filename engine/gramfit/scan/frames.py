@@ -1,0 +1,177 @@
+"""Dask and Spark DataFrames: sources whose partitions are reduced where they lie."""
+
+import pickle
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+import gramfit.sources
+from gramfit.errors import FormulaError, GramfitError, SourceError
+from gramfit.scan.job import FAN_IN, Job, Part, decode_rows, encode_rows
+from gramfit.scan.task import Pass
+from gramfit.sources.piece import Batch, Piece, Portion, Request, Source
+
+V = TypeVar("V")
+
+
+def open_any(source: Any, **options: Any) -> Source:
+    """Open a Dask or Spark DataFrame, or whatever `open_source` can."""
+    for module, opener in (("dask.dataframe", DaskFrame), ("pyspark.sql", SparkFrame)):
+        # Whoever holds such a frame has imported its library already.
+        if isinstance(source, getattr(sys.modules.get(module), "DataFrame", ())):
+            if given := [name for name, value in options.items() if value is not None]:
+                raise SourceError(
+                    f"{given[0]}= says how to read files, but this source is a DataFrame. "
+                    "Give the option to the call that made the DataFrame."
+                )
+            return opener(source)
+    return source if isinstance(source, FRAMES) else gramfit.sources.open_source(source, **options)
+
+
+class _Frame:
+    rereadable = True
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+
+    def row_count(self) -> None:
+        """Counting would compute the frame once more."""
+
+    def _checked_columns(self, request: Request) -> list[str]:
+        offered = list(self._frame.columns)
+        for name in request.columns:
+            if (copies := offered.count(name)) != 1:
+                raise SourceError(
+                    f"The DataFrame has {copies or 'no'} columns named {name!r}. "
+                    "Select or rename its columns so that it has exactly one."
+                )
+        return list(request.columns)
+
+
+class DaskFrame(_Frame):
+    def schema(self, request: Request) -> pa.Schema:
+        from dask.dataframe.utils import meta_nonempty
+
+        return gramfit.sources.open_source(meta_nonempty(self._frame._meta)).schema(request)
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        """The rows themselves, a partition at a time, for results that are wanted here."""
+        for position, partition in enumerate(self._partitions(request)):
+            yield _DaskPartition(partition, request, position)
+
+    def fold(self, task: Pass[V], executor: Any, threads: int | None) -> V:
+        """One graph, on the executor if there is one, else wherever Dask computes by default."""
+        from dask import delayed
+
+        job = Job.pack(task)
+        reduce_partition = delayed(partial(_reduce_pandas, job, task.request), pure=False)
+        merge = delayed(partial(Job.merge, job), pure=False)
+        nodes = [reduce_partition(rows, i) for i, rows in enumerate(self._partitions(task.request))]
+        while len(nodes) > 1:
+            nodes = [merge(*nodes[i : i + FAN_IN]) for i in range(0, len(nodes), FAN_IN)]
+        if not nodes:
+            return task.empty()
+        root: Part[V] = nodes[0].compute(scheduler=executor, num_workers=threads)
+        return root.value
+
+    def _partitions(self, request: Request) -> list[Any]:
+        return list(self._frame[self._checked_columns(request)].to_delayed())
+
+
+@dataclass(frozen=True)
+class _DaskPartition:
+    delayed: Any
+    request: Request
+    position: int
+    portions: tuple[Portion, ...] = ()
+
+    def batches(self) -> Iterator[Batch]:
+        return _pandas_batches(self.delayed.compute(), self.request, self.position)
+
+
+def _pandas_batches(rows: Any, request: Request, position: int) -> Iterator[Batch]:
+    for piece in gramfit.sources.open_source(rows).pieces(request):
+        for batch in piece.batches():
+            yield batch._replace(origin=f"partition {position} of the Dask DataFrame")
+
+
+def _reduce_pandas(job: Job[V], request: Request, rows: Any, position: int) -> Part[V]:
+    return job.reduce(_pandas_batches(rows, request, position), position)
+
+
+class SparkFrame(_Frame):
+    def schema(self, request: Request) -> pa.Schema:
+        from pyspark.sql.pandas.types import to_arrow_schema
+
+        return to_arrow_schema(self._frame.schema)
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        """The rows themselves, a partition at a time, for results that are wanted here."""
+        encoded = self._select(request).mapInArrow(_encode_batches, "rows binary")
+        batches = (decode_rows(bytes(row.rows)) for row in encoded.toLocalIterator())
+        return map(_Fetched, _located(batches, "the Spark DataFrame"))
+
+    def fold(self, task: Pass[V], executor: Any, threads: int | None) -> V:
+        """One value a partition comes to the driver, which merges them in order."""
+        if executor is not None:
+            raise FormulaError("A Spark DataFrame is reduced by Spark itself. Leave out executor=.")
+        reduce_partition = partial(_reduce_arrow, Job.pack(task))
+        outcomes = self._select(task.request).mapInArrow(
+            reduce_partition, "position long, outcome binary"
+        )
+        rows = sorted(outcomes.collect(), key=lambda row: row.position)
+        values: Iterator[V] = (_value_or_raise(row.outcome) for row in rows)
+        return reduce(task.merge, values) if rows else task.empty()
+
+    def _select(self, request: Request) -> Any:
+        # Unquoted, a dot in a name would reach into a struct.
+        quoted = ["`" + name.replace("`", "``") + "`" for name in self._checked_columns(request)]
+        return self._frame.select(*quoted)
+
+
+FRAMES = (DaskFrame, SparkFrame)
+
+
+@dataclass(frozen=True)
+class _Fetched:
+    batch: Batch
+    portions: tuple[Portion, ...] = ()
+
+    def batches(self) -> Iterator[Batch]:
+        yield self.batch
+
+
+def _located(batches: Iterable[pa.RecordBatch], origin: str) -> Iterator[Batch]:
+    first_row = 0
+    for data in batches:
+        yield Batch(data, origin, first_row)
+        first_row += data.num_rows
+
+
+def _encode_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for data in batches:
+        yield pa.record_batch({"rows": [encode_rows(data)]})
+
+
+def _reduce_arrow(job: Job[V], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    from pyspark import TaskContext
+
+    position = TaskContext.get().partitionId()
+    located = _located(batches, f"partition {position} of the Spark DataFrame")
+    outcome: Part[V] | GramfitError
+    try:
+        outcome = job.reduce(located, position)
+    except GramfitError as error:
+        outcome = error  # If raised, Spark would retry it, then bury it in a Java stack trace.
+    yield pa.record_batch({"position": [position], "outcome": [pickle.dumps(outcome)]})
+
+
+def _value_or_raise(pickled: bytes) -> Any:
+    outcome = pickle.loads(pickled)
+    if isinstance(outcome, GramfitError):
+        raise outcome
+    return outcome.value

@@ -1,0 +1,161 @@
+import io
+import itertools
+import os
+import signal
+import sys
+import threading
+
+import pytest
+
+from gramfit.errors import DataError, FormulaError, SourceError
+from gramfit.scan import Runner, progress
+from gramfit.scan.threads import usable_cores
+from tests.scan.toy_passes import Listed, Numbers, Shape, Total, counting
+
+PATIENCE = 20  # Seconds; reached only when a test is about to fail.
+
+
+def workers_alive():
+    workers = [thread for thread in threading.enumerate() if thread.name == "gramfit-scan"]
+    for worker in workers:
+        worker.join(PATIENCE)
+    return [worker for worker in workers if worker.is_alive()]
+
+
+def first_value(batches):
+    return next(iter(batches)).data["x"][0].as_py()
+
+
+@pytest.mark.parametrize("threads", [None, 1, 2, 7])
+@pytest.mark.parametrize("pieces", [0, 1, 2, 100])
+def test_every_piece_counts_once_and_is_reported_in_order(threads, pieces):
+    heard = []
+    total = Runner(threads).fold(
+        Total(), counting(pieces), lambda total, new: heard.append((total["sum"], *new[0].portions))
+    )
+    assert total["sum"] == pieces * (pieces - 1) // 2
+    assert total["positions"] == list(range(pieces))
+    assert heard == [(i * (i + 1) // 2, i) for i in range(pieces)]
+    assert not workers_alive()
+
+
+def test_values_merge_in_piece_order_though_they_finish_out_of_it():
+    third_started = threading.Event()
+
+    class FirstIsSlow(Shape):
+        def reduce(self, batches, position):
+            if position == 0:
+                assert third_started.wait(PATIENCE)
+            if position == 2:
+                third_started.set()
+            return position
+
+    assert Runner(2).fold(FirstIsSlow(), counting(4)) == (((0, 1), 2), 3)
+
+
+@pytest.mark.parametrize(("threads", "pieces"), [(8, 1), (1, 5)])
+def test_one_piece_or_one_thread_runs_on_the_caller(threads, pieces):
+    seen = Runner(threads).each(lambda _: threading.get_ident(), counting(pieces), Total().request)
+    assert list(seen) == [threading.get_ident()] * pieces
+
+
+def test_only_a_few_results_are_made_ahead_of_a_slow_consumer():
+    taken = []
+    endless = Listed(taken.append(i) or Numbers([i]) for i in itertools.count())
+    results = Runner(3).each(first_value, endless, Total().request)
+    for expected in range(10):
+        assert next(results) == expected
+        threading.Event().wait(0.005)
+        assert len(taken) <= expected + 5
+    results.close()
+    assert not workers_alive()
+
+
+def test_the_earliest_failing_piece_gives_the_error_though_a_later_fails_first():
+    failed = threading.Event()
+
+    def fail_now():
+        failed.set()
+        raise DataError("later")
+
+    pieces = [Numbers([1]), Numbers([2, -1], lambda: failed.wait(PATIENCE)), Numbers([3], fail_now)]
+    with pytest.raises(DataError, match="-1 in the list"):
+        Runner(3).fold(Total(), Listed(pieces))
+    assert not workers_alive()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("good", [0, 1, 2, 9])
+def test_a_source_that_breaks_reports_the_pieces_before_the_break(threads, good):
+    heard = []
+    source = Listed([*counting(good).items, SourceError("cut short")])
+    with pytest.raises(SourceError, match="cut short"):
+        Runner(threads).fold(Total(), source, lambda _, new: heard.extend(new[0].portions))
+    assert heard == list(range(good))
+
+
+def test_a_bad_first_piece_comes_before_a_source_that_breaks_next():
+    with pytest.raises(DataError):
+        Runner(2).fold(Total(), Listed([Numbers([-1]), SourceError("cut short")]))
+
+
+def test_ctrl_c_stops_workers_in_the_middle_of_endless_pieces():
+    batches = itertools.count()
+
+    def interrupt_once():
+        if next(batches) == 500:
+            signal.raise_signal(signal.SIGINT)
+
+    endless = Listed([Numbers(itertools.repeat(1), interrupt_once)] * 4)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            Runner(2).fold(Total(), endless)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert not workers_alive()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity masks")
+def test_the_default_respects_the_affinity_mask():
+    mask = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(mask)})
+    try:
+        assert usable_cores() == 1
+    finally:
+        os.sched_setaffinity(0, mask)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(("threads", bad) for bad in (0, -1, 2.0, True, "2", 10**6)),
+        ("executor", 4),
+        ("progress", 1),
+    ],
+)
+def test_a_bad_option_is_refused_by_name(name, value):
+    with pytest.raises(FormulaError, match=f"{name}="):
+        Runner(**{name: value})
+
+
+@pytest.mark.parametrize(
+    ("wanted", "terminal", "quiet_seconds", "shown"),
+    [
+        (None, True, 0, True),
+        (None, False, 0, False),
+        (True, False, 0, True),
+        (False, True, 0, False),
+        (None, True, 3600, False),
+    ],
+)
+def test_the_bar_shows_on_a_terminal_after_a_moment(
+    monkeypatch, wanted, terminal, quiet_seconds, shown
+):
+    stderr = io.StringIO()
+    stderr.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", stderr)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", quiet_seconds)
+    Runner(progress=wanted).fold(Total(), counting(5))
+    text = stderr.getvalue()
+    assert ("rows/s" in text and "/1.00k" in text) if shown else text == ""
