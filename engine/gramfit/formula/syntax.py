@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 
@@ -40,7 +41,11 @@ class Items:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A function, or an operator named by its symbol: `-x` is Call("-", (x,)), `^` is "**"."""
+    """A function, or an operator named by its symbol: `-x` is Call("-", (x,)), `^` is "**".
+
+    A run of one operator is one call, folded from the left: `a * b * c` has three arguments. A run
+    that mixes `+` and `-` is a sum of negated arguments. So a long chain makes a shallow tree.
+    """
 
     function: str
     arguments: tuple[Expression, ...]
@@ -62,3 +67,23 @@ class Formula:
     intercept: bool
     terms: tuple[Term, ...]
     absorbed: tuple[Term, ...] = ()
+
+
+def walk(expressions: Iterable[Expression]) -> Iterator[Expression]:
+    """Every node of the trees, in the order typed."""
+    pending = list(expressions)[::-1]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(reversed(children(node)))
+
+
+def children(node: Expression) -> tuple[Expression, ...]:
+    if isinstance(node, Call):
+        return node.arguments + tuple(value for _, value in node.keywords)
+    return node.items if isinstance(node, Items) else ()
+
+
+def columns_of(*expressions: Expression) -> tuple[str, ...]:
+    """The names of the columns used, in order of first use."""
+    return tuple(dict.fromkeys(node.name for node in walk(expressions) if isinstance(node, Column)))

@@ -1,0 +1,238 @@
+"""Parse `responses ~ terms | absorbed`, multiplying out the operators between terms as R does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from gramfit import limits
+from gramfit.errors import FormulaError, LimitError
+from gramfit.formula.expression_parser import INFIX, ExpressionParser
+from gramfit.formula.marks import marked
+from gramfit.formula.names import check_columns
+from gramfit.formula.syntax import Column, Expression, Formula, Term, columns_of
+from gramfit.formula.tokens import KEYWORDS, Token, require_text, tokenize
+
+_Terms = dict[frozenset[int], tuple[int, ...]]
+"""Terms in order: from each one's set of factor numbers to those numbers as typed."""
+
+# Products whose terms nearly all coincide could take minutes and still end within the limit.
+_STEPS = 100 * limits.COLUMNS
+_EXPECTED = "a formula as text, such as 'y ~ x'"
+
+
+def parse_formula(text: str, columns: Sequence[str] | None = None) -> Formula:
+    """The formula, with `.` standing for the other `columns`, or for nothing if none are given."""
+    return _parse_formula(text, tuple(columns) if uses_dot(text) and columns is not None else None)
+
+
+def uses_dot(text: str) -> bool:
+    """Whether the formula's terms depend on which columns the data has."""
+    return "." in require_text(text, _EXPECTED) and _uses_dot(text)
+
+
+@lru_cache(maxsize=256)
+def _uses_dot(text: str) -> bool:
+    return any(token.kind == "." for token in tokenize(text))
+
+
+@lru_cache(maxsize=256)
+def _parse_formula(text: str, columns: tuple[str, ...] | None) -> Formula:
+    return _FormulaParser(text, columns).formula()
+
+
+class _FormulaParser(ExpressionParser):
+    def __init__(self, source: str, columns: tuple[str, ...] | None) -> None:
+        super().__init__(source)
+        self._columns = columns
+        self._others: list[str] | None = None  # What `.` stands for, where it is allowed.
+        self._intercept = True
+        self._numbers: dict[Expression, int] = {}
+        self._factors: list[Expression] = []
+        self._steps = 0
+
+    def formula(self) -> Formula:
+        responses = self._responses()
+        start = self.position
+        # The absorbed factors come last but are read first, since `.` leaves them out.
+        bars = (i for i, token in enumerate(self.tokens) if token.kind == "|" and not token.depth)
+        absorbed: tuple[Term, ...] = ()
+        if bar := next(bars, None):
+            self.position = bar + 1
+            absorbed = self._spell_out(self._sum_of_terms())
+            self._close("end")
+        used = set(columns_of(*responses, *(factor for term in absorbed for factor in term)))
+        self._others = [name for name in self._columns or () if name not in used]
+        self.position = start
+        terms = self._spell_out(self._sum_of_terms(outermost=True))
+        self._close("|" if bar else "end")
+        return Formula(responses, self._intercept, terms, absorbed)
+
+    def _responses(self) -> tuple[Expression, ...]:
+        if not any(token.kind == "~" for token in self.tokens):
+            raise self.error("The formula has no ~. Write the response, ~, then the terms: y ~ x.")
+        arithmetic = "Arithmetic on a response goes inside I(), as in I(y / 2) ~ x."
+        responses: list[Expression] = []
+        while not responses or self.accept("+"):
+            if self.token.kind not in ("name", "quoted"):
+                plain = self.token.kind in ("~", ".")
+                raise self.unexpected("a response", "Name one: y ~ x." if plain else arithmetic)
+            responses.append(self.column_or_call())
+        if not self.accept("~"):
+            hint = arithmetic if self.token.kind in INFIX else None
+            if self.token.kind == ",":
+                hint = "Join several responses with +."
+            raise self.unexpected("~", hint)
+        if len(responses) > limits.COLUMNS:
+            raise self._too_many(self.tokens[0])
+        return tuple(dict.fromkeys(responses))
+
+    def _close(self, kind: str) -> None:
+        if self.accept(kind):
+            return
+        found, hint = self.token.kind, None
+        if found == "/":
+            hint = "Write I(a / b) to divide, or a + a:b to nest b within a."
+        elif found in INFIX:
+            hint = "Arithmetic and comparisons go inside I(), as in I(x > 0)."
+        elif found == "|":
+            hint = "One | comes after all the terms, as in y ~ x | firm + year."
+        elif found in ("~", ","):
+            hint = "A formula has one ~, and + between its terms."
+        raise self.unexpected("+ or another operator between terms", hint)
+
+    def _sum_of_terms(self, outermost: bool = False) -> _Terms:
+        first = self.token
+        terms: _Terms = {}
+        while True:
+            adding = True
+            while self.token.kind in ("+", "-"):
+                adding ^= self.advance().kind == "-"
+            if outermost and self._at_intercept():
+                self._intercept = adding == (self.advance().text == "1")
+            elif adding:
+                self._add(terms, self._product(), first)
+            else:
+                self._remove(terms, self._product())
+            if self.token.kind not in ("+", "-"):
+                return terms
+
+    def _at_intercept(self) -> bool:
+        if self.token.text not in ("0", "1"):
+            return False
+        return self.tokens[self.position + 1].kind in ("+", "-", "|", "end")
+
+    def _product(self) -> _Terms:
+        first = self.token
+        terms = self._interaction()
+        while self.accept("*"):
+            right = self._interaction()
+            crossed = self._cross(terms, right, first)
+            self._add(terms, right, first)
+            self._add(terms, crossed, first)
+        return terms
+
+    def _interaction(self) -> _Terms:
+        first = self.token
+        terms = self._power()
+        while self.accept(":"):
+            terms = self._cross(terms, self._power(), first)
+        return terms
+
+    def _power(self) -> _Terms:
+        first, start = self.token, self.position
+        base = self._group()
+        if not self.accept("**"):
+            return base
+        exponent = self.token.text
+        if len(base) == 1 and all(t.kind != "." for t in self.tokens[start : self.position]):
+            self.position += self.token.kind == "number"
+            message = (
+                "Between terms a power crosses them, so this would change nothing. "
+                "For a power of a column write I(x**2) or poly(x, 2)."
+            )
+            raise FormulaError(marked(self.span_from(first), message))
+        if self.token.kind != "number" or not exponent.isdigit() or float(exponent) < 1:
+            raise self.unexpected("a whole number from 1 up", "Arithmetic goes inside I().")
+        self.advance()
+        terms, newest = dict(base), base
+        for _ in range(int(min(float(exponent), len(base))) - 1):
+            crossed = self._cross(newest, base, first)
+            newest = {key: term for key, term in crossed.items() if key not in terms}
+            self._add(terms, newest, first)
+        return terms
+
+    def _group(self) -> _Terms:
+        first = self.token
+        if first.kind in ("name", "quoted"):
+            return self._main_effects([self.column_or_call()])
+        if self.accept("("):
+            terms = self._sum_of_terms()
+            self._close(")")
+            return terms
+        if first.kind == "." and self._others is not None:
+            span = self.span_from(self.advance())
+            self._spend(len(self._others), first)
+            return self._main_effects([Column(name, span) for name in self._others])
+        hint = None
+        if first.kind == "number":
+            hint = (
+                "The only numbers among the terms are 0 and 1, for the intercept, outside any "
+                "brackets. Arithmetic goes inside I(), as in I(2 * x)."
+            )
+        elif first.kind == "string" or first.kind in KEYWORDS:
+            hint = "If this names a column, put it in `backticks`."
+        elif first.kind == ".":
+            hint = "Name each absorbed factor."
+        raise self.unexpected("a term", hint)
+
+    def _main_effects(self, factors: list[Expression]) -> _Terms:
+        terms: _Terms = {}
+        for factor in factors:
+            number = self._numbers.setdefault(factor, len(self._factors))
+            if number == len(self._factors):
+                self._factors.append(factor)
+            terms[frozenset((number,))] = (number,)
+        return terms
+
+    def _add(self, terms: _Terms, more: _Terms, first: Token) -> None:
+        self._spend(len(more), first)
+        for key, term in more.items():
+            terms.setdefault(key, term)
+        if len(terms) > limits.COLUMNS:
+            raise self._too_many(first)
+
+    def _remove(self, terms: _Terms, unwanted: _Terms) -> None:
+        absent = [term for key, term in unwanted.items() if terms.pop(key, None) is None]
+        if absent and self._columns is not None:
+            # Or a misspelling in `. - name` would quietly leave that column in the model.
+            check_columns((self._factors[n] for term in absent for n in term), self._columns)
+
+    def _cross(self, left: _Terms, right: _Terms, first: Token) -> _Terms:
+        terms: _Terms = {}
+        for left_key, left_term in left.items():
+            self._spend(len(right), first)
+            for right_key, right_term in right.items():
+                if (key := left_key | right_key) not in terms:
+                    terms[key] = left_term + tuple(n for n in right_term if n not in left_key)
+            if len(terms) > limits.COLUMNS:
+                raise self._too_many(first)
+        if any(len(key) > limits.DEGREE for key in terms):
+            message = f"This interaction has more than {limits.DEGREE} factors. Use fewer."
+            raise LimitError(marked(self.span_from(first), message))
+        return terms
+
+    def _spend(self, steps: int, first: Token) -> None:
+        self._steps += steps
+        if self._steps > _STEPS:
+            raise self._too_many(first)
+
+    def _too_many(self, first: Token) -> LimitError:
+        message = (
+            f"This multiplies out to more than {limits.COLUMNS:,} terms, which is the limit. "
+            "Use fewer columns or lower-order interactions."
+        )
+        return LimitError(marked(self.span_from(first), message))
+
+    def _spell_out(self, terms: _Terms) -> tuple[Term, ...]:
+        return tuple(tuple(self._factors[number] for number in term) for term in terms.values())
