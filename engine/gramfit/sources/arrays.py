@@ -1,0 +1,121 @@
+"""Columns held as NumPy arrays, lists or series, converted a batch at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit.errors import SourceError
+from gramfit.sources.batching import batch_rows, piece_rows, positions
+from gramfit.sources.conversion import arrow_column, arrow_type, is_plain, blank_rows
+from gramfit.sources.interleaved import Interleaved, interleaved_groups
+from gramfit.sources.piece import Batch, Piece, Portion, Request
+from gramfit.sources.tables import TableSource
+
+
+class ArraySource:
+    rereadable = True
+
+    def __init__(
+        self,
+        columns: Mapping[Any, Any] | Sequence[tuple[Any, Any]],
+        origin: str = "the arrays",
+    ) -> None:
+        pairs = columns.items() if isinstance(columns, Mapping) else columns
+        self._origin = origin
+        self._names = [str(name) for name, _ in pairs]
+        self._columns = [_as_column(name, values) for name, values in pairs]
+        self._rows = len(self._columns[0]) if self._columns else 0
+        for name, column in zip(self._names, self._columns, strict=True):
+            if len(column) != self._rows:
+                raise SourceError(
+                    f"Column {name!r} has {len(column):,} values, but {self._names[0]!r} has "
+                    f"{self._rows:,}. Give every column one value a row."
+                )
+
+    @classmethod
+    def of_array(cls, array: Any) -> Self:
+        """The fields of a structured array, or the columns x0, x1, ... of a matrix."""
+        if not np.ma.isMaskedArray(array):
+            array = np.asarray(array)  # A column of np.matrix would keep both dimensions.
+        if array.dtype.names and array.ndim == 1:
+            return cls({name: array[name] for name in array.dtype.names}, "the array")
+        if array.ndim != 2:
+            raise SourceError(
+                f"An array of shape {array.shape} has no columns. Pass a 2-D array, a structured "
+                "array, or a dict such as {'x': x, 'y': y}."
+            )
+        return cls({f"x{index}": column for index, column in enumerate(array.T)}, "the array")
+
+    def schema(self, request: Request) -> pa.Schema:
+        return pa.schema(zip(self._names, map(arrow_type, self._columns), strict=True))
+
+    def row_count(self) -> int:
+        return self._rows
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        names, rows = request.columns, self._rows
+        columns = [self._columns[at] for at in positions(self._names, names, self._origin)]
+        if all(map(is_plain, columns)):
+            arrays = [arrow_column(column) for column in columns]
+            whole = pa.RecordBatch.from_arrays(arrays, names) if names else blank_rows(rows)
+            return TableSource(whole, self._origin).pieces(request)
+        groups = interleaved_groups(columns)
+        step = piece_rows(rows, len(names))
+        return (
+            _Rows(names, columns, groups, self._origin, start, min(rows, start + step))
+            for start in range(0, rows, step)
+        )
+
+
+class _Rows(NamedTuple):
+    names: Sequence[str]
+    columns: Sequence[Any]
+    groups: Sequence[Interleaved]
+    origin: str
+    start: int
+    stop: int
+    portions: tuple[Portion, ...] = ()
+
+    def batches(self) -> Iterator[Batch]:
+        size = batch_rows(len(self.names))
+        for start in range(self.start, self.stop, size):
+            stop = min(self.stop, start + size)
+            gathered = {
+                at: array for group in self.groups for at, array in group.gather(start, stop)
+            }
+            arrays = [
+                gathered[at] if at in gathered else self._convert(at, start, stop)
+                for at in range(len(self.names))
+            ]
+            yield Batch(pa.RecordBatch.from_arrays(arrays, self.names), self.origin, start)
+
+    def _convert(self, at: int, start: int, stop: int) -> pa.Array:
+        try:
+            return arrow_column(self.columns[at][start:stop])
+        except (pa.ArrowException, OverflowError, TypeError) as error:
+            raise SourceError(
+                f"Column {self.names[at]!r} of {self.origin} cannot be read ({error}). "
+                "Give it values of one type: numbers, text, booleans or times."
+            ) from error
+
+
+def _as_column(name: Any, values: Any) -> Any:
+    """The values as something that slices by position."""
+    if isinstance(values, np.ndarray):
+        if values.ndim == 1:
+            return values
+    elif isinstance(values, list | tuple | range | pa.Array | pa.ChunkedArray):
+        return values
+    elif getattr(values, "ndim", None) == 1 and hasattr(values, "dtype"):
+        if hasattr(values, "iloc") or hasattr(values, "get_loc"):  # A pandas series or index.
+            return np.asarray(values) if isinstance(values.dtype, np.dtype) else values.array
+        return values if hasattr(values, "isna") else np.asarray(values)
+    elif hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        return pa.chunked_array(values if hasattr(values, "__arrow_c_stream__") else [values])
+    elif isinstance(values, Sequence) and not isinstance(values, str | bytes):
+        return np.asarray(values)
+    raise SourceError(
+        f"Column {name!r} is not a one-dimensional array or list. Give it one value a row."
+    )

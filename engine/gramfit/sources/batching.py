@@ -1,0 +1,131 @@
+"""How rows are cut into pieces and batches. Nothing here depends on the number of threads."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from gramfit.errors import SourceError
+from gramfit.sources.piece import Batch, Portion
+
+BATCH_ROWS = 32_768
+PIECE_ROWS = 1 << 20
+PIECES = 16  # A source of middling size is cut into about this many, so that cores share it.
+_BATCH_CELLS = 1 << 23
+_HELD_BYTES = 16 << 20
+
+
+def batch_rows(columns: int) -> int:
+    """The rows in a batch: fewer for wide rows, so that it stays near 64 MB."""
+    return max(2_048, min(BATCH_ROWS, _BATCH_CELLS // max(columns, 1) // 256 * 256))
+
+
+def even_batch_rows(rows: int, columns: int) -> int:
+    """The batch size near the usual one that leaves no small last batch."""
+    batches = max(1, round(rows / batch_rows(columns)))
+    return max(1, -(-rows // (256 * batches))) * 256
+
+
+def piece_rows(total_rows: int, columns: int) -> int:
+    """The rows in a piece of a source of this size: a whole number of batches."""
+    size = batch_rows(columns)
+    return max(1, min(PIECE_ROWS, total_rows // PIECES) // size) * size
+
+
+class HeldPiece(NamedTuple):
+    """Batches that are in memory already."""
+
+    held: Sequence[Batch]
+    portions: tuple[Portion, ...] = ()
+
+    def batches(self) -> Iterator[Batch]:
+        return iter(self.held)
+
+
+def resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """The same rows in order, with large batches sliced and small neighbours joined."""
+    small: list[pa.RecordBatch] = []
+    small_rows = 0
+    for batch in batches:
+        rows = batch.num_rows
+        is_small = rows < size // 8
+        if small and (not is_small or small_rows >= size or batch.schema != small[0].schema):
+            yield from _joined(small)
+            small, small_rows = [], 0
+        if is_small:
+            if rows:
+                small.append(batch)
+                small_rows += rows
+        elif rows <= size + size // 2:
+            yield batch
+        else:
+            yield from (batch.slice(start, size) for start in range(0, rows, size))
+    yield from _joined(small)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    if len(batches) < 2:
+        return batches
+    try:
+        return [pa.concat_batches(batches)]
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return batches  # Their dictionaries hold nulls, or together outgrow the index type.
+
+
+def numbered(batches: Iterable[pa.RecordBatch], origin: str, first_row: int = 0) -> Iterator[Batch]:
+    for batch in batches:
+        yield Batch(batch, origin, first_row)
+        first_row += batch.num_rows
+
+
+def held_runs(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+    """The batches of a stream in runs that are small enough for every worker to hold one."""
+    run: list[Batch] = []
+    cells = rows = 0
+    for batch in batches:
+        run.append(batch)
+        rows += batch.data.num_rows
+        cells += batch.data.num_rows * batch.data.num_columns
+        if 8 * cells >= _HELD_BYTES or rows >= PIECE_ROWS:
+            yield run
+            run, cells, rows = [], 0, 0
+    if run:
+        yield run
+
+
+def positions(names: Sequence[str], wanted: Sequence[str], origin: str) -> list[int]:
+    """Where each wanted column stands among the names, in which it must occur exactly once."""
+    first = {name: index for index, name in reversed(list(enumerate(names)))}
+    last = {name: index for index, name in enumerate(names)}
+    for name in wanted:
+        if name not in first:
+            raise SourceError(
+                f"There is no column {name!r} in {origin}. "
+                "Leave that source out, or the column out of the model."
+            )
+        if first[name] != last[name]:
+            raise SourceError(
+                f"There is more than one column {name!r} in {origin}. Rename all but one."
+            )
+    return [first[name] for name in wanted]
+
+
+def selected(data: pa.RecordBatch | pa.Table, columns: Sequence[str], origin: str) -> pa.Table:
+    """These columns of a batch or a table, in this order, without a copy."""
+    try:
+        return data.select(columns)
+    except KeyError:
+        return data.select(positions(data.schema.names, columns, origin))
+
+
+def resolved(schema: pa.Schema, later: Iterable[pa.Schema], names: Iterable[str]) -> pa.Schema:
+    """The schema with each of these columns that is all null typed as in a later schema."""
+    untyped = {field.name for field in schema if pa.types.is_null(field.type)}.intersection(names)
+    for other in later if untyped else ():
+        for field in other:
+            if field.name in untyped and not pa.types.is_null(field.type):
+                schema = schema.set(schema.names.index(field.name), field)
+                untyped.remove(field.name)
+        if not untyped:
+            break
+    return schema

@@ -1,0 +1,100 @@
+"""One column of NumPy or Python values as an Arrow array."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+_SAMPLE = 1_024
+_TIME_UNITS = ("s", "ms", "us", "ns")
+
+
+def is_plain(column: Any) -> bool:
+    """Whether Arrow can use the column's memory as it lies."""
+    return isinstance(column, pa.Array) or (
+        is_numeric(column) and column.flags.c_contiguous and column.flags.aligned
+    )
+
+
+def is_numeric(column: Any) -> bool:
+    """Whether the column is a NumPy array of numbers that Arrow stores alike, with no mask."""
+    return (
+        isinstance(column, np.ndarray)
+        and number_type(column.dtype) is not None
+        and not _is_masked(column)
+    )
+
+
+def _is_masked(column: Any) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(column, np.ma.MaskedArray)
+
+
+@cache
+def number_type(dtype: np.dtype[Any]) -> pa.DataType | None:
+    native = dtype.kind in "fiu" and dtype.isnative and dtype.itemsize <= 8
+    return pa.from_numpy_dtype(dtype) if native else None
+
+
+def arrow_column(values: Any) -> pa.Array:
+    if is_numeric(values):
+        # By buffer, since `pa.array` imports pandas.
+        buffer = pa.py_buffer(values if is_plain(values) else values.copy())
+        return pa.Array.from_buffers(number_type(values.dtype), len(values), [None, buffer])
+    if isinstance(values, np.ndarray):
+        values = _in_arrow_dtype(values)
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        values = pa.array(values, from_pandas=True)
+    if isinstance(values, pa.ChunkedArray):
+        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    return values
+
+
+def _in_arrow_dtype(values: Any) -> Any:
+    """The array in the nearest dtype that Arrow converts."""
+    dtype = values.dtype
+    if dtype.kind in "mM" and (unit := np.datetime_data(dtype)[0]) not in _TIME_UNITS:
+        return values.astype(f"{dtype.kind}8[{'ns' if unit in ('ps', 'fs', 'as') else 's'}]")
+    if dtype.kind == "f" and dtype.itemsize > 8:
+        return values.astype(np.float64)
+    if dtype.kind == "T":
+        return values.astype(object)
+    return values if dtype.isnative else values.astype(dtype.newbyteorder("="))
+
+
+def arrow_type(column: Any) -> pa.DataType:
+    """The type of the first values that have one; an opaque type where Arrow cannot hold them."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column.type
+    if is_numeric(column):
+        return number_type(column.dtype)
+    for start in range(0, max(1, len(column)), _SAMPLE):
+        try:
+            found = arrow_column(column[start : start + _SAMPLE]).type
+        except (pa.ArrowException, OverflowError, TypeError):
+            # Only a model that uses the column should fail because of it.
+            return pa.opaque(pa.null(), "values of mixed or unknown types", "Python")
+        if not pa.types.is_null(found):
+            return found
+    return pa.null()
+
+
+def repeated(value: Any, of_type: pa.DataType, rows: int) -> pa.Array:
+    """A column of one value: text, None, or a number as the type stores it."""
+    if value is None:
+        return pa.nulls(rows, of_type)
+    if isinstance(value, str):
+        text = value.encode(errors="replace")
+        offsets = pa.py_buffer(np.array([0, len(text)], np.int32))
+        label = pa.StringArray.from_buffers(1, offsets, pa.py_buffer(text))
+        return pa.DictionaryArray.from_arrays(arrow_column(np.zeros(rows, np.int32)), label)
+    if isinstance(value, bool):
+        bits = np.full(rows // 8 + 1, 255 * value, np.uint8)
+        return pa.Array.from_buffers(of_type, rows, [None, pa.py_buffer(bits)])
+    return arrow_column(np.full(rows, value)).view(of_type)
+
+
+def blank_rows(rows: int) -> pa.RecordBatch:
+    """So many rows of no columns."""
+    return pa.RecordBatch.from_arrays([pa.nulls(rows)], [""]).select([])

@@ -1,0 +1,193 @@
+"""Listed files as one source, cut so that any layout gives every core work."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from gramfit.errors import SourceError
+from gramfit.sources.batching import PIECES, held_runs, piece_rows, resolved
+from gramfit.sources.file_pieces import (
+    Plan,
+    RowGroups,
+    Selection,
+    SequentialReader,
+    WholeFiles,
+    neighbours,
+    run_pieces,
+    sequential_reader,
+)
+from gramfit.sources.parquet import FETCH_BYTES, ParquetFile
+from gramfit.sources.partitions import PartitionColumns, key_texts, key_type
+from gramfit.sources.piece import Batch, Piece, Request
+from gramfit.sources.stores import File
+
+_PIECE_BYTES = 64 << 20
+_PIECE_FILES = 256
+_GIANT_CELLS = 1 << 21  # A row group with fewer is decoded in milliseconds by one core.
+_SCHEMA_SEARCH = 32  # How many files are searched for the type of a column that no one named.
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class FileSource:
+    files: Sequence[File]
+    _listed: Sequence[File] = field(repr=False)  # All of them, from which columns get their types.
+    _key_texts: Mapping[str, set[str | None]] = field(repr=False)
+    _csv: Mapping[str, Any] | None = None
+    _counted: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict, repr=False)
+    _shards: tuple[tuple[int, int], ...] = ()
+
+    rereadable = True
+
+    @classmethod
+    def of(cls, files: Sequence[File], csv: Mapping[str, Any] | None = None) -> FileSource:
+        return cls(files, files, key_texts(files), csv)
+
+    def only(self, files: Iterable[File]) -> FileSource:
+        """Just these of its files, with the same columns. The others are not even opened."""
+        return replace(self, files=list(files))
+
+    def without(self, counted: Mapping[str, Sequence[tuple[int, int]]]) -> FileSource:
+        """All but these (start, stop) ranges of parts, by each file's `path`."""
+        more = {path: (*self._counted.get(path, ()), *ranges) for path, ranges in counted.items()}
+        return replace(self, _counted={**self._counted, **more})
+
+    def shard(self, index: int, shards: int) -> FileSource:
+        """One of so many shares of the parts, from 0. A part's share depends on its file alone."""
+        if not 0 <= index < shards:
+            raise SourceError(
+                f"There is no shard {index} of {shards}. Number the shards from 0 to one less "
+                "than their count."
+            )
+        return replace(self, _shards=(*self._shards, (index, shards)))
+
+    def schema(self, request: Request) -> pa.Schema:
+        first, *later = self._listed
+        of_file = partial(self._stored_schema, request=request)
+        schema = of_file(first)
+        schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
+        schema = resolved(schema, map(of_file, later[_SCHEMA_SEARCH:]), request.columns)
+        # Unless asked for, an unnamed pandas index and a folder that all files share are not data.
+        named, stored = set(request.columns), set(schema.names)
+        fields = [f for f in schema if f.name in named or not _PANDAS_INDEX.fullmatch(f.name)]
+        for key, texts in self._key_texts.items():
+            if key not in stored and (key in named or len(texts) > 1):
+                fields.append(pa.field(key, key_type(key, texts, request.kinds.get(key)).arrow))
+        return pa.schema(fields)
+
+    def _stored_schema(self, file: File, request: Request) -> pa.Schema:
+        if reader := sequential_reader(file, self._csv):
+            hints = tuple(name for name in request.columns if name not in self._key_texts)
+            with file.guarded():
+                return reader.schema(file.open, file.name, replace(request, columns=hints))
+        with file.reading() as stream:
+            return ParquetFile(file, stream).schema
+
+    def row_count(self) -> int | None:
+        """Exact for one Parquet file; for more, estimated from the largest."""
+        largest = max(self.files, key=lambda file: file.size, default=None)
+        if largest is None or self._counted or sequential_reader(largest, self._csv):
+            return None
+        with largest.reading() as stream:
+            rows: float = ParquetFile(largest, stream).metadata.num_rows
+        for _, shards in self._shards:
+            rows /= shards
+        return round(rows * (sum(file.size for file in self.files) / largest.size))
+
+    def _plan(self, request: Request) -> Plan:
+        keys = [name for name in request.columns if name in self._key_texts]
+        # A column that the files store themselves wins over a folder's name.
+        stored = self._stored_schema(self._listed[0], request).names if keys else ()
+        types = {
+            key: key_type(key, self._key_texts[key], request.kinds.get(key))
+            for key in keys
+            if key not in stored
+        }
+        partition_columns = PartitionColumns(request.columns, types)
+        return Plan(partition_columns.stored(request), partition_columns, self._csv)
+
+    def pieces(self, request: Request, *, portable: bool = False) -> Iterator[Piece]:
+        """The pieces in order. Portable ones hold no rows, so other processes can read them."""
+        plan = self._plan(request)
+        sizes = [0 if plan.rules_out(file) else file.size for file in self.files]
+        total = sum(sizes)
+        share = min(total // PIECES, _PIECE_BYTES)
+        small: list[tuple[File, Selection]] = []
+        small_bytes = 0
+        for file, size in zip(self.files, sizes, strict=True):
+            if small and (small_bytes + size > share or len(small) == _PIECE_FILES):
+                yield WholeFiles(plan, small)
+                small, small_bytes = [], 0
+            selection = Selection(self._counted.get(file.path, ()), self._shards)
+            if size <= share:
+                small.append((file, selection))
+                small_bytes += size
+            elif (reader := sequential_reader(file, self._csv)) is None:
+                yield from _parquet_pieces(plan, file, selection, total / size, portable)
+            elif selection.parts(file, 1):
+                whole = WholeFiles(plan, [(file, selection)])
+                yield from [whole] if portable else run_pieces(_runs(plan, file, reader), whole)
+        if small:
+            yield WholeFiles(plan, small)
+
+
+def _runs(
+    plan: Plan, file: File, reader: SequentialReader
+) -> Iterator[Callable[[], Iterator[Batch]]]:
+    def read(run: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
+        with file.guarded():
+            yield from plan.keys.add_to(run(), file)
+
+    with file.guarded():
+        for run in reader.runs(file.open, file.name, plan.request):
+            yield partial(read, run)
+
+
+def _parquet_pieces(
+    plan: Plan, file: File, selection: Selection, scale: float, portable: bool
+) -> Iterator[Piece]:
+    """The pieces of a file in a source that is `scale` times its size."""
+    with file.reading() as stream:
+        parquet = plan.parquet(file, stream)
+        starts = parquet.row_starts()
+        parts = selection.parts(file, len(starts) - 1)
+        matching = plan.matching(file, parquet, parts)
+    rows = {group: starts[group + 1] - starts[group] for group in matching}
+    source_rows = sum(rows.values()) + round(starts[-1] * (scale - 1))
+    columns = len(plan.request.columns)
+    # Each row group's cost, as a fraction of a full piece.
+    loads = {group: count / piece_rows(source_rows, columns) for group, count in rows.items()}
+    if file.store.remote:
+        loads = {g: max(load, parquet.stored_bytes(g) / FETCH_BYTES) for g, load in loads.items()}
+    for members in _packed(parts, loads):
+        read = neighbours(group for group in members if group in rows)
+        spans = [(span, range(starts[span.start], starts[span.stop])) for span in read]
+        piece = RowGroups(plan, file, members, len(starts) - 1, spans, parquet.metadata)
+        held = sum(len(span_rows) for _, span_rows in spans)
+        if not portable and 4 * held > source_rows and held * columns > _GIANT_CELLS:
+            # Too much of the source for one core, and pyarrow cannot start within a row group.
+            runs = held_runs(piece.batches(threaded=True))
+            yield from run_pieces((partial(iter, run) for run in runs), piece)
+        else:
+            yield piece
+
+
+def _packed(parts: Sequence[int], loads: Mapping[int, float]) -> Iterator[list[int]]:
+    """The parts in runs whose loads add up to at most 1, unless one alone has more."""
+    members: list[int] = []
+    filled = 0.0
+    for part in parts:
+        load = loads.get(part, 0.0)
+        if load and filled and filled + load > 1:
+            yield members
+            members, filled = [], 0.0
+        members.append(part)
+        filled += load
+    if members:
+        yield members

@@ -1,0 +1,57 @@
+"""Columns that lie row by row in one block of memory, as in a C-ordered matrix.
+
+Copying them one at a time would fetch every cache line once a column, so they are copied together.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from gramfit.sources.conversion import is_numeric, number_type
+
+_FEW_ROWS = 2_048  # So few stay in cache however they are copied.
+_TILE_BYTES = 1 << 18
+
+
+class Interleaved(NamedTuple):
+    matrix: NDArray[Any]  # A view (rows, columns) of neighbouring columns.
+    places: Sequence[int]  # Where each of them stands in the request.
+
+    def gather(self, start: int, stop: int) -> Iterator[tuple[int, pa.Array]]:
+        """Each column's place, and these rows of it as a contiguous array."""
+        rows, dtype = stop - start, self.matrix.dtype
+        # Padded, since columns a power of two apart would evict each other from the cache.
+        pitch = (rows + 63) // 64 * 64 + 16
+        buffer = pa.allocate_buffer(len(self.places) * pitch * dtype.itemsize)
+        out = np.frombuffer(buffer, dtype).reshape(-1, pitch)[:, :rows]
+        source = self.matrix[start:stop]
+        tile = max(64, _TILE_BYTES // source.strides[0])
+        for at in range(0, rows, tile):
+            out[:, at : at + tile] = source[at : at + tile].T
+        whole = pa.Array.from_buffers(number_type(dtype), out.shape[0] * pitch, [None, buffer])
+        for index, place in enumerate(self.places):
+            yield place, whole.slice(index * pitch, rows)
+
+
+def interleaved_groups(columns: Sequence[Any]) -> list[Interleaved]:
+    """The runs of columns of one dtype in which each lies just after the last in memory."""
+    alike = defaultdict(list)
+    for place, column in enumerate(columns):
+        if is_numeric(column) and len(column) > _FEW_ROWS and column.strides[0] > column.itemsize:
+            address = column.__array_interface__["data"][0]
+            alike[column.dtype, column.strides[0]].append((address, place))
+    groups = []
+    for (dtype, stride), members in alike.items():
+        runs = defaultdict(list)
+        for rank, (address, place) in enumerate(sorted(members)):
+            runs[address - rank * dtype.itemsize].append(place)
+        for places in runs.values():
+            first = columns[places[0]]
+            matrix = as_strided(first, (len(first), len(places)), (stride, dtype.itemsize))
+            groups.append(Interleaved(matrix, places))
+    return groups

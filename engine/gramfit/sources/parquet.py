@@ -1,0 +1,165 @@
+"""One Parquet file: its schema, the bounds of its row groups, and their rows."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow._parquet import FileMetaData, ParquetReader
+
+from gramfit.kinds import Kind, kind_of
+from gramfit.sources.batching import even_batch_rows, numbered, positions, resized
+from gramfit.sources.piece import Batch
+from gramfit.sources.pruning import Bounds
+from gramfit.sources.stores import File
+
+# Smaller than a page, so that pages are read straight to where they are decoded, still in cache.
+_LOCAL_BUFFER = 1 << 14
+_REMOTE_BUFFER = 1 << 22
+FETCH_BYTES = 96 << 20  # The most that is fetched from an object store ahead of decoding.
+_TICKS = {"milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+
+
+class Layout(NamedTuple):
+    """Where the requested columns lie in files of one Parquet schema."""
+
+    stored_schema: object
+    leaves: list[int]
+    flat: dict[str, int]  # The leaf of each column that is not nested.
+    text: list[int]
+    int96: list[str]
+
+
+class ParquetFile:
+    """An open file. `ParquetFile` of pyarrow costs several times as much Python for each one."""
+
+    def __init__(
+        self,
+        file: File,
+        stream: pa.NativeFile,
+        columns: Sequence[str] = (),
+        metadata: FileMetaData | None = None,
+        layout: Layout | None = None,  # Of the last file read, which is probably alike.
+    ) -> None:
+        self._file, self._stream, self._columns = file, stream, columns
+        self._reader = self._open(metadata, layout.text if layout else [])
+        self.metadata: FileMetaData = self._reader.metadata
+        if layout is None or not self.metadata.schema.equals(layout.stored_schema):
+            opened_with, layout = layout.text if layout else [], self._layout()
+            if layout.text != opened_with:
+                self._reader = self._open(self.metadata, layout.text)
+        self.layout: Layout = layout
+
+    def _open(
+        self, metadata: FileMetaData | None, text: list[int], prefetch: bool = False
+    ) -> ParquetReader:
+        buffer_size = _REMOTE_BUFFER if self._file.store.remote else _LOCAL_BUFFER
+        reader = ParquetReader()
+        reader.open(
+            self._stream,
+            metadata=metadata,
+            read_dictionary=text,
+            buffer_size=0 if prefetch else buffer_size,
+            pre_buffer=prefetch,
+            coerce_int96_timestamp_unit="us",  # Nanoseconds wrap outside the years 1678 to 2261.
+            page_checksum_verification=True,
+        )
+        return reader
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._reader.schema_arrow
+
+    def _layout(self) -> Layout:
+        stored = self.metadata.schema
+        if not self._columns:
+            return Layout(stored, [], {}, [], [])
+        positions(self.schema.names, self._columns, self._file.name)
+        rank = {name: at for at, name in enumerate(self._columns)}
+        paths = self._reader.column_paths
+        leaves = [leaf for leaf, path in enumerate(paths) if path[0] in rank]
+        leaves.sort(key=lambda leaf: rank[paths[leaf][0]])
+        flat = {paths[leaf][0]: leaf for leaf in leaves if len(paths[leaf]) == 1}
+        physical = {name: stored.column(leaf).physical_type for name, leaf in flat.items()}
+        text = [leaf for name, leaf in flat.items() if physical[name] == "BYTE_ARRAY"]
+        return Layout(stored, leaves, flat, text, [n for n in flat if physical[n] == "INT96"])
+
+    def row_starts(self) -> list[int]:
+        """The first row of each row group, then the number of rows."""
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        return [0, *accumulate(group.num_rows for group in groups)]
+
+    def stored_bytes(self, group: int) -> int:
+        """The size of the requested columns of a row group."""
+        chunk = self.metadata.row_group(group).column
+        return sum(chunk(leaf).total_compressed_size for leaf in self.layout.leaves)
+
+    def bounds(self, group: int, name: str) -> Bounds | None:
+        if name not in self.layout.flat:
+            return None
+        statistics = self.metadata.row_group(group).column(self.layout.flat[name]).statistics
+        if statistics is None or not statistics.has_min_max:
+            return None
+        stored_type = self.schema.field(name).type
+        kind, logical = kind_of(stored_type), statistics.logical_type
+        low, high = statistics.min_raw, statistics.max_raw
+        if pa.types.is_integer(stored_type) or kind == Kind.BOOLEAN:
+            return Bounds(kind, statistics.min, statistics.max)
+        if statistics.physical_type in ("FLOAT", "DOUBLE"):
+            return Bounds(kind, low, high, inexact=True)
+        if logical.type == "STRING" and low.isascii() and high.isascii():
+            return Bounds(kind, low.decode(), high.decode())
+        if logical.type == "DATE":
+            return Bounds(kind, low * 86_400, high * 86_400)
+        if logical.type == "TIMESTAMP":
+            ticks = _TICKS[json.loads(logical.to_json())["timeUnit"]]
+            zoned = getattr(stored_type, "tz", None) not in (None, "UTC")
+            return Bounds(kind, low // ticks, -(-high // ticks), zoned=zoned)
+        return None
+
+    def batches(
+        self, groups: Sequence[int], rows: range, *, threaded: bool = False
+    ) -> Iterator[Batch]:
+        """Neighbouring row groups, which hold these rows. Threads share out the columns."""
+        size = even_batch_rows(len(rows), len(self._columns))
+        reader = self._reader
+        if self._file.store.remote and sum(map(self.stored_bytes, groups)) <= FETCH_BYTES:
+            reader = self._open(self.metadata, self.layout.text, prefetch=True)
+        reader.set_use_threads(threaded)
+        step = size * max(1, 32 // max(1, len(self._columns))) if threaded else size
+        decoded = reader.iter_batches(step, groups, self.layout.leaves, threaded)
+        if self.layout.int96:
+            decoded = map(self._with_late_dates_restored, decoded)
+        end = rows.start
+        for batch in numbered(resized(decoded, size), self._file.name, rows.start):
+            end = batch.first_row + batch.data.num_rows
+            yield batch
+        if end != rows.stop:
+            raise OSError(f"its footer promises {len(rows):,} rows where {end - rows.start:,} lie")
+
+    def _with_late_dates_restored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for name in self.layout.int96:
+            at = self._columns.index(name)
+            batch = batch.set_column(at, name, _restore_int96(batch.column(at)))
+        return batch
+
+
+def _restore_int96(times: pa.Array) -> pa.Array:
+    """Undo the misreading of times that overflowed as Spark counted them from Julian day 0.
+
+    Spark stores their day and nanoseconds as negative numbers, which pyarrow takes as unsigned.
+    The result lies before day 0, where no INT96 time can, and is off by a known amount mod 2⁶⁴.
+    """
+    day = 86_400 * 10**6
+    day_zero = -2_440_588 * day
+    validity, values = times.buffers()
+    micros = np.frombuffer(values, np.int64, times.offset + len(times))
+    misread = micros < day_zero
+    if not misread.any():
+        return times
+    restored = micros - np.int64((day << 32) % 2**64)
+    restored[(restored - day_zero) % day != 0] -= 2**64 // 1_000
+    buffers = [validity, pa.py_buffer(np.where(misread, restored, micros))]
+    return pa.Array.from_buffers(times.type, len(times), buffers, offset=times.offset)

@@ -1,0 +1,136 @@
+"""Hive partitions: folders named `key=value`, whose keys are columns."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit.errors import SourceError
+from gramfit.kinds import Kind
+from gramfit.sources.conversion import repeated
+from gramfit.sources.piece import Batch, Request
+from gramfit.sources.pruning import Bounds
+from gramfit.sources.stores import File
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def keys_of(file: File) -> Mapping[str, str | None]:
+    return _keys(file.location.rpartition("/")[0])
+
+
+@lru_cache(maxsize=1_024)
+def _keys(folder: str) -> Mapping[str, str | None]:
+    pairs = (segment.split("=", 1) for segment in folder.split("/") if segment.find("=") > 0)
+    return {unquote(key): None if text == _NULL else unquote(text) for key, text in pairs}
+
+
+def key_texts(files: Iterable[File]) -> dict[str, set[str | None]]:
+    """Every key, with the values that it takes."""
+    texts: dict[str, set[str | None]] = {}
+    for folder in dict.fromkeys(file.location.rpartition("/")[0] for file in files):
+        for key, text in _keys(folder).items():
+            texts.setdefault(key, set()).add(text)
+    return texts
+
+
+def _days(text: str) -> np.int32:
+    return np.int32((date.fromisoformat(text) - _EPOCH.date()).days)
+
+
+def _microseconds(text: str) -> np.int64:
+    time = datetime.fromisoformat(text)
+    return np.int64((time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1))
+
+
+def _boolean(text: str) -> bool:
+    return bool(("false", "true").index(text.lower()))
+
+
+class _KeyType(NamedTuple):
+    kind: Kind
+    arrow: pa.DataType
+    parse: Callable[[str], Any]
+    spelling: str  # What every value must look like, unless the model asks for this kind.
+
+
+_TEXT = _KeyType(Kind.LABEL, pa.string(), str, "")
+_KEY_TYPES = (
+    _KeyType(Kind.NUMBER, pa.int64(), np.int64, r"0|-?[1-9]\d*"),
+    _KeyType(Kind.NUMBER, pa.float64(), float, r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?"),
+    _KeyType(Kind.TIME, pa.date32(), _days, r"\d{4}-\d\d-\d\d"),
+    _KeyType(Kind.TIME, pa.timestamp("us"), _microseconds, r"\d{4}-\d\d-\d\d[ T]\d\d:.*"),
+    _KeyType(Kind.BOOLEAN, pa.bool_(), _boolean, r"(?i)true|false"),
+)
+
+
+def key_type(key: str, texts: Iterable[str | None], kind: Kind | None) -> _KeyType:
+    """The one type of a key in all files: the kind asked for, or one that keeps values apart."""
+    present = [text for text in texts if text is not None]
+    asked = [candidate for candidate in _KEY_TYPES if candidate.kind == kind]
+    for candidate in asked or (() if kind == Kind.LABEL else _KEY_TYPES):
+        if asked or all(re.fullmatch(candidate.spelling, text) for text in present):
+            try:
+                values = set(map(candidate.parse, present))
+            except (ValueError, OverflowError):
+                continue
+            if asked or len(values) == len(present):
+                return candidate
+    if asked:
+        raise SourceError(
+            f"The model uses the partition key {key!r} as a {kind}, but not all of its values "
+            f"{sorted(present)[-5:]} are. Write C({key}) to use it as a category."
+        )
+    return _TEXT
+
+
+class PartitionColumns(NamedTuple):
+    """The keys that a request uses, and how to add them to what the files store."""
+
+    columns: Sequence[str]
+    types: Mapping[str, _KeyType]
+
+    def stored(self, request: Request) -> Request:
+        """The request without the keys."""
+        columns = tuple(name for name in request.columns if name not in self.types)
+        return Request(columns, request.kinds, request.where)
+
+    def _value(self, file: File, key: str) -> Any:
+        keys = keys_of(file)
+        if key not in keys:
+            raise SourceError(
+                f"There is no column {key!r} for {file.name}, which lies in no folder {key}=.... "
+                "Move it into its partition, or leave it out."
+            )
+        text = keys[key]
+        return None if text is None else self.types[key].parse(text)
+
+    def bounds(self, file: File, key: str) -> Bounds | None:
+        value = self._value(file, key) if key in self.types else None
+        if value is None:
+            return None
+        kind, arrow = self.types[key][:2]
+        if kind == Kind.TIME:
+            value = int(value) * 86_400 if arrow == pa.date32() else int(value) / 1e6
+        elif isinstance(value, np.integer):
+            value = int(value)
+        return Bounds(kind, value, value, inexact=value != value)
+
+    def add_to(self, batches: Iterable[Batch], file: File) -> Iterable[Batch]:
+        if not self.types:
+            return batches
+        values = {key: self._value(file, key) for key in self.types}
+        return (batch._replace(data=self._widened(batch.data, values)) for batch in batches)
+
+    def _widened(self, data: pa.RecordBatch, values: Mapping[str, Any]) -> pa.RecordBatch:
+        for at, name in enumerate(self.columns):
+            if name in values:
+                column = repeated(values[name], self.types[name].arrow, data.num_rows)
+                data = data.add_column(at, name, column)
+        return data

@@ -1,0 +1,116 @@
+"""Whether any row within known bounds could pass `where=`. When in doubt, one could."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from gramfit.formula.syntax import Call, Column, Constant, Expression, Items
+from gramfit.kinds import Kind
+
+_MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_NEGATED = {"!=": "==", "not in": "in"}
+_DAY = 86_400
+
+
+class Bounds(NamedTuple):
+    """What is known of a column's values, nulls aside. Times are in seconds."""
+
+    kind: Kind
+    low: Any
+    high: Any
+    inexact: bool = False  # Floating point: NaN may lie unseen beside the bounds.
+    zoned: bool = False  # A time without an offset may be read in the column's own zone.
+
+
+class _Outcomes(NamedTuple):
+    true: bool  # Some row may give true.
+    false: bool
+
+    def negated(self) -> "_Outcomes":
+        return _Outcomes(self.false, self.true)
+
+
+_EITHER = _Outcomes(True, True)
+BoundsOf = Callable[[str], Bounds | None]
+
+
+def may_match(where: Expression | None, bounds_of: BoundsOf) -> bool:
+    return where is None or _outcomes(where, bounds_of).true
+
+
+def _outcomes(node: Expression, bounds_of: BoundsOf) -> _Outcomes:
+    if isinstance(node, Column):
+        return _compare(bounds_of(node.name), "==", True)
+    if not isinstance(node, Call):
+        return _EITHER
+    operator, arguments = node.function, node.arguments
+    if operator == "not":
+        return _outcomes(arguments[0], bounds_of).negated()
+    if operator in ("and", "or"):
+        trues, falses = zip(*(_outcomes(part, bounds_of) for part in arguments), strict=True)
+        if operator == "and":
+            return _Outcomes(all(trues), any(falses))
+        return _Outcomes(any(trues), all(falses))
+    if operator in _NEGATED:
+        return _outcomes(Call(_NEGATED[operator], arguments), bounds_of).negated()
+    match arguments:
+        case (Column(name), Items(items)) if operator == "in":
+            bounds = bounds_of(name)
+            each = [_compare(bounds, "==", _constant(item)) for item in items]
+            return _Outcomes(any(one.true for one in each), all(one.false for one in each))
+        case (Column(name), other) if operator in _MIRRORED:
+            return _compare(bounds_of(name), operator, _constant(other))
+        case (other, Column(name)) if operator in _MIRRORED:
+            return _compare(bounds_of(name), _MIRRORED[operator], _constant(other))
+    return _EITHER
+
+
+def _constant(node: Expression) -> Any:
+    match node:
+        case Constant(value):
+            return value
+        case Call("-", (Constant(int() | float() as value),)):
+            return -value
+    return None
+
+
+def _compare(bounds: Bounds | None, operator: str, constant: Any) -> _Outcomes:
+    span = None if bounds is None else _span(bounds, constant)
+    if bounds is None or span is None:
+        return _EITHER
+    least, most = span
+    below, above = bounds.low < most, bounds.high > least
+    not_above, not_below = bounds.low <= most, bounds.high >= least
+    true, false = {
+        "==": (not_above and not_below, below or above),
+        "<": (below, not_below),
+        "<=": (not_above, above),
+        ">": (above, not_above),
+        ">=": (not_below, below),
+    }[operator]
+    return _Outcomes(true, false or bounds.inexact)
+
+
+def _span(bounds: Bounds, constant: Any) -> tuple[Any, Any] | None:
+    """The least and the most that the constant may stand for beside this column."""
+    if bounds.low != bounds.low or bounds.high != bounds.high:
+        return None
+    if (bounds.kind, type(constant)) in ((Kind.LABEL, str), (Kind.BOOLEAN, bool)):
+        return constant, constant
+    if bounds.kind == Kind.NUMBER and type(constant) in (int, float) and abs(constant) < 1e38:
+        if not bounds.inexact and abs(constant) < 2**53:
+            return constant, constant
+        slack = abs(constant) * 2**-23 + 2**-149  # It may be rounded, at worst to float32.
+        return constant - slack, constant + slack
+    if bounds.kind == Kind.TIME and isinstance(constant, str):
+        try:
+            time = datetime.fromisoformat(constant)
+        except ValueError:
+            return None
+        seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        slack = _DAY if bounds.zoned or time.utcoffset() else 0
+        if time.microsecond or "." in constant or isinstance(bounds.low, float):
+            slack += 2e-6 + 4 * math.ulp(seconds)
+        return seconds - slack, seconds + slack
+    return None

@@ -1,0 +1,169 @@
+"""Object stores: the filesystems of pyarrow and of fsspec, and the URIs that name them."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote, unquote
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from gramfit.errors import SourceError
+from gramfit.sources.stores import File, LocalStore, Store
+
+# A secret may hold "/", and a "?" that no `key=` follows is a wildcard.
+_URI = re.compile(
+    r"(?P<scheme>[\w+.-]+)://(?P<user>[^/@]*@|[^/@:]*:(?!\d+/)[^@]*@)?(?P<host>[^/?]*)"
+    r"(?P<path>.*?)(?P<query>\?[\w.-]+=.*)?",
+    re.DOTALL,
+)
+_SCHEMES = {"gcs": "gs", "s3a": "s3"}
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+
+
+class ArrowStore(Store):
+    def __init__(self, filesystem: pafs.FileSystem, prefix: str) -> None:
+        self._filesystem = filesystem
+        self.prefix = prefix
+
+    def find(self, location: str) -> File | str | None:
+        return self._entry(self._filesystem.get_file_info(location))
+
+    def children(self, folder: str) -> Iterator[File | str]:
+        found = self._filesystem.get_file_info(pafs.FileSelector(folder))
+        return filter(None, map(self._entry, found))
+
+    def walk(self, folder: str) -> Iterator[File]:
+        found = self._filesystem.get_file_info(pafs.FileSelector(folder, recursive=True))
+        return (entry for entry in map(self._entry, found) if isinstance(entry, File))
+
+    def _entry(self, info: pafs.FileInfo) -> File | str | None:
+        if info.type != pafs.FileType.File:
+            return info.path if info.type == pafs.FileType.Directory else None
+        # Whole seconds, since S3 servers may list a finer time than they give for one object.
+        stamp = f"{info.size}:{(info.mtime_ns or 0) // 10**9}"
+        return File(self, info.path, self.prefix + info.path, info.size, stamp)
+
+    def open(self, file: File) -> pa.NativeFile:
+        stream = self._filesystem.open_input_file(file.location)
+        if file.version is None:
+            file.version = _version(stream)
+        return stream
+
+    def is_unchanged(self, file: File) -> bool:
+        if file.version is not None:
+            with self._filesystem.open_input_file(file.location) as stream:
+                if _version(stream) != file.version:
+                    return False
+        return super().is_unchanged(file)
+
+
+def _version(stream: pa.NativeFile) -> str | None:
+    metadata = stream.metadata()
+    return next((metadata[key].decode() for key in _VERSION_KEYS if metadata.get(key)), None)
+
+
+class FsspecStore(Store):
+    def __init__(self, filesystem: Any, prefix: str) -> None:
+        self._filesystem = filesystem
+        self.prefix = prefix
+        filesystem.invalidate_cache()
+
+    def find(self, location: str) -> File | str | None:
+        try:
+            return self._entry(self._filesystem.info(location))
+        except FileNotFoundError:
+            return None
+
+    def children(self, folder: str) -> Iterator[File | str]:
+        return map(self._entry, self._filesystem.ls(folder, detail=True))
+
+    def walk(self, folder: str) -> Iterator[File]:
+        found = self._filesystem.find(folder, detail=True).values()
+        return (entry for entry in map(self._entry, found) if isinstance(entry, File))
+
+    def _entry(self, info: Mapping[str, Any]) -> File | str:
+        location: str = info["name"].rstrip("/")
+        if info["type"] == "directory":
+            return location
+        version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+        if isinstance(version, datetime):
+            version = version.timestamp()
+        etag = info.get("ETag") or info.get("etag")
+        stamp = f"{info['size']}:{version}"
+        return File(self, location, self.prefix + location, info["size"], stamp, etag)
+
+    def open(self, file: File) -> pa.NativeFile:
+        return pa.PythonFile(self._filesystem.open(file.location, "rb"), mode="r")
+
+    def is_unchanged(self, file: File) -> bool:
+        self._filesystem.invalidate_cache(file.location)
+        return super().is_unchanged(file)
+
+
+class Locator:
+    """Turns URIs, or paths on the user's filesystem, into stores and locations within them."""
+
+    def __init__(self, filesystem: Any, local: LocalStore) -> None:
+        self._filesystem = filesystem
+        self._local = local
+        self._stores: dict[object, tuple[Store, str]] = {}
+
+    def locate(self, text: str) -> tuple[Store, str]:
+        uri = _URI.fullmatch(text)
+        if self._filesystem is not None:
+            key, path = None, uri["host"] + uri["path"] if uri else text
+        elif uri is None:
+            return self._local, text
+        elif uri["scheme"] == "file":
+            return self._local, unquote(uri["path"])
+        else:
+            key, path = uri.group("scheme", "user", "host", "query"), unquote(uri["path"])
+        if key not in self._stores:
+            self._stores[key] = _connect(*key) if key else self._adopt(self._filesystem)
+        store, root = self._stores[key]
+        return store, (posixpath.join(root, path.lstrip("/")) if root else path).rstrip("/")
+
+    def _adopt(self, filesystem: Any) -> tuple[Store, str]:
+        if isinstance(filesystem, pafs.SubTreeFileSystem):
+            store, root = self._adopt(filesystem.base_fs)
+            return store, posixpath.join(root, filesystem.base_path)
+        if isinstance(filesystem, pafs.PyFileSystem) and hasattr(filesystem.handler, "fs"):
+            return self._adopt(filesystem.handler.fs)
+        if isinstance(filesystem, pafs.LocalFileSystem):
+            return self._local, ""
+        if isinstance(filesystem, pafs.FileSystem):
+            return ArrowStore(filesystem, _prefix(filesystem.type_name)), ""
+        if not hasattr(filesystem, "invalidate_cache"):
+            raise SourceError(
+                f"filesystem= was given a {type(filesystem).__name__}. "
+                "Pass a filesystem object of pyarrow.fs or of fsspec."
+            )
+        protocol = filesystem.protocol
+        protocol = protocol if isinstance(protocol, str) else protocol[0]
+        if protocol == "file":
+            return self._local, ""
+        return FsspecStore(filesystem, _prefix(protocol)), ""
+
+
+def _prefix(scheme: str) -> str:
+    return f"{_SCHEMES.get(scheme, scheme)}://"
+
+
+def _connect(scheme: str, user: str | None, host: str, query: str | None) -> tuple[Store, str]:
+    user = quote(user or "", safe=":@%")
+    try:
+        filesystem, root = pafs.FileSystem.from_uri(f"{scheme}://{user}{host}/{query or ''}")
+    except (pa.ArrowException, OSError, ValueError, ImportError):
+        pass  # The error is dropped, not chained, since it may quote the credentials.
+    else:
+        prefix = _prefix(scheme)
+        if root.strip("/") != host:  # The host is a server or an account, not a bucket.
+            prefix += host if root.startswith("/") else f"{host}/"
+        return ArrowStore(filesystem, prefix), root or "/"
+    raise SourceError(
+        f"Cannot open {scheme}://{host}. Check its name, its options and the connection, "
+        "or pass a filesystem of pyarrow.fs or fsspec as filesystem=."
+    )

@@ -1,0 +1,193 @@
+"""Where files are kept, and the proof that a file is still the one that was listed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from gramfit.errors import SourceError
+
+_SAMPLES = 16
+_SAMPLE_BYTES = 1 << 16
+
+
+@dataclass(slots=True)
+class File:
+    """A file as it was listed."""
+
+    store: Store = field(repr=False)
+    location: str  # How it was reached within the store, which tells its format and partition.
+    path: str  # What identifies it: absolute with links resolved, or a URI free of credentials.
+    size: int
+    stamp: str  # From the listing alone; it changes when the file does.
+    version: str | None = None  # An object's ETag, pinned when it is first opened.
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return self.store.prefix + self.location
+
+    def exists(self, path: str) -> bool:
+        """Whether this file's store has a file at another file's `path`."""
+        return self.store.exists(path)
+
+    def fingerprint(self) -> str:
+        """The object's version, or else a hash of the size and of up to 1 MB spread evenly."""
+        with self.reading() as stream:
+            digest = hashlib.blake2b(f"{self.size} {self.version}".encode(), digest_size=16)
+            if self.version is None and self.size <= _SAMPLES * _SAMPLE_BYTES:
+                digest.update(stream.read())
+            elif self.version is None:
+                for sample in range(_SAMPLES):
+                    offset = (self.size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1)
+                    digest.update(stream.read_at(_SAMPLE_BYTES, offset))
+        return digest.hexdigest()
+
+    def open(self) -> pa.NativeFile:
+        return self.store.open(self)
+
+    @contextmanager
+    def reading(self) -> Iterator[pa.NativeFile]:
+        with self.guarded(), self.open() as stream:
+            yield stream
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Name the file in any error of reading, and fail if it changed before the reading ended."""
+        try:
+            yield
+        except MemoryError:
+            raise
+        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+            self._require_unchanged()
+            raise SourceError(
+                f"Cannot read {self.name}: {str(error).strip().rstrip('.')}. Check that it is "
+                "whole, readable and in the format that its name says, or leave it out."
+            ) from error
+        except SourceError:
+            self._require_unchanged()
+            raise
+        self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        try:
+            unchanged = self.store.is_unchanged(self)
+        except FileNotFoundError:
+            unchanged = False
+        except OSError as error:
+            raise SourceError(
+                f"Cannot reach {self.name}: {error}. Check the connection and the permissions."
+            ) from error
+        if not unchanged:
+            raise SourceError(
+                f"{self.name} was changed or removed while it was in use, so its rows cannot be "
+                "trusted. Run again once nothing is writing to it."
+            )
+
+
+class Store(ABC):
+    """Folders and files, whose locations are joined by "/"."""
+
+    prefix = ""  # What turns a location into a URI.
+    remote = True  # Whether requests are slow enough that few large ones are best.
+
+    @abstractmethod
+    def find(self, location: str) -> File | str | None:
+        """The file there, the location itself for a folder, or None."""
+
+    @abstractmethod
+    def children(self, folder: str) -> Iterator[File | str]:
+        """The files and the locations of the folders directly inside."""
+
+    @abstractmethod
+    def walk(self, folder: str) -> Iterator[File]:
+        """The files at any depth. Those in hidden folders may be left out."""
+
+    @abstractmethod
+    def open(self, file: File) -> pa.NativeFile: ...
+
+    def is_unchanged(self, file: File) -> bool:
+        now = self.find(file.location)
+        return isinstance(now, File) and now.stamp == file.stamp
+
+    def exists(self, path: str) -> bool:
+        return path.startswith(self.prefix) and isinstance(
+            self.find(path.removeprefix(self.prefix)), File
+        )
+
+
+def is_hidden(name: str) -> bool:
+    """Whether writers use such a name for markers, checksums and unfinished files."""
+    return name.startswith(("_", ".")) or name.endswith((".crc", ".tmp", "$folder$"))
+
+
+def is_hidden_folder(name: str) -> bool:
+    return is_hidden(name) and (name.startswith(".") or "=" not in name)  # `_key=1` is a partition.
+
+
+class LocalStore(Store):
+    remote = False
+
+    def __init__(self) -> None:
+        self._real_folders: dict[str, str] = {}
+
+    def __reduce__(self) -> tuple[type[LocalStore], tuple[()]]:
+        return LocalStore, ()
+
+    def find(self, location: str) -> File | str | None:
+        try:
+            status = os.lstat(location)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if stat.S_ISLNK(status.st_mode):
+            status, path = os.stat(location), os.path.realpath(location)
+        else:
+            folder, _, name = location.rpartition("/")
+            if folder not in self._real_folders:
+                self._real_folders[folder] = os.path.join(os.path.realpath(folder + "/"), "")
+            path = self._real_folders[folder] + name
+        if stat.S_ISDIR(status.st_mode):
+            return location
+        if not stat.S_ISREG(status.st_mode):
+            raise SourceError(
+                f"{location} is a pipe or a device, not a file. "
+                'Send its text to standard input, and give "-" as the source.'
+            )
+        return File(self, location, path, status.st_size, _stamp(status))
+
+    def children(self, folder: str) -> Iterator[File | str]:
+        # Bare locations, so that only the names that match a pattern are looked up.
+        return (f"{folder.rstrip('/')}/{name}" for name in os.listdir(folder))
+
+    def walk(self, folder: str, above: tuple[str, ...] = ()) -> Iterator[File]:
+        real = os.path.realpath(folder)
+        if real in above:  # A link leads back to a folder that contains it.
+            return
+        for name in os.listdir(folder):
+            if not is_hidden_folder(name):
+                found = self.find(f"{folder.rstrip('/')}/{name}")
+                if isinstance(found, File):
+                    yield found
+                elif found is not None:
+                    yield from self.walk(found, (*above, real))
+
+    def open(self, file: File) -> pa.NativeFile:
+        # Not a memory map: if a mapped file is truncated, the process is killed.
+        return pa.OSFile(os.fsencode(file.path))
+
+    def is_unchanged(self, file: File) -> bool:
+        return _stamp(os.stat(file.path)) == file.stamp
+
+    def exists(self, path: str) -> bool:
+        return os.path.isfile(path)
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}"

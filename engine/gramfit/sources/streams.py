@@ -1,0 +1,122 @@
+"""Sources that give their rows in order: queries, Arrow streams, iterators and lists of sources."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from gramfit.errors import GramfitError, SourceError
+from gramfit.sources.batching import (
+    HeldPiece,
+    batch_rows,
+    held_runs,
+    numbered,
+    positions,
+    resized,
+    resolved,
+    selected,
+)
+from gramfit.sources.piece import Piece, Request, Source
+
+Read = Callable[[Request], Iterable[pa.RecordBatch]]
+
+
+def stream_pieces(
+    batches: Iterable[pa.RecordBatch], columns: Sequence[str], origin: str
+) -> Iterator[Piece]:
+    chosen = (selected(batch, columns, origin) for batch in batches)
+    sized = resized(chosen, batch_rows(len(columns)))
+    return map(HeldPiece, held_runs(numbered(sized, origin)))
+
+
+def _already_read(origin: str) -> SourceError:
+    return SourceError(
+        f"The rows of {origin} come only once, and have been read. "
+        "Pass a new one, or the files or table behind it."
+    )
+
+
+class StreamSource:
+    """Batches that another library makes on demand, holding at least the requested columns."""
+
+    def __init__(self, schema: pa.Schema, read: Read, origin: str, *, rereadable: bool) -> None:
+        self.rereadable = rereadable
+        self._schema = schema
+        self._read = read
+        self._origin = origin
+        self._started = False
+
+    def schema(self, request: Request) -> pa.Schema:
+        return self._schema
+
+    def row_count(self) -> None:
+        return None
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        positions(self._schema.names, request.columns, self._origin)
+        if self._started and not self.rereadable:
+            raise _already_read(self._origin)
+        self._started = True
+        return stream_pieces(self._batches(request), request.columns, self._origin)
+
+    def _batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from self._read(request)
+        except (GramfitError, MemoryError):
+            raise
+        except Exception as error:  # Each library has error classes of its own.
+            raise SourceError(
+                f"Reading {self._origin} failed: {error}. Check that it can be read by itself."
+            ) from error
+
+
+class OneShotSource:
+    """An iterator of batches, tables or frames, whose first gives the schema."""
+
+    rereadable = False
+
+    def __init__(self, first: Source, members: Iterator[Source]) -> None:
+        self._first = first
+        self._members: Iterator[Source] | None = members
+
+    def schema(self, request: Request) -> pa.Schema:
+        return self._first.schema(request)
+
+    def row_count(self) -> None:
+        return None
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        members, self._members = self._members, None
+        if members is None:
+            raise _already_read("the iterator")
+        batches = (
+            _owned(batch.data)
+            for member in members
+            for piece in member.pieces(request)
+            for batch in piece.batches()
+        )
+        return stream_pieces(batches, request.columns, "the iterator")
+
+
+def _owned(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A copy, since a generator may fill the same arrays again before these rows are summed."""
+    return pa.concat_batches([batch])
+
+
+class ChainSource:
+    """Several sources, one after another."""
+
+    def __init__(self, members: Sequence[Source]) -> None:
+        self.members = members
+        self.rereadable = all(member.rereadable for member in members)
+
+    def schema(self, request: Request) -> pa.Schema:
+        schemas = (member.schema(request) for member in self.members)
+        first = next(schemas)
+        return resolved(first, schemas, first.names)
+
+    def row_count(self) -> int | None:
+        counts = [member.row_count() for member in self.members]
+        return None if None in counts else sum(filter(None, counts))
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        return (piece for member in self.members for piece in member.pieces(request))

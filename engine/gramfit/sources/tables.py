@@ -1,0 +1,55 @@
+"""An Arrow table or batch in memory, sliced without a copy."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from gramfit.sources.batching import (
+    HeldPiece,
+    batch_rows,
+    numbered,
+    piece_rows,
+    resized,
+    selected,
+)
+from gramfit.sources.piece import Batch, Piece, Portion, Request
+
+
+class TableSource:
+    __slots__ = ("_data", "_origin")
+    rereadable = True
+
+    def __init__(self, data: pa.Table | pa.RecordBatch, origin: str = "the table") -> None:
+        self._data = data
+        self._origin = origin
+
+    def schema(self, request: Request) -> pa.Schema:
+        return self._data.schema
+
+    def row_count(self) -> int:
+        rows: int = self._data.num_rows
+        return rows
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        data = selected(self._data, request.columns, self._origin)
+        rows = data.num_rows
+        if isinstance(data, pa.RecordBatch) and 0 < rows <= 2_048:
+            return iter((HeldPiece((Batch(data, self._origin, 0),)),))
+        step = piece_rows(rows, len(request.columns))
+        return (
+            _Slice(data.slice(start, min(step, rows - start)), self._origin, start)
+            for start in range(0, rows, step)
+        )
+
+
+class _Slice(NamedTuple):
+    data: pa.Table | pa.RecordBatch
+    origin: str
+    first_row: int
+    portions: tuple[Portion, ...] = ()
+
+    def batches(self) -> Iterator[Batch]:
+        chunks = self.data.to_batches() if isinstance(self.data, pa.Table) else [self.data]
+        size = batch_rows(self.data.num_columns)
+        return numbered(resized(chunks, size), self.origin, self.first_row)
