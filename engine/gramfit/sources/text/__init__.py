@@ -1,0 +1,11 @@
+"""CSV and JSON Lines, in files or on standard input.
+
+Bytes are cut into blocks of whole rows, which workers parse on their own. The start of a file
+settles how each column is spelt. Arrow converts a clean block directly; any other is read as
+text and converted by the same spellings.
+"""
+
+from gramfit.sources.text.options import is_text_name
+from gramfit.sources.text.reader import TextReader, standard_input
+
+__all__ = ["TextReader", "is_text_name", "standard_input"]

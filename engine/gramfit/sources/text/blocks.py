@@ -1,0 +1,122 @@
+"""From raw bytes to blocks of whole rows in UTF-8, which can be parsed in any order."""
+
+import codecs
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit.errors import LimitError, SourceError
+from gramfit.sources.text.options import compression_of, setting
+
+BLOCK_BYTES = 4 << 20
+SAMPLE_BYTES = 1 << 20
+ROW_BYTES = 64 << 20
+
+# Where the last whole row of data[:stop] ends; 0 if there is none.
+RowEnd = Callable[[bytes, int], int]
+
+
+class Block(NamedTuple):
+    data: bytes
+    line: int  # Of its first byte, counted from 1 as editors do.
+    line_ends: int
+    last: bool
+
+
+def read_chunks(
+    open_stream: Callable[[], pa.NativeFile], name: str, encoding: str
+) -> Generator[bytes, None, None]:
+    """The text in UTF-8, without a byte-order mark, cut anywhere."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(open_stream())
+        damage: tuple[type[Exception], ...] = ()
+        if (compression := compression_of(name)) == "xz":
+            import lzma
+
+            stream = pa.input_stream(stack.enter_context(lzma.open(stream)))
+            damage = (lzma.LZMAError, EOFError)
+        elif compression:
+            stream, damage = pa.CompressedInputStream(stream, compression), (OSError,)
+        stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
+        try:
+            yield stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+            while chunk := stream.read(BLOCK_BYTES):
+                yield chunk
+        except UnicodeError:
+            raise encoding_error(name, encoding) from None
+        except damage:
+            # A file system's own message is left out, since it may hold a signed address.
+            raise SourceError(
+                f"{name} cannot be read to its end as {compression}: it is damaged, cut short or "
+                "misnamed, or the connection failed. Check the file and try again."
+            ) from None
+
+
+def encoding_error(place: str, encoding: str) -> SourceError:
+    return SourceError(
+        f"{place} is not {encoding} text. Name the file's encoding, as with "
+        f"{setting('encoding', 'cp1252')} or 'utf-16'."
+    )
+
+
+def decode(data: bytes, name: str, line: int) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line += count_line_ends(data[: error.start])
+        raise encoding_error(f"{name}, line {line},", "utf-8") from None
+
+
+def cut_blocks(chunks: Iterable[bytes], row_end: RowEnd, name: str, line: int) -> Iterator[Block]:
+    """At least one block. The last holds the file's closing lines together, for the footer."""
+    data = b""
+    for chunk in chunks:
+        data += chunk
+        if len(data) < BLOCK_BYTES * 3 // 4:
+            continue
+        if end := row_end(data, len(data) - BLOCK_BYTES // 128):
+            rows, data = data[:end], data[end:]
+            line_ends = count_line_ends(rows)
+            yield Block(rows, line, line_ends, last=False)
+            line += line_ends
+        elif len(data) > ROW_BYTES:
+            raise LimitError(
+                f"{name}, line {line}: the row does not end within {ROW_BYTES >> 20} MiB. Close "
+                f"its open quote, or set {setting('quote', '')} if quotes are ordinary text."
+            )
+    yield Block(data, line, count_line_ends(data), last=True)
+
+
+def sample_of(block: Block, row_end: RowEnd) -> Block:
+    """The first rows, which settle the kinds and spellings of the columns."""
+    if len(block.data) <= SAMPLE_BYTES or not (end := row_end(block.data, SAMPLE_BYTES)):
+        return block
+    data = block.data[:end]
+    return Block(data, block.line, count_line_ends(data), last=False)
+
+
+def line_end(data: bytes, stop: int) -> int:
+    """Where the last whole line of data[:stop] ends, never between a CR and its LF."""
+    end = data.rfind(b"\n", 0, stop) + 1
+    return max(end, data.rfind(b"\r", end, max(stop - 1, 0)) + 1)
+
+
+def count_line_ends(data: bytes) -> int:
+    # NumPy is several times faster at this than bytes.count, and lets other threads run.
+    codes = np.frombuffer(data, np.uint8)
+    feeds = codes == ord("\n")
+    count = np.count_nonzero(feeds)
+    if b"\r" in data:
+        returns = codes == ord("\r")
+        count += np.count_nonzero(returns[:-1] > feeds[1:]) + returns[-1]
+    return int(count)
+
+
+def first_lines(data: bytes, count: int) -> list[bytes]:
+    """Up to `count` lines with their ends, without splitting all the rest."""
+    match = re.match(rb"(?:[^\r\n]*+(?:\r\n?|\n|\Z)){0,%d}" % count, data)
+    return match[0].splitlines(keepends=True) if match else []

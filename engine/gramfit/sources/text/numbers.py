@@ -1,0 +1,92 @@
+"""Numbers as people write them: with a decimal point or comma, and digits in groups."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gramfit.sources.text.cells import count_matches, keep_matches
+from gramfit.sources.text.options import setting
+
+# Wider than what can be read, so that `$5` or `12%` is an error and never a category.
+NUMBER_SHAPE = (
+    r"^[-+−(]?[$€£¥]? ?[-+−]?[.,]?\pN[\pN.,'’\pZ]*([eEdD][-+]?\d+)?[%$€£)-]?$"
+    r"|^[-+]?(?i:inf|infinity)$"
+)
+EITHER_WAY = r"^[-+−]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is about one, or over a thousand.
+OTHER_MARK = {".": ",", ",": "."}
+_ALWAYS_GROUPING = r"'’\pZ"
+
+
+@dataclass(frozen=True, slots=True)
+class Numbers:
+    decimal: str | None = "."  # None where a point may as well separate thousands.
+    grouped: bool = False  # Whether the other mark separates thousands.
+    type: pa.DataType = pa.float64()  # noqa: RUF009
+
+    def parse(self, text: pa.Array) -> pa.Array:
+        """Null where a cell is not a number."""
+        decimal = self.decimal or "."
+        if self.decimal is None:
+            text = keep_matches(text, EITHER_WAY, invert=True)
+        grouping = _ALWAYS_GROUPING + (OTHER_MARK[decimal] if self.grouped else "")
+        text = keep_matches(text, _pattern(decimal, grouping))
+        text = pc.replace_substring_regex(text, rf"^\+|[{grouping}]", "")
+        text = pc.replace_substring(pc.replace_substring(text, "−", "-"), ",", ".")
+        values = text.cast(pa.float64())
+        if self.type == pa.int64() or may_be_rounded(values):
+            with suppress(pa.ArrowInvalid):
+                return text.cast(pa.int64())
+        return values
+
+    def complaint(self, value: str) -> str:
+        if re.match(EITHER_WAY, value):
+            mark = value[-4]
+            return (
+                f"where {mark!r} may mark decimals or thousands. "
+                f"Set {setting('decimal', mark)} or {setting('thousands', mark)}."
+            )
+        if re.fullmatch(r"[-+]?[\d.,]*\d[.,][\d.,]+", value):
+            return (
+                f"which is not a number with the decimal mark {self.decimal or '.'!r}. Correct it, "
+                "set the csv options decimal and thousands, or use C() for a column of labels."
+            )
+        return (
+            f"which is not a number. Correct it, set {setting('missing', value)} if it marks a "
+            "missing value, or use C() for a column of labels."
+        )
+
+
+def may_be_rounded(values: pa.Array) -> bool:
+    """Whether float64 values reach the size at which they skip integers."""
+    return any(abs(end or 0) >= 2**53 for end in pc.min_max(values).as_py().values())
+
+
+def without_sentinels(values: pa.Array, missing: tuple[str, ...]) -> pa.Array:
+    """Null for markers such as -999, by value, so that -999.0 is missing too."""
+    for marker in missing:
+        if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", marker):
+            found = pc.equal(values.cast(pa.float64(), safe=False), float(marker))
+            values = pc.if_else(found, None, values)
+    return values
+
+
+def decimal_votes(text: pa.Array) -> int:
+    """Cells that read only with a decimal comma, less those that read only with a point."""
+    text = keep_matches(text, EITHER_WAY, invert=True)
+    comma, point = (_pattern(mark, _ALWAYS_GROUPING + OTHER_MARK[mark]) for mark in ",.")
+    return count_matches(text, comma) - count_matches(text, point)
+
+
+def shows_grouping(text: pa.Array, decimal: str) -> bool:
+    """Whether a cell such as 1,234.5 or 1,234,567 proves that the other mark is for thousands."""
+    return count_matches(text, rf"\d[{OTHER_MARK[decimal]}]\d{{3}}[.,]\d") > 0
+
+
+def _pattern(decimal: str, grouping: str) -> str:
+    # Groups of two before the last are the Indian style.
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping}]\d{{2,3}})*[{grouping}]\d{{3}})"
+    digits = rf"({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?"
+    return rf"^[-+−]?({digits}|(?i:inf|infinity|nan))$"
