@@ -1,0 +1,97 @@
+"""A quick float64 fit of one batch, which says whether the fast kernel suits such rows."""
+
+import math
+
+from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.compiling import inlined, kernel, step
+from gramfit_kernels.vectors import LANES, fma, lane, load, splat, totals
+
+RIDGE = 1e-4  # Keeps the fit tame on collinear columns, which the fast kernel must refuse anyway.
+
+
+@inlined
+def _dot(a: Floats, i: int, b: Floats, j: int, length: int) -> float:
+    total = splat(0.0)
+    for at in range(0, length, LANES):
+        total = fma(load(a, i, at), load(b, j, at), total)
+    return float(lane(totals(total, total, total, total), 0))
+
+
+@step
+def _factor(lower: Floats, matrix: Floats, pivots: Floats, count: int) -> None:
+    """Cholesky of `matrix`, four rows at a time. `lower` starts as zeros and omits the diagonal."""
+    for first in range(0, count, 4):
+        for j in range(min(first + 4, count)):
+            a = b = c = d = splat(0.0)
+            for at in range(0, j, LANES):
+                earlier = load(lower, j, at)
+                a = fma(load(lower, first, at), earlier, a)
+                b = fma(load(lower, first + 1, at), earlier, b)
+                c = fma(load(lower, first + 2, at), earlier, c)
+                d = fma(load(lower, first + 3, at), earlier, d)
+            known = totals(a, b, c, d)
+            for i in range(max(first, j), min(first + 4, count)):
+                rest = matrix[i, j] - lane(known, i - first)
+                if i == j:
+                    pivots[j] = 1.0 / math.sqrt(max(rest, RIDGE / 2))
+                else:
+                    lower[i, j] = rest * pivots[j]
+
+
+@step
+def _solve(lower: Floats, pivots: Floats, count: int, vectors: Floats, row: int) -> None:
+    x = vectors[row]
+    for i in range(count):
+        x[i] = (x[i] - _dot(lower, i, vectors, row, i)) * pivots[i]
+    for i in range(count - 1, -1, -1):
+        x[i] *= pivots[i]
+        value, above = x[i], lower[i]
+        for j in range(i):
+            x[j] -= value * above[j]
+
+
+@kernel("f8[1] i4[2] i8 f8[2]! f8[2]! f8[2]! f8[1]!")
+def appraise(
+    gram: Floats,
+    entry: Indices,
+    response: int,
+    matrix: Floats,
+    lower: Floats,
+    vectors: Floats,
+    coefficients: Floats,
+) -> tuple[float, float]:
+    """Regress the response on the other columns, given gram[entry[i, j]] = Σ z[i]·z[j].
+
+    Returns the residual sum of squares, and an estimate of the largest variance inflation of any
+    combination of the columns beside the constant. `matrix` and `lower` are square scratch and
+    `vectors` four rows of it, all padded with zeros to a multiple of 8 columns.
+    """
+    count = len(entry)
+    scales, pivots, fit, probe = vectors[0], vectors[1], vectors[2], vectors[3]
+    for i in range(count):
+        squares = gram[entry[i, i]]
+        # A column of zeros was summed without error, and so takes no part.
+        scales[i] = 1.0 / math.sqrt(squares) if squares > 0.0 and i != response else 0.0
+        for j in range(i):
+            matrix[i, j], lower[i, j] = gram[entry[i, j]] * scales[i] * scales[j], 0.0
+        matrix[i, i] = 1.0 + RIDGE if i else 1.0
+        fit[i] = gram[entry[response, i]] * scales[i]
+        probe[i] = (i * 2654435761 % 1021 - 510.5) * (scales[i] > 0.0)
+    _factor(lower, matrix, pivots, count)
+    _solve(lower, pivots, count, vectors, 2)
+    residual = gram[entry[response, response]]
+    for i in range(count):
+        coefficients[i] = fit[i] * scales[i]
+        residual -= coefficients[i] * gram[entry[response, i]] + RIDGE * fit[i] ** 2 * (i > 0)
+    growth = 1.0
+    for _ in range(4):  # Inverse iteration.
+        probe[0] = 0.0
+        norm = math.sqrt(_dot(vectors, 3, vectors, 3, count))
+        if not norm > 0.0:
+            return residual, 1.0
+        for i in range(count):
+            probe[i] /= norm
+        _solve(lower, pivots, count, vectors, 3)
+        probe[0] = 0.0
+        growth = math.sqrt(_dot(vectors, 3, vectors, 3, count))
+    return residual, 1.0 / max(1.0 / growth - RIDGE, 1e-12)

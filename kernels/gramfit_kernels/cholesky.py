@@ -1,0 +1,100 @@
+"""Cholesky's method in double-double, for a stack of systems.
+
+A matrix is (rows, 2, columns). The inverse of a Gram matrix A is kept as its `root`: the lower
+triangular R with A⁻¹ = RᵀR, whose row and column are zero for a column that was dropped.
+"""
+
+import math
+
+from gramfit_kernels.arrays import Flags, Floats
+from gramfit_kernels.compiling import kernel, step
+from gramfit_kernels.double_double import Pair, add_product, inverse_root, multiply, normalise
+
+MARGIN = 32.0  # A column is aliased if what is new in it is within this many times its noise.
+_MOST_STEPS = 20
+
+
+@step
+def _add_multiple(target: Floats, high: float, low: float, source: Floats, start: int, stop: int) -> None:
+    """target[:, start:stop] += (high + low)·source[:, start:stop]."""
+    if high == 0.0:
+        return
+    t, t_low, s, s_low = target[0, start:], target[1, start:], source[0, start:], source[1, start:]
+    for j in range(stop - start):
+        t[j], t_low[j] = add_product(t[j], t_low[j], high, low, s[j], s_low[j])
+
+
+@step
+def _dot(a: Floats, b: Floats, length: int) -> Pair:
+    high = low = 0.0
+    for j in range(length):
+        high, low = add_product(high, low, a[0, j], a[1, j], b[0, j], b[1, j])
+    return high, low
+
+
+@kernel("f8[4] f8[2] f8[3]! f8[4]! b1[2]!")
+def factor(grams: Floats, noise: Floats, upper: Floats, roots: Floats, aliased: Flags) -> None:
+    """For each Gram matrix, the root of its first k columns, dropping the later of collinear ones.
+
+    `noise` (systems, k) is the norm of each column's rounding error. `roots` (systems, k, 2, k)
+    starts as zeros, and `upper` (k + 1, 2, k) is scratch.
+    """
+    k = roots.shape[1]
+    rest = upper[k]
+    for system in range(len(grams)):
+        gram, root = grams[system], roots[system]
+        for j in range(k):
+            for i in range(j):
+                rest[0, i], rest[1, i] = gram[j, 0, i], gram[j, 1, i]
+            pivot, pivot_low, row = gram[j, 0, j], gram[j, 1, j], root[j]
+            for i in range(j):
+                high, low = multiply(rest[0, i], rest[1, i], root[i, 0, i], root[i, 1, i])
+                upper[i, 0, j], upper[i, 1, j] = high, low
+                _add_multiple(rest, -high, -low, upper[i], i + 1, j)
+                _add_multiple(row, -high, -low, root[i], 0, i + 1)
+                pivot, pivot_low = add_product(pivot, pivot_low, -high, -low, high, low)
+            # The row now weighs the columns so as to leave only what is new in column j.
+            row[0, j], floor = 1.0, 0.0
+            for i in range(j + 1):
+                floor += (row[0, i] * noise[system, i]) ** 2
+            aliased[system, j] = not pivot > MARGIN**2 * floor
+            scale, scale_low = (0.0, 0.0) if aliased[system, j] else inverse_root(pivot, pivot_low)
+            for i in range(j + 1):
+                high, low = multiply(row[0, i], row[1, i], scale, scale_low)
+                row[0, i], row[1, i] = normalise(high, low)
+
+
+@kernel("f8[4] f8[4] f8[2]! f8[4]! f8[3]!")
+def refine(grams: Floats, roots: Floats, rest: Floats, solutions: Floats, rss: Floats) -> bool:
+    """Solve for each column after the first k, refining from zero until the sums are satisfied.
+
+    The roots need only be near the true ones. `solutions` (systems, responses, 2, k) starts as
+    zeros, `rss` is (systems, responses, 2), and `rest` (2, k) is scratch. Says if all converged.
+    """
+    k, converged = roots.shape[1], True
+    for system in range(len(grams)):
+        gram, root = grams[system], roots[system]
+        for response in range(solutions.shape[1]):
+            beta, cross = solutions[system, response], gram[k + response]
+            total, previous = cross[0, k + response], math.inf
+            for _ in range(_MOST_STEPS):
+                for i in range(k):
+                    rest[0, i], rest[1, i] = cross[0, i], cross[1, i]
+                for i in range(k):
+                    _add_multiple(rest, -beta[0, i], -beta[1, i], gram[i], 0, k)
+                # yᵀy − βᵀ(b + rest) is the residual sum of squares of β, whatever β is.
+                high, low = _dot(beta, rest, k)
+                high, low = add_product(total, cross[1, k + response], -1.0, 0.0, high, low)
+                fitted, fitted_low = _dot(beta, cross, k)
+                high, low = add_product(high, low, -1.0, 0.0, fitted, fitted_low)
+                change = 0.0
+                for i in range(k):
+                    along, along_low = _dot(root[i], rest, i + 1)
+                    _add_multiple(beta, along, along_low, root[i], 0, i + 1)
+                    change += along * along
+                rss[system, response, 0], rss[system, response, 1] = high, low
+                if change <= 2.0**-190 * total or not change < previous / 4:
+                    break
+                previous = change
+            converged &= change <= 2.0**-120 * total
+    return converged

@@ -1,0 +1,68 @@
+"""A hash table that numbers 64-bit tokens in the order in which it first sees them."""
+
+import numpy as np
+
+from gramfit_kernels.arrays import Indices, Integers
+from gramfit_kernels.compiling import inlined, kernel
+from gramfit_kernels.vectors import prefetch
+
+_AHEAD = 16
+_CACHED_SLOTS = 1 << 16
+
+
+@inlined
+def _home(token: int, shift: np.uint64) -> np.uint64:
+    bits = np.uint64(token)
+    return ((bits ^ (bits >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)) >> shift
+
+
+@kernel("i8[1] i4[1]! i8[1]! i8 b1 i4[1]!")
+def number_tokens(
+    tokens: Integers, slots: Indices, known: Integers, size: int, insert: bool, out: Indices
+) -> tuple[int, int]:
+    """out[i] = the place of tokens[i] in known[:size], appended if new and `insert`, or else -1.
+
+    `slots` holds places plus one, or 0; its length is a power of two greater than `known`'s. Stops
+    early when `known` is full. Returns how many tokens it numbered, and the new size.
+    """
+    mask, shift = np.uint64(len(slots) - 1), np.uint64(64)
+    while np.uint64(1) << (np.uint64(64) - shift) <= mask:
+        shift -= np.uint64(1)
+    foreseen = len(tokens) - 2 * _AHEAD if len(slots) > _CACHED_SLOTS else 0
+    for i in range(len(tokens)):
+        if i < foreseen:
+            prefetch(slots.ctypes.data + 4 * np.int64(_home(tokens[i + 2 * _AHEAD], shift)))
+            prefetch(known.ctypes.data + 8 * np.int64(slots[_home(tokens[i + _AHEAD], shift)] - 1))
+        token = tokens[i]
+        at = _home(token, shift)
+        while slots[at] and known[np.uint32(slots[at] - 1)] != token:
+            at = (at + np.uint64(1)) & mask
+        if insert and not slots[at]:
+            if size == len(known):
+                return i, size
+            known[size] = token
+            size += 1
+            slots[at] = size
+        out[i] = slots[at] - 1
+    return len(tokens), size
+
+
+@kernel("i4[1] i4[1] i8[1]!")
+def join_codes(first: Indices, second: Indices, tokens: Integers) -> None:
+    """One token for each pair of codes."""
+    for i in range(len(tokens)):
+        tokens[i] = (np.int64(first[i]) << 32) | np.uint32(second[i])
+
+
+@kernel("i4[1] i4[1] i4[1] i4[1]!")
+def look_up(indices: Indices, rows: Indices, table: Indices, out: Indices) -> bool:
+    """out = table[indices[rows]], or table[indices] if `rows` is empty; says if none is negative.
+
+    An index outside the table takes its last entry.
+    """
+    last, signs = np.uint32(len(table) - 1), 0
+    for i in range(len(out)):
+        index = indices[np.uint32(rows[i])] if len(rows) else indices[i]
+        out[i] = table[min(np.uint32(index), last)]
+        signs |= out[i]
+    return signs >= 0

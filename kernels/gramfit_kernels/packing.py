@@ -1,0 +1,234 @@
+"""Packing a block of rows: converting, centring and forming every summed column, in cache.
+
+The block `z` has four planes of `slots` rows each, STRIDE wide: the columns, their tails (what
+rounding took from them), and the same two times the weight. Slot 0 is the constant, and the last
+slot of each plane stays zero. `tail_of` names each slot's tail, which is a zero slot if it has none.
+
+For the exact kernel the columns carry tails. For the fast one they carry none, and are multiplied
+by a `factor` that differs from block to block, so that repeated values do not round alike.
+"""
+
+import math
+
+import numpy as np
+from numba import carray
+
+from gramfit_kernels import columns
+from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.compiling import inlined, step
+from gramfit_kernels.double_double import multiply, normalise, two_product, two_sum
+from gramfit_kernels.vectors import (
+    LANES,
+    binade,
+    fma,
+    if_less,
+    lane,
+    load,
+    magnitude,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    totals,
+)
+from gramfit_kernels.waves import fill_waves, to_phase
+
+BLOCK = 64 * LANES  # So that a lane adds 64 products before it is flushed to double-double.
+STRIDE = BLOCK + 8  # The padding keeps columns out of each other's cache sets.
+UNROLL = 4 * LANES
+
+# Rows of `extents`, which describes each slot's values before centring.
+LOWEST, HIGHEST = 0, 1
+BULK, BULK_ROWS = 2, 3  # Σ rows·log2(a block's largest magnitude), and Σ rows, over nonzero blocks.
+
+
+@inlined
+def padded(count: int) -> int:
+    return (count + UNROLL - 1) & -UNROLL
+
+
+@step
+def _centre(
+    source: Floats,
+    row: int,
+    z: Floats,
+    slot: int,
+    rows: int,
+    tailed: bool,
+    centre: float,
+    factor: float,
+    extents: Floats,
+) -> bool:
+    """z[slot] = (source[row] + the slot's tail, if `tailed`) − centre; says if a tail remains.
+
+    A factor of 0 asks for the exact difference, in two words.
+    """
+    tail = slot + len(z) // 4
+    lowest, highest, leftover = splat(np.inf), splat(-np.inf), splat(0.0)
+    shift, shift_low = two_product(-centre, factor if factor else 1.0)
+    plain = not tailed and (factor != 0.0 or centre == 0.0)
+    scale = splat(factor if factor else 1.0)
+    if plain:
+        for r in range(0, rows, 2 * LANES):
+            a, b = load(source, row, r), load(source, row, r + LANES)
+            least, most = if_less(a, b, a, b), if_less(b, a, a, b)
+            lowest = if_less(least, lowest, least, lowest)
+            highest = if_less(highest, most, most, highest)
+            store(z, slot, r, fma(a, scale, splat(shift)) + splat(shift_low))
+            store(z, slot, r + LANES, fma(b, scale, splat(shift)) + splat(shift_low))
+    else:
+        for r in range(0, rows, LANES):
+            a = load(source, row, r)
+            lowest, highest = if_less(a, lowest, a, lowest), if_less(highest, a, a, highest)
+            high, low = two_sum(a, splat(-centre))
+            if tailed:
+                high, low = two_sum(high, low + load(z, tail, r))
+            leftover = leftover + magnitude(low)
+            store(z, slot, r, fma(high, scale, low * scale) if factor else high)
+            store(z, tail, r, low)
+    bottom, top, remains = np.inf, -np.inf, False
+    for i in range(LANES):
+        bottom, top = min(bottom, lane(lowest, i)), max(top, lane(highest, i))
+        remains |= lane(leftover, i) != 0.0
+    extents[LOWEST, slot] = min(extents[LOWEST, slot], bottom)
+    extents[HIGHEST, slot] = max(extents[HIGHEST, slot], top)
+    if bottom != 0.0 or top != 0.0:
+        exponent = np.float64(max(-bottom, top)).view(np.int64) >> 52
+        extents[BULK, slot] += rows * (exponent - 1022.5)
+        extents[BULK_ROWS, slot] += rows
+    return remains and not factor
+
+
+@step
+def _multiply_out(z: Floats, rows: int, products: Integers, tail_of: Integers, factor: float) -> None:
+    tails = len(z) // 4
+    for n in range(len(products)):
+        slot, a, b = products[n, 0], products[n, 1], products[n, 2]
+        if factor:
+            unscale = splat(1.0 / factor)
+            for r in range(0, rows, LANES):
+                store(z, slot, r, load(z, a, r) * load(z, b, r) * unscale)
+            continue
+        a_tail, b_tail, tail_of[slot] = tail_of[a], tail_of[b], slot + tails
+        for r in range(0, rows, LANES):
+            high, low = multiply(
+                load(z, a, r), load(z, a_tail, r), load(z, b, r), load(z, b_tail, r)
+            )
+            high, low = normalise(high, low)
+            store(z, slot, r, high)
+            store(z, slot + tails, r, low)
+
+
+@step
+def pack(
+    inputs: Integers,
+    size: int,
+    rows: Indices,
+    start: int,
+    count: int,
+    centres: Floats,
+    frequencies: Floats,
+    waves: Integers,
+    products: Integers,
+    factor: float,
+    z: Floats,
+    tail_of: Integers,
+    extents: Floats,
+) -> None:
+    """Fill the first two planes from `count` used rows, and with zeros up to `padded(count)`.
+
+    `centres` is by slot, and holds a phase's origin; `frequencies` is (slots, 2). Each row of
+    `products` is a slot and the two earlier slots that multiply to it. A factor of 0 means exact.
+    """
+    tails, width = len(z) // 4, padded(count)
+    for slot in range(tails):
+        tail_of[slot] = tails - 1
+    for r in range(0, width, LANES):
+        store(z, 0, r, splat(factor if factor else 1.0))
+    for c in range(len(inputs)):
+        column = inputs[c]
+        slot, role = column[columns.SLOT], column[columns.ROLE]
+        scale = factor if role < columns.PHASE else 0.0
+        if column[columns.STORAGE] == columns.FLOAT64 and len(rows) == 0 and count == width:
+            address = column[columns.ADDRESS] + 8 * start
+            source, row, tailed = carray(pointer(address), (1, count), np.float64), 0, False
+            for ahead in range(0, 256, 64):  # Too many streams for the processor to foresee.
+                prefetch(inputs[(c + 1) % len(inputs), columns.ADDRESS] + 8 * start + ahead)
+        else:
+            source, row, high, low = z, slot, z[slot], z[slot + tails]
+            tailed = columns.convert(column, size, rows, start, count, high, low)
+            for r in range(count, width):  # Repeating a row leaves the extents true.
+                high[r], low[r] = high[0], low[0]
+        if _centre(source, row, z, slot, width, tailed, centres[slot], scale, extents):
+            tail_of[slot] = slot + tails
+        elif role == columns.PHASE:
+            for r in range(0, width, LANES):
+                store(z, slot + tails, r, splat(0.0))
+        if role == columns.PHASE:
+            to_phase(z, slot, slot + tails, width, frequencies[slot])
+    fill_waves(z, width, waves, tails, not factor, factor if factor else 1.0)
+    _multiply_out(z, width, products, tail_of, factor)
+    for slot in range(tails if count < width else 0):
+        for r in range(count, width):
+            z[slot, r] = z[tail_of[slot], r] = 0.0
+
+
+@step
+def subtract_guess(z: Floats, rows: int, guess: Floats, response: int) -> None:
+    """z[response] −= Σ guess[j]·z[j], rounding little more than the terms themselves do."""
+    tail = response + len(z) // 4
+    for first in range(0, len(guess), 16):
+        for r in range(0, rows, UNROLL):
+            a = b = c = d = splat(0.0)
+            for j in range(first, min(first + 16, len(guess))):
+                weight = splat(-guess[j])
+                a = fma(weight, load(z, j, r), a)
+                b = fma(weight, load(z, j, r + LANES), b)
+                c = fma(weight, load(z, j, r + 2 * LANES), c)
+                d = fma(weight, load(z, j, r + 3 * LANES), d)
+            for i, part in enumerate((a, b, c, d)):
+                at = r + i * LANES
+                if len(guess) <= 16:
+                    store(z, response, at, load(z, response, at) + part)
+                    continue
+                high, low = two_sum(load(z, response, at), part)
+                if first:
+                    low = low + load(z, tail, at)
+                store(z, tail, at, low)
+                store(z, response, at, high + low if first + 16 >= len(guess) else high)
+
+
+@step
+def weigh(z: Floats, rows: int, count: int, weight: int, tail_of: Integers, exact: bool) -> None:
+    """Fill the last two planes with the first `count` slots times the weight."""
+    tails = len(z) // 4
+    balance = weight + tails
+    if exact:
+        # Move a power of two near √w to the other operand: the exact kernel's error scales with
+        # the product of the operands' norms.
+        for r in range(rows):
+            root = max(binade(math.sqrt(z[weight, r])), 1e-300)
+            z[balance, r], z[weight, r] = root, z[weight, r] / root
+    for slot in range(count):
+        weighted, tail = slot + 2 * tails, tail_of[slot]
+        tail_of[weighted] = weighted + tails
+        for r in range(0, rows, LANES):
+            value, w = load(z, slot, r), load(z, weight, r)
+            high, low = two_product(value, w)
+            store(z, weighted, r, high)
+            if exact:
+                store(z, weighted + tails, r, fma(load(z, tail, r), w, low))
+                store(z, slot, r, value * load(z, balance, r))
+                store(z, tail, r, load(z, tail, r) * load(z, balance, r))
+
+
+@step
+def dot(z: Floats, a: int, b: int, rows: int) -> float:
+    s = t = u = v = splat(0.0)
+    for r in range(0, rows, UNROLL):
+        s = fma(load(z, a, r), load(z, b, r), s)
+        t = fma(load(z, a, r + LANES), load(z, b, r + LANES), t)
+        u = fma(load(z, a, r + 2 * LANES), load(z, b, r + 2 * LANES), u)
+        v = fma(load(z, a, r + 3 * LANES), load(z, b, r + 3 * LANES), v)
+    s = (s + t) + (u + v)
+    return float(lane(totals(s, s, s, s), 0))

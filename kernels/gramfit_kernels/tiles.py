@@ -1,0 +1,100 @@
+"""The two Gram kernels. Each adds a packed block's products to double-double sums, tile by tile.
+
+A tile is a few left columns times a few right columns. A row of `tiles` lists those slots, and the
+same row of `sums` holds the tile's high words and then its low words, left columns varying
+fastest. Left columns are read `left` slots further on, where the weighted plane lies.
+"""
+
+from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.compiling import inlined, step
+from gramfit_kernels.double_double import Pair, add
+from gramfit_kernels.vectors import (
+    LANES,
+    Vector,
+    fma,
+    load,
+    load_quad,
+    splat,
+    splat_quad,
+    store,
+    totals,
+)
+
+FAST_TILE = (4, 3)  # Twelve sums and four operands fill AVX2's sixteen registers.
+EXACT_TILE = (2, 2)
+
+
+@inlined
+def _flush(sums: Floats, tile: int, at: int, width: int, value: Vector, tail: Vector) -> None:
+    high, low = add(load_quad(sums, tile, at), load_quad(sums, tile, at + width), value, tail)
+    store(sums, tile, at, high)
+    store(sums, tile, at + width, low)
+
+
+@step
+def add_fast(z: Floats, rows: int, left: int, tiles: Indices, scale: float, sums: Floats) -> None:
+    """sums += scale · Σ left·right, rounding once a product."""
+    unscale, no_tail = splat_quad(scale), splat_quad(0.0)
+    for t in range(len(tiles)):
+        i0, i1, i2, i3 = (
+            tiles[t, 0] + left,
+            tiles[t, 1] + left,
+            tiles[t, 2] + left,
+            tiles[t, 3] + left,
+        )
+        j0, j1, j2 = tiles[t, 4], tiles[t, 5], tiles[t, 6]
+        p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = splat(0.0)
+        for at in range(0, rows, LANES):
+            p, q, r = load(z, j0, at), load(z, j1, at), load(z, j2, at)
+            a = load(z, i0, at)
+            p0, q0, r0 = fma(a, p, p0), fma(a, q, q0), fma(a, r, r0)
+            a = load(z, i1, at)
+            p1, q1, r1 = fma(a, p, p1), fma(a, q, q1), fma(a, r, r1)
+            a = load(z, i2, at)
+            p2, q2, r2 = fma(a, p, p2), fma(a, q, q2), fma(a, r, r2)
+            a = load(z, i3, at)
+            p3, q3, r3 = fma(a, p, p3), fma(a, q, q3), fma(a, r, r3)
+        _flush(sums, t, 0, 12, totals(p0, p1, p2, p3) * unscale, no_tail)
+        _flush(sums, t, 4, 12, totals(q0, q1, q2, q3) * unscale, no_tail)
+        _flush(sums, t, 8, 12, totals(r0, r1, r2, r3) * unscale, no_tail)
+
+
+@inlined
+def _exact_step(a: Vector, b: Vector, total: Vector, error: Vector) -> Pair:
+    """The total is biased so far that it keeps its binade, which makes the difference exact."""
+    after = fma(a, b, total)
+    return after, error + fma(a, b, total - after)
+
+
+@step
+def add_exact(
+    z: Floats, rows: int, left: int, tiles: Indices, tail_of: Integers, bounds: Floats, sums: Floats
+) -> None:
+    """sums += Σ left·right, tails included, to about 1e-30 of the product of the columns' norms.
+
+    `bounds` holds, for each slot, a power of two that is no less than its norm.
+    """
+    zero = len(z) // 4 - 1
+    for t in range(len(tiles)):
+        i0, i1, j0, j1 = tiles[t, 0] + left, tiles[t, 1] + left, tiles[t, 2], tiles[t, 3]
+        bias0, bias1 = splat(6 * bounds[i0] * bounds[j0]), splat(6 * bounds[i1] * bounds[j0])
+        bias2, bias3 = splat(6 * bounds[i0] * bounds[j1]), splat(6 * bounds[i1] * bounds[j1])
+        s0, s1, s2, s3 = bias0, bias1, bias2, bias3
+        e0 = e1 = e2 = e3 = splat(0.0)
+        for at in range(0, rows, LANES):
+            a, b, p, q = load(z, i0, at), load(z, i1, at), load(z, j0, at), load(z, j1, at)
+            s0, e0 = _exact_step(a, p, s0, e0)
+            s1, e1 = _exact_step(b, p, s1, e1)
+            s2, e2 = _exact_step(a, q, s2, e2)
+            s3, e3 = _exact_step(b, q, s3, e3)
+        errors = totals(e0, e1, e2, e3)
+        k0, k1, l0, l1 = tail_of[i0], tail_of[i1], tail_of[j0], tail_of[j1]
+        if k0 != zero or k1 != zero or l0 != zero or l1 != zero:
+            e0 = e1 = e2 = e3 = f0 = f1 = f2 = f3 = splat(0.0)
+            for at in range(0, rows, LANES):
+                a, b, p, q = load(z, k0, at), load(z, k1, at), load(z, j0, at), load(z, j1, at)
+                e0, e1, e2, e3 = fma(a, p, e0), fma(b, p, e1), fma(a, q, e2), fma(b, q, e3)
+                a, b, p, q = load(z, i0, at), load(z, i1, at), load(z, l0, at), load(z, l1, at)
+                f0, f1, f2, f3 = fma(a, p, f0), fma(b, p, f1), fma(a, q, f2), fma(b, q, f3)
+            errors = errors + totals(e0 + f0, e1 + f1, e2 + f2, e3 + f3)
+        _flush(sums, t, 0, 4, totals(s0 - bias0, s1 - bias1, s2 - bias2, s3 - bias3), errors)
