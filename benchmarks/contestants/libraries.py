@@ -1,0 +1,112 @@
+"""Peers that are regression libraries."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.contestants import held
+from benchmarks.contestants.by_hand import arrays
+
+
+def coefficients(model):
+    """The answer of a fitted estimator in scikit-learn's style."""
+    return {"coef": np.r_[model.intercept_, np.ravel(model.coef_)]}
+
+
+def _design(problem, rows):
+    *terms, response = problem.terms(arrays(rows))
+    return np.array(terms).T, response
+
+
+def _load(problem, path):
+    return _design(problem, pq.read_table(path, columns=problem.numbers(path)))
+
+
+def sklearn_from_file(problem, path):
+    from sklearn.linear_model import LinearRegression
+
+    return lambda: coefficients(LinearRegression(copy_X=False).fit(*_load(problem, path)))
+
+
+def sklearn_in_memory(problem, path):
+    from sklearn.linear_model import LinearRegression
+
+    x, y = held.inputs_and_response(problem, path)
+    return lambda: coefficients(LinearRegression().fit(x, y))
+
+
+def sklearn_lasso(problem, path):
+    from sklearn.linear_model import LassoCV
+
+    return lambda: coefficients(LassoCV(cv=5, precompute=True).fit(*_load(problem, path)))
+
+
+def _onedal_stream(pairs):
+    from sklearnex.linear_model import IncrementalLinearRegression
+
+    model = IncrementalLinearRegression()
+    for x, y in pairs:
+        model.partial_fit(x, y, check_input=False)
+    return coefficients(model)
+
+
+def onedal_from_file(problem, path):
+    def run():
+        reader = pq.ParquetFile(path, memory_map=True, pre_buffer=False)
+        return _onedal_stream(_design(problem, batch) for batch in reader.iter_batches())
+
+    return run
+
+
+def onedal_updates(problem, path):
+    pairs = [_design(problem, batch) for batch in held.small_batches(path)]
+    return lambda: _onedal_stream(pairs)
+
+
+def onedal_in_memory(problem, path):
+    from sklearnex.linear_model import LinearRegression
+
+    x, y = held.inputs_and_response(problem, path)
+    return lambda: coefficients(LinearRegression().fit(x, y))
+
+
+def pyfixest(problem, path):
+    from pyfixest import feols
+
+    cluster = problem.options.get("cluster")
+    columns = [*problem.numbers(path), *problem.factors]
+
+    def run():
+        fit = feols(
+            problem.formula,
+            pq.read_table(path, columns=columns).to_pandas(),
+            vcov={"CRV1": cluster} if cluster else "iid",
+            copy_data=False,
+            store_data=False,
+            lean=True,
+        )
+        return {"coef": fit.coef().to_numpy(), "se": fit.se().to_numpy()}
+
+    return run
+
+
+def mllib(problem, path):
+    from pyspark.ml.feature import VectorAssembler
+    from pyspark.ml.regression import LinearRegression
+
+    rows = held.spark_frame(path)
+    assembler = VectorAssembler(inputCols=problem.numbers(path)[:-1], outputCol="features")
+    regression = LinearRegression(labelCol=problem.response, solver="normal")
+
+    def run():
+        model = regression.fit(assembler.transform(rows))
+        return {"coef": np.r_[model.intercept, model.coefficients.toArray()]}
+
+    return run
+
+
+def lstsq_of_the_states(problem, path):
+    """One fit of all the rows that the merged states saw."""
+    rows = pa.Table.from_batches(held.small_batches(path, held.STATES))
+    x, y = _design(problem, rows)
+    return lambda: {"coef": np.linalg.lstsq(np.column_stack([np.ones(len(y)), x]), y)[0]}

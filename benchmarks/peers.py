@@ -1,0 +1,40 @@
+"""The table of peers."""
+
+from typing import NamedTuple
+
+from benchmarks.contestants import aggregates, by_hand, commands, libraries, ours, referee
+from benchmarks.problem import Prepare
+
+
+class Peer(NamedTuple):
+    prepare: Prepare
+    slow: bool = False  # Runs once, by itself, after a warm-up on a small copy of the workload.
+
+
+REFEREE = "referee"  # Where it takes part, its answer is the truth.
+
+PEERS = {
+    "decode": Peer(by_hand.decode),
+    "csv-parse": Peer(by_hand.parse_csv),
+    "read-write": Peer(by_hand.read_and_write),
+    "listing": Peer(by_hand.list_folder),
+    "numpy-plain": Peer(by_hand.plain_numpy),
+    "numpy-tuned": Peer(by_hand.tuned_numpy),
+    "numpy-once": Peer(by_hand.tuned_numpy, slow=True),
+    "numpy-partition": Peer(by_hand.tuned_numpy_on_partition),
+    "numpy-lstsq": Peer(libraries.lstsq_of_the_states),
+    "finufft": Peer(by_hand.finufft_sums),
+    "polars": Peer(aggregates.polars_sums),
+    "duckdb": Peer(aggregates.duckdb_sums),
+    "onedal": Peer(libraries.onedal_in_memory),
+    "onedal-stream": Peer(libraries.onedal_from_file, slow=True),
+    "onedal-update": Peer(libraries.onedal_updates),
+    "sklearn": Peer(libraries.sklearn_in_memory, slow=True),
+    "sklearn-file": Peer(libraries.sklearn_from_file, slow=True),
+    "sklearn-lasso": Peer(libraries.sklearn_lasso, slow=True),
+    "pyfixest": Peer(libraries.pyfixest, slow=True),
+    "mllib": Peer(libraries.mllib),
+    "statsmodels": Peer(commands.statsmodels_script),
+    "whole-lake": Peer(ours.fit_unfiltered),
+    REFEREE: Peer(referee.surface, slow=True),
+}

@@ -1,0 +1,177 @@
+"""The table of races."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import datasets
+from benchmarks import bases
+from benchmarks.contestants import commands, held, ours
+from benchmarks.peers import PEERS, Peer
+from benchmarks.problem import Prepare, Problem, UnavailableError
+from benchmarks.targets import (
+    OURS,
+    Target,
+    correct_digits,
+    faster,
+    megabytes,
+    memory_share,
+    seconds,
+    seconds_beyond,
+    within,
+)
+
+
+@dataclass(frozen=True)
+class Race:
+    group: str
+    problem: Problem
+    targets: tuple[Target, ...]
+    also: tuple[str, ...] = ()  # Peers that no target names.
+    ours: Prepare = ours.fit
+    cold: bool = False  # gramfit runs once, with no warm-up.
+    operations: int = 1  # In one run.
+    agreement: float = 6  # The digits that answers must share.
+
+    @property
+    def contestants(self) -> dict[str, Peer]:
+        names = [*(target.peer for target in self.targets if target.peer), *self.also]
+        return {OURS: Peer(self.ours, slow=self.cold)} | {name: PEERS[name] for name in names}
+
+    def path(self, folder: Path, scale: float) -> Path:
+        if self.problem is not FLIGHTS:
+            return datasets.ensure(self.problem.workload, folder, scale)
+        default = Path(__file__).resolve().parents[2] / "shared" / "data"
+        path = Path(os.environ.get("GRAMFIT_TEST_DATA", default), FLIGHTS.workload)
+        if not path.is_file():
+            raise UnavailableError(f"set GRAMFIT_TEST_DATA to the folder with {FLIGHTS.workload}")
+        return path
+
+
+TALL, WIDE, SMALL = Problem("tall"), Problem("wide"), Problem("tall_frame")
+FLIGHTS = Problem(
+    "real/nycflights13_flights.parquet",
+    "arr_delay ~ dep_delay + distance",
+    ("dep_delay", "distance"),
+)
+SURFACE = Problem("surface", "v ~ x + y + I(x**2) + I(y**2)", ("x", "y"), bases.quadratic)
+SIGNAL = Problem("signal", "y ~ fourier(t, 32, period=1)", ("t",), bases.sawtooth)
+METER = Problem(
+    "meter",
+    'load ~ time + fourier(time, 6, period="1d") + fourier(time, 4, period="365.25d")',
+    ("time",),
+    bases.trend_and_cycles,
+    same_basis=False,
+)
+POLYNOMIAL_2D = Problem("surface", "v ~ poly(x, y, 8)", ("x", "y"), bases.polynomial_2d, False)
+FOURIER_2D = replace(
+    POLYNOMIAL_2D, formula="v ~ fourier(x, y, 6, period=1000)", basis=bases.fourier_2d
+)
+SPLINE = Problem(
+    "signal",
+    f"y ~ bs(t, knots={list(bases.SPLINE_KNOTS)}, range=[0, 1000])",
+    ("t",),
+    bases.spline,
+    same_basis=False,
+)
+FARES = Problem(
+    "trips", "fare ~ distance + minutes + passengers", ("distance", "minutes", "passengers")
+)
+TRIPS = replace(FARES, formula=FARES.formula + " + payment + C(zone)", factors=("payment", "zone"))
+BY_DRIVER = replace(FARES, factors=("driver",), options={"by": "driver"})
+CLUSTERED = replace(BY_DRIVER, options={"cluster": "driver"})
+PANEL = Problem("panel", "y ~ a + b + c | firm + year", ("a", "b", "c"), factors=("firm", "year"))
+LAKE = Problem(
+    "tall_lake", "y ~ " + " + ".join(f"x{j}" for j in range(10)), options={"where": "part == 7"}
+)
+
+RACES = {
+    "tall": Race(
+        "dense",
+        TALL,
+        (faster("polars", 2), within("decode", 1.35), megabytes(400)),
+        also=("numpy-tuned", "numpy-plain", "duckdb", "onedal-stream", "sklearn-file"),
+    ),
+    "wide": Race(
+        "dense",
+        WIDE,
+        (faster("numpy-plain", 2), faster("numpy-tuned")),
+        ("decode", "onedal-stream"),
+    ),
+    "vwide": Race(
+        "dense", Problem("vwide"), (faster("numpy-plain", 1.7),), ("decode", "numpy-tuned")
+    ),
+    "surface": Race(
+        "dense", SURFACE, (within("decode", 1.5), correct_digits(14)), ("numpy-tuned", "polars")
+    ),
+    **{
+        f"tall-{variant.replace('_', '-')}": Race(
+            "variants", Problem(f"tall_{variant}"), (faster("numpy-tuned"),), ("decode",)
+        )
+        for variant in ("float32", "int32", "nulls", "one_group", "files")
+    },
+    "flights": Race("commands", FLIGHTS, (faster("statsmodels", 1.3),), ours=commands.gramfit_fit),
+    "help": Race("commands", SMALL, (seconds(0.15),), ours=commands.gramfit_help),
+    "compile": Race("commands", SMALL, (seconds(15),), ours=commands.gramfit_first_fit, cold=True),
+    "update": Race(
+        "states",
+        SMALL,
+        (faster("onedal-update", 10), seconds(80e-6)),
+        ours=ours.updates,
+        operations=held.UPDATES,
+    ),
+    "update-solve": Race(
+        "states",
+        SMALL,
+        (faster("onedal-update", 3), seconds(250e-6)),
+        ours=ours.updates_and_solves,
+        operations=held.UPDATES,
+    ),
+    "merge": Race("states", SMALL, (seconds(1),), ("numpy-lstsq",), ours.merge),
+    "ledger": Race(
+        "states",
+        Problem("crumbs"),
+        (seconds_beyond("listing", 1),),
+        ("numpy-once",),
+        ours.add_one_file,
+    ),
+    "spark": Race("engines", TALL, (faster("mllib", 2),), ours=ours.fit_on_spark),
+    "trips": Race("bases", TRIPS, (faster("polars", 2), faster("duckdb", 2)), ("decode",)),
+    "signal": Race("bases", SIGNAL, (faster("finufft", 2), faster("numpy-tuned", 8))),
+    "meter": Race("bases", METER, (faster("numpy-tuned", 3),), ("decode",)),
+    "poly-2d": Race("bases", POLYNOMIAL_2D, (faster("numpy-tuned", 3),)),
+    "fourier-2d": Race("bases", FOURIER_2D, (faster("numpy-tuned", 3),)),
+    "spline": Race("bases", SPLINE, (faster("numpy-tuned", 3),)),
+    "by-driver": Race("inference", BY_DRIVER, (faster("duckdb", 2),), ("polars",), ours.fit_many),
+    "clustered": Race("inference", CLUSTERED, (faster("pyfixest", 30),)),
+    # pyfixest iterates to a tolerance.
+    "panel": Race(
+        "inference", PANEL, (faster("pyfixest", 10), memory_share("pyfixest", 0.25)), agreement=5
+    ),
+    # The two deal the rows into different folds, so they may choose neighbouring penalties.
+    "lasso": Race(
+        "inference", WIDE, (faster("sklearn-lasso", 10),), ours=ours.cross_validate, agreement=1
+    ),
+    "predict": Race("inference", TALL, (within("read-write", 1.5),), ours=ours.predict),
+    "csv": Race("sources", Problem("tall_csv"), (within("csv-parse", 1.2),)),
+    # One partition in twenty should cost about a twentieth.
+    "lake": Race("sources", LAKE, (faster("whole-lake", 15),), ("numpy-partition",)),
+    **{
+        f"{name}-{k}": Race(
+            "memory",
+            Problem(workload, container=container),
+            (faster("sklearn", 10), faster("onedal", 2)),
+            ours=ours.fit_in_memory,
+        )
+        for k, workload in ((10, "tall_frame"), (100, "wide_frame"))
+        for name, container in (
+            ("pandas", "pandas"),
+            ("polars", "polars"),
+            ("numpy-c", "C"),
+            ("numpy-f", "F"),
+        )
+    },
+    "tall-tenfold": Race("large", Problem("tall_tenfold"), (megabytes(400),), ("numpy-once",)),
+}
+
+ON_REQUEST = {"large"}  # Groups that run only when named: this one writes 18 GB.

@@ -1,0 +1,99 @@
+"""Seeded rows for each kind of workload: every maker takes a generator and a row count."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+Rng = np.random.Generator
+Maker = Callable[[Rng, int], pa.Table]
+
+
+def dense(k: int) -> Maker:
+    """k correlated float64 columns with unlike scales and offsets."""
+
+    def make(rng: Rng, n: int) -> pa.Table:
+        shared = rng.standard_normal(n)
+        columns, y = {}, 1.0 + rng.standard_normal(n)
+        for j in range(k):
+            z = rng.standard_normal(n) + 0.5 * shared
+            columns[f"x{j}"] = z * 10.0 ** (j % 3) + 10.0 * (j % 4)
+            y += z * (j + 1) / k
+        return pa.table({**columns, "y": y})
+
+    return make
+
+
+def trips(rng: Rng, n: int) -> pa.Table:
+    """Taxi-like: rounded values, small integers, text levels, 2% nulls."""
+    distance = np.round(rng.lognormal(0.7, 0.8, n), 2)
+    minutes = np.round(distance * 3 + rng.gamma(2, 2, n), 1)
+    zone = np.minimum(rng.exponential(60, n), 259).astype(np.int32)
+    payment = rng.choice(4, n, p=[0.7, 0.25, 0.03, 0.02])
+    passengers = rng.integers(1, 7, n)
+    fare = 3 + 2.5 * distance + 0.4 * minutes + zone % 7 + payment + rng.standard_normal(n)
+    return pa.table(
+        {
+            "distance": distance,
+            "minutes": minutes,
+            "passengers": pa.array(passengers, mask=rng.random(n) < 0.02),
+            "zone": zone,
+            "payment": pa.array(["card", "cash", "free", "dispute"]).take(payment),
+            "driver": rng.integers(0, 10_000, n, dtype=np.int32),
+            "fare": np.round(fare, 2),
+        }
+    )
+
+
+def signal(rng: Rng, n: int) -> pa.Table:
+    """A noisy sawtooth of period 1, sampled at irregular times."""
+    t = rng.uniform(0, 1000, n)
+    return pa.table({"t": t, "y": t % 1 + 0.1 * rng.standard_normal(n)})
+
+
+def surface(rng: Rng, n: int) -> pa.Table:
+    """A quadratic surface over map-like coordinates far from the origin."""
+    dx, dy = rng.uniform(-500, 500, (2, n))
+    v = 120 + 0.02 * dx - 0.01 * dy + 3e-5 * dx**2 - 2e-5 * dy**2 + rng.standard_normal(n)
+    return pa.table({"x": dx + 500_000, "y": dy + 4_200_000, "v": v})
+
+
+def panel(rng: Rng, n: int) -> pa.Table:
+    """A million firms in no order, whose effects are correlated with the regressors."""
+    firm, year = rng.integers(0, 1_000_000, n), rng.integers(2000, 2025, n, dtype=np.int16)
+    effect = np.sin(firm * 12.9898)
+    a, b, c, noise = rng.standard_normal((4, n)) + effect
+    y = a - 2 * b + 0.5 * c + 0.1 * (year - 2000) + noise
+    return pa.table({"firm": firm * 7919 + 10**9, "year": year, "a": a, "b": b, "c": c, "y": y})
+
+
+def meter(rng: Rng, n: int) -> pa.Table:
+    """Readings over three years, sorted in time: a trend, a daily cycle and a yearly one."""
+    days = np.sort(rng.uniform(0, 1096, n))
+    load = 50 + 0.01 * days + 8 * np.sin(2 * np.pi * days) + 5 * np.cos(2 * np.pi * days / 365.25)
+    time = np.datetime64("2024-01-01", "us") + (days * 86_400e6).astype("m8[us]")
+    return pa.table({"time": time, "load": load + rng.standard_normal(n)})
+
+
+def recoded(make: Maker, recode: Callable[[Rng, np.ndarray], pa.Array]) -> Maker:
+    """The same rows, with every column stored another way."""
+
+    def remake(rng: Rng, n: int) -> pa.Table:
+        table = make(rng, n)
+        return pa.table({name: recode(rng, table[name].to_numpy()) for name in table.column_names})
+
+    return remake
+
+
+def as_float32(rng: Rng, values: np.ndarray) -> pa.Array:
+    return pa.array(values.astype(np.float32))
+
+
+def as_int32(rng: Rng, values: np.ndarray) -> pa.Array:
+    """In thousandths."""
+    return pa.array(np.rint(1000 * values).astype(np.int32))
+
+
+def with_nulls(rng: Rng, values: np.ndarray) -> pa.Array:
+    """One value in twenty is null, in each column independently."""
+    return pa.array(values, mask=rng.random(len(values)) < 0.05)
