@@ -1,0 +1,84 @@
+"""Call a user's vectorised function on the rows that have all its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramfit.errors import DataError
+from gramfit.formula import Call, Expression, columns_of, constant_value, error_at, name_of
+from gramfit.kinds import Kind
+from gramfit.terms.vectors import Mask, Vector, all_valid
+
+Functions = Mapping[str, Callable[..., Any]]
+
+
+def call_function(
+    call: Call, function: Callable[..., Any], evaluate: Callable[[Expression], Vector], rows: int
+) -> list[Vector]:
+    """The function's columns. With no rows to call it on, that is one column, all missing."""
+    nodes = [*call.arguments, *(node for _, node in call.keywords)]
+    inputs = {position: evaluate(node) for position, node in enumerate(nodes) if columns_of(node)}
+    constants = {i: constant_value(node) for i, node in enumerate(nodes) if i not in inputs}
+    if not inputs:
+        raise error_at(call, f"{call.function}() is given no column. Pass it at least one.")
+    valid = all_valid(*inputs.values())
+    present = np.ones(rows, np.bool_) if valid is None else np.broadcast_to(valid, rows)
+    if not present.any():
+        return [Vector(call, Kind.NUMBER, np.zeros(rows), present)]
+    values = [
+        _argument(inputs[i], present) if i in inputs else constants[i] for i in range(len(nodes))
+    ]
+    positional = len(call.arguments)
+    keywords = dict(zip((name for name, _ in call.keywords), values[positional:], strict=True))
+    try:
+        result = function(*values[:positional], **keywords)
+    except Exception as error:
+        raise DataError(
+            f"{name_of(call)} raised {type(error).__name__}: {error}. "
+            "The function is given whole NumPy arrays; check that it accepts them."
+        ) from error
+    return [_spread(call, column, present) for column in _columns(call, result, int(present.sum()))]
+
+
+def _argument(vector: Vector, present: Mask) -> NDArray[Any]:
+    """A copy of the present rows, which the function is free to change."""
+    if vector.labels is not None:
+        codes = np.broadcast_to(vector.values, present.shape)[present]
+        return np.array(vector.labels.to_pylist(), object)[codes]
+    values = vector.values if vector.kind is Kind.BOOLEAN else vector.floats()
+    return np.broadcast_to(values, present.shape)[present]
+
+
+def _columns(call: Call, result: Any, rows: int) -> list[NDArray[Any]]:
+    remedy = "Return one number a row, an array of shape (rows, columns), or a tuple of arrays."
+    several = isinstance(result, tuple) or (
+        isinstance(result, list) and any(isinstance(part, np.ndarray) for part in result[:1])
+    )
+    columns: list[NDArray[Any]] = []
+    for part in result if several else [result]:
+        try:
+            array = np.asanyarray(part)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"{name_of(call)} returned no array. {remedy}") from error
+        if array.ndim not in (1, 2) or len(array) != rows:
+            raise DataError(
+                f"{name_of(call)} returned shape {array.shape} for {rows:,} rows. {remedy}"
+            )
+        if array.dtype.kind not in "biuf":
+            raise DataError(f"{name_of(call)} returned {array.dtype}, not real numbers. {remedy}")
+        columns.extend(array.reshape(rows, array.size // rows).T)
+    if not columns:
+        raise DataError(f"{name_of(call)} returned no columns. {remedy}")
+    return columns
+
+
+def _spread(call: Call, column: NDArray[Any], present: Mask) -> Vector:
+    values, valid = np.zeros(len(present)), present.copy()
+    values[present] = column
+    if hasattr(column, "mask"):
+        valid[present] = ~np.ma.getmaskarray(column)
+    return Vector(call, Kind.NUMBER, values, None if valid.all() else valid)
