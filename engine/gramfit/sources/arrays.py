@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gramfit.errors import SourceError
 from gramfit.sources.batching import batch_rows, piece_rows, positions
-from gramfit.sources.conversion import arrow_column, arrow_type, is_plain, blank_rows
+from gramfit.sources.conversion import arrow_column, arrow_type, blank_rows, is_masked, is_plain
 from gramfit.sources.interleaved import Interleaved, interleaved_groups
 from gramfit.sources.piece import Batch, Piece, Portion, Request
 from gramfit.sources.tables import TableSource
@@ -37,7 +37,7 @@ class ArraySource:
     @classmethod
     def of_array(cls, array: Any) -> Self:
         """The fields of a structured array, or the columns x0, x1, ... of a matrix."""
-        if not np.ma.isMaskedArray(array):
+        if not is_masked(array):
             array = np.asarray(array)  # A column of np.matrix would keep both dimensions.
         if array.dtype.names and array.ndim == 1:
             return cls({name: array[name] for name in array.dtype.names}, "the array")

@@ -9,6 +9,7 @@ from gramfit.errors import SourceError
 from gramfit.sources.piece import Batch, Portion
 
 BATCH_ROWS = 32_768
+FEWEST_BATCH_ROWS = 2_048
 PIECE_ROWS = 1 << 20
 PIECES = 16  # A source of middling size is cut into about this many, so that cores share it.
 _BATCH_CELLS = 1 << 23
@@ -17,7 +18,7 @@ _HELD_BYTES = 16 << 20
 
 def batch_rows(columns: int) -> int:
     """The rows in a batch: fewer for wide rows, so that it stays near 64 MB."""
-    return max(2_048, min(BATCH_ROWS, _BATCH_CELLS // max(columns, 1) // 256 * 256))
+    return max(FEWEST_BATCH_ROWS, min(BATCH_ROWS, _BATCH_CELLS // max(columns, 1) // 256 * 256))
 
 
 def even_batch_rows(rows: int, columns: int) -> int:
@@ -95,19 +96,18 @@ def held_runs(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
 
 def positions(names: Sequence[str], wanted: Sequence[str], origin: str) -> list[int]:
     """Where each wanted column stands among the names, in which it must occur exactly once."""
-    first = {name: index for index, name in reversed(list(enumerate(names)))}
-    last = {name: index for index, name in enumerate(names)}
+    places = {name: index for index, name in enumerate(names)}
     for name in wanted:
-        if name not in first:
+        if name not in places:
             raise SourceError(
                 f"There is no column {name!r} in {origin}. "
                 "Leave that source out, or the column out of the model."
             )
-        if first[name] != last[name]:
+        if len(places) < len(names) and names.index(name) != places[name]:
             raise SourceError(
                 f"There is more than one column {name!r} in {origin}. Rename all but one."
             )
-    return [first[name] for name in wanted]
+    return [places[name] for name in wanted]
 
 
 def selected(data: pa.RecordBatch | pa.Table, columns: Sequence[str], origin: str) -> pa.Table:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+# The type of a column that Arrow cannot hold. Only a model that uses the column fails for it.
+UNUSABLE = pa.opaque(pa.null(), "values of mixed or unknown types", "Python")
 _SAMPLE = 1_024
 _TIME_UNITS = ("s", "ms", "us", "ns")
 
@@ -23,11 +25,11 @@ def is_numeric(column: Any) -> bool:
     return (
         isinstance(column, np.ndarray)
         and number_type(column.dtype) is not None
-        and not _is_masked(column)
+        and not is_masked(column)
     )
 
 
-def _is_masked(column: Any) -> bool:
+def is_masked(column: Any) -> bool:
     return "numpy.ma" in sys.modules and isinstance(column, np.ma.MaskedArray)
 
 
@@ -73,26 +75,10 @@ def arrow_type(column: Any) -> pa.DataType:
         try:
             found = arrow_column(column[start : start + _SAMPLE]).type
         except (pa.ArrowException, OverflowError, TypeError):
-            # Only a model that uses the column should fail because of it.
-            return pa.opaque(pa.null(), "values of mixed or unknown types", "Python")
+            return UNUSABLE
         if not pa.types.is_null(found):
             return found
     return pa.null()
-
-
-def repeated(value: Any, of_type: pa.DataType, rows: int) -> pa.Array:
-    """A column of one value: text, None, or a number as the type stores it."""
-    if value is None:
-        return pa.nulls(rows, of_type)
-    if isinstance(value, str):
-        text = value.encode(errors="replace")
-        offsets = pa.py_buffer(np.array([0, len(text)], np.int32))
-        label = pa.StringArray.from_buffers(1, offsets, pa.py_buffer(text))
-        return pa.DictionaryArray.from_arrays(arrow_column(np.zeros(rows, np.int32)), label)
-    if isinstance(value, bool):
-        bits = np.full(rows // 8 + 1, 255 * value, np.uint8)
-        return pa.Array.from_buffers(of_type, rows, [None, pa.py_buffer(bits)])
-    return arrow_column(np.full(rows, value)).view(of_type)
 
 
 def blank_rows(rows: int) -> pa.RecordBatch:

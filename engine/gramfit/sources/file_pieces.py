@@ -15,7 +15,7 @@ from gramfit.sources.ipc import IpcReader, OpenStream, is_ipc_name
 from gramfit.sources.parquet import Layout, ParquetFile
 from gramfit.sources.partitions import PartitionColumns, keys_of
 from gramfit.sources.piece import Batch, Portion, Request
-from gramfit.sources.pruning import may_match
+from gramfit.sources.pruning import Bounds, may_match
 from gramfit.sources.stores import File
 
 
@@ -31,13 +31,14 @@ class SequentialReader(Protocol):
 
 def sequential_reader(file: File, csv: Mapping[str, Any] | None) -> SequentialReader | None:
     """The reader that the file's name calls for, or None for Parquet, which need have no suffix."""
-    if file.location.endswith(".parquet"):
+    name = file.name
+    if name.endswith(".parquet"):
         return None
-    if is_ipc_name(file.location):
+    if is_ipc_name(name):
         return IpcReader()
     from gramfit.sources.text import TextReader, is_text_name
 
-    return TextReader(csv) if is_text_name(file.location) else None
+    return TextReader(csv) if is_text_name(name) else None
 
 
 class Selection(NamedTuple):
@@ -50,7 +51,7 @@ class Selection(NamedTuple):
         parts: Sequence[int] = range(max(1, count))
         if self.shards:
             # Not the whole path, so that machines which mount the files elsewhere agree.
-            identity = (file.location.rpartition("/")[2], file.size, [*keys_of(file).values()])
+            identity = (file.name.rpartition("/")[2], file.size, [*keys_of(file).values()])
             turn = int.from_bytes(hashlib.blake2b(ascii(identity).encode(), digest_size=8).digest())
             for index, shards in self.shards:
                 parts = parts[(index - turn) % shards :: shards]
@@ -104,16 +105,11 @@ class Plan:
             return ()
         if self.request.where is None:
             return parts
-        return [
-            group
-            for group in parts
-            if may_match(
-                self.request.where,
-                lambda name, group=group: (  # type: ignore[misc]
-                    self.keys.bounds(file, name) or parquet.bounds(group, name)
-                ),
-            )
-        ]
+
+        def bounds(group: int, name: str) -> Bounds | None:
+            return self.keys.bounds(file, name) or parquet.bounds(group, name)
+
+        return [group for group in parts if may_match(self.request.where, partial(bounds, group))]
 
 
 @dataclass(slots=True)

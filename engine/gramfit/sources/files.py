@@ -29,6 +29,7 @@ from gramfit.sources.stores import File
 
 _PIECE_BYTES = 64 << 20
 _PIECE_FILES = 256
+_PIECE_OBJECTS = 8
 _GIANT_CELLS = 1 << 21  # A row group with fewer is decoded in milliseconds by one core.
 _SCHEMA_SEARCH = 32  # How many files are searched for the type of a column that no one named.
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -114,14 +115,23 @@ class FileSource:
 
     def pieces(self, request: Request, *, portable: bool = False) -> Iterator[Piece]:
         """The pieces in order. Portable ones hold no rows, so other processes can read them."""
-        plan = self._plan(request)
+        pieces = self._cut(self._plan(request), portable)
+        if portable or not any(file.store.remote for file in self.files):
+            return pieces
+        from gramfit.sources.ahead import read_ahead
+
+        # Small objects cost round trips, and large ones memory.
+        return read_ahead(pieces, 16 if max(file.size for file in self.files) < 1 << 20 else 4)
+
+    def _cut(self, plan: Plan, portable: bool) -> Iterator[Piece]:
         sizes = [0 if plan.rules_out(file) else file.size for file in self.files]
         total = sum(sizes)
         share = min(total // PIECES, _PIECE_BYTES)
         small: list[tuple[File, Selection]] = []
         small_bytes = 0
         for file, size in zip(self.files, sizes, strict=True):
-            if small and (small_bytes + size > share or len(small) == _PIECE_FILES):
+            most = _PIECE_OBJECTS if file.store.remote else _PIECE_FILES
+            if small and (small_bytes + size > share or len(small) >= most):
                 yield WholeFiles(plan, small)
                 small, small_bytes = [], 0
             selection = Selection(self._counted.get(file.path, ()), self._shards)

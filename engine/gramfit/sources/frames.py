@@ -1,6 +1,7 @@
 """The frames, queries and streams of other libraries, known by their classes' names."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow as pa
 from gramfit.errors import SourceError
 from gramfit.sources.arrays import ArraySource
 from gramfit.sources.batching import BATCH_ROWS, positions
+from gramfit.sources.conversion import UNUSABLE
 from gramfit.sources.piece import Piece, Request, Source
 from gramfit.sources.streams import StreamSource
 from gramfit.sources.tables import TableSource
@@ -55,7 +57,18 @@ class _PolarsFrame:
 
 def _polars_table(frame: Any) -> pa.Table:
     """Column by column, since exporting a whole frame first copies it into one chunk."""
-    return pa.Table.from_arrays([pa.chunked_array(series) for series in frame], frame.columns)
+    return pa.Table.from_arrays(list(map(_polars_column, frame)), frame.columns)
+
+
+def _polars_column(series: Any) -> pa.ChunkedArray:
+    import polars  # Loaded already: the series is its own.
+
+    if series.dtype in (polars.Int128, polars.UInt128):  # Arrow has no such integers.
+        series = series.cast(polars.Decimal(38, 0))
+    with suppress(pa.ArrowInvalid):
+        if series.dtype != polars.Object:  # Objects would come as their addresses.
+            return pa.chunked_array(series)
+    return pa.chunked_array([UNUSABLE.wrap_array(pa.nulls(len(series)))])
 
 
 def _polars_query(query: Any) -> Source:

@@ -39,21 +39,21 @@ def _absolute(path: str) -> str:
 
 
 def _files_at(store: Store, location: str) -> list[File]:
-    name = store.prefix + location
+    name = store.name_of(location)
     try:
         found = store.find(location)
         if isinstance(found, File):
             return [found]
         if found is not None:
             files = list(_contents(store, found))
-        elif _WILDCARD.search(location):
+        elif _WILDCARD.search(name):
             files = list(_matches(store, *_split_pattern(store, location)))
         else:
             raise SourceError(f"There is no file or folder {name}. Check the path.")
-    except (OSError, ValueError) as error:
-        raise SourceError(
-            f"Cannot list {name}: {error}. Check the path and the permissions."
-        ) from error
+    except SourceError:
+        raise
+    except store.errors as error:
+        store.fail("list", location, error, "Check the path and the permissions")
     if not files:
         raise SourceError(
             f"No data file was found at {name}. Check the path; names that start with "
@@ -114,12 +114,13 @@ def _refuse_table_formats(files: Sequence[File]) -> None:
     """Refuse files of a table whose log says which of its rows are live."""
     seen = set()
     for store, folder in {(file.store, file.location.rpartition("/")[0]) for file in files}:
-        while folder and (store, folder) not in seen:
+        # Web servers have no folders to look in.
+        while folder and "://" not in folder and (store, folder) not in seen:
             seen.add((store, folder))
             parent, _, name = folder.rpartition("/")
             if "=" not in name and (table := _table_format(store, folder)):
                 raise SourceError(
-                    f"{store.prefix}{folder} is {table[0]} table. Read as bare files, it would "
+                    f"{store.name_of(folder)} is {table[0]} table. Read as bare files, it would "
                     f"count rows that were deleted or replaced. Pass {table[1]} as the source."
                 )
             folder = parent
@@ -133,6 +134,6 @@ def _table_format(store: Store, folder: str) -> tuple[str, str] | None:
             _matches(store, f"{folder}/metadata", ["*.metadata.json*"])
         ):
             return "an Iceberg", "PyIceberg's table.scan().to_arrow_batch_reader()"
-    except OSError:
+    except store.errors:
         pass  # Permission may cover the data and not the folders above it.
     return None

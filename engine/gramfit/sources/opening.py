@@ -17,12 +17,14 @@ from gramfit.sources.piece import Source
 from gramfit.sources.streams import ChainSource, OneShotSource
 from gramfit.sources.tables import TableSource
 
+_ARROW_DATA = (pa.RecordBatch, pa.Table)
+
 
 def open_source(
     source: Any, *, filesystem: Any = None, csv: Mapping[str, Any] | None = None
 ) -> Source:
     """The source as pieces. Files are listed now, so every pass sees the same ones."""
-    if isinstance(source, pa.RecordBatch | pa.Table):
+    if isinstance(source, _ARROW_DATA):
         return TableSource(source)
     if isinstance(source, str) and source == "-":
         from gramfit.sources.text import standard_input

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyarrow._parquet import FileMetaData, ParquetReader
+from pyarrow._parquet import FileMetaData, ParquetReader, ParquetSchema
 
 from gramfit.kinds import Kind, kind_of
 from gramfit.sources.batching import even_batch_rows, numbered, positions, resized
@@ -18,14 +18,17 @@ from gramfit.sources.stores import File
 # Smaller than a page, so that pages are read straight to where they are decoded, still in cache.
 _LOCAL_BUFFER = 1 << 14
 _REMOTE_BUFFER = 1 << 22
-FETCH_BYTES = 96 << 20  # The most that is fetched from an object store ahead of decoding.
+_ONE_READ_BYTES = 1 << 19
+_MANY_COLUMNS = 16
+_SHORT_GROUP_ROWS = 1 << 18
+FETCH_BYTES = 32 << 20  # The most that is fetched from an object store ahead of decoding.
 _TICKS = {"milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 
 
 class Layout(NamedTuple):
     """Where the requested columns lie in files of one Parquet schema."""
 
-    stored_schema: object
+    stored_schema: ParquetSchema
     leaves: list[int]
     flat: dict[str, int]  # The leaf of each column that is not nested.
     text: list[int]
@@ -43,11 +46,14 @@ class ParquetFile:
         metadata: FileMetaData | None = None,
         layout: Layout | None = None,  # Of the last file read, which is probably alike.
     ) -> None:
+        if file.size <= _ONE_READ_BYTES:
+            stream = pa.BufferReader(stream.read_buffer(file.size))
         self._file, self._stream, self._columns = file, stream, columns
         self._reader = self._open(metadata, layout.text if layout else [])
         self.metadata: FileMetaData = self._reader.metadata
-        if layout is None or not self.metadata.schema.equals(layout.stored_schema):
-            opened_with, layout = layout.text if layout else [], self._layout()
+        stored = ParquetSchema(self.metadata)  # `metadata.schema` would make a reference cycle.
+        if layout is None or not stored.equals(layout.stored_schema):
+            opened_with, layout = layout.text if layout else [], self._layout(stored)
             if layout.text != opened_with:
                 self._reader = self._open(self.metadata, layout.text)
         self.layout: Layout = layout
@@ -72,8 +78,7 @@ class ParquetFile:
     def schema(self) -> pa.Schema:
         return self._reader.schema_arrow
 
-    def _layout(self) -> Layout:
-        stored = self.metadata.schema
+    def _layout(self, stored: ParquetSchema) -> Layout:
         if not self._columns:
             return Layout(stored, [], {}, [], [])
         positions(self.schema.names, self._columns, self._file.name)
@@ -124,12 +129,7 @@ class ParquetFile:
     ) -> Iterator[Batch]:
         """Neighbouring row groups, which hold these rows. Threads share out the columns."""
         size = even_batch_rows(len(rows), len(self._columns))
-        reader = self._reader
-        if self._file.store.remote and sum(map(self.stored_bytes, groups)) <= FETCH_BYTES:
-            reader = self._open(self.metadata, self.layout.text, prefetch=True)
-        reader.set_use_threads(threaded)
-        step = size * max(1, 32 // max(1, len(self._columns))) if threaded else size
-        decoded = reader.iter_batches(step, groups, self.layout.leaves, threaded)
+        decoded = self._decoded(groups, size, threaded)
         if self.layout.int96:
             decoded = map(self._with_late_dates_restored, decoded)
         end = rows.start
@@ -138,6 +138,46 @@ class ParquetFile:
             yield batch
         if end != rows.stop:
             raise OSError(f"its footer promises {len(rows):,} rows where {end - rows.start:,} lie")
+
+    def _decoded(
+        self, groups: Sequence[int], size: int, threaded: bool
+    ) -> Iterator[pa.RecordBatch]:
+        reader, leaves, remote = self._reader, self.layout.leaves, self._file.store.remote
+        text = [leaf for leaf in self.layout.text if not self._is_delta_encoded(leaf, groups)]
+        prefetch = remote and sum(map(self.stored_bytes, groups)) <= FETCH_BYTES
+        if prefetch or text != self.layout.text:
+            reader = self._open(self.metadata, text, prefetch)
+        if not (remote or threaded) and _MANY_COLUMNS < len(leaves) == len(self.layout.flat):
+            longest = max(self.metadata.row_group(group).num_rows for group in groups)
+            if longest <= _SHORT_GROUP_ROWS:
+                return self._by_columns(reader, groups, max(4, _SHORT_GROUP_ROWS // (longest + 1)))
+        if threaded:  # Enough at a time to be worth waking the threads for.
+            size *= max(1, 32 // max(1, len(leaves)))
+        reader.set_use_threads(threaded)
+        batches: Iterator[pa.RecordBatch] = reader.iter_batches(size, groups, leaves, threaded)
+        return batches
+
+    def _is_delta_encoded(self, leaf: int, groups: Sequence[int]) -> bool:
+        """pyarrow cannot read such text as a dictionary."""
+        chunks = (self.metadata.row_group(group).column(leaf) for group in groups)
+        return any("DELTA" in encoding for chunk in chunks for encoding in chunk.encodings)
+
+    def _by_columns(
+        self, reader: ParquetReader, groups: Sequence[int], width: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Whole row groups, decoded a few columns at a time.
+
+        An open column holds a page and a dictionary of about 1 MB each. For a short row group that
+        is more than its values, and many of them crowd each other out of the cache.
+        """
+        leaves = self.layout.leaves
+        for group in groups:
+            tables = (
+                reader.read_row_group(group, leaves[start : start + width], False)
+                for start in range(0, len(leaves), width)
+            )
+            columns = [column for table in tables for column in table.columns]
+            yield from pa.Table.from_arrays(columns, self._columns).to_batches()
 
     def _with_late_dates_restored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for name in self.layout.int96:

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from gramfit.buffers import from_numpy, from_strings
 from gramfit.errors import SourceError
 from gramfit.kinds import Kind
-from gramfit.sources.conversion import repeated
 from gramfit.sources.piece import Batch, Request
 from gramfit.sources.pruning import Bounds
 from gramfit.sources.stores import File
@@ -22,7 +22,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def keys_of(file: File) -> Mapping[str, str | None]:
-    return _keys(file.location.rpartition("/")[0])
+    return _keys(file.name.rpartition("/")[0])
 
 
 @lru_cache(maxsize=1_024)
@@ -34,7 +34,7 @@ def _keys(folder: str) -> Mapping[str, str | None]:
 def key_texts(files: Iterable[File]) -> dict[str, set[str | None]]:
     """Every key, with the values that it takes."""
     texts: dict[str, set[str | None]] = {}
-    for folder in dict.fromkeys(file.location.rpartition("/")[0] for file in files):
+    for folder in dict.fromkeys(file.name.rpartition("/")[0] for file in files):
         for key, text in _keys(folder).items():
             texts.setdefault(key, set()).add(text)
     return texts
@@ -131,6 +131,15 @@ class PartitionColumns(NamedTuple):
     def _widened(self, data: pa.RecordBatch, values: Mapping[str, Any]) -> pa.RecordBatch:
         for at, name in enumerate(self.columns):
             if name in values:
-                column = repeated(values[name], self.types[name].arrow, data.num_rows)
+                column = _repeated(values[name], self.types[name].arrow, data.num_rows)
                 data = data.add_column(at, name, column)
         return data
+
+
+def _repeated(value: Any, of_type: pa.DataType, rows: int) -> pa.Array:
+    if value is None:
+        return pa.nulls(rows, of_type)
+    if isinstance(value, str):
+        codes = from_numpy(np.zeros(rows, np.int32))
+        return pa.DictionaryArray.from_arrays(codes, from_strings([value]), safe=False)
+    return from_numpy(np.full(rows, value)).view(of_type)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from gramfit.formula.syntax import Call, Column, Constant, Expression, Items
+from gramfit.errors import FormulaError
+from gramfit.formula import Call, Column, Expression, Items, constant_value
 from gramfit.kinds import Kind
 
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -67,12 +68,10 @@ def _outcomes(node: Expression, bounds_of: BoundsOf) -> _Outcomes:
 
 
 def _constant(node: Expression) -> Any:
-    match node:
-        case Constant(value):
-            return value
-        case Call("-", (Constant(int() | float() as value),)):
-            return -value
-    return None
+    try:
+        return constant_value(node)
+    except FormulaError:
+        return None
 
 
 def _compare(bounds: Bounds | None, operator: str, constant: Any) -> _Outcomes:

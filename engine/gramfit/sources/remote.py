@@ -15,12 +15,22 @@ from gramfit.sources.stores import File, LocalStore, Store
 
 # A secret may hold "/", and a "?" that no `key=` follows is a wildcard.
 _URI = re.compile(
-    r"(?P<scheme>[\w+.-]+)://(?P<user>[^/@]*@|[^/@:]*:(?!\d+/)[^@]*@)?(?P<host>[^/?]*)"
-    r"(?P<path>.*?)(?P<query>\?[\w.-]+=.*)?",
+    r"(?P<scheme>[\w+.-]+)://"
+    r"(?P<user>[^/]*@|(?<=s3://)[^/:]*:[^@]*@|[^/:]*:(?!\d+/)[^@]*@)?"
+    r"(?P<host>[^/?]*)(?P<path>.*?)(?P<query>\?[\w.-]+=.*)?",
     re.DOTALL,
 )
 _SCHEMES = {"gcs": "gs", "s3a": "s3"}
-_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+_VERSION_KEYS = (
+    "ETag",
+    "etag",
+    "generation",
+    "mtime",
+    "LastModified",
+    "last_modified",
+    "Last-Modified",
+    "created",
+)
 
 
 class ArrowStore(Store):
@@ -48,16 +58,15 @@ class ArrowStore(Store):
 
     def open(self, file: File) -> pa.NativeFile:
         stream = self._filesystem.open_input_file(file.location)
-        if file.version is None:
-            file.version = _version(stream)
+        if file.version is None and (version := _version(stream)) and super().is_unchanged(file):
+            file.version = version
         return stream
 
     def is_unchanged(self, file: File) -> bool:
-        if file.version is not None:
-            with self._filesystem.open_input_file(file.location) as stream:
-                if _version(stream) != file.version:
-                    return False
-        return super().is_unchanged(file)
+        if file.version is None:
+            return super().is_unchanged(file)
+        with self._filesystem.open_input_file(file.location) as stream:
+            return _version(stream) == file.version
 
 
 def _version(stream: pa.NativeFile) -> str | None:
@@ -66,10 +75,22 @@ def _version(stream: pa.NativeFile) -> str | None:
 
 
 class FsspecStore(Store):
+    errors = (Exception,)  # Each implementation has error classes of its own.
+
     def __init__(self, filesystem: Any, prefix: str) -> None:
         self._filesystem = filesystem
         self.prefix = prefix
         filesystem.invalidate_cache()
+
+    def name_of(self, location: str) -> str:
+        uri = _URI.fullmatch(location)  # Filesystems such as HTTP's keep the whole of it.
+        if uri is None:
+            return self.prefix + location
+        return f"{uri['scheme']}://{uri['host']}{uri['path'].partition('?')[0]}"
+
+    def location_of(self, text: str) -> str:
+        location: str = self._filesystem._strip_protocol(text)
+        return location
 
     def find(self, location: str) -> File | str | None:
         try:
@@ -88,12 +109,14 @@ class FsspecStore(Store):
         location: str = info["name"].rstrip("/")
         if info["type"] == "directory":
             return location
+        if info["size"] is None:
+            raise OSError("the server does not give its size")
         version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
         if isinstance(version, datetime):
             version = version.timestamp()
         etag = info.get("ETag") or info.get("etag")
         stamp = f"{info['size']}:{version}"
-        return File(self, location, self.prefix + location, info["size"], stamp, etag)
+        return File(self, location, self.name_of(location), info["size"], stamp, etag)
 
     def open(self, file: File) -> pa.NativeFile:
         return pa.PythonFile(self._filesystem.open(file.location, "rb"), mode="r")
@@ -124,6 +147,8 @@ class Locator:
         if key not in self._stores:
             self._stores[key] = _connect(*key) if key else self._adopt(self._filesystem)
         store, root = self._stores[key]
+        if isinstance(store, FsspecStore) and not root:
+            return store, store.location_of(text)
         return store, (posixpath.join(root, path.lstrip("/")) if root else path).rstrip("/")
 
     def _adopt(self, filesystem: Any) -> tuple[Store, str]:
@@ -153,7 +178,7 @@ def _prefix(scheme: str) -> str:
 
 
 def _connect(scheme: str, user: str | None, host: str, query: str | None) -> tuple[Store, str]:
-    user = quote(user or "", safe=":@%")
+    user = quote(user[:-1], safe=":%") + "@" if user else ""
     try:
         filesystem, root = pafs.FileSystem.from_uri(f"{scheme}://{user}{host}/{query or ''}")
     except (pa.ArrowException, OSError, ValueError, ImportError):

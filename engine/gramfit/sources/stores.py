@@ -9,10 +9,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 import pyarrow as pa
 
-from gramfit.errors import SourceError
+from gramfit.errors import GramfitError, SourceError
 
 _SAMPLES = 16
 _SAMPLE_BYTES = 1 << 16
@@ -23,7 +24,7 @@ class File:
     """A file as it was listed."""
 
     store: Store = field(repr=False)
-    location: str  # How it was reached within the store, which tells its format and partition.
+    location: str = field(repr=False)  # How it was reached within the store.
     path: str  # What identifies it: absolute with links resolved, or a URI free of credentials.
     size: int
     stamp: str  # From the listing alone; it changes when the file does.
@@ -31,8 +32,8 @@ class File:
 
     @property
     def name(self) -> str:
-        """What messages call it."""
-        return self.store.prefix + self.location
+        """What messages call it, which also tells its format and its partition."""
+        return self.store.name_of(self.location)
 
     def exists(self, path: str) -> bool:
         """Whether this file's store has a file at another file's `path`."""
@@ -60,20 +61,18 @@ class File:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Name the file in any error of reading, and fail if it changed before the reading ended."""
+        """Name the file in any error of reading, and fail if it has changed by the end."""
         try:
             yield
         except MemoryError:
             raise
-        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-            self._require_unchanged()
-            raise SourceError(
-                f"Cannot read {self.name}: {str(error).strip().rstrip('.')}. Check that it is "
-                "whole, readable and in the format that its name says, or leave it out."
-            ) from error
-        except SourceError:
+        except GramfitError:
             self._require_unchanged()
             raise
+        except self.store.errors as error:
+            self._require_unchanged()
+            remedy = "Check that it is whole and in the format that its name says, or leave it out"
+            self.store.fail("read", self.location, error, remedy)
         self._require_unchanged()
 
     def _require_unchanged(self) -> None:
@@ -81,10 +80,9 @@ class File:
             unchanged = self.store.is_unchanged(self)
         except FileNotFoundError:
             unchanged = False
-        except OSError as error:
-            raise SourceError(
-                f"Cannot reach {self.name}: {error}. Check the connection and the permissions."
-            ) from error
+        except self.store.errors as error:
+            remedy = "Check the connection and the permissions"
+            self.store.fail("reach", self.location, error, remedy)
         if not unchanged:
             raise SourceError(
                 f"{self.name} was changed or removed while it was in use, so its rows cannot be "
@@ -97,6 +95,18 @@ class Store(ABC):
 
     prefix = ""  # What turns a location into a URI.
     remote = True  # Whether requests are slow enough that few large ones are best.
+    errors: tuple[type[Exception], ...] = (OSError, pa.ArrowException, UnicodeError)
+
+    def name_of(self, location: str) -> str:
+        """The location as a path, or as a URI free of credentials."""
+        return self.prefix + location
+
+    def fail(self, verb: str, location: str, error: Exception, remedy: str) -> NoReturn:
+        name = self.name_of(location)
+        cause = str(error).strip().rstrip(".")
+        if not name.endswith(location):  # The library's words may quote the credentials.
+            cause = type(error).__name__
+        raise SourceError(f"Cannot {verb} {name}: {cause}. {remedy}.") from None
 
     @abstractmethod
     def find(self, location: str) -> File | str | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from gramfit.sources.batching import (
+    FEWEST_BATCH_ROWS,
     HeldPiece,
     batch_rows,
     numbered,
@@ -34,8 +35,8 @@ class TableSource:
     def pieces(self, request: Request) -> Iterator[Piece]:
         data = selected(self._data, request.columns, self._origin)
         rows = data.num_rows
-        if isinstance(data, pa.RecordBatch) and 0 < rows <= 2_048:
-            return iter((HeldPiece((Batch(data, self._origin, 0),)),))
+        if 0 < rows <= FEWEST_BATCH_ROWS and len(chunks := _chunks(data)) == 1:
+            return iter((HeldPiece((Batch(chunks[0], self._origin, 0),)),))
         step = piece_rows(rows, len(request.columns))
         return (
             _Slice(data.slice(start, min(step, rows - start)), self._origin, start)
@@ -50,6 +51,9 @@ class _Slice(NamedTuple):
     portions: tuple[Portion, ...] = ()
 
     def batches(self) -> Iterator[Batch]:
-        chunks = self.data.to_batches() if isinstance(self.data, pa.Table) else [self.data]
         size = batch_rows(self.data.num_columns)
-        return numbered(resized(chunks, size), self.origin, self.first_row)
+        return numbered(resized(_chunks(self.data), size), self.origin, self.first_row)
+
+
+def _chunks(data: pa.Table | pa.RecordBatch) -> list[pa.RecordBatch]:
+    return [data] if isinstance(data, pa.RecordBatch) else data.to_batches()
