@@ -3,7 +3,7 @@ import pytest
 
 from gramfit.kinds import kind_of
 from gramfit.sources.piece import Request
-from gramfit.sources.text import TextReader, blocks
+from gramfit.sources.text import TextReader, blocks, header
 
 
 @pytest.fixture
@@ -30,4 +30,5 @@ def small_blocks(monkeypatch):
     """Makes a file of a few kilobytes span many blocks, with a sample shorter than the first."""
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1024)
     monkeypatch.setattr(blocks, "SAMPLE_BYTES", 256)
+    monkeypatch.setattr(header, "SAMPLE_BYTES", 512)
     monkeypatch.setattr(blocks, "ROW_BYTES", 8192)

@@ -16,12 +16,13 @@ BLOCK_BYTES = 4 << 20
 SAMPLE_BYTES = 1 << 20
 ROW_BYTES = 64 << 20
 
+Bytes = bytes | bytearray
 # Where the last whole row of data[:stop] ends; 0 if there is none.
-RowEnd = Callable[[bytes, int], int]
+RowEnd = Callable[[Bytes, int], int]
 
 
 class Block(NamedTuple):
-    data: bytes
+    data: Bytes
     line: int  # Of its first byte, counted from 1 as editors do.
     line_ends: int
     last: bool
@@ -63,7 +64,7 @@ def encoding_error(place: str, encoding: str) -> SourceError:
     )
 
 
-def decode(data: bytes, name: str, line: int) -> str:
+def decode(data: Bytes, name: str, line: int) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError as error:
@@ -73,13 +74,14 @@ def decode(data: bytes, name: str, line: int) -> str:
 
 def cut_blocks(chunks: Iterable[bytes], row_end: RowEnd, name: str, line: int) -> Iterator[Block]:
     """At least one block. The last holds the file's closing lines together, for the footer."""
-    data = b""
+    data = bytearray()
     for chunk in chunks:
         data += chunk
         if len(data) < BLOCK_BYTES * 3 // 4:
             continue
         if end := row_end(data, len(data) - BLOCK_BYTES // 128):
-            rows, data = data[:end], data[end:]
+            rows, data = data, data[end:]
+            del rows[end:]  # In place, since a copy would hold up the other threads.
             line_ends = count_line_ends(rows)
             yield Block(rows, line, line_ends, last=False)
             line += line_ends
@@ -99,13 +101,13 @@ def sample_of(block: Block, row_end: RowEnd) -> Block:
     return Block(data, block.line, count_line_ends(data), last=False)
 
 
-def line_end(data: bytes, stop: int) -> int:
+def line_end(data: Bytes, stop: int) -> int:
     """Where the last whole line of data[:stop] ends, never between a CR and its LF."""
     end = data.rfind(b"\n", 0, stop) + 1
     return max(end, data.rfind(b"\r", end, max(stop - 1, 0)) + 1)
 
 
-def count_line_ends(data: bytes) -> int:
+def count_line_ends(data: Bytes) -> int:
     # NumPy is several times faster at this than bytes.count, and lets other threads run.
     codes = np.frombuffer(data, np.uint8)
     feeds = codes == ord("\n")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +19,7 @@ from gramfit.sources.text.cells import (
 from gramfit.sources.text.options import Options
 
 LABELS = pa.dictionary(pa.int32(), pa.string())
+_GLANCE = 50
 _SHAPES = {  # In order of precedence: 1.2.2025 has the shape of a number too.
     Kind.TIME: times.DATE_SHAPE,
     Kind.NUMBER: numbers.NUMBER_SHAPE,
@@ -101,9 +101,11 @@ class Survey:
         return not len(self._present(name))
 
     def column(self, name: str, asked: Kind | None) -> Column:
-        plain = self._plain(name)
-        if plain and asked not in (Kind.LABEL, Kind.TIME, Kind.DURATION, Kind.BOOLEAN):
-            return plain
+        asked = None if asked in (Kind.EMPTY, Kind.OTHER) else asked
+        if asked in (None, Kind.NUMBER) and (column := self._plain_numbers(name)):
+            return column
+        if asked in (None, Kind.NUMBER, Kind.TIME) and (column := self._iso_dates(name)):
+            return column
         text = self._present(name)
         shape = self._shape(text)
         kind = self._kind(text, shape, asked)
@@ -113,9 +115,10 @@ class Survey:
         if kind is Kind.NUMBER:
             return self._numbers(name, text)
         if kind is Kind.TIME:
-            return self._dates(name, text)
+            return Column(name, self._missing, times.dates_like(text, self._options.date_format))
         if kind is Kind.BOOLEAN:
-            return Column(name, self._missing, Booleans(), self._casts(name, pa.bool_()))
+            native = self._cast(name, pa.bool_()) is not None
+            return Column(name, self._missing, Booleans(), native)
         return Column(name, self._missing, times.Clocks())
 
     @cached_property
@@ -130,19 +133,36 @@ class Survey:
     def _given_decimal(self) -> str | None:
         return self._options.decimal or numbers.OTHER_MARK.get(self._options.thousands or "")
 
-    def _plain(self, name: str) -> Column | None:
+    def _plain_numbers(self, name: str) -> Column | None:
         """A short cut for the commonest column: numbers that leave no room for doubt."""
         if self._european or self._given_decimal == "," or self._options.date_format:
             return None
-        text = without_markers(self._cells[name], self._missing)
-        with suppress(pa.ArrowInvalid):
-            values = text.cast(pa.float64())
-            # A few cells usually prove the decimal point. Failing that, none may be 1.234 or 007.
-            sure = count_matches(text[:50], r"\.(\d{0,2}|\d{4,})$|^-?0\.")
-            sure = sure or not count_matches(text, rf"^0\d|{numbers.EITHER_WAY}")
-            if sure and not needs_text(values):
-                return Column(name, self._missing, numbers.Numbers(), native=True)
+        values = self._cast(name, pa.float64())
+        if values is None or needs_text(values):
+            return None
+        # A few cells usually prove the decimal point. Failing that, none may be 1.234 or 007.
+        cells = self._cells[name]
+        sure = count_matches(cells[:_GLANCE], r"\.(\d{0,2}|\d{4,})$|^-?0\.")
+        if not sure and count_matches(cells, rf"^0\d|{numbers.EITHER_WAY}"):
+            return None
+        return Column(name, self._missing, numbers.Numbers(), native=True)
+
+    def _iso_dates(self, name: str) -> Column | None:
+        for arrow_type in () if self._options.date_format else times.ISO_TYPES:
+            values = self._cast(name, arrow_type)
+            if values is not None and values.null_count < len(values):
+                return Column(name, self._missing, times.Dates(arrow_type), native=True)
         return None
+
+    def _cast(self, name: str, arrow_type: pa.DataType) -> pa.Array | None:
+        """The column by Arrow's own conversion, if that reads every cell."""
+        cells = self._cells[name]
+        try:
+            # A cast that fails is slow, so let it fail on a few cells.
+            without_markers(cells[:_GLANCE], self._missing).cast(arrow_type)
+            return without_markers(cells, self._missing).cast(arrow_type)
+        except pa.ArrowInvalid:
+            return None
 
     def _present(self, name: str) -> pa.Array:
         return clean(self._cells[name], self._missing).drop_null()
@@ -164,7 +184,7 @@ class Survey:
     def _kind(self, text: pa.Array, shape: Kind, asked: Kind | None) -> Kind:
         if asked is Kind.NUMBER:
             return Kind.NUMBER if shape in (Kind.LABEL, Kind.EMPTY) else shape
-        if asked and asked not in (Kind.EMPTY, Kind.OTHER):
+        if asked:
             return asked
         if shape is Kind.NUMBER and count_matches(text, r"^\d+$") == len(text):
             codes = text.unique()
@@ -187,20 +207,6 @@ class Survey:
         cells = without_markers(self._cells[name], self._missing).drop_null()
         simple = count_matches(cells, rf"^ *[-+]?[\d{mark}]+([eE][-+]?\d+)? *$") == len(cells)
         return Column(name, self._missing, spelling, native=simple and decimal is not None)
-
-    def _dates(self, name: str, text: pa.Array) -> Column:
-        if not self._options.date_format:
-            for arrow_type in times.ISO_TYPES:
-                if self._casts(name, arrow_type):
-                    return Column(name, self._missing, times.Dates(arrow_type), native=True)
-        return Column(name, self._missing, times.dates_like(text, self._options.date_format))
-
-    def _casts(self, name: str, arrow_type: pa.DataType) -> bool:
-        try:
-            without_markers(self._cells[name], self._missing).cast(arrow_type)
-        except pa.ArrowInvalid:
-            return False
-        return True
 
 
 def _elected(votes: int) -> str | None:

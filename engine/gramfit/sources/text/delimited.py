@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gramfit.errors import SourceError
-from gramfit.sources.text.blocks import Block, decode, line_end
+from gramfit.sources.text.blocks import Block, Bytes, decode, line_end
 from gramfit.sources.text.cells import one_array
 from gramfit.sources.text.columns import LABELS, Column, Survey
 from gramfit.sources.text.header import Header
@@ -25,13 +25,13 @@ class Delimited:
     options: Options
     header: Header
 
-    def row_end(self, data: bytes, stop: int) -> int:
+    def row_end(self, data: Bytes, stop: int) -> int:
         end = line_end(data, stop)
         while (opening := self._open_quote(data, end)) is not None:
             end = line_end(data, opening + 1)
         return end
 
-    def _open_quote(self, data: bytes, stop: int) -> int | None:
+    def _open_quote(self, data: Bytes, stop: int) -> int | None:
         """Where the quoted cell that is still open at `stop` begins.
 
         Looking back a few cells is enough. An even run of quotes changes nothing. An odd run
@@ -101,13 +101,13 @@ class Delimited:
     def read_text(self, block: Block, names: Sequence[str]) -> dict[str, pa.Array]:
         return self._read_tidied(block, dict.fromkeys(names, pa.string()))
 
-    def rows(self, block: Block) -> Iterator[tuple[int, bytes]]:
+    def rows(self, block: Block) -> Iterator[tuple[int, Bytes]]:
         """Each row that is not empty, with the line on which it begins."""
         delimiter, quote = self.header.delimiter.encode(), self.options.quote.encode()
         # With one column, a pair of quotes is how a missing value differs from an empty line.
         blank = b" \t\r\n\x1a" + delimiter + (quote if len(self.header.names) > 1 else b"")
         if not quote or quote not in block.data:
-            lines = enumerate(block.data.splitlines(keepends=True), block.line)
+            lines = enumerate(bytes(block.data).splitlines(keepends=True), block.line)
             yield from ((line, row) for line, row in lines if row.strip(blank))
             return
         edges = rb"\r\n" + re.escape(delimiter)
@@ -162,7 +162,7 @@ class Delimited:
 
     def _read(
         self,
-        data: bytes,
+        data: Bytes,
         types: dict[str, pa.DataType],
         decimal: str,
         ragged: "list[csv.InvalidRow] | None" = None,

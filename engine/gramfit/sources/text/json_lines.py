@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from gramfit.errors import SourceError
-from gramfit.sources.text.blocks import Block, decode, line_end
+from gramfit.sources.text.blocks import Block, Bytes, decode, line_end
 from gramfit.sources.text.cells import one_array
 from gramfit.sources.text.columns import Column, Survey
 from gramfit.sources.text.options import Options
@@ -40,7 +40,7 @@ class JsonLines:
     options: Options
     classes: dict[str, set[type]] = field(default_factory=dict)  # By key; filled by `survey`.
 
-    def row_end(self, data: bytes, stop: int) -> int:
+    def row_end(self, data: Bytes, stop: int) -> int:
         return line_end(data, stop)
 
     def without_footer(self, block: Block) -> Block:
@@ -93,9 +93,13 @@ class JsonLines:
         records = self._records(block)
         return {name: self._cells(records, name) for name in names}
 
-    def rows(self, block: Block) -> Iterator[tuple[int, bytes]]:
+    def rows(self, block: Block) -> Iterator[tuple[int, Bytes]]:
         """Each line that is not empty, with its number."""
-        return (pair for pair in enumerate(block.data.splitlines(), block.line) if pair[1].strip())
+        return (
+            pair
+            for pair in enumerate(bytes(block.data).splitlines(), block.line)
+            if pair[1].strip()
+        )
 
     def _records(self, block: Block) -> list[dict[str, Any]]:
         records = []

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -60,8 +61,12 @@ class Numbers:
 
 
 def may_be_rounded(values: pa.Array) -> bool:
-    """Whether float64 values reach the size at which they skip integers."""
-    return any(abs(end or 0) >= 2**53 for end in pc.min_max(values).as_py().values())
+    """Whether float64 values are whole, and reach the size at which they skip integers."""
+    if values.null_count == len(values):
+        return False
+    present = values.drop_null() if values.null_count else values
+    x = np.frombuffer(present.buffers()[1], np.float64, len(present), 8 * present.offset)
+    return bool(2**53 <= max(x.max(), -x.min()) <= 2**63 and (x == np.floor(x)).all())
 
 
 def without_sentinels(values: pa.Array, missing: tuple[str, ...]) -> pa.Array:
