@@ -117,7 +117,9 @@ def _rescaled(vector: Vector, per_second: int) -> NDArray[Any]:
     ticks, factor = vector.numbers(), per_second // vector.per_second
     if factor == 1:
         return ticks
-    return (ticks if magnitude(ticks) * factor < INT64_LIMIT else ticks.astype(object)) * factor
+    if magnitude(ticks) * factor >= INT64_LIMIT:
+        ticks = ticks.astype(object)
+    return ticks * factor
 
 
 def _whole_if_possible(vector: Vector) -> Vector:

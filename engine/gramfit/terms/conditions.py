@@ -143,7 +143,7 @@ def _compare_text(function: np.ufunc, left: Vector, right: Vector) -> Mask:
     else:
         count = np.broadcast(left.values, right.values).size
         sides, rows = [left.text(count), right.text(count)], np.arange(count)
-    return view_values(pc.call_function(function.__name__, sides), np.bool_)[rows]
+    return view_values(pc.call_function(function.__name__, sides), np.bool_).take(rows)
 
 
 def _compare_floats(function: np.ufunc, left: Vector, right: Vector) -> Mask:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gramfit.buffers import validity, view_values
 from gramfit.errors import DataError
-from gramfit.kinds import Kind, kind_of
+from gramfit.kinds import Kind, is_text, kind_of
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SECONDS_A_DAY = 86_400
@@ -20,7 +20,7 @@ _EXACT_POWERS_OF_TEN = range(23)
 
 def to_float64(array: pa.Array) -> NDArray[np.float64]:
     """The nearest float64s, with times as seconds and NaN for null. May be a read-only view."""
-    if pa.types.is_dictionary(array.type):
+    if pa.types.is_dictionary(array.type) and not is_text(array.type.value_type):
         array = array.dictionary_decode()
     kind = kind_of(array.type)
     if kind is Kind.EMPTY:
@@ -58,12 +58,13 @@ def to_seconds(ticks: NDArray[Any], per_second: int) -> NDArray[np.float64]:
     """ticks / per_second, rounded once."""
     if per_second == 1:
         return ticks.astype(np.float64, copy=False)
-    seconds = (ticks / per_second).astype(np.float64, copy=False)
+    seconds: NDArray[np.float64] = (ticks / per_second).astype(np.float64, copy=False)
     if ticks.dtype == object or magnitude(ticks) <= EXACT_INTEGERS:
         return seconds
     whole = ticks // per_second
     split = whole + (ticks - whole * per_second) / per_second
-    return np.where(np.abs(seconds) * per_second < EXACT_INTEGERS / 2, seconds, split)
+    np.copyto(seconds, split, where=np.abs(seconds) * per_second >= EXACT_INTEGERS / 2)
+    return seconds
 
 
 def magnitude(integers: NDArray[Any]) -> int:

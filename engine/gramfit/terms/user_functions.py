@@ -48,7 +48,7 @@ def _argument(vector: Vector, present: Mask) -> NDArray[Any]:
     """A copy of the present rows, which the function is free to change."""
     if vector.labels is not None:
         codes = np.broadcast_to(vector.values, present.shape)[present]
-        return np.array(vector.labels.to_pylist(), object)[codes]
+        return np.array(vector.labels.to_pylist(), object).take(codes)
     values = vector.values if vector.kind is Kind.BOOLEAN else vector.floats()
     return np.broadcast_to(values, present.shape)[present]
 
