@@ -119,7 +119,8 @@ def _rescaled(vector: Vector, per_second: int) -> NDArray[Any]:
         return ticks
     if magnitude(ticks) * factor >= INT64_LIMIT:
         ticks = ticks.astype(object)
-    return ticks * factor
+    scaled: NDArray[Any] = ticks * factor
+    return scaled
 
 
 def _whole_if_possible(vector: Vector) -> Vector:

@@ -161,8 +161,8 @@ def _compare_floats(function: np.ufunc, left: Vector, right: Vector) -> Mask:
 def _comparable(vector: Vector, other: Vector) -> NDArray[Any]:
     """As float64, but a typed 0.1 is first rounded as a float32 column's 0.1 was."""
     values = vector.floats()
-    if isinstance(vector.literal, float) and not other.is_exact:
-        rounded = values.astype(other.values.dtype)
+    if isinstance(vector.literal, float) and other.values.dtype == np.float32:
+        rounded = values.astype(np.float32)
         if np.isfinite(rounded[0]) and rounded[0] != 0:
             return rounded.astype(np.float64)
     return values
