@@ -174,4 +174,5 @@ RACES = {
     "tall-tenfold": Race("large", Problem("tall_tenfold"), (megabytes(400),), ("numpy-once",)),
 }
 
+SPAWNING = {"commands", "engines"}  # Groups whose work is done by further processes, unwatched.
 ON_REQUEST = {"large"}  # Groups that run only when named: this one writes 18 GB.

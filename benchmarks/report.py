@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from benchmarks.peers import REFEREE
-from benchmarks.races import Race
+from benchmarks.races import SPAWNING, Race
 from benchmarks.targets import OURS, Result, shared_digits
 
 
@@ -20,7 +20,9 @@ def print_results(race: Race, results: Mapping[str, Result]) -> Counter[str]:
             print(f"  {name:<16} no result: {result.problem.splitlines()[0]}")
             continue
         ratio = f"{result.seconds / ours.seconds:7.2f}×" if ours and not ours.problem else ""
-        line = f"  {name:<16}{_duration(result.seconds):>10}{ratio} {result.megabytes:7,.0f} MB"
+        line = f"  {name:<16}{_duration(result.seconds):>10}{ratio}"
+        if race.group not in SPAWNING:
+            line += f" {result.megabytes:7,.0f} MB"
         if judge and name != judge:
             digits = shared_digits(result.answer, results[judge].answer, strict=judge == REFEREE)
             if digits is not None:

@@ -6,13 +6,11 @@ pytest benchmarks --benchmark-autosave, then later pytest benchmarks --benchmark
 import pytest
 
 from benchmarks.peers import REFEREE
-from benchmarks.races import ON_REQUEST, RACES
+from benchmarks.races import ON_REQUEST, RACES, SPAWNING
 from benchmarks.targets import shared_digits
 
 SCALE = 0.02
-IN_PROCESS = [
-    n for n, race in RACES.items() if race.group not in {"commands", "engines", *ON_REQUEST}
-]
+IN_PROCESS = [n for n, race in RACES.items() if race.group not in SPAWNING | ON_REQUEST]
 
 
 @pytest.fixture(scope="session")

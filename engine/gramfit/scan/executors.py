@@ -16,7 +16,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from gramfit.scan.job import FAN_IN, Job, Part, decode_rows, encode_rows, merge_parts
 from gramfit.scan.task import Pass
 from gramfit.scan.threads import Run, usable_cores
-from gramfit.sources.piece import Batch, Piece, Portion, Request, Source
+from gramfit.sources import Batch, FileSource, Piece, Portion, Request, Source
 
 V = TypeVar("V")
 
@@ -162,9 +162,7 @@ def _without_rows(piece: Piece) -> Piece:
 
 def _portable_pieces(source: Source, request: Request) -> Iterator[Piece]:
     """Workers read files themselves; any other rows are sent to them."""
-    import gramfit.sources
-
-    if isinstance(source, gramfit.sources.FileSource):
+    if isinstance(source, FileSource):
         yield from source.pieces(request, portable=True)
         return
     for piece in source.pieces(request):

@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-import gramfit.sources
 from gramfit.errors import FormulaError, GramfitError, SourceError
 from gramfit.scan.job import FAN_IN, Job, Part, decode_rows, encode_rows
 from gramfit.scan.task import Pass
-from gramfit.sources.piece import Batch, Piece, Portion, Request, Source
+from gramfit.sources import Batch, Piece, Portion, Request, Source, open_source
 
 V = TypeVar("V")
 
@@ -29,7 +28,7 @@ def open_any(source: Any, **options: Any) -> Source:
                     "Give the option to the call that made the DataFrame."
                 )
             return opener(source)
-    return source if isinstance(source, FRAMES) else gramfit.sources.open_source(source, **options)
+    return open_source(source, **options)
 
 
 class _Frame:
@@ -56,7 +55,7 @@ class DaskFrame(_Frame):
     def schema(self, request: Request) -> pa.Schema:
         from dask.dataframe.utils import meta_nonempty
 
-        return gramfit.sources.open_source(meta_nonempty(self._frame._meta)).schema(request)
+        return open_source(meta_nonempty(self._frame._meta)).schema(request)
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         """The rows themselves, a partition at a time, for results that are wanted here."""
@@ -94,7 +93,7 @@ class _DaskPartition:
 
 
 def _pandas_batches(rows: Any, request: Request, position: int) -> Iterator[Batch]:
-    for piece in gramfit.sources.open_source(rows).pieces(request):
+    for piece in open_source(rows).pieces(request):
         for batch in piece.batches():
             yield batch._replace(origin=f"partition {position} of the Dask DataFrame")
 
@@ -113,13 +112,13 @@ class SparkFrame(_Frame):
         """The rows themselves, a partition at a time, for results that are wanted here."""
         encoded = self._select(request).mapInArrow(_encode_batches, "rows binary")
         batches = (decode_rows(bytes(row.rows)) for row in encoded.toLocalIterator())
-        return map(_Fetched, _located(batches, "the Spark DataFrame"))
+        return map(_Fetched, _located(batches, request, "the Spark DataFrame"))
 
     def fold(self, task: Pass[V], executor: Any, threads: int | None) -> V:
         """One value a partition comes to the driver, which merges them in order."""
         if executor is not None:
             raise FormulaError("A Spark DataFrame is reduced by Spark itself. Leave out executor=.")
-        reduce_partition = partial(_reduce_arrow, Job.pack(task))
+        reduce_partition = partial(_reduce_arrow, Job.pack(task), task.request)
         outcomes = self._select(task.request).mapInArrow(
             reduce_partition, "position long, outcome binary"
         )
@@ -128,9 +127,10 @@ class SparkFrame(_Frame):
         return reduce(task.merge, values) if rows else task.empty()
 
     def _select(self, request: Request) -> Any:
-        # Unquoted, a dot in a name would reach into a struct.
-        quoted = ["`" + name.replace("`", "``") + "`" for name in self._checked_columns(request)]
-        return self._frame.select(*quoted)
+        """The columns under plain names, since Spark reads dots and backticks as syntax."""
+        offered = self._frame.columns
+        plain = self._frame.toDF(*(f"c{i}" for i in range(len(offered))))
+        return plain.select(*(f"c{offered.index(name)}" for name in self._checked_columns(request)))
 
 
 FRAMES = (DaskFrame, SparkFrame)
@@ -145,10 +145,10 @@ class _Fetched:
         yield self.batch
 
 
-def _located(batches: Iterable[pa.RecordBatch], origin: str) -> Iterator[Batch]:
+def _located(batches: Iterable[pa.RecordBatch], request: Request, origin: str) -> Iterator[Batch]:
     first_row = 0
     for data in batches:
-        yield Batch(data, origin, first_row)
+        yield Batch(data.rename_columns(list(request.columns)), origin, first_row)
         first_row += data.num_rows
 
 
@@ -157,11 +157,13 @@ def _encode_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatc
         yield pa.record_batch({"rows": [encode_rows(data)]})
 
 
-def _reduce_arrow(job: Job[V], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _reduce_arrow(
+    job: Job[V], request: Request, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
     from pyspark import TaskContext
 
     position = TaskContext.get().partitionId()
-    located = _located(batches, f"partition {position} of the Spark DataFrame")
+    located = _located(batches, request, f"partition {position} of the Spark DataFrame")
     outcome: Part[V] | GramfitError
     try:
         outcome = job.reduce(located, position)

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import pyarrow as pa
 
 from gramfit.errors import FormulaError, StateError
+from gramfit.scan.blas import one_blas_thread
 from gramfit.scan.task import Pass
 from gramfit.scan.threads import Counted
 from gramfit.sources.piece import Batch
@@ -43,8 +44,9 @@ class Job(Generic[V]):
         return Job(installed_version(), _pickle(task), uuid.uuid4().hex)
 
     def reduce(self, batches: Iterable[Batch], position: int) -> Part[V]:
-        counted = Counted(batches)
-        return Part(self._unpack().reduce(counted, position), counted.rows)
+        task, counted = self._unpack(), Counted(batches)
+        with one_blas_thread:
+            return Part(task.reduce(counted, position), counted.rows)
 
     def merge(self, first: Part[V], *rest: Part[V]) -> Part[V]:
         """Merge into a copy: the engine keeps the inputs, and may run this again."""
