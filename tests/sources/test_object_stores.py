@@ -120,6 +120,14 @@ def test_only_the_columns_used_are_fetched_and_in_few_requests(server, s3, bucke
     assert sum(server.fetches) < 0.22 * len(body)
 
 
+def test_a_row_group_too_large_to_fetch_at_once_is_streamed(server, s3, bucket, put):
+    x = np.arange(4_300_000.0)
+    put("a.parquet", parquet({"x": x}, row_group_size=len(x)))
+    pieces = open_source(bucket, filesystem=s3).pieces(X)
+    assert sum(b.data["x"].to_numpy().sum() for piece in pieces for b in piece.batches()) == x.sum()
+    assert max(server.fetches) < x.nbytes / 4
+
+
 def test_a_dropped_connection_is_retried_and_then_is_an_error(server, s3, bucket, put, read):
     put("a.parquet", parquet({"x": range(1_000)}))
     server.hang_ups = 1

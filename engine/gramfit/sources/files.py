@@ -151,8 +151,7 @@ def _runs(
     plan: Plan, file: File, reader: SequentialReader
 ) -> Iterator[Callable[[], Iterator[Batch]]]:
     def read(run: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
-        with file.guarded():
-            yield from plan.keys.add_to(run(), file)
+        return iter(plan.keys.add_to(run(), file))
 
     with file.guarded():
         for run in reader.runs(file.open, file.name, plan.request):

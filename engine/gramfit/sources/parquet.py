@@ -178,6 +178,7 @@ class ParquetFile:
             )
             columns = [column for table in tables for column in table.columns]
             yield from pa.Table.from_arrays(columns, self._columns).to_batches()
+            del columns  # Before the next row group is decoded.
 
     def _with_late_dates_restored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for name in self.layout.int96:

@@ -98,7 +98,7 @@ def _span(bounds: Bounds, constant: Any) -> tuple[Any, Any] | None:
     if (bounds.kind, type(constant)) in ((Kind.LABEL, str), (Kind.BOOLEAN, bool)):
         return constant, constant
     if bounds.kind == Kind.NUMBER and type(constant) in (int, float) and abs(constant) < 1e38:
-        if not bounds.inexact and abs(constant) < 2**53:
+        if not bounds.inexact and isinstance(constant, int) and abs(constant) < 2**53:
             return constant, constant
         slack = abs(constant) * 2**-23 + 2**-149  # It may be rounded, at worst to float32.
         return constant - slack, constant + slack
