@@ -7,11 +7,10 @@ from os import getpid
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from threadpoolctl import ThreadpoolController
 
 from gramfit.errors import DataError, FormulaError, SourceError, StateError
 from gramfit.scan import Runner, job, open_any
-from tests.scan.toy_passes import Fatal, Listed, Numbers, Shape, Total, counting
+from tests.scan.toy_passes import BlasThreads, Fatal, Listed, Numbers, Shape, Total, counting
 
 
 @pytest.fixture(params=["process_pool", "dask_client"])
@@ -122,16 +121,8 @@ def test_a_slice_travels_without_its_parent():
     assert job.decode_rows(encoded)["x"].to_pylist() == [500, 501, 502]
 
 
-def test_a_task_has_one_blas_thread_and_the_limit_is_lifted_afterwards(monkeypatch):
-    blas = ThreadpoolController().select(user_api="blas")
-    if not len(blas):
+def test_a_task_has_one_blas_thread(remote):
+    threads = remote.fold(BlasThreads(), counting(1))
+    if not threads:
         pytest.skip("this BLAS has no thread limit to set")
-
-    def threads():
-        return {library["num_threads"] for library in blas.info()}
-
-    during = set()
-    monkeypatch.setattr(Shape, "reduce", lambda *_: during.update(threads()))
-    with blas.limit(limits=2), ThreadPoolExecutor(3) as pool:
-        Runner(executor=pool).fold(Shape(), counting(20))
-        assert (during, threads()) == ({1}, {2})
+    assert threads == {1}

@@ -64,7 +64,7 @@ def test_the_schema_is_known_and_a_missing_column_refused(spread):
     source = numbers(0, 10)
     schema = source.schema(Total("absent").request)
     assert (schema.names, schema.field(NAME).type) == ([NAME, "label"], pa.int64())
-    with pytest.raises(SourceError, match="no columns named 'absent'"):
+    with pytest.raises(SourceError, match="no column 'absent'"):
         runner.fold(Total("absent"), source)
 
 
@@ -104,3 +104,15 @@ def test_the_test_engines_listen_on_the_loopback_address_alone(dask_client, spar
     ]
     hosts = {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == "LISTEN"}
     assert hosts == {"127.0.0.1"}
+
+
+@pytest.mark.usefixtures("dask_client")
+def test_a_dask_column_of_objects_has_its_values_type_and_a_name_may_be_a_number():
+    import dask
+    import dask.dataframe as dd
+
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = pd.DataFrame({7: [1, 2], "label": pd.Series(["a", "b"], dtype=object)})
+        source = open_any(dd.from_pandas(frame, npartitions=2))
+        assert source.schema(Total("7").request).field("label").type == pa.string()
+        assert Runner().fold(Total("7"), source)["sum"] == 3

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
+from threadpoolctl import threadpool_info
 
 from gramfit.errors import DataError
 from gramfit.sources.piece import Batch, Request
@@ -51,6 +52,11 @@ class Shape(Total):
 
     def merge(self, total, part):
         return (total, part)
+
+
+class BlasThreads(Total):
+    def reduce(self, batches, position):
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
 @dataclass

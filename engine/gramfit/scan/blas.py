@@ -2,29 +2,23 @@
 
 import sys
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
 
-class _OneBlasThread:
-    """The limit is the whole process's, so the first task in sets it and the last out lifts it."""
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Limit BLAS, if this is the main thread, as it is in a process pool's or Spark's workers.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._inside = 0
-        self._limit: Any = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._inside:
-                self._limit = _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
-            self._inside += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._limit.restore_original_limits()
+    The limit is the whole process's, so threads that overlapped would restore each other's and
+    leave it set. Dask's workers run tasks on other threads, but start with the limit in place.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return nullcontext()
+    limit: AbstractContextManager[Any] = _libraries(len(sys.modules)).limit(
+        limits=1, user_api="blas"
+    )
+    return limit
 
 
 @lru_cache(maxsize=1)
@@ -33,6 +27,3 @@ def _libraries(modules_imported: int) -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
-
-
-one_blas_thread = _OneBlasThread()

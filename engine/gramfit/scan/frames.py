@@ -13,6 +13,7 @@ from gramfit.errors import FormulaError, GramfitError, SourceError
 from gramfit.scan.job import FAN_IN, Job, Part, decode_rows, encode_rows
 from gramfit.scan.task import Pass
 from gramfit.sources import Batch, Piece, Portion, Request, Source, open_source
+from gramfit.sources.batching import positions
 
 V = TypeVar("V")
 
@@ -40,22 +41,18 @@ class _Frame:
     def row_count(self) -> None:
         """Counting would compute the frame once more."""
 
-    def _checked_columns(self, request: Request) -> list[str]:
-        offered = list(self._frame.columns)
-        for name in request.columns:
-            if (copies := offered.count(name)) != 1:
-                raise SourceError(
-                    f"The DataFrame has {copies or 'no'} columns named {name!r}. "
-                    "Select or rename its columns so that it has exactly one."
-                )
-        return list(request.columns)
+    def _positions(self, request: Request) -> list[int]:
+        return positions(list(map(str, self._frame.columns)), request.columns, "the DataFrame")
 
 
 class DaskFrame(_Frame):
     def schema(self, request: Request) -> pa.Schema:
         from dask.dataframe.utils import meta_nonempty
 
-        return open_source(meta_nonempty(self._frame._meta)).schema(request)
+        sample = meta_nonempty(self._frame._meta)
+        if any(dtype == "object" for dtype in sample.dtypes):  # Only the values tell their type.
+            sample = self._frame.head(1000)
+        return open_source(sample).schema(request)
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         """The rows themselves, a partition at a time, for results that are wanted here."""
@@ -74,11 +71,12 @@ class DaskFrame(_Frame):
             nodes = [merge(*nodes[i : i + FAN_IN]) for i in range(0, len(nodes), FAN_IN)]
         if not nodes:
             return task.empty()
-        root: Part[V] = nodes[0].compute(scheduler=executor, num_workers=threads)
+        where = {"num_workers": threads} if executor is None else {"scheduler": executor}
+        root: Part[V] = nodes[0].compute(**where)
         return root.value
 
     def _partitions(self, request: Request) -> list[Any]:
-        return list(self._frame[self._checked_columns(request)].to_delayed())
+        return list(self._frame[list(self._frame.columns[self._positions(request)])].to_delayed())
 
 
 @dataclass(frozen=True)
@@ -128,9 +126,8 @@ class SparkFrame(_Frame):
 
     def _select(self, request: Request) -> Any:
         """The columns under plain names, since Spark reads dots and backticks as syntax."""
-        offered = self._frame.columns
-        plain = self._frame.toDF(*(f"c{i}" for i in range(len(offered))))
-        return plain.select(*(f"c{offered.index(name)}" for name in self._checked_columns(request)))
+        plain = self._frame.toDF(*(f"c{i}" for i in range(len(self._frame.columns))))
+        return plain.select(*(f"c{i}" for i in self._positions(request)))
 
 
 FRAMES = (DaskFrame, SparkFrame)

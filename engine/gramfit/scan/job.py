@@ -45,7 +45,7 @@ class Job(Generic[V]):
 
     def reduce(self, batches: Iterable[Batch], position: int) -> Part[V]:
         task, counted = self._unpack(), Counted(batches)
-        with one_blas_thread:
+        with one_blas_thread():
             return Part(task.reduce(counted, position), counted.rows)
 
     def merge(self, first: Part[V], *rest: Part[V]) -> Part[V]:
