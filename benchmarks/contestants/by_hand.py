@@ -119,7 +119,11 @@ def finufft_sums(problem, path, order=32):
 def parse_csv(problem, path):
     import pyarrow.csv
 
-    return lambda: {"n": pyarrow.csv.read_csv(path).num_rows}
+    def run():
+        table = pyarrow.csv.read_csv(path)
+        return lambda: {"n": len(table), **problem.solve(_gram(problem, table.to_batches()))}
+
+    return run
 
 
 def list_folder(problem, path):
