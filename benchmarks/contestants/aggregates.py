@@ -39,12 +39,11 @@ def duckdb_sums(problem, path):
     products = _products([f"{name}::DOUBLE" for name in numbers])
     sums = ["count(*)", *(f"sum({' * '.join(p) if type(p) is tuple else p})" for p in products)]
     present = " AND ".join(f"{name} IS NOT NULL" for name in numbers)
-    query = f"SELECT {', '.join(keys + sums)} FROM read_parquet(?) WHERE {present} GROUP BY ALL"
+    query = f"SELECT {', '.join(keys + sums)} FROM source WHERE {present} GROUP BY ALL"
     connection = duckdb.connect()
     connection.execute("SET enable_progress_bar = false")
-    return lambda: _solve(
-        problem, connection.execute(query, [str(path)]).to_arrow_table(), len(numbers) + 1
-    )
+    connection.read_parquet(str(path)).create_view("source")
+    return lambda: _solve(problem, connection.sql(query).to_arrow_table(), len(numbers) + 1)
 
 
 def _solve(problem, table, size):
