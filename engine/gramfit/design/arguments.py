@@ -1,0 +1,152 @@
+"""Reading the arguments of a basis such as `fourier(t, 3, period="1d")`."""
+
+import datetime
+import math
+import re
+from fractions import Fraction
+from typing import Any
+
+from gramfit.errors import FormulaError, LimitError
+from gramfit.formula import Call, Expression, columns_of, constant_value, error_at, unparse
+
+# For each basis, its parameters after the variables, in the order that they take by position.
+PARAMETERS = {
+    "C": ("ref", "missing"),
+    "bs": ("df", "knots", "degree", "intercept", "domain"),
+    "center": ("mean",),
+    "chebyshev": ("degree", "domain"),
+    "fourier": ("n", "period", "origin"),
+    "harmonics": ("periods", "origin"),
+    "legendre": ("degree", "domain"),
+    "ns": ("df", "knots", "intercept", "domain"),
+    "poly": ("degree", "raw"),
+    "scale": ("mean", "sd"),
+}
+_SEVERAL_VARIABLES = ("chebyshev", "fourier", "legendre", "poly")
+
+_SECONDS: dict[str, int | Fraction] = {
+    "ns": Fraction(1, 10**9),
+    "us": Fraction(1, 10**6),
+    "ms": Fraction(1, 10**3),
+    "s": 1,
+    "min": 60,
+    "h": 3600,
+    "d": 86_400,
+    "w": 604_800,
+}
+_DURATION = re.compile(rf" *(\d{{1,20}}(?:\.\d{{0,30}})?) *({'|'.join(_SECONDS)}) *")
+
+
+class Arguments:
+    """A basis's variables, which are the arguments that name columns, and its constants."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        parameters = PARAMETERS[call.function]
+        count = next(
+            (i for i, given in enumerate(call.arguments) if not columns_of(given)),
+            len(call.arguments),
+        )
+        self.variables, positional = call.arguments[:count], call.arguments[count:]
+        several = call.function in _SEVERAL_VARIABLES
+        if count == 0 or (count > 1 and not several) or len(positional) > len(parameters):
+            raise self.error(
+                f"{call.function}() takes {'columns' if several else 'one column'}, then "
+                f"constants. Write {call.function}(x, {', '.join(p + '=…' for p in parameters)})."
+            )
+        self.given: dict[str, Expression] = dict(zip(parameters, positional, strict=False))
+        for name, value in call.keywords:
+            if name not in parameters or name in self.given:
+                fault = "is given twice" if name in self.given else "is not an argument"
+                raise self.error(
+                    f"{name}= {fault}. {call.function}() takes {', '.join(parameters)}."
+                )
+            self.given[name] = value
+
+    def error(self, message: str, name: str = "") -> FormulaError:
+        """An error that marks the named argument, if it was given, or else the whole call."""
+        return error_at(self.given.get(name, self.call) if name else self.call, message)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return constant_value(self.given[name]) if name in self.given else default
+
+    def found_ahead(self, name: str, example: str) -> Any:
+        """An argument that `fit` finds by an earlier pass, and that others must give."""
+        if name not in self.given:
+            raise self.error(
+                f"{self.call.function}() depends on all the rows, and an Accumulator or a one-shot "
+                f"stream cannot look ahead. Add {example}, as in {unparse(self.call)[:-1]}, "
+                f"{example}); gramfit.fit on files or a table finds the values, and its "
+                "`formula` shows them."
+            )
+        return self.get(name)
+
+    def whole(self, name: str, limit: int, default: int | None = None) -> int:
+        value = self.get(name, default)
+        if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+            raise self.error(
+                f"{name} must be a whole number, 1 or more. Write {name}=3, say.", name
+            )
+        if value > limit:
+            raise LimitError(
+                f"{unparse(self.call)} has {name}={value:,}, and the limit is {limit:,}. Lower it."
+            )
+        return value
+
+    def flag(self, name: str, default: bool) -> bool:
+        value = self.get(name, default)
+        if not isinstance(value, bool):
+            raise self.error(f"{name} must be True or False. Write one of them.", name)
+        return value
+
+    def number(self, name: str, value: Any) -> float:
+        """A finite number, or a date in quotes as seconds since 1970 UTC."""
+        try:
+            if isinstance(value, str):
+                moment = datetime.datetime.fromisoformat(value)
+                return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+            if abs(value) < 1e300:
+                return float(value)
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise self.error(f'{name} needs a number, or a date such as "2024-01-31". Give one.', name)
+
+    def interval(self, name: str, value: Any) -> tuple[float, float]:
+        if isinstance(value, tuple) and len(value) == 2:
+            low, high = (self.number(name, end) for end in value)
+            if high - low > 1e-290:
+                return low, high
+        raise self.error(
+            f"{name} must be [lowest, highest], two different values. Give those; a column that "
+            "holds one value has no such range.",
+            name,
+        )
+
+    def each(self, name: str, value: Any, depth: int = 0) -> tuple[Any, ...]:
+        """One value for each variable, from one for all or a list. A value nests `depth` deep."""
+        inner = value
+        for _ in range(depth):
+            inner = inner[0] if isinstance(inner, tuple) and inner else None
+        values = value if isinstance(inner, tuple) else (value,) * len(self.variables)
+        if len(values) != len(self.variables):
+            raise self.error(f"Give one {name} for all the columns, or a list of one each.", name)
+        return tuple(values)
+
+    def period(self, name: str, value: Any, is_time: bool) -> Fraction:
+        """A period, exactly as written; in seconds for a time."""
+        if isinstance(value, str) and not is_time:
+            raise self.error(
+                f"The period {value!r} is a duration, but the column holds plain numbers. Give the "
+                'period in their unit, or convert them: date(x, "%Y%m%d") or date(x, unit="d").',
+                name,
+            )
+        match = _DURATION.fullmatch(value) if isinstance(value, str) else None
+        if match and Fraction(match[1]):
+            return Fraction(match[1]) * _SECONDS[match[2]]
+        if isinstance(value, int | float) and 1e-290 < value < 1e290:
+            return _FULL_TURN if value == math.tau else Fraction(value)
+        example = f'a duration such as "365.25d" ({", ".join(_SECONDS)})' if is_time else "a number"
+        raise self.error(f"{name} must be {example}, above zero. Give one.", name)
+
+
+_FULL_TURN = Fraction("6.2831853071795864769252867665590057683943")

@@ -1,0 +1,222 @@
+"""Binding each factor of a formula to variables and labels."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from gramfit import labels, limits
+from gramfit.design import polynomials, splines
+from gramfit.design.arguments import PARAMETERS, Arguments
+from gramfit.design.expansion import expand, is_arithmetic, spell_out_scaling
+from gramfit.design.factors import Categorical, Factor, Numeric, Spline
+from gramfit.design.polynomials import Polynomial
+from gramfit.design.variables import (
+    Label,
+    Numbering,
+    Orthogonal,
+    Phase,
+    Value,
+    Variable,
+    Wave,
+    without_identity,
+)
+from gramfit.errors import LimitError
+from gramfit.formula import Call, Expression, columns_of, error_at, name_of
+from gramfit.kinds import Kind
+
+
+class Shape(NamedTuple):
+    """What an expression gives: its kind, and for a user's function how many columns."""
+
+    kind: Kind
+    width: int = 1
+
+
+Probe = Callable[[Expression], Shape]
+
+
+class Binder:
+    def __init__(
+        self, probe: Probe, variables: tuple[Variable, ...] = (), known: tuple[Label, ...] = ()
+    ) -> None:
+        self._probe = probe
+        self.variables = Numbering(variables)
+        self.labels = Numbering(known)
+
+    def factor(self, expression: Expression) -> Factor:
+        name = name_of(expression)
+        expression = spell_out_scaling(expression)
+        if isinstance(expression, Call) and expression.function in PARAMETERS:
+            return _BASES[expression.function](self, name, Arguments(expression))
+        kind, width = self._shape(expression)
+        if kind in (Kind.LABEL, Kind.BOOLEAN):
+            return self.category(expression)
+        if width == 1:
+            return Numeric((name,), (self._polynomial(expression),))
+        check_width(name, width)
+        outputs = [polynomials.variable(self.variables(Value(expression, i))) for i in range(width)]
+        return _numbered(name, map(str, range(width)), outputs)
+
+    def category(self, expression: Expression) -> Categorical:
+        """The expression as a label, whatever its kind."""
+        if isinstance(expression, Call) and expression.function == "C":
+            return self._explicit_category(name_of(expression), Arguments(expression))
+        self._shape(expression)
+        return Categorical(name_of(expression), self.labels(Label(expression)))
+
+    def number(self, expression: Expression) -> Expression:
+        """The expression, checked to give one number a row."""
+        expression = spell_out_scaling(expression)
+        kind, width = self._shape(expression)
+        if kind is Kind.LABEL or width > 1:
+            held = "labels" if width == 1 else f"{width} columns"
+            raise error_at(
+                expression,
+                f"{name_of(expression)} gives {held}, and one number a row is needed here. "
+                "Use a numeric column, or convert this one.",
+            )
+        return without_identity(expression)
+
+    def _shape(self, expression: Expression) -> Shape:
+        if not columns_of(expression):
+            raise error_at(expression, "This is the same in every row. Name a column in it.")
+        shape = self._probe(expression)
+        if shape.kind is Kind.OTHER:
+            raise error_at(
+                expression,
+                f"{name_of(expression)} holds lists or records. Flatten it into plain columns.",
+            )
+        return shape
+
+    def _polynomial(self, expression: Expression) -> Polynomial:
+        """Products, whole powers, shifts and scalings stay symbolic; the rest is computed."""
+        expression = without_identity(expression)
+        trial = Numbering[Value]()
+        if is_arithmetic(expression) and expand(expression, trial):
+            for value in trial.seen:
+                self.number(value.expression)
+            return expand(expression, self.variables) or ()
+        return polynomials.variable(self.variables(Value(expression)))
+
+    def _explicit_category(self, name: str, arguments: Arguments) -> Categorical:
+        missing = arguments.get("missing", "drop")
+        if missing not in ("drop", "level"):
+            raise arguments.error('missing must be "drop" or "level". Write one.', "missing")
+        self._shape(arguments.variables[0])
+        label = self.labels(Label(arguments.variables[0], missing == "level"))
+        return Categorical(name, label, labels.canonical(arguments.get("ref")))
+
+    def _poly(self, name: str, arguments: Arguments) -> Numeric:
+        degree = arguments.whole("degree", limits.DEGREE)
+        if not arguments.flag("raw", True):
+            raise arguments.error(
+                "poly() gives raw powers. Use legendre() for an orthogonal basis."
+            )
+        bases = [self._polynomial(self.number(each)) for each in arguments.variables]
+        powers = [
+            list(itertools.accumulate([base] * degree, lambda a, b: polynomials.product((a, b))))
+            for base in bases
+        ]
+        return _total_degree(name, arguments, degree, lambda axis, p: powers[axis][p - 1])
+
+    def _orthogonal(self, name: str, arguments: Arguments) -> Numeric:
+        degree = arguments.whole("degree", limits.SERIES_DEGREE)
+        given = arguments.each("domain", arguments.found_ahead("domain", "domain=[0, 1]"), depth=1)
+        domains = [arguments.interval("domain", domain) for domain in given]
+        axes = [self.number(each) for each in arguments.variables]
+
+        def member(axis: int, p: int) -> Polynomial:
+            function = Orthogonal(axes[axis], arguments.call.function, domains[axis], p)
+            return polynomials.variable(self.variables(function))
+
+        return _total_degree(name, arguments, degree, member)
+
+    def _phase(self, arguments: Arguments, axis: int, key: str, period: object) -> Phase:
+        expression = self.number(arguments.variables[axis])
+        is_time = self._probe(expression).kind in (Kind.TIME, Kind.DURATION)
+        if period is None and is_time:
+            raise arguments.error('A time has no natural period. Add one, such as period="1d".')
+        length = arguments.period(key, math.tau if period is None else period, is_time)
+        origin = arguments.each("origin", arguments.get("origin", 0))[axis]
+        return Phase(expression, 1 / length, arguments.number("origin", origin))
+
+    def _waves(self, name: str, angles: dict[str, tuple[tuple[Phase, int], ...]]) -> Numeric:
+        waves = [Wave(angle, sine) for angle in angles.values() for sine in (False, True)]
+        suffixes = [function + suffix for suffix in angles for function in ("cos", "sin")]
+        return _numbered(name, suffixes, [polynomials.variable(self.variables(w)) for w in waves])
+
+    def _fourier(self, name: str, arguments: Arguments) -> Numeric:
+        order, count = arguments.whole("n", limits.COLUMNS // 2), len(arguments.variables)
+        check_width(name, (2 * order + 1) ** count - 1)
+        periods = arguments.each("period", arguments.get("period"))
+        phases = [self._phase(arguments, axis, "period", p) for axis, p in enumerate(periods)]
+        # A wave and its opposite are one wave, so the first multiple that is not 0 is positive.
+        box = itertools.product(range(-order, order + 1), repeat=count)
+        multiples = sorted(
+            (m for m in box if m > (0,) * count), key=lambda m: (max(map(abs, m)), m)
+        )
+        angles = {
+            (str(m[0]) if count == 1 else f"({','.join(map(str, m))})"): tuple(
+                (phase, multiple) for phase, multiple in zip(phases, m, strict=True) if multiple
+            )
+            for m in multiples
+        }
+        return self._waves(name, angles)
+
+    def _harmonics(self, name: str, arguments: Arguments) -> Numeric:
+        periods = arguments.get("periods")
+        if not isinstance(periods, tuple) or not 0 < len(periods) == len(set(periods)):
+            raise arguments.error("periods must list different periods, as [12.42, 24].", "periods")
+        check_width(name, 2 * len(periods))
+        phases = {f"({period})": self._phase(arguments, 0, "periods", period) for period in periods}
+        return self._waves(name, {suffix: ((phase, 1),) for suffix, phase in phases.items()})
+
+    def _spline(self, name: str, arguments: Arguments) -> Spline:
+        expression = self.number(arguments.variables[0])
+        natural, intercept = arguments.call.function == "ns", arguments.flag("intercept", False)
+        degree = arguments.whole("degree", limits.SPLINE_DEGREE, default=3)
+        knots, domain = splines.knots_and_domain(arguments)
+        local = splines.local_variable(expression, knots, domain, natural)
+        label, variable = self.labels(Label(local)), self.variables(local)
+        spline = Spline(name, label, variable, degree, knots, domain, intercept, natural)
+        check_width(name, spline.size)
+        return spline
+
+
+_BASES: dict[str, Callable[[Binder, str, Arguments], Factor]] = {
+    "C": Binder._explicit_category,
+    "bs": Binder._spline,
+    "chebyshev": Binder._orthogonal,
+    "fourier": Binder._fourier,
+    "harmonics": Binder._harmonics,
+    "legendre": Binder._orthogonal,
+    "ns": Binder._spline,
+    "poly": Binder._poly,
+}
+
+
+def check_width(what: str, columns: int) -> None:
+    if columns > limits.COLUMNS:
+        count = f"{columns:,}" if columns < 10**15 else "too many"
+        raise LimitError(
+            f"{what} makes {count} columns, and the limit is {limits.COLUMNS:,}. "
+            "Use fewer terms or levels, or absorb a large factor as in `y ~ x | factor`."
+        )
+
+
+def _numbered(name: str, suffixes: Iterable[str], columns: Iterable[Polynomial]) -> Numeric:
+    return Numeric(tuple(f"{name}[{suffix}]" for suffix in suffixes), tuple(columns))
+
+
+def _total_degree(
+    name: str, arguments: Arguments, degree: int, member: Callable[[int, int], Polynomial]
+) -> Numeric:
+    """All products of one member a variable, up to a total degree."""
+    count = len(arguments.variables)
+    check_width(name, math.comb(count + degree, count) - 1)
+    powers = list(polynomials.exponents(count, degree))
+    columns = [
+        polynomials.product(member(a, p) for a, p in enumerate(each) if p) for each in powers
+    ]
+    return _numbered(name, (".".join(map(str, each)) for each in powers), columns)

@@ -1,0 +1,256 @@
+"""A formula and its options, bound to the kinds of a source's columns."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+from gramfit import limits
+from gramfit.design.bases import Binder, Probe, Shape, check_width
+from gramfit.design.coding import Coded, code_terms
+from gramfit.design.factors import Categorical, Numeric, Spline
+from gramfit.design.layout import Layout
+from gramfit.design.variables import Label, Value, Variable
+from gramfit.errors import FormulaError
+from gramfit.formula import (
+    Call,
+    Column,
+    Expression,
+    Formula,
+    Span,
+    Term,
+    columns_of,
+    name_of,
+    parse_expression,
+    parse_formula,
+    parse_labels,
+    unparse,
+    unparse_formula,
+)
+from gramfit.kinds import Kind
+
+WEIGHT_KINDS = ("precision", "frequency")
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What, beside the formula, decides which rows count and how they are summed."""
+
+    where: str | None = None
+    weights: str | None = None
+    weight_kind: str = "precision"
+    by: tuple[str, ...] = ()
+    cluster: tuple[str, ...] = ()
+    folds: int | None = None
+    fold_by: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("by", "cluster"):
+            given = getattr(self, name)
+            listed = tuple(given) if isinstance(given, list | tuple) else (given,)
+            object.__setattr__(self, name, () if given is None else listed)
+        texts = {"where": [self.where], "weights": [self.weights], "fold_by": [self.fold_by]}
+        for name, given in {**texts, "by": self.by, "cluster": self.cluster}.items():
+            if not all(isinstance(text, str) or (text is None and name in texts) for text in given):
+                raise FormulaError(
+                    f"{name}= takes a column's name or an expression, as text. "
+                    "Add the values to the data as a column, and give its name."
+                )
+        if self.weight_kind not in WEIGHT_KINDS:
+            raise FormulaError(
+                f'weight_kind={self.weight_kind!r} is unknown. Use "precision" for weights of '
+                '1/variance, or "frequency" for counts of repeated rows.'
+            )
+        if self.folds is None and self.fold_by is not None:
+            raise FormulaError("fold_by= needs the number of folds. Add folds=5, say.")
+        if self.folds is not None:
+            if not isinstance(self.folds, Integral) or not 2 <= self.folds <= limits.FOLDS:
+                raise FormulaError(
+                    f"folds={self.folds!r} is out of range. Give a number from 2 to {limits.FOLDS}."
+                )
+            object.__setattr__(self, "folds", int(self.folds))
+        if len(self.cluster) > 2:
+            raise FormulaError("cluster= takes one or two clusterings. Leave the others out.")
+
+    def expressions(self) -> tuple[Expression, ...]:
+        single = (parse_expression(text) for text in (self.where, self.weights) if text is not None)
+        labels = (*self.by, *self.cluster, *filter(None, [self.fold_by]))
+        return (*single, *(part for text in labels for part in parse_labels(text)))
+
+
+def factors_of(formula: Formula) -> tuple[Expression, ...]:
+    """The responses and every factor, once each."""
+    terms = (formula.responses, *formula.terms, *formula.absorbed)
+    return tuple(dict.fromkeys(factor for term in terms for factor in term))
+
+
+def with_factors(formula: Formula, changed: dict[Expression, Expression]) -> Formula:
+    """The formula with some of its responses and factors replaced."""
+
+    def change(term: Term) -> Term:
+        return tuple(changed.get(factor, factor) for factor in term)
+
+    terms, absorbed = (tuple(map(change, each)) for each in (formula.terms, formula.absorbed))
+    return Formula(change(formula.responses), formula.intercept, terms, absorbed)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Everything about a model that does not depend on the rows. Equal if `meaning` is."""
+
+    formula: Formula
+    options: Options
+    shapes: tuple[tuple[str, Shape], ...]  # Of each column and expression, by its spelling.
+    variables: tuple[Variable, ...]
+    labels: tuple[Label, ...]
+    responses: tuple[int, ...]  # Variables.
+    runs: tuple[Coded, ...]
+    absorbed: tuple[tuple[Categorical, ...], ...]
+    by: tuple[int, ...]  # Labels.
+    clusters: tuple[tuple[int, ...], ...]
+    where: Expression | None
+    weights: Expression | None
+
+    @staticmethod
+    def bind(
+        formula: Formula, options: Options, probe: Probe, within: Design | None = None
+    ) -> Design:
+        """Bind a formula. A sub-model `within` another numbers its variables and labels alike."""
+        shapes: dict[str, Shape] = {}
+
+        def recorded(expression: Expression) -> Shape:
+            text = unparse(expression)
+            return shapes.get(text) or shapes.setdefault(text, probe(expression))
+
+        def labels_of(text: str) -> tuple[int, ...]:
+            return tuple(binder.category(part).label for part in parse_labels(text))
+
+        for name in columns_of(*factors_of(formula), *options.expressions()):
+            recorded(Column(name))
+        binder = Binder(recorded, *((within.variables, within.labels) if within else ()))
+        factors = dict.fromkeys(factor for term in formula.terms for factor in term)
+        bound, width = {}, 0
+        for factor in factors:
+            bound[factor] = binder.factor(factor)
+            width += _width(bound[factor])
+            check_width("The formula", width)
+        terms = [tuple(bound[factor] for factor in term) for term in formula.terms]
+        runs = code_terms(terms, formula.intercept or bool(formula.absorbed))
+        if not runs:
+            raise FormulaError("The formula has no terms and no intercept. Add something to fit.")
+        check_width("The formula", sum(math.prod(map(_width, run.factors)) for run in runs))
+        responses = tuple(binder.variables(Value(binder.number(y))) for y in formula.responses)
+        absorbed = tuple(
+            tuple(replace(binder.category(factor), absorbed=True) for factor in term)
+            for term in formula.absorbed
+        )
+        by = tuple(dict.fromkeys(label for text in options.by for label in labels_of(text)))
+        clusters = tuple(map(labels_of, options.cluster))
+        where = None if options.where is None else parse_expression(options.where)
+        weights = None
+        if options.weights is not None:
+            weights = binder.number(parse_expression(options.weights))
+        return Design(
+            formula, options, tuple(shapes.items()), binder.variables.seen, binder.labels.seen,
+            responses, runs, absorbed, by, clusters, where, weights,
+        )  # fmt: skip
+
+    def submodel(self, formula: Formula) -> Design:
+        """Another model, to be solved from this one's sums."""
+        shapes = dict(self.shapes)
+        unknown = Shape(Kind.NUMBER)  # Such an expression was never summed, which solving reports.
+        return Design.bind(formula, self.options, lambda e: shapes.get(unparse(e), unknown), self)
+
+    @cached_property
+    def layout(self) -> Layout:
+        partition = {*self.by, *(label for cluster in self.clusters for label in cluster)}
+        return Layout(
+            self.variables, self.responses, self.runs, self.absorbed, partition, self.weights
+        )
+
+    @cached_property
+    def text(self) -> str:
+        """The formula, with every range and knot spelt out."""
+        return unparse_formula(self.formula)
+
+    @cached_property
+    def columns(self) -> dict[str, Kind]:
+        """The stored columns that a pass reads, and the kind that each had when bound."""
+        shapes = dict(self.shapes)
+        names = columns_of(*factors_of(self.formula), *self.options.expressions())
+        return {name: shapes[unparse(Column(name))].kind for name in names}
+
+    @cached_property
+    def meaning(self) -> dict[str, str]:
+        """What two states must share in order to merge, each under the name that a user knows."""
+        formula, options = self.formula, self.options
+        plain = with_factors(formula, {f: replace(f, span=Span()) for f in factors_of(formula)})
+
+        def spell(texts: tuple[str, ...]) -> str:
+            return ", ".join(":".join(map(unparse, parse_labels(text))) for text in texts)
+
+        labelled = self.label_columns
+        kinds = {f"kind of {n!r}": str(k) for n, k in self.columns.items() if n not in labelled}
+        widths = {f"width of {text}": str(s.width) for text, s in self.shapes if s.width > 1}
+        return {
+            "formula": unparse_formula(plain),
+            "where": unparse(self.where) if self.where else "",
+            "weights": unparse(self.weights) if self.weights else "",
+            "weight_kind": options.weight_kind if self.weights else "",
+            "by": spell(options.by),
+            "cluster": spell(options.cluster),
+            "folds": str(options.folds or ""),
+            "fold_by": spell((options.fold_by,) if options.fold_by else ()),
+            **{name: kind.replace(Kind.EMPTY, Kind.NUMBER) for name, kind in kinds.items()},
+            **widths,
+        }
+
+    @cached_property
+    def label_columns(self) -> frozenset[str]:
+        """The columns that serve only as labels, and so may be of any type in any file."""
+        computed = [label.expression for label in self.labels]
+        bare = {label.source.name for label in self.labels if isinstance(label.source, Column)}
+        others: list[Expression] = [e for e in computed if not isinstance(e, Column)]
+        others += [source.expression for source in self.layout.inputs]
+        return frozenset(bare - set(columns_of(*others, *filter(None, [self.where]))))
+
+    def to_json(self) -> str:
+        return self._json
+
+    @cached_property
+    def _json(self) -> str:
+        names = [name_of(factor) for factor in factors_of(self.formula)]
+        options = asdict(self.options)
+        return json.dumps(
+            {"formula": self.text, "names": names, "options": options, "shapes": self.shapes}
+        )
+
+    @staticmethod
+    @functools.lru_cache(maxsize=32)
+    def from_json(text: str) -> Design:
+        """The inverse of `to_json`. Other text raises a GramfitError or a built-in error."""
+        saved = json.loads(text)
+        formula = parse_formula(saved["formula"])
+        typed = {
+            factor: replace(factor, span=Span(name, 0, len(name)))
+            for factor, name in zip(factors_of(formula), saved["names"], strict=True)
+            if isinstance(factor, Call)
+        }
+        shapes = {key: Shape(Kind(kind), int(width)) for key, (kind, width) in saved["shapes"]}
+        named = with_factors(formula, dict(typed.items()))
+        return Design.bind(named, Options(**saved["options"]), lambda e: shapes[unparse(e)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Design.from_json, (self.to_json(),)
+
+
+def _width(factor: Numeric | Categorical | Spline) -> int:
+    """The least number of columns that the factor makes."""
+    if isinstance(factor, Numeric):
+        return len(factor.names)
+    return factor.size if isinstance(factor, Spline) else 1

@@ -1,0 +1,49 @@
+"""What a formula's factors are once they are bound to a source's kinds."""
+
+from dataclasses import dataclass
+
+from gramfit import labels
+from gramfit.design.polynomials import Polynomial
+
+
+@dataclass(frozen=True, slots=True)
+class Numeric:
+    """One or more named columns, each a polynomial in the variables."""
+
+    names: tuple[str, ...]
+    columns: tuple[Polynomial, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Categorical:
+    """An indicator for each level of a label. The levels are known only when solving."""
+
+    name: str
+    label: int
+    reference: labels.Value = None  # None for the first level in sorted order.
+    absorbed: bool = False  # A fixed effect, which has no reference level.
+
+
+@dataclass(frozen=True, slots=True)
+class Spline:
+    """Functions that are, on each interval, polynomials in a local variable.
+
+    The interval is a label, so a row costs the same however many knots there are.
+    """
+
+    name: str
+    label: int
+    variable: int
+    degree: int
+    knots: tuple[float, ...]
+    domain: tuple[float, float]
+    intercept: bool
+    natural: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.knots) + self.degree + self.intercept - 2 * self.natural
+
+
+Discrete = Categorical | Spline
+Factor = Numeric | Discrete

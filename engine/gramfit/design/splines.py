@@ -1,0 +1,126 @@
+"""R's `bs` and `ns` bases, as exact polynomials on each interval between knots."""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from fractions import Fraction
+
+import numpy as np
+
+from gramfit import limits
+from gramfit.design.arguments import Arguments
+from gramfit.design.factors import Spline
+from gramfit.design.variables import Local
+from gramfit.formula import Expression
+
+Piece = dict[int, list[Fraction]]
+"""For each function that is not zero on an interval, its coefficients from the constant up."""
+
+
+def knot_count(arguments: Arguments) -> int:
+    """How many interior knots `df=` asks for."""
+    degree = arguments.whole("degree", limits.SPLINE_DEGREE, default=3)
+    least = (1 if arguments.call.function == "ns" else degree) + arguments.flag("intercept", False)
+    df = arguments.whole("df", limits.COLUMNS, default=least)
+    if df < least:
+        raise arguments.error(f"This spline has at least {least} columns. Raise df.", "df")
+    return df - least
+
+
+def knots_and_domain(arguments: Arguments) -> tuple[tuple[float, ...], tuple[float, float]]:
+    wanted, given = knot_count(arguments), arguments.get("knots", ())
+    if wanted:
+        example = "knots=[…]" if "domain" in arguments.given else "knots=[…], domain=[0, 1]"
+        given = arguments.found_ahead("knots", example)
+    domain = arguments.interval("domain", arguments.found_ahead("domain", "domain=[0, 1]"))
+    given = given if isinstance(given, tuple) else (given,)
+    knots = tuple(sorted(arguments.number("knots", knot) for knot in given))
+    if "df" in arguments.given and len(knots) != wanted:
+        raise arguments.error(
+            f"This df needs {wanted} knots, not {len(knots)}. Leave df out.", "df"
+        )
+    for left, right in itertools.pairwise((domain[0], *knots, domain[1])):
+        if not right - left > 1e-290:
+            raise arguments.error(
+                f"The knots must differ and lie inside the domain, but {right!r} follows {left!r}. "
+                "Many tied values cause this: lower df, or give knots=[…].",
+                "knots",
+            )
+    return knots, domain
+
+
+def local_variable(
+    expression: Expression, knots: tuple[float, ...], domain: tuple[float, float], natural: bool
+) -> Local:
+    return Local(expression, *_intervals(knots, domain, natural), None if natural else domain)
+
+
+def _intervals(
+    knots: tuple[float, ...], domain: tuple[float, float], natural: bool
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each interval's edge, and a power of two that scales its width to about 1."""
+    edges = (domain[0], *knots)
+    widths = (right - left for left, right in itertools.pairwise((*edges, domain[1])))
+    scales = tuple(math.ldexp(1.0, -math.frexp(width)[1]) for width in widths)
+    if natural:  # It continues in a straight line beyond each end.
+        return (domain[0], *edges, domain[1]), (scales[0], *scales, scales[-1])
+    return edges, scales
+
+
+@functools.lru_cache(maxsize=64)
+def pieces(spline: Spline) -> list[Piece]:
+    """The spline's functions on each interval of its local variable."""
+    edges, scales = _intervals(spline.knots, spline.domain, natural=False)
+    ends = [(end,) * (spline.degree + 1) for end in spline.domain]
+    knots = [Fraction(knot) for knot in (*ends[0], *spline.knots, *ends[1])]
+    inside = [_b_splines(knots, spline.degree, i, Fraction(s)) for i, s in enumerate(scales)]
+    if not spline.intercept:
+        inside = [{f - 1: terms for f, terms in piece.items() if f} for piece in inside]
+    if not spline.natural:
+        return inside
+    end = (Fraction(spline.domain[1]) - Fraction(edges[-1])) * Fraction(scales[-1])
+    at_ends = [inside[0], {f: _shifted(terms, end) for f, terms in inside[-1].items()}]
+    # As in R, the natural basis is the last columns of Q in the QR factors of the two constraints.
+    curvature = np.zeros((spline.size + 2, 2))
+    for side, piece in enumerate(at_ends):
+        for function, terms in piece.items():
+            curvature[function, side] = terms[2]
+    mixing = np.linalg.qr(curvature, mode="complete").Q[:, 2:]
+    left, right = ({f: terms[:2] for f, terms in piece.items()} for piece in at_ends)
+    return [_mixed(piece, mixing) for piece in (left, *inside, right)]
+
+
+def _b_splines(knots: list[Fraction], degree: int, interval: int, scale: Fraction) -> Piece:
+    """The Cox–de Boor recursion, carried out on polynomials."""
+    last = interval + degree
+    edge, piece = knots[last], {last: [Fraction(1)]}
+    for order in range(1, degree + 1):
+        raised = {f: [Fraction(0)] * (order + 1) for f in range(last - order, last + 1)}
+        for f, terms in piece.items():
+            span = knots[f + order] - knots[f]
+            start, slope = (edge - knots[f]) / span, 1 / (scale * span)
+            for power, term in enumerate(terms):
+                level, rise = term * start, term * slope
+                raised[f][power] += level
+                raised[f][power + 1] += rise
+                raised[f - 1][power] += term - level
+                raised[f - 1][power + 1] -= rise
+        piece = raised
+    return piece
+
+
+def _shifted(terms: list[Fraction], by: Fraction) -> list[Fraction]:
+    return [
+        sum((math.comb(p, q) * terms[p] * by ** (p - q) for p in range(q, len(terms))), Fraction())
+        for q in range(len(terms))
+    ]
+
+
+def _mixed(piece: Piece, mixing: np.typing.NDArray[np.float64]) -> Piece:
+    mixed: Piece = defaultdict(lambda: [Fraction(0)] * 4)
+    for function, terms in piece.items():
+        for target in np.flatnonzero(mixing[function]).tolist():
+            for power, term in enumerate(terms):
+                mixed[target][power] += term * Fraction(mixing[function, target])
+    return dict(mixed)
