@@ -4,7 +4,14 @@ import math
 
 from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.compiling import inlined, kernel, step
+from gramfit_kernels.record import PEAK, SPIKE_GUESSES, SPIKE_SQUARES, SPIKES
 from gramfit_kernels.vectors import LANES, fma, lane, load, splat, totals
+
+# The error of a lane's sum of 64 products, relative to the columns' spikes: three standard
+# deviations for the worst rows, whose products are all equal and so round alike.
+LANE_ERROR = 48 * 2.0**-53
+# Packing rounds the response and each term of the guess, by these fractions of that.
+_RESPONSE_ERROR, _TERM_ERROR = 1.5 / 48, 5 / 48
 
 RIDGE = 1e-4  # Keeps the fit tame on collinear columns, which the fast kernel must refuse anyway.
 
@@ -50,8 +57,8 @@ def _solve(lower: Floats, pivots: Floats, count: int, vectors: Floats, row: int)
             x[j] -= value * above[j]
 
 
-@kernel("f8[1] i4[2] i8 f8[2]! f8[2]! f8[2]! f8[1]!")
-def appraise(
+@step
+def _regress(
     gram: Floats,
     entry: Indices,
     response: int,
@@ -63,8 +70,7 @@ def appraise(
     """Regress the response on the other columns, given gram[entry[i, j]] = Σ z[i]·z[j].
 
     Returns the residual sum of squares, and an estimate of the largest variance inflation of any
-    combination of the columns beside the constant. `matrix` and `lower` are square scratch and
-    `vectors` four rows of it, all padded with zeros to a multiple of 8 columns.
+    combination of the columns beside the constant.
     """
     count = len(entry)
     scales, pivots, fit, probe = vectors[0], vectors[1], vectors[2], vectors[3]
@@ -95,3 +101,55 @@ def appraise(
         probe[0] = 0.0
         growth = math.sqrt(_dot(vectors, 3, vectors, 3, count))
     return residual, 1.0 / max(1.0 / growth - RIDGE, 1e-12)
+
+
+@kernel("f8[1] i4[2] i8 i8 f8[1] f8[2]! f8[2]! f8[2]! f8[2]! f8[1]!")
+def appraise(
+    gram: Floats,
+    entry: Indices,
+    response: int,
+    rows: int,
+    guess: Floats,
+    matrix: Floats,
+    lower: Floats,
+    vectors: Floats,
+    record: Floats,
+    better: Floats,
+) -> tuple[float, float]:
+    """Judge a fast sweep that made `gram` and the spikes in `record`, and complete that record.
+
+    Returns the likely worst error of a coefficient, as a fraction of its standard error, and what
+    that would be with the `better` guess that it writes. `matrix` and `lower` are square scratch
+    and `vectors` four rows of it, all padded with zeros to a multiple of 8 columns.
+    """
+    residual, inflation = _regress(gram, entry, response, matrix, lower, vectors, better)
+    share = missed = terms = better_terms = 0.0
+    explained = better_explained = 0.0
+    for i in range(len(entry)):
+        spike, squares = record[SPIKES, i], gram[entry[i, i]]
+        if squares != 0.0:
+            # A spike is the root of fourth powers, which leave float64's range before squares do.
+            share = max(share, spike / squares if 1e-140 < squares < 1e140 else math.inf)
+        missed += better[i] ** 2 * spike
+        better[i] += guess[i]
+        terms += guess[i] ** 2 * spike
+        better_terms += better[i] ** 2 * spike
+        record[PEAK, i] = spike
+        record[SPIKE_GUESSES, i], record[SPIKE_SQUARES, i] = spike * guess[i], spike * guess[i] ** 2
+    for i in range(len(entry)):
+        along = better_along = 0.0
+        for j in range(i + 1):
+            product = gram[entry[i, j]] * (2.0 if j < i else 1.0)
+            along, better_along = along + product * guess[j], better_along + product * better[j]
+        explained += along * guess[i]
+        better_explained += better_along * better[i]
+    own = _RESPONSE_ERROR**2 * share * abs(explained) + _TERM_ERROR**2 * terms
+    record[SPIKES, response] += own
+    if not (residual > 0.0 and share < math.inf):
+        return math.inf, math.inf
+    scale = LANE_ERROR * math.sqrt(inflation * share * rows / residual)
+    best = share * (residual + _RESPONSE_ERROR**2 * abs(better_explained))
+    return (
+        scale * math.sqrt(record[SPIKES, response] + missed),
+        scale * math.sqrt(best + _TERM_ERROR**2 * better_terms),
+    )

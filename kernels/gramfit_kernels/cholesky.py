@@ -15,7 +15,9 @@ _MOST_STEPS = 20
 
 
 @step
-def _add_multiple(target: Floats, high: float, low: float, source: Floats, start: int, stop: int) -> None:
+def _add_multiple(
+    target: Floats, high: float, low: float, source: Floats, start: int, stop: int
+) -> None:
     """target[:, start:stop] += (high + low)·source[:, start:stop]."""
     if high == 0.0:
         return
@@ -98,3 +100,24 @@ def refine(grams: Floats, roots: Floats, rest: Floats, solutions: Floats, rss: F
                 previous = change
             converged &= change <= 2.0**-120 * total
     return converged
+
+
+@kernel("f8[4] i8 f8 b1 f8[2]!")
+def total_squares(grams: Floats, column: int, centre: float, about_mean: bool, out: Floats) -> None:
+    """out (systems, 2) = a column's sum of squares about its mean, or else about zero.
+
+    The column was summed about `centre`, and column 0 is the constant.
+    """
+    for system in range(len(grams)):
+        constant, own = grams[system, 0], grams[system, column]
+        if about_mean:
+            scale, scale_low = inverse_root(constant[0, 0], constant[1, 0])
+            high, low = multiply(own[0, 0], own[1, 0], scale, scale_low)
+            by, by_low = -high, -low
+        else:
+            twice, twice_low = 2 * own[0, 0], 2 * own[1, 0]
+            high, low = add_product(twice, twice_low, constant[0, 0], constant[1, 0], centre, 0.0)
+            by, by_low = centre, 0.0
+        out[system, 0], out[system, 1] = add_product(
+            own[0, column], own[1, column], high, low, by, by_low
+        )

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import config, njit, types
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels allocate nothing, so they need no reference counts (_nrt).
 _OPTIONS = {"fastmath": False, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _first_use = threading.RLock()
+_compilers: dict[Callable[..., Any], Callable[[], Any]] = {}
 
 before_compiling: list[Callable[[], None]] = []
 """Called whenever a kernel is not in the cache, so that an interface can explain the wait."""
@@ -33,17 +36,26 @@ def kernel(signature: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         compiled = None
 
+        def ready() -> Any:
+            nonlocal compiled
+            with _first_use:
+                compiled = compiled or _compile(function, signature)
+            return compiled
+
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            nonlocal compiled
-            if compiled is None:
-                with _first_use:
-                    compiled = compiled or _compile(function, signature)
-            return compiled(*arguments)
+            return (compiled or ready())(*arguments)
 
+        _compilers[call] = ready
         return cast(Function, call)
 
     return decorate
+
+
+def warm(*kernels: Callable[..., Any]) -> None:
+    """Compile these kernels now, so that other processes find them in the cache."""
+    for function in kernels:
+        _compilers[function]()
 
 
 def step(function: Function) -> Function:
@@ -79,16 +91,28 @@ def _numba_type(word: str) -> Any:
 
 
 @functools.cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+def _digest(module: str) -> bytes:
+    """Of a module's source, and of the kernel modules that it imports."""
+    source = Path(__file__).with_name(f"{module}.py").read_text("utf-8")
+    imports = re.findall(r"^from gramfit_kernels(?:\.(\w+)| import (.+))", source, re.MULTILINE)
+    names = [name for one, several in imports for name in (one or several).split(", ")]
+    return hashlib.sha256(b"".join([source.encode(), *map(_digest, names)])).digest()
 
 
 class _SourceCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, which by itself overlooks a change to a callee in another file."""
+    """Numba's cache, with a file of its own for each version of the sources and each processor.
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return super()._index_key(signature, codegen), _source_digest(), config.BOUNDSCHECK
+    By itself it overlooks a change to a callee in another file, and processes that write different
+    versions at once can take each other's file.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        target = cpu_target.target_context.codegen().magic_tuple(), config.BOUNDSCHECK
+        sources = _digest(function.__module__.rpartition(".")[2])
+        stamp = hashlib.sha256(sources + repr(target).encode()).hexdigest()[:16]
+        name = f"{self._impl.filename_base}.{stamp}"
+        self._cache_file = IndexDataCacheFile(self._cache_path, name, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba's own method first imports its whole compiler, which a cached kernel never needs.

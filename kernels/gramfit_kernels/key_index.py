@@ -1,8 +1,8 @@
-"""A hash table that numbers 64-bit tokens in the order in which it first sees them."""
+"""A hash table that numbers 64-bit tokens in order of first sight, and other look-ups."""
 
 import numpy as np
 
-from gramfit_kernels.arrays import Indices, Integers
+from gramfit_kernels.arrays import Flags, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.vectors import prefetch
 
@@ -56,13 +56,23 @@ def join_codes(first: Indices, second: Indices, tokens: Integers) -> None:
 
 @kernel("i4[1] i4[1] i4[1] i4[1]!")
 def look_up(indices: Indices, rows: Indices, table: Indices, out: Indices) -> bool:
-    """out = table[indices[rows]], or table[indices] if `rows` is empty; says if none is negative.
+    """out = table[indices[rows]], or table[indices] if `rows` is empty; says if none is below -1.
 
     An index outside the table takes its last entry.
     """
-    last, signs = np.uint32(len(table) - 1), 0
+    last, lowest = np.uint32(len(table) - 1), np.int32(0)
     for i in range(len(out)):
         index = indices[np.uint32(rows[i])] if len(rows) else indices[i]
         out[i] = table[min(np.uint32(index), last)]
-        signs |= out[i]
-    return signs >= 0
+        lowest = min(lowest, out[i])
+    return bool(lowest >= -1)
+
+
+@kernel("b1[1] i4[1]!")
+def list_rows(keep: Flags, rows: Indices) -> int:
+    """Write the positions of the true flags to `rows`, which is as long; return how many."""
+    count = 0
+    for r in range(len(keep)):
+        rows[np.uint64(count)] = r
+        count += keep[r]
+    return count

@@ -97,15 +97,19 @@ def fill_shift(
 
 @kernel("i4[1] i4[1] f8[2] f8[3] f8[3]!")
 def apply_sparse(starts: Indices, indices: Indices, values: Floats, x: Floats, out: Floats) -> None:
-    """out[n] = T·x[n], for double-double vectors x (count, 2, columns) and out (count, 2, rows)."""
+    """out[n] = T·x[n], for double-double vectors x (count, 2, columns) and out (count, 2, rows).
+
+    Columns of T past the end of x are left out.
+    """
     for n in range(len(x)):
         for i in range(len(starts) - 1):
             high = low = 0.0
             for p in range(starts[i], starts[i + 1]):
                 j = np.uint32(indices[p])
-                high, low = add_product(
-                    high, low, values[0, p], values[1, p], x[n, 0, j], x[n, 1, j]
-                )
+                if j < x.shape[2]:
+                    high, low = add_product(
+                        high, low, values[0, p], values[1, p], x[n, 0, j], x[n, 1, j]
+                    )
             out[n, 0, i], out[n, 1, i] = high, low
 
 
@@ -161,19 +165,22 @@ def add_combination(
     """out[:, r] += Σ coefficients[:, places[r, w]]·weights[:, r, w]·z[:, columns[w], r].
 
     All are double-double. `places` and `weights` are as in `assemble`, with a key for each row.
+    A column whose coefficient is zero is not read.
     """
     high, low = out[0], out[1]
     for w in range(len(columns)):
         values, tails = z[0, columns[w]], z[1, columns[w]]
         if len(places) == 1 and weights.shape[1] == 1 and places[0, w] >= 0:
             i = places[0, w]
-            a, b = multiply(coefficients[0, i], coefficients[1, i], weights[0, 0, w], weights[1, 0, w])
-            for r in range(len(high)):
+            a, b = multiply(
+                coefficients[0, i], coefficients[1, i], weights[0, 0, w], weights[1, 0, w]
+            )
+            for r in range(len(high) if a else 0):
                 high[r], low[r] = add_product(high[r], low[r], a, b, values[r], tails[r])
             continue
         for r in range(len(high)):
             i, at = places[min(r, len(places) - 1), w], min(r, weights.shape[1] - 1)
-            if i >= 0:
+            if i >= 0 and coefficients[0, i]:
                 a, b = multiply(
                     coefficients[0, i], coefficients[1, i], weights[0, at, w], weights[1, at, w]
                 )

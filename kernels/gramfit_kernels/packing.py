@@ -2,7 +2,7 @@
 
 The block `z` has four planes of `slots` rows each, STRIDE wide: the columns, their tails (what
 rounding took from them), and the same two times the weight. Slot 0 is the constant, and the last
-slot of each plane stays zero. `tail_of` names each slot's tail, which is a zero slot if it has none.
+slot of each plane stays zero. `tail_of` names each slot's tail, or the zero slot if it has none.
 
 For the exact kernel the columns carry tails. For the fast one they carry none, and are multiplied
 by a `factor` that differs from block to block, so that repeated values do not round alike.
@@ -11,21 +11,21 @@ by a `factor` that differs from block to block, so that repeated values do not r
 import math
 
 import numpy as np
-from numba import carray
 
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, step
 from gramfit_kernels.double_double import multiply, normalise, two_product, two_sum
+from gramfit_kernels.record import BULK, BULK_ROWS, HIGHEST, LOWEST
 from gramfit_kernels.vectors import (
     LANES,
+    array_at,
     binade,
     fma,
     if_less,
     lane,
     load,
     magnitude,
-    pointer,
     prefetch,
     splat,
     store,
@@ -36,10 +36,6 @@ from gramfit_kernels.waves import fill_waves, to_phase
 BLOCK = 64 * LANES  # So that a lane adds 64 products before it is flushed to double-double.
 STRIDE = BLOCK + 8  # The padding keeps columns out of each other's cache sets.
 UNROLL = 4 * LANES
-
-# Rows of `extents`, which describes each slot's values before centring.
-LOWEST, HIGHEST = 0, 1
-BULK, BULK_ROWS = 2, 3  # Σ rows·log2(a block's largest magnitude), and Σ rows, over nonzero blocks.
 
 
 @inlined
@@ -57,7 +53,7 @@ def _centre(
     tailed: bool,
     centre: float,
     factor: float,
-    extents: Floats,
+    record: Floats,
 ) -> bool:
     """z[slot] = (source[row] + the slot's tail, if `tailed`) − centre; says if a tail remains.
 
@@ -90,17 +86,19 @@ def _centre(
     for i in range(LANES):
         bottom, top = min(bottom, lane(lowest, i)), max(top, lane(highest, i))
         remains |= lane(leftover, i) != 0.0
-    extents[LOWEST, slot] = min(extents[LOWEST, slot], bottom)
-    extents[HIGHEST, slot] = max(extents[HIGHEST, slot], top)
+    record[LOWEST, slot] = min(record[LOWEST, slot], bottom)
+    record[HIGHEST, slot] = max(record[HIGHEST, slot], top)
     if bottom != 0.0 or top != 0.0:
         exponent = np.float64(max(-bottom, top)).view(np.int64) >> 52
-        extents[BULK, slot] += rows * (exponent - 1022.5)
-        extents[BULK_ROWS, slot] += rows
+        record[BULK, slot] += rows * (exponent - 1022.5)
+        record[BULK_ROWS, slot] += rows
     return remains and not factor
 
 
 @step
-def _multiply_out(z: Floats, rows: int, products: Integers, tail_of: Integers, factor: float) -> None:
+def _multiply_out(
+    z: Floats, rows: int, products: Integers, tail_of: Integers, factor: float
+) -> None:
     tails = len(z) // 4
     for n in range(len(products)):
         slot, a, b = products[n, 0], products[n, 1], products[n, 2]
@@ -133,12 +131,13 @@ def pack(
     factor: float,
     z: Floats,
     tail_of: Integers,
-    extents: Floats,
+    record: Floats,
 ) -> None:
     """Fill the first two planes from `count` used rows, and with zeros up to `padded(count)`.
 
     `centres` is by slot, and holds a phase's origin; `frequencies` is (slots, 2). Each row of
     `products` is a slot and the two earlier slots that multiply to it. A factor of 0 means exact.
+    The inputs' extents are added to `record`.
     """
     tails, width = len(z) // 4, padded(count)
     for slot in range(tails):
@@ -151,7 +150,7 @@ def pack(
         scale = factor if role < columns.PHASE else 0.0
         if column[columns.STORAGE] == columns.FLOAT64 and len(rows) == 0 and count == width:
             address = column[columns.ADDRESS] + 8 * start
-            source, row, tailed = carray(pointer(address), (1, count), np.float64), 0, False
+            source, row, tailed = array_at(address, (1, count), np.float64), 0, False
             for ahead in range(0, 256, 64):  # Too many streams for the processor to foresee.
                 prefetch(inputs[(c + 1) % len(inputs), columns.ADDRESS] + 8 * start + ahead)
         else:
@@ -159,7 +158,7 @@ def pack(
             tailed = columns.convert(column, size, rows, start, count, high, low)
             for r in range(count, width):  # Repeating a row leaves the extents true.
                 high[r], low[r] = high[0], low[0]
-        if _centre(source, row, z, slot, width, tailed, centres[slot], scale, extents):
+        if _centre(source, row, z, slot, width, tailed, centres[slot], scale, record):
             tail_of[slot] = slot + tails
         elif role == columns.PHASE:
             for r in range(0, width, LANES):

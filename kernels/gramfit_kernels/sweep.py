@@ -3,23 +3,18 @@
 import math
 
 import numpy as np
-from numba import carray
 
-from gramfit_kernels import packing
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.double_double import add
 from gramfit_kernels.keyed import add_by_key
 from gramfit_kernels.packing import BLOCK, dot, pack, padded, subtract_guess, weigh
+from gramfit_kernels.record import SPIKES
 from gramfit_kernels.tiles import add_exact, add_fast
-from gramfit_kernels.vectors import binade, pointer
+from gramfit_kernels.vectors import array_at, binade
 
 # Fields of a row of `tables`: three addresses and two sizes.
 SUMS, KEYS, PAIRS, HEIGHT, WIDTH = range(5)
-
-# Rows of `profile` after the extents. Over the blocks, Σ g and √Σ g², for g a sum of squares.
-SQUARES, SPIKES = 4, 5
-PROFILE_ROWS = 6
 
 
 @inlined
@@ -36,15 +31,13 @@ def _norm_bound(squares: float) -> float:
 
 
 @kernel(
-    "i8[2] i8 i4[1] i8 i8 f8[1] f8[2] i8[2] i8[2] i8 f8[1] i8 i8 i4[2] i4[1] i8[2]"
+    "i8[2] i8 i4[1] f8[1] f8[2] i8[2] i8[2] i8 f8[1] i8 i8 i4[2] i4[1] i8[2]"
     " f8[2]! i8[1]! f8[1]! f8[2]! f8[2]! f8[2]!"
 )
 def sweep(
     inputs: Integers,
     size: int,
     rows: Indices,
-    start: int,
-    stop: int,
     centres: Floats,
     frequencies: Floats,
     waves: Integers,
@@ -60,35 +53,33 @@ def sweep(
     tail_of: Integers,
     bounds: Floats,
     tile_sums: Floats,
-    profile: Floats,
+    record: Floats,
     gram: Floats,
 ) -> bool:
-    """gram = Σ weight·z zᵀ over the used rows from `start` to `stop`; says if it is all finite.
+    """gram = Σ weight·z zᵀ over the used rows; says if it is all finite.
 
     The arguments up to `products` are `pack`'s, and `weight` is a slot or -1. A negative seed asks
     for the exact kernel, which also adds to the keyed `tables`. The fast one sums
     z[response] − guess·z in the response's place; `guess` has one entry a summed column.
     `places` says where in `tile_sums` each entry of `gram` (2, entries) lies, or is -1 to leave
-    it zero. `z`, `tail_of`, `bounds` and `tile_sums` are scratch; `profile` is overwritten.
+    it zero. `z`, `tail_of`, `bounds` and `tile_sums` are scratch; `record`, blank
+    at first, gets the extents and the spikes.
     """
     exact, count = seed < 0, len(guess)
     left = len(z) // 2 if weight >= 0 else 0
-    for slot in range(profile.shape[1]):
-        for row in range(PROFILE_ROWS):
-            profile[row, slot] = 0.0
-        profile[packing.LOWEST, slot], profile[packing.HIGHEST, slot] = np.inf, -np.inf
-    flat = carray(pointer(tile_sums.ctypes.data), tile_sums.size, np.float64)
+    stop = len(rows) if len(rows) else size
+    flat = array_at(tile_sums.ctypes.data, tile_sums.size, np.float64)
     for i in range(len(flat)):
         flat[i] = 0.0
 
-    for first in range(start, stop, BLOCK):
+    for first in range(0, stop, BLOCK):
         used = min(BLOCK, stop - first)
         width = padded(used)
         factor = 0.0 if exact else _block_factor(seed + first)
         scale = 1.0 if exact else 1.0 / (factor * factor)
         pack(
             inputs, size, rows, first, used, centres, frequencies, waves, products, factor,
-            z, tail_of, profile,
+            z, tail_of, record,
         )  # fmt: skip
         if not exact:
             subtract_guess(z, width, guess, response)
@@ -96,9 +87,9 @@ def sweep(
             weigh(z, width, count, weight, tail_of, exact)
         for slot in range(count):
             squares = dot(z, slot + left, slot, width) * scale
-            profile[SQUARES, slot] += squares
-            profile[SPIKES, slot] += squares * squares
-            if exact:
+            if not exact:
+                record[SPIKES, slot] += squares * squares
+            else:
                 bounds[slot] = _norm_bound(dot(z, slot, slot, width) if left else squares)
             if exact and left:
                 bounds[slot + left] = _norm_bound(dot(z, slot + left, slot + left, width))
@@ -107,20 +98,22 @@ def sweep(
             continue
         add_exact(z, width, left, tiles, tail_of, bounds, tile_sums)
         for table in tables:
-            sums = carray(pointer(table[SUMS]), (table[HEIGHT], 2 * table[WIDTH]), np.float64)
-            keys = carray(pointer(table[KEYS] + 4 * first), used, np.int32)
-            pairs = carray(pointer(table[PAIRS]), (table[WIDTH], 2), np.int32)
+            sums = array_at(table[SUMS], (table[HEIGHT], 2 * table[WIDTH]), np.float64)
+            keys = array_at(table[KEYS] + 4 * first, used, np.int32)
+            pairs = array_at(table[PAIRS], (table[WIDTH], 2), np.int32)
             add_by_key(z, left, tail_of, pairs, keys, sums)
 
     for slot in range(count):
-        profile[SPIKES, slot] = math.sqrt(profile[SPIKES, slot])
+        record[SPIKES, slot] = math.sqrt(record[SPIKES, slot])
     finite, words = True, tile_sums.shape[1] // 2
     for e in range(len(places)):
         at = places[e]
-        gram[0, e], gram[1, e] = add(flat[at], flat[at + words], 0.0, 0.0) if at >= 0 else (0.0, 0.0)
+        gram[0, e], gram[1, e] = (
+            add(flat[at], flat[at + words], 0.0, 0.0) if at >= 0 else (0.0, 0.0)
+        )
         finite &= abs(gram[0, e]) < 1e290
     if weight < 0:
-        gram[0, 0], gram[1, 0] = stop - start, 0.0
+        gram[0, 0], gram[1, 0] = stop, 0.0
     return finite
 
 
@@ -136,7 +129,7 @@ def expand(
     products: Integers,
     z: Floats,
     tail_of: Integers,
-    profile: Floats,
+    record: Floats,
     out: Floats,
 ) -> None:
     """out (2, slots, n) = the first slots, in double-double, of n used rows from `start`."""
@@ -144,7 +137,7 @@ def expand(
         used = min(BLOCK, out.shape[2] - first)
         pack(
             inputs, size, rows, start + first, used, centres, frequencies, waves, products, 0.0,
-            z, tail_of, profile,
+            z, tail_of, record,
         )  # fmt: skip
         for slot in range(out.shape[1]):
             high, low, tail = out[0, slot, first:], out[1, slot, first:], tail_of[slot]

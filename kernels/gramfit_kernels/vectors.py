@@ -211,12 +211,29 @@ def transpose(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @_instruction
-def pointer(typing: Any, address: Any) -> Any:
-    """An integer address, as the pointer that `numba.carray` takes."""
-    return (
-        types.voidptr(types.intp),
-        lambda context, builder, signature, args: builder.inttoptr(args[0], cgutils.voidptr_t),
-    )
+def array_at(typing: Any, address: Any, shape: Any, dtype: Any) -> Any:
+    """The C-contiguous array at an integer address. `numba.carray` needs reference counts."""
+    is_tuple = isinstance(shape, types.BaseTuple)
+    kind = types.Array(dtype.dtype, len(shape) if is_tuple else 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, element = (
+            context.make_array(kind)(context, builder),
+            context.get_data_type(kind.dtype),
+        )
+        sizes = cgutils.unpack_tuple(builder, args[1]) if is_tuple else [args[1]]
+        strides = [args[0].type(context.get_abi_sizeof(element))]
+        for size in sizes[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], size))
+        data = builder.inttoptr(args[0], element.as_pointer())
+        context.populate_array(
+            array, data=data, shape=sizes, strides=strides, itemsize=strides[-1], meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(
+        types.intp, types.UniTuple(types.intp, kind.ndim) if is_tuple else types.intp, dtype
+    ), emit
 
 
 @_instruction

@@ -63,7 +63,9 @@ def to_phase(z: Floats, slot: int, tail: int, rows: int, frequency: Floats) -> N
 
 
 @step
-def fill_waves(z: Floats, rows: int, waves: Integers, tails: int, exact: bool, factor: float) -> None:
+def fill_waves(
+    z: Floats, rows: int, waves: Integers, tails: int, exact: bool, factor: float
+) -> None:
     """Fill each wave's slots with `factor` times its cosine and sine.
 
     A phase's tail lies `tails` slots after it. Unless `exact`, a wave that is the sum of two others

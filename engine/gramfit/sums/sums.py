@@ -1,0 +1,178 @@
+"""The mergeable state: tables of sums about a centre, and what is known of their errors."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from gramfit import limits
+from gramfit.design import Design
+from gramfit.design.factors import Categorical
+from gramfit.design.layout import Key
+from gramfit.errors import LimitError, StateError
+from gramfit.formula import name_of
+from gramfit.sums.centring import Move, common_centres
+from gramfit.sums.levels import Levels
+from gramfit.sums.table import Table
+from gramfit_kernels import record
+from gramfit_kernels.arrays import Floats, Indices
+
+
+class Sums:
+    """Changed only by the pass that makes it and by `absorb`; `+` and `-` give new ones.
+
+    `record` has a column for each slot of the layout, and the rows that `gramfit_kernels.record`
+    names. `missing` counts, by column, the rows that lack it; a row may lack several.
+    """
+
+    def __init__(self, design: Design, centres: Floats | None = None) -> None:
+        layout = design.layout
+        self.design = design
+        self.centres = layout.origins if centres is None else centres
+        self.levels = [Levels() for _ in design.labels]
+        self.tables = {key: Table(len(key), len(e.pairs)) for key, e in layout.tables.items()}
+        self.record = record.blank(layout.slots).copy()
+        self.dropped = 0
+        self.filtered = 0
+        self.weightless = 0
+        self.missing: Counter[str] = Counter()
+        self.subtracted = False  # If so, the ranges may be wider than the rows that remain.
+
+    @property
+    def n(self) -> int:
+        return int(self.tables[()].counts[0])
+
+    @property
+    def dense(self) -> Floats:
+        """The high words of the dense table's entries."""
+        dense: Floats = self.tables[()].sums[0, 0]
+        return dense
+
+    @property
+    def squares(self) -> Floats:
+        """Each summed column's weighted sum of squares about the centre."""
+        return np.abs(self.dense[self.design.layout.diagonal])
+
+    def copy(self) -> Sums:
+        copied = Sums.__new__(Sums)
+        copied.__dict__.update(self.__dict__)
+        copied.levels = [levels.copy() for levels in self.levels]
+        copied.tables = {key: table.copy() for key, table in self.tables.items()}
+        copied.record, copied.missing = self.record.copy(), self.missing.copy()
+        return copied
+
+    def __add__(self, other: Sums) -> Sums:
+        return self.copy().absorb(other)
+
+    def __sub__(self, other: Sums) -> Sums:
+        return self.copy().absorb(other, sign=-1)
+
+    def absorb(self, other: Sums, sign: int = 1) -> Sums:
+        """Add or subtract in place, and return self. After an error, self is of no use."""
+        check_alike(self.design, other.design)
+        self.dropped += sign * other.dropped
+        self.filtered += sign * other.filtered
+        self.weightless += sign * other.weightless
+        for name, count in other.missing.items():
+            self.missing[name] += sign * count
+        if other.n:
+            self._absorb_rows(other, sign)
+        if sign < 0:
+            self._settle_subtraction()
+        return self
+
+    def _absorb_rows(self, other: Sums, sign: int) -> None:
+        if not self.n:
+            self.centres = other.centres
+        move = None
+        if self.centres is not other.centres and self.centres.tobytes() != other.centres.tobytes():
+            if sign > 0:
+                self.move_to(common_centres(self, other))
+            move = Move(self.design.layout, other.centres, self.centres)
+        theirs = move.record(other) if move else other.record
+        record.merge(theirs, self.record)
+        if sign < 0:
+            # What the sums had rounded away stays behind, and is no longer small beside them.
+            dust = self.record[record.DUST, : self.design.layout.count]
+            dust[:] = np.hypot(dust, record.ROUNDING * np.sqrt(2 * self.squares))
+        self.subtracted |= other.subtracted or sign < 0
+        codes = [self.encode(label, levels.stored) for label, levels in enumerate(other.levels)]
+        for key, part in other.tables.items():
+            table = self.tables[key]
+            keys = zip(key, part.codes(), strict=True)
+            rows = table.rows_for([codes[label][theirs] for label, theirs in keys])
+            table.add(rows, part.counts, move.sums(key, part) if move else part.sums, sign)
+
+    def _settle_subtraction(self) -> None:
+        counts = (self.dropped, self.filtered, self.weightless, *self.missing.values())
+        if min(counts) < 0 or any(
+            table.counts.min(initial=0) < 0 for table in self.tables.values()
+        ):
+            raise StateError(
+                "The state to subtract holds rows that this one never counted: a count would fall "
+                "below zero. Subtract only a part that was added."
+            )
+        if not self.n:
+            self.record, self.subtracted = record.blank(self.design.layout.slots).copy(), False
+
+    def move_to(self, centres: Floats) -> None:
+        if centres.tobytes() == self.centres.tobytes():
+            return
+        move = Move(self.design.layout, self.centres, centres)
+        self.record, self.centres = move.record(self), centres
+        for key, table in self.tables.items():
+            table.replace_sums(move.sums(key, table))
+
+    def encode(self, label: int, values: Any) -> Indices:
+        """The codes of a label's values, which become levels."""
+        levels = self.levels[label]
+        before = len(levels)
+        codes = levels.encode(values)
+        if before < len(levels) > limits.COLUMNS:
+            check_level_count(self.design, label, len(levels))
+        return codes
+
+    def level_counts(self, label: int) -> np.typing.NDArray[np.int64]:
+        """The number of rows at each of a label's level codes."""
+        key: Key = min((key for key in self.tables if label in key), key=len)
+        table = self.tables[key]
+        counts = np.zeros(len(self.levels[label]), np.int64)
+        np.add.at(counts, table.codes()[key.index(label)], table.counts)
+        return counts
+
+
+def check_alike(a: Design, b: Design) -> None:
+    """Refuse designs whose sums mean different things."""
+    if a is b:
+        return
+    for name in a.meaning | b.meaning:
+        ours, theirs = a.meaning.get(name), b.meaning.get(name)
+        if ours != theirs:
+            raise StateError(
+                f"The states differ in their {name}: one has {ours or 'none'}, the other "
+                f"{theirs or 'none'}. Make both with the same formula and options."
+            )
+    if (a.variables, a.labels) != (b.variables, b.labels):
+        raise StateError(
+            "A term of the formula is a category in one state and a number in the other. "
+            "Wrap it in C(), or store it alike in all the data."
+        )
+
+
+def check_level_count(design: Design, label: int, count: int) -> None:
+    factors = (factor for run in design.runs for factor in run.factors)
+    if any(isinstance(factor, Categorical) and factor.label == label for factor in factors):
+        limit, remedy = limits.COLUMNS, "Absorb it, as in `y ~ x | factor`, or group its levels."
+    elif label in design.by:
+        limit, remedy = limits.GROUPS, "Use coarser groups, or fit a part at a time with where=."
+    elif any(factor.label == label for term in design.absorbed for factor in term):
+        limit, remedy = limits.ABSORBED_LEVELS, "Absorb a coarser factor."
+    else:
+        limit, remedy = limits.CLUSTERS, "Use coarser clusters."
+    if count > limit:
+        raise LimitError(
+            f"{name_of(design.labels[label].expression)} has {count:,} levels or more, and the "
+            f"limit is {limit:,}. {remedy}"
+        )

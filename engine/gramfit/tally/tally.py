@@ -1,0 +1,193 @@
+"""Summing the blocks of one piece, each with the kernel that its own rows allow."""
+
+from enum import Enum
+from typing import NoReturn
+
+import numpy as np
+
+from gramfit.design import Design
+from gramfit.design.variables import Wave
+from gramfit.errors import DataError
+from gramfit.formula import name_of
+from gramfit.sums.centring import Move
+from gramfit.sums.sums import Sums
+from gramfit.tally.sweeper import NO_TABLES, sweeper_for
+from gramfit.terms.block import Block
+from gramfit.terms.categories import Coder
+from gramfit.terms.reader import Reader
+from gramfit_kernels import record
+from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.keyed import count_keys
+
+# The most error, as a fraction of a standard error, that the fast kernel may leave in a batch.
+TOLERANCE = 2e-12
+_FEWEST_FAST_COLUMNS = 5  # Below this the exact kernel is as quick.
+_SMALL_WORK = 1 << 22  # Rows times columns², which the exact kernel does in about a millisecond.
+_FEWEST_FAST_ROWS = 4096
+_TRIAL_RUN = 8  # Neighbouring rows that a trial takes together, for they share a cache line.
+_ONLY_ROW = np.zeros(1, np.int32)
+
+
+class Care(Enum):
+    """When a batch may keep the fast kernel's sums."""
+
+    EXACT = "never"
+    BY_BATCH = "if they would serve for that batch alone"
+    # Sorted rows make each batch cover a sliver of a long period, though the whole is well spread.
+    IN_THE_END = "likewise, or if it has harmonics; the caller checks the total and can read again"
+
+
+class Tally:
+    """Takes a reader's blocks on one thread, then gives their sums."""
+
+    def __init__(self, reader: Reader, care: Care = Care.BY_BATCH, position: int = 0) -> None:
+        self._reader, self._design, layout = reader, reader.design, reader.design.layout
+        self._sweeper = sweeper_for(layout)
+        self._earlier: Sums | None = None
+        self._current = Sums(self._design)  # The latest blocks, which share a centre.
+        self._coders: list[Coder] = []
+        self._seed, self._rows = position << 40, 0
+        self._care = care
+        self._guess: Floats | None = None  # Coefficients that suited the last batch,
+        self._guess_centres = layout.origins  # about these centres.
+        self._failures = self._wait = 0
+
+    def add(self, block: Block) -> bool:
+        """Add the rows that count; or say False, changing nothing, if it needs screening first."""
+        done = not block.count or (self._suits_fast(block) and self._add_fast(block))
+        done = done or self._add_exact(block)
+        self._rows += done * block.count
+        return done
+
+    def count_dropped(self, block: Block) -> None:
+        sums = self._current
+        sums.dropped += block.size - block.count
+        sums.filtered += block.filtered
+        sums.weightless += block.weightless
+        sums.missing.update(block.missing)
+
+    def finish(self) -> Sums:
+        return self._current if self._earlier is None else self._earlier.absorb(self._current)
+
+    def _suits_fast(self, block: Block) -> bool:
+        count = self._design.layout.count
+        if block.count < max(_FEWEST_FAST_ROWS, 4 * count) or self._care is Care.EXACT:
+            return False
+        self._wait -= 1
+        is_large = (self._rows + block.count) * count**2 >= _SMALL_WORK
+        return is_large and self._wait < 0 and _can_be_fast(self._design)
+
+    def _add_fast(self, block: Block) -> bool:
+        """Sum the response's distance from a guessed fit, whose rounding hardly matters."""
+        sweeper, layout, response = (
+            self._sweeper,
+            self._design.layout,
+            self._design.responses[0] + 1,
+        )
+        trusted = self._care is Care.IN_THE_END and any(
+            isinstance(v, Wave) for v in layout.variables
+        )
+        tolerance = 1.0 if trusted else TOLERANCE
+        centres = sweeper.centres(block, self._guess_centres, exact=False)
+        guess, seed = self._guess, self._seed + self._rows
+        if guess is None:
+            trial = sweeper.fast(
+                _trial_rows(block, layout.count), centres, sweeper.no_guess, response, seed
+            )
+            if trial is None:
+                return False
+            guess = trial[2] if trial[1] <= 2 * tolerance else None
+        elif centres is not self._guess_centres:
+            guess[response] = -1.0
+            guess = Move(layout, centres, self._guess_centres).pull_back(guess)
+            guess[response] = 0.0
+        self._guess, self._guess_centres = None, centres
+        if guess is not None:
+            verdict = sweeper.fast(block, centres, guess, response, seed)
+            if verdict is None:
+                return False
+            if verdict[0] <= tolerance:
+                self._guess, self._failures = verdict[2], 0
+                self._commit(block, self._about(centres), sweeper.restore_response(guess, response))
+                return True
+        self._failures += 1
+        self._wait = 2**self._failures - 2
+        return False
+
+    def _add_exact(self, block: Block) -> bool:
+        centres = self._sweeper.centres(block, self._current.centres, exact=True)
+        tables, keys = NO_TABLES, list[Indices]()
+        if block.labels:
+            tables, keys = self._keyed_tables(block, self._about(centres))
+        if not self._sweeper.exact(block, centres, tables):
+            if not block.screened:
+                return False
+            self._refuse_overflow()
+        del keys  # The kernel held only their addresses.
+        self._commit(block, self._about(centres), self._sweeper.gram)
+        return True
+
+    def _about(self, centres: Floats) -> Sums:
+        """Sums about these centres to add to."""
+        current = self._current
+        if centres is not current.centres and centres.tobytes() != current.centres.tobytes():
+            if current.n:
+                self._earlier, self._coders = self.finish(), []
+                self._current = Sums(self._design)
+            self._current.centres = centres
+        return self._current
+
+    def _commit(self, block: Block, sums: Sums, gram: Floats) -> None:
+        sums.tables[()].add(_ONLY_ROW, np.array([block.count]), gram)
+        record.merge(self._sweeper.record, sums.record)
+
+    def _keyed_tables(self, block: Block, sums: Sums) -> tuple[Integers, list[Indices]]:
+        """Count the rows by key, and describe each table to the kernel."""
+        self._coders = self._coders or [
+            Coder(
+                lambda values, label=label: sums.encode(label, values),  # type: ignore[misc]
+                untyped=self._reader.is_untyped(label),
+            )
+            for label in range(len(sums.levels))
+        ]
+        codes = [coder.codes(block.labels[n], block.rows) for n, coder in enumerate(self._coders)]
+        described, every_keys = [], []
+        for key, table in sums.tables.items():
+            if key:
+                keys, pairs = (
+                    table.rows_for([codes[label] for label in key]),
+                    self._design.layout.tables[key].pairs,
+                )
+                count_keys(keys, table.counts)
+                every_keys.append(keys)
+                if len(pairs):
+                    addresses = (table.sums.ctypes.data, keys.ctypes.data, pairs.ctypes.data)
+                    described.append((*addresses, table.size, len(pairs)))
+        return np.array(described, np.int64).reshape(-1, 5), every_keys
+
+    def _refuse_overflow(self) -> NoReturn:
+        extents = self._sweeper.record[[record.LOWEST, record.HIGHEST]]
+        sizes = {
+            s: np.abs(extents[:, slot]).max() for s, slot in self._design.layout.inputs.items()
+        }
+        source = max(sizes, key=lambda s: sizes[s])
+        name = name_of(source.expression)
+        raise DataError(
+            f"{name} reaches {sizes[source]:.3g}, so its products overflow. Rescale the column, or "
+            "leave such rows out with where=."
+        )
+
+
+def _can_be_fast(design: Design) -> bool:
+    """Whether the sums are one dense matrix, with one response that is in no term."""
+    layout = design.layout
+    if design.labels or len(design.responses) > 1 or layout.count < _FEWEST_FAST_COLUMNS:
+        return False
+    return not layout.powered[design.responses[0] + 1]
+
+
+def _trial_rows(block: Block, columns: int) -> Block:
+    """Enough rows, from all over the block, for a first guess at the fit."""
+    runs = max(1024, 5 * columns // 2) // _TRIAL_RUN
+    starts = np.arange(runs) * (block.count // _TRIAL_RUN) // runs * _TRIAL_RUN
+    return block.part((starts[:, None] + np.arange(_TRIAL_RUN)).ravel())

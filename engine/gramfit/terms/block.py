@@ -1,0 +1,53 @@
+"""One batch, ready for the kernels."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit_kernels.arrays import Flags, Floats, Indices, Integers
+from gramfit_kernels.key_index import list_rows
+
+ALL_ROWS = np.empty(0, np.int32)
+
+
+@dataclass(slots=True)
+class Block:
+    """Where each input column lies, each label's column, and the rows that count."""
+
+    size: int
+    inputs: Integers  # As `gramfit_kernels.columns` describes. Reading is all that is allowed.
+    arrays: list[pa.Array]  # What `inputs` points into, kept alive here.
+    record: Floats  # Blank but for the rounding of each slot's values.
+    labels: dict[int, pa.Array | Indices] = field(default_factory=dict)
+    rows: Indices = field(default_factory=lambda: ALL_ROWS)  # Empty if all count, or none does.
+    count: int = 0
+    screened: bool = False  # If not, no value is null, but some may be NaN or infinite.
+    filtered: int = 0
+    weightless: int = 0
+    outside: int = 0  # Rows for which a term has no value; an error except when predicting.
+    missing: Counter[str] | None = None
+
+    def keep(self, flags: Flags | None) -> None:
+        self.count = self.size
+        if flags is not None:
+            rows = np.empty(self.size, np.int32)
+            self.count = list_rows(flags, rows)
+            self.rows = rows[: self.count] if self.count < self.size else ALL_ROWS
+
+    def positions(self) -> Indices:
+        """The rows that count, listed even if all do."""
+        return self.rows if self.count < self.size else np.arange(self.size, dtype=np.int32)
+
+    def part(self, chosen: Indices | Integers | Flags | slice) -> Block:
+        """Some of the rows that count."""
+        part = copy.copy(self)
+        part.rows = np.ascontiguousarray(
+            self.rows[chosen] if len(self.rows) else self.positions()[chosen]
+        )
+        part.count = len(part.rows)
+        return part

@@ -1,0 +1,129 @@
+"""A column of labels, of any type, to level codes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit import labels
+from gramfit.buffers import validity, view_values
+from gramfit.kinds import is_text
+from gramfit.terms.floats import stored_numbers
+from gramfit_kernels.arrays import Flags, Indices, Integers
+from gramfit_kernels.key_index import look_up
+
+Encode = Callable[[Integers | Sequence[labels.Value]], Indices]
+_UNMAPPED = -2
+
+
+class Coder:
+    """Codes one label's columns, batch after batch. Only the rows used make levels."""
+
+    def __init__(self, encode: Encode, *, untyped: bool) -> None:
+        """`untyped` says that text stands for numbers or booleans, as in a CSV file."""
+        self._encode, self._untyped = encode, untyped
+        self._dictionary: pa.Array | None = None
+        self._mapped = np.empty(0, np.int32)
+
+    def codes(self, column: pa.Array | Indices, rows: Indices) -> Indices:
+        """The codes of the listed rows, or of all if none is listed."""
+        if isinstance(column, pa.Array) and pa.types.is_dictionary(column.type):
+            return self._from_dictionary(column, rows)
+        values = column if isinstance(column, np.ndarray) else _whole_numbers(column)
+        assert values is not None
+        return self._encode(
+            (values.take(rows) if len(rows) else values).astype(np.int64, copy=False)
+        )
+
+    def _from_dictionary(self, column: pa.DictionaryArray, rows: Indices) -> Indices:
+        dictionary, indices = column.dictionary, column.indices
+        self._remember(dictionary)
+        places = stored_numbers(indices).astype(np.int32, copy=False)
+        if (valid := validity(indices)) is not None:
+            places = np.where(valid, places, np.int32(len(dictionary)))
+        codes = np.empty(len(rows) or len(places), np.int32)
+        if not look_up(places, rows, self._mapped, codes):
+            used = places.take(rows) if len(rows) else places
+            fresh = np.unique(used[codes == _UNMAPPED])
+            self._mapped[fresh] = self._encode(self._labels(dictionary, fresh))
+            look_up(places, rows, self._mapped, codes)
+        return codes
+
+    def _remember(self, dictionary: pa.Array) -> None:
+        """Keep the codes of the last dictionary where this one begins with it, as Parquet's do."""
+        last = self._dictionary
+        continues = last is not None and dictionary.slice(0, len(last)).equals(last)
+        kept = self._mapped[:-1] if continues else self._mapped[:0]
+        if not continues or len(kept) != len(dictionary):
+            self._mapped = np.full(len(dictionary) + 1, _UNMAPPED, np.int32)  # Null comes last.
+            self._mapped[: len(kept)] = kept
+        self._dictionary = dictionary
+
+    def _labels(self, dictionary: pa.Array, places: Indices) -> list[labels.Value]:
+        null = [None] * int(len(places) and places[-1] == len(dictionary))
+        present = places[: len(places) - len(null)]
+        if len(dictionary) <= 4 * len(present) + 64:
+            every = _python_values(dictionary)
+            values = [every[place] for place in present.tolist()]
+        else:
+            values = _python_values(dictionary.take(present))
+        if self._untyped and is_text(dictionary.type):
+            values = [labels.from_untyped(v) if isinstance(v, str) else v for v in values]
+        return [*values, *null]
+
+
+def as_labels(column: pa.Array, *, missing_is_level: bool) -> tuple[pa.Array, Flags | None]:
+    """The column in a form that a Coder takes, and which rows have a label (None if all do)."""
+    if pa.types.is_null(column.type) or column.type == pa.float16():
+        column = column.cast(pa.float64())
+    if not pa.types.is_dictionary(column.type):
+        if not (missing_is_level and column.null_count) and _whole_numbers(column) is not None:
+            return column, None if missing_is_level else validity(column)
+        if pa.types.is_decimal(column.type) and column.type.byte_width < 16:
+            column = column.cast(pa.decimal128(column.type.precision, column.type.scale))
+        column = column.dictionary_encode()
+    if missing_is_level:
+        return column, None
+    valid, dictionary = validity(column), column.dictionary
+    if pa.types.is_string_view(dictionary.type) or pa.types.is_binary_view(dictionary.type):
+        dictionary = dictionary.cast(pa.large_binary())
+        column = pa.DictionaryArray.from_arrays(column.indices, dictionary, safe=False)
+    if len(dictionary) and (dictionary.null_count or pa.types.is_floating(dictionary.type)):
+        absent = view_values(dictionary.is_null(nan_is_null=True), np.bool_)
+        if absent.any():
+            present = ~absent.take(stored_numbers(column.indices).astype(np.intp), mode="clip")
+            valid = present if valid is None else valid & present
+    return column, valid
+
+
+def _whole_numbers(column: pa.Array) -> np.typing.NDArray[np.number] | None:
+    """The values, if every one present is an integer that int64 holds."""
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        return None
+    values = stored_numbers(column)
+    if values.dtype.kind != "f" and values.dtype != np.uint64:
+        return values
+    if (valid := validity(column)) is not None:
+        values = np.where(valid, values, 0)
+    return values if np.all((np.abs(values) < 2.0**63) & (values == np.rint(values))) else None
+
+
+def _python_values(array: pa.Array) -> list[labels.Value]:
+    if getattr(array.type, "unit", None) == "ns":
+        # Python's times stop at microseconds, so finer ones stay apart as text.
+        ticks = view_values(array, np.int64)
+        coarse = array.cast(_in_microseconds(array.type), safe=False).to_pylist()
+        return [
+            labels.canonical(value) if value is None or not tick % 1000 else f"{tick} ns"
+            for value, tick in zip(coarse, ticks.tolist(), strict=True)
+        ]
+    values: list[labels.Value] = array.to_pylist()
+    if array.type in (pa.string(), pa.large_string()):
+        return values
+    return list(map(labels.canonical, values))
+
+
+def _in_microseconds(arrow_type: pa.DataType) -> pa.DataType:
+    if pa.types.is_timestamp(arrow_type):
+        return pa.timestamp("us")
+    return pa.duration("us") if pa.types.is_duration(arrow_type) else pa.time64("us")

@@ -1,0 +1,146 @@
+"""Turning batches into blocks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit.design import Design
+from gramfit.design.layout import Input, Weight
+from gramfit.design.variables import Local, Phase, Value
+from gramfit.errors import DataError
+from gramfit.formula import Call, Column, columns_of, walk
+from gramfit.kinds import Kind, kind_of
+from gramfit.sources.piece import Batch, Request
+from gramfit.terms.block import Block
+from gramfit.terms.expressions import Functions
+from gramfit.terms.screening import Screening
+from gramfit.terms.storage import EPSILON, Storage, storage_of
+from gramfit_kernels import columns, record
+from gramfit_kernels.arrays import Floats, Integers
+
+
+class Reader:
+    """Reads a design's inputs and labels, or only those given. Threads may share one.
+
+    When `predicting`, a row for which a term has no value is left out instead of being an error.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        functions: Functions,
+        inputs: Collection[Input] | None = None,
+        labels: Collection[int] | None = None,
+        *,
+        predicting: bool = False,
+    ) -> None:
+        self.design, self.functions, self.predicting = design, functions, predicting
+        self.sources = [s for s in design.layout.inputs if inputs is None or s in inputs]
+        self.labels = tuple(range(len(design.labels)) if labels is None else labels)
+        used = [source.expression for source in self.sources]
+        used += [design.labels[label].expression for label in self.labels]
+        needed = set(columns_of(*used, *filter(None, [design.where])))
+        whole = inputs is None and labels is None
+        names = tuple(name for name in design.columns if whole or name in needed)
+        self.request = Request(
+            names, {name: self._kind_wanted(name) for name in names}, design.where
+        )
+        self.places = {name: place for place, name in enumerate(names)}
+        # Where each input lies in a batch, or -1 if it must be computed.
+        self.stored = [
+            self.places[source.expression.name]
+            if isinstance(source, Value | Phase | Weight) and isinstance(source.expression, Column)
+            else -1
+            for source in self.sources
+        ]
+        self._plain = not (self.labels or design.where or design.weights or -1 in self.stored)
+        self._schema: tuple[pa.Schema, tuple[Storage, ...] | None] | None = None
+        self._described = functools.lru_cache(maxsize=16)(self._describe)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        make = functools.partial(Reader, predicting=self.predicting)
+        return make, (self.design, self.functions, self.sources, self.labels)
+
+    def _kind_wanted(self, name: str) -> Kind:
+        kind = self.design.columns[name]
+        if kind in (Kind.NUMBER, Kind.EMPTY):
+            return Kind.LABEL if name in self.design.label_columns else Kind.NUMBER
+        return kind
+
+    def is_untyped(self, label: int) -> bool:
+        """Whether text in this label's column spells what the design knows as other values."""
+        source = self.design.labels[label].source
+        return isinstance(source, Column) and self.design.columns[source.name] is not Kind.LABEL
+
+    def read(self, batch: Batch, *, screen: bool = True) -> Block:
+        """The batch as a block. Unless told to `screen`, it may leave NaNs for a sweep to meet."""
+        data = batch.data
+        known = self._schema
+        if known is None or not known[0].equals(data.schema):
+            known = self._schema = data.schema, self._check(batch)
+        storages, stored = known[1], data.columns
+        if storages and not screen and not any(column.null_count for column in stored):
+            block = self.block_of(data.num_rows, [stored[place] for place in self.stored], storages)
+            block.count = block.size
+            return block
+        return Screening(self, batch, stored).block()
+
+    def _check(self, batch: Batch) -> tuple[Storage, ...] | None:
+        """Refuse a column whose kind has changed. Give the storages, if nothing needs computing."""
+        schema = batch.data.schema
+        types = schema.types
+        for name, arrow_type in zip(schema.names, types, strict=True):
+            kind, bound = kind_of(arrow_type), self.request.kinds[name]
+            anything = name in self.design.label_columns and kind is not Kind.OTHER
+            if kind not in (bound, Kind.EMPTY) and not anything:
+                raise DataError(
+                    f"Column {name!r} is of type {arrow_type} in {batch.origin}, but the model "
+                    f"takes it as a {bound}. Store it alike in all the data."
+                )
+        if not self._plain:
+            return None
+        storages = tuple(storage_of(types[place]) for place in self.stored)
+        return storages if all(storage.code >= 0 for storage in storages) else None
+
+    def block_of(self, size: int, arrays: list[pa.Array], storages: tuple[Storage, ...]) -> Block:
+        described, roundings, widths = self._described(storages)
+        inputs = described.copy()
+        inputs[:, columns.ADDRESS] = [
+            array.buffers()[1].address + array.offset * width if size else 0
+            for array, width in zip(arrays, widths, strict=True)
+        ]
+        return Block(size, inputs, arrays, roundings)
+
+    def _describe(self, storages: tuple[Storage, ...]) -> tuple[Integers, Floats, list[int]]:
+        layout = self.design.layout
+        inputs = np.zeros((len(storages), columns.FIELDS), np.int64)
+        roundings = record.blank(layout.slots).copy()
+        for row, source, storage in zip(inputs, self.sources, storages, strict=True):
+            slot = layout.inputs[source]
+            role = _ROLES.get(type(source), columns.UNCENTRED)
+            row[columns.STORAGE], row[columns.TICKS] = storage.code, storage.ticks
+            row[columns.ROLE], row[columns.SLOT] = role, slot
+            if role == columns.LINEAR and layout.powered[slot]:
+                row[columns.ROLE] = columns.POWERED
+            calls = sum(isinstance(node, Call) for node in walk([source.expression]))
+            calls += isinstance(source, Local)
+            computed = 2 * calls * EPSILON * (storage.rounding >= EPSILON)
+            roundings[record.COMPUTED, slot] = computed
+            roundings[record.STORED, slot] = max(storage.rounding, computed)
+        return inputs, roundings, [storage.width for storage in storages]
+
+
+def reader_for(design: Design, functions: Functions) -> Reader:
+    """The reader of all the design's inputs, which remembers what it has learnt of schemas."""
+    if functions:
+        return Reader(design, functions)
+    memo = design.layout.memo
+    reader: Reader = memo.get(Reader) or memo.setdefault(Reader, Reader(design, functions))
+    return reader
+
+
+_ROLES = {Value: columns.LINEAR, Phase: columns.PHASE, Weight: columns.WEIGHT}

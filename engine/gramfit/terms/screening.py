@@ -1,0 +1,215 @@
+"""One row mask over the filter, the terms, the labels and the weights."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit.buffers import from_numpy, validity, view_values
+from gramfit.design.layout import Input, Weight
+from gramfit.design.variables import Local, Orthogonal, Value
+from gramfit.errors import DataError
+from gramfit.formula import Call, Column, Expression, columns_of, name_of, unparse, walk
+from gramfit.sources.piece import Batch
+from gramfit.terms.block import Block
+from gramfit.terms.categories import as_labels
+from gramfit.terms.expressions import evaluate_columns, keep_mask
+from gramfit.terms.floats import stored_numbers, to_float64
+from gramfit.terms.orthogonal import intervals, series
+from gramfit.terms.storage import storage_of, widened
+from gramfit_kernels import columns
+from gramfit_kernels.arrays import Flags, Floats, Indices
+
+if TYPE_CHECKING:
+    from gramfit.terms.reader import Reader
+
+
+class Screening:
+    """The careful reading of one batch, which finds every row that cannot count."""
+
+    def __init__(self, reader: Reader, batch: Batch, stored: list[pa.Array]) -> None:
+        self._reader, self._batch, self._stored = reader, batch, stored
+        self._size, where = batch.data.num_rows, reader.design.where
+        self._wanted = None if where is None else keep_mask(where, batch.data, reader.functions)
+        self._keep = None if self._wanted is None else self._wanted.copy()
+        self._lacking: dict[str, Flags] = {}
+        self._evaluated: dict[Expression, list[pa.Array]] = {}
+        self._series: dict[tuple[object, ...], Floats] = {}
+        self._intervals: dict[Local, Indices] = {}
+
+    def block(self) -> Block:
+        reader = self._reader
+        arrays, storages = [], []
+        for source, place in zip(reader.sources, reader.stored, strict=True):
+            array = self._input(source) if place < 0 else self._stored[place]
+            if array.null_count:
+                self._lack(source.expression, validity(array))
+            storage = storage_of(array.type)
+            if storage.code < 0:
+                array = widened(array)
+                storage = storage_of(array.type)._replace(rounding=storage.rounding)
+            arrays.append(array)
+            storages.append(storage)
+        block = reader.block_of(self._size, arrays, tuple(storages))
+        block.labels = {label: self._label(label) for label in reader.labels}
+
+        faults = self._non_finite(block)
+        if self._wanted is not None:
+            block.filtered = self._size - int(np.count_nonzero(self._wanted))
+        block.missing = Counter({name: self._count(rows) for name, rows in self._lacking.items()})
+        for source, array in zip(reader.sources, arrays, strict=True):
+            if isinstance(source, Weight):
+                weights = to_float64(array)
+                block.weightless = self._drop(weights == 0)
+                faults.append((source, weights, weights < 0))
+        for source, values, bad in faults + self._outside_domains():
+            if reader.predicting:
+                block.outside += self._drop(bad)
+            elif (bad := bad if self._keep is None else bad & self._keep).any():
+                self._refuse(source, values, int(bad.argmax()))
+        block.keep(self._keep)
+        block.screened = True
+        return block
+
+    def _evaluate(self, expression: Expression) -> list[pa.Array]:
+        if isinstance(expression, Column):
+            return [self._stored[self._reader.places[expression.name]]]
+        if expression not in self._evaluated:
+            data = self._batch.data
+            if self._wanted is not None and self._may_raise(expression):
+                data = _blanked(data, self._wanted)
+            try:
+                found = evaluate_columns(expression, data, self._reader.functions)
+            except DataError as error:
+                raise DataError(f"In {self._batch.origin}: {error}") from error.__cause__
+            self._evaluated[expression] = found
+        return self._evaluated[expression]
+
+    def _may_raise(self, expression: Expression) -> bool:
+        calls = (node.function for node in walk([expression]) if isinstance(node, Call))
+        return any(name == "date" or name in self._reader.functions for name in calls)
+
+    def _input(self, source: Input) -> pa.Array:
+        found = self._evaluate(source.expression)
+        output = source.output if isinstance(source, Value) else None
+        if found[0].null_count == self._size:
+            return found[0]
+        width = (
+            dict(self._reader.design.shapes)[unparse(source.expression)].width
+            if output is not None
+            else 1
+        )
+        if len(found) != width:
+            raise DataError(
+                f"{name_of(source.expression)} gave {len(found)} columns in {self._batch.origin}, "
+                f"and {width} before. Have it return the same number for any rows."
+            )
+        array = found[output or 0]
+        if isinstance(source, Local):
+            self._intervals[source], values = intervals(array, source)
+        elif isinstance(source, Orthogonal):
+            family = (source.expression, source.family, source.domain)
+            if family not in self._series:
+                members = (s for s in self._reader.sources if isinstance(s, Orthogonal))
+                top = max(s.degree for s in members if s.expression == source.expression)
+                self._series[family] = series(array, source.family, source.domain, top)
+            values = self._series[family][source.degree]
+        else:
+            return array
+        return from_numpy(values, validity(array))
+
+    def _label(self, number: int) -> pa.Array | Indices:
+        label = self._reader.design.labels[number]
+        if isinstance(label.source, Local):
+            return self._intervals.get(label.source, np.zeros(self._size, np.int32))
+        column = self._evaluate(label.source)[0]
+        column, valid = as_labels(column, missing_is_level=label.missing_is_level)
+        self._lack(label.source, valid)
+        return column
+
+    def _non_finite(self, block: Block) -> list[tuple[Input, Floats, Flags]]:
+        """Drop the rows with a stored NaN, and list every other value that is not finite."""
+        suspects, faults = np.empty(len(block.inputs), np.int64), []
+        for at in suspects[: columns.find_suspects(block.inputs, self._size, suspects)]:
+            source, values = self._reader.sources[at], stored_numbers(block.arrays[at])
+            if isinstance(source.expression, Column):
+                stored = to_float64(self._evaluate(source.expression)[0])
+                self._lack(source.expression, ~np.isnan(stored))
+                values = stored if isinstance(source, Local | Orthogonal) else values
+            faults.append((source, values, ~np.isfinite(stored_numbers(block.arrays[at]))))
+        return faults
+
+    def _outside_domains(self) -> list[tuple[Input, Floats, Flags]]:
+        bounded = {
+            (source.expression, source.domain): source
+            for source in self._reader.sources
+            if isinstance(source, Local | Orthogonal) and source.domain
+        }
+        faults: list[tuple[Input, Floats, Flags]] = []
+        for (expression, (low, high)), source in bounded.items():
+            values = to_float64(self._evaluate(expression)[0])
+            faults.append((source, values, (values < low) | (values > high)))
+        return faults
+
+    def _lack(self, expression: Expression, valid: Flags | None) -> None:
+        """Drop the rows where the expression is missing, and note which columns they lack."""
+        if valid is None:
+            return
+        self._keep = (
+            valid.copy()
+            if self._keep is None
+            else np.logical_and(self._keep, valid, out=self._keep)
+        )
+        names = columns_of(expression)
+        for name in names:
+            absent = ~valid
+            if len(names) > 1:
+                column = self._stored[self._reader.places[name]]
+                absent &= view_values(column.is_null(nan_is_null=True), np.bool_)
+            self._lacking[name] = absent | self._lacking[name] if name in self._lacking else absent
+
+    def _count(self, rows: Flags) -> int:
+        return int(np.count_nonzero(rows if self._wanted is None else rows & self._wanted))
+
+    def _drop(self, rows: Flags) -> int:
+        """Leave these rows out, and return how many of them counted till now."""
+        rows = rows if self._keep is None else rows & self._keep
+        count = int(np.count_nonzero(rows))
+        if count:
+            self._keep = ~rows if self._keep is None else self._keep & ~rows
+        return count
+
+    def _refuse(self, source: Input, values: Floats, row: int) -> NoReturn:
+        expression, value = source.expression, float(values[row])
+        name = name_of(expression)
+        place = f"row {self._batch.first_row + row + 1:,} of {self._batch.origin}"
+        if not isinstance(expression, Column):
+            stored = (
+                (c, self._stored[self._reader.places[c]][row]) for c in columns_of(expression)
+            )
+            place += f", where {' and '.join(f'{c} is {cell}' for c, cell in stored)}"
+        if isinstance(source, Weight):
+            raise DataError(
+                f"The weight {name} is {value:g} in {place}. Weights must be finite and not "
+                "negative: correct it, or leave such rows out with where=."
+            )
+        if isinstance(source, Local | Orthogonal) and source.domain and np.isfinite(value):
+            raise DataError(
+                f"{name} is {value!r} in {place}, outside the domain {list(source.domain)} of its "
+                "basis. Widen domain=, or leave such rows out with where=."
+            )
+        raise DataError(
+            f"{name} is {value} in {place}, which cannot be fitted. Correct it, or leave such rows "
+            "out with where=."
+        )
+
+
+def _blanked(data: pa.RecordBatch, wanted: Flags) -> pa.RecordBatch:
+    """The batch with nulls in the rows not wanted, so that no transform meets their values."""
+    views = (pa.string_view(), pa.binary_view())
+    plain = [c.cast(pa.large_string()) if c.type in views else c for c in data.columns]
+    rows = from_numpy(np.arange(len(wanted)), wanted)
+    return pa.RecordBatch.from_arrays([column.take(rows) for column in plain], data.schema.names)

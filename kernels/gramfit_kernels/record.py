@@ -1,0 +1,61 @@
+"""What a state records about each slot beside its sums: extents, and the sizes of errors."""
+
+import functools
+import math
+
+import numpy as np
+
+from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.compiling import kernel
+
+ROUNDING = 2.0**-47
+"""The error of an exact sum of z[i]·z[j] is within ROUNDING·‖z[i]‖ · ROUNDING·‖z[j]‖."""
+
+# A record's rows. The first merges by minimum, the next four by maximum, and DUST in quadrature.
+LOWEST, HIGHEST = 0, 1  # Before centring.
+STORED = 2  # The relative rounding of the type that the values came in.
+COMPUTED = 3  # The relative rounding that computing them added.
+PEAK = 4  # The largest of the fast batches' spikes.
+DUST = 5  # What moves and subtractions have added to ROUNDING·‖z‖.
+BULK, BULK_ROWS = 6, 7  # Σ rows·log2(a block's largest magnitude), and Σ rows, over nonzero blocks.
+# A fast batch's rounding errors scale with each column's spike √Σ g², where g is a block's sum of
+# squares. These are Σ spike·guess**p over the batches, for p = 0, 1, 2.
+SPIKES, SPIKE_GUESSES, SPIKE_SQUARES = 8, 9, 10
+ROWS = 11
+
+
+@functools.lru_cache(maxsize=64)
+def blank(slots: int) -> Floats:
+    """The record of no rows, not to be written to."""
+    record = np.zeros((ROWS, slots))
+    record[LOWEST], record[HIGHEST] = np.inf, -np.inf
+    record.flags.writeable = False
+    return record
+
+
+@kernel("f8[2] f8[2]!")
+def merge(part: Floats, total: Floats) -> None:
+    for slot in range(part.shape[1]):
+        total[LOWEST, slot] = min(total[LOWEST, slot], part[LOWEST, slot])
+        for row in range(HIGHEST, DUST):
+            total[row, slot] = max(total[row, slot], part[row, slot])
+        total[DUST, slot] = math.sqrt(total[DUST, slot] ** 2 + part[DUST, slot] ** 2)
+        for row in range(DUST + 1, ROWS):
+            total[row, slot] += part[row, slot]
+
+
+@kernel("f8[2] f8[1] i4[1] i4[1] i4[1] f8[2] f8[2]!")
+def move_dust(
+    record: Floats,
+    gram: Floats,
+    diagonal: Indices,
+    rows: Indices,
+    columns: Indices,
+    values: Floats,
+    moved: Floats,
+) -> None:
+    """Add to `moved`, a copy of `record`, the dust of a unit triangular map."""
+    for p in range(len(rows)):
+        if columns[p] != rows[p]:
+            rounding = ROUNDING * math.sqrt(abs(gram[diagonal[columns[p]]]))
+            moved[DUST, rows[p]] += abs(values[0, p]) * (record[DUST, columns[p]] + rounding)
