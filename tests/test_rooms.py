@@ -12,12 +12,13 @@ KERNELS = ROOT / "kernels" / "gramfit_kernels"
 
 # Whatever else lies in the package is its top, which may use every room.
 ORDER = [
-    {"errors", "limits", "kinds", "labels", "buffers"},
+    {"errors", "limits", "kinds", "labels", "buffers", "blas"},
     {"formula"},
     {"design"},
     {"sums"},
     {"sources"},
     {"terms"},
+    {"tally"},
     {"solve"},
     {"scan"},
 ]

@@ -11,8 +11,8 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
+from gramfit.blas import one_blas_thread
 from gramfit.errors import FormulaError, StateError
-from gramfit.scan.blas import one_blas_thread
 from gramfit.scan.task import Pass
 from gramfit.scan.threads import Counted
 from gramfit.sources.piece import Batch

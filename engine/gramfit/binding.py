@@ -1,0 +1,181 @@
+"""From a formula's text and a source to a design."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
+
+import pyarrow as pa
+
+from gramfit.design import Design, Options, Shape, factors_of
+from gramfit.errors import FormulaError
+from gramfit.formula import (
+    Call,
+    Column,
+    Expression,
+    Formula,
+    check_columns,
+    columns_of,
+    parse_expression,
+    parse_formula,
+    uses_dot,
+)
+from gramfit.kinds import Kind, kind_of
+from gramfit.scan import Runner
+from gramfit.sources import Piece, Request, Source
+from gramfit.sources.batching import HeldPiece, positions
+from gramfit.terms.expressions import Functions, evaluate_columns, keep_mask
+
+
+def checked_functions(functions: Functions | None) -> Functions:
+    if functions is None:
+        return {}
+    if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
+        raise FormulaError('functions= must map names to functions. Write functions={"f": f}.')
+    return dict(functions)
+
+
+def design_for(
+    text: str, options: Options, source: Source, functions: Functions, ahead: Runner | None = None
+) -> tuple[Design, Source]:
+    """The design, and the source to read from then on. `ahead` may run passes to find ranges."""
+    formula, schema = _formula_on(text, options, source)
+    return _bind(formula, options, schema, source, functions)
+
+
+def submodel(design: Design, text: str | None) -> Design:
+    """The model that the text names, to be solved from the design's sums."""
+    return design if text is None else design.submodel(parse_formula(text, list(design.columns)))
+
+
+def _formula_on(text: str, options: Options, source: Source) -> tuple[Formula, pa.Schema]:
+    """The formula with `.` expanded, and the schema of the columns that it and the options use."""
+    if not isinstance(text, str):
+        raise FormulaError(
+            f"The formula is a {type(text).__name__}, not text. Give it first, as in "
+            'gramfit.fit("y ~ x", source).'
+        )
+    formula = parse_formula(text)
+    schema = source.schema(_hints(formula, options))
+    if uses_dot(text):
+        formula = _with_dot(text, options, tuple(schema.names))
+        schema = source.schema(_hints(formula, options))
+    return formula, _used_schema(formula, options, _SchemaKey(schema))
+
+
+def _bind(
+    formula: Formula, options: Options, schema: pa.Schema, source: Source, functions: Functions
+) -> tuple[Design, Source]:
+    if not functions:
+        spelling = tuple(factor.span.text for factor in factors_of(formula))
+        return _bind_plain(formula, spelling, options, _SchemaKey(schema)), source
+    # Only real rows show how many columns a user's function returns.
+    peeking = _Peeking(source, schema)
+
+    def probe(expression: Expression) -> Shape:
+        shape = _shape(expression, _no_rows(schema), functions)
+        if isinstance(expression, Call) and expression.function in functions:
+            for batch in peeking.batches():
+                if options.where is not None:
+                    batch = batch.filter(
+                        keep_mask(parse_expression(options.where), batch, functions)
+                    )
+                columns = evaluate_columns(expression, batch, functions)
+                if columns[0].null_count < len(batch):
+                    return Shape(kind_of(columns[0].type), len(columns))
+        return shape
+
+    return Design.bind(formula, options, probe), source if source.rereadable else peeking
+
+
+class _SchemaKey:
+    """A schema as a key of a cache. Its own hash takes longer than a small fit."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+
+    def __hash__(self) -> int:
+        return len(self.schema)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _SchemaKey) and bool(self.schema.equals(other.schema))
+
+
+@functools.lru_cache(maxsize=16)
+def _hints(formula: Formula, options: Options) -> Request:
+    numbers = [*formula.responses, *map(parse_expression, filter(None, [options.weights]))]
+    kinds = {number.name: Kind.NUMBER for number in numbers if isinstance(number, Column)}
+    return Request(columns_of(*factors_of(formula), *options.expressions()), kinds)
+
+
+@functools.lru_cache(maxsize=16)
+def _with_dot(text: str, options: Options, names: tuple[str, ...]) -> Formula:
+    """`.` leaves out a column that serves as the weights, a group or a cluster."""
+    roles = options.expressions()[options.where is not None :]
+    taken = {role.name for role in roles if isinstance(role, Column)}
+    with suppress(FormulaError):  # As in `. - w`, which names one of them.
+        return parse_formula(text, [name for name in names if name not in taken])
+    return parse_formula(text, names)
+
+
+@functools.lru_cache(maxsize=16)
+def _used_schema(formula: Formula, options: Options, key: _SchemaKey) -> pa.Schema:
+    expressions, schema = (*factors_of(formula), *options.expressions()), key.schema
+    check_columns(expressions, schema.names)
+    places = positions(schema.names, columns_of(*expressions), "the source")
+    return pa.schema([schema.field(place) for place in places])
+
+
+@functools.lru_cache(maxsize=8)
+def _bind_plain(
+    formula: Formula, spelling: tuple[str, ...], options: Options, key: _SchemaKey
+) -> Design:
+    batch = _no_rows(key.schema)
+    if options.where is not None:
+        keep_mask(parse_expression(options.where), batch)
+    return Design.bind(formula, options, lambda expression: _shape(expression, batch, {}))
+
+
+def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
+
+
+def _shape(expression: Expression, batch: pa.RecordBatch, functions: Functions) -> Shape:
+    return Shape(kind_of(evaluate_columns(expression, batch, functions)[0].type))
+
+
+class _Peeking:
+    """A source's first rows. If it is one-shot, this stands in for it and gives them again."""
+
+    rereadable = False
+
+    def __init__(self, source: Source, schema: pa.Schema) -> None:
+        self._source = source
+        kinds = {field.name: kind_of(field.type) for field in schema}
+        self._request = Request(tuple(schema.names), kinds)
+        self._held: list[HeldPiece] = []
+        self._rest: Iterator[Piece] | None = None
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        if self._source.rereadable:
+            pieces = self._source.pieces(self._request)
+            yield from (batch.data for piece in pieces for batch in piece.batches())
+            return
+        self._rest = self._rest or self._source.pieces(self._request)
+        yield from (batch.data for piece in self._held for batch in piece.held)
+        for piece in self._rest:
+            self._held.append(HeldPiece(list(piece.batches())))
+            yield from (batch.data for batch in self._held[-1].held)
+
+    def schema(self, request: Request) -> pa.Schema:
+        return self._source.schema(request)
+
+    def row_count(self) -> int | None:
+        return self._source.row_count()
+
+    def pieces(self, request: Request) -> Iterator[Piece]:
+        if self._rest is None:
+            return self._source.pieces(request)
+        return chain(self._held, self._rest)

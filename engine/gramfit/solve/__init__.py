@@ -1,0 +1,1 @@
+"""Sums to a solution: the basis, Cholesky, rank, digits and covariance."""

@@ -1,0 +1,264 @@
+"""The centred basis that a model is solved in, and the model's own columns in terms of it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit import labels
+from gramfit.design import Design, polynomials
+from gramfit.design.bases import check_width
+from gramfit.design.coding import Coded
+from gramfit.design.factors import Categorical, Discrete, Factor, Numeric
+from gramfit.design.layout import ABSENT, Key, blocks_of, in_order, numeric_parts
+from gramfit.design.polynomials import Monomial, Rational
+from gramfit.errors import FormulaError
+from gramfit.solve.coding import UNIT_WEIGHTS, Coding, coding_of
+from gramfit.sums.sums import Sums
+from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.double_double import multiply_arrays
+from gramfit_kernels.linear_maps import assemble
+
+Row = dict[int, Rational]
+"""A sparse combination of functions."""
+
+_CHUNK = 1 << 20  # Entries of loadings to hold at a time.
+
+
+class Loadings(NamedTuple):
+    """For each key or row, function places[key, w] gains weights[:, key, w]·z[columns[w]].
+
+    A place of -1 stands for none, and a key axis of length 1 serves all keys.
+    """
+
+    places: Indices
+    columns: Indices
+    weights: Floats
+
+
+class Segment(NamedTuple):
+    """Every function of some discrete factors (a cell; the first varies fastest), by monomial."""
+
+    factors: tuple[Discrete, ...]
+    monomials: dict[Monomial, int]  # The place of each one's first cell.
+    cells: int
+
+
+class Basis:
+    """Function 0 is the constant. Dense monomials and the responses follow, then the rest."""
+
+    def __init__(self, model: Design, sums: Sums) -> None:
+        """`model` is the design of the sums, or a sub-model of it."""
+        self.model, self.layout = model, sums.design.layout
+        blocks = blocks_of(model.runs, model.responses)
+        factors = dict.fromkeys(factor for block in blocks for factor in block)
+        known = sums.design
+        if len(model.variables) > len(known.variables) or len(model.labels) > len(known.labels):
+            raise self._not_summed()
+        if any(not any(factor.label in key for key in sums.tables) for factor in factors):
+            raise self._not_summed()
+        self.codings = {factor: coding_of(factor, sums) for factor in factors}
+        self._levels = {f: sums.levels[f.label] for f in factors if isinstance(f, Categorical)}
+        self.widths = [math.prod(map(self._width, run.factors, run.full)) for run in model.runs]
+        self.width = sum(self.widths)
+        if self.codings:
+            widest = max(self.codings, key=lambda factor: self.codings[factor].size)
+            count = self._width(widest, True)
+            check_width(f"The formula, with the {count:,} levels of {widest.name},", self.width)
+        self.segments: dict[tuple[Discrete, ...], Segment] = {}
+        self.size = 0
+        for block, monomials in blocks.items():
+            cells = math.prod(self.codings[factor].size for factor in block)
+            places = {monomial: self.size + i * cells for i, monomial in enumerate(monomials)}
+            self.segments[block] = Segment(block, places, cells)
+            self.size += cells * len(monomials)
+        check_width("The formula, with its lower-order terms,", self.size // 2)
+        dense = self.segments[()].monomials
+        self.responses = [dense[((response, 1),)] for response in model.responses]
+        self._fixed: dict[tuple[Discrete, ...], Loadings] = {}
+
+    @staticmethod
+    def of(model: Design, sums: Sums) -> Basis:
+        """As the constructor, but reused where it does not depend on any levels."""
+        if sums.levels or model is not sums.design:
+            return Basis(model, sums)
+        memo = model.layout.memo
+        basis: Basis = memo.get(Basis) or memo.setdefault(Basis, Basis(model, sums))
+        return basis
+
+    def _width(self, factor: Factor, full: bool) -> int:
+        if isinstance(factor, Numeric):
+            return len(factor.names)
+        coding = self.codings[factor]
+        return coding.size + (full and coding.reference >= 0)
+
+    def _not_summed(self) -> FormulaError:
+        return FormulaError(
+            f"The sums lack products that {self.model.text!r} needs. Solve a model made of the "
+            "state's own terms, or fit this one from the data."
+        )
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for run in self.model.runs for name in self._run_names(run))
+
+    @cached_property
+    def terms(self) -> Indices:
+        """For each of the model's columns, the place of its term in the formula; -1 for none."""
+        return np.repeat([run.term for run in self.model.runs], self.widths).astype(np.int32)
+
+    def _run_names(self, run: Coded) -> Iterator[str]:
+        parts = list(map(self._factor_names, run.factors, run.full))
+        for chosen in itertools.product(*reversed(parts)):
+            yield ":".join(reversed(chosen)) or "Intercept"
+
+    def _factor_names(self, factor: Factor, full: bool) -> list[str]:
+        if isinstance(factor, Numeric):
+            return list(factor.names)
+        coding = self.codings[factor]
+        if not isinstance(factor, Categorical) or coding.order is None:
+            return [f"{factor.name}[{number + 1}]" for number in range(coding.size)]
+        values, mark = self._levels[factor].values(), "" if full else "T."
+        return [
+            f"{factor.name}[{mark}{labels.name(values[code])}]"
+            for place, code in enumerate(coding.order.tolist())
+            if full or place != coding.reference
+        ]
+
+    def rows(self, centres: Floats) -> list[Row]:
+        """The model's columns and then its responses, exactly, in the basis about these centres."""
+        exact = [int(c) if c.is_integer() else Fraction(c) for c in centres[1:].tolist()]
+        rows = [row for run in self.model.runs for row in self._run_rows(run, exact)]
+        for response, place in zip(self.model.responses, self.responses, strict=True):
+            rows.append({place: 1, 0: exact[response]} if exact[response] else {place: 1})
+        return rows
+
+    def _run_rows(self, run: Coded, centres: list[Rational]) -> Iterator[Row]:
+        numeric = [polynomials.about(part, centres) for part in numeric_parts(run)]
+        widths = list(map(self._width, run.factors, run.full))
+        for backwards in itertools.product(*map(range, reversed(widths))):
+            part, stride, expansions = 0, 1, []
+            for factor, full, width, column in zip(
+                run.factors, run.full, widths, backwards[::-1], strict=True
+            ):
+                if isinstance(factor, Numeric):
+                    part, stride = part + stride * column, stride * width
+                else:
+                    expansions.append(self._expansion(factor, full, column))
+            row: Row = {}
+            for chosen in itertools.product(*expansions):
+                functions = {factor: function for factor, function, _ in chosen if function >= 0}
+                segment, cell, stride = self.segments[in_order(functions)], 0, 1
+                for factor in segment.factors:
+                    cell, stride = (
+                        cell + stride * functions[factor],
+                        stride * self.codings[factor].size,
+                    )
+                sign = math.prod(sign for _, _, sign in chosen)
+                for monomial, coefficient in numeric[part]:
+                    row[segment.monomials[monomial] + cell] = sign * coefficient
+            yield row
+
+    def _expansion(
+        self, factor: Discrete, full: bool, column: int
+    ) -> list[tuple[Discrete, int, int]]:
+        """One of a factor's columns as signed functions of it, with -1 for the constant."""
+        coding = self.codings[factor]
+        if full and column == coding.reference:
+            return [(factor, -1, 1), *((factor, function, -1) for function in range(coding.size))]
+        return [(factor, column - (full and 0 <= coding.reference < column), 1)]
+
+    def loadings(self, segment: Segment, positions: Mapping[Discrete, Indices]) -> Loadings:
+        """The segment's functions on keys or rows that have these positions in its factors."""
+        if segment.factors in self._fixed:
+            return self._fixed[segment.factors]
+        cells, weights, stride = np.zeros((1, 1), np.int32), UNIT_WEIGHTS, 1
+        powers: list[Monomial] = [()]
+        for factor in segment.factors:
+            coding, at = self.codings[factor], positions[factor]
+            own, before = coding.places[at][:, :, None], cells[:, None, :]
+            cells = np.where((own < 0) | (before < 0), -1, before + stride * own)
+            cells = cells.reshape(len(at), len(coding.powers) * len(powers))
+            weights = _products(coding, at, weights)
+            powers = [polynomials.times(a, b) for a in coding.powers for b in powers]
+            stride *= coding.size
+        starts = np.array(list(segment.monomials.values()), np.int32)[None, :, None]
+        places = np.where(cells[:, None, :] < 0, -1, starts + cells[:, None, :])
+        columns = [
+            self.layout.slot.get(polynomials.times(m, u)) for m in segment.monomials for u in powers
+        ]
+        if None in columns:
+            raise self._not_summed()
+        loadings = Loadings(
+            places.reshape(len(places), len(columns)),
+            np.array(columns, np.int32),
+            np.tile(weights, len(segment.monomials)),
+        )
+        if not segment.factors:
+            self._fixed[()] = loadings
+        return loadings
+
+    def table_loadings(self, segment: Segment, key: Key, codes: list[Indices]) -> Loadings:
+        """The segment's functions on the rows of a table that have these level codes."""
+        positions = {}
+        for factor in segment.factors:
+            by_code, at = self.codings[factor].positions, codes[key.index(factor.label)]
+            positions[factor] = at if by_code is None else by_code[at]
+        return self.loadings(segment, positions)
+
+    def breadth(self, segment: Segment) -> int:
+        """How many loadings the segment has for each key."""
+        return len(segment.monomials) * math.prod(
+            len(self.codings[f].powers) for f in segment.factors
+        )
+
+    def gram(
+        self,
+        sums: Sums,
+        split: Key = (),
+        groups: int = 1,
+        group_of: Callable[[Key, list[Indices]], Indices] | None = None,
+    ) -> tuple[Floats, Floats]:
+        """The functions' Gram matrix (groups, size, 2, size), and their reach (groups, size).
+
+        A reach is a sum of squares with no cancellation, and so the scale of rounding errors. With
+        `split`, the tables that also have those labels are used, and `group_of` gives each of
+        their keys a group, or -1.
+        """
+        gram, reach = np.zeros((groups, self.size, 2, self.size)), np.zeros((groups, self.size))
+        for a, b in itertools.combinations_with_replacement(self.segments.values(), 2):
+            key = tuple(sorted({*split, *(factor.label for factor in a.factors + b.factors)}))
+            if key not in sums.tables:
+                raise self._not_summed()
+            table, entry = sums.tables[key], self.layout.tables[key].entry
+            step = _CHUNK // max(self.breadth(s) if s.factors else 1 for s in (a, b)) + 1
+            for start in range(0, table.size, step):
+                rows = slice(start, start + step)
+                codes, counts = table.codes(start, start + step), table.counts[rows]
+                left, right = self.table_loadings(a, key, codes), self.table_loadings(b, key, codes)
+                if key and (entry[np.ix_(left.columns, right.columns)] == ABSENT).any():
+                    raise self._not_summed()
+                chosen = group_of(key, codes) if group_of else np.zeros(len(counts), np.int32)
+                assemble(
+                    table.sums[rows], counts, entry, chosen, *left, *right, a is b, gram, reach
+                )
+        return gram, reach
+
+
+def _products(coding: Coding, at: Indices, before: Floats) -> Floats:
+    """Each of the coding's weights at these positions, times each of the weights before."""
+    if coding.weights is UNIT_WEIGHTS:
+        return before
+    own = coding.weights.take(at, axis=1)
+    if before is UNIT_WEIGHTS:
+        return own
+    a, b = np.broadcast_arrays(own[:, :, :, None], before[:, :, None, :])
+    product = np.empty((2, a[0].size))
+    multiply_arrays(a.reshape(2, -1), b.reshape(2, -1), product)
+    return product.reshape(2, len(at), own.shape[2] * before.shape[2])

@@ -1,0 +1,88 @@
+"""Recombining a model's columns so that the centre's distance from zero drops out of them.
+
+About a centre c, the column x² is z² + 2cz + c². Taking earlier columns from it leaves z², which
+spans the same models and is as well conditioned as the data allow. This is exact, in fractions.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from gramfit.design.polynomials import Rational
+from gramfit.solve.basis import Row
+from gramfit.solve.sparse import Sparse
+from gramfit_kernels.arrays import Floats
+
+
+class Echelon:
+    """`rows` are the model's `width` columns and then its responses, in a basis of these norms.
+
+    Each reduced row is its own column less a combination of earlier ones that are not `excluded`.
+    """
+
+    def __init__(
+        self, rows: list[Row], width: int, norms: Floats, excluded: Collection[int] = ()
+    ) -> None:
+        self._size, self._pivots = len(norms), dict[int, int]()
+        self._columns: dict[int, int] = {}
+        self._reduced: list[Row] = []
+        self._recipes: list[Row] = []
+        self.used = np.zeros(width, np.bool_)  # Whether a column was taken from a later one.
+        self.depends_on_norms = False
+        for number, row in enumerate(rows):
+            reduced, recipe = ({}, {}) if number in excluded else self._reduce(row)
+            self.used[list(recipe)] = True
+            self._reduced.append(reduced)
+            self._recipes.append({**recipe, number: 1})
+            if reduced and number < width:
+                self.depends_on_norms |= len(reduced) > 1
+                pivot = next(iter(reduced))
+                if len(reduced) > 1:
+                    sizes = {c: abs(Fraction(float(norms[c])) * v) for c, v in reduced.items()}
+                    pivot = max(sizes, key=sizes.__getitem__)
+                self._pivots[pivot], self._columns[number] = number, pivot
+        self.forward = Sparse.of(self._reduced)
+        """The reduced rows."""
+        self.to_basis = self.forward.transposed(self._size)
+        """From a combination of the reduced rows to one of the basis."""
+        self.to_columns = Sparse.of(self._recipes).transposed(len(rows))
+        """From a combination of the reduced rows to one of the original rows."""
+
+    @cached_property
+    def spans_constant(self) -> bool:
+        return not self._reduce({0: 1})[0]
+
+    @cached_property
+    def squared(self) -> Sparse:
+        """The squares of the reduced rows' entries, which map variances."""
+        return self.forward._replace(values=self.forward.values**2 * [[1.0], [0.0]])
+
+    def _reduce(self, row: Row) -> tuple[Row, Row]:
+        """The row less a combination of reduced rows, and minus that in the original rows."""
+        row, recipe = dict(row), dict[int, Rational]()
+        waiting = sorted(self._pivots[column] for column in row if column in self._pivots)
+        while waiting:
+            earlier = heapq.heappop(waiting)
+            pivot, other = self._columns[earlier], self._reduced[earlier]
+            if pivot not in row:
+                continue
+            multiple = row[pivot] if other[pivot] == 1 else Fraction(row[pivot]) / other[pivot]
+            for column in other:
+                if column not in row and column in self._pivots:
+                    heapq.heappush(waiting, self._pivots[column])
+            _subtract(row, multiple, other)
+            _subtract(recipe, multiple, self._recipes[earlier])
+        return row, recipe
+
+
+def _subtract(row: Row, multiple: Rational, other: Row) -> None:
+    for column, value in other.items():
+        if rest := row.get(column, 0) - (multiple if value == 1 else multiple * value):
+            row[column] = rest
+        else:
+            del row[column]

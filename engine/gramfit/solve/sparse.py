@@ -1,0 +1,54 @@
+"""Sparse double-double matrices, made from exact rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.design.polynomials import two_words
+from gramfit.errors import DataError
+from gramfit.solve.basis import Row
+from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.linear_maps import apply_sparse
+
+
+class Sparse(NamedTuple):
+    starts: Indices
+    indices: Indices
+    values: Floats
+
+    @staticmethod
+    def of(rows: Sequence[Row]) -> Sparse:
+        try:
+            values = [two_words(value) for row in rows for value in row.values()]
+        except OverflowError:
+            raise DataError(
+                "The powers of a column overflow at its distance from zero. Shift or rescale it."
+            ) from None
+        return Sparse(
+            np.cumsum([0, *map(len, rows)], dtype=np.int32),
+            np.array([column for row in rows for column in row], np.int32),
+            np.array(values).reshape(-1, 2).T.copy(),
+        )
+
+    def transposed(self, columns: int) -> Sparse:
+        order = np.argsort(self.indices, kind="stable")
+        rows = np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
+        starts = np.searchsorted(self.indices[order], np.arange(columns + 1)).astype(np.int32)
+        return Sparse(starts, rows[order], self.values.take(order, axis=1))
+
+    def __call__(self, vectors: Floats) -> Floats:
+        """The matrix times each double-double vector: (..., 2, columns) to (..., 2, rows).
+
+        Vectors that are shorter than the matrix is wide are taken to end in zeros.
+        """
+        out = np.empty((*vectors.shape[:-1], len(self.starts) - 1))
+        count = out.size // (2 * out.shape[-1])
+        apply_sparse(*self, vectors.reshape(count, 2, vectors.shape[-1]), out.reshape(count, 2, -1))
+        return out
+
+    def congruence(self, grams: Floats) -> Floats:
+        """T·G·Tᵀ for each of a stack of symmetric matrices."""
+        return self(np.ascontiguousarray(self(grams).swapaxes(1, 3)))

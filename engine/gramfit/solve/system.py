@@ -1,0 +1,180 @@
+"""Solving a stack of normal equations that share a basis."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from gramfit.blas import one_blas_thread
+from gramfit.solve import rounding
+from gramfit.solve.basis import Basis
+from gramfit.solve.echelon import Echelon
+from gramfit.sums.sums import Sums
+from gramfit_kernels import cholesky, record
+from gramfit_kernels.arrays import Flags, Floats
+
+ORTHOGONAL = 1e-11  # The largest cosine between two columns that counts as a right angle.
+_LAPACK_FROM = 200  # Columns. Below this, double-double takes only milliseconds.
+_MOST_INFLATION = 1e4  # Of a variance, for a float64 inverse to keep 12 digits.
+
+
+@dataclass(slots=True)
+class Solved:
+    """Arrays whose first axis is the system. k counts the model's columns, and s the basis."""
+
+    aliased: Flags  # (k,)
+    coef: Floats  # (responses, k), 0 where aliased.
+    residual: Floats  # (responses, 2, s): the fit less the response, as a combination of the basis.
+    rss: Floats  # (responses, 2)
+    root: Floats  # (k, k): the inverse of the columns' Gram matrix is rootᵀ·root.
+    basis_root: Floats  # (k, s): the same for the basis, where it is well conditioned.
+
+
+@dataclass(slots=True)
+class System:
+    """The Gram matrices of a basis, the size of their errors, and how to solve them."""
+
+    basis: Basis
+    sums: Sums
+    gram: Floats  # (systems, s, 2, s)
+    norms: Floats  # (systems, s)
+    dust: Floats  # (systems, s)
+    start: str = ""  # Where solving began: "diagonal", "LAPACK" or "double-double".
+
+    @staticmethod
+    def of(basis: Basis, sums: Sums, gram: Floats, reach: Floats) -> System:
+        norms = np.sqrt(np.abs(reach))
+        return System(basis, sums, gram, norms, rounding.of_sums(basis, sums, norms))
+
+    def echelon(self, excluded: Collection[int] = ()) -> Echelon:
+        centres = self.sums.centres
+        last = _last_echelon.get(self.basis)
+        if last and not excluded and last[0] == centres.tobytes():
+            return last[1]
+        rows, norms = self.basis.rows(centres), self.norms.max(axis=0)
+        echelon = Echelon(rows, self.basis.width, norms, excluded)
+        if not excluded and not echelon.depends_on_norms:
+            _last_echelon[self.basis] = centres.tobytes(), echelon
+        return echelon
+
+    def solve(self, excluded: frozenset[int] = frozenset(), spare: int = 0) -> Solved:
+        """Solve without the excluded columns, and without the later of any that are collinear.
+
+        The first `spare` columns are known to be aliased, yet may be taken from the others.
+        """
+        echelon, k = self.echelon(excluded), self.basis.width
+        reduced = echelon.forward.congruence(self.gram)
+        count, responses = len(reduced), reduced.shape[1] - k
+        stored = rounding.of_values(self.basis, self.sums, self.norms, record.STORED)
+        variances = np.zeros((count, 2, self.basis.size))
+        variances[:, 0] = stored**2 + (self.dust / 8) ** 2
+        noise = np.sqrt(echelon.squared(variances)[:, 0, :k])
+
+        beta, rss = np.zeros((count, responses, 2, k)), np.empty((count, responses, 2))
+        for self.start, begin in _STARTS:
+            if (begun := begin(reduced, noise)) is not None:
+                beta[:] = 0.0
+                if cholesky.refine(reduced, begun[0], np.empty((2, k)), beta, rss):
+                    break
+        assert begun is not None
+        root, aliased = begun
+        whole = np.zeros((count, responses, 2, k + responses))
+        whole[..., :k] = beta
+        whole[:, range(responses), 0, range(k, k + responses)] = -1.0
+        solved = Solved(
+            aliased,
+            echelon.to_columns(whole)[:, :, 0, :k],
+            echelon.to_basis(whole),
+            rss,
+            echelon.to_columns(root)[:, :, 0, :k].copy(),
+            echelon.to_basis(root)[:, :, 0].copy(),
+        )
+        tainted = aliased & echelon.used
+        tainted[:, :spare] = False
+        if tainted.any():
+            self._solve_again(solved, tainted, excluded, spare)
+        return solved
+
+    def _solve_again(
+        self, solved: Solved, tainted: Flags, excluded: frozenset[int], spare: int
+    ) -> None:
+        """A column that proved aliased must have no part in the others, so reduce without it."""
+        patterns, pattern_of = np.unique(tainted, axis=0, return_inverse=True)
+        for number, pattern in enumerate(patterns):
+            if pattern.any():
+                chosen = pattern_of == number
+                part = System(
+                    self.basis, self.sums, self.gram[chosen], self.norms[chosen], self.dust[chosen]
+                )
+                again = part.solve(excluded.union(np.flatnonzero(pattern).tolist()), spare)
+                for field in fields(Solved):
+                    getattr(solved, field.name)[chosen] = getattr(again, field.name)
+
+
+_last_echelon: weakref.WeakKeyDictionary[Basis, tuple[bytes, Echelon]] = weakref.WeakKeyDictionary()
+
+
+def _cosines(gram: Floats, noise: Floats) -> tuple[Floats, Floats]:
+    """The cosines between the columns, and one over their norms; 0 for a column that is noise."""
+    k = len(noise)
+    squares = gram[:k, 0, :k].diagonal()
+    present = squares > (cholesky.MARGIN * noise) ** 2
+    scales = present / np.sqrt(np.where(present, squares, 1.0))
+    cosines = gram[:k, 0, :k] * scales * scales[:, None]
+    np.fill_diagonal(cosines, 0.0)
+    return cosines, scales
+
+
+def is_diagonal(gram: Floats, noise: Floats) -> bool:
+    return bool(np.abs(_cosines(gram, noise)[0]).max() <= ORTHOGONAL)
+
+
+def _in_two_words(root: Floats, scales: Floats) -> tuple[Floats, Flags]:
+    return np.stack([root, np.zeros_like(root)], axis=1)[None], (scales == 0)[None]
+
+
+def _from_diagonal(grams: Floats, noise: Floats) -> tuple[Floats, Flags] | None:
+    if len(grams) > 1 or noise.shape[1] < 2:
+        return None
+    (a, _), (b, c) = grams[0, :2, 0, :2].tolist()
+    if b * b > ORTHOGONAL**2 * a * c:  # Nearly always settles it.
+        return None
+    cosines, scales = _cosines(grams[0], noise[0])
+    if np.abs(cosines).max() > ORTHOGONAL:
+        return None
+    return _in_two_words((np.diag(scales > 0) - np.tril(cosines)) * scales, scales)
+
+
+def _from_lapack(grams: Floats, noise: Floats) -> tuple[Floats, Flags] | None:
+    if len(grams) > 1 or noise.shape[1] < _LAPACK_FROM:
+        return None
+    from scipy.linalg import lapack
+
+    cosines, scales = _cosines(grams[0], noise[0])
+    np.fill_diagonal(cosines, 1.0)
+    with one_blas_thread():
+        lower, failed = lapack.dpotrf(cosines, lower=True)
+        root, singular = lapack.dtrtri(lower, lower=True)
+    squares = root**2
+    if failed or singular or not squares.sum(axis=0).max() <= _MOST_INFLATION:
+        return None
+    if (squares * (cholesky.MARGIN * noise[0] * scales) ** 2).sum(axis=1).max() >= 1:
+        return None
+    return _in_two_words(np.ascontiguousarray(root * scales), scales)
+
+
+def _from_double_double(grams: Floats, noise: Floats) -> tuple[Floats, Flags]:
+    count, k = noise.shape
+    roots, aliased = np.zeros((count, k, 2, k)), np.empty((count, k), np.bool_)
+    cholesky.factor(grams, noise, np.empty((k + 1, 2, k)), roots, aliased)
+    return roots, aliased
+
+
+_STARTS = (
+    ("diagonal", _from_diagonal),
+    ("LAPACK", _from_lapack),
+    ("double-double", _from_double_double),
+)
