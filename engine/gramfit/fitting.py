@@ -1,14 +1,16 @@
 """`fit`: a formula and a source to a result, in one call."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from os import PathLike
 from typing import Any
 
 from gramfit.binding import checked_functions, design_for, submodel
-from gramfit.design import Options
+from gramfit.design import Design, Options
 from gramfit.errors import FormulaError
 from gramfit.result import Fit
 from gramfit.scan import Runner, open_any
 from gramfit.solve.solution import Solution
+from gramfit.sources import Source
 from gramfit.sums.sums import Sums
 from gramfit.tally import Care, GramPass
 from gramfit.terms.expressions import Functions
@@ -16,6 +18,7 @@ from gramfit.terms.reader import reader_for
 from gramfit_kernels import record
 
 PROMISED_DIGITS = 12
+_FROM_RESIDUALS = ("HC0", "HC1", "HC2", "HC3")
 
 
 def fit(
@@ -25,6 +28,10 @@ def fit(
     where: str | None = None,
     weights: str | None = None,
     weight_kind: str = "precision",
+    se: str | None = None,
+    cluster: str | Sequence[str] | None = None,
+    penalty: Any = None,
+    save: str | PathLike[str] | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
     executor: Any = None,
@@ -32,23 +39,49 @@ def fit(
     filesystem: Any = None,
     csv: Mapping[str, Any] | None = None,
 ) -> Fit:
-    """Fit the formula to the source's rows by least squares, in flat memory, on every core."""
-    options, functions = Options(where, weights, weight_kind), checked_functions(functions)
-    runner, rows = (
-        Runner(threads, executor, progress),
-        open_any(source, filesystem=filesystem, csv=csv),
-    )
-    design, rows = design_for(formula, options, rows, functions, runner)
-    if len(design.responses) > 1:
+    """Fit the formula to the source's rows by least squares, in flat memory, on every core.
+
+    `se` is "classical" or "HC0" to "HC3"; `cluster` gives one- or two-way clustered errors instead.
+    `save` names a file for the sums, which `load` reads as an Accumulator.
+    """
+    options = Options(where, weights, weight_kind, cluster=cluster)  # type: ignore[arg-type]
+    functions, kind = checked_functions(functions), error_kind(se, options, penalty)
+    runner = Runner(threads, executor, progress)
+    rows = open_any(source, filesystem=filesystem, csv=csv)
+    if kind in _FROM_RESIDUALS and not rows.rereadable:
         raise FormulaError(
-            "The formula has several responses. Use fit_many, or write their sum as I(a + b)."
+            f"{kind} errors need a second pass, and this source can be read only once. Write it "
+            "to a file first, or use cluster=, which needs only one pass."
         )
-    reader = reader_for(design, functions)
-    care = Care.IN_THE_END if rows.rereadable else Care.BY_BATCH
-    solution = Solution.of(runner.fold(GramPass(reader, care), rows))
-    if rows.rereadable and _needs_exact_pass(solution):
-        solution = Solution.of(runner.fold(GramPass(reader, Care.EXACT), rows))
-    return Fit(solution, functions)
+    design, rows = design_for(formula, options, rows, functions, runner)
+    _check_model(design, penalty)
+
+    sums = None
+    if kind == "clustered" and rows.rereadable and save is None:
+        from gramfit import cluster_sums
+
+        sums = cluster_sums.scan_if_small(design, functions, rows, runner)
+        design = cluster_sums.unclustered(design) if sums is None else design
+    solution = None
+    if sums is None:
+        sums, solution = _scan(design, functions, rows, runner)
+    if save is not None:
+        from gramfit.accumulator import accumulator_of
+
+        accumulator_of(sums, functions, rows).save(save)
+    if penalty is not None:
+        return solve_sums(sums, functions, se=se, penalty=penalty)
+    solution = solution or Solution.of(sums)
+    if kind in _FROM_RESIDUALS or (kind == "clustered" and not design.layout.partition):
+        from gramfit.second_pass import robust_errors
+
+        return Fit(solution, functions, 0, robust_errors(solution, kind, functions, rows, runner))
+    return fit_of(solution, functions, kind)
+
+
+def scan_sums(design: Design, functions: Functions, source: Source, runner: Runner) -> Sums:
+    """The sums of the source's rows, read again with the exact kernel if the model needs it."""
+    return _scan(design, functions, source, runner)[0]
 
 
 def solve_sums(
@@ -60,10 +93,74 @@ def solve_sums(
     penalty: Any = None,
 ) -> Fit:
     """The fit of the sums' model, or of a sub-model, from the sums alone."""
-    return Fit(Solution.of(sums, submodel(sums.design, formula)), functions)
+    model, kind = submodel(sums.design, formula), error_kind(se, sums.design.options, penalty)
+    _check_model(model, penalty)
+    if penalty is not None:
+        from gramfit.penalties import fit_penalised
+
+        return fit_penalised(sums, model, functions, penalty)
+    return fit_of(Solution.of(sums, model), functions, kind)
 
 
-def _needs_exact_pass(solution: Solution) -> bool:
-    if not solution.sums.record[record.PEAK].any():
-        return False
-    return bool(solution.digits(0, solution.errors(0).fast)[0] < PROMISED_DIGITS)
+def fit_of(solution: Solution, functions: Functions, kind: str, response: int = 0) -> Fit:
+    """One response's fit, with a kind of error that the sums alone can give."""
+    if kind == "classical":
+        return Fit(solution, functions, response)
+    if kind in _FROM_RESIDUALS:
+        raise FormulaError(
+            f"{kind} errors need each row's residual, which sums do not hold. Use "
+            f'fit(..., se="{kind}") on the data, or keep sums with cluster=.'
+        )
+    from gramfit.solve.robust import clustered
+
+    return Fit(solution, functions, response, clustered(solution, response))
+
+
+def error_kind(se: str | None, options: Options, penalty: Any = None) -> str:
+    """The errors that are asked for: "classical", "clustered", or "HC0" to "HC3"."""
+    kind = se if se is not None else "clustered" if options.cluster else "classical"
+    if kind not in ("classical", "clustered", *_FROM_RESIDUALS):
+        raise FormulaError(
+            f'se={se!r} is unknown. Use "classical", "HC0", "HC1", "HC2" or "HC3", or give '
+            "cluster= for clustered errors."
+        )
+    if kind == "clustered" and not options.cluster:
+        raise FormulaError("Clustered errors need sums by cluster. Name the clusters in cluster=.")
+    if kind in _FROM_RESIDUALS and options.cluster:
+        raise FormulaError(
+            f'se="{kind}" treats the rows as independent, and cluster= does not. Give one of them.'
+        )
+    if penalty is not None and kind != "classical":
+        raise FormulaError(
+            f"A penalised fit has no standard errors, so it cannot have {kind} ones. Leave out "
+            'penalty=, or give se="classical".'
+        )
+    return kind
+
+
+def _check_model(model: Design, penalty: Any) -> None:
+    if len(model.responses) > 1:
+        raise FormulaError(
+            "The formula has several responses. Use fit_many or solve_many, or write their sum as "
+            "I(a + b)."
+        )
+    if penalty is not None and model.absorbed:
+        raise FormulaError(
+            "A penalty cannot be combined with fixed effects. Write the factors as C(...) terms, "
+            "which are then penalised too."
+        )
+
+
+def _scan(
+    design: Design, functions: Functions, source: Source, runner: Runner
+) -> tuple[Sums, Solution | None]:
+    """The sums, and their solution if it was needed in order to judge them."""
+    reader = reader_for(design, functions)
+    care = Care.IN_THE_END if source.rereadable else Care.BY_BATCH
+    sums = runner.fold(GramPass(reader, care), source)
+    if not source.rereadable or not sums.record[record.PEAK].any():
+        return sums, None
+    solution = Solution.of(sums)
+    if solution.digits(0, solution.errors(0).fast)[0] >= PROMISED_DIGITS:
+        return sums, solution
+    return runner.fold(GramPass(reader, Care.EXACT), source), None

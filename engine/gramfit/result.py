@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from itertools import compress
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +15,10 @@ from gramfit.errors import FormulaError, GramfitError
 from gramfit.formula import name_of, suggest
 from gramfit.solve.solution import Solution
 from gramfit.terms.expressions import Functions
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import Flags, Floats
+
+if TYPE_CHECKING:
+    from gramfit.solve.robust import Robust
 
 
 class UnknownTermError(GramfitError, KeyError):
@@ -25,12 +30,21 @@ class UnknownTermError(GramfitError, KeyError):
 class Fit:
     """Arrays follow `names`, and hold NaN for a column that was dropped as collinear."""
 
-    def __init__(self, solution: Solution, functions: Functions, response: int = 0) -> None:
+    penalty: Any = None
+
+    def __init__(
+        self,
+        solution: Solution,
+        functions: Functions,
+        response: int = 0,
+        robust: Robust | None = None,
+    ) -> None:
         self._solution, self._functions, self._response = solution, functions, response
+        self._robust = robust
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self._solution.basis.names
+        return self._solution.basis.names[self._solution.shown]
 
     @property
     def formula(self) -> str:
@@ -43,11 +57,18 @@ class Fit:
 
     @property
     def coef(self) -> Floats:
-        return np.array(self._solution.coef[0, self._response])
+        return np.array(self._solution.coef[0, self._response, self._solution.shown])
 
     @property
     def se(self) -> Floats:
-        return np.array(self._solution.se[0, self._response])
+        if self._robust:
+            return np.sqrt(self._robust.variances)
+        return np.array(self._solution.se[0, self._response, self._solution.shown])
+
+    @property
+    def se_kind(self) -> str:
+        """One of "classical" and "HC0" to "HC3", or such as "clustered by firm and year"."""
+        return self._robust.kind if self._robust else "classical"
 
     @property
     def t(self) -> Floats:
@@ -59,13 +80,24 @@ class Fit:
         """Two-sided, from Student's t."""
         from scipy.special import stdtr
 
-        return np.array(2 * stdtr(self.df_resid, -np.abs(self.t)))
+        return np.array(2 * stdtr(self.df_inference, -np.abs(self.t)))
 
     @property
     def cov(self) -> Floats:
-        solved = self._solution.solved
-        root = np.where(solved.aliased[0], np.nan, solved.root[0]) * self.sigma
+        if self._robust:
+            return self._robust.cov.copy()
+        root = np.where(self._is_aliased, np.nan, self._covariance_root()[0])
         return np.array(root.T @ root)
+
+    def _covariance_root(self) -> tuple[Floats, Floats]:
+        """R and B: the covariance is RᵀR over `names`, and BᵀB over the centred basis.
+
+        R's column for an aliased name is zero.
+        """
+        if self._robust:
+            return self._robust.roots()
+        solved, shown = self._solution.solved, self._solution.shown
+        return solved.root[0, :, shown] * self.sigma, solved.basis_root[0] * self.sigma
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """(k, 2): each coefficient's lower and upper limit."""
@@ -73,13 +105,13 @@ class Fit:
 
         if not 0 < level < 1:
             raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
-        reach = -stdtrit(self.df_resid, (1 - level) / 2) * self.se
+        reach = -stdtrit(self.df_inference, (1 - level) / 2) * self.se
         return np.stack([self.coef - reach, self.coef + reach], axis=1)
 
     @property
     def n(self) -> int:
         """The rows used, whatever their weights."""
-        return self._solution.sums.n
+        return int(self._solution.counts[0])
 
     @property
     def dropped(self) -> int:
@@ -94,7 +126,11 @@ class Fit:
     @property
     def aliased(self) -> tuple[str, ...]:
         """The columns that were dropped, being combinations of earlier ones."""
-        return tuple(self.names[at] for at in np.flatnonzero(self._solution.solved.aliased[0]))
+        return tuple(compress(self.names, self._is_aliased))
+
+    @property
+    def _is_aliased(self) -> Flags:
+        return self._solution.solved.aliased[0, self._solution.shown]
 
     @property
     def weight_sum(self) -> float:
@@ -104,6 +140,12 @@ class Fit:
     def df_resid(self) -> int | float:
         df = float(self._solution.df_resid[0])
         return int(df) if df.is_integer() else df
+
+    @property
+    def df_inference(self) -> int | float:
+        """The degrees of freedom of `p` and `conf_int`: `df_resid`, or the clusters less one."""
+        clusters = self._robust.clusters if self._robust else ()
+        return min(clusters) - 1 if clusters else self.df_resid
 
     @property
     def rss(self) -> float:
@@ -117,6 +159,19 @@ class Fit:
     def r2(self) -> float:
         """About the mean if the model can fit a constant, and otherwise about zero."""
         return float(self._solution.r2[0, self._response])
+
+    @property
+    def r2_within(self) -> float:
+        """The share that the terms explain of what the fixed effects leave. NaN without any."""
+        return self._solution.r2_within(self._response)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences that say why a number is missing, or should be read with care."""
+        from gramfit import reasons, spectrum
+
+        robust = self._robust.notes if self._robust else ()
+        return (*reasons.of(self._solution, self._response), *robust, *spectrum.notes(self))
 
     @cached_property
     def digits(self) -> float:
@@ -149,8 +204,84 @@ class Fit:
         arrays = [from_strings(self.names).cast(pa.string()), *map(from_numpy, columns.values())]
         return pa.Table.from_arrays(arrays, ["term", *columns])
 
-    def predict(self, source: Any, **options: Any) -> Floats:
+    def effects(self) -> pa.Table:
+        """One row for each level of each fixed effect: its `factor`, `level` and `effect`."""
+        from gramfit.effects import effects_table
+
+        return effects_table(self._solution, self._response)
+
+    def predict(self, source: Any, **options: Any) -> Any:
         """One value an input row; NaN where there is none."""
         from gramfit.prediction import predict
 
-        return predict(self._solution, self._response, self._functions, source, **options)
+        return predict(self, source, **options)
+
+    def predict_to(self, source: Any, path: str | PathLike[str], **options: Any) -> Any:
+        """Stream predictions to a Parquet file."""
+        from gramfit.prediction import predict_to
+
+        return predict_to(self, source, path, **options)
+
+    def plot(self, kind: str | None = None, source: Any = None, **options: Any) -> Any:
+        """Draw the fit with matplotlib."""
+        from gramfit.plots import plot
+
+        return plot(self, kind, source, **options)
+
+    def harmonics(self) -> pa.Table:
+        """The amplitude and phase of each harmonic."""
+        from gramfit.spectrum import harmonics
+
+        return harmonics(self)
+
+    def anova(self, *args: Any, **options: Any) -> Any:
+        """A test of each term."""
+        from gramfit.hypotheses import anova
+
+        return anova(self, *args, **options)
+
+    def wald(self, *args: Any, **options: Any) -> Any:
+        """A joint test of restrictions on the coefficients."""
+        from gramfit.hypotheses import wald
+
+        return wald(self, *args, **options)
+
+    def estimate(self, text: str, **options: Any) -> Any:
+        """A function of the coefficients, with its delta-method error."""
+        from gramfit.hypotheses import estimate
+
+        return estimate(self, text, **options)
+
+    def vif(self) -> Any:
+        """Each column's variance inflation factor."""
+        from gramfit.hypotheses import vif
+
+        return vif(self)
+
+    @property
+    def aic(self) -> float:
+        from gramfit.hypotheses import aic
+
+        return aic(self)
+
+    @property
+    def bic(self) -> float:
+        from gramfit.hypotheses import bic
+
+        return bic(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fit as plain values, ready for JSON."""
+        from gramfit.report import as_dict
+
+        return as_dict(self)
+
+    def __repr__(self) -> str:
+        from gramfit.report import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from gramfit.report import as_html
+
+        return as_html(self)

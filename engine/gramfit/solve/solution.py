@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,12 @@ from gramfit_kernels.arrays import Floats, Integers
 
 class Solution:
     """Arrays are (systems, ...), and (systems, responses, ...) where the response matters."""
+
+    effects: Any = None
+    shown = slice(0, None)
+
+    def r2_within(self, response: int) -> float:
+        return float("nan")
 
     def __init__(self, system: System, solved: Solved, counts: Integers) -> None:
         self.system, self.solved, self.counts = system, solved, counts
