@@ -1,0 +1,73 @@
+"""Telling the rows whose prediction would depend on which collinear column was dropped.
+
+Each dropped column, less its fit on the others, is a function that vanishes on the fit's rows. A
+new row is estimable if they all vanish on it too. One random mixture of them tests all at once.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.solve import rounding
+from gramfit.solve.rows import Rows
+from gramfit.solve.solution import Solution
+from gramfit.solve.sparse import Sparse
+from gramfit_kernels import record
+from gramfit_kernels.arrays import Flags, Floats
+
+_MARGIN = 256  # Times the rounding. Well above what makes a column count as collinear.
+_EXACT = 1e-100  # Stands for the rounding of a column that was zero in every row.
+_REFINEMENTS = 4
+
+
+class Probe(NamedTuple):
+    mixture: Floats  # (2, functions)
+    rounding: Floats  # (2, functions): how much of each function's size may be error.
+    tolerance: float  # What the fit's own rows left of the mixture.
+
+    @staticmethod
+    def of(solution: Solution) -> Probe | None:
+        """None if no column was dropped."""
+        system, aliased = solution.system, solution.solved.aliased[0]
+        if not aliased.any():
+            return None
+        echelon, root, norms = system.echelon(), solution.solved.basis_root[0], system.norms[0]
+        stored = rounding.of_values(solution.basis, solution.sums, system.norms, record.STORED)
+        noise = np.hypot(stored, system.dust)[0]
+        own_noise = np.sqrt(echelon.squared(_two_words(noise**2))[0, : len(aliased)])
+        shares = np.random.default_rng(0).uniform(1, 2, len(aliased))
+        mixture = echelon.to_basis(_two_words(aliased * shares / np.maximum(own_noise, _EXACT)))
+        for _ in range(_REFINEMENTS):
+            fitted = (root @ _products(system.gram[0], mixture)) @ root
+            high = mixture[0] - fitted
+            part = high - mixture[0]
+            lost = (mixture[0] - (high - part)) - (fitted + part)
+            mixture = np.stack([high, mixture[1] + lost])
+        left = abs(mixture[0] @ _products(system.gram[0], mixture))
+        weight, rows = solution.weight_sum[0], solution.counts[0]
+        typical = np.linalg.norm(mixture[0] * noise)
+        tolerance = (_MARGIN * typical + 2 * np.sqrt(left * rows)) / np.sqrt(weight)
+        relative = np.divide(noise, norms, out=np.zeros_like(noise), where=norms > noise)
+        return Probe(mixture, _two_words(_MARGIN * relative * np.abs(mixture[0])), tolerance)
+
+    def inestimable(self, rows: Rows) -> Flags:
+        values = np.abs(rows.combine(self.mixture)[0])
+        suspect: Flags = values > self.tolerance
+        if suspect.any():  # Rounding grows with the row, which may lie far beyond the fit's.
+            loadings = [each._replace(weights=np.abs(each.weights)) for each in rows.loadings]
+            sizes = rows._replace(z=np.abs(rows.z), loadings=loadings).combine(self.rounding)[0]
+            suspect &= values > self.tolerance + sizes
+        return suspect
+
+
+def _two_words(values: Floats) -> Floats:
+    return np.stack([values, np.zeros_like(values)])
+
+
+def _products(gram: Floats, combination: Floats) -> Floats:
+    """The sum of each function times the combination, formed in double-double."""
+    size = combination.shape[1]
+    row = Sparse(np.array([0, size], np.int32), np.arange(size, dtype=np.int32), combination)
+    return row(gram)[:, 0, 0]
