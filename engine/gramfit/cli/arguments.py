@@ -1,0 +1,166 @@
+"""The commands and their options, which are named as in Python."""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+
+from gramfit.terminal import printable
+
+TYPE_CHECKING = False  # Importing `typing` for this would slow `gramfit --help`.
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+
+def _shard(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form I/N, such as 3/8")
+    return int(match[1]), int(match[2])
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name.replace("-", "_"), value
+
+
+def _flag(help: str) -> "dict[str, Any]":
+    return {"action": "store_true", "default": None, "help": help}
+
+
+def _value(metavar: str, help: str, **more: object) -> "dict[str, Any]":
+    return {"metavar": metavar, "help": help, **more}
+
+
+_OPTIONS = {
+    "formula": _value("FORMULA", "the model of a new state"),
+    "where": _value("CONDITION", 'use only these rows: "fare > 0 and zone in [1, 2]"'),
+    "weights": _value("COLUMN", "weigh the rows by this column or expression"),
+    "weight_kind": _value("KIND", "precision (1/variance; the default) or frequency (counts)"),
+    "by": _value("COLUMN", "one fit for each of its values; may be repeated", action="append"),
+    "cluster": _value("COLUMN", "clustered errors; give twice for two-way", action="append"),
+    "folds": _value("K", "keep sums by fold, for cross-validation", type=int),
+    "fold_by": _value("COLUMN", "keep rows that share its value in one fold"),
+    "per_file": _flag("keep sums by file, so that a file can be removed or rewritten"),
+    "shard": _value("I/N", "read only share I of N, for a job array", type=_shard),
+    "se": _value("KIND", "standard errors: classical, HC0, HC1, HC2 or HC3"),
+    "penalty": _value("PENALTY", '"Ridge(0.1)", "Lasso(0.1)" or "ElasticNet(0.1, l1_ratio=0.5)"'),
+    "json": _flag("print the result as JSON"),
+    "all": _flag("print every term of a long table"),
+    "plot": _value("FILE", "draw the fit to a .png, .svg or .pdf file"),
+    "plot_kind": _value("KIND", "what to draw"),
+    "save": _value("STATE", "save the sums, to update, merge or predict with later"),
+    "force": _flag("replace an existing state"),
+    "keep": _value("COLUMN", "copy this column to the output; may be repeated", action="append"),
+    "residuals": _flag("add the residuals"),
+    "interval": _value("KIND", "add limits: confidence or prediction"),
+    "level": _value("P", "the interval's probability (default: 0.95)", type=float),
+    "unseen": _value("WHAT", "for a level that the fit never saw: error (the default) or nan"),
+    "csv": _value("NAME=VALUE", "an option for text files", action="append", type=_setting),
+    "threads": _value("N", "how many to use (default: one a core)", type=int),
+    "progress": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "show a progress bar (default: on a terminal)",
+    },
+}
+
+# Each group is passed whole to one function of the library.
+ROWS = ("where", "weights", "weight_kind", "by", "cluster")
+KEEPING = ("folds", "fold_by", "per_file")
+SOLVING = ("se", "penalty")
+PREDICTING = ("keep", "residuals", "interval", "level", "unseen")
+READING = ("csv", "threads", "progress")
+_SHOWING = ("json", "all", "plot", "plot_kind")
+
+_FORMULA = 'such as "fare ~ distance + C(zone)"'
+_SUBMODEL = "a sub-model of the state's formula"
+_SOURCES = "files, folders, patterns or URIs; - is standard input"
+_STATE = "a file of saved sums"
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, **more: "Any") -> None:
+        super().__init__(prog, description=description, allow_abbrev=False, **more)
+
+    def error(self, message: str) -> "NoReturn":
+        self.exit(2, f"{self.prog}: {printable(message)}. See `{self.prog} --help`.\n")
+
+    def add_options(self, *names: str) -> None:
+        for name in names:
+            self.add_argument(f"--{name.replace('_', '-')}", **_OPTIONS[name])
+
+    def add_sources(self) -> None:
+        self.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCES)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("gramfit", version("gramfit"))
+        parser.exit()
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """The arguments; an option that was not given is None. Exits after help or a usage error."""
+    top, commands = _parsers()
+    words = [re.sub(r"^--\w+", lambda name: name[0].replace("_", "-"), word) for word in words]
+    if not words:
+        top.print_help(sys.stderr)
+        top.exit(2)
+    name = top.parse_args(words[:1]).command if words[0] not in commands else words[0]
+    if name is None:
+        top.error("a command is needed")
+    return commands[name].parse_intermixed_args(words[1:], argparse.Namespace(command=name))
+
+
+def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+    top = _Parser(
+        "gramfit",
+        "Least squares on data of any size: fit it, update the fit, merge partial sums.",
+        epilog='For example: gramfit fit "fare ~ distance + C(zone)" trips/*.parquet',
+    )
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = top.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+
+    def command(name: str, summary: str) -> _Parser:
+        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+
+    command("demo", "fit a noisy surface whose coefficients are known")
+
+    fit = command("fit", "fit a formula to data")
+    fit.add_argument("formula", metavar="FORMULA", help=_FORMULA)
+    fit.add_sources()
+    fit.add_options(*ROWS, *SOLVING, *_SHOWING, "save", "force", *READING)
+
+    update = command("update", "add to a state the files that it has not counted")
+    update.add_argument("state", metavar="STATE", help=f"{_STATE}, which --formula creates")
+    update.add_sources()
+    update.add_options("formula", *ROWS, *KEEPING, "shard", *READING)
+
+    merge = command("merge", "add states together")
+    merge.add_argument("states", nargs="+", metavar="STATE", help="files of saved sums")
+    merge.add_argument("-o", "--output", required=True, metavar="STATE", help="the new state")
+    merge.add_options("force")
+
+    solve = command("solve", "fit from a state, reading no data")
+    solve.add_argument("state", metavar="STATE", help=_STATE)
+    solve.add_argument(
+        "--formula",
+        action="append",
+        help=f"{_SUBMODEL}; repeat it to choose among several by cross-validation",
+    )
+    solve.add_argument("--cross-validate", **_flag("score the model or penalty on the folds"))
+    solve.add_options(*SOLVING, *_SHOWING)
+
+    show = command("show", "say what a state holds")
+    show.add_argument("state", metavar="STATE", help=_STATE)
+
+    predict = command("predict", "write a state's predictions for some rows")
+    predict.add_argument("state", metavar="STATE", help=_STATE)
+    predict.add_sources()
+    predict.add_argument("-o", "--output", required=True, metavar="OUT", help="the file to write")
+    predict.add_argument("--formula", action="append", help=_SUBMODEL)
+    predict.add_options(*SOLVING, *PREDICTING, "force", *READING)
+    return top, dict(commands.choices)
