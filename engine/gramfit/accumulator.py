@@ -2,24 +2,49 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Any
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from gramfit.binding import checked_functions, design_for
+from gramfit import describing
+from gramfit.binding import checked_functions
 from gramfit.design import Options
-from gramfit.errors import DataError
+from gramfit.errors import DataError, FormulaError, StateError
 from gramfit.fitting import solve_sums
+from gramfit.intake import Checkpoint, Intake, Update, members_of
+from gramfit.reconciling import entries_of
 from gramfit.result import Fit
 from gramfit.scan import Runner, open_any
+from gramfit.solve.basis import Basis
 from gramfit.solve.solution import normal_equations
+from gramfit.sources import FileSource, Source
+from gramfit.sums import file_format
+from gramfit.sums.folds import Fold, Rowless, fold_of, summed
+from gramfit.sums.ledger import ID_PREFIX, Ledger, Shard
+from gramfit.sums.recipe import Recipe
+from gramfit.sums.state import State
+from gramfit.sums.state_file import PathLike, StateFile
+from gramfit.sums.subtraction import check_digits_remain
 from gramfit.sums.sums import Sums
-from gramfit.tally import GramPass
 from gramfit.terms.expressions import Functions
-from gramfit.terms.reader import reader_for
 from gramfit_kernels.arrays import Floats
+
+if TYPE_CHECKING:
+    from gramfit.many import Fits
+    from gramfit.validation import CrossValidation
+
+_DEFAULT_RUNNER = Runner()
 
 
 class Accumulator:
+    """The sums of a model over the rows seen so far, and a ledger of where they came from.
+
+    `update` and `remove` change it, wholly or not at all. Nothing else does.
+    """
+
     def __init__(
         self,
         formula: str,
@@ -29,38 +54,273 @@ class Accumulator:
         weight_kind: str = "precision",
         by: Any = None,
         cluster: Any = None,
+        folds: int | None = None,
+        fold_by: str | None = None,
+        per_file: bool = False,
         functions: Functions | None = None,
     ) -> None:
-        self._text, self._options = formula, Options(where, weights, weight_kind, by, cluster)
-        self._functions = checked_functions(functions)
-        self._sums: Sums | None = None
+        options = Options(where, weights, weight_kind, by, cluster, folds, fold_by)
+        functions = checked_functions(functions)
+        self._hold(State.empty(Recipe.of(formula, options, per_file, functions)), functions)
 
-    def update(self, source: Any, *, threads: int | None = None) -> Accumulator:
-        rows = open_any(source)
-        if self._sums is None:
-            design, rows = design_for(self._text, self._options, rows, self._functions)
-        else:
-            design = self._sums.design
-        part = Runner(threads).fold(GramPass(reader_for(design, self._functions)), rows)
-        self._sums = part if self._sums is None else self._sums + part
+    def _hold(self, state: State, functions: Functions) -> Accumulator:
+        self._state, self._changing = state, threading.Lock()
+        self._intake = Intake({f: functions.get(f, _Absent(f)) for f in state.recipe.functions})
+        self.last_update: Update | None = None
+        return self
+
+    @property
+    def n(self) -> int:
+        """The rows in the sums."""
+        return self._state.n
+
+    @property
+    def dropped(self) -> int:
+        """The rows that were read and left out."""
+        return self._state.dropped
+
+    @property
+    def formula(self) -> str:
+        """As given until there are rows; then with `.` spelt out."""
+        design = self._state.settled_design
+        return design.text if design else self._state.recipe.formula
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The model's columns, with the levels seen so far. There are none until there are rows."""
+        if not self.n:
+            return ()
+        sums = self._total()
+        return Basis.of(sums.design, sums).names
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The paths that have been counted, wholly or in part."""
+        return tuple(key for key in self._state.ledger.entries if not key.startswith(ID_PREFIX))
+
+    @property
+    def missing_shards(self) -> list[Shard]:
+        """The (index, count) of each shard that is absent although others of its split are here."""
+        return self._state.ledger.missing_shards
+
+    def update(
+        self,
+        source: Any,
+        *,
+        id: str | int | None = None,
+        shard: Shard | None = None,
+        threads: int | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
+        filesystem: Any = None,
+        csv: Mapping[str, Any] | None = None,
+    ) -> Accumulator:
+        """Add the rows that have not been counted yet, and return self.
+
+        Files are known by path, and other data by its `id`, if it has one. `shard=(i, n)` reads
+        only share i of n of the files, counting from 0. `last_update` then says what was done.
+        """
+        plain = threads is None and executor is None and progress is None
+        runner = _DEFAULT_RUNNER if plain else Runner(threads, executor, progress)
+        return self._take(open_any(source, filesystem=filesystem, csv=csv), runner, id, shard)
+
+    def _take(
+        self,
+        source: Source,
+        runner: Runner,
+        id: str | int | None,
+        shard: Shard | None,
+        checkpoint: Checkpoint | None = None,
+    ) -> Accumulator:
+        for function in self._intake.functions.values():
+            if isinstance(function, _Absent):
+                function()
+        if id is not None or shard is not None:
+            id, shard = _checked_id(id, shard), _checked_shard(shard)
+        with self._changing:
+            taken = self._intake.take(self._state, source, runner, id, shard, checkpoint)
+            self._state, self.last_update = taken
+        return self
+
+    def remove(self, path: PathLike | int) -> Accumulator:
+        """Take out a file, which need not exist, or the data with an id. Needs `per_file`."""
+        if not self._state.recipe.per_file:
+            raise StateError(
+                "This state does not keep each file's own sums, so it cannot remove one. Make it "
+                "with per_file=True, or subtract an Accumulator of that file."
+            )
+        with self._changing:
+            self._state = self._state.without([_key_of(path, self._state.ledger)])
         return self
 
     def __add__(self, other: Accumulator) -> Accumulator:
-        merged = copy.copy(self if self._sums else other)
-        if self._sums and other._sums:
-            merged._sums = self._sums + other._sums
-        return merged
+        return merge((self, other)) if isinstance(other, Accumulator) else NotImplemented
 
-    def _total(self) -> Sums:
-        if self._sums is None:
-            raise DataError("There are no rows to fit. Call update() first.")
-        return self._sums
+    def __radd__(self, other: Literal[0]) -> Accumulator:
+        """Lets `sum` start from 0."""
+        return self.__copy__() if isinstance(other, int) and other == 0 else NotImplemented
 
-    def solve(self, formula: str | None = None) -> Fit:
-        return solve_sums(self._total(), self._functions, formula)
+    def __sub__(self, other: Accumulator) -> Accumulator:
+        if not isinstance(other, Accumulator):
+            return NotImplemented
+        return _holding(self._state.less(other._state), other._present() | self._present())
+
+    def solve(
+        self, formula: str | None = None, *, se: str | None = None, penalty: Any = None
+    ) -> Fit:
+        """The fit of the model, or of a smaller one on the same rows."""
+        return solve_sums(self._total(), self._intake.functions, formula, se=se, penalty=penalty)
+
+    def solve_many(self, formula: str | None = None, *, se: str | None = None) -> Fits:
+        """A fit for each group of `by=`, and for each response."""
+        from gramfit.many import solve_many
+
+        return solve_many(self._total(), self._intake.functions, formula, se=se)
+
+    def cross_validate(
+        self, formulas: Sequence[str] | None = None, *, penalty: Any = None
+    ) -> CrossValidation:
+        """Compare formulas or penalties by their error on each fold, fitted to the others."""
+        from gramfit.validation import cross_validate
+
+        state = self._state
+        if not state.recipe.options.folds:
+            raise FormulaError("This state has no folds to hold out. Make it with folds=5, say.")
+        parts = [_solvable(state, fold) for fold in state.folds]
+        return cross_validate(parts, self._intake.functions, formulas, penalty=penalty)
 
     def gram(self) -> Floats:
+        """XᵀWX, for the columns in `names`."""
         return normal_equations(self._total())[0]
 
     def rhs(self) -> Floats:
-        return normal_equations(self._total())[1][:, 0]
+        """XᵀWy, with a column for each response if there are several."""
+        rhs = normal_equations(self._total())[1]
+        return rhs[:, 0] if rhs.shape[1] == 1 else rhs
+
+    def save(self, path: PathLike) -> None:
+        """Write the state, at a stroke and durably. It names functions, but holds no code."""
+        StateFile(path).write(self._state)
+
+    def describe(self) -> str:
+        """The model, the rows and the ledger, in a few lines."""
+        return describing.describe(self._state)
+
+    def __repr__(self) -> str:
+        return f"<Accumulator {describing.summarise(self._state)}>"
+
+    def __copy__(self) -> Accumulator:
+        return _holding(self._state, self._intake.functions)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (b"".join(file_format.to_chunks(self._state)), self._present())
+
+    def _present(self) -> dict[str, Any]:
+        functions = self._intake.functions
+        return {name: f for name, f in functions.items() if not isinstance(f, _Absent)}
+
+    def _total(self) -> Sums:
+        state = self._state
+        folds = state.folds
+        total = folds[0] if len(folds) == 1 else summed((fold,) for fold in folds)[0]
+        return _solvable(state, total)
+
+
+def merge(accumulators: Iterable[Accumulator]) -> Accumulator:
+    """A new accumulator of all their rows. A generator of them is taken one at a time."""
+    functions: dict[str, Any] = {}
+
+    def states() -> Iterator[State]:
+        for each in accumulators if isinstance(accumulators, Iterable) else [None]:
+            if not isinstance(each, Accumulator):
+                raise StateError(
+                    "merge takes a list of Accumulators. Load saved ones first, as in "
+                    "gramfit.merge(map(gramfit.load, paths))."
+                )
+            functions.update(each._present() | functions)
+            yield each._state
+
+    return _holding(State.merged(states()), functions)
+
+
+def load(path: PathLike, *, functions: Functions | None = None) -> Accumulator:
+    """Read a saved state. To update or predict, give again any `functions` that it calls."""
+    return _holding(StateFile(path).read(), checked_functions(functions))
+
+
+def accumulator_of(sums: Sums, functions: Functions, source: Source) -> Accumulator:
+    """An accumulator of sums of the whole source, whose files it marks as counted."""
+    design, ledger = sums.design, Ledger()
+    for member in members_of(source):
+        if isinstance(member, FileSource):
+            files = {file.path: file for file in member.files}
+            ledger = ledger.with_entries(entries_of(member.portions(), files))
+    empty = State.empty(Recipe.of(design.text, design.options, False, functions))
+    state = State(empty.recipe, design, ledger, ((fold_of(sums),),), empty.unnamed)
+    return _holding(state, functions)
+
+
+def _holding(state: State, functions: Functions) -> Accumulator:
+    return Accumulator.__new__(Accumulator)._hold(state, functions)
+
+
+def _unpickled(data: bytes, functions: Functions) -> Accumulator:
+    return _holding(file_format.from_bytes(data, "The pickled state"), functions)
+
+
+def _solvable(state: State, fold: Fold) -> Sums:
+    if isinstance(fold, Rowless):
+        if state.design is None:
+            raise DataError("There are no rows to fit. Update the state with data first.")
+        return fold.under(state.design)
+    if fold.subtracted:
+        check_digits_remain(fold)
+    return fold
+
+
+@dataclass(frozen=True, slots=True)
+class _Absent:
+    """Holds the place of a user's function, so that no built-in one of that name takes it."""
+
+    name: str
+
+    def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise FormulaError(
+            f"The model calls {self.name}(), and a saved state holds no code. Give it again, as "
+            f"in gramfit.load(path, functions={{{self.name!r}: ...}})."
+        )
+
+
+def _checked_id(id: object, shard: object) -> str | None:
+    if id is not None and (not isinstance(id, str | Integral) or shard is not None):
+        raise FormulaError(
+            "id= takes text or a whole number, and names data that is not split into shards. "
+            'Write id="2024-01", say.'
+        )
+    return None if id is None else str(id)
+
+
+def _checked_shard(shard: Any) -> Shard | None:
+    if shard is None:
+        return None
+    pair = isinstance(shard, tuple | list) and len(shard) == 2
+    if not (pair and all(isinstance(number, Integral) for number in shard)) or not (
+        0 <= shard[0] < shard[1] <= file_format.MOST_SHARDS
+    ):
+        raise FormulaError(
+            f"There is no shard {shard!r}. Give its index, from 0, and the number of shards, up "
+            f"to {file_format.MOST_SHARDS:,}: the last of eight is (7, 8)."
+        )
+    return int(shard[0]), int(shard[1])
+
+
+def _key_of(given: PathLike | int, ledger: Ledger) -> str:
+    text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
+    if "://" in text:
+        from gramfit.sources.remote import without_credentials
+
+        text = without_credentials(text)
+    for key in (ID_PREFIX + text, text, os.path.realpath(os.path.expanduser(text))):
+        if ledger.get(key):
+            return key
+    raise StateError(f"The state has not counted {text}. Its `files` lists those that it has.")

@@ -24,7 +24,7 @@ from gramfit.sources.file_pieces import (
 )
 from gramfit.sources.parquet import FETCH_BYTES, ParquetFile
 from gramfit.sources.partitions import PartitionColumns, key_texts, key_type
-from gramfit.sources.piece import Batch, Piece, Request
+from gramfit.sources.piece import Batch, Piece, Portion, Request
 from gramfit.sources.stores import File
 
 _PIECE_BYTES = 64 << 20
@@ -67,6 +67,14 @@ class FileSource:
                 "than their count."
             )
         return replace(self, _shards=(*self._shards, (index, shards)))
+
+    def portions(self) -> tuple[Portion, ...]:
+        """What its pieces cover, found without reading rows."""
+        selected = [(file, self._selection(file)) for file in self.files]
+        return WholeFiles(self._plan(Request(())), selected).portions
+
+    def _selection(self, file: File) -> Selection:
+        return Selection(self._counted.get(file.path, ()), self._shards)
 
     def schema(self, request: Request) -> pa.Schema:
         first, *later = self._listed
@@ -134,7 +142,7 @@ class FileSource:
             if small and (small_bytes + size > share or len(small) >= most):
                 yield WholeFiles(plan, small)
                 small, small_bytes = [], 0
-            selection = Selection(self._counted.get(file.path, ()), self._shards)
+            selection = self._selection(file)
             if size <= share:
                 small.append((file, selection))
                 small_bytes += size

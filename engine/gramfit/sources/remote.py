@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
@@ -21,6 +22,7 @@ _URI = re.compile(
     re.DOTALL,
 )
 _SCHEMES = {"gcs": "gs", "s3a": "s3"}
+_CLOCK_SKEW = 900  # Seconds. S3 refuses a client whose clock is further out.
 _VERSION_KEYS = (
     "ETag",
     "etag",
@@ -31,6 +33,15 @@ _VERSION_KEYS = (
     "Last-Modified",
     "created",
 )
+
+
+def without_credentials(text: str) -> str:
+    """A URI as a ledger knows it."""
+    uri = _URI.fullmatch(text)
+    if uri is None:
+        return "the URI"
+    path = unquote(uri["path"].partition("?")[0])
+    return path if uri["scheme"] == "file" else _prefix(uri["scheme"]) + uri["host"] + path
 
 
 class ArrowStore(Store):
@@ -54,7 +65,9 @@ class ArrowStore(Store):
             return info.path if info.type == pafs.FileType.Directory else None
         # Whole seconds, since S3 servers may list a finer time than they give for one object.
         stamp = f"{info.size}:{(info.mtime_ns or 0) // 10**9}"
-        return File(self, info.path, self.prefix + info.path, info.size, stamp)
+        # So an object that is new may be replaced within the second that its stamp gives.
+        settled = info.mtime_ns is not None and info.mtime_ns / 1e9 < time.time() - _CLOCK_SKEW
+        return File(self, info.path, self.prefix + info.path, info.size, stamp, None, settled)
 
     def open(self, file: File) -> pa.NativeFile:
         stream = self._filesystem.open_input_file(file.location)
@@ -116,7 +129,9 @@ class FsspecStore(Store):
             version = version.timestamp()
         etag = info.get("ETag") or info.get("etag")
         stamp = f"{info['size']}:{version}"
-        return File(self, location, self.name_of(location), info["size"], stamp, etag)
+        return File(
+            self, location, self.name_of(location), info["size"], stamp, etag, bool(version)
+        )
 
     def open(self, file: File) -> pa.NativeFile:
         return pa.PythonFile(self._filesystem.open(file.location, "rb"), mode="r")

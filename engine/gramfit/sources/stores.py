@@ -29,6 +29,8 @@ class File:
     size: int
     stamp: str  # From the listing alone; it changes when the file does.
     version: str | None = None  # An object's ETag, pinned when it is first opened.
+    stamp_is_proof: bool = True  # False if a change could yet leave the stamp as it is.
+    _fingerprint: str | None = field(default=None, repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -39,16 +41,25 @@ class File:
         """Whether this file's store has a file at another file's `path`."""
         return self.store.exists(path)
 
+    @property
+    def is_sampled(self) -> bool:
+        """Whether its fingerprint leaves some of its bytes out."""
+        return self.version is None and self.size > _SAMPLES * _SAMPLE_BYTES
+
     def fingerprint(self) -> str:
         """The object's version, or else a hash of the size and of up to 1 MB spread evenly."""
+        self._fingerprint = self._fingerprint or self._hash()
+        return self._fingerprint
+
+    def _hash(self) -> str:
         with self.reading() as stream:
             digest = hashlib.blake2b(f"{self.size} {self.version}".encode(), digest_size=16)
-            if self.version is None and self.size <= _SAMPLES * _SAMPLE_BYTES:
-                digest.update(stream.read())
-            elif self.version is None:
+            if self.is_sampled:
                 for sample in range(_SAMPLES):
                     offset = (self.size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1)
                     digest.update(stream.read_at(_SAMPLE_BYTES, offset))
+            elif self.version is None:
+                digest.update(stream.read())
         return digest.hexdigest()
 
     def open(self) -> pa.NativeFile:

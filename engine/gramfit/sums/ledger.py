@@ -1,0 +1,147 @@
+"""Which files, and which of their row groups, a state has counted."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from gramfit.errors import StateError
+
+Ranges = tuple[tuple[int, int], ...]
+"""(start, stop) runs of a file's parts: ascending, and neither overlapping nor touching."""
+
+Shard = tuple[int, int]
+ID_PREFIX = "id="  # Starts the key of data in memory. No absolute path or URI starts so.
+_MOST_RECENT = 512
+
+
+class Entry(NamedTuple):
+    """What was counted of one file, or of data with an id."""
+
+    fingerprint: str
+    stamp: str  # Proves the file unchanged without opening it. Empty if nothing does.
+    parts: int
+    ranges: Ranges
+    own: tuple[bytes, ...] = ()  # With per_file, encoded sums that add up to this entry's.
+
+    @property
+    def whole(self) -> bool:
+        return self.ranges[0] == (0, self.parts)
+
+    def joined(self, other: Entry, key: str) -> Entry:
+        runs = sorted(self.ranges + other.ranges)
+        ranges = runs[:1]
+        for start, stop in runs[1:]:
+            if start < ranges[-1][1]:
+                raise StateError(
+                    f"Both states have counted {key}, so merging would count its rows twice. "
+                    "Merge only states of different data, or different shards of one split."
+                )
+            ranges.append((ranges.pop()[0] if start == ranges[-1][1] else start, stop))
+        self._check_same_version(other, key)
+        stamp = self.stamp if self.stamp == other.stamp else ""
+        return Entry(self.fingerprint, stamp, self.parts, tuple(ranges), self.own + other.own)
+
+    def less(self, other: Entry, key: str) -> Entry | None:
+        self._check_same_version(other, key)
+        if self.ranges == other.ranges:
+            return None
+        ranges = list(self.ranges)
+        for start, stop in other.ranges:
+            around = next((run for run in ranges if run[0] <= start and stop <= run[1]), None)
+            if around is None:
+                raise _never_counted(f"row groups of {key}")
+            ranges.remove(around)
+            ranges += [(a, b) for a, b in ((around[0], start), (stop, around[1])) if a < b]
+        if Counter(other.own) - Counter(self.own):
+            raise StateError(
+                f"The state keeps the sums of {key} together, so a part of them cannot be taken "
+                "out. Remove the whole file."
+            )
+        own = tuple((Counter(self.own) - Counter(other.own)).elements())
+        return self._replace(ranges=tuple(sorted(ranges)), own=own)
+
+    def _check_same_version(self, other: Entry, key: str) -> None:
+        if self.parts != other.parts or not same_content(self.fingerprint, other.fingerprint):
+            raise StateError(
+                f"The states counted different versions of {key}. Make both from the same data."
+            )
+
+
+def same_content(a: str, b: str) -> bool:
+    """Whether two fingerprints agree. A stream with an id has none."""
+    return a == b or not (a and b)
+
+
+@dataclass(frozen=True, slots=True)
+class Ledger:
+    """Entries by path or id. The latest lie apart, so that adding one does not copy them all."""
+
+    _older: Mapping[str, Entry] = field(default_factory=dict)
+    shards: frozenset[Shard] = frozenset()  # Those whose updates ran to their end.
+    interrupted: bool = False  # Whether this is a checkpoint of an update.
+    _recent: Mapping[str, Entry] = field(default_factory=dict)
+
+    @property
+    def entries(self) -> Mapping[str, Entry]:
+        return {**self._older, **self._recent} if self._recent else self._older
+
+    @property
+    def missing_shards(self) -> list[Shard]:
+        counts = sorted({count for _, count in self.shards})
+        return [(i, n) for n in counts for i in range(n) if (i, n) not in self.shards]
+
+    def equals(self, other: Ledger) -> bool:
+        marks = (self.shards, self.interrupted) == (other.shards, other.interrupted)
+        return marks and self.entries == other.entries
+
+    def get(self, key: str) -> Entry | None:
+        return self._recent.get(key) or self._older.get(key)
+
+    def with_entries(self, entries: Mapping[str, Entry]) -> Ledger:
+        """With these in place of any under the same keys."""
+        recent = {**self._recent, **entries}
+        if len(recent) <= _MOST_RECENT:
+            return Ledger(self._older, self.shards, self.interrupted, recent)
+        return Ledger({**self._older, **recent}, self.shards, self.interrupted)
+
+    def without(self, keys: Iterable[str]) -> Ledger:
+        entries = dict(self.entries)
+        for key in keys:
+            del entries[key]
+        return replace(self, _older=entries, _recent={})
+
+    def less(self, other: Ledger) -> Ledger:
+        entries = dict(self.entries)
+        for key, theirs in other.entries.items():
+            if key not in entries:
+                raise _never_counted(key)
+            if rest := entries[key].less(theirs, key):
+                entries[key] = rest
+            else:
+                del entries[key]
+        return Ledger(entries, self.shards - other.shards, self.interrupted)
+
+    @staticmethod
+    def merged(ledgers: Iterable[Ledger]) -> Ledger:
+        entries: dict[str, Entry] = {}
+        shards: set[Shard] = set()
+        interrupted = False
+        for ledger in ledgers:
+            theirs = ledger.entries
+            shared = sorted(theirs.keys() & entries.keys())
+            joined = {key: entries[key].joined(theirs[key], key) for key in shared}
+            entries.update(theirs)
+            entries.update(joined)
+            shards |= ledger.shards
+            interrupted |= ledger.interrupted
+        return Ledger(entries, frozenset(shards), interrupted)
+
+
+def _never_counted(what: str) -> StateError:
+    return StateError(
+        f"The state to subtract holds {what}, which this one never counted. "
+        "Subtract only a part that was added."
+    )

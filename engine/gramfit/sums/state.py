@@ -1,0 +1,125 @@
+"""`State`: sums together with the ledger of what they hold. No operation changes one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from gramfit.design import Design
+from gramfit.errors import StateError
+from gramfit.sums import encoding
+from gramfit.sums.folds import NO_ROWS, Folds, stacked, summed
+from gramfit.sums.ledger import Ledger
+from gramfit.sums.recipe import Recipe
+from gramfit.sums.subtraction import difference
+from gramfit.sums.sums import Sums, check_alike
+
+
+class State:
+    """Until it has rows, its design is provisional: the next source is bound afresh.
+
+    With per_file, `unnamed` holds the rows that came with neither a path nor an id. They and the
+    entries' own sums add up to the total, which is worked out again if there are no `layers`.
+    """
+
+    __slots__ = ("_layers", "design", "ledger", "recipe", "unnamed")
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        design: Design | None,
+        ledger: Ledger,
+        layers: tuple[Folds, ...],
+        unnamed: Folds,
+    ) -> None:
+        self.recipe, self.design, self.ledger = recipe, design, ledger
+        self._layers, self.unnamed = layers, unnamed
+
+    @staticmethod
+    def empty(recipe: Recipe) -> State:
+        nothing = (NO_ROWS,) * (recipe.options.folds or 1)
+        return State(recipe, None, Ledger(), (nothing,), nothing)
+
+    @property
+    def folds(self) -> Folds:
+        if len(self.layers) > 1:
+            self._layers = (summed(self._layers),)
+        return self._layers[0]
+
+    @property
+    def layers(self) -> tuple[Folds, ...]:
+        if not self._layers:
+            own = (blob for entry in self.ledger.entries.values() for blob in entry.own)
+            decoded = (encoding.decode(blob, self.design, len(self.unnamed)) for blob in own)
+            self._layers = (summed(chain([self.unnamed], decoded)),)
+        return self._layers
+
+    @property
+    def n(self) -> int:
+        return sum(fold.n for layer in self.layers for fold in layer)
+
+    @property
+    def dropped(self) -> int:
+        return sum(fold.dropped for layer in self.layers for fold in layer)
+
+    @property
+    def settled_design(self) -> Design | None:
+        """The design, once there are rows to hold it in place."""
+        return self.design if isinstance(self.layers[0][0], Sums) or self.n else None
+
+    def with_ledger(self, ledger: Ledger) -> State:
+        return State(self.recipe, self.design, ledger, self._layers, self.unnamed)
+
+    def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, named: bool) -> State:
+        """With more rows, whose sums are used up, and the ledger that accounts for them."""
+        unnamed = self.unnamed
+        if self.recipe.per_file and not named:
+            unnamed = summed((unnamed, fresh))
+        return State(self.recipe, design, ledger, stacked(self.layers, fresh), unnamed)
+
+    def without(self, keys: Iterable[str]) -> State:
+        """Without these entries of a per_file ledger. The rest are summed again when needed."""
+        return State(self.recipe, self.design, self.ledger.without(keys), (), self.unnamed)
+
+    def less(self, other: State) -> State:
+        self._check_alike(other)
+        ledger = self.ledger.less(other.ledger)
+        if self.recipe.per_file:
+            unnamed = tuple(map(difference, self.unnamed, other.unnamed))
+            return State(self.recipe, self.design, ledger, (), unnamed)
+        rest = tuple(map(difference, self.folds, other.folds))
+        return State(self.recipe, self.design, ledger, (rest,), self.unnamed)
+
+    @staticmethod
+    def merged(states: Iterable[State]) -> State:
+        """Takes the states one at a time, so that they need not all be in memory."""
+        ledgers: list[Ledger] = []
+        unnamed: list[Folds] = []
+        leader: State | None = None  # The first with rows, or else the first.
+
+        def checked() -> Iterator[Folds]:
+            nonlocal leader
+            for state in states:
+                leader = leader or state
+                leader._check_alike(state)
+                if leader.settled_design is None and (state.n or leader.design is None):
+                    leader = state
+                ledgers.append(state.ledger)
+                unnamed.append(state.unnamed)
+                yield from state.layers
+            if leader is None:
+                raise StateError("There are no states to merge. Give at least one.")
+
+        total = summed(checked())
+        assert leader is not None
+        return State(
+            leader.recipe, leader.design, Ledger.merged(ledgers), (total,), summed(unnamed)
+        )
+
+    def _check_alike(self, other: State) -> None:
+        if self.design is other.design and self.recipe == other.recipe:
+            return
+        ours, theirs = self.settled_design, other.settled_design
+        if ours and theirs:
+            check_alike(ours, theirs)
+        self.recipe.check_alike(other.recipe, formulas=not (ours and theirs))

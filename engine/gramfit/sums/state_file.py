@@ -1,0 +1,121 @@
+"""A state's file on disk: read whole, replaced at a stroke, and locked by one update at a time."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gramfit.errors import StateError
+from gramfit.sums import file_format
+from gramfit.sums.state import State
+
+PathLike = str | os.PathLike[str]
+
+
+class StateFile:
+    def __init__(self, path: PathLike) -> None:
+        name = os.fspath(path) if isinstance(path, os.PathLike) else path
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise StateError("A state's path must be text or a Path. Give a file's name.")
+        if "://" in name:  # Not quoted, since it may hold credentials.
+            raise StateError(
+                "A state is saved to and loaded from a local or mounted file, not a URI. "
+                "Copy it to or from the object store."
+            )
+        self.name = name
+        self.path = Path(os.path.realpath(os.path.expanduser(name)))  # A link stays a link.
+        self._locked = False
+
+    def read(self) -> State:
+        with self._failing("read", "Check the path and the permissions"):
+            self._require_plain_file(self.path.stat())
+            with self.path.open("rb", buffering=0) as stream:
+                size = os.fstat(stream.fileno()).st_size
+                file_format.check_prefix(stream.read(file_format.PREFIX.size), size, self.name)
+                stream.seek(0)
+                data = stream.readall()
+        return file_format.from_bytes(data, self.name)
+
+    def write(self, state: State) -> None:
+        """After any crash, the file holds either the old state or the new one."""
+        chunks = file_format.to_chunks(state)
+        # Under the lock the name is fixed, so that killed updates do not leave a draft each.
+        draft = self._beside("tmp" if self._locked else f"{os.urandom(6).hex()}.tmp")
+        remedy = "Any earlier state there is whole; check the folder, the space and the permissions"
+        with self._failing("save", remedy):
+            mode = self._mode_to_keep()
+            try:
+                draft.unlink(missing_ok=True)
+                with draft.open("xb") as stream:
+                    if mode is not None:
+                        draft.chmod(mode)
+                    stream.writelines(chunks)
+                    stream.flush()
+                    os.fsync(stream.fileno())
+                draft.replace(self.path)
+            except BaseException:
+                with suppress(OSError):
+                    draft.unlink()
+                raise
+            _sync_folder(self.path.parent)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Wait for other updates of this file. The system frees the lock of a killed process."""
+        import fcntl
+
+        with self._failing("lock", "Check that its folder exists and can be written to"):
+            lock = self._beside("lock").open("ab")
+        with lock:
+            with self._failing("lock", "Keep it on a filesystem that supports locks"):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            self._locked = True
+            try:
+                yield
+            finally:
+                self._locked = False
+                fcntl.flock(lock, fcntl.LOCK_UN)  # A forked worker may hold the file open.
+
+    def _beside(self, suffix: str) -> Path:
+        """A hidden name, which a listing of data files passes over."""
+        return self.path.parent / f".{self.path.name}.{suffix}"
+
+    def _mode_to_keep(self) -> int | None:
+        """The permissions of the file that is to be replaced, which must not be other data."""
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            return None
+        self._require_plain_file(status)
+        with self.path.open("rb") as stream:
+            if not file_format.MAGIC.startswith(stream.read(len(file_format.MAGIC))):
+                raise StateError(
+                    f"{self.name} exists and is not a gramfit state, so it was left alone. "
+                    "Save under another name, or delete it first."
+                )
+        return stat.S_IMODE(status.st_mode)
+
+    def _require_plain_file(self, status: os.stat_result) -> None:
+        if not stat.S_ISREG(status.st_mode):
+            raise StateError(f"{self.name} is a folder, a pipe or a device. Give a state's file.")
+
+    @contextmanager
+    def _failing(self, verb: str, remedy: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = error.strerror or error
+            raise StateError(f"Cannot {verb} the state {self.name}: {cause}. {remedy}.") from error
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename last through a power cut. Windows cannot open a folder."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
