@@ -9,7 +9,9 @@ from itertools import chain
 
 import pyarrow as pa
 
-from gramfit.design import Design, Options, Shape, factors_of
+from gramfit.design import Design, Options, Shape, factors_of, unknowns
+from gramfit.design.arguments import PARAMETERS
+from gramfit.design.bases import Probe
 from gramfit.errors import FormulaError
 from gramfit.formula import (
     Call,
@@ -27,6 +29,7 @@ from gramfit.scan import Runner
 from gramfit.sources import Piece, Request, Source
 from gramfit.sources.batching import HeldPiece, positions
 from gramfit.terms.expressions import Functions, evaluate_columns, keep_mask
+from gramfit.terms.screening import _blanked
 
 
 def checked_functions(functions: Functions | None) -> Functions:
@@ -34,6 +37,8 @@ def checked_functions(functions: Functions | None) -> Functions:
         return {}
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise FormulaError('functions= must map names to functions. Write functions={"f": f}.')
+    if taken := sorted(PARAMETERS.keys() & functions.keys()):
+        raise FormulaError(f"{taken[0]}() is a built-in basis. Give your function another name.")
     return dict(functions)
 
 
@@ -42,12 +47,23 @@ def design_for(
 ) -> tuple[Design, Source]:
     """The design, and the source to read from then on. `ahead` may run passes to find ranges."""
     formula, schema = _formula_on(text, options, source)
-    return _bind(formula, options, schema, source, functions)
+    peeking = _Peeking(source, schema) if functions else None
+    if ahead is not None and source.rereadable and _has_unknowns(text):
+        from gramfit.lookahead import look_ahead
+
+        probe = _probe(options, schema, functions, peeking)
+        formula = look_ahead(formula, options, source, schema, functions, probe, ahead)
+    if peeking is None:
+        return _bind_plain(text, formula, options, _SchemaKey(schema)), source
+    design = Design.bind(formula, options, _probe(options, schema, functions, peeking))
+    return design, source if source.rereadable else peeking
 
 
 def submodel(design: Design, text: str | None) -> Design:
     """The model that the text names, to be solved from the design's sums."""
-    return design if text is None else design.submodel(parse_formula(text, list(design.columns)))
+    if text is None:
+        return design
+    return design.submodel(parse_formula(text, columns_of(*factors_of(design.formula))))
 
 
 def _formula_on(text: str, options: Options, source: Source) -> tuple[Formula, pa.Schema]:
@@ -62,32 +78,30 @@ def _formula_on(text: str, options: Options, source: Source) -> tuple[Formula, p
     if uses_dot(text):
         formula = _with_dot(text, options, tuple(schema.names))
         schema = source.schema(_hints(formula, options))
-    return formula, _used_schema(formula, options, _SchemaKey(schema))
+    return formula, _used_schema(text, formula, options, _SchemaKey(schema))
 
 
-def _bind(
-    formula: Formula, options: Options, schema: pa.Schema, source: Source, functions: Functions
-) -> tuple[Design, Source]:
-    if not functions:
-        spelling = tuple(factor.span.text for factor in factors_of(formula))
-        return _bind_plain(formula, spelling, options, _SchemaKey(schema)), source
-    # Only real rows show how many columns a user's function returns.
-    peeking = _Peeking(source, schema)
+def _probe(
+    options: Options, schema: pa.Schema, functions: Functions, peeking: _Peeking | None
+) -> Probe:
+    """Finds shapes from the types alone, but only real rows show how wide a user's function is."""
+    no_rows = pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in schema], schema.names)
+    where = None if options.where is None else parse_expression(options.where)
+    if where is not None:
+        keep_mask(where, no_rows, functions)
 
     def probe(expression: Expression) -> Shape:
-        shape = _shape(expression, _no_rows(schema), functions)
-        if isinstance(expression, Call) and expression.function in functions:
+        kind = kind_of(evaluate_columns(expression, no_rows, functions)[0].type)
+        if peeking and isinstance(expression, Call) and expression.function in functions:
             for batch in peeking.batches():
-                if options.where is not None:
-                    batch = batch.filter(
-                        keep_mask(parse_expression(options.where), batch, functions)
-                    )
+                if where is not None:
+                    batch = _blanked(batch, keep_mask(where, batch, functions))
                 columns = evaluate_columns(expression, batch, functions)
                 if columns[0].null_count < len(batch):
                     return Shape(kind_of(columns[0].type), len(columns))
-        return shape
+        return Shape(kind)
 
-    return Design.bind(formula, options, probe), source if source.rereadable else peeking
+    return probe
 
 
 class _SchemaKey:
@@ -101,6 +115,11 @@ class _SchemaKey:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _SchemaKey) and bool(self.schema.equals(other.schema))
+
+
+@functools.lru_cache(maxsize=16)
+def _has_unknowns(text: str) -> bool:
+    return not unknowns.is_complete(factors_of(parse_formula(text)))
 
 
 @functools.lru_cache(maxsize=16)
@@ -120,8 +139,9 @@ def _with_dot(text: str, options: Options, names: tuple[str, ...]) -> Formula:
     return parse_formula(text, names)
 
 
+# Equal trees may be spelt differently, so the text is part of the next two caches' keys.
 @functools.lru_cache(maxsize=16)
-def _used_schema(formula: Formula, options: Options, key: _SchemaKey) -> pa.Schema:
+def _used_schema(text: str, formula: Formula, options: Options, key: _SchemaKey) -> pa.Schema:
     expressions, schema = (*factors_of(formula), *options.expressions()), key.schema
     check_columns(expressions, schema.names)
     places = positions(schema.names, columns_of(*expressions), "the source")
@@ -129,21 +149,8 @@ def _used_schema(formula: Formula, options: Options, key: _SchemaKey) -> pa.Sche
 
 
 @functools.lru_cache(maxsize=8)
-def _bind_plain(
-    formula: Formula, spelling: tuple[str, ...], options: Options, key: _SchemaKey
-) -> Design:
-    batch = _no_rows(key.schema)
-    if options.where is not None:
-        keep_mask(parse_expression(options.where), batch)
-    return Design.bind(formula, options, lambda expression: _shape(expression, batch, {}))
-
-
-def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
-
-
-def _shape(expression: Expression, batch: pa.RecordBatch, functions: Functions) -> Shape:
-    return Shape(kind_of(evaluate_columns(expression, batch, functions)[0].type))
+def _bind_plain(text: str, formula: Formula, options: Options, key: _SchemaKey) -> Design:
+    return Design.bind(formula, options, _probe(options, key.schema, {}, None))
 
 
 class _Peeking:

@@ -165,7 +165,7 @@ def test_constants_fold_as_in_python(text, value):
     assert constant_value(parse_expression(text)) == value
 
 
-@pytest.mark.parametrize("text", ["x", "1/0", "9**9**9", "'a' * 3", "(-1)**0.5", "c(1, 2)", "f()"])
+@pytest.mark.parametrize("text", ["x", "1/0", "9**9**9", "'a' * 3", "(-1)**0.5", "f(1, 2)", "f()"])
 def test_what_is_no_finite_constant_is_refused(text):
     with pytest.raises(FormulaError):
         constant_value(parse_expression(text))

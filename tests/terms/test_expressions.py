@@ -161,7 +161,7 @@ def test_an_impossible_date_is_an_error(arguments, x):
 @pytest.mark.parametrize(
     ("text", "hint"),
     [
-        ("np.log(x)", "Did you mean log"),
+        ("ln(x)", "Did you mean log"),
         ("sqrt(x, 2)", r"Write sqrt\(x\)"),
         ("log(s)", "s is text"),
         ("x == '1'", "do not go together"),

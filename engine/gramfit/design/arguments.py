@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from gramfit.errors import FormulaError, LimitError
-from gramfit.formula import Call, Expression, columns_of, constant_value, error_at, unparse
+from gramfit.formula import Call, Expression, columns_of, constant_value, error_at, name_of
 
 # For each basis, its parameters after the variables, in the order that they take by position.
 PARAMETERS = {
@@ -21,6 +21,13 @@ PARAMETERS = {
     "ns": ("df", "knots", "intercept", "domain"),
     "poly": ("degree", "raw"),
     "scale": ("mean", "sd"),
+}
+# As R, patsy and formulaic spell them.
+_SYNONYMS = {"Boundary.knots": "domain", "include_intercept": "intercept", "K": "n"}
+_INSTEAD = {
+    **dict.fromkeys(("lower_bound", "upper_bound"), "Write domain=[lowest, highest]."),
+    **dict.fromkeys(("center", "scale"), "Write center(x) to centre, or scale(x) to scale too."),
+    **dict.fromkeys(("levels", "contrasts"), 'Levels are sorted; choose the first with ref="a".'),
 }
 _SEVERAL_VARIABLES = ("chebyshev", "fourier", "legendre", "poly")
 
@@ -55,12 +62,12 @@ class Arguments:
                 f"constants. Write {call.function}(x, {', '.join(p + '=…' for p in parameters)})."
             )
         self.given: dict[str, Expression] = dict(zip(parameters, positional, strict=False))
-        for name, value in call.keywords:
+        for typed, value in call.keywords:
+            name = _SYNONYMS.get(typed, typed)
             if name not in parameters or name in self.given:
                 fault = "is given twice" if name in self.given else "is not an argument"
-                raise self.error(
-                    f"{name}= {fault}. {call.function}() takes {', '.join(parameters)}."
-                )
+                remedy = _INSTEAD.get(name, f"{call.function}() takes {', '.join(parameters)}.")
+                raise self.error(f"{typed}= {fault}. {remedy}")
             self.given[name] = value
 
     def error(self, message: str, name: str = "") -> FormulaError:
@@ -70,17 +77,6 @@ class Arguments:
     def get(self, name: str, default: Any = None) -> Any:
         return constant_value(self.given[name]) if name in self.given else default
 
-    def found_ahead(self, name: str, example: str) -> Any:
-        """An argument that `fit` finds by an earlier pass, and that others must give."""
-        if name not in self.given:
-            raise self.error(
-                f"{self.call.function}() depends on all the rows, and an Accumulator or a one-shot "
-                f"stream cannot look ahead. Add {example}, as in {unparse(self.call)[:-1]}, "
-                f"{example}); gramfit.fit on files or a table finds the values, and its "
-                "`formula` shows them."
-            )
-        return self.get(name)
-
     def whole(self, name: str, limit: int, default: int | None = None) -> int:
         value = self.get(name, default)
         if isinstance(value, bool) or not isinstance(value, int) or value < 1:
@@ -89,7 +85,7 @@ class Arguments:
             )
         if value > limit:
             raise LimitError(
-                f"{unparse(self.call)} has {name}={value:,}, and the limit is {limit:,}. Lower it."
+                f"{name_of(self.call)} has {name}={value:,}, and the limit is {limit:,}. Lower it."
             )
         return value
 

@@ -1,5 +1,6 @@
 """Binding each factor of a formula to variables and labels."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
@@ -8,8 +9,10 @@ from typing import NamedTuple
 from gramfit import labels, limits
 from gramfit.design import polynomials, splines
 from gramfit.design.arguments import PARAMETERS, Arguments
+from gramfit.design.budget import Budget
+from gramfit.design.budget import check_width as check_width
 from gramfit.design.expansion import expand, is_arithmetic, spell_out_scaling
-from gramfit.design.factors import Categorical, Factor, Numeric, Spline
+from gramfit.design.factors import Categorical, Factor, Harmonic, Numeric, Spline
 from gramfit.design.polynomials import Polynomial
 from gramfit.design.variables import (
     Label,
@@ -21,7 +24,6 @@ from gramfit.design.variables import (
     Wave,
     without_identity,
 )
-from gramfit.errors import LimitError
 from gramfit.formula import Call, Expression, columns_of, error_at, name_of
 from gramfit.kinds import Kind
 
@@ -40,7 +42,7 @@ class Binder:
     def __init__(
         self, probe: Probe, variables: tuple[Variable, ...] = (), known: tuple[Label, ...] = ()
     ) -> None:
-        self._probe = probe
+        self._probe, self._budget = probe, Budget()
         self.variables = Numbering(variables)
         self.labels = Numbering(known)
 
@@ -60,10 +62,11 @@ class Binder:
 
     def category(self, expression: Expression) -> Categorical:
         """The expression as a label, whatever its kind."""
+        name, expression = name_of(expression), spell_out_scaling(expression)
         if isinstance(expression, Call) and expression.function == "C":
-            return self._explicit_category(name_of(expression), Arguments(expression))
+            return self._explicit_category(name, Arguments(expression))
         self._shape(expression)
-        return Categorical(name_of(expression), self.labels(Label(expression)))
+        return Categorical(name, self.labels(Label(expression)))
 
     def number(self, expression: Expression) -> Expression:
         """The expression, checked to give one number a row."""
@@ -79,9 +82,9 @@ class Binder:
         return without_identity(expression)
 
     def _shape(self, expression: Expression) -> Shape:
+        shape = self._probe(expression)
         if not columns_of(expression):
             raise error_at(expression, "This is the same in every row. Name a column in it.")
-        shape = self._probe(expression)
         if shape.kind is Kind.OTHER:
             raise error_at(
                 expression,
@@ -103,9 +106,11 @@ class Binder:
         missing = arguments.get("missing", "drop")
         if missing not in ("drop", "level"):
             raise arguments.error('missing must be "drop" or "level". Write one.', "missing")
+        if isinstance(reference := arguments.get("ref"), tuple):
+            raise arguments.error('ref is one level. Write ref="a" or ref=1, say.', "ref")
         self._shape(arguments.variables[0])
         label = self.labels(Label(arguments.variables[0], missing == "level"))
-        return Categorical(name, label, labels.canonical(arguments.get("ref")))
+        return Categorical(name, label, labels.canonical(reference))
 
     def _poly(self, name: str, arguments: Arguments) -> Numeric:
         degree = arguments.whole("degree", limits.DEGREE)
@@ -114,15 +119,18 @@ class Binder:
                 "poly() gives raw powers. Use legendre() for an orthogonal basis."
             )
         bases = [self._polynomial(self.number(each)) for each in arguments.variables]
-        powers = [
-            list(itertools.accumulate([base] * degree, lambda a, b: polynomials.product((a, b))))
-            for base in bases
-        ]
-        return _total_degree(name, arguments, degree, lambda axis, p: powers[axis][p - 1])
+
+        @functools.cache
+        def power(axis: int, p: int) -> Polynomial:
+            return (
+                bases[axis] if p == 1 else self._budget.product((power(axis, p - 1), bases[axis]))
+            )
+
+        return self._total_degree(name, arguments, degree, power)
 
     def _orthogonal(self, name: str, arguments: Arguments) -> Numeric:
         degree = arguments.whole("degree", limits.SERIES_DEGREE)
-        given = arguments.each("domain", arguments.found_ahead("domain", "domain=[0, 1]"), depth=1)
+        given = arguments.each("domain", arguments.get("domain"), depth=1)
         domains = [arguments.interval("domain", domain) for domain in given]
         axes = [self.number(each) for each in arguments.variables]
 
@@ -130,7 +138,20 @@ class Binder:
             function = Orthogonal(axes[axis], arguments.call.function, domains[axis], p)
             return polynomials.variable(self.variables(function))
 
-        return _total_degree(name, arguments, degree, member)
+        return self._total_degree(name, arguments, degree, member)
+
+    def _total_degree(
+        self, name: str, arguments: Arguments, degree: int, member: Callable[[int, int], Polynomial]
+    ) -> Numeric:
+        """All products of one member a variable, up to a total degree."""
+        count = len(arguments.variables)
+        check_width(name, math.comb(count + degree, count) - 1)
+        self._budget.spend(count * math.comb(count + degree, count) // 100)
+        powers = list(polynomials.exponents(count, degree))
+        columns = [
+            self._budget.product(member(a, p) for a, p in enumerate(each) if p) for each in powers
+        ]
+        return _numbered(name, (".".join(map(str, each)) for each in powers), columns)
 
     def _phase(self, arguments: Arguments, axis: int, key: str, period: object) -> Phase:
         expression = self.number(arguments.variables[axis])
@@ -142,9 +163,16 @@ class Binder:
         return Phase(expression, 1 / length, arguments.number("origin", origin))
 
     def _waves(self, name: str, angles: dict[str, tuple[tuple[Phase, int], ...]]) -> Numeric:
-        waves = [Wave(angle, sine) for angle in angles.values() for sine in (False, True)]
-        suffixes = [function + suffix for suffix in angles for function in ("cos", "sin")]
-        return _numbered(name, suffixes, [polynomials.variable(self.variables(w)) for w in waves])
+        """A cosine and a sine for each angle, which is a multiple of each variable's phase."""
+        names, columns, harmonics = [], [], []
+        for suffix, angle in angles.items():
+            terms = tuple((phase, multiple) for phase, multiple in angle if multiple)
+            for function in ("cos", "sin"):
+                names.append(f"{name}[{function}{suffix}]")
+                columns.append(polynomials.variable(self.variables(Wave(terms, function == "sin"))))
+            frequencies = tuple(phase.frequency * multiple for phase, multiple in angle)
+            harmonics.append(Harmonic(f"{name}[{suffix.strip('()')}]", frequencies))
+        return Numeric(tuple(names), tuple(columns), tuple(harmonics))
 
     def _fourier(self, name: str, arguments: Arguments) -> Numeric:
         order, count = arguments.whole("n", limits.COLUMNS // 2), len(arguments.variables)
@@ -158,7 +186,7 @@ class Binder:
         )
         angles = {
             (str(m[0]) if count == 1 else f"({','.join(map(str, m))})"): tuple(
-                (phase, multiple) for phase, multiple in zip(phases, m, strict=True) if multiple
+                zip(phases, m, strict=True)
             )
             for m in multiples
         }
@@ -166,7 +194,8 @@ class Binder:
 
     def _harmonics(self, name: str, arguments: Arguments) -> Numeric:
         periods = arguments.get("periods")
-        if not isinstance(periods, tuple) or not 0 < len(periods) == len(set(periods)):
+        periods = periods if isinstance(periods, tuple | None) else (periods,)
+        if periods is None or not 0 < len(periods) == len(set(periods)):
             raise arguments.error("periods must list different periods, as [12.42, 24].", "periods")
         check_width(name, 2 * len(periods))
         phases = {f"({period})": self._phase(arguments, 0, "periods", period) for period in periods}
@@ -196,27 +225,5 @@ _BASES: dict[str, Callable[[Binder, str, Arguments], Factor]] = {
 }
 
 
-def check_width(what: str, columns: int) -> None:
-    if columns > limits.COLUMNS:
-        count = f"{columns:,}" if columns < 10**15 else "too many"
-        raise LimitError(
-            f"{what} makes {count} columns, and the limit is {limits.COLUMNS:,}. "
-            "Use fewer terms or levels, or absorb a large factor as in `y ~ x | factor`."
-        )
-
-
 def _numbered(name: str, suffixes: Iterable[str], columns: Iterable[Polynomial]) -> Numeric:
     return Numeric(tuple(f"{name}[{suffix}]" for suffix in suffixes), tuple(columns))
-
-
-def _total_degree(
-    name: str, arguments: Arguments, degree: int, member: Callable[[int, int], Polynomial]
-) -> Numeric:
-    """All products of one member a variable, up to a total degree."""
-    count = len(arguments.variables)
-    check_width(name, math.comb(count + degree, count) - 1)
-    powers = list(polynomials.exponents(count, degree))
-    columns = [
-        polynomials.product(member(a, p) for a, p in enumerate(each) if p) for each in powers
-    ]
-    return _numbered(name, (".".join(map(str, each)) for each in powers), columns)

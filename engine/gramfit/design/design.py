@@ -5,13 +5,18 @@ from __future__ import annotations
 import functools
 import json
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import chain
 from numbers import Integral
+from textwrap import shorten
 from typing import Any
 
 from gramfit import limits
-from gramfit.design.bases import Binder, Probe, Shape, check_width
+from gramfit.design import unknowns
+from gramfit.design.bases import Binder, Probe, Shape
+from gramfit.design.budget import check_products, check_width
 from gramfit.design.coding import Coded, code_terms
 from gramfit.design.factors import Categorical, Numeric, Spline
 from gramfit.design.layout import Layout
@@ -25,6 +30,7 @@ from gramfit.formula import (
     Span,
     Term,
     columns_of,
+    error_at,
     name_of,
     parse_expression,
     parse_formula,
@@ -130,6 +136,8 @@ class Design:
         def labels_of(text: str) -> tuple[int, ...]:
             return tuple(binder.category(part).label for part in parse_labels(text))
 
+        for factor in factors_of(formula):
+            unknowns.require_complete(factor)
         for name in columns_of(*factors_of(formula), *options.expressions()):
             recorded(Column(name))
         binder = Binder(recorded, *((within.variables, within.labels) if within else ()))
@@ -144,6 +152,7 @@ class Design:
         if not runs:
             raise FormulaError("The formula has no terms and no intercept. Add something to fit.")
         check_width("The formula", sum(math.prod(map(_width, run.factors)) for run in runs))
+        check_products([f.columns for f in run.factors if isinstance(f, Numeric)] for run in runs)
         responses = tuple(binder.variables(Value(binder.number(y))) for y in formula.responses)
         absorbed = tuple(
             tuple(replace(binder.category(factor), absorbed=True) for factor in term)
@@ -161,10 +170,41 @@ class Design:
         )  # fmt: skip
 
     def submodel(self, formula: Formula) -> Design:
-        """Another model, to be solved from this one's sums."""
-        shapes = dict(self.shapes)
-        unknown = Shape(Kind.NUMBER)  # Such an expression was never summed, which solving reports.
-        return Design.bind(formula, self.options, lambda e: shapes.get(unparse(e), unknown), self)
+        """Another model, to be solved from this one's sums. Its bases take this one's unknowns."""
+        shapes, supply = dict(self.shapes), unknowns.inheriting(factors_of(self.formula))
+        formula = with_factors(
+            formula, {factor: unknowns.completed(factor, supply) for factor in factors_of(formula)}
+        )
+
+        def probe(expression: Expression) -> Shape:
+            # Anything else is either arithmetic on what was summed, or a new variable.
+            return shapes.get(unparse(expression), Shape(Kind.NUMBER))
+
+        binder = Binder(probe, self.variables, self.labels)
+        roles: list[tuple[Term, Callable[[Expression], object]]] = [
+            (formula.responses, lambda y: binder.variables(Value(binder.number(y)))),
+            (tuple(dict.fromkeys(chain(*formula.terms))), binder.factor),
+            (tuple(dict.fromkeys(chain(*formula.absorbed))), binder.category),
+        ]
+        for factors, bind in roles:
+            for factor in factors:
+                if not (
+                    unknowns.is_complete([factor]) and set(columns_of(factor)) <= {*self.columns}
+                ):
+                    raise self._never_summed(factor)
+                bind(factor)
+                if len(binder.variables) > len(self.variables) or len(binder.labels) > len(
+                    self.labels
+                ):
+                    raise self._never_summed(factor)
+        return Design.bind(formula, self.options, probe, self)
+
+    def _never_summed(self, factor: Expression) -> FormulaError:
+        return error_at(
+            factor,
+            f"The sums lack {name_of(factor)}: they are of {shorten(self.text, 300)!r}. Solve a "
+            "model made of those terms, or fit this one from the data.",
+        )
 
     @cached_property
     def layout(self) -> Layout:

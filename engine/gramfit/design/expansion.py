@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from fractions import Fraction
 
 from gramfit import limits
@@ -10,7 +9,7 @@ from gramfit.design import polynomials
 from gramfit.design.arguments import Arguments
 from gramfit.design.polynomials import Polynomial
 from gramfit.design.variables import Value, without_identity
-from gramfit.formula import Call, Constant, Expression, columns_of
+from gramfit.formula import Call, Constant, Expression, columns_of, with_operands
 
 _MOST_DIVISORS = 256  # Past this, a product is computed row by row instead.
 
@@ -19,16 +18,15 @@ def spell_out_scaling(expression: Expression) -> Expression:
     """The expression with each center() and scale() replaced by its arithmetic."""
     if not isinstance(expression, Call):
         return expression
-    call = replace(expression, arguments=tuple(map(spell_out_scaling, expression.arguments)))
+    call = with_operands(expression, spell_out_scaling)
     if call.function not in ("center", "scale"):
         return call
     arguments, scaled = Arguments(call), call.function == "scale"
-    example = "mean=0, sd=1" if scaled else "mean=0"
-    mean = arguments.number("mean", arguments.found_ahead("mean", example))
+    mean = arguments.number("mean", arguments.get("mean"))
     centred = Call("-", (arguments.variables[0], Constant(mean)), span=call.span)
     if not scaled:
         return centred
-    sd = arguments.number("sd", arguments.found_ahead("sd", "sd=1"))
+    sd = arguments.number("sd", arguments.get("sd"))
     if not sd > 0:
         raise arguments.error("scale() needs a column that varies, or an sd above 0. Drop it.")
     return Call("/", (centred, Constant(sd)), span=call.span)
@@ -68,6 +66,8 @@ def expand(expression: Expression, variables: Callable[[Value], int]) -> Polynom
     result: Polynomial = () if is_sum else polynomials.ONE
     for operand, coefficient in parts:
         if (part := expand(operand, variables)) is None:
+            return None
+        if len(result) * len(part) > 2 * _MOST_DIVISORS:
             return None
         part = tuple((monomial, value * coefficient) for monomial, value in part)
         result = polynomials.add(result + part) if is_sum else polynomials.product((result, part))

@@ -1,9 +1,16 @@
 """What a formula's factors are once they are bound to a source's kinds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
 
 from gramfit import labels
 from gramfit.design.polynomials import Polynomial
+
+
+class Harmonic(NamedTuple):
+    name: str
+    frequencies: tuple[Fraction, ...]  # Turns per unit of each variable.
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,6 +19,7 @@ class Numeric:
 
     names: tuple[str, ...]
     columns: tuple[Polynomial, ...]
+    harmonics: tuple[Harmonic, ...] = field(default=(), compare=False)  # Of columns in pairs.
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,14 +28,15 @@ def knot_count(arguments: Arguments) -> int:
     return df - least
 
 
+def given_knots(arguments: Arguments) -> tuple[float, ...]:
+    given = arguments.get("knots", ())
+    listed = given if isinstance(given, tuple) else (given,)
+    return tuple(sorted(arguments.number("knots", knot) for knot in listed))
+
+
 def knots_and_domain(arguments: Arguments) -> tuple[tuple[float, ...], tuple[float, float]]:
-    wanted, given = knot_count(arguments), arguments.get("knots", ())
-    if wanted:
-        example = "knots=[…]" if "domain" in arguments.given else "knots=[…], domain=[0, 1]"
-        given = arguments.found_ahead("knots", example)
-    domain = arguments.interval("domain", arguments.found_ahead("domain", "domain=[0, 1]"))
-    given = given if isinstance(given, tuple) else (given,)
-    knots = tuple(sorted(arguments.number("knots", knot) for knot in given))
+    wanted, knots = knot_count(arguments), given_knots(arguments)
+    domain = arguments.interval("domain", arguments.get("domain"))
     if "df" in arguments.given and len(knots) != wanted:
         raise arguments.error(
             f"This df needs {wanted} knots, not {len(knots)}. Leave df out.", "df"

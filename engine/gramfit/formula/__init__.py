@@ -17,6 +17,7 @@ from gramfit.formula.syntax import (
     Term,
     columns_of,
     walk,
+    with_operands,
 )
 
 __all__ = [
@@ -42,4 +43,5 @@ __all__ = [
     "unparse_formula",
     "uses_dot",
     "walk",
+    "with_operands",
 ]

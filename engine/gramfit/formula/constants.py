@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from gramfit.formula.dialects import ADVICE
 from gramfit.formula.marks import error_at
 from gramfit.formula.syntax import Call, Column, Constant, Expression, Items
 
@@ -47,11 +48,12 @@ def constant_value(expression: Expression) -> Any:
             f"This must be a constant, but {expression.name!r} names a column. "
             "Write a number, or put text in quotes.",
         )
+    if expression.function == "c" and not expression.keywords:  # A list, as R writes it.
+        return tuple(map(constant_value, expression.arguments))
     table = _UNARY if len(expression.arguments) == 1 else _BINARY
     if expression.keywords or expression.function not in table:
-        raise error_at(
-            expression, "This must be a constant. Write a number, text in quotes or a [list]."
-        )
+        remedy = ADVICE.get(expression.function, "Write a number, text in quotes or a [list].")
+        raise error_at(expression, f"This must be a constant. {remedy}")
     try:
         return _fold(expression)
     except (ArithmeticError, ValueError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from gramfit.formula.dialects import ADVICE
 from gramfit.formula.marks import error_at, suggest
 from gramfit.formula.spelling import quote
 from gramfit.formula.syntax import Column, Constant, Expression, walk
@@ -34,6 +35,10 @@ def _is_typed_pi(node: Expression) -> bool:
 def _remedy(name: str, known: list[str]) -> str:
     if name.title() in ("True", "False"):
         return f"Did you mean {name.title()}?"
+    if name.startswith("contr.") or name in ("Treatment", "Sum", "Helmert", "Diff", "Poly"):
+        return ADVICE["Treatment"]
+    if name in ("np.pi", "numpy.pi", "math.pi"):
+        return "Did you mean pi?"
     if (nearest := suggest(name, known)) is not None:
         return f"Did you mean {quote(nearest)}?"
     if name.lower() in ("null", "none", "na", "nan"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 
@@ -82,6 +82,12 @@ def children(node: Expression) -> tuple[Expression, ...]:
     if isinstance(node, Call):
         return node.arguments + tuple(value for _, value in node.keywords)
     return node.items if isinstance(node, Items) else ()
+
+
+def with_operands(call: Call, change: Callable[[Expression], Expression]) -> Call:
+    """The call with each of its arguments changed, and its span kept."""
+    keywords = tuple((name, change(value)) for name, value in call.keywords)
+    return Call(call.function, tuple(map(change, call.arguments)), keywords, call.span)
 
 
 def columns_of(*expressions: Expression) -> tuple[str, ...]:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
 
+from gramfit.design.arguments import PARAMETERS
 from gramfit.errors import FormulaError
 from gramfit.formula import (
     Call,
@@ -27,6 +28,7 @@ from gramfit.formula import (
     error_at,
     suggest,
 )
+from gramfit.formula.dialects import ADVICE, RENAMED
 from gramfit.kinds import Kind
 from gramfit.terms import arithmetic, calendar, conditions
 from gramfit.terms.floats import to_float64
@@ -61,19 +63,6 @@ BUILT_IN = {
         ("hour", "weekday", "month"), _BuiltIn(calendar.calendar_field, ("t",), ("tz",))
     ),
     "date": _BuiltIn(calendar.date, optional=("format", "unit", "origin")),
-}
-_KNOWN_ELSEWHERE_AS = {
-    "ln": "log",
-    "min": "minimum",
-    "pmin": "minimum",
-    "max": "maximum",
-    "pmax": "maximum",
-    "is.na": "is_null",
-    "isnan": "is_null",
-    "coalesce": "fill_null",
-    "fillna": "fill_null",
-    "factor": "C",
-    "as.factor": "C",
 }
 
 
@@ -188,9 +177,12 @@ class _Evaluator:
         return reduce(partial(conditions.connect, call, "or"), matches, nothing)
 
     def _built_in(self, call: Call) -> Vector:
-        built_in = BUILT_IN.get(call.function)
+        name = call.function.removeprefix("np.").removeprefix("numpy.")
+        built_in = BUILT_IN.get(name)
         if built_in is None:
-            raise self._unknown(call)
+            raise self._unknown(call, name)
+        if name != call.function:
+            call = replace(call, function=name)
         parameters = built_in.required + built_in.optional
         given = dict(zip(parameters, call.arguments, strict=False)) | dict(call.keywords)
         all_used = len(given) == len(call.arguments) + len(call.keywords)
@@ -199,9 +191,15 @@ class _Evaluator:
             raise error_at(call, f"These arguments do not fit. Write {call.function}({usage}).")
         return built_in.function(call, **{name: self.vector(node) for name, node in given.items()})
 
-    def _unknown(self, call: Call) -> FormulaError:
-        name = call.function.removeprefix("np.").removeprefix("numpy.")
-        nearest = _KNOWN_ELSEWHERE_AS.get(name) or suggest(name, [*BUILT_IN, *self.functions])
+    def _unknown(self, call: Call, name: str) -> FormulaError:
+        if name in PARAMETERS and name == call.function:
+            return error_at(
+                call,
+                f"{name}() cannot be used here. Make it a term of the formula, or a factor of one.",
+            )
+        if name in ADVICE:
+            return error_at(call, f"There is no function {call.function}(). {ADVICE[name]}")
+        nearest = RENAMED.get(name) or suggest(name, [*BUILT_IN, *PARAMETERS, *self.functions])
         guess = f"Did you mean {nearest}()? " if nearest else ""
         return error_at(
             call,

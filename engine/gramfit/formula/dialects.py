@@ -1,0 +1,40 @@
+"""What to write in place of the functions and words of R, patsy and formulaic."""
+
+_ADVICE = {
+    (
+        "Treatment", "Sum", "Helmert", "Diff", "Poly", "relevel",
+        "contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS",
+    ): 'Each level is compared with one reference level. Choose it as in C(g, ref="a").',
+    ("Q",): "Put an unusual name in `backticks`.",
+    ("offset",): "Subtract an offset from the response, as in I(y - offset) ~ x.",
+    ("cr", "cc", "s", "rcs"): "Write ns(x, df=5) for a smooth curve, or fourier() for a cycle.",
+    ("te", "ti"): "For a tensor product, cross the splines: bs(x, df=5)*bs(z, df=5).",
+    ("ifelse", "where"): "A condition counts as 0 or 1, so write I((x > 0) * a + (x <= 0) * b).",
+    ("power", "pow", "square"): "Write a power as I(x**2).",
+    ("cut",): "Make bins with arithmetic, as in C(x // 10).",
+    ("cbind",): "Join several responses with +, as in y1 + y2 ~ x.",
+    ("interaction",): "Cross categories with a colon, as in a:b.",
+    ("lag", "lead", "diff", "cumsum", "mean", "sd", "std", "rank"): (
+        "A term sees one row at a time, but for center() and scale(). Add it as a column first."
+    ),
+}  # fmt: skip
+
+ADVICE = {name: advice for names, advice in _ADVICE.items() for name in names}
+
+RENAMED = {
+    "ln": "log",
+    "min": "minimum",
+    "pmin": "minimum",
+    "max": "maximum",
+    "pmax": "maximum",
+    "is.na": "is_null",
+    "isnan": "is_null",
+    "coalesce": "fill_null",
+    "fillna": "fill_null",
+    "factor": "C",
+    "as.factor": "C",
+    "polym": "poly",
+    "standardize": "scale",
+    "wday": "weekday",
+    "dayofweek": "weekday",
+}

@@ -1,0 +1,137 @@
+"""The pass that summarises a few variables, reading only the columns that they need."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gramfit.design import Options
+from gramfit.errors import DataError
+from gramfit.formula import Column, Expression, columns_of, name_of, parse_expression
+from gramfit.kinds import Kind, kind_of
+from gramfit.sources.piece import Batch, Request
+from gramfit.terms.expressions import Functions, evaluate, keep_mask
+from gramfit.terms.floats import stored_numbers, ticks_of, to_float64
+from gramfit.terms.screening import _blanked
+from gramfit_kernels.arrays import Flags, Floats
+from gramfit_kernels.compiling import warm
+from gramfit_kernels.moments import add_moments
+
+
+class Sample:
+    """One batch of a variable's finite values, in the rows that count.
+
+    Any other value is left for the main pass, which refuses it, naming the row, if that is used.
+    """
+
+    def __init__(self, array: pa.Array, keep: Flags | None, repeats: Floats | None) -> None:
+        values = to_float64(array)
+        rows = np.isfinite(values)
+        rows = rows if keep is None else rows & keep
+        self._array, self._rows = array, slice(None) if rows.all() else np.flatnonzero(rows)
+        self.values: Floats = values[self._rows]
+        self.repeats = None if repeats is None else repeats[self._rows]
+
+    def exact(self) -> tuple[NDArray[Any], int]:
+        """The values as floats or, where those would round, as int64; and how many make a unit."""
+        if kind_of(self._array.type) in (Kind.TIME, Kind.DURATION):
+            ticks, per_second = ticks_of(self._array)
+            return ticks[self._rows], per_second
+        if self._array.type == pa.int64():
+            return stored_numbers(self._array)[self._rows], 1
+        return self.values, 1
+
+
+class Summary(Protocol):
+    def add(self, sample: Sample) -> None: ...
+
+    def absorb(self, other: Self) -> None:
+        """Take in the other's rows, leaving it as it was."""
+
+
+@dataclass(slots=True)
+class Extent:
+    low: float = math.inf
+    high: float = -math.inf
+
+    def add(self, sample: Sample) -> None:
+        if len(sample.values):
+            self.absorb(Extent(float(sample.values.min()), float(sample.values.max())))
+
+    def absorb(self, other: Extent) -> None:
+        # Adding 0.0 makes -0.0 the same as 0.0, whichever comes first.
+        self.low, self.high = min(self.low, other.low) + 0.0, max(self.high, other.high) + 0.0
+
+
+class Survey:
+    """Fills a copy of each blank summary with the values of its variable."""
+
+    def __init__(
+        self,
+        blanks: list[tuple[Expression, Summary]],
+        options: Options,
+        schema: pa.Schema,
+        functions: Functions,
+    ) -> None:
+        self._blanks, self._functions = blanks, functions
+        self._where, self._weights = (
+            None if text is None else parse_expression(text)
+            for text in (options.where, options.weights)
+        )
+        self._repeated = options.weight_kind == "frequency"
+        names = columns_of(*(x for x, _ in blanks), *filter(None, [self._where, self._weights]))
+        kinds = {name: kind_of(schema.field(name).type) for name in names}
+        kinds = {name: Kind.NUMBER if kind is Kind.EMPTY else kind for name, kind in kinds.items()}
+        self.request = Request(names, kinds, self._where)
+
+    def empty(self) -> list[Any]:
+        return [copy.deepcopy(blank) for _, blank in self._blanks]
+
+    def reduce(self, batches: Iterable[Batch], position: int) -> list[Any]:
+        summaries = self.empty()
+        for batch in batches:
+            samples = self._samples(batch)
+            for (variable, _), summary in zip(self._blanks, summaries, strict=True):
+                summary.add(samples[variable])
+        return summaries
+
+    def _samples(self, batch: Batch) -> dict[Expression, Sample]:
+        data, keep, weights = batch.data, None, None
+        variables = dict.fromkeys(variable for variable, _ in self._blanks)
+        try:
+            if self._where is not None:
+                keep = keep_mask(self._where, data, self._functions)
+                if not all(isinstance(x, Column | None) for x in (*variables, self._weights)):
+                    data = _blanked(data, keep)
+            if self._weights is not None:
+                weights = to_float64(self._numbers(self._weights, data))
+                positive = (weights > 0) & (weights < math.inf)
+                keep = positive if keep is None else keep & positive
+            repeats = weights if self._repeated else None
+            return {x: Sample(self._numbers(x, data), keep, repeats) for x in variables}
+        except DataError as error:
+            raise DataError(f"In {batch.origin}: {error}") from error.__cause__
+
+    def _numbers(self, expression: Expression, data: pa.RecordBatch) -> pa.Array:
+        array = evaluate(expression, data, self._functions)
+        if kind_of(array.type) in (Kind.LABEL, Kind.OTHER):
+            raise DataError(
+                f"{name_of(expression)} is of type {array.type}, but the model takes it as a "
+                "number. Store it alike in all the data."
+            )
+        return array
+
+    def merge(self, total: list[Any], part: list[Any]) -> list[Any]:
+        for summary, other in zip(total, part, strict=True):
+            summary.absorb(other)
+        return total
+
+    def warm(self) -> None:
+        warm(add_moments)
