@@ -109,6 +109,7 @@ class _Job:
             fit,
             self.source,
             keep=self._keep,
+            verbatim=self._keep,  # As numbers, 007 and long identifiers would change.
             residuals=bool(residuals),
             intervals=intervals,
             filtered=filtered == "nan",

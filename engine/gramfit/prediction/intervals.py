@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from gramfit_kernels.arrays import Floats
 
 if TYPE_CHECKING:
     from gramfit.result import Fit
+
+_CELLS = 1 << 18
 
 
 class Intervals:
@@ -34,7 +36,7 @@ class Intervals:
         if obstacle := why_no_intervals(fit):
             raise FormulaError(obstacle)
         design = fit._solution.sums.design
-        self._functions, self._root = fit._functions, fit._covariance_root()[1]
+        self._functions, self._root = fit._functions, fit._covariance_root()[1].T.copy()
         self._quantile = -stdtrit(fit.df_inference, (1 - level) / 2)
         self._scatter = fit.sigma**2 if kind == "prediction" else 0.0
         precision = kind == "prediction" and design.options.weight_kind == "precision"
@@ -43,7 +45,23 @@ class Intervals:
 
     def variances(self, rows: Rows) -> Floats:
         """Of the fitted mean at each row."""
-        return rows.squared_norms(self._root)
+        functions, step = self._functions_at(rows), _CELLS // self._root.shape[1] + 1
+        images = (functions[at : at + step] @ self._root for at in range(0, rows.z.shape[2], step))
+        return np.concatenate([np.einsum("ij,ij->i", image, image) for image in images])
+
+    def _functions_at(self, rows: Rows) -> Any:
+        """The basis as a matrix with a line for each row; sparse, if it has categories."""
+        from scipy.sparse import csr_array
+
+        values = [each.weights[0] * rows.z[0, each.columns].T for each in rows.loadings]
+        places = np.hstack(
+            [np.broadcast_to(e.places, (rows.z.shape[2], len(e.columns))) for e in rows.loadings]
+        )
+        used = (places >= 0) & self._root.any(axis=1)[places]  # The responses were never read.
+        starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
+        return csr_array(
+            (np.hstack(values)[used], places[used], starts), (len(places), len(self._root))
+        )
 
     def reach(self, variances: Floats, batch: Batch) -> Floats:
         scatter: Floats | float = self._scatter

@@ -42,10 +42,12 @@ class Predictor:
         source: Source,
         *,
         keep: Sequence[str] = (),
+        verbatim: Sequence[str] = (),
         residuals: bool = False,
         intervals: Intervals | None = None,
         filtered: bool = True,
     ) -> None:
+        """`keep` adds columns to read. A text file's `verbatim` ones stay text, unless needed."""
         self._solution = solution = fit._solution
         self._response, self._intervals = fit._response, intervals
         basis, design = solution.basis, solution.sums.design
@@ -54,7 +56,7 @@ class Predictor:
         self._slot = variable + 1
         self._fitted = solution.solved.residual[0, fit._response].copy()
         self._fitted[0, basis.responses[fit._response]] += 1.0
-        self._effects = getattr(solution, "effects", None)
+        self._effects = solution.effects
         self._probe = Probe.of(solution)
         self.outputs = ("prediction", *["residual"] * residuals, *["low", "high"] * bool(intervals))
 
@@ -63,7 +65,8 @@ class Predictor:
         with_response = {*inputs, design.variables[variable]}
         hints = reader_of(design, fit._functions, with_response, labels, design.where).request
         weights = columns_of(intervals.weights) if intervals and intervals.weights else ()
-        kinds = {**dict.fromkeys(weights, Kind.NUMBER), **hints.kinds}
+        kinds = dict.fromkeys(verbatim, Kind.LABEL) | dict.fromkeys(weights, Kind.NUMBER)
+        kinds.update(hints.kinds)
         self.schema: pa.Schema = source.schema(
             Request(tuple(dict.fromkeys([*kinds, *keep])), kinds)
         )

@@ -8,24 +8,29 @@ from gramfit.buffers import from_numpy
 from gramfit.errors import DataError, FormulaError
 from gramfit.kinds import is_text
 from gramfit.prediction.predictor import Predicted, Predictor
-from gramfit.sources import FileSource, Request, Source
+from gramfit.sources import Batch, FileSource, Request, Source
 from gramfit.sources.streams import ChainSource
 
 
 def output_schema(predictor: Predictor, source: Source, keep: Sequence[str]) -> pa.Schema:
-    """A kept column gets a type that holds its values in every file."""
     for name in keep:
         if name in predictor.outputs:
             raise FormulaError(
                 f"keep= names {name!r}, which is also a column of the results. Rename it in the "
                 "source, or leave it out."
             )
+    results = (pa.field(name, pa.float64()) for name in predictor.outputs)
+    return pa.schema([*kept_fields(predictor, source, keep), *results])
+
+
+def kept_fields(predictor: Predictor, source: Source, keep: Sequence[str]) -> list[pa.Field]:
+    """Each column gets a type that holds its values in every file."""
     types = {name: _plain(predictor.schema.field(name).type) for name in keep}
     for schema in _member_schemas(source, predictor.request) if keep else ():
         for field in schema:
             if field.name in types:
                 types[field.name] = _common(field.name, types[field.name], _plain(field.type))
-    return pa.schema([*types.items(), *((name, pa.float64()) for name in predictor.outputs)])
+    return [pa.field(name, plain) for name, plain in types.items()]
 
 
 def _member_schemas(source: Source, request: Request) -> Iterator[pa.Schema]:
@@ -63,14 +68,14 @@ def output_batch(predicted: Predicted, schema: pa.Schema) -> pa.RecordBatch:
     arrays = [
         from_numpy(predicted.columns[field.name])
         if field.name in predicted.columns
-        else _kept(predicted, field)
+        else kept_column(predicted.batch, field)
         for field in schema
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _kept(predicted: Predicted, field: pa.Field) -> pa.Array:
-    column = predicted.batch.data.column(field.name)
+def kept_column(batch: Batch, field: pa.Field) -> pa.Array:
+    column = batch.data.column(field.name)
     if column.type == field.type:
         return column
     try:
@@ -84,7 +89,7 @@ def _kept(predicted: Predicted, field: pa.Field) -> pa.Array:
     except pa.ArrowException:
         pass
     raise DataError(
-        f"Column {field.name!r} is of type {column.type} in {predicted.batch.origin}, and its "
+        f"Column {field.name!r} is of type {column.type} in {batch.origin}, and its "
         f"values do not all fit the output's {field.type}. Store it alike in all the data, or "
         "leave it out of keep=."
     )
