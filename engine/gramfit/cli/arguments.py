@@ -43,20 +43,22 @@ _OPTIONS = {
     "folds": _value("K", "keep sums by fold, for cross-validation", type=int),
     "fold_by": _value("COLUMN", "keep rows that share its value in one fold"),
     "per_file": _flag("keep sums by file, so that a file can be removed or rewritten"),
-    "shard": _value("I/N", "read only share I of N, for a job array", type=_shard),
+    "shard": _value("I/N", "read only share I of N, counting from 0", type=_shard),
     "se": _value("KIND", "standard errors: classical, HC0, HC1, HC2 or HC3"),
     "penalty": _value("PENALTY", '"Ridge(0.1)", "Lasso(0.1)" or "ElasticNet(0.1, l1_ratio=0.5)"'),
     "json": _flag("print the result as JSON"),
     "all": _flag("print every term of a long table"),
     "plot": _value("FILE", "draw the fit to a .png, .svg or .pdf file"),
-    "plot_kind": _value("KIND", "what to draw"),
+    "plot_kind": _value("KIND", "coefficients, fit, residuals or spectrum (default: what suits)"),
+    "plot_x": _value("COLUMN", "draw against this column; twice for a surface", action="append"),
     "save": _value("STATE", "save the sums, to update, merge or predict with later"),
-    "force": _flag("replace an existing state"),
+    "force": _flag("replace the output if it exists"),
     "keep": _value("COLUMN", "copy this column to the output; may be repeated", action="append"),
     "residuals": _flag("add the residuals"),
     "interval": _value("KIND", "add limits: confidence or prediction"),
     "level": _value("P", "the interval's probability (default: 0.95)", type=float),
     "unseen": _value("WHAT", "for a level that the fit never saw: error (the default) or nan"),
+    "filtered": _value("WHAT", "for a row that the state's filter rejects: nan or predict"),
     "csv": _value("NAME=VALUE", "an option for text files", action="append", type=_setting),
     "threads": _value("N", "how many to use (default: one a core)", type=int),
     "progress": {
@@ -69,7 +71,7 @@ _OPTIONS = {
 ROWS = ("where", "weights", "weight_kind", "by", "cluster")
 KEEPING = ("folds", "fold_by", "per_file")
 SOLVING = ("se", "penalty")
-PREDICTING = ("keep", "residuals", "interval", "level", "unseen")
+PREDICTING = ("keep", "residuals", "interval", "level", "unseen", "filtered")
 READING = ("csv", "threads", "progress")
 _SHOWING = ("json", "all", "plot", "plot_kind")
 
@@ -84,7 +86,8 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(prog, description=description, allow_abbrev=False, **more)
 
     def error(self, message: str) -> "NoReturn":
-        self.exit(2, f"{self.prog}: {printable(message)}. See `{self.prog} --help`.\n")
+        message = printable(re.sub(r"://\S+", "://...", message))  # A URI may hold credentials.
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
 
     def add_options(self, *names: str) -> None:
         for name in names:
@@ -125,19 +128,25 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     commands = top.add_subparsers(dest="command", title="commands", metavar="COMMAND")
 
     def command(name: str, summary: str) -> _Parser:
-        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        return commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
 
     command("demo", "fit a noisy surface whose coefficients are known")
 
     fit = command("fit", "fit a formula to data")
     fit.add_argument("formula", metavar="FORMULA", help=_FORMULA)
     fit.add_sources()
-    fit.add_options(*ROWS, *SOLVING, *_SHOWING, "save", "force", *READING)
+    fit.add_options(*ROWS, *SOLVING, *_SHOWING, "plot_x", "save", "force", *READING)
 
     update = command("update", "add to a state the files that it has not counted")
     update.add_argument("state", metavar="STATE", help=f"{_STATE}, which --formula creates")
     update.add_sources()
     update.add_options("formula", *ROWS, *KEEPING, "shard", *READING)
+
+    remove = command("remove", "take files out of a state that was made with --per-file")
+    remove.add_argument("state", metavar="STATE", help=_STATE)
+    remove.add_argument("files", nargs="+", metavar="FILE", help="counted files, present or gone")
 
     merge = command("merge", "add states together")
     merge.add_argument("states", nargs="+", metavar="STATE", help="files of saved sums")

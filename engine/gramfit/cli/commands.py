@@ -1,29 +1,28 @@
 """What each command does: arguments to calls of the library, and results to standard output."""
 
-import json
-import sys
+import os
 from argparse import Namespace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gramfit
 from gramfit.cli.arguments import KEEPING, PREDICTING, READING, ROWS, SOLVING
-from gramfit.cli.outputs import check_output
+from gramfit.cli.outputs import check_output, is_parquet
+from gramfit.cli.printing import print_result, say, tell
 from gramfit.errors import FormulaError, GramfitError
 from gramfit.formula import Call, constant_value, parse_expression, parse_formula
-from gramfit.report import as_dict, as_text
-from gramfit.report.plain import plain
 from gramfit.result import Fit
-from gramfit.terminal import printable_lines
 from gramfit_kernels.compiling import before_compiling
 
 _PENALTIES = ("Ridge", "Lasso", "ElasticNet")
+_ONE_FIT = "{} takes one fit, and this model has several. Use one response, and --where for --by."
 
 
 def perform(arguments: Namespace) -> None:
     def explain_wait() -> None:
         if not explained:
             explained.append(True)
-            _tell("Compiling kernels for this processor. They are cached for later runs.")
+            tell("Compiling kernels for this processor. They are cached for later runs.")
 
     explained: list[bool] = []
     before_compiling.append(explain_wait)
@@ -42,48 +41,99 @@ def _demo(arguments: Namespace) -> None:
 
 def _fit(arguments: Namespace) -> None:
     options = _given(arguments, *ROWS, *SOLVING, *READING, "save")
-    _check_plot(arguments, [*arguments.sources])
+    several = _is_several(arguments.formula, arguments.by)
     if arguments.save is not None:
         check_output(arguments.save, arguments.sources, may_replace=bool(arguments.force))
-    several = arguments.by or len(parse_formula(arguments.formula).responses) > 1
+    _check_plot(arguments, arguments.sources, several, arguments.save)
     function: Any = gramfit.fit_many if several else gramfit.fit
     result = function(arguments.formula, _source(arguments), **options)
-    _print(result, arguments)
+    print_result(result, as_json=arguments.json, every_term=arguments.all)
+    if arguments.plot is not None:
+        source = None if "-" in arguments.sources else _source(arguments)
+        options = _given(arguments, *READING) | {"x": arguments.plot_x, "path": arguments.plot}
+        result.plot(arguments.plot_kind, source, **options)
 
 
 def _update(arguments: Namespace) -> None:
     from gramfit.updating import update_state
 
     options = _given(arguments, "formula", "shard", *ROWS, *KEEPING, *READING)
-    _say(update_state(arguments.state, _source(arguments), **options).last_update)
+    say(update_state(arguments.state, _source(arguments), **options).last_update)
+
+
+def _remove(arguments: Namespace) -> None:
+    from gramfit.sums.state_file import StateFile
+
+    with StateFile(arguments.state).locked():
+        sums = gramfit.load(arguments.state)
+        for file in arguments.files:
+            sums.remove(file)
+        sums.save(arguments.state)
+    say(sums.describe())
 
 
 def _merge(arguments: Namespace) -> None:
     check_output(arguments.output, arguments.states, may_replace=bool(arguments.force))
     merged = gramfit.merge(map(gramfit.load, arguments.states))
     merged.save(arguments.output)
-    _say(merged.describe())
+    say(merged.describe())
+    _warn_of_gaps(merged)
 
 
 def _solve(arguments: Namespace) -> None:
     _check_plot(arguments, [arguments.state])
-    _print(_solved(arguments), arguments)
+    result = _solved(arguments, arguments.cross_validate)
+    print_result(result, as_json=arguments.json, every_term=arguments.all)
+    if arguments.plot is None:
+        return
+    if isinstance(result, Mapping):
+        raise GramfitError(_ONE_FIT.format("--plot"))
+    if isinstance(result, Fit):
+        result.plot(arguments.plot_kind, path=arguments.plot)
+    elif arguments.plot_kind is None:
+        result.plot(path=arguments.plot)
+    else:
+        result.fit.plot(arguments.plot_kind, path=arguments.plot)
 
 
 def _show(arguments: Namespace) -> None:
-    _say(gramfit.load(arguments.state).describe())
+    say(gramfit.load(arguments.state).describe())
 
 
 def _predict(arguments: Namespace) -> None:
-    inputs = [arguments.state, *arguments.sources]
-    check_output(arguments.output, inputs, may_replace=bool(arguments.force))
+    may_replace = arguments.force or is_parquet(arguments.output)
+    check_output(arguments.output, [arguments.state, *arguments.sources], may_replace=may_replace)
+    result = _solved(arguments)
+    if isinstance(result, Mapping):
+        raise GramfitError(_ONE_FIT.format("predict"))
+    fit = result if isinstance(result, Fit) else result.fit
     options = _given(arguments, *PREDICTING, *READING)
-    _say(_solved(arguments).predict_to(_source(arguments), arguments.output, **options))
+    say(fit.predict_to(_source(arguments), arguments.output, **options))
 
 
-def _solved(arguments: Namespace) -> Any:
-    formula = arguments.formula[0] if arguments.formula else None
-    return gramfit.load(arguments.state).solve(formula, **_given(arguments, *SOLVING))
+def _solved(arguments: Namespace, cross_validate: bool = False) -> Any:
+    """A Fit, Fits, or a CrossValidation if there is a choice to make."""
+    sums, options = gramfit.load(arguments.state), _given(arguments, *SOLVING)
+    _warn_of_gaps(sums)
+    formula, *others = arguments.formula or [None]
+    choice_of_alpha = "penalty" in options and not isinstance(options["penalty"].alpha, float)
+    if cross_validate or others or choice_of_alpha:
+        if arguments.se is not None:
+            raise FormulaError("--se does not apply to cross-validation. Leave it out.")
+        return sums.cross_validate(arguments.formula, **options)
+    several = _is_several(formula or sums.formula, sums._state.recipe.options.by)
+    return (sums.solve_many if several else sums.solve)(formula, **options)
+
+
+def _is_several(formula: str, by: Sequence[str] | None) -> bool:
+    return bool(by) or len(parse_formula(formula).responses) > 1
+
+
+def _warn_of_gaps(sums: "gramfit.Accumulator") -> None:
+    from gramfit.describing import gaps_in
+
+    if gaps := gaps_in(sums._state.ledger):
+        tell(f"The state is incomplete: {'; '.join(gaps)}.")
 
 
 def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
@@ -116,33 +166,29 @@ def _source(arguments: Namespace) -> Any:
     return arguments.sources[0] if len(arguments.sources) == 1 else arguments.sources
 
 
-def _check_plot(arguments: Namespace, inputs: list[str]) -> None:
-    if arguments.plot is not None:
-        check_output(arguments.plot, inputs, may_replace=True)
+def _check_plot(
+    arguments: Namespace, inputs: list[str], several: bool = False, saved: str | None = None
+) -> None:
+    """Refuse now what would otherwise fail after a long fit."""
+    if arguments.plot is None:
+        if arguments.plot_kind or getattr(arguments, "plot_x", None):
+            raise GramfitError("There is no file to draw to. Add --plot FILE.")
+        return
+    if several:
+        raise GramfitError(_ONE_FIT.format("--plot"))
+    if saved is not None and os.path.realpath(saved) == os.path.realpath(arguments.plot):
+        raise GramfitError("--plot and --save name the same file. Change one.")
+    from gramfit.plots.canvas import Canvas
 
-
-def _print(result: Any, arguments: Namespace) -> None:
-    if arguments.json:
-        values = as_dict(result) if isinstance(result, Fit) else plain(result.to_dict())
-        print(json.dumps(values, allow_nan=False))
-    elif isinstance(result, Fit):
-        print(as_text(result, every_term=bool(arguments.all), for_shell=True))
-    else:
-        _say(result)
-
-
-def _say(result: object) -> None:
-    print(printable_lines(str(result)))
-
-
-def _tell(message: str) -> None:
-    print("gramfit:", printable_lines(message), file=sys.stderr, flush=True)
+    check_output(arguments.plot, inputs, may_replace=True)
+    Canvas(None, arguments.plot)  # Needs matplotlib, and a picture's name.
 
 
 _COMMANDS = {
     "demo": _demo,
     "fit": _fit,
     "update": _update,
+    "remove": _remove,
     "merge": _merge,
     "solve": _solve,
     "show": _show,

@@ -9,6 +9,9 @@ from gramfit.sources.listing import list_files
 
 def check_output(path: str, inputs: Sequence[str], *, may_replace: bool) -> None:
     """An input is never replaced, by whatever path, link, folder or pattern it is reached."""
+    if "://" in path:  # Not quoted, since it may hold credentials.
+        raise GramfitError("An output must be a local or mounted file, not a URI. Give a path.")
+    path = os.path.expanduser(path)
     folder = os.path.dirname(os.path.abspath(path))
     if os.path.isdir(path) or not os.path.isdir(folder):
         problem = f"{path} is a folder" if os.path.isdir(path) else f"There is no folder {folder}"
@@ -20,6 +23,13 @@ def check_output(path: str, inputs: Sequence[str], *, may_replace: bool) -> None
         raise GramfitError(f"{path} is an input, and would be overwritten. Choose another name.")
     if not may_replace:
         raise GramfitError(f"{path} already exists. Choose another name, or add --force.")
+
+
+def is_parquet(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(4) == b"PAR1"
 
 
 def _local_files(inputs: Sequence[str]) -> list[os.stat_result]:

@@ -61,7 +61,8 @@ def outliers_of(fit: Fit) -> Outliers | None:
         return None
     if len(phrases) > MOST_NAMED:
         phrases[MOST_NAMED:] = [f"and {len(phrases) - MOST_NAMED} more"]
-    conditions[:0] = filter(None, [sums.design.where])
+    if own := sums.design.where:
+        conditions[:0] = own.arguments if isinstance(own, Call) and own.function == "and" else [own]
     where = conditions[0] if len(conditions) == 1 else Call("and", tuple(conditions))
     return Outliers(f"Far-out values can decide a fit: {'; '.join(phrases)}.", unparse(where))
 

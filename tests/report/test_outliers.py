@@ -1,0 +1,100 @@
+import ast
+import re
+import shlex
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import gramfit
+from gramfit.report import as_text
+
+ROWS = 20_000
+
+
+def pasted(fit):
+    """The filter that the report suggests, read as Python would read it."""
+    match = re.search(r"where=(.*)$", str(fit))
+    return match and ast.literal_eval(match[1])
+
+
+@pytest.fixture
+def rows():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=ROWS)
+    return {"x": x, "y": 2 * x + rng.normal(size=ROWS), "g": np.arange(ROWS) % 2}
+
+
+@pytest.mark.parametrize("wild", [50, -50, 1e6, -1e12, 1e37])
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_the_advice_leaves_out_the_wild_row_and_no_other(rows, wild, offset):
+    rows["x"][777] = wild
+    rows["x"] += offset
+    mended = gramfit.fit("y ~ x", rows, where=pasted(gramfit.fit("y ~ x", rows)))
+    assert mended.dropped == 1
+    assert mended["x"] == pytest.approx(2, abs=0.05)
+
+
+def test_smaller_wild_values_hidden_by_a_larger_go_too(rows):
+    rows["x"][[5, 5000, 15000]] = 1e9, 1e5, 1e4
+    assert gramfit.fit("y ~ x", rows, where=pasted(gramfit.fit("y ~ x", rows))).dropped == 3
+
+
+def test_the_advice_keeps_the_filter_and_quotes_names(rows):
+    rows["x"][0] = 1e6
+    rows = {"it's `x`": rows["x"], "y": rows["y"], "g": np.array(["a'\"", "b"])[rows["g"]]}
+    formula, where = r"y ~ `it's \`x\``", r"""g == "a'\"" or g == "c" """
+    fit = gramfit.fit(formula, rows, where=where)
+    assert gramfit.fit(formula, rows, where=pasted(fit)).n == ROWS // 2 - 1
+    assert shlex.split(as_text(fit, for_shell=True).splitlines()[-1]) == ["--where", pasted(fit)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "step", "stray"),
+    [
+        (pa.timestamp("s"), 600, 0),
+        (pa.timestamp("s", "Asia/Tokyo"), 1, 1_700_000_000 - 7200),
+        (pa.timestamp("s", "America/Lima"), 1, 1_700_000_000 + 7200),
+        (pa.timestamp("s"), 600, 253_402_214_400),
+        (pa.duration("s"), 1, 0),
+    ],
+)
+def test_the_advice_works_on_times(rows, kind, step, stray):
+    seconds = 1_700_000_000 + step * (np.arange(ROWS) % 100)
+    seconds[9] = stray
+    rows["t"] = pa.array(seconds, kind)
+    where = pasted(gramfit.fit("y ~ t", rows))
+    assert ('"' in where) == pa.types.is_timestamp(kind)
+    assert gramfit.fit("y ~ t", rows, where=where).dropped == 1
+
+
+def test_the_advice_works_on_a_transform(rows):
+    rows["x"] = np.exp(rows["x"])
+    rows["x"][:2] = 0, 1e-200
+    where = pasted(gramfit.fit("y ~ log(x)", rows, where="x > 0"))
+    assert gramfit.fit("y ~ log(x)", rows, where=where).dropped == 2
+
+
+def test_ordinary_columns_rare_flags_and_unused_columns_get_no_note(rows):
+    rows |= {"flag": (np.arange(ROWS) == 3) * 5.0, "one": np.ones(ROWS), "z": rows["x"] ** 2}
+    rows["z"][0] = 1e9
+    sums = gramfit.Accumulator("y ~ x + flag + one + z").update(rows)
+    assert pasted(sums.solve()).startswith("z <=")
+    assert pasted(sums.solve("y ~ x + flag + one")) is None
+
+
+def test_a_subtracted_value_is_not_reported(rows):
+    stray = gramfit.Accumulator("y ~ x").update({"x": [500.0], "y": [0.0]})
+    both = gramfit.Accumulator("y ~ x").update(rows) + stray
+    assert pasted(both.solve())
+    assert pasted((both - stray).solve()) is None
+
+
+def test_following_the_advice_gives_taxis_a_plausible_fare(reference_data):
+    taxis, formula = str(reference_data / "real/green_*.parquet"), "fare_amount ~ trip_distance"
+    raw = gramfit.fit(formula, taxis)
+    assert "trip_distance reaches 224,481" in str(raw)
+    mended = gramfit.fit(formula, taxis, where=pasted(raw))
+    assert raw["trip_distance"] < 0.001
+    assert 2.5 < mended["trip_distance"] < 3.5  # Dollars a mile.
+    assert mended.dropped < raw.n / 500
