@@ -1,0 +1,122 @@
+"""Analysis of variance: term by term, or against a smaller model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gramfit.binding import submodel
+from gramfit.design import Design
+from gramfit.errors import FormulaError
+from gramfit.findings import Anova, AnovaRow
+from gramfit.significance import (
+    columns_by_term,
+    joint_test,
+    require_unpenalised,
+    term_name,
+    why_untestable,
+)
+from gramfit.solve.basis import Basis
+from gramfit.solve.echelon import Echelon
+from gramfit.solve.restrictions import Restrictions
+from gramfit.solve.solution import Solution
+from gramfit_kernels.arrays import Floats
+
+if TYPE_CHECKING:
+    from gramfit.result import Fit
+
+
+def anova(fit: Fit, against: str | None = None, *, type: int = 1) -> Anova:
+    """What each term adds to those before it, or with `type=2` to all that do not contain it.
+
+    Given the formula of a nested model, what the fit adds to that.
+    """
+    require_unpenalised(fit, "an analysis of variance")
+    if type not in (1, 2) or (type == 2 and against is not None):
+        raise FormulaError(
+            "anova() takes type=1 (sequential), type=2 or a smaller formula. Give one of them."
+        )
+    if fit.se_kind != "classical" and type == 1:
+        raise FormulaError(
+            f"Comparing sums of squares assumes classical errors, and this fit's are "
+            f"{fit.se_kind}. Use anova(type=2) or wald(), which take the fit's own."
+        )
+    if against is not None:
+        title, rows = f"against {against}", [_added_to(fit, against)]
+    else:
+        title, rows = "sequential" if type == 1 else "type II", list(_by_term(fit, type))
+    notes = [why_untestable(fit)]
+    if fit.aliased and against is None:
+        notes.append(f"Columns dropped as collinear take no part: {', '.join(fit.aliased)}.")
+    if fit.se_kind != "classical":
+        notes.append(f"F and p use the fit's {fit.se_kind} covariance.")
+        if any(row.df and math.isnan(row.f) for row in rows):
+            notes.append("Where that is singular, there is no test.")
+    residual = AnovaRow("Residual", fit.df_resid, fit.rss, math.nan, math.nan)
+    title = f"Analysis of variance of {fit.response}, {title}"
+    return Anova(title, (*rows, residual), tuple(filter(None, notes)))
+
+
+def _by_term(fit: Fit, type: int) -> Iterator[AnovaRow]:
+    solved, shown = fit._solution.solved, fit._solution.shown
+    squares = _shares(fit, type, (solved.root[0, :, shown], solved.basis_root[0]))
+    robust = None if fit.se_kind == "classical" else _shares(fit, type, fit._covariance_root())
+    for name, columns in columns_by_term(fit).items():
+        yield _row(fit, name, len(columns), squares[name], robust[name] if robust else None)
+
+
+def _shares(fit: Fit, type: int, roots: tuple[Floats, Floats]) -> dict[str, float]:
+    """Each term's Wald statistic, once the terms that come after it or contain it are zero.
+
+    For errors of unit variance, that is its sum of squares.
+    """
+    restrictions, columns = Restrictions(fit._solution, fit._response, roots), columns_by_term(fit)
+
+    def shares_in_order(names: list[str]) -> dict[str, float]:
+        scores = restrictions.scores_of_columns([c for name in names for c in columns[name]])
+        parts = np.split(scores, np.cumsum([len(columns[name]) for name in names]))
+        return {name: float(part @ part) for name, part in zip(names, parts, strict=False)}
+
+    if type == 1:
+        return shares_in_order(list(columns)[::-1])
+    factors = {term_name(term): set(term) for term in fit._solution.basis.model.formula.terms}
+    return {
+        name: shares_in_order([*(other for other in factors if factors[other] > own), name])[name]
+        for name, own in factors.items()
+    }
+
+
+def _added_to(fit: Fit, against: str) -> AnovaRow:
+    solution, model = fit._solution, fit._solution.basis.model
+    smaller = submodel(solution.sums.design, against)
+    if smaller.responses != (model.responses[fit._response],) or not _is_within(smaller, solution):
+        raise FormulaError(
+            f"{against!r} is not nested in {model.text!r}. Give the same response and fixed "
+            "effects, and only terms that the fit's own can make."
+        )
+    other = Solution.of(solution.sums, smaller)
+    df = round(other.df_resid[0] - fit.df_resid)
+    added = (other.solved.rss[0, 0] - solution.solved.rss[0, fit._response]).sum()
+    return _row(fit, "Added", df, max(float(added), 0.0) if df else 0.0)
+
+
+def _is_within(smaller: Design, solution: Solution) -> bool:
+    """Whether each column of the smaller model is a combination of the solution's."""
+    larger, width = solution.basis.model, solution.basis.width
+    if set(smaller.absorbed) != set(larger.absorbed):
+        return False
+    both = Basis(replace(larger, runs=larger.runs + smaller.runs), solution.sums)
+    rows = both.rows(solution.sums.centres)[: both.width]
+    starts = Echelon(rows, width, np.ones(both.size)).forward.starts
+    return bool(starts[width] == starts[-1])
+
+
+def _row(fit: Fit, name: str, df: int, squares: float, robust: float | None = None) -> AnovaRow:
+    if not df or why_untestable(fit):
+        return AnovaRow(name, df, squares, math.nan, math.nan)
+    test = joint_test(fit, squares / fit.sigma**2 if robust is None else robust, df)
+    return AnovaRow(name, df, squares, test.f, test.p)

@@ -1,0 +1,1 @@
+"""The fits of many groups from one state: solved together, or taken out one at a time."""

@@ -1,0 +1,108 @@
+"""The full `Fit` of one group and one response."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramfit.design import Design
+from gramfit.errors import DataError
+from gramfit.fitting import _check_model as check_model
+from gramfit.fitting import fit_of
+from gramfit.groups.absences import with_present_references
+from gramfit.groups.figures import Status
+from gramfit.groups.partition import Partition
+from gramfit.result import Fit
+from gramfit.solve.basis import Basis
+from gramfit.solve.solution import Solution
+from gramfit.solve.system import System
+from gramfit.sums.sums import Sums
+from gramfit.terms.expressions import Functions
+
+_NOTES = {
+    Status.NO_REFERENCE_LEVEL: (
+        "This group lacks the reference level that the others use, so its own first level serves."
+    ),
+    Status.IMPRECISE: (
+        "This group's values are too far from the others', for their spread, to be fitted from "
+        "shared sums. Fit it alone with where=."
+    ),
+    Status.TOO_FEW_ROWS: "This group has fewer rows than the model has columns.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """What to solve from sums, and with which errors or penalty."""
+
+    model: Design
+    functions: Functions
+    kind: str
+    penalty: Any
+
+    def __post_init__(self) -> None:
+        check_model(only_response(self.model, 0), self.penalty)
+        if self.penalty is not None:
+            from gramfit.penalties import checked_penalty
+
+            checked_penalty(self.penalty).strengths(1.0)  # Refuses a grid before any row is read.
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the kernels can solve many groups at once."""
+        return self.kind == "classical" and self.penalty is None and not self.model.absorbed
+
+    def fits(self, sums: Sums, responses: Iterable[int] | None = None) -> list[Fit]:
+        """The fit of each response to all the rows of these sums."""
+        model = with_present_references(self.model, sums) if self.model.by else self.model
+        responses = range(len(model.responses)) if responses is None else responses
+        if self.penalty is None:
+            solution = Solution.of(sums, model)
+            return [fit_of(solution, self.functions, self.kind, at) for at in responses]
+        from gramfit.penalties import fit_penalised
+
+        models = (only_response(model, at) for at in responses)
+        return [fit_penalised(sums, each, self.functions, self.penalty) for each in models]
+
+    def member(
+        self, partition: Partition, statuses: NDArray[Any], group: int, response: int
+    ) -> Fit:
+        """As a fit of the group's rows alone. It holds NaN if its status allows no numbers."""
+        sums, status = partition.alone(group), Status(statuses[group, response])
+        note = _NOTES.get(status)
+        if status <= Status.FAILED:
+            try:
+                (fit,) = self.fits(sums, [response])
+            except DataError as error:
+                note = str(error)
+            else:
+                if note:
+                    fit.notes = (note, *fit.notes)
+                return fit
+        fit = self._without_numbers(sums, response)
+        fit.notes = (str(note),)
+        return fit
+
+    def _without_numbers(self, sums: Sums, response: int) -> Fit:
+        basis = Basis(replace(with_present_references(self.model, sums), absorbed=()), sums)
+        system = System.of(basis, sums, *basis.gram(sums))
+        with np.errstate(all="ignore"):
+            solved = system.solve()
+        for array in (solved.coef, solved.residual, solved.rss, solved.root, solved.basis_root):
+            array[:] = np.nan
+        solved.aliased[:] = False
+        solution = Solution(system, solved, sums.tables[()].counts)
+        solution.df_resid = np.full(1, np.nan)
+        fit = Fit(solution, self.functions, response)
+        fit.digits = math.nan
+        return fit
+
+
+def only_response(model: Design, response: int) -> Design:
+    formula = replace(model.formula, responses=(model.formula.responses[response],))
+    return replace(model, formula=formula, responses=(model.responses[response],))

@@ -1,0 +1,157 @@
+"""Which rows of a state's tables belong to each group, and the sums of some or one of them."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gramfit import labels, limits
+from gramfit.design.layout import ABSENT, Key
+from gramfit.errors import LimitError
+from gramfit.sums.key_index import TupleIndex
+from gramfit.sums.levels import Levels
+from gramfit.sums.sums import Sums
+from gramfit.sums.table import Table
+from gramfit_kernels import record
+from gramfit_kernels.arrays import Floats, Indices, Integers
+
+
+class Partition:
+    """The groups that have rows, numbered in the order of their labels."""
+
+    def __init__(self, sums: Sums) -> None:
+        self.sums, self.by, self.split = sums, sums.design.by, sums.design.layout.partition
+        self._index = TupleIndex(len(self.by))
+        table = sums.tables[self.split]
+        numbers = self._index.number(self._by_codes(self.split, table.codes()))
+        counts = np.bincount(numbers, table.counts).astype(np.int64)
+        codes = self._index.codes(0, len(counts))
+        ranks = [
+            _inverse(sums.levels[by].order())[at] for by, at in zip(self.by, codes, strict=True)
+        ]
+        order = np.lexsort(ranks[::-1]) if len(ranks) > 1 else np.argsort(ranks[0])
+        order = order[counts[order] > 0]
+        if len(order) > limits.GROUPS:  # A pass limits each label, but not their combinations.
+            raise LimitError(
+                f"There are {len(order):,} groups, and the limit is {limits.GROUPS:,}. Use coarser "
+                "groups, or fit a part at a time with where=."
+            )
+        self.counts: Integers = counts[order]
+        self.codes = [at[order] for at in codes]
+        """For each `by` label, its level code in each group."""
+        self._groups = _inverse(order, len(counts) + 1)  # The last stands for a number of -1.
+        self._sorted = {key: _Sorted(self, key) for key in sums.tables if {*self.split} <= {*key}}
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def find(self, values: Sequence[Any]) -> int:
+        """The group with these labels, or -1."""
+        codes = [_code(self.sums.levels[by], v) for by, v in zip(self.by, values, strict=True)]
+        if min(codes) < 0:
+            return -1
+        number = self._index.number([np.array([code], np.int32) for code in codes], insert=False)[0]
+        return int(self._groups[min(number, len(self._groups) - 1)])
+
+    def groups_of(self, key: Key, codes: list[Indices]) -> Indices:
+        """The group of each of a table's rows; -1 for one whose rows were all subtracted."""
+        numbers = self._index.number(self._by_codes(key, codes), insert=False)
+        return self._groups.take(numbers)
+
+    def run(self, start: int, stop: int) -> Sums:
+        """The state with only these groups in its tables by group. It is only for reading."""
+        sums = copy.copy(self.sums)
+        sums.tables = sums.tables | {key: t.run(start, stop) for key, t in self._sorted.items()}
+        return sums
+
+    def alone(self, group: int) -> Sums:
+        """One group's sums, as if there had been no other rows."""
+        whole, parts = self.sums, {key: t.run(group, group + 1) for key, t in self._sorted.items()}
+        own, codes = Sums(whole.design, whole.centres), {}
+        for key, part in parts.items():
+            for label, theirs in zip(key, part.codes(), strict=True):
+                stored = whole.levels[label].stored
+                values = stored[theirs] if isinstance(stored, np.ndarray) else _at(stored, theirs)
+                codes[key, label] = own.encode(label, values)
+        for key, table in own.tables.items():
+            for place, (source, entries) in enumerate(self._sources[key]):
+                part = parts[source]
+                rows = table.rows_for([codes[source, label] for label in key])
+                padded = np.pad(part.sums, [(0, 0), (0, 0), (0, 2)])  # For ABSENT and COUNT.
+                padded[:, 0, -1] = part.counts
+                counts = part.counts * (place == 0)
+                table.add(np.resize(rows, part.size), counts, padded.take(entries, axis=2))
+        own.record, own.subtracted = whole.record.copy(), True  # The ranges are the whole state's.
+        if not whole.subtracted:
+            own.record[record.DUST] *= math.sqrt(own.dense[0] / whole.dense[0])
+        return own
+
+    @cached_property
+    def _sources(self) -> dict[Key, list[tuple[Key, Indices]]]:
+        """For each table, those by group that add up to it, and where its entries are in each."""
+        tables, sources = self.sums.design.layout.tables, {}
+        for key, (pairs, _) in tables.items():
+            found: list[tuple[Key, Indices]] = []
+            wanted = np.ones(len(pairs), np.bool_)
+            for source in sorted((k for k in self._sorted if {*key} <= {*k}), key=len):
+                entries = np.where(wanted, tables[source].entry[pairs[:, 0], pairs[:, 1]], ABSENT)
+                if not found or (entries != ABSENT).any():
+                    found.append((source, entries))
+                    wanted &= entries == ABSENT
+            sources[key] = found
+        return sources
+
+    def _by_codes(self, key: Key, codes: list[Indices]) -> list[Indices]:
+        return [codes[key.index(label)] for label in self.by]
+
+
+class _Sorted:
+    """A table's rows in order of group, so that a run of groups costs only its own rows."""
+
+    def __init__(self, partition: Partition, key: Key) -> None:
+        self._table = table = partition.sums.tables[key]
+        self._codes = table.codes()
+        groups = np.where(table.counts > 0, partition.groups_of(key, self._codes), -1)
+        self._rows = np.argsort(groups.astype(np.int64) << 32 | np.arange(table.size))
+        self._starts = np.bincount(groups + 1, minlength=len(partition) + 1).cumsum()
+
+    def run(self, start: int, stop: int) -> Table:
+        rows, table = self._rows[self._starts[start] : self._starts[stop]], self._table
+        codes = [at[rows] for at in self._codes]
+        return _Selection(codes, table.counts[rows], table.sums.take(rows, axis=0))
+
+
+class _Selection(Table):
+    """Some of a table's rows, with the codes that they had there."""
+
+    def __init__(self, codes: list[Indices], counts: Integers, sums: Floats) -> None:
+        self.width, self.size = len(codes), len(counts)
+        self._codes, self._counts, self._sums = codes, counts, sums
+
+    def codes(self, start: int = 0, stop: int | None = None) -> list[Indices]:
+        return [at[start:stop] for at in self._codes]
+
+
+def _inverse(order: Indices | Integers, size: int | None = None) -> Indices:
+    """The place of each number in `order`, or -1."""
+    places = np.full(size or len(order), -1, np.int32)
+    places[order] = np.arange(len(order), dtype=np.int32)
+    return places
+
+
+def _at(values: list[labels.Value], codes: Indices) -> list[labels.Value]:
+    return [values[code] for code in codes.tolist()]
+
+
+def _code(levels: Levels, value: Any) -> int:
+    label = labels.canonical(value)
+    if isinstance(levels.stored, np.ndarray):  # Integers, among which text would be sought slowly.
+        label = labels.from_untyped(label) if isinstance(label, str) else label
+        if type(label) is not int:
+            return -1
+    return int(levels.encode([label], insert=False)[0])

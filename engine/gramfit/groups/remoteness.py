@@ -1,0 +1,72 @@
+"""Finding the groups that lie too far from the centre that all the groups share.
+
+Sums about a distant centre spend their digits on the distance. `digits` allows for that in the
+coefficients, but a real column could also pass for collinear, or a real residual for zero.
+"""
+
+import numpy as np
+
+from gramfit.design.variables import Value
+from gramfit.solve import rounding
+from gramfit.solve.solution import Solution
+from gramfit.solve.system import System
+from gramfit_kernels import cholesky, record
+from gramfit_kernels.arrays import Flags, Floats
+from gramfit_kernels.double_double import multiply_arrays
+
+_MOST_BLUR = 2.0**-30  # Of a column's rounding error, as a fraction of its spread in the group.
+_MOST_VARIANCE_ERROR = 1e-6
+_WHOLE_SCALE = 2.0**20  # With _MOST_BLUR, small enough to show that integers are all equal.
+_SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
+
+
+def has_vague_errors(solution: Solution) -> Flags:
+    """(groups, responses): whether rounding in the sums could show in the standard errors."""
+    solved, dust = solution.solved, solution.system.dust
+    of_inverse = np.einsum("gks,gs->gk", np.abs(solved.basis_root), dust) ** 2
+    of_rss = np.einsum("grs,gs->gr", np.abs(solved.residual[:, :, 0]), dust) ** 2
+    is_sharp = (of_inverse <= _MOST_VARIANCE_ERROR).all(axis=1)[:, None]
+    vague: Flags = ~(is_sharp & (of_rss < _MOST_VARIANCE_ERROR * solution.rss))
+    return vague
+
+
+def underflows(system: System) -> Flags:
+    """Whether a column is not all zeros in the group, yet too small to square."""
+    faint = system.norms**2 < _SMALLEST_SQUARES
+    found: Flags = (faint & ((system.norms > 0) | (system.gram[:, 0, 0] != 0))).any(axis=1)
+    return found
+
+
+def is_remote(system: System, groups: Flags) -> Flags:
+    """For these groups, whether some column is far more blurred than in a fit of its own."""
+    basis, sums = system.basis, system.sums
+    gram, dust, dense = system.gram[groups], system.dust[groups], basis.segments[()].monomials
+    root_weight = np.sqrt(gram[:, 0, 0, 0])
+    noise = np.hypot(rounding.of_values(basis, sums, system.norms[groups], record.STORED), dust)
+    scales, own_blurs = {}, {}
+    for variable, source in enumerate(basis.layout.variables):
+        if isinstance(source, Value) and (place := dense.get(((variable, 1),))):
+            stored = sums.record[record.STORED, variable + 1]
+            size, spread = _size_and_spread(gram, place, sums.centres[variable + 1])
+            # A column that seems constant is judged against its size, and one of zeros not at all.
+            flat_scale = np.where(size > 0, size if stored else size.clip(max=_WHOLE_SCALE), np.inf)
+            scales[variable] = np.where(spread * root_weight > dust[:, place], spread, flat_scale)
+            own_blurs[variable] = stored * (size + spread) / scales[variable]
+    remote = np.zeros(len(gram), np.bool_)
+    for monomial, place in dense.items():
+        if monomial and all(variable in scales for variable, _ in monomial):
+            scale = np.prod([scales[v] ** power for v, power in monomial], axis=0) * root_weight
+            own_blur = np.sum([own_blurs[v] * power for v, power in monomial], axis=0)
+            remote |= noise[:, place] > scale * np.maximum(_MOST_BLUR, 64 * own_blur)
+    return remote
+
+
+def _size_and_spread(gram: Floats, place: int, centre: float) -> tuple[Floats, Floats]:
+    """The magnitude of a column's mean, which is 0 if within rounding of it, and its deviation."""
+    weight, squares = gram[:, 0, :, 0].T.copy(), np.empty((len(gram), 2))
+    cholesky.total_squares(gram, place, centre, True, squares)
+    shift = np.empty_like(weight)
+    multiply_arrays(weight, np.array([[centre], [0.0]]).repeat(len(gram), axis=1), shift)
+    size = np.abs((shift + gram[:, 0, :, place].T).sum(axis=0)) / weight[0]
+    size[size <= 2.0**-90 * abs(centre)] = 0.0
+    return size, np.sqrt(squares[:, 0].clip(min=0.0) / weight[0])

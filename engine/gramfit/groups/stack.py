@@ -1,0 +1,81 @@
+"""Solving every group in the kernels, a cache-sized run of groups at a time."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from gramfit.groups import remoteness
+from gramfit.groups.absences import absences_in
+from gramfit.groups.figures import Figures, Status
+from gramfit.groups.members import Method
+from gramfit.groups.partition import Partition
+from gramfit.solve.basis import Basis
+from gramfit.solve.solution import Solution
+from gramfit.solve.system import System
+from gramfit_kernels.arrays import Flags
+
+_RUN_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time.
+
+
+def solve_groups(
+    partition: Partition, basis: Basis, threads: int, method: Method
+) -> tuple[Figures, Flags]:
+    """Each group's least-squares fit, and which coefficients refer to a level that it lacks.
+
+    Unless the method is plain, this only screens the groups, and leaves their rank to it.
+    """
+    count, step = len(partition), max(1, _RUN_CELLS // basis.size**2)
+    figures = Figures.blank(partition.counts, len(basis.responses), basis.width)
+    unanchored = np.empty((count, basis.width), np.bool_)
+
+    def solve(start: int) -> None:
+        run = slice(start, start + step)
+        with np.errstate(all="ignore"):  # A group that overflows gets a status, not a warning.
+            unanchored[run] = _solve_run(partition, basis, start, figures[run], method)
+
+    starts = range(0, count, step)
+    if threads == 1 or len(starts) == 1:
+        list(map(solve, starts))
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(solve, starts))
+    return figures, unanchored
+
+
+def _solve_run(
+    partition: Partition, basis: Basis, start: int, out: Figures, method: Method
+) -> Flags:
+    count = len(out.n)
+    sums = partition.run(start, start + count)
+    gram, reach = basis.gram(
+        sums, partition.split, count, lambda key, codes: partition.groups_of(key, codes) - start
+    )
+    system = System.of(basis, partition.sums, gram, reach)
+    solution = Solution(system, system.solve(), partition.counts[start : start + count])
+    out.coef[:], out.se[:], out.rss[:], out.r2[:] = (
+        solution.coef, solution.se, solution.rss, solution.r2,
+    )  # fmt: skip
+    out.df_resid[:] = out.df_inference[:] = solution.df_resid[:, None]
+    for response in range(len(basis.responses)):
+        out.digits[:, response] = solution.digits(response)
+
+    widths, unanchored = absences_in(basis, partition, sums, start, count)
+    too_few = np.maximum(solution.counts, solution.observations) < widths
+    too_few &= method.penalty is None
+    collinear = solution.rank < widths
+    # Other methods take differences of the sums that this solution says nothing of.
+    doubtful = remoteness.has_vague_errors(solution) | collinear[:, None] | (not method.is_plain)
+    doubtful[too_few] = False
+    if (suspects := doubtful.any(axis=1)).any():
+        doubtful[suspects] &= remoteness.is_remote(system, suspects)[:, None]
+    faults = {
+        Status.ABSENT_LEVELS: widths < basis.width,
+        Status.NO_RESIDUAL_DF: (solution.df_resid <= 0) & method.is_plain,
+        Status.COLLINEAR: collinear & method.is_plain,
+        Status.NO_REFERENCE_LEVEL: unanchored.any(axis=1),
+        Status.IMPRECISE: doubtful | remoteness.underflows(system)[:, None],
+        Status.TOO_FEW_ROWS: too_few,
+    }
+    for status, found in faults.items():
+        out.status[found] = status
+    return unanchored

@@ -1,0 +1,238 @@
+"""Tests, estimates and criteria that come from a fit's sums, with no data read."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gramfit.anova_tables import anova
+from gramfit.derivatives import Dual, differentiate, subtract
+from gramfit.design.factors import Categorical
+from gramfit.errors import DataError, FormulaError
+from gramfit.findings import Estimate, FTest
+from gramfit.formula import (
+    Call,
+    Column,
+    Expression,
+    columns_of,
+    error_at,
+    parse_expression,
+    quote,
+    suggest,
+    walk,
+)
+from gramfit.formula.expression_parser import ExpressionParser
+from gramfit.significance import (
+    columns_by_name,
+    columns_by_term,
+    joint_test,
+    no_test,
+    require_unpenalised,
+    restrictions_of,
+    why_untestable,
+)
+from gramfit.solve.basis import Row
+from gramfit.solve.restrictions import Contradiction, Restrictions
+from gramfit.solve.sparse import Sparse
+from gramfit_kernels import cholesky
+
+if TYPE_CHECKING:
+    from gramfit.result import Fit
+
+__all__ = ["aic", "anova", "bic", "estimate", "f_test", "vif", "wald"]
+
+
+def f_test(fit: Fit) -> FTest:
+    """Whether the terms explain anything beyond a constant, or beyond the fixed effects."""
+    solution, model = fit._solution, fit._solution.basis.model
+    slopes = [column for columns in columns_by_term(fit).values() for column in columns]
+    hidden_constant = solution.centred and not (model.formula.intercept or model.absorbed)
+    df = len(slopes) - hidden_constant
+    if reason := why_untestable(fit) or ("" if df > 0 else "The model has only a constant."):
+        return no_test(fit, max(df, 0), reason)
+    if fit.se_kind == "classical" and not model.absorbed:
+        explained = (solution.total[0] - solution.solved.rss[0])[fit._response].sum()
+        return joint_test(fit, max(explained, 0.0) / fit.sigma**2, df)
+    restrictions = restrictions_of(fit)
+    if hidden_constant:
+        scores = restrictions.scores(restrictions.beside_constant())[0]
+    else:
+        scores = restrictions.scores_of_columns(slopes)
+    return joint_test(fit, scores @ scores, df)
+
+
+def wald(fit: Fit, hypotheses: str | Sequence[str]) -> FTest:
+    """Test jointly that terms or coefficients are zero, and that equations hold."""
+    require_unpenalised(fit, "a Wald test")
+    texts = [hypotheses] if isinstance(hypotheses, str) else hypotheses
+    if not (isinstance(texts, Sequence) and texts and all(isinstance(t, str) for t in texts)):
+        raise FormulaError(
+            'wald() takes text, or a list of texts. Give a term\'s name, or one such as "x = 2*z".'
+        )
+    restrictions = restrictions_of(fit)
+    rows = [row for text in texts for row in _restrictions_in(fit, restrictions, text)]
+    try:
+        scores, counts = restrictions.scores(rows)
+    except Contradiction:
+        raise FormulaError(
+            "No coefficients could satisfy these hypotheses. Leave out the one that conflicts."
+        ) from None
+    if not counts.any():
+        raise FormulaError(
+            "These hypotheses hold whatever the coefficients are. Name a term, or write an "
+            'equation such as "x = 2*z".'
+        )
+    return joint_test(fit, scores @ scores, int(counts.sum()))
+
+
+def estimate(fit: Fit, text: str, level: float = 0.95) -> Estimate:
+    """A function of the coefficients, with its error by the delta method."""
+    from scipy.special import stdtr, stdtrit
+
+    if not 0 < level < 1:
+        raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
+    node = Column(text) if text in fit.names else parse_expression(text)
+    if fit.penalty is not None:
+        _check_names(fit, [node])
+        value = differentiate(node, {name: Fraction(fit[name]) for name in columns_of(node)}).value
+        return _bare_estimate(text, value, level, why_untestable(fit))
+    restrictions = restrictions_of(fit)
+    (dual,), _ = _evaluate(fit, restrictions, [node])
+    gradient = _gradient(fit, dual)
+    reason = why_untestable(fit)
+    if reason or not gradient:
+        reason = reason or "Its derivative by every coefficient is zero."
+        return _bare_estimate(text, dual.value, level, reason)
+    centre, se = float(dual.value), restrictions.error_of(gradient)
+    if not se > 0:
+        return _bare_estimate(text, dual.value, level, "Its estimated variance is not positive.")
+    t, reach = centre / se, -float(stdtrit(fit.df_inference, (1 - level) / 2)) * se
+    p = 2 * float(stdtr(fit.df_inference, -abs(t)))
+    return Estimate(text, centre, se, t, p, centre - reach, centre + reach, level)
+
+
+def vif(fit: Fit) -> dict[str, float]:
+    """For each column but the intercept, 1 / (1 − R²) of its fit to the others; inf if aliased."""
+    require_unpenalised(fit, "variance inflation")
+    solution, basis = fit._solution, fit._solution.basis
+    # The columns that make up a constant have none beside them to be centred by.
+    constant = [all(run.full) and _only_categories(run.factors) for run in basis.model.runs]
+    about_mean = solution.centred & ~np.repeat(constant, basis.widths)
+    about_mean &= not basis.model.absorbed  # Eliminating the effects has taken the means already.
+    rows = [
+        {function: weight for function, weight in row.items() if function or not centre}
+        for row, centre in zip(basis.rows(solution.sums.centres), about_mean, strict=False)
+    ]
+    gram = Sparse.of([{0: 1}, *rows]).congruence(solution.system.gram)
+    unit_variances, squares = (solution.solved.root[0] ** 2).sum(axis=0), np.empty((1, 2))
+    inflation = {}
+    for name, column in columns_by_name(fit).items():
+        if basis.terms[column] >= 0:
+            cholesky.total_squares(gram, column + 1, 0.0, about_mean[column], squares)
+            factor = float(unit_variances[column] * squares[0, 0])
+            inflation[name] = math.inf if solution.solved.aliased[0, column] else factor
+    return inflation
+
+
+def aic(fit: Fit) -> float:
+    """−2·log-likelihood + 2k, where k counts the coefficients and fixed effects estimated."""
+    deviance, _, parameters = _likelihood(fit, "AIC")
+    return deviance + 2 * parameters
+
+
+def bic(fit: Fit) -> float:
+    """−2·log-likelihood + k·log(n)."""
+    deviance, n, parameters = _likelihood(fit, "BIC")
+    return deviance + math.log(n) * parameters
+
+
+def _likelihood(fit: Fit, wanted: str) -> tuple[float, float, float]:
+    """−2·log-likelihood, n and k. Precision weights' constant −Σ log w is left out."""
+    require_unpenalised(fit, wanted)
+    n = float(fit._solution.observations[0])
+    deviance = n * (math.log(math.tau * fit.rss / n) + 1) if fit.rss else -math.inf
+    return deviance, n, n - fit.df_resid
+
+
+def _only_categories(factors: Sequence[object]) -> bool:
+    return all(isinstance(factor, Categorical) for factor in factors)
+
+
+def _bare_estimate(text: str, value: Fraction, level: float, reason: str) -> Estimate:
+    nan = math.nan
+    return Estimate(text, float(value), nan, nan, nan, nan, nan, level, reason)
+
+
+def _restrictions_in(fit: Fit, restrictions: Restrictions, text: str) -> Iterator[Row]:
+    """A row for each thing that the text says is zero. A curved one is replaced by its tangent."""
+    terms, whole = columns_by_term(fit), text.strip()
+    for name, sides in (
+        [(whole, [Column(whole)])] if whole in (*terms, *fit.names) else _items(text)
+    ):
+        if name in terms:
+            if not terms[name]:
+                raise _aliased(name)
+            yield from ({column: 1} for column in terms[name])
+            continue
+        duals, point = _evaluate(fit, restrictions, sides)
+        for dual in list(itertools.starmap(subtract, itertools.pairwise(duals))) or duals:
+            offset = dual.value - sum(slope * point[name] for name, slope in dual.slopes.items())
+            yield _gradient(fit, dual) | ({restrictions.one: offset} if offset else {})
+
+
+def _items(text: str) -> Iterator[tuple[str, list[Expression]]]:
+    """Each item between commas: as it was typed, and the sides of its equation."""
+    parser = ExpressionParser(text)
+    while True:
+        first, sides = parser.token, [parser.expression()]
+        while parser.accept("="):
+            sides.append(parser.expression())
+        if len(sides) == 1 and isinstance(sides[0], Call) and sides[0].function == "==":
+            sides = list(sides[0].arguments)
+        lone_name = sides[0].name if len(sides) == 1 and isinstance(sides[0], Column) else None
+        yield lone_name or parser.span_from(first).text, sides
+        if not parser.accept(","):
+            parser.expect("end", "=, an operator or a comma")
+            return
+
+
+def _evaluate(
+    fit: Fit, restrictions: Restrictions, nodes: Sequence[Expression]
+) -> tuple[list[Dual], dict[str, Fraction]]:
+    """The expressions at the fit, and the coefficients that they name."""
+    _check_names(fit, nodes)
+    names, columns = columns_of(*nodes), columns_by_name(fit)
+    values = restrictions.coefficients([columns[name] for name in names])
+    point = dict(zip(names, values, strict=True))
+    return [differentiate(node, point) for node in nodes], point
+
+
+def _gradient(fit: Fit, dual: Dual) -> Row:
+    columns = columns_by_name(fit)
+    return {columns[name]: slope for name, slope in dual.slopes.items() if slope}
+
+
+def _check_names(fit: Fit, nodes: Sequence[Expression]) -> None:
+    known, aliased = set(fit.names), set(fit.aliased)
+    for node in walk(nodes):
+        if isinstance(node, Call) and node.span.text in known:
+            name = quote(node.span.text)
+            raise error_at(node, f"This is also a coefficient's name. For that one, write {name}.")
+        if isinstance(node, Column) and node.name not in known:
+            nearest = suggest(node.name, fit.names)
+            hint = f"Did you mean {quote(nearest)}?" if nearest else "See `names` for those it has."
+            raise error_at(node, f"The fit has no coefficient {node.name!r}. {hint}")
+        if isinstance(node, Column) and node.name in aliased:
+            raise _aliased(node.name)
+
+
+def _aliased(name: str) -> DataError:
+    return DataError(
+        f"{name!r} was dropped as collinear with earlier columns, so it has no estimate. "
+        "Leave it out, or leave out a column that it depends on."
+    )
