@@ -68,7 +68,7 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit these rows, forgetting any earlier ones."""
         for learnt in ("_sums", "coef_", "intercept_", "n_samples_seen_"):
-            vars(self).pop(learnt, None)
+            self.__dict__.pop(learnt, None)
         return self._learn(X, y, sample_weight)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -25,8 +25,8 @@ from gramfit.terminal import columns, printable
 from gramfit.terms.expressions import Functions
 from gramfit_kernels.arrays import Floats
 
-Candidate = str | float | tuple[str, float]
-"""A formula, an alpha, or both where both are being chosen."""
+Candidate = str | Penalty | tuple[str, Penalty]
+"""A formula, a penalty with one alpha, or both where both are being chosen."""
 
 _MOST_PRINTED = 20
 _MOST_UNEVEN = 1e-6  # Fold sizes that are less likely than this show repeated rows.
@@ -91,13 +91,14 @@ class CrossValidation:
         table = columns([[*choices, "mse", "se", ""], *rows])
         return "\n".join([title, "", *table, *(f"\n{printable(note)}" for note in self.notes)])
 
-    def _choices(self) -> dict[str, Sequence[Any]]:
+    def _choices(self) -> dict[str, list[Any]]:
         """The candidates, as a column of formulas, of alphas, or one of each."""
-        rows = (each if isinstance(each, tuple) else (each,) for each in self.candidates)
-        return {
-            "formula" if isinstance(column[0], str) else "alpha": column
-            for column in zip(*rows, strict=True)
-        }
+        choices: dict[str, list[Any]] = {}
+        for candidate in self.candidates:
+            for part in candidate if isinstance(candidate, tuple) else [candidate]:
+                name, value = ("formula", part) if isinstance(part, str) else ("alpha", part.alpha)
+                choices.setdefault(name, []).append(value)
+        return choices
 
 
 class _Model(NamedTuple):
@@ -106,6 +107,10 @@ class _Model(NamedTuple):
     text: str | None
     system: System
     penalties: Sequence[Penalty]
+
+    @property
+    def name(self) -> str:
+        return self.text or self.system.basis.model.text
 
 
 def cross_validate(
@@ -137,11 +142,11 @@ def cross_validate(
         ranks.append([rank for _, rank in scores])
     fold_mse = np.array(errors).T
 
-    tried = [(model, each) for model in models for each in model.penalties or [None]]
+    unpenalised: Sequence[Penalty | None] = [None]
+    tried = [(model, each) for model in models for each in model.penalties or unpenalised]
     model, best = tried[fold_mse.mean(axis=1).argmin()]
     fit = solve_sums(total, functions, model.text, se="classical", penalty=best)
-    by_alpha = penalty is not None and (formulas is None or not isinstance(penalty.alpha, float))
-    candidates = tuple(_candidate(*each, formulas is not None, by_alpha) for each in tried)
+    candidates = tuple(_candidate(*each, several=len(models) > 1) for each in tried)
     notes = [*_on_sizes(parts), *_on_levels(models, folds), *_on_ranks(models, np.array(ranks))]
     return CrossValidation(candidates, fold_mse, fit, tuple(notes))
 
@@ -195,11 +200,11 @@ def _score(model: _Model, training: Sums, held: Sums) -> tuple[Floats, int]:
     return np.array([sum_of_squares(gram, each) for each in residuals]) / gram[0, 0, 0], rank
 
 
-def _candidate(model: _Model, penalty: Any, by_formula: bool, by_alpha: bool) -> Candidate:
-    text = model.text or model.system.basis.model.text
-    if by_alpha:
-        return (text, penalty.alpha) if by_formula else float(penalty.alpha)
-    return text
+def _candidate(model: _Model, penalty: Penalty | None, several: bool) -> Candidate:
+    """What sets it apart from the others, given whether there are `several` models."""
+    if penalty is None or (several and len(model.penalties) == 1):
+        return model.name
+    return (model.name, penalty) if several else penalty
 
 
 def _on_sizes(parts: list[Sums]) -> Iterator[str]:
@@ -236,5 +241,5 @@ def _on_ranks(models: list[_Model], ranks: Floats) -> Iterator[str]:
         if unsure and least < (~system.solve().aliased).sum():
             yield (
                 f"Without one of the folds, the rows cannot determine every coefficient of "
-                f"{model.text or system.basis.model.text}. Those were taken as zero in that fold."
+                f"{model.name}. Those were taken as zero in that fold."
             )

@@ -115,6 +115,17 @@ def test_raw_powers_of_years_are_penalised_as_written(alpha):
     assert fit.coef == pytest.approx(exact_minimum(powers, y, fit.coef, 256 * alpha, 0), rel=1e-11)
 
 
+def test_ties_among_small_whole_numbers_still_reach_a_minimum():
+    rng = np.random.default_rng(7)
+    for _ in range(40):
+        n, k = rng.integers(2, 14), rng.integers(1, 25)
+        x, y = rng.integers(0, 2, (n, k)).astype(float), rng.integers(0, 3, n).astype(float)
+        coef = gramfit.fit("y ~ .", table_of(x, y), penalty=Lasso(1e-3)).coef
+        slopes = x.T @ (y - coef[0] - x @ coef[1:]) / n / 1e-3
+        assert np.abs(slopes).max() < 1 + 1e-9
+        assert slopes * coef[1:] == pytest.approx(np.abs(coef[1:]), abs=1e-9)
+
+
 def test_hundreds_of_columns_match_scikit_learn():
     rng = np.random.default_rng(3)
     x = rng.normal(size=(700, 260))

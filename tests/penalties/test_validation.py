@@ -25,11 +25,11 @@ def test_a_path_matches_scikit_learn_with_weights_nulls_and_offsets(awkward, l1_
     found = gramfit.merge(halves).cross_validate(penalty=penalty)
     twin = linear_model.ElasticNetCV(l1_ratio=l1_ratio, cv=awkward.splits, tol=1e-14)
     twin.fit(awkward.near, awkward.y, sample_weight=awkward.w)
-    assert found.candidates == pytest.approx(twin.alphas_, rel=1e-12)
+    assert [each.alpha for each in found.candidates] == pytest.approx(twin.alphas_, rel=1e-12)
     assert found.fold_mse == pytest.approx(twin.mse_path_, rel=1e-9)
     assert found.mse == pytest.approx(twin.mse_path_.mean(axis=1), rel=1e-9)
     assert found.se == pytest.approx(twin.mse_path_.std(axis=1, ddof=1) / np.sqrt(5), rel=1e-8)
-    assert found.best == found.fit.penalty.alpha == pytest.approx(twin.alpha_, rel=1e-12)
+    assert found.best.alpha == found.fit.penalty.alpha == pytest.approx(twin.alpha_, rel=1e-12)
     assert found.fit.coef[1:] == pytest.approx(twin.coef_, rel=1e-9)
     assert (found.fit.dropped, found.notes) == (600 - len(awkward.y), ())
 
@@ -46,7 +46,7 @@ def test_subsets_and_alphas_are_chosen_together(awkward):
             errors += [
                 mean_squared_error(y[test], twin.predict(chosen[test]), sample_weight=w[test])
             ]
-        expected[formula, alpha] = np.mean(errors)
+        expected[formula, Ridge(alpha)] = np.mean(errors)
     assert dict(zip(found.candidates, found.mse, strict=True)) == pytest.approx(expected, rel=1e-9)
     assert found.best == min(expected, key=expected.get)
     assert found.to_arrow().column_names == ["formula", "alpha", "mse", "se", "best"]

@@ -15,6 +15,7 @@ from gramfit_kernels import cholesky, shrinkage
 from gramfit_kernels.arrays import Flags, Floats, Integers
 
 _TIE = 1 + 2.0**-49  # Slopes within this factor of l1 are equal to it, which has been rounded.
+_MOST_SURPLUS, _SHORT_STEPS = 20, 50
 
 
 class Minimum(NamedTuple):
@@ -32,7 +33,7 @@ class ActiveSet:
         self._varies = gram[:, 0].diagonal() > (cholesky.MARGIN * dust / 8) ** 2
         self._gram = gram * (self._varies & self._varies[:, None, None])
         self._dust, self._stored, self._k = dust, stored, len(gram) - 1
-        self._last = np.zeros(self._k)
+        self._last, self._last_l1 = np.zeros(self._k), self.steepest
         self._factored: tuple[tuple[float, bytes], tuple[Floats, Flags]] | None = None
 
     @property
@@ -42,12 +43,37 @@ class ActiveSet:
 
     def minimise(self, l1: float, l2: float) -> Minimum:
         if not l1:
-            return self._solve(np.flatnonzero(self._varies[:-1]), self._k, np.zeros(self._k), l2)
+            # With no penalty to restrain it, a coefficient would fit the columns' own rounding.
+            noise = self._dust / 8 if l2 else np.hypot(self._dust / 8, self._stored)
+            active, self._factored = np.flatnonzero(self._varies[:-1]), None
+            return self._solve(active, self._k, np.zeros(self._k), l2, noise)
+        start, stronger = self._last.copy(), self._last_l1
+        self._descend(l1, l2)
+        if stronger > 2 * l1 and self._count_surplus(l2) > _MOST_SURPLUS:
+            # Shedding columns costs a solve each. Short steps down from a stronger penalty keep
+            # the guess from holding many more than are independent.
+            self._last = start
+            for between in np.geomspace(stronger, l1, _SHORT_STEPS)[1:-1].tolist():
+                self._descend(between, l2)
+                self._correct(between, l2)
+            self._descend(l1, l2)
+        return self._correct(l1, l2)
+
+    def _descend(self, l1: float, l2: float) -> None:
+        self._last_l1 = min(l1, self.steepest)
+        shrinkage.descend(self._gram, l1, l2, np.empty(self._k), self._last)
+        if l1 * _TIE >= self.steepest or not np.isfinite(self._last).all():
+            self._last[:] = 0.0
+
+    def _count_surplus(self, l2: float) -> int:
+        """Of the guess's columns, how many are combinations of the others."""
+        active = np.flatnonzero(self._last)
+        return int(self._solve(active, self._k, np.zeros(self._k), l2).aliased.sum())
+
+    def _correct(self, l1: float, l2: float) -> Minimum:
+        """From the guess to the minimum, letting in one column a round."""
         beta, met = self._last, set[bytes]()
-        shrinkage.descend(self._gram, l1, l2, np.empty(self._k), beta)
-        if l1 * _TIE >= self.steepest or not np.isfinite(beta).all():
-            beta[:] = 0.0
-        signs = np.sign(beta).astype(np.int8)
+        signs = np.sign(beta) + 0.0  # No negative zeros, since signs are compared as bytes.
         while True:
             found = self._settle(beta, signs, l1, l2)
             slopes = np.empty_like(found.residual)
@@ -61,9 +87,7 @@ class ActiveSet:
             entering = excess.argmax()
             signs[entering] = -np.sign(slopes[0, entering])
 
-    def _settle(
-        self, beta: Floats, signs: np.typing.NDArray[np.int8], l1: float, l2: float
-    ) -> Minimum:
+    def _settle(self, beta: Floats, signs: Floats, l1: float, l2: float) -> Minimum:
         """Move `beta` to the minimum for its `signs`, dropping each that reaches zero first."""
         while True:
             active = np.flatnonzero(signs)
@@ -82,16 +106,16 @@ class ActiveSet:
             first = blocking[reach.argmin()]
             beta[first] = signs[first] = 0
 
-    def _level_step(
-        self, active: Integers, collinear: int, signs: np.typing.NDArray[np.int8], l2: float
-    ) -> Floats:
+    def _level_step(self, active: Integers, collinear: int, signs: Floats, l2: float) -> Floats:
         """A direction that leaves Xβ as it is and does not raise ‖β‖₁."""
         step = self._solve(active, collinear, np.zeros(self._k), l2).residual[0, :-1]
         step[collinear] = -1.0
         step *= signs[collinear]  # In a tie, the later column gives way.
         return -step if step @ signs > 2.0**-48 * np.abs(step).sum() else step
 
-    def _solve(self, active: Integers, target: int, pulls: Floats, l2: float) -> Minimum:
+    def _solve(
+        self, active: Integers, target: int, pulls: Floats, l2: float, noise: Floats | None = None
+    ) -> Minimum:
         """Regress a column on the active ones, with `pulls` taken from the right-hand side."""
         m, residual, aliased = len(active), np.zeros((2, self._k + 1)), np.zeros(self._k, np.bool_)
         residual[0, -1] = -1.0
@@ -99,10 +123,7 @@ class ActiveSet:
             return Minimum(residual, active, np.empty((0, 0)), aliased)
         equations, key = np.empty((1, m + 1, 2, m + 1)), (l2, active.tobytes())
         shrinkage.restrict(self._gram, active, target, pulls[active], l2, equations[0])
-        noise = self._dust[None, active] / 8
-        if target == self._k and not (l2 or pulls.any()):
-            # With no penalty to restrain it, a coefficient would fit the columns' own rounding.
-            noise, self._factored = np.hypot(noise, self._stored[active]), None
+        noise = (self._dust / 8 if noise is None else noise)[None, active]
         known = [self._factored[1]] if self._factored and self._factored[0] == key else []
         fresh = (begin(equations, noise) for _, begin in _STARTS)
         for factored in filter(None, chain(known, fresh)):

@@ -74,12 +74,13 @@ class Penalised:
         k, residual = self.system.basis.width, self.residual(found)
         padded = np.zeros((k, 2, k))
         padded[found.active[:, None], 0, found.active] = found.root
-        root, basis_root = self._to_columns(padded)[:, 0], self._to_basis(padded)[:, 0]
+        root, basis_root = self._to_columns(padded)[:, 0], self._to_basis(padded)
         if self.system.basis.model.formula.intercept:
-            root[0, 0] = basis_root[0, 0] = 1 / math.sqrt(self.weight)
+            root[0, 0] = basis_root[0, 0, 0] = 1 / math.sqrt(self.weight)
         rss = np.array([sum_of_squares(self.system.gram[0], residual), 0.0])
-        by_response = (a[None, None] for a in (self.coefficients(found), residual, rss))
-        return Solved(found.aliased[None], *by_response, root[None], basis_root[None])
+        coef, residual, rss = (a[None, None] for a in (self.coefficients(found), residual, rss))
+        high, low = basis_root[None, :, 0], basis_root[None, :, 1]
+        return Solved(found.aliased[None], coef, residual, rss, root[None], high, low)
 
 
 class PenalisedSolution(Solution):
