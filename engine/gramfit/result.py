@@ -168,7 +168,8 @@ class Fit:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """Sentences that say why a number is missing, or should be read with care."""
-        from gramfit import reasons, spectrum
+        from gramfit import spectrum
+        from gramfit.solve import reasons
 
         robust = self._robust.notes if self._robust else ()
         return (*reasons.of(self._solution, self._response), *robust, *spectrum.notes(self))
@@ -205,7 +206,7 @@ class Fit:
         return pa.Table.from_arrays(arrays, ["term", *columns])
 
     def effects(self) -> pa.Table:
-        """One row for each level of each fixed effect: its `factor`, `level` and `effect`."""
+        """One row for each level of each fixed effect: `factor`, `level`, `effect` and `n`."""
         from gramfit.effects import effects_table
 
         return effects_table(self._solution, self._response)

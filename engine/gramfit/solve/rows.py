@@ -12,6 +12,7 @@ from gramfit.design.factors import Categorical, Discrete
 from gramfit.design.layout import Input
 from gramfit.design.variables import Wave
 from gramfit.solve.basis import Basis, Loadings
+from gramfit.solve.vectors import Vectors
 from gramfit.sums.sums import Sums
 from gramfit.tally.sweeper import sweeper_for
 from gramfit.terms.block import Block
@@ -19,6 +20,7 @@ from gramfit.terms.categories import Coder
 from gramfit.terms.reader import Reader
 from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.linear_maps import add_combination
+from gramfit_kernels.sparse_rows import evaluate
 
 _CHUNK_CELLS = 1 << 16  # Small enough to stay in cache.
 
@@ -36,6 +38,15 @@ class Rows(NamedTuple):
         for loadings in self.loadings:
             add_combination(self.z, *loadings, combination, values)
         return values
+
+    def vectors(self, scales: Floats) -> Vectors:
+        """Each row's functions that are not zero, times its scale."""
+        vectors = Vectors.empty(len(scales), sum(len(each.columns) for each in self.loadings))
+        start = 0
+        for loadings in self.loadings:
+            evaluate(self.z, *loadings, scales, start, *vectors)
+            start += len(loadings.columns)
+        return vectors
 
 
 def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
@@ -81,11 +92,17 @@ class RowBasis:
                 positions[factor] = intervals[block.rows] if len(block.rows) else intervals
         return positions
 
-    def rows(self, block: Block, positions: dict[Discrete, Indices]) -> Iterator[Rows]:
-        """The rows that count, a run at a time. Values at an unseen level mean nothing."""
+    def rows(
+        self, block: Block, positions: dict[Discrete, Indices], extra: int = 0
+    ) -> Iterator[Rows]:
+        """The rows that count, a run at a time. Values at an unseen level mean nothing.
+
+        `extra` is how many numbers the caller will make of each row, which shortens the runs.
+        """
         basis, segments = self._basis, self._basis.segments.values()
         breadth = basis.layout.count + sum(basis.breadth(s) for s in segments if s.factors)
-        step, sweeper = max(1024, _CHUNK_CELLS // breadth // 512 * 512), sweeper_for(basis.layout)
+        step = max(1024, _CHUNK_CELLS // max(breadth, extra) // 512 * 512)
+        sweeper = sweeper_for(basis.layout)
         for start in range(0, block.count, step):
             run = slice(start, min(start + step, block.count))
             here = {factor: at[run] for factor, at in positions.items()}

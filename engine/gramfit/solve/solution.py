@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,54 +14,82 @@ from gramfit.errors import DataError
 from gramfit.solve import digits, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.sparse import Sparse
+from gramfit.solve.subset import EVERY_ROW, Subset
 from gramfit.solve.system import Solved, System, is_diagonal
+from gramfit.solve.vectors import as_sparse
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, record
-from gramfit_kernels.arrays import Floats, Integers
+from gramfit_kernels.arrays import Flags, Floats, Integers
+
+if TYPE_CHECKING:
+    from gramfit.solve.absorb import Effects, FixedEffect
 
 
 class Solution:
     """Arrays are (systems, ...), and (systems, responses, ...) where the response matters."""
 
-    effects: Any = None
-    shown = slice(0, None)
-
-    def r2_within(self, response: int) -> float:
-        return float("nan")
-
-    def __init__(self, system: System, solved: Solved, counts: Integers) -> None:
+    def __init__(
+        self,
+        system: System,
+        solved: Solved,
+        counts: Integers,
+        subset: Subset = EVERY_ROW,
+        effects: Effects | None = None,
+    ) -> None:
+        """With `effects`, the system is what absorbing leaves, and has hidden columns first."""
         self.system, self.solved, self.counts = system, solved, counts
-        self.basis, self.sums = system.basis, system.sums
+        self.sums, self.subset, self.effects = system.sums, subset, effects
+        self.shown = slice(effects.hidden if effects else 0, None)
+        self._whole_gram = effects.gram if effects else system.gram
 
     @staticmethod
-    def of(sums: Sums, model: Design | None = None) -> Solution:
-        """The fit to all the rows, of the sums' own model or of a sub-model."""
-        if not sums.n:
+    def of(sums: Sums, model: Design | None = None, subset: Subset = EVERY_ROW) -> Solution:
+        """The fit to all the rows or one group's, of the sums' own model or of a sub-model."""
+        model, counts = model or sums.design, subset.counts(sums)
+        if not (n := int(counts[0])):
             raise DataError(f"There are no rows to fit. {_why_no_rows(sums)}")
         rounding.check_range(sums)
-        basis = Basis.of(model or sums.design, sums)
-        system = System.of(basis, sums, *basis.gram(sums))
-        counts = sums.tables[()].counts
-        if max(sums.n, _observations(system, counts)[0]) < basis.width:
+        if model.absorbed:
+            from gramfit.solve.absorb import Effects
+
+            effects = Effects(sums, model, subset)
+            return Solution(effects.system, effects.solved, counts, subset, effects)
+        basis = Basis.of(model, sums)
+        system = System.of(basis, sums, *subset.gram(basis, sums))
+        if n < basis.width and _observations(sums, system.gram, counts)[0] < basis.width:
             raise DataError(
-                f"There are {sums.n:,} rows, fewer than the model's {basis.width:,} columns. "
+                f"There are {n:,} rows, fewer than the model's {basis.width:,} columns. "
                 f"{_why_no_rows(sums) if sums.dropped else 'Add rows, or use fewer terms.'}"
             )
-        return Solution(system, system.solve(), counts)
+        return Solution(system, system.solve(), counts, subset)
+
+    @property
+    def basis(self) -> Basis:
+        return self.system.basis
+
+    @property
+    def fixed_effects(self) -> Sequence[FixedEffect]:
+        return self.effects.terms if self.effects else ()
+
+    def parameters_of(self, term: FixedEffect) -> int:
+        """How much a fixed effect adds to the rank, beside the constant."""
+        if self.effects and term is self.effects.absorbed:
+            return term.size - 1
+        return int(np.count_nonzero(~self.solved.aliased[0, term.columns]))
 
     @property
     def weight_sum(self) -> Floats:
-        return self.system.gram[:, 0, 0, 0]
+        return self._whole_gram[:, 0, 0, 0]
 
     @cached_property
     def observations(self) -> Floats:
         """The rows, or with frequency weights the rows that they stand for."""
-        return _observations(self.system, self.counts)
+        return _observations(self.sums, self._whole_gram, self.counts)
 
     @cached_property
     def rank(self) -> Integers:
         rank: Integers = (~self.solved.aliased).sum(axis=1)
-        return rank
+        return rank + self.effects.absorbed.size if self.effects else rank
 
     @cached_property
     def df_resid(self) -> Floats:
@@ -72,9 +102,12 @@ class Solution:
     @cached_property
     def rss(self) -> Floats:
         """Zero where it is within the rounding of the sums."""
-        solved, dust = self.solved, self.system.dust
-        floor = ((solved.residual[:, :, 0] * dust[:, None]) ** 2).sum(axis=2) / 64
-        return np.where(solved.rss[:, :, 0] <= floor, 0.0, solved.rss[:, :, 0])
+        return np.where(self.solved.rss[:, :, 0] <= self.rss_floor, 0.0, self.solved.rss[:, :, 0])
+
+    @property
+    def rss_floor(self) -> Floats:
+        dust = self.solved.residual[:, :, 0] * self.system.dust[:, None]
+        return np.array((dust**2).sum(axis=2) / 64)
 
     @cached_property
     def variance(self) -> Floats:
@@ -90,7 +123,7 @@ class Solution:
     @cached_property
     def centred(self) -> bool:
         """Whether the model can fit a constant, so that R² is taken about the mean."""
-        return self.system.echelon().spans_constant
+        return bool(self.effects) or self.system.echelon().spans_constant
 
     @cached_property
     def total(self) -> Floats:
@@ -100,7 +133,7 @@ class Solution:
             totals, basis.responses, basis.model.responses, strict=True
         ):
             centre = self.sums.centres[variable + 1]
-            cholesky.total_squares(self.system.gram, place, centre, self.centred, out)
+            cholesky.total_squares(self._whole_gram, place, centre, self.centred, out)
         return totals.swapaxes(0, 1)
 
     @cached_property
@@ -111,6 +144,17 @@ class Solution:
         r2: Floats = np.clip(explained / np.where(total > floor, total, np.nan), 0.0, 1.0)
         return r2
 
+    def r2_within(self, response: int) -> float:
+        """NaN without fixed effects, or if they leave nothing to explain."""
+        if not self.effects:
+            return math.nan
+        solved, place = self.solved, self.basis.responses[response]
+        directions = np.stack([solved.basis_root[0], solved.basis_root_low[0]], axis=1)
+        response_row = as_sparse(self.system.gram[0, place][None])
+        explained = float((response_row(directions)[self.shown, 0] ** 2).sum())
+        total = explained + float(self.rss[0, response])
+        return explained / total if total > self.system.dust[0, place] ** 2 else math.nan
+
     def errors(self, response: int) -> digits.Errors:
         return digits.errors_of(self.system, self.solved, response)
 
@@ -118,16 +162,31 @@ class Solution:
         """The correct digits of the worst coefficient, given all errors or only these."""
         error = np.sum(self.errors(response), axis=0) if error is None else error
         coef, se = self.solved.coef[:, response], self.se[:, response]
-        return digits.digits_of(error, coef, se, self.rss[:, response] == 0)
+        shown, exact_fit = self.shown, self.rss[:, response] == 0
+        return digits.digits_of(error[:, shown], coef[:, shown], se[:, shown], exact_fit)
 
     @cached_property
     def orthogonal(self) -> bool:
         """Whether the first system's columns, as the formula writes them, are at right angles."""
-        system, k = self.system, self.basis.width
-        noise = rounding.of_values(self.basis, self.sums, system.norms, record.STORED)[0]
-        rows = self.basis.rows(self.sums.centres)[:k]
+        return not self.effects and is_diagonal(*self._as_written(self._stored_noise()))
+
+    def vanishing_columns(self) -> Flags:
+        """Which of the first system's columns are no more than rounding, once absorbed."""
+        noise = np.hypot(self._stored_noise(), self.system.dust[0])
+        noise[0] = 0.0
+        gram, sizes = self._as_written(noise)
+        return np.array(gram[:, 0].diagonal() <= (cholesky.MARGIN * sizes) ** 2)
+
+    def _stored_noise(self) -> Floats:
+        return np.array(
+            rounding.of_values(self.basis, self.sums, self.system.norms, record.STORED)[0]
+        )
+
+    def _as_written(self, noise: Floats) -> tuple[Floats, Floats]:
+        """The Gram matrix and the noise of the model's columns, given the noise of the basis."""
+        rows = self.basis.rows(self.sums.centres)[: self.basis.width]
         sizes = [sum(abs(float(value)) * noise[at] for at, value in row.items()) for row in rows]
-        return is_diagonal(Sparse.of(rows).congruence(system.gram[:1])[0], np.array(sizes))
+        return Sparse.of(rows).congruence(self.system.gram[:1])[0], np.array(sizes)
 
 
 def normal_equations(sums: Sums) -> tuple[Floats, Floats]:
@@ -137,9 +196,9 @@ def normal_equations(sums: Sums) -> tuple[Floats, Floats]:
     return whole[: basis.width, : basis.width].copy(), whole[: basis.width, basis.width :].copy()
 
 
-def _observations(system: System, counts: Integers) -> Floats:
-    if system.basis.model.options.weight_kind == "frequency":
-        return system.gram[:, 0, 0, 0]
+def _observations(sums: Sums, gram: Floats, counts: Integers) -> Floats:
+    if sums.design.options.weight_kind == "frequency":
+        return gram[:, 0, 0, 0]
     return counts.astype(np.float64)
 
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
 from gramfit.blas import one_blas_thread
+from gramfit.design.coding import Coded
+from gramfit.formula import Formula
 from gramfit.solve import rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.echelon import Echelon
@@ -18,7 +21,7 @@ from gramfit_kernels.arrays import Flags, Floats
 
 ORTHOGONAL = 1e-11  # The largest cosine between two columns that counts as a right angle.
 _LAPACK_FROM = 200  # Columns. Below this, double-double takes only milliseconds.
-_MOST_INFLATION = 1e4  # Of a variance, for a float64 inverse to keep 12 digits.
+MOST_INFLATION = 1e4  # Of a variance, for a float64 inverse to keep 12 digits.
 
 
 @dataclass(slots=True)
@@ -31,6 +34,7 @@ class Solved:
     rss: Floats  # (responses, 2)
     root: Floats  # (k, k): the inverse of the columns' Gram matrix is rootᵀ·root.
     basis_root: Floats  # (k, s): the same for the basis, where it is well conditioned.
+    basis_root_low: Floats  # Its low words.
 
 
 @dataclass(slots=True)
@@ -48,6 +52,12 @@ class System:
     def of(basis: Basis, sums: Sums, gram: Floats, reach: Floats) -> System:
         norms = np.sqrt(np.abs(reach))
         return System(basis, sums, gram, norms, rounding.of_sums(basis, sums, norms))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A basis holds threads' scratch memory, so it is made afresh."""
+        model = self.basis.model
+        own = None if model is self.sums.design else (model.formula, model.runs)
+        return _restored, (own, self.sums, self.gram, self.norms, self.dust, self.start)
 
     def echelon(self, excluded: Collection[int] = ()) -> Echelon:
         centres = self.sums.centres
@@ -84,13 +94,15 @@ class System:
         whole = np.zeros((count, responses, 2, k + responses))
         whole[..., :k] = beta
         whole[:, range(responses), 0, range(k, k + responses)] = -1.0
+        basis_root = echelon.to_basis(root)
         solved = Solved(
             aliased,
             echelon.to_columns(whole)[:, :, 0, :k],
             echelon.to_basis(whole),
             rss,
             echelon.to_columns(root)[:, :, 0, :k].copy(),
-            echelon.to_basis(root)[:, :, 0].copy(),
+            basis_root[:, :, 0].copy(),
+            basis_root[:, :, 1],
         )
         tainted = aliased & echelon.used
         tainted[:, :spare] = False
@@ -112,6 +124,11 @@ class System:
                 again = part.solve(excluded.union(np.flatnonzero(pattern).tolist()), spare)
                 for field in fields(Solved):
                     getattr(solved, field.name)[chosen] = getattr(again, field.name)
+
+
+def _restored(own: tuple[Formula, tuple[Coded, ...]] | None, sums: Sums, *rest: Any) -> System:
+    model = sums.design if own is None else replace(sums.design.submodel(own[0]), runs=own[1])
+    return System(Basis.of(model, sums), sums, *rest)
 
 
 _last_echelon: weakref.WeakKeyDictionary[Basis, tuple[bytes, Echelon]] = weakref.WeakKeyDictionary()
@@ -159,7 +176,7 @@ def _from_lapack(grams: Floats, noise: Floats) -> tuple[Floats, Flags] | None:
         lower, failed = lapack.dpotrf(cosines, lower=True)
         root, singular = lapack.dtrtri(lower, lower=True)
     squares = root**2
-    if failed or singular or not squares.sum(axis=0).max() <= _MOST_INFLATION:
+    if failed or singular or not squares.sum(axis=0).max() <= MOST_INFLATION:
         return None
     if (squares * (cholesky.MARGIN * noise[0] * scales) ** 2).sum(axis=1).max() >= 1:
         return None

@@ -1,0 +1,102 @@
+"""Sums by cluster save a second pass, but only while they are small."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from typing import Any
+
+from gramfit.design import Design
+from gramfit.design.layout import Layout
+from gramfit.scan import Runner
+from gramfit.sources import Batch, Request, Source
+from gramfit.sums.sums import Sums
+from gramfit.tally import Care, GramPass
+from gramfit.terms.expressions import Functions
+from gramfit.terms.reader import reader_for
+
+MOST_BYTES = 64 << 20
+_MOST_ENTRIES = 128  # For each key. With more, summing them takes longer than reading again.
+
+
+def scan_if_small(
+    design: Design, functions: Functions, source: Source, runner: Runner
+) -> Sums | None:
+    """The sums by cluster; or None, as soon as they prove large."""
+    layout = design.layout
+    if len(layout.tables[layout.partition].pairs) > _MOST_ENTRIES:
+        return None
+    task = _BoundedPass(GramPass(reader_for(design, functions), Care.EXACT), MOST_BYTES)
+    with suppress(_GivenUpError):
+        return runner.fold(task, source, _stop_if_given_up)
+    return None
+
+
+@functools.lru_cache(maxsize=8)
+def unclustered(design: Design) -> Design:
+    """The design with the same rows and labels, but with no tables by cluster."""
+    return _Unclustered(**_fields_of(design))
+
+
+class _Unclustered(Design):
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return Design(**_fields_of(self) | {"clusters": ()}).layout
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unclustered, (Design(**_fields_of(self)),)
+
+
+def _fields_of(design: Design) -> dict[str, Any]:
+    return {field.name: getattr(design, field.name) for field in fields(Design)}
+
+
+class _GivenUpError(Exception):
+    pass
+
+
+def _stop_if_given_up(total: Sums | None, _: object) -> None:
+    if total is None:
+        raise _GivenUpError
+
+
+@dataclass(frozen=True, slots=True)
+class _BoundedPass:
+    """A Gram pass whose value becomes None once its tables by cluster pass a size."""
+
+    inner: GramPass
+    most_bytes: int
+
+    @property
+    def request(self) -> Request:
+        return self.inner.request
+
+    def empty(self) -> Sums | None:
+        return self.inner.empty()
+
+    def reduce(self, batches: Iterable[Batch], position: int) -> Sums | None:
+        """Looks at the size after a few batches, and then ever less often."""
+        rest, count = iter(batches), 4
+        total = self._bounded(self.inner.reduce(itertools.islice(rest, count), position))
+        while total is not None and (first := next(rest, None)) is not None:
+            count *= 8
+            more = itertools.chain([first], itertools.islice(rest, count))
+            total = self.merge(total, self.inner.reduce(more, position))
+        return total
+
+    def merge(self, total: Sums | None, part: Sums | None) -> Sums | None:
+        if total is None or part is None:
+            return None
+        return self._bounded(self.inner.merge(total, part))
+
+    def warm(self) -> None:
+        self.inner.warm()
+
+    def _bounded(self, sums: Sums) -> Sums | None:
+        clusters = set(sums.design.layout.partition)
+        tables = (table for key, table in sums.tables.items() if clusters.issubset(key))
+        size = sum(table.sums.nbytes + 3 * table.counts.nbytes for table in tables)
+        return sums if size <= self.most_bytes else None

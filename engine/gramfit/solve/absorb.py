@@ -1,0 +1,167 @@
+"""Fixed effects. The largest factor is eliminated from the sums; the others are hidden columns.
+
+Taking each level's means from every function changes the Gram matrix by −Σ weight·means·meansᵀ,
+where a level's means are zero for the other factors' levels that it never meets.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gramfit import limits
+from gramfit.design import Design
+from gramfit.design.coding import Coded
+from gramfit.design.factors import Categorical
+from gramfit.design.layout import Key
+from gramfit.errors import LimitError
+from gramfit.solve.basis import Basis, Loadings
+from gramfit.solve.coding import UNIT_WEIGHTS
+from gramfit.solve.sparse import Sparse
+from gramfit.solve.subset import Codes, Subset
+from gramfit.solve.system import Solved, System
+from gramfit.solve.vectors import (
+    Family,
+    OuterProducts,
+    by_group,
+    families_of,
+    keyed_products,
+)
+from gramfit.sums.sums import Sums
+from gramfit_kernels import sparse_rows
+from gramfit_kernels.arrays import Floats, Indices, Integers
+
+_CONSTANT = np.zeros(1, np.int32)
+
+
+class FixedEffect:
+    """One term after the bar. Its levels are numbered as the rows of its table are."""
+
+    def __init__(self, factors: tuple[Categorical, ...], sums: Sums, subset: Subset) -> None:
+        self.factors, self.name = factors, ":".join(factor.name for factor in factors)
+        self.key: Key = tuple(sorted({factor.label for factor in factors}))
+        runs = list(subset.keys(sums, self.key))
+        self.table = sums.tables[self.key]
+        self.counts: Integers = np.zeros(self.table.size, np.int64)
+        for codes, counts, _ in runs:
+            np.add.at(self.counts, self.levels(codes), counts)
+        self.size = int(np.count_nonzero(self.counts))
+        self.columns = slice(0, 0)  # Its hidden columns in the model, unless it is absorbed.
+
+    def levels(self, codes: Codes) -> Indices:
+        """The number of each level, or -1 for a combination that the sums never saw."""
+        own = [codes[label] for label in self.key]
+        return own[0] if len(own) == 1 else self.table.find(own)
+
+
+class Effects:
+    """A model's fixed effects, and the solution of what is left once the largest is absorbed."""
+
+    def __init__(self, sums: Sums, model: Design, subset: Subset) -> None:
+        self.terms = [FixedEffect(factors, sums, subset) for factors in model.absorbed]
+        self.absorbed = max(self.terms, key=lambda term: term.size)
+        self.labels = tuple(sorted({label for term in self.terms for label in term.key}))
+        basis = Basis(self._with_hidden_columns(model, sums), sums)
+        self._first = basis.size
+        self.gram, reach = subset.gram(basis, sums)
+        """The Gram matrix before absorbing."""
+        self._means, self.weights = self._level_means(basis, sums, subset)
+
+        within = OuterProducts(basis.size, self.gram[0]).add(self._means, -self.weights).total()
+        within[0] = within[:, :, 0] = 0.0
+        self.system = System.of(basis, sums, within[None], reach)
+        self.system.dust *= 2  # The means carry the sums' errors twice more.
+        self.solved: Solved = self.system.solve(self._reference_columns(basis), spare=1)
+        self._fitted: dict[int, Floats] = {}
+
+    @property
+    def hidden(self) -> int:
+        """How many columns come before the regressors: the intercept, then the other factors'."""
+        return max(1, *(term.columns.stop for term in self.terms))
+
+    def extended(self, combinations: Floats) -> Floats:
+        """Combinations (..., 2, functions) of the basis, followed by minus their mean by level.
+
+        So extended, a combination has mean zero in each level. `loadings` places the levels.
+        """
+        return np.concatenate([combinations, self._means(-combinations)], axis=-1)
+
+    def loadings(self, codes: Codes) -> Loadings:
+        """The absorbed levels' indicators, as functions that follow the basis's own."""
+        places = self.absorbed.levels(codes) + np.int32(self._first)
+        return Loadings(places[:, None], _CONSTANT, UNIT_WEIGHTS)
+
+    @property
+    def family(self) -> Family:
+        return Family(
+            frozenset(self.absorbed.key),
+            1,
+            lambda key, codes: self.loadings(dict(zip(key, codes, strict=True))),
+        )
+
+    def by_level(self, response: int) -> Floats:
+        """What each absorbed level adds to the fit in the centred basis."""
+        if response not in self._fitted:
+            self._fitted[response] = self._means(-self.solved.residual[0, response])[0]
+        return self._fitted[response]
+
+    def at(self, codes: list[Indices], response: int) -> Floats:
+        """`by_level` for rows with these codes of `labels`; NaN where a level was never seen."""
+        known = np.all([each >= 0 for each in codes], axis=0)
+        by_label = {label: each * known for label, each in zip(self.labels, codes, strict=True)}
+        for term in self.terms:
+            levels = term.levels(by_label)
+            known &= (levels >= 0) & (term.counts[levels] > 0)
+        return np.where(known, self.by_level(response)[self.absorbed.levels(by_label)], np.nan)
+
+    def _with_hidden_columns(self, model: Design, sums: Sums) -> Design:
+        runs, start = [], 1
+        for term in self.terms:
+            if term is not self.absorbed:
+                cells = math.prod(
+                    int(np.count_nonzero(sums.level_counts(f.label))) for f in term.factors
+                )
+                term.columns, start = slice(start, start + cells), start + cells
+                runs.append(Coded(-1, term.factors, (False,) * len(term.factors)))
+            if start > limits.COLUMNS:
+                raise LimitError(
+                    f"Only the largest fixed effect, {self.absorbed.name}, is absorbed. With "
+                    f"{term.name}, the others make {start - 1:,} columns, and the limit is "
+                    f"{limits.COLUMNS:,}. Use coarser factors for them."
+                )
+        return replace(model, runs=(model.runs[0], *runs, *model.runs[1:]))
+
+    def _level_means(self, basis: Basis, sums: Sums, subset: Subset) -> tuple[Sparse, Floats]:
+        """Each level's means of the basis, and its weight (2, levels)."""
+        absorbed, families = self.absorbed, families_of(basis)
+        only = Loadings(_CONSTANT[None], _CONSTANT, UNIT_WEIGHTS)
+        constant, one = Family(frozenset(), 1, lambda *_: only), UNIT_WEIGHTS[:, 0]
+        lengths = np.zeros(len(absorbed.counts), np.int64)
+        for family in families:
+            for codes, _, _ in subset.keys(sums, {*absorbed.key, *family.labels}):
+                np.add.at(lengths, absorbed.levels(codes), family.breadth)
+        means = by_group(
+            lengths,
+            (
+                (absorbed.levels(codes), vectors)
+                for family in families
+                for codes, vectors in keyed_products(
+                    sums, absorbed.key, subset, family, constant, one
+                )
+            ),
+        )
+        weights = means(one)
+        sparse_rows.divide_rows(means.starts, weights, means.values)
+        return means, weights
+
+    def _reference_columns(self, basis: Basis) -> frozenset[int]:
+        """Each hidden factor's first level that has rows, which the absorbed factor stands for."""
+        rows, squares = basis.rows(self.system.sums.centres), self.gram[0, :, 0].diagonal()
+        spans = (range(term.columns.start, term.columns.stop) for term in self.terms)
+        return frozenset(
+            next(column for column in span if squares[min(rows[column])] > 0)
+            for span in spans
+            if span
+        )

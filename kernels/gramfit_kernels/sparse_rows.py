@@ -1,0 +1,188 @@
+"""Sparse double-double vectors over a basis, one for each row of data, key, level or cluster.
+
+Vectors of one length are `indices` (count, length) and `values` (2, count, length), where a zero
+pads. Others are the rows of a sparse matrix, as `linear_maps` describes. In both, an index may
+repeat, and its values add.
+"""
+
+import numpy as np
+
+from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.compiling import kernel, step
+from gramfit_kernels.double_double import add, add_product, inverse_root, multiply, normalise
+from gramfit_kernels.linear_maps import read_sum
+from gramfit_kernels.vectors import load_quad, prefetch, splat_quad, store
+
+_AHEAD = 8
+
+
+@kernel("f8[3] i4[2] i4[1] f8[3] f8[1] i8 i4[2]! f8[3]!")
+def evaluate(
+    z: Floats,
+    places: Indices,
+    columns: Indices,
+    weights: Floats,
+    scales: Floats,
+    start: int,
+    indices: Indices,
+    values: Floats,
+) -> None:
+    """Each row's functions times its scale, from entry `start` of its vector on.
+
+    `z` and the loadings are as in `add_combination`.
+    """
+    for r in range(len(indices)):
+        key, at = min(r, len(places) - 1), min(r, weights.shape[1] - 1)
+        for w in range(len(columns)):
+            place, column = places[key, w], columns[w]
+            high, low = multiply(
+                z[0, column, r], z[1, column, r], weights[0, at, w], weights[1, at, w]
+            )
+            indices[r, start + w] = max(place, 0)
+            values[0, r, start + w], values[1, r, start + w] = multiply(
+                high, low, scales[r] if place >= 0 else 0.0, 0.0
+            )
+
+
+@kernel("f8[3] i8[1] i4[2] i4[2] i4[1] f8[3] i4[2] i4[1] f8[3] f8[2] i4[2]! f8[3]!")
+def apply_keyed(
+    sums: Floats,
+    counts: Integers,
+    entry: Indices,
+    a_places: Indices,
+    a_columns: Indices,
+    a_weights: Floats,
+    b_places: Indices,
+    b_columns: Indices,
+    b_weights: Floats,
+    combination: Floats,
+    indices: Indices,
+    values: Floats,
+) -> None:
+    """For each key, the sum over its rows of each function in a, times a combination of those in b.
+
+    The table and the loadings are as in `assemble`; `combination` is (2, functions).
+    """
+    for key in range(len(sums)):
+        a_key, b_key = min(key, len(a_places) - 1), min(key, len(b_places) - 1)
+        a_at, b_at = min(key, a_weights.shape[1] - 1), min(key, b_weights.shape[1] - 1)
+        for p in range(len(a_columns)):
+            high = low = 0.0
+            for q in range(len(b_columns) if a_places[a_key, p] >= 0 else 0):
+                j = b_places[b_key, q]
+                if j >= 0:
+                    by, by_low = multiply(
+                        combination[0, j], combination[1, j],
+                        b_weights[0, b_at, q], b_weights[1, b_at, q],
+                    )  # fmt: skip
+                    own, own_low = read_sum(sums, counts, key, entry[a_columns[p], b_columns[q]])
+                    high, low = add_product(high, low, own, own_low, by, by_low)
+            indices[key, p] = max(a_places[a_key, p], 0)
+            values[0, key, p], values[1, key, p] = multiply(
+                high, low, a_weights[0, a_at, p], a_weights[1, a_at, p]
+            )
+
+
+@kernel("i4[1] i4[2] f8[3] i4[1]! i4[1]! f8[2]!")
+def file_by_group(
+    groups: Indices,
+    indices: Indices,
+    values: Floats,
+    cursors: Indices,
+    filed_indices: Indices,
+    filed_values: Floats,
+) -> None:
+    """Append each vector to its group's row of a sparse matrix, at the group's cursor."""
+    last = len(groups) - 1
+    for key in range(len(groups)):
+        prefetch(cursors.ctypes.data + 4 * groups[min(key + 2 * _AHEAD, last)])
+        soon = cursors[groups[min(key + _AHEAD, last)]]
+        prefetch(filed_indices.ctypes.data + 4 * soon)
+        prefetch(filed_values.ctypes.data + 8 * soon)
+        prefetch(filed_values.ctypes.data + 8 * (soon + len(filed_indices)))
+        at = cursors[groups[key]]
+        cursors[groups[key]] = at + indices.shape[1]
+        for p in range(indices.shape[1]):
+            filed_indices[at + p] = indices[key, p]
+            filed_values[0, at + p], filed_values[1, at + p] = values[0, key, p], values[1, key, p]
+
+
+@kernel("i4[1] f8[2] f8[2]!")
+def divide_rows(starts: Indices, divisors: Floats, values: Floats) -> None:
+    """Divide each row of a sparse matrix by its divisor (2, rows), unless that is not positive."""
+    for row in range(len(starts) - 1):
+        if divisors[0, row] > 0:
+            root, root_low = inverse_root(divisors[0, row], divisors[1, row])
+            by, by_low = multiply(root, root_low, root, root_low)
+            for p in range(starts[row], starts[row + 1]):
+                high, low = multiply(values[0, p], values[1, p], by, by_low)
+                values[0, p], values[1, p] = normalise(high, low)
+
+
+@step
+def _add_row(total: Floats, i: int, high: float, low: float, vector: Floats) -> None:
+    """Row i of `total` gains (high + low)·vector, up to the diagonal and at most 3 beyond it."""
+    by, by_low = splat_quad(high), splat_quad(low)
+    for j in range(0, i + 1, 4):
+        product, error = multiply(by, by_low, load_quad(vector, 0, j), load_quad(vector, 1, j))
+        own, own_low = load_quad(total, 2 * i, j), load_quad(total, 2 * i + 1, j)
+        own, own_low = add(own, own_low, product, error)
+        store(total, 2 * i, j, own)
+        store(total, 2 * i + 1, j, own_low)
+
+
+@kernel("i4[1] i4[1] f8[2] f8[2] f8[2]! i4[2]! f8[2]!")
+def add_outer_products(
+    starts: Indices,
+    indices: Indices,
+    values: Floats,
+    scales: Floats,
+    vector: Floats,
+    marks: Indices,
+    total: Floats,
+) -> None:
+    """The lower triangle of total += Σ scales[:, r]·row·rowᵀ, over a sparse matrix's rows.
+
+    `total` is (2·size, width), high and low words in alternate rows, where width is the size
+    raised to the next multiple of 4. `vector` and `marks`, both (2, width), are zeroed scratch.
+    """
+    is_listed, listed = marks[0], marks[1]
+    for row in range(len(starts) - 1):
+        count = 0
+        for p in range(starts[row], starts[row + 1]):
+            i = np.uint32(indices[p])
+            listed[count] = i
+            count += 1 - is_listed[i]
+            is_listed[i] = 1
+            vector[0, i], vector[1, i] = add(vector[0, i], vector[1, i], values[0, p], values[1, p])
+        for i in listed[:count]:
+            high, low = multiply(vector[0, i], vector[1, i], scales[0, row], scales[1, row])
+            if i < 4 * count:
+                _add_row(total, i, high, low, vector)
+                continue
+            for j in listed[:count]:
+                if j <= i:
+                    total[2 * i, j], total[2 * i + 1, j] = add_product(
+                        total[2 * i, j], total[2 * i + 1, j], high, low, vector[0, j], vector[1, j]
+                    )
+        for i in listed[:count]:
+            vector[0, i], vector[1, i], is_listed[i] = 0.0, 0.0, 0
+
+
+@kernel("i4[2] f8[3] f8[3] f8[1]!")
+def quadratic_forms(indices: Indices, values: Floats, matrix: Floats, out: Floats) -> None:
+    """out[r] = vᵀ·matrix·v for each vector v, where `matrix` (size, 2, size) is symmetric."""
+    for r in range(len(indices)):
+        total = total_low = 0.0
+        for p in range(indices.shape[1]):
+            row, high, low = matrix[indices[r, p]], 0.0, 0.0
+            for q in range(p + 1):
+                j, twice = indices[r, q], 2.0 if q < p else 1.0
+                high, low = add_product(
+                    high, low, twice * row[0, j], twice * row[1, j],
+                    values[0, r, q], values[1, r, q],
+                )  # fmt: skip
+            total, total_low = add_product(
+                total, total_low, high, low, values[0, r, p], values[1, r, p]
+            )
+        out[r] = total
