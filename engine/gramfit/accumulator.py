@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
+import numpy as np
+
 from gramfit import describing
-from gramfit.binding import checked_functions
+from gramfit.binding import checked_functions, submodel
 from gramfit.design import Options
 from gramfit.errors import DataError, FormulaError, StateError
 from gramfit.fitting import solve_sums
@@ -27,13 +30,14 @@ from gramfit.sums.ledger import ID_PREFIX, Ledger, Shard
 from gramfit.sums.recipe import Recipe
 from gramfit.sums.state import State
 from gramfit.sums.state_file import PathLike, StateFile
-from gramfit.sums.subtraction import check_digits_remain
+from gramfit.sums.subtraction import check_digits_remain, doubt_of_rank
 from gramfit.sums.sums import Sums
 from gramfit.terms.expressions import Functions
 from gramfit_kernels.arrays import Floats
 
 if TYPE_CHECKING:
     from gramfit.many import Fits
+    from gramfit.penalties import PenaltyPath
     from gramfit.validation import CrossValidation
 
 _DEFAULT_RUNNER = Runner()
@@ -169,13 +173,31 @@ class Accumulator:
         self, formula: str | None = None, *, se: str | None = None, penalty: Any = None
     ) -> Fit:
         """The fit of the model, or of a smaller one on the same rows."""
-        return solve_sums(self._total(), self._intake.functions, formula, se=se, penalty=penalty)
+        sums = self._total()
+        fit = solve_sums(sums, self._intake.functions, formula, se=se, penalty=penalty)
+        if (doubt := doubt_of_rank(sums)) and fit.aliased:
+            raise StateError(f"{fit.aliased[0]} looks aliased. {doubt}")
+        return fit
 
-    def solve_many(self, formula: str | None = None, *, se: str | None = None) -> Fits:
+    def solve_many(
+        self, formula: str | None = None, *, se: str | None = None, penalty: Any = None
+    ) -> Fits:
         """A fit for each group of `by=`, and for each response."""
         from gramfit.many import solve_many
 
-        return solve_many(self._total(), self._intake.functions, formula, se=se)
+        sums = self._total()
+        fits = solve_many(sums, self._intake.functions, formula, se=se, penalty=penalty)
+        if (doubt := doubt_of_rank(sums)) and np.isnan(fits.coef).any():
+            # Not an error, since one such group must not cost the others their fits.
+            warnings.warn(f"Some fits lack a coefficient. {doubt}", RuntimeWarning, stacklevel=2)
+        return fits
+
+    def path(self, penalty: Any, formula: str | None = None) -> PenaltyPath:
+        """A penalised fit for each of the penalty's alphas, or for its default grid."""
+        from gramfit.penalties import path
+
+        sums = self._total()
+        return path(sums, submodel(sums.design, formula), self._intake.functions, penalty)
 
     def cross_validate(
         self, formulas: Sequence[str] | None = None, *, penalty: Any = None

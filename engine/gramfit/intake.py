@@ -98,7 +98,7 @@ class Intake:
         total: tuple[Any, ...] = Update()
         for member in members_of(source):
             state, update = self.take(state, member, runner)
-            total = tuple(a + b for a, b in zip(total, update, strict=True))  # type: ignore[operator]
+            total = tuple(a + b for a, b in zip(total, update, strict=True))
         return state, Update(*total)
 
     def _take_named(
