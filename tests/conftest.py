@@ -13,11 +13,14 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def reference_data():
-    """The folder of third-party data sets (nist/, parquet/, real/), which is not distributed."""
+def data_folder():
+    """Where the third-party data sets (nist/, parquet/, real/) are, if present: none is shipped."""
     default = Path(__file__).resolve().parents[2] / "shared" / "data"
-    folder = Path(os.environ.get("GRAMFIT_TEST_DATA", default))
-    require(
-        folder.is_dir(), "the reference data sets are absent; set GRAMFIT_TEST_DATA to their folder"
-    )
-    return folder
+    return Path(os.environ.get("GRAMFIT_TEST_DATA", default)).resolve()
+
+
+@pytest.fixture(scope="session")
+def reference_data(data_folder):
+    reason = "the reference data sets are absent; set GRAMFIT_TEST_DATA to their folder"
+    require(data_folder.is_dir(), reason)
+    return data_folder
