@@ -125,6 +125,13 @@ def test_a_column_constant_within_the_absorbed_factor_must_stay_so():
     assert_allclose(fit.predict(new, unseen="nan"), [2, nan])
 
 
+def test_fixed_effects_that_never_meet_cannot_be_combined():
+    firm = np.arange(40) % 4
+    year = 2 * (firm // 2) + np.arange(40) // 20
+    fit = gramfit.fit("y ~ x | firm + year", {**LINE, "firm": firm, "year": year})
+    assert_allclose(fit.predict({"x": 1, "firm": 0, "year": [1, 2]}, unseen="nan"), [2, nan])
+
+
 @pytest.mark.parametrize(
     ("new", "options", "words"),
     [

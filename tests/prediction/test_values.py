@@ -137,9 +137,10 @@ def test_a_penalised_fit_predicts_but_has_no_intervals():
     [("firm", "C(firm)"), ("firm + g", "C(firm) + g"), ("firm:g", "C(firm):g")],
 )
 def test_absorbed_effects_predict_as_dummies_do(absorbed, dummies):
-    expected = smf.ols(f"y ~ x + {dummies}", OLD).fit().predict(NEW)
-    fit = gramfit.fit(f"y ~ x | {absorbed}", OLD)
-    table = predict_table(fit, NEW, residuals=True)
+    theirs = smf.wls(f"y ~ x + {dummies}", OLD, weights=OLD.w).fit().get_prediction(NEW)
+    fit, expected = gramfit.fit(f"y ~ x | {absorbed}", OLD, weights="w"), theirs.predicted_mean
+    table = predict_table(fit, NEW, residuals=True, interval="confidence")
+    assert table["low"].to_numpy() == pytest.approx(theirs.conf_int()[:, 0], rel=1e-9)
     assert table["prediction"].to_numpy() == pytest.approx(expected, rel=1e-9)
     assert table["residual"].to_numpy() == pytest.approx(NEW.y - expected, rel=1e-9)
     with pytest.raises(gramfit.GramfitError, match=r"firm.* has '?99"):

@@ -154,7 +154,8 @@ def _format_dates(axis: Any, stored: pa.DataType) -> None:
     from matplotlib.dates import ConciseDateFormatter
 
     if kind_of(stored) is Kind.TIME:
-        axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))
+        concise = ConciseDateFormatter(axis.get_major_locator())  # type: ignore[no-untyped-call]
+        axis.set_major_formatter(concise)
 
 
 def _axis_name(survey: Survey, axis: int) -> str:

@@ -210,8 +210,8 @@ def _typical(
 
 def bulk_of(values: Floats) -> tuple[float, float]:
     """The range of the values, without any that lie far beyond nearly all the others."""
-    low = np.quantile(values, _TAIL, method="higher")
-    high = np.quantile(values, 1 - _TAIL, method="lower")
+    low = float(np.quantile(values, _TAIL, method="higher"))
+    high = float(np.quantile(values, 1 - _TAIL, method="lower"))
     if low < high:
         values = values[(values >= low - (high - low) / 2) & (values <= high + (high - low) / 2)]
     low, high = float(values.min()), float(values.max())

@@ -29,7 +29,8 @@ def _draw_paths(
 ) -> None:
     ax = canvas.ax
     pairs = [each if isinstance(each, tuple) else ("", each) for each in candidates]
-    formulas, alphas = (np.array(column) for column in zip(*pairs, strict=True))
+    formulas = np.array([formula for formula, _ in pairs])
+    alphas = np.array([penalty.alpha for _, penalty in pairs])
     for formula in dict.fromkeys(formulas.tolist()):
         at = np.flatnonzero(formulas == formula)
         at = at[np.argsort(alphas[at])]

@@ -64,10 +64,11 @@ class PredictionCounts:
             return UnknownLevelError(
                 f"The fit never saw a level in {_rows(self.unseen)}: {lists}. {remedy}"
             )
-        more = f" and {len(aliased) - 5:,} more" * (len(aliased) > 5)
+        dropped = ", ".join(aliased[:5]) or "some fixed effects"
+        dropped += f" and {len(aliased) - 5:,} more" * (len(aliased) > 5)
         return DataError(
             f"The fit cannot estimate {_rows(self.inestimable)}, starting with "
-            f"{self.first_inestimable}. It dropped {', '.join(aliased[:5])}{more} as empty, "
+            f"{self.first_inestimable}. It dropped {dropped} as empty, "
             f"constant or collinear in its data, which does not hold in these rows. {remedy}"
         )
 

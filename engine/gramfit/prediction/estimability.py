@@ -13,9 +13,9 @@ import numpy as np
 from gramfit.solve import rounding
 from gramfit.solve.rows import Rows
 from gramfit.solve.solution import Solution
-from gramfit.solve.sparse import Sparse
+from gramfit.solve.vectors import as_sparse
 from gramfit_kernels import record
-from gramfit_kernels.arrays import Flags, Floats
+from gramfit_kernels.arrays import Flags, Floats, Indices
 
 _MARGIN = 256  # Times the rounding. Well above what makes a column count as collinear.
 _EXACT = 1e-100  # Stands for the rounding of a column that was zero in every row.
@@ -24,16 +24,20 @@ _REFINEMENTS = 4
 
 class Probe(NamedTuple):
     mixture: Floats  # (2, functions)
+    by_level: Floats | None  # What each level of an absorbed factor adds to it.
     rounding: Floats  # (2, functions): how much of each function's size may be error.
     tolerance: float  # What the fit's own rows left of the mixture.
 
     @staticmethod
-    def of(solution: Solution) -> Probe | None:
-        """None if no column was dropped."""
-        system, aliased = solution.system, solution.solved.aliased[0]
-        if not aliased.any():
+    def of(solution: Solution, *, penalised: bool) -> Probe | None:
+        """None if no column was dropped, but the one that each fixed effect always loses."""
+        system, solved, effects = solution.system, solution.solved, solution.effects
+        if np.count_nonzero(solved.aliased[0]) <= len(solution.fixed_effects):
             return None
-        echelon, root, norms = system.echelon(), solution.solved.basis_root[0], system.norms[0]
+        if penalised:  # Too weakly to settle every coefficient.
+            solved = system.solve()
+        aliased, root = solved.aliased[0], solved.basis_root[0]
+        echelon, norms = system.echelon(), system.norms[0]
         stored = rounding.of_values(solution.basis, solution.sums, system.norms, record.STORED)
         noise = np.hypot(stored, system.dust)[0]
         own_noise = np.sqrt(echelon.squared(_two_words(noise**2))[0, : len(aliased)])
@@ -50,10 +54,13 @@ class Probe(NamedTuple):
         typical = np.linalg.norm(mixture[0] * noise)
         tolerance = (_MARGIN * typical + 2 * np.sqrt(left * rows)) / np.sqrt(weight)
         relative = np.divide(noise, norms, out=np.zeros_like(noise), where=norms > noise)
-        return Probe(mixture, _two_words(_MARGIN * relative * np.abs(mixture[0])), tolerance)
+        errors = _two_words(_MARGIN * relative * np.abs(mixture[0]))
+        means = effects.extended(mixture)[0, len(norms) :] if effects else None
+        return Probe(mixture, means, errors, tolerance)
 
-    def inestimable(self, rows: Rows) -> Flags:
-        values = np.abs(rows.combine(self.mixture)[0])
+    def inestimable(self, rows: Rows, levels: Indices | None) -> Flags:
+        values = rows.combine(self.mixture)[0]
+        values = np.abs(values if self.by_level is None else values + self.by_level[levels])
         suspect: Flags = values > self.tolerance
         if suspect.any():  # Rounding grows with the row, which may lie far beyond the fit's.
             loadings = [each._replace(weights=np.abs(each.weights)) for each in rows.loadings]
@@ -68,6 +75,4 @@ def _two_words(values: Floats) -> Floats:
 
 def _products(gram: Floats, combination: Floats) -> Floats:
     """The sum of each function times the combination, formed in double-double."""
-    size = combination.shape[1]
-    row = Sparse(np.array([0, size], np.int32), np.arange(size, dtype=np.int32), combination)
-    return row(gram)[:, 0, 0]
+    return as_sparse(combination[None])(gram)[:, 0, 0]

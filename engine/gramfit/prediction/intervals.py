@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.errors import FormulaError
+from gramfit.formula import Expression
 from gramfit.solve.rows import Rows
+from gramfit.solve.sparse import Sparse
 from gramfit.sources import Batch
-from gramfit.terms.expressions import evaluate_columns
+from gramfit.terms.expressions import Functions, evaluate_columns
 from gramfit.terms.floats import to_float64
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import Floats, Indices
 
 if TYPE_CHECKING:
     from gramfit.result import Fit
 
-_CELLS = 1 << 18
+_CELLS = 1 << 18  # Of a product to hold at a time.
 
 
 class Intervals:
@@ -36,32 +38,33 @@ class Intervals:
         if obstacle := why_no_intervals(fit):
             raise FormulaError(obstacle)
         design = fit._solution.sums.design
-        self._functions, self._root = fit._functions, fit._covariance_root()[1].T.copy()
-        self._quantile = -stdtrit(fit.df_inference, (1 - level) / 2)
-        self._scatter = fit.sigma**2 if kind == "prediction" else 0.0
+        self._functions: Functions = fit._functions
+        self._root: Floats = fit._covariance_root()[1].T.copy()
+        self._quantile: float = -stdtrit(fit.df_inference, (1 - level) / 2)
+        self._variance: float = fit.sigma**2
+        self._scatter: float = self._variance if kind == "prediction" else 0.0
+        self._effects: Any = fit._solution.effects
+        self._means: Any = self._matrix(self._effects._means) if self._effects else None
         precision = kind == "prediction" and design.options.weight_kind == "precision"
-        self.weights = design.weights if precision else None
+        self.weights: Expression | None = design.weights if precision else None
         """What a new row's own variance is divided by."""
 
-    def variances(self, rows: Rows) -> Floats:
-        """Of the fitted mean at each row."""
-        functions, step = self._functions_at(rows), _CELLS // self._root.shape[1] + 1
-        images = (functions[at : at + step] @ self._root for at in range(0, rows.z.shape[2], step))
-        return np.concatenate([np.einsum("ij,ij->i", image, image) for image in images])
-
-    def _functions_at(self, rows: Rows) -> Any:
-        """The basis as a matrix with a line for each row; sparse, if it has categories."""
-        from scipy.sparse import csr_array
-
-        values = [each.weights[0] * rows.z[0, each.columns].T for each in rows.loadings]
-        places = np.hstack(
-            [np.broadcast_to(e.places, (rows.z.shape[2], len(e.columns))) for e in rows.loadings]
-        )
-        used = (places >= 0) & self._root.any(axis=1)[places]  # The responses were never read.
-        starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
-        return csr_array(
-            (np.hstack(values)[used], places[used], starts), (len(places), len(self._root))
-        )
+    def variances(self, rows: Rows, levels: Indices | None) -> Floats:
+        """Of the fitted mean at each row, which may lie in these levels of an absorbed factor."""
+        count, step = rows.z.shape[2], _CELLS // self._root.shape[1] + 1
+        if len(rows.loadings) == 1:
+            functions = rows.z[0, rows.loadings[0].columns].T
+        else:
+            functions = self._matrix(rows.vectors(np.ones(count)).as_matrix())
+        variances = np.zeros(count)
+        if levels is not None:  # A level's mean is uncorrelated with what is fitted about it.
+            functions = functions - self._means[levels]
+            with np.errstate(divide="ignore"):
+                variances += self._variance / self._effects.weights[0, levels]
+        for part in (slice(start, start + step) for start in range(0, count, step)):
+            images = functions[part] @ self._root
+            variances[part] += np.einsum("ij,ij->i", images, images)
+        return variances
 
     def reach(self, variances: Floats, batch: Batch) -> Floats:
         scatter: Floats | float = self._scatter
@@ -71,13 +74,19 @@ class Intervals:
         reach: Floats = self._quantile * np.sqrt(variances + scatter)
         return reach
 
+    def _matrix(self, rows: Sparse) -> Any:
+        from scipy.sparse import csr_array
+
+        shape = len(rows.starts) - 1, len(self._root)
+        return csr_array((rows.values[0], rows.indices, rows.starts), shape)
+
 
 def why_no_intervals(fit: Fit) -> str | None:
     if fit.penalty is not None:
         return "A penalised fit has no standard errors, and so no intervals. Leave out interval=."
-    if fit._solution.basis.model.absorbed:
+    if fit._solution.effects and fit.se_kind != "classical":
         return (
-            "Absorbed effects have no standard errors, so their predictions have no intervals. "
-            "Leave out interval=, or write the factor as a term, as in `y ~ x + C(firm)`."
+            "Absorbed effects have no robust errors, so their predictions have no intervals. "
+            "Leave out interval=, use classical errors, or write the factor as a C(...) term."
         )
     return None

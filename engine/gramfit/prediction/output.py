@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -88,16 +89,14 @@ def _covers(place: str, file: Path) -> bool:
 
 def write_parquet(target: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     # Hidden, so that a reader of the folder passes over it.
-    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(8)}.tmp")
     repetitive = [field.name for field in schema if not pa.types.is_floating(field.type)]
     try:
-        with open(draft, "xb") as file:
+        with pa.OSFile(str(draft), "wb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
             with pq.ParquetWriter(file, schema, use_dictionary=repetitive) as writer:
-                for group in _row_groups(batches):
-                    writer.write_table(pa.Table.from_batches(group, schema))
-            file.flush()
+                _write_groups(writer, file.fileno(), batches)
             os.fsync(file.fileno())
         os.replace(draft, target)
     except (OSError, pa.ArrowException) as error:
@@ -108,6 +107,18 @@ def write_parquet(target: Path, schema: pa.Schema, batches: Iterable[pa.RecordBa
     finally:
         if os.path.lexists(draft):
             draft.unlink()
+
+
+def _write_groups(writer: Any, descriptor: int, batches: Iterable[pa.RecordBatch]) -> None:
+    """The disk catches up meanwhile, which would otherwise add a third to the time."""
+    with ThreadPoolExecutor(1) as background:
+        syncing = background.submit(os.fsync, descriptor)
+        for group in _row_groups(batches):
+            writer.write_table(pa.Table.from_batches(group))
+            if syncing.done():
+                syncing.result()
+                syncing = background.submit(os.fsync, descriptor)
+        syncing.result()
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:

@@ -14,6 +14,7 @@ from gramfit.formula import columns_of, name_of, suggest
 from gramfit.kinds import Kind
 from gramfit.prediction.counts import MOST_LEVELS_KEPT, PredictionCounts
 from gramfit.prediction.estimability import Probe
+from gramfit.prediction.fitted import FittedFunction
 from gramfit.prediction.intervals import Intervals
 from gramfit.prediction.reading import applicable_filter, read, reader_of
 from gramfit.solve.rows import RowBasis, predictor_inputs
@@ -31,6 +32,13 @@ class Predicted(NamedTuple):
     batch: Batch
     columns: dict[str, Floats]  # By `Predictor.outputs`, with one value for each row of the batch.
     counts: PredictionCounts
+
+
+class _Absorbed(NamedTuple):
+    """For each row that counts. At an unseen level, the effect is NaN and the level is any."""
+
+    levels: Indices
+    effects: Floats
 
 
 class Predictor:
@@ -54,15 +62,19 @@ class Predictor:
         variable = basis.model.responses[fit._response]
         self._centre = solution.sums.centres[variable + 1]
         self._slot = variable + 1
-        self._fitted = solution.solved.residual[0, fit._response].copy()
-        self._fitted[0, basis.responses[fit._response]] += 1.0
         self._effects = solution.effects
-        self._probe = Probe.of(solution)
+        self._probe = Probe.of(solution, penalised=fit.penalty is not None)
+        wanted = [self._slot] * residuals
+        if intervals or self._probe:
+            wanted += basis.loadings(basis.segments[()], {}).columns.tolist()
+        self._fitted = FittedFunction(solution, fit._response, wanted)
         self.outputs = ("prediction", *["residual"] * residuals, *["low", "high"] * bool(intervals))
 
         inputs, labels = predictor_inputs(basis)
         labels = sorted({*labels, *(self._effects.labels if self._effects else ())})
-        with_response = {*inputs, design.variables[variable]}
+        read_slots = {basis.layout.inputs[source] for source in inputs}
+        self._unread = [v + 1 for v in basis.model.responses if v + 1 not in read_slots]
+        with_response = {*inputs, *(s for s, at in basis.layout.inputs.items() if at == self._slot)}
         hints = reader_of(design, fit._functions, with_response, labels, design.where).request
         weights = columns_of(intervals.weights) if intervals and intervals.weights else ()
         kinds = dict.fromkeys(verbatim, Kind.LABEL) | dict.fromkeys(weights, Kind.NUMBER)
@@ -106,26 +118,28 @@ class Predictor:
     def _evaluate(
         self, evaluator: RowBasis, batch: Batch, block: Block, counts: PredictionCounts
     ) -> dict[str, Floats]:
-        names = [name for name in ("prediction", "residual") if name in self.outputs]
+        names: list[str] = [name for name in ("prediction", "residual") if name in self.outputs]
         names += ["variance"] * bool(self._intervals)
         if not block.count:
             return {name: np.full(block.size, np.nan) for name in names}
-        positions, effects, unseen = self._look_up(evaluator, block, counts)
+        positions, absorbed, unseen = self._look_up(evaluator, block, counts)
         columns = {name: np.empty(block.count) for name in names}
         inestimable = np.zeros(block.count, np.bool_)
-        for rows in evaluator.rows(block, positions):
-            high, low = rows.combine(self._fitted)
-            if effects is not None:
-                low += effects[rows.run]
+        for rows, (high, low) in self._fitted.runs(block, positions):
+            levels = None
+            if absorbed:
+                levels = absorbed.levels[rows.run]
+                low += absorbed.effects[rows.run]
             prediction = np.add(high, self._centre, out=columns["prediction"][rows.run])
             prediction += low
             if "residual" in columns:
                 response, response_low = rows.z[:, self._slot]
                 columns["residual"][rows.run] = (response - high) + (response_low - low)
             if self._intervals:
-                columns["variance"][rows.run] = self._intervals.variances(rows)
+                rows.z[:, self._unread] = 0.0  # Left over from other work, so perhaps not finite.
+                columns["variance"][rows.run] = self._intervals.variances(rows, levels)
             if self._probe:
-                inestimable[rows.run] = self._probe.inestimable(rows)
+                inestimable[rows.run] = self._probe.inestimable(rows, levels)
         inestimable &= ~unseen
         if inestimable.any():
             counts.inestimable = int(np.count_nonzero(inestimable))
@@ -136,9 +150,9 @@ class Predictor:
 
     def _look_up(
         self, evaluator: RowBasis, block: Block, counts: PredictionCounts
-    ) -> tuple[dict[Discrete, Indices], Floats | None, Flags]:
+    ) -> tuple[dict[Discrete, Indices], _Absorbed | None, Flags]:
         """The rows' positions in each factor, their absorbed effects, and which are unseen."""
-        positions, effects = evaluator.positions(block), None
+        positions, absorbed = evaluator.positions(block), None
         strangers = {
             (factor.label,): at < 0
             for factor, at in positions.items()
@@ -149,12 +163,17 @@ class Predictor:
             effects = self._effects.at(codes, self._response)
             if (absent := np.isnan(effects)).any():
                 strangers[self._effects.labels] = absent
+            known = (each * ~absent for each in codes)
+            levels = self._effects.absorbed.levels(
+                dict(zip(self._effects.labels, known, strict=True))
+            )
+            absorbed = _Absorbed(np.maximum(levels, 0), effects)
         unseen = np.zeros(block.count, np.bool_)
         for labels, flags in strangers.items():
             unseen |= flags
             self._name_levels(labels, block, block.positions()[flags], counts)
         counts.unseen = int(np.count_nonzero(unseen))
-        return positions, effects, unseen
+        return positions, absorbed, unseen
 
     def _name_levels(
         self, labels: tuple[int, ...], block: Block, rows: Indices, counts: PredictionCounts

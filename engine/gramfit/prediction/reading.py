@@ -68,7 +68,7 @@ def reader_of(
     labels: Collection[int],
     where: Expression | None,
 ) -> Reader:
-    """A reader of these inputs under another filter, kept since making one outlasts a short call."""
+    """A reader of these inputs under another filter, kept to spare short calls the cost."""
     memo = {} if functions else design.layout.memo
     key = (reader_of, frozenset(inputs), tuple(labels), where)
     if key not in memo:
