@@ -17,6 +17,7 @@ from gramfit.significance import (
     columns_by_term,
     joint_test,
     require_unpenalised,
+    restrictions_of,
     term_name,
     why_untestable,
 )
@@ -24,7 +25,6 @@ from gramfit.solve.basis import Basis
 from gramfit.solve.echelon import Echelon
 from gramfit.solve.restrictions import Restrictions
 from gramfit.solve.solution import Solution
-from gramfit_kernels.arrays import Floats
 
 if TYPE_CHECKING:
     from gramfit.result import Fit
@@ -62,19 +62,20 @@ def anova(fit: Fit, against: str | None = None, *, type: int = 1) -> Anova:
 
 
 def _by_term(fit: Fit, type: int) -> Iterator[AnovaRow]:
-    solved, shown = fit._solution.solved, fit._solution.shown
-    squares = _shares(fit, type, (solved.root[0, :, shown], solved.basis_root[0]))
-    robust = None if fit.se_kind == "classical" else _shares(fit, type, fit._covariance_root())
+    solution, solved = fit._solution, fit._solution.solved
+    unit_roots = solved.root[0, :, solution.shown], solved.basis_root[0]
+    squares = _shares(fit, type, Restrictions(solution, fit._response, unit_roots, 1.0))
+    robust = None if fit.se_kind == "classical" else _shares(fit, type, restrictions_of(fit))
     for name, columns in columns_by_term(fit).items():
         yield _row(fit, name, len(columns), squares[name], robust[name] if robust else None)
 
 
-def _shares(fit: Fit, type: int, roots: tuple[Floats, Floats]) -> dict[str, float]:
+def _shares(fit: Fit, type: int, restrictions: Restrictions) -> dict[str, float]:
     """Each term's Wald statistic, once the terms that come after it or contain it are zero.
 
     For errors of unit variance, that is its sum of squares.
     """
-    restrictions, columns = Restrictions(fit._solution, fit._response, roots), columns_by_term(fit)
+    columns = columns_by_term(fit)
 
     def shares_in_order(names: list[str]) -> dict[str, float]:
         scores = restrictions.scores_of_columns([c for name in names for c in columns[name]])

@@ -28,6 +28,7 @@ from gramfit.formula import (
 )
 from gramfit.formula.expression_parser import ExpressionParser
 from gramfit.significance import (
+    SINGULAR,
     columns_by_name,
     columns_by_term,
     joint_test,
@@ -40,6 +41,7 @@ from gramfit.solve.basis import Row
 from gramfit.solve.restrictions import Contradiction, Restrictions
 from gramfit.solve.sparse import Sparse
 from gramfit_kernels import cholesky
+from gramfit_kernels.arrays import Floats
 
 if TYPE_CHECKING:
     from gramfit.result import Fit
@@ -63,7 +65,7 @@ def f_test(fit: Fit) -> FTest:
         scores = restrictions.scores(restrictions.beside_constant())[0]
     else:
         scores = restrictions.scores_of_columns(slopes)
-    return joint_test(fit, scores @ scores, df)
+    return joint_test(fit, float(scores @ scores), df)
 
 
 def wald(fit: Fit, hypotheses: str | Sequence[str]) -> FTest:
@@ -87,7 +89,7 @@ def wald(fit: Fit, hypotheses: str | Sequence[str]) -> FTest:
             "These hypotheses hold whatever the coefficients are. Name a term, or write an "
             'equation such as "x = 2*z".'
         )
-    return joint_test(fit, scores @ scores, int(counts.sum()))
+    return joint_test(fit, float(scores @ scores), int(counts.sum()))
 
 
 def estimate(fit: Fit, text: str, level: float = 0.95) -> Estimate:
@@ -110,7 +112,7 @@ def estimate(fit: Fit, text: str, level: float = 0.95) -> Estimate:
         return _bare_estimate(text, dual.value, level, reason)
     centre, se = float(dual.value), restrictions.error_of(gradient)
     if not se > 0:
-        return _bare_estimate(text, dual.value, level, "Its estimated variance is not positive.")
+        return _bare_estimate(text, dual.value, level, SINGULAR)
     t, reach = centre / se, -float(stdtrit(fit.df_inference, (1 - level) / 2)) * se
     p = 2 * float(stdtr(fit.df_inference, -abs(t)))
     return Estimate(text, centre, se, t, p, centre - reach, centre + reach, level)
@@ -119,24 +121,39 @@ def estimate(fit: Fit, text: str, level: float = 0.95) -> Estimate:
 def vif(fit: Fit) -> dict[str, float]:
     """For each column but the intercept, 1 / (1 − R²) of its fit to the others; inf if aliased."""
     require_unpenalised(fit, "variance inflation")
-    solution, basis = fit._solution, fit._solution.basis
-    # The columns that make up a constant have none beside them to be centred by.
+    solution, basis, aliased = fit._solution, fit._solution.basis, fit._solution.solved.aliased[0]
+    rows, shown = basis.rows(solution.sums.centres), columns_by_name(fit)
+    wanted = {name: column for name, column in shown.items() if basis.terms[column] >= 0}
+    if basis.model.absorbed:
+        baseline = [rows[column] for column in range(solution.shown.start) if not aliased[column]]
+    else:
+        baseline = [{0: 1}] if solution.centred else []
+    # The columns that make up a constant have none beside them, so their R² is about zero.
     constant = [all(run.full) and _only_categories(run.factors) for run in basis.model.runs]
-    about_mean = solution.centred & ~np.repeat(constant, basis.widths)
-    about_mean &= not basis.model.absorbed  # Eliminating the effects has taken the means already.
-    rows = [
-        {function: weight for function, weight in row.items() if function or not centre}
-        for row, centre in zip(basis.rows(solution.sums.centres), about_mean, strict=False)
-    ]
-    gram = Sparse.of([{0: 1}, *rows]).congruence(solution.system.gram)
-    unit_variances, squares = (solution.solved.root[0] ** 2).sum(axis=0), np.empty((1, 2))
-    inflation = {}
-    for name, column in columns_by_name(fit).items():
-        if basis.terms[column] >= 0:
-            cholesky.total_squares(gram, column + 1, 0.0, about_mean[column], squares)
-            factor = float(unit_variances[column] * squares[0, 0])
-            inflation[name] = math.inf if solution.solved.aliased[0, column] else factor
-    return inflation
+    about_zero = np.repeat(constant, basis.widths)
+    own = [rows[column] for column in wanted.values()]
+    plain, left = (_squares_beside(base, own, solution.system.gram) for base in ([], baseline))
+    unit_variances = (solution.solved.root[0] ** 2).sum(axis=0)
+    return {
+        name: math.inf
+        if aliased[column]
+        else float(unit_variances[column] * (plain if about_zero[column] else left)[at])
+        for at, (name, column) in enumerate(wanted.items())
+    }
+
+
+def _squares_beside(baseline: list[Row], rows: list[Row], gram: Floats) -> Floats:
+    """The residual sum of squares of each row's fit to a baseline of full rank."""
+    k, count = len(baseline), len(rows)
+    if not count:
+        return np.empty(0)
+    # The baseline spans the constant, so a row's own share of it would only cancel.
+    rows = [{f: weight for f, weight in row.items() if f or not k} for row in rows]
+    gram, root = Sparse.of([*baseline, *rows]).congruence(gram), np.zeros((1, k, 2, k))
+    cholesky.factor(gram, np.zeros((1, k)), np.empty((k + 1, 2, k)), root, np.empty((1, k), bool))
+    rss = np.empty((1, count, 2))
+    cholesky.refine(gram, root, np.empty((2, k)), np.zeros((1, count, 2, k)), rss)
+    return rss[0, :, 0]
 
 
 def aic(fit: Fit) -> float:
@@ -177,7 +194,7 @@ def _restrictions_in(fit: Fit, restrictions: Restrictions, text: str) -> Iterato
         if name in terms:
             if not terms[name]:
                 raise _aliased(name)
-            yield from ({column: 1} for column in terms[name])
+            yield from (Row({column: 1}) for column in terms[name])
             continue
         duals, point = _evaluate(fit, restrictions, sides)
         for dual in list(itertools.starmap(subtract, itertools.pairwise(duals))) or duals:

@@ -107,7 +107,7 @@ def _solve(sums: Sums, method: Method, threads: int | None) -> Fits:
     if not method.is_plain:
         _fit_one_by_one(partition, method, basis.names, figures)
     figures.withhold(unanchored)
-    shown = slice(1 if model.absorbed else 0, None)  # Fixed effects stand in for the intercept.
+    shown = method.shown
     figures = replace(figures, coef=figures.coef[..., shown], se=figures.se[..., shown])
     fit_at = partial(method.member, partition, figures.status)
     return Fits(Keys(model, partition), basis.names[shown], figures, fit_at, method, sums)

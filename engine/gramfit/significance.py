@@ -15,9 +15,9 @@ from gramfit.solve.restrictions import Restrictions
 if TYPE_CHECKING:
     from gramfit.result import Fit
 
-_SINGULAR = (
-    "The robust covariance of these coefficients is singular, as it is with more restrictions "
-    "than clusters."
+SINGULAR = (
+    "The covariance is singular or undefined in what is asked, as it is with too few clusters, or "
+    "where a coefficient rests on one row."
 )
 
 
@@ -43,7 +43,7 @@ def term_name(term: Term) -> str:
 
 
 def restrictions_of(fit: Fit) -> Restrictions:
-    return Restrictions(fit._solution, fit._response, fit._covariance_root())
+    return Restrictions(fit._solution, fit._response, fit._covariance_root(), fit.sigma)
 
 
 def require_unpenalised(fit: Fit, wanted: str) -> None:
@@ -72,7 +72,7 @@ def joint_test(fit: Fit, statistic: float, df: int) -> FTest:
     from scipy.special import fdtrc
 
     singular = math.isnan(statistic) or (fit.df_inference < min(df, fit.df_resid))
-    if reason := why_untestable(fit) or _SINGULAR * singular:
+    if reason := why_untestable(fit) or SINGULAR * singular:
         return no_test(fit, df, reason)
     f = float(statistic) / df
     return FTest(f, df, fit.df_inference, float(fdtrc(df, fit.df_inference, f)))

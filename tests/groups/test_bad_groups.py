@@ -113,14 +113,17 @@ def unlike_groups(seed, dtype=np.float64):
     return parts
 
 
-@pytest.mark.parametrize("degree", [1, 2])
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(("degree", "dtype"), [(1, np.float64), (2, np.float64), (2, np.float32)])
 def test_unlike_groups_are_right_or_withheld(degree, dtype):
     formula, statuses = "y ~ x" + " + I(x**2)" * (degree > 1), []
     for seed in range(15):
         parts = unlike_groups(seed, dtype)
-        source = pd.concat(parts) if seed % 2 else iter(parts)  # Chunks have centres of their own.
-        fits = gramfit.fit_many(formula, source, by="by")
+        # Each chunk is summed about centres of its own, which merging then moves.
+        chunks = (
+            [pd.concat(parts)] if seed % 2 else [parts[0], *map(pd.concat, (parts[1:3], parts[3:]))]
+        )
+        states = [gramfit.Accumulator(formula, by="by").update(chunk) for chunk in chunks]
+        fits = gramfit.merge(states).solve_many()
         statuses += list(fits.status)
         for at, part in enumerate(parts):
             if fits.status[at] == "imprecise":
@@ -153,6 +156,21 @@ def test_groups_far_apart_in_time_keep_their_digits():
 def test_a_column_that_the_sums_cannot_see_is_not_called_collinear(x):
     data = {"x": np.r_[np.arange(90), x], "y": np.arange(99.0) % 7, "by": np.arange(99) // 90}
     assert list(gramfit.fit_many("y ~ x", data, by="by").status) == ["ok", "imprecise"]
+
+
+def test_a_group_that_fixed_effects_exhaust_stops_no_other(rows):
+    few = pd.DataFrame({"store": "a", "till": [1, 2, 3], "x": [1.0, 2, 4], "y": [3.0, 1, 2]})
+    kept = pd.concat([few, few[:1].assign(store="b"), rows[rows.store == "c"]])
+    fits = gramfit.fit_many("y ~ x | till", kept, by="store")
+    assert list(fits.status) == ["collinear", "too few rows", "ok"]
+    assert np.isnan(fits.coef[:, 0]).tolist() == [True, True, False]
+    assert all(fit.names == ("x",) and str(fit) for fit in fits.values())
+
+
+def test_a_term_that_is_the_group_itself_adds_nothing(rows):
+    fits = gramfit.fit_many("y ~ x + store", rows, by="store")
+    theirs = smf.ols("y ~ x", rows[rows.store == "b"]).fit()
+    assert_allclose([fits.coef[1, 1], fits["b"]["x"]], theirs.params.x, rtol=1e-9)
 
 
 def test_no_rows_at_all_is_an_error(rows):

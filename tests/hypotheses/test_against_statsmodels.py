@@ -35,8 +35,9 @@ def both(rows, kind, formula=FORMULA):
     return ours, smf.wls(formula, kept, weights=kept.w).fit(use_t=True, **theirs)
 
 
-@pytest.mark.parametrize("kind", CLASSICAL)
-@pytest.mark.parametrize("type", [1, 2])
+@pytest.mark.parametrize(
+    ("kind", "type"), [("plain", 1), ("frequency", 1), *((kind, 2) for kind in CLASSICAL)]
+)
 def test_anova_tables_agree(rows, kind, type):
     ours, theirs = both(rows, kind)
     table, expected = ours.anova(type=type), anova_lm(theirs, typ=type)
@@ -44,6 +45,15 @@ def test_anova_tables_agree(rows, kind, type):
     for term, row in expected.iterrows():
         numbers = row[["df", "sum_sq", "F", "PR(>F)"]].tolist()
         assert table[term][1:] == pytest.approx(numbers, rel=1e-9, abs=0, nan_ok=True)
+
+
+def test_weighted_sequential_sums_are_drops_in_the_weighted_rss(rows):
+    # statsmodels' own sequential table ignores the weights.
+    terms = ["1", *FORMULA.removeprefix("y ~ ").split(" + ")]
+    models = (f"y ~ {' + '.join(terms[: n + 1])}" for n in range(len(terms)))
+    rss = [both(rows, "precision", model)[1].ssr for model in models]
+    table = both(rows, "precision")[0].anova()
+    assert [row.sum_sq for row in table.rows] == near([*-np.diff(rss), rss[-1]])
 
 
 def test_type_two_uses_the_robust_covariance(rows):
@@ -110,6 +120,13 @@ def test_vif_comes_from_each_columns_fit_to_the_others(rows, formula):
         assert factor == near(1 / (1 - fit.rsquared))
 
 
+def test_vif_of_a_full_set_of_levels_is_about_zero(rows):
+    kept = rows.dropna().join(rows.g.str.get_dummies())
+    inflation = gramfit.fit("y ~ 0 + g + x", kept).vif()
+    fits = (smf.ols(formula, kept).fit() for formula in ("a ~ 0 + b + c + x", "x ~ g"))
+    assert [inflation["g[a]"], inflation["x"]] == near([1 / (1 - fit.rsquared) for fit in fits])
+
+
 @pytest.mark.parametrize("kind", EVERY)
 @pytest.mark.parametrize(
     ("text", "by_hand"),
@@ -143,7 +160,7 @@ def test_fixed_effects_test_as_their_dummies_do(rows, options):
     assert ours.aic == near(theirs.aic + np.log(kept.w).sum())
     assert ours.anova(type=2)["x"].sum_sq == near(anova_lm(theirs, typ=2).sum_sq["x"])
     if not options:
-        assert ours.anova("y ~ x | firm + g")["Added"].f == near(anova_lm(theirs).F["z"])
+        assert ours.anova("y ~ x | firm + g")["Added"].f == near(theirs.tvalues.z**2)
     models = ("C(firm) + g", "C(firm) + g + z")
     within, left = (smf.wls(f"x ~ {terms}", kept, weights=kept.w).fit().ssr for terms in models)
     assert ours.vif()["x"] == near(within / left)

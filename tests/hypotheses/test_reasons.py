@@ -88,6 +88,16 @@ def test_more_restrictions_than_clusters_give_no_number(rows):
     assert fit.wald("x, z").df_denom == 2
 
 
+def test_what_rests_on_one_row_has_no_robust_test(rows):
+    lone = rows.assign(g=rows.g.mask(rows.index == 1, "lone"))
+    fit = gramfit.fit("y ~ g", lone, se="HC1")
+    mean = "Intercept + `g[T.lone]`"
+    assert fit.estimate(mean).value == pytest.approx(rows.y[1], rel=1e-14)
+    for result in (fit.estimate(mean), fit.wald(mean), fit.wald("Intercept, g")):
+        assert math.isnan(result.p)
+        assert "one row" in result.reason
+
+
 def test_sequential_tests_never_fall_back_to_classical_errors(rows):
     with pytest.raises(gramfit.GramfitError, match="assumes classical errors"):
         gramfit.fit("y ~ x", rows, se="HC1").anova()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,24 +24,25 @@ class Absences(NamedTuple):
 
 def absences_in(basis: Basis, partition: Partition, run: Sums, start: int, count: int) -> Absences:
     """For the `count` groups from `start` on, whose sums are `run`."""
-    unanchored, seen = np.zeros((count, basis.width), np.bool_), dict[Factor, Integers]()
+    unanchored = np.zeros((count, basis.width), np.bool_)
+    levels: dict[Factor, tuple[int, Integers]] = {}  # How many in all, and in each group.
     for factor, coding in basis.codings.items():
         if isinstance(factor, Categorical) and coding.order is not None:
             key = tuple(sorted({*partition.split, factor.label}))
             codes = run.tables[key].codes()
             present = np.zeros((count, len(coding.places)), np.bool_)
             present[partition.groups_of(key, codes) - start, codes[key.index(factor.label)]] = True
-            seen[factor] = present.sum(axis=1)
+            levels[factor] = len(coding.order), present.sum(axis=1)
             lacking = ~present[:, coding.order[coding.reference]]
             unanchored[lacking] |= np.repeat(_anchored_by(factor, basis.model.runs), basis.widths)
     widths = np.zeros(count, np.int64)
     for coded, width in zip(basis.model.runs, basis.widths, strict=True):
-        factors = [
-            (f, full) for f, full in zip(coded.factors, coded.full, strict=True) if f in seen
-        ]
-        every = math.prod(basis.codings[factor].size + full for factor, full in factors)
-        own = math.prod(seen[factor] - (not full) for factor, full in factors)
-        widths += width // max(every, 1) * own
+        own = np.full(count, width)
+        for term_factor, full in zip(coded.factors, coded.full, strict=True):
+            if width and term_factor in levels:
+                every, seen = levels[term_factor]
+                own = own // (every - (not full)) * (seen - (not full))
+        widths += own
     return Absences(widths, unanchored)
 
 

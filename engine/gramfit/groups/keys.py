@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,13 +54,17 @@ class Keys:
     def _columns(self, numbers: Any) -> list[tuple[Any, Any]]:
         """For each heading, its distinct values and the place among them of each fit's."""
         groups, responses = np.divmod(numbers, len(self.responses))
-        columns: list[tuple[Any, Any]] = []
-        if (partition := self._partition) is not None:
-            for label, codes in zip(partition.by, partition.codes, strict=True):
-                levels = partition.sums.levels[label]
-                values = levels.stored if isinstance(levels.stored, np.ndarray) else levels.values()
-                columns.append((values, codes[groups]))
+        columns = [(values, codes[groups]) for values, codes in self._levels]
         return columns + [(self.responses, responses)] * self._names_response
+
+    @cached_property
+    def _levels(self) -> list[tuple[Any, Any]]:
+        """For each `by` label, its values by code, and each group's code."""
+        if (partition := self._partition) is None:
+            return []
+        every = (partition.sums.levels[label] for label in partition.by)
+        values = (of.stored if isinstance(of.stored, np.ndarray) else of.values() for of in every)
+        return list(zip(values, partition.codes, strict=True))
 
 
 def _as_arrow(values: Any) -> pa.Array:

@@ -57,6 +57,11 @@ class Method:
         """Whether the kernels can solve many groups at once."""
         return self.kind == "classical" and self.penalty is None and not self.model.absorbed
 
+    @property
+    def shown(self) -> slice:
+        """Of the formula's columns. Fixed effects stand in for the intercept."""
+        return slice(1 if self.model.absorbed else 0, None)
+
     def fits(self, sums: Sums, responses: Iterable[int] | None = None) -> list[Fit]:
         """The fit of each response to all the rows of these sums."""
         model = with_present_references(self.model, sums) if self.model.by else self.model
@@ -98,6 +103,7 @@ class Method:
         solved.aliased[:] = False
         solution = Solution(system, solved, sums.tables[()].counts)
         solution.df_resid = np.full(1, np.nan)
+        solution.shown = self.shown
         fit = Fit(solution, self.functions, response)
         fit.digits = math.nan
         return fit

@@ -66,7 +66,7 @@ def _solve_run(
     # Other methods take differences of the sums that this solution says nothing of.
     doubtful = remoteness.has_vague_errors(solution) | collinear[:, None] | (not method.is_plain)
     doubtful[too_few] = False
-    if (suspects := doubtful.any(axis=1)).any():
+    if (suspects := np.asarray(doubtful.any(axis=1))).any():
         doubtful[suspects] &= remoteness.is_remote(system, suspects)[:, None]
     faults = {
         Status.ABSENT_LEVELS: widths < basis.width,

@@ -6,6 +6,7 @@ cancels between them is lost from the rounded covariance matrix. In the basis no
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
@@ -16,11 +17,13 @@ from gramfit.design.polynomials import two_words
 from gramfit.solve.basis import Row
 from gramfit.solve.echelon import Echelon
 from gramfit.solve.solution import Solution
+from gramfit.solve.sparse import Sparse
 from gramfit_kernels.arrays import Flags, Floats
 
 _PIVOT_FIRST = 1e300  # A norm that makes elimination choose a coefficient whenever there is one.
 _SAFE_SINE = 1e-3  # Estimates this far from collinear lose under three digits in float64.
 _LEAST_SINE = 1e-12
+_LEAST_ROBUST = 1e-6  # Of the classical error. A singular sandwich leaves rounding below this.
 
 
 class Contradiction(Exception):
@@ -30,21 +33,31 @@ class Contradiction(Exception):
 class Restrictions:
     """A row weighs the model's k coefficients, then those of the basis, then the number 1."""
 
-    def __init__(self, solution: Solution, response: int, roots: tuple[Floats, Floats]) -> None:
-        """`roots` are those of the covariance, over the columns that are shown and over the basis."""
+    def __init__(
+        self, solution: Solution, response: int, roots: tuple[Floats, Floats], sigma: float
+    ) -> None:
+        """`roots` are those of the covariance, over the columns shown and over the basis.
+
+        `sigma` is the scale that the classical covariance has beside them.
+        """
         self._solution, self._response = solution, response
         self._root, self._basis_root = roots
+        self._least_root = _LEAST_ROBUST * sigma * solution.solved.basis_root[0]
         self._width = solution.basis.width
         self.one = self._width + solution.basis.size
 
     def coefficients(self, columns: Sequence[int]) -> list[Fraction]:
         """To about 32 digits, so that a function of them may cancel."""
-        words = self._reduced([{column: 1} for column in columns], jointly=False)[0]
+        words = self._in_basis([{column: 1} for column in columns], jointly=False)(self._point)
         return [Fraction(high) + Fraction(low) for high, low in words.T.tolist()]
 
     def error_of(self, row: Row) -> float:
-        """The standard error of one combination."""
-        return float(np.linalg.norm(self._reduced([row], jointly=False)[1]))
+        """The standard error of one combination; NaN if the covariance gives it none."""
+        if self._lacks_errors([row]):
+            return math.nan
+        root, least = self._roots_of(self._in_basis([row], jointly=False))
+        error = float(np.linalg.norm(root))
+        return error if error > np.linalg.norm(least) else math.nan
 
     def scores(self, rows: Sequence[Row]) -> tuple[Floats, Flags]:
         """How many standard errors each row is from zero, given that the earlier ones are zero.
@@ -52,37 +65,49 @@ class Restrictions:
         Also says which rows count: one that follows from earlier ones does not, and scores 0. The
         squares add up to Wald's statistic. They are NaN where the covariance is singular.
         """
-        values, root, counts = self._reduced(rows, jointly=True)
-        scores = np.zeros(len(rows))
-        scores[counts] = _standardised(values[0, counts], root[:, counts], _LEAST_SINE)
+        reduced = self._in_basis(rows, jointly=True)
+        lengths = np.diff(reduced.starts)
+        if (reduced.indices[reduced.starts[:-1][lengths == 1]] == self.one).any():
+            raise Contradiction
+        counts, (root, least) = lengths > 0, self._roots_of(reduced)
+        scores = np.where(counts, np.nan, 0.0)
+        if not self._lacks_errors(rows):
+            root, floors = root[:, counts], np.abs(_triangle(least[:, counts]).diagonal())
+            floors = np.maximum(floors, _LEAST_SINE * np.linalg.norm(root, axis=0))
+            scores[counts] = _standardised(reduced(self._point)[0, counts], root, floors)
         return scores, counts
 
     def scores_of_columns(self, columns: Sequence[int]) -> Floats:
         """As `scores`, for these coefficients' being zero. None of them may be aliased."""
         solution, at = self._solution, np.array(columns, np.intp)
         values = solution.solved.coef[0, self._response, at]
-        scores = _standardised(values, self._root[:, at - solution.shown.start], _SAFE_SINE)
+        root = self._root[:, at - solution.shown.start]
+        scores = _standardised(values, root, _SAFE_SINE * np.linalg.norm(root, axis=0))
         return self.scores([{c: 1} for c in columns])[0] if np.isnan(scores).any() else scores
 
     def beside_constant(self) -> list[Row]:
         """Rows that are all zero when the fitted values are one constant."""
         return [{place: 1} for place in range(self._width + 1, self.one)]
 
-    def _reduced(self, rows: Sequence[Row], *, jointly: bool) -> tuple[Floats, Floats, Flags]:
-        """The rows' values (2, rows), the root of their covariance, and which are not empty."""
-        relations, width = self._relations, self._width
+    def _lacks_errors(self, rows: Sequence[Row]) -> bool:
+        lacking = np.flatnonzero(np.isnan(self._root).any(axis=0)) + self._solution.shown.start
+        return not set(lacking.tolist()).isdisjoint(place for row in rows for place in row)
+
+    def _in_basis(self, rows: Sequence[Row], *, jointly: bool) -> Sparse:
+        """The rows with the model's coefficients eliminated, and if `jointly` the earlier rows."""
+        relations = self._relations
         spreads = np.linalg.norm(self._solution.solved.basis_root[0], axis=0)
-        norms = np.concatenate([np.full(width, _PIVOT_FIRST), spreads, [0.0]])
+        norms = np.concatenate([np.full(self._width, _PIVOT_FIRST), spreads, [0.0]])
         pivots = len(relations) + jointly * len(rows)
         reduced = Echelon([*relations, *rows], pivots, norms).forward
-        starts = reduced.starts[len(relations) :]
-        lengths = np.diff(starts)
-        if jointly and (reduced.indices[starts[:-1][lengths == 1]] == self.one).any():
-            raise Contradiction
-        root = np.zeros((len(self._basis_root), 2, self.one))
-        root[:, 0, width:] = self._basis_root
-        values = reduced(self._point)[:, len(relations) :]
-        return values, reduced(root)[:, 0, len(relations) :], lengths > 0
+        return reduced._replace(starts=reduced.starts[len(relations) :])
+
+    def _roots_of(self, reduced: Sparse) -> list[Floats]:
+        """The root of the rows' covariance, and the least that is more than rounding."""
+        roots = np.vstack([self._basis_root, self._least_root])
+        padded = np.zeros((len(roots), 2, self.one))
+        padded[:, 0, self._width :] = roots
+        return np.split(reduced(padded)[:, 0], [len(self._basis_root)])
 
     @cached_property
     def _relations(self) -> list[Row]:
@@ -110,12 +135,19 @@ class Restrictions:
         return point
 
 
-def _standardised(values: Floats, root: Floats, least_sine: float) -> Floats:
-    """Values of covariance rootᵀ·root, made independent in order; NaN if too nearly collinear."""
+def _triangle(root: Floats) -> Floats:
+    """A square, upper triangular root of the same covariance."""
+    upper = np.asarray(np.linalg.qr(root, mode="r"))
+    return np.pad(upper, [(0, root.shape[1] - len(upper)), (0, 0)])
+
+
+def _standardised(values: Floats, root: Floats, floors: Floats) -> Floats:
+    """Values of covariance rootᵀ·root, made independent in order.
+
+    They are all NaN unless the error that is new in each is above its floor.
+    """
+    upper = _triangle(root)
+    if not (np.abs(upper.diagonal()) > floors).all():
+        return np.full(len(values), np.nan)
     norms = np.linalg.norm(root, axis=0)
-    if len(values) <= len(root) and (norms > 0).all():
-        upper = np.linalg.qr(root / norms, mode="r")
-        if (np.abs(upper.diagonal()) > least_sine).all():
-            scores: Floats = np.linalg.solve(upper.T, values / norms)
-            return scores
-    return np.full(len(values), np.nan)
+    return np.array(np.linalg.solve((upper / norms).T, values / norms))
