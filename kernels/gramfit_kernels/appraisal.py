@@ -4,6 +4,7 @@ import math
 
 from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.compiling import inlined, kernel, step
+from gramfit_kernels.double_double import add_product
 from gramfit_kernels.record import PEAK, SPIKE_GUESSES, SPIKE_SQUARES, SPIKES
 from gramfit_kernels.vectors import LANES, fma, lane, load, splat, totals
 
@@ -132,6 +133,8 @@ def appraise(
             share = max(share, spike / squares if 1e-140 < squares < 1e140 else math.inf)
         missed += better[i] ** 2 * spike
         better[i] += guess[i]
+        if better[i] ** 2 * spike * len(entry) < residual * record[SPIKES, 0] / gram[0]:
+            better[i] = 0.0  # Such terms together are smaller than the residual: spare the work.
         terms += guess[i] ** 2 * spike
         better_terms += better[i] ** 2 * spike
         record[PEAK, i] = spike
@@ -144,12 +147,34 @@ def appraise(
         explained += along * guess[i]
         better_explained += better_along * better[i]
     own = _RESPONSE_ERROR**2 * share * abs(explained) + _TERM_ERROR**2 * terms
+    products = record[SPIKES, response] + missed
     record[SPIKES, response] += own
     if not (residual > 0.0 and share < math.inf):
         return math.inf, math.inf
-    scale = LANE_ERROR * math.sqrt(inflation * share * rows / residual)
-    best = share * (residual + _RESPONSE_ERROR**2 * abs(better_explained))
+    scale = LANE_ERROR * math.sqrt(share * rows / residual)
+    better_own = _RESPONSE_ERROR**2 * share * abs(better_explained) + _TERM_ERROR**2 * better_terms
     return (
-        scale * math.sqrt(record[SPIKES, response] + missed),
-        scale * math.sqrt(best + _TERM_ERROR**2 * better_terms),
+        scale * math.sqrt(inflation * products + own),
+        scale * math.sqrt(inflation * share * residual + better_own),
     )
+
+
+@inlined
+def _add_term(gram: Floats, to: int, of: int, factor: float) -> None:
+    gram[0, to], gram[1, to] = add_product(
+        gram[0, to], gram[1, to], gram[0, of], gram[1, of], factor, 0.0
+    )
+
+
+@kernel("i4[2] i8 f8[1] f8[2]!")
+def restore_response(entry: Indices, response: int, guess: Floats, gram: Floats) -> None:
+    """Turn sums with z[response] − guess·z into sums with z[response], in double-double."""
+    own = entry[response]
+    for j in range(len(guess)):
+        _add_term(gram, own[response], own[j], guess[j])
+    for j in range(len(guess)):
+        for i in range(len(guess) if guess[j] else 0):
+            if i != response:
+                _add_term(gram, own[i], entry[j, i], guess[j])
+    for j in range(len(guess)):  # The square takes the cross sums both before and after.
+        _add_term(gram, own[response], own[j], guess[j])

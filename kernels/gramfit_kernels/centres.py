@@ -8,7 +8,7 @@ import numpy as np
 from gramfit_kernels.arrays import Flags, Floats, Indices, Integers
 from gramfit_kernels.columns import LINEAR, POWERED, ROLE, SLOT, convert
 from gramfit_kernels.compiling import inlined, kernel
-from gramfit_kernels.vectors import binade
+from gramfit_kernels.vectors import binade, read_only
 
 SAMPLE = 31
 
@@ -52,7 +52,7 @@ def choose(
         role, slot = inputs[c, ROLE], inputs[c, SLOT]
         if role > POWERED:
             continue
-        convert(inputs[c], size, sampled[:count], 0, count, values, sample[1])
+        convert(inputs[c], size, read_only(sampled), 0, count, values, sample[1])
         ordered = sample[1]
         for i in range(count):  # Sorting by rank takes no branches.
             rank, value = 0, values[i]

@@ -28,6 +28,10 @@ FLOAT64, FLOAT32, INT8, INT16, INT32, UINT8, INT64, UINT64 = range(len(STORAGES)
 # Roles. A linear column is centred only where that gains digits, a powered one always.
 LINEAR, POWERED, UNCENTRED, PHASE, WEIGHT = range(5)
 
+WIDTHS = tuple(storage.itemsize for storage in STORAGES)
+_MAGIC = 1.5 * 2.0**52
+_MAGIC_BITS = int(np.float64(_MAGIC).view(np.int64))
+
 
 @step
 def _widen(source: Any, rows: Indices, start: int, count: int, out: Floats) -> None:
@@ -47,7 +51,21 @@ def _widen_integers(
 ) -> bool:
     """As `_widen`, with what float64 cannot hold put in `low`; says whether there was any."""
     words = array_at(low.ctypes.data, count, np.int64)
-    _widen(source, rows, start, count, words)
+    if len(rows):
+        chosen = rows[start:]
+        for r in range(count):
+            words[r] = source[np.uint32(chosen[r])]
+    else:
+        words = source[start:]
+    # A small integer added to the bits of this float adds to its value.
+    bits, beyond = array_at(high.ctypes.data, count, np.int64), 0
+    for r in range(count):
+        beyond |= (words[r] + signed * 2**51) >> (51 + signed)
+        bits[r] = words[r] + _MAGIC_BITS
+    if not beyond:
+        for r in range(count):
+            high[r] -= _MAGIC
+        return False
     # Halves convert exactly, and with vector instructions that every processor has.
     flip, bias = (0, 0.0) if signed else (1 << 31, 2.0**31)
     inexact = False

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 from numba import config, njit, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.registry import cpu_target
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -60,12 +60,23 @@ def warm(*kernels: Callable[..., Any]) -> None:
 
 def step(function: Function) -> Function:
     """A function that only kernels call."""
-    return cast(Function, njit(function, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(Function, _Step(function))
 
 
 def inlined(function: Function) -> Function:
     """A step of a few instructions, for inner loops."""
-    return cast(Function, njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
+    return cast(Function, _Step(function, forceinline=True))
+
+
+class _Step(CPUDispatcher):  # type: ignore[misc]
+    """Compiled once for each list of types, where Numba would again for each literal integer."""
+
+    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
+        options |= {"nopython": True, "no_cpython_wrapper": True}
+        super().__init__(function, targetoptions=_OPTIONS | options)
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
 
 
 def _compile(function: Callable[..., Any], signature: str) -> Any:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gramfit_kernels.arrays import Flags, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel
-from gramfit_kernels.vectors import prefetch
+from gramfit_kernels.vectors import array_at, prefetch
 
 _AHEAD = 16
 _CACHED_SLOTS = 1 << 16
@@ -76,3 +76,11 @@ def list_rows(keep: Flags, rows: Indices) -> int:
         rows[np.uint64(count)] = r
         count += keep[r]
     return count
+
+
+@kernel("i8 i8 i8 i4[1] i8[1]!")
+def gather_integers(address: int, width: int, size: int, rows: Indices, out: Integers) -> None:
+    """out = the listed rows of `size` signed integers that are 4 or 8 bytes wide."""
+    narrow, wide = array_at(address, size, np.int32), array_at(address, size, np.int64)
+    for i in range(len(rows)):
+        out[i] = narrow[np.uint32(rows[i])] if width == 4 else wide[np.uint32(rows[i])]

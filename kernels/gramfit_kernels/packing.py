@@ -15,7 +15,7 @@ import numpy as np
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, step
-from gramfit_kernels.double_double import multiply, normalise, two_product, two_sum
+from gramfit_kernels.double_double import multiply, two_product, two_sum
 from gramfit_kernels.record import BULK, BULK_ROWS, HIGHEST, LOWEST
 from gramfit_kernels.vectors import (
     LANES,
@@ -23,10 +23,12 @@ from gramfit_kernels.vectors import (
     binade,
     fma,
     if_less,
+    in_order,
     lane,
+    least_lane,
     load,
     magnitude,
-    prefetch,
+    negate,
     splat,
     store,
     totals,
@@ -36,6 +38,7 @@ from gramfit_kernels.waves import fill_waves, to_phase
 BLOCK = 64 * LANES  # So that a lane adds 64 products before it is flushed to double-double.
 STRIDE = BLOCK + 8  # The padding keeps columns out of each other's cache sets.
 UNROLL = 4 * LANES
+_GROUP = 16  # Terms of a guess that are added up in float64.
 
 
 @inlined
@@ -62,7 +65,7 @@ def _centre(
     tail = slot + len(z) // 4
     lowest, highest, leftover = splat(np.inf), splat(-np.inf), splat(0.0)
     shift, shift_low = two_product(-centre, factor if factor else 1.0)
-    plain = not tailed and (factor != 0.0 or centre == 0.0)
+    plain = not tailed and shift_low == 0.0 and (factor != 0.0 or centre == 0.0)
     scale = splat(factor if factor else 1.0)
     if plain:
         for r in range(0, rows, 2 * LANES):
@@ -70,8 +73,8 @@ def _centre(
             least, most = if_less(a, b, a, b), if_less(b, a, a, b)
             lowest = if_less(least, lowest, least, lowest)
             highest = if_less(highest, most, most, highest)
-            store(z, slot, r, fma(a, scale, splat(shift)) + splat(shift_low))
-            store(z, slot, r + LANES, fma(b, scale, splat(shift)) + splat(shift_low))
+            store(z, slot, r, fma(a, scale, splat(shift)))
+            store(z, slot, r + LANES, fma(b, scale, splat(shift)))
     else:
         for r in range(0, rows, LANES):
             a = load(source, row, r)
@@ -82,17 +85,14 @@ def _centre(
             leftover = leftover + magnitude(low)
             store(z, slot, r, fma(high, scale, low * scale) if factor else high)
             store(z, tail, r, low)
-    bottom, top, remains = np.inf, -np.inf, False
-    for i in range(LANES):
-        bottom, top = min(bottom, lane(lowest, i)), max(top, lane(highest, i))
-        remains |= lane(leftover, i) != 0.0
+    bottom, top = least_lane(lowest), -least_lane(negate(highest))
     record[LOWEST, slot] = min(record[LOWEST, slot], bottom)
     record[HIGHEST, slot] = max(record[HIGHEST, slot], top)
     if bottom != 0.0 or top != 0.0:
         exponent = np.float64(max(-bottom, top)).view(np.int64) >> 52
         record[BULK, slot] += rows * (exponent - 1022.5)
         record[BULK_ROWS, slot] += rows
-    return remains and not factor
+    return not plain and not factor and least_lane(negate(leftover)) != 0.0
 
 
 @step
@@ -112,7 +112,6 @@ def _multiply_out(
             high, low = multiply(
                 load(z, a, r), load(z, a_tail, r), load(z, b, r), load(z, b_tail, r)
             )
-            high, low = normalise(high, low)
             store(z, slot, r, high)
             store(z, slot + tails, r, low)
 
@@ -151,8 +150,6 @@ def pack(
         if column[columns.STORAGE] == columns.FLOAT64 and len(rows) == 0 and count == width:
             address = column[columns.ADDRESS] + 8 * start
             source, row, tailed = array_at(address, (1, count), np.float64), 0, False
-            for ahead in range(0, 256, 64):  # Too many streams for the processor to foresee.
-                prefetch(inputs[(c + 1) % len(inputs), columns.ADDRESS] + 8 * start + ahead)
         else:
             source, row, high, low = z, slot, z[slot], z[slot + tails]
             tailed = columns.convert(column, size, rows, start, count, high, low)
@@ -173,28 +170,29 @@ def pack(
 
 
 @step
-def subtract_guess(z: Floats, rows: int, guess: Floats, response: int) -> None:
-    """z[response] −= Σ guess[j]·z[j], rounding little more than the terms themselves do."""
+def subtract_guess(z: Floats, rows: int, terms: Integers, guess: Floats, response: int) -> None:
+    """z[response] −= Σ guess[j]·z[j] over `terms`, rounding little more than the terms do."""
     tail = response + len(z) // 4
-    for first in range(0, len(guess), 16):
+    for first in range(0, len(terms), _GROUP):
         for r in range(0, rows, UNROLL):
             a = b = c = d = splat(0.0)
-            for j in range(first, min(first + 16, len(guess))):
-                weight = splat(-guess[j])
+            for j in terms[first : first + _GROUP]:
+                in_order()
+                weight = splat(-guess[np.uint64(j)])
                 a = fma(weight, load(z, j, r), a)
                 b = fma(weight, load(z, j, r + LANES), b)
                 c = fma(weight, load(z, j, r + 2 * LANES), c)
                 d = fma(weight, load(z, j, r + 3 * LANES), d)
             for i, part in enumerate((a, b, c, d)):
                 at = r + i * LANES
-                if len(guess) <= 16:
+                if len(terms) <= _GROUP:
                     store(z, response, at, load(z, response, at) + part)
                     continue
                 high, low = two_sum(load(z, response, at), part)
                 if first:
                     low = low + load(z, tail, at)
                 store(z, tail, at, low)
-                store(z, response, at, high + low if first + 16 >= len(guess) else high)
+                store(z, response, at, high + low if first + _GROUP >= len(terms) else high)
 
 
 @step
@@ -222,12 +220,11 @@ def weigh(z: Floats, rows: int, count: int, weight: int, tail_of: Integers, exac
 
 
 @step
-def dot(z: Floats, a: int, b: int, rows: int) -> float:
+def sum_of_squares(z: Floats, slot: int, rows: int) -> float:
     s = t = u = v = splat(0.0)
     for r in range(0, rows, UNROLL):
-        s = fma(load(z, a, r), load(z, b, r), s)
-        t = fma(load(z, a, r + LANES), load(z, b, r + LANES), t)
-        u = fma(load(z, a, r + 2 * LANES), load(z, b, r + 2 * LANES), u)
-        v = fma(load(z, a, r + 3 * LANES), load(z, b, r + 3 * LANES), v)
+        a, b = load(z, slot, r), load(z, slot, r + LANES)
+        c, d = load(z, slot, r + 2 * LANES), load(z, slot, r + 3 * LANES)
+        s, t, u, v = fma(a, a, s), fma(b, b, t), fma(c, c, u), fma(d, d, v)
     s = (s + t) + (u + v)
     return float(lane(totals(s, s, s, s), 0))

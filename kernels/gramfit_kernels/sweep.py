@@ -5,16 +5,17 @@ import math
 import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
-from gramfit_kernels.compiling import inlined, kernel
-from gramfit_kernels.double_double import add
+from gramfit_kernels.columns import ADDRESS, STORAGE, WIDTHS
+from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.keyed import add_by_key
-from gramfit_kernels.packing import BLOCK, dot, pack, padded, subtract_guess, weigh
+from gramfit_kernels.packing import BLOCK, pack, padded, subtract_guess, sum_of_squares, weigh
 from gramfit_kernels.record import SPIKES
 from gramfit_kernels.tiles import add_exact, add_fast
 from gramfit_kernels.vectors import array_at, binade
 
 # Fields of a row of `tables`: three addresses and two sizes.
 SUMS, KEYS, PAIRS, HEIGHT, WIDTH = range(5)
+_LARGEST = 1e290
 
 
 @inlined
@@ -25,14 +26,20 @@ def _block_factor(seed: int) -> float:
     return 1.0 + float(bits >> np.uint64(39) | np.uint64(1)) * 2.0**-25
 
 
-@inlined
-def _norm_bound(squares: float) -> float:
-    return float(2.0 * binade(math.sqrt(squares)))
+@step
+def _bound_norms(z: Floats, rows: int, count: int, offset: int, bounds: Floats) -> bool:
+    """Put a power of two above each of some slots' norms; say if their squares are finite."""
+    finite = True
+    for slot in range(offset, offset + count):
+        squares = sum_of_squares(z, slot, rows)
+        bounds[slot] = 2.0 * binade(math.sqrt(squares))
+        finite &= squares < _LARGEST
+    return finite
 
 
 @kernel(
-    "i8[2] i8 i4[1] f8[1] f8[2] i8[2] i8[2] i8 f8[1] i8 i8 i4[2] i4[1] i8[2]"
-    " f8[2]! i8[1]! f8[1]! f8[2]! f8[2]! f8[2]!"
+    "i8[2] i8 i4[1] f8[1] f8[2] i8[2] i8[2] i8 f8[1] i8 i8 i4[2] i4[1] i4[1] i8[2]"
+    " f8[2]! i8[2]! f8[1]! f8[2]! f8[2]! f8[2]!"
 )
 def sweep(
     inputs: Integers,
@@ -48,10 +55,11 @@ def sweep(
     seed: int,
     tiles: Indices,
     places: Indices,
+    diagonal: Indices,
     tables: Integers,
     z: Floats,
-    tail_of: Integers,
-    bounds: Floats,
+    lists: Integers,
+    sizes: Floats,
     tile_sums: Floats,
     record: Floats,
     gram: Floats,
@@ -61,42 +69,47 @@ def sweep(
     The arguments up to `products` are `pack`'s, and `weight` is a slot or -1. A negative seed asks
     for the exact kernel, which also adds to the keyed `tables`. The fast one sums
     z[response] − guess·z in the response's place; `guess` has one entry a summed column.
-    `places` says where in `tile_sums` each entry of `gram` (2, entries) lies, or is -1 to leave
-    it zero. `z`, `tail_of`, `bounds` and `tile_sums` are scratch; `record`, blank
-    at first, gets the extents and the spikes.
+
+    `places` says where in `tile_sums` each entry of `gram` (2, entries) lies, or is -1 to leave it
+    zero, and `diagonal` where each column's sum of squares does, or a bound on it. `record` gains
+    the extents and the spikes. `z`, `lists` (3, len(z)), `sizes` and `tile_sums` are scratch.
     """
     exact, count = seed < 0, len(guess)
     left = len(z) // 2 if weight >= 0 else 0
     stop = len(rows) if len(rows) else size
+    tail_of, coming, terms, nonzero = lists[0], lists[1, : len(inputs)], lists[2], 0
+    for slot in range(count):
+        sizes[slot], terms[nonzero] = 0.0, slot
+        nonzero += guess[slot] != 0.0
     flat = array_at(tile_sums.ctypes.data, tile_sums.size, np.float64)
     for i in range(len(flat)):
         flat[i] = 0.0
 
     for first in range(0, stop, BLOCK):
         used = min(BLOCK, stop - first)
-        width = padded(used)
+        width, following = padded(used), min(first + BLOCK, stop - 1)
         factor = 0.0 if exact else _block_factor(seed + first)
-        scale = 1.0 if exact else 1.0 / (factor * factor)
         pack(
             inputs, size, rows, first, used, centres, frequencies, waves, products, factor,
             z, tail_of, record,
         )  # fmt: skip
+        following = rows[following] if len(rows) else following
+        for c in range(len(inputs)):
+            coming[c] = inputs[c, ADDRESS] + following * WIDTHS[inputs[c, STORAGE]]
         if not exact:
-            subtract_guess(z, width, guess, response)
+            subtract_guess(z, width, terms[:nonzero], guess, response)
         if left:
             weigh(z, width, count, weight, tail_of, exact)
-        for slot in range(count):
-            squares = dot(z, slot + left, slot, width) * scale
-            if not exact:
-                record[SPIKES, slot] += squares * squares
-            else:
-                bounds[slot] = _norm_bound(dot(z, slot, slot, width) if left else squares)
-            if exact and left:
-                bounds[slot + left] = _norm_bound(dot(z, slot + left, slot + left, width))
         if not exact:
-            add_fast(z, width, left, tiles, scale, tile_sums)
+            add_fast(z, width, left, tiles, 1.0 / (factor * factor), coming, tile_sums)
+            for slot in range(count):
+                record[SPIKES, slot] += (flat[diagonal[slot]] - sizes[slot]) ** 2
+                sizes[slot] = flat[diagonal[slot]]
             continue
-        add_exact(z, width, left, tiles, tail_of, bounds, tile_sums)
+        for offset in range(0, left + 1, max(left, 1)):
+            if not _bound_norms(z, width, count, offset, sizes):
+                return False
+        add_exact(z, width, left, tiles, tail_of, sizes, coming, tile_sums)
         for table in tables:
             sums = array_at(table[SUMS], (table[HEIGHT], 2 * table[WIDTH]), np.float64)
             keys = array_at(table[KEYS] + 4 * first, used, np.int32)
@@ -108,10 +121,8 @@ def sweep(
     finite, words = True, tile_sums.shape[1] // 2
     for e in range(len(places)):
         at = places[e]
-        gram[0, e], gram[1, e] = (
-            add(flat[at], flat[at + words], 0.0, 0.0) if at >= 0 else (0.0, 0.0)
-        )
-        finite &= abs(gram[0, e]) < 1e290
+        gram[0, e], gram[1, e] = (flat[at], flat[at + words]) if at >= 0 else (0.0, 0.0)
+        finite &= abs(gram[0, e]) < _LARGEST
     if weight < 0:
         gram[0, 0], gram[1, 0] = stop, 0.0
     return finite

@@ -3,6 +3,9 @@
 A tile is a few left columns times a few right columns. A row of `tiles` lists those slots, and the
 same row of `sums` holds the tile's high words and then its low words, left columns varying
 fastest. Left columns are read `left` slots further on, where the weighted plane lies.
+
+Arithmetic leaves the memory idle, so the last tiles also fetch the next block's inputs, from the
+addresses in `coming`.
 """
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
@@ -12,8 +15,10 @@ from gramfit_kernels.vectors import (
     LANES,
     Vector,
     fma,
+    in_order,
     load,
     load_quad,
+    prefetch,
     splat,
     splat_quad,
     store,
@@ -25,6 +30,12 @@ EXACT_TILE = (2, 2)
 
 
 @inlined
+def _to_fetch(coming: Integers, remaining: int) -> tuple[int, int]:
+    at = 2 * remaining - 2
+    return coming[at if at < len(coming) else 0], coming[at + 1 if at + 1 < len(coming) else 0]
+
+
+@inlined
 def _flush(sums: Floats, tile: int, at: int, width: int, value: Vector, tail: Vector) -> None:
     high, low = add(load_quad(sums, tile, at), load_quad(sums, tile, at + width), value, tail)
     store(sums, tile, at, high)
@@ -32,7 +43,9 @@ def _flush(sums: Floats, tile: int, at: int, width: int, value: Vector, tail: Ve
 
 
 @step
-def add_fast(z: Floats, rows: int, left: int, tiles: Indices, scale: float, sums: Floats) -> None:
+def add_fast(
+    z: Floats, rows: int, left: int, tiles: Indices, scale: float, coming: Integers, sums: Floats
+) -> None:
     """sums += scale · Σ left·right, rounding once a product."""
     unscale, no_tail = splat_quad(scale), splat_quad(0.0)
     for t in range(len(tiles)):
@@ -44,7 +57,10 @@ def add_fast(z: Floats, rows: int, left: int, tiles: Indices, scale: float, sums
         )
         j0, j1, j2 = tiles[t, 4], tiles[t, 5], tiles[t, 6]
         p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = splat(0.0)
+        first, second = _to_fetch(coming, len(tiles) - t)
         for at in range(0, rows, LANES):
+            prefetch(first + 8 * at)
+            prefetch(second + 8 * at)
             p, q, r = load(z, j0, at), load(z, j1, at), load(z, j2, at)
             a = load(z, i0, at)
             p0, q0, r0 = fma(a, p, p0), fma(a, q, q0), fma(a, r, r0)
@@ -68,7 +84,14 @@ def _exact_step(a: Vector, b: Vector, total: Vector, error: Vector) -> Pair:
 
 @step
 def add_exact(
-    z: Floats, rows: int, left: int, tiles: Indices, tail_of: Integers, bounds: Floats, sums: Floats
+    z: Floats,
+    rows: int,
+    left: int,
+    tiles: Indices,
+    tail_of: Integers,
+    bounds: Floats,
+    coming: Integers,
+    sums: Floats,
 ) -> None:
     """sums += Σ left·right, tails included, to about 1e-30 of the product of the columns' norms.
 
@@ -81,7 +104,11 @@ def add_exact(
         bias2, bias3 = splat(6 * bounds[i0] * bounds[j1]), splat(6 * bounds[i1] * bounds[j1])
         s0, s1, s2, s3 = bias0, bias1, bias2, bias3
         e0 = e1 = e2 = e3 = splat(0.0)
+        first, second = _to_fetch(coming, len(tiles) - t)
         for at in range(0, rows, LANES):
+            in_order()
+            prefetch(first + 8 * at)
+            prefetch(second + 8 * at)
             a, b, p, q = load(z, i0, at), load(z, i1, at), load(z, j0, at), load(z, j1, at)
             s0, e0 = _exact_step(a, p, s0, e0)
             s1, e1 = _exact_step(b, p, s1, e1)
@@ -92,6 +119,7 @@ def add_exact(
         if k0 != zero or k1 != zero or l0 != zero or l1 != zero:
             e0 = e1 = e2 = e3 = f0 = f1 = f2 = f3 = splat(0.0)
             for at in range(0, rows, LANES):
+                in_order()
                 a, b, p, q = load(z, k0, at), load(z, k1, at), load(z, j0, at), load(z, j1, at)
                 e0, e1, e2, e3 = fma(a, p, e0), fma(b, p, e1), fma(a, q, e2), fma(b, q, e3)
                 a, b, p, q = load(z, i0, at), load(z, i1, at), load(z, l0, at), load(z, l1, at)

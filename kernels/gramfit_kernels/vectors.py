@@ -169,6 +169,18 @@ def lane(typing: Any, vector: Any, index: Any) -> Any:
     )
 
 
+@_instruction
+def least_lane(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rest = args[0]
+        while (half := rest.type.count // 2) > 0:
+            a, b = (_shuffle(builder, rest, rest, list(range(i, i + half))) for i in (0, half))
+            rest = builder.select(builder.fcmp_ordered("<", a, b), a, b)
+        return builder.extract_element(rest, _INDEX(0))
+
+    return types.float64(vector), emit
+
+
 def _fold_to_quad(builder: Any, vector: Any) -> Any:
     if vector.type.count == 4:
         return vector
@@ -244,9 +256,25 @@ def prefetch(typing: Any, address: Any) -> Any:
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         target = builder.inttoptr(args[0], cgutils.voidptr_t)
-        builder.call(function, [target, _INDEX(0), _INDEX(3), _INDEX(1)])
+        builder.call(function, [target, _INDEX(0), _INDEX(2), _INDEX(1)])
 
     return types.none(types.intp), emit
+
+
+@_instruction
+def in_order(typing: Any) -> Any:
+    """Keep a loop's rounds apart. LLVM would interleave them, and run out of registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
+    return types.none(), emit
+
+
+@_instruction
+def read_only(typing: Any, array: Any) -> Any:
+    """The array as kernels' inputs are typed, so that a step need not be compiled for both."""
+    return array.copy(readonly=True)(array), lambda context, builder, signature, args: args[0]
 
 
 @_instruction

@@ -195,6 +195,19 @@ class Layout:
     @cached_property
     def tables(self) -> dict[Key, Entries]:
         """The dense table, the tables that pairs of blocks need, and each again by partition."""
+        needs = self._needs
+        return {key: self._entries(needs[key], keyed=bool(key)) for key in sorted(needs)}
+
+    @cached_property
+    def finest(self) -> Entries:
+        """The entries of a table keyed by every label, from which all keyed tables follow."""
+        return self._entries(
+            [need for key in self._needs if key for need in self._needs[key]], True
+        )
+
+    @cached_property
+    def _needs(self) -> dict[Key, list[tuple[Sequence[int], Sequence[int]]]]:
+        """For each table, pairs of lists of columns whose products it keeps."""
         needs: dict[Key, list[tuple[Sequence[int], Sequence[int]]]] = defaultdict(list)
         needs[()].append((range(self.count), range(self.count)))
         for a, b in itertools.combinations_with_replacement(self._used, 2):
@@ -206,7 +219,7 @@ class Layout:
                 f"{self.count:,} numeric columns beside so many categories need more than "
                 f"{limits.STATE_BYTES >> 30} GiB. Use fewer of either."
             )
-        return {key: self._entries(needs[key], keyed=bool(key)) for key in sorted(needs)}
+        return needs
 
     @cached_property
     def diagonal(self) -> Indices:

@@ -9,6 +9,8 @@ from gramfit.errors import SourceError
 from gramfit.sources.piece import Batch, Portion
 
 BATCH_ROWS = 32_768
+NARROW_BATCH_ROWS = 131_072  # Narrow rows take so little time that Python's share would show.
+_NARROW = 16
 FEWEST_BATCH_ROWS = 2_048
 PIECE_ROWS = 1 << 20
 PIECES = 16  # A source of middling size is cut into about this many, so that cores share it.
@@ -18,6 +20,8 @@ _HELD_BYTES = 16 << 20
 
 def batch_rows(columns: int) -> int:
     """The rows in a batch: fewer for wide rows, so that it stays near 64 MB."""
+    if columns <= _NARROW:
+        return NARROW_BATCH_ROWS
     return max(FEWEST_BATCH_ROWS, min(BATCH_ROWS, _BATCH_CELLS // max(columns, 1) // 256 * 256))
 
 
@@ -28,8 +32,8 @@ def even_batch_rows(rows: int, columns: int) -> int:
 
 
 def piece_rows(total_rows: int, columns: int) -> int:
-    """The rows in a piece of a source of this size: a whole number of batches."""
-    size = batch_rows(columns)
+    """The rows in a piece of a source of this size."""
+    size = min(batch_rows(columns), BATCH_ROWS)
     return max(1, min(PIECE_ROWS, total_rows // PIECES) // size) * size
 
 

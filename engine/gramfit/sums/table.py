@@ -9,7 +9,7 @@ import numpy as np
 from gramfit import limits
 from gramfit.errors import LimitError
 from gramfit.sums.key_index import TupleIndex
-from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.arrays import Floats, Indices, Integers, aligned_zeros
 from gramfit_kernels.linear_maps import add_rows
 
 _ONLY_ROW = np.zeros(1, np.int32)
@@ -84,6 +84,6 @@ class Table:
             )
         # Pages that are never touched cost nothing, so growing in big steps is cheap.
         capacity = min(4 * size, limits.STATE_BYTES // row_bytes)
-        counts, sums = np.zeros(capacity, np.int64), np.zeros((capacity, 2, entries))
+        counts, sums = np.zeros(capacity, np.int64), aligned_zeros(capacity, 2, entries)
         counts[: self.size], sums[: self.size] = self.counts, self.sums
         self._counts, self._sums = counts, sums

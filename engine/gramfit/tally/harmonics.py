@@ -1,7 +1,7 @@
 """Making harmonics from one another, and the sums of their products without forming them."""
 
 import itertools
-from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,35 +12,28 @@ from gramfit_kernels import waves
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.linear_maps import apply_sparse
 
-_MOST_ROUNDINGS = 12  # A wave that would inherit more is evaluated afresh.
-_FEWEST_WAVES = 8
+_MOST_ROUNDINGS = 24  # A wave that would inherit more is evaluated afresh.
+_FEWEST_WAVES = 5
 
 Angle = tuple[int, ...]
 """A multiple of each of the layout's phases."""
 
 
-def _angles(layout: Layout) -> tuple[list[int], dict[Angle, int]]:
-    """The phases' slots, and the slot of each wave's cosine."""
-    phases = [source for source in layout.inputs if isinstance(source, Phase)]
-    slots = {
-        tuple(sum(m for p, m in wave.angle if p == phase) for phase in phases): slot
-        for slot, wave in enumerate(layout.variables, 1)
-        if isinstance(wave, Wave) and not wave.sine
-    }
-    return [layout.inputs[phase] for phase in phases], slots
+def _cosines(layout: Layout) -> Iterator[tuple[int, Angle, list[tuple[int, int]]]]:
+    """Each wave's slot, its angle, and that as pairs (a phase's slot, its multiple)."""
+    phases = [slot for source, slot in layout.inputs.items() if isinstance(source, Phase)]
+    for slot, wave in enumerate(layout.variables, 1):
+        if isinstance(wave, Wave) and not wave.sine:
+            terms = [(layout.inputs[phase], multiple) for phase, multiple in wave.angle]
+            yield slot, tuple(sum(m for p, m in terms if p == phase) for phase in phases), terms
 
 
 def wave_program(layout: Layout) -> Integers:
     """The steps for `gramfit_kernels.waves.fill_waves`."""
-    phases, _ = _angles(layout)
     steps: list[list[int]] = []
     made: dict[Angle, tuple[int, int]] = {}  # Its slot, and the roundings that it carries.
     fresh: list[Angle] = []
-    for slot, wave in enumerate(layout.variables, 1):
-        if not isinstance(wave, Wave) or wave.sine:
-            continue
-        terms = [(layout.inputs[phase], multiple) for phase, multiple in wave.angle]
-        angle = tuple(sum(m for p, m in terms if p == phase) for phase in phases)
+    for slot, angle, terms in _cosines(layout):
         parts = (tuple(m // 2 for m in angle), *fresh[:4], *fresh[-16:])
         splits = [
             (made[a][1] + made[b][1] + 1, made[a][0], made[b][0])
@@ -70,7 +63,7 @@ class Identities(NamedTuple):
     def fill(self, gram: Floats) -> None:
         derived = np.empty((1, 2, len(self.targets)))
         apply_sparse(self.starts, self.sources, self.weights, gram, derived)
-        gram[0][:, self.targets] = derived[0]
+        gram[0, 0, self.targets], gram[0, 1, self.targets] = derived[0]
 
 
 def identities(layout: Layout) -> Identities | None:
@@ -79,72 +72,69 @@ def identities(layout: Layout) -> Identities | None:
     A product of waves a and b is a combination of the waves a + b and a − b. Each of those is a
     corner of the box of multiples plus a wave in it, so only corners need multiplying out.
     """
-    box, order = _largest_box(layout)
-    if len(box) < _FEWEST_WAVES or len(layout.products):
+    box = _largest_box(layout)
+    if box is None or len(layout.products):
         return None
-    angles, slots = np.array(list(box)), np.array(list(box.values()))
-    dimensions, entry = angles.shape[1], layout.tables[()].entry
-    # Over the whole box: the slot of each angle's cosine, and the sign of its sine.
-    slot, sign = (np.zeros((2 * order + 1,) * dimensions, np.int64) for _ in range(2))
-    for side in (1, -1):
-        slot[tuple(side * angles.T + order)], sign[tuple(side * angles.T + order)] = slots, side
-
-    def wave_sums(angle: Integers) -> tuple[Integers, Floats]:
-        """(2, n, 2) entries and weights, whose products add up to Σ cos, then Σ sin, of each."""
-        corner = np.where(angle < 0, -order, order)
-        corner[(np.abs(angle) <= order).all(axis=1)] = 0
-        (c, s), (t, u) = (
-            (slot[at], sign[at])
-            for at in ((*(corner.T + order),), (*((angle - corner).T + order),))
-        )
-        c_sine, t_sine = c + (s != 0), t + (u != 0)
-        sources = [[entry[c, t], entry[c_sine, t_sine]], [entry[c_sine, t], entry[c, t_sine]]]
-        weights = [[np.ones(len(c)), -s * u], [s, u]]
-        return np.transpose(sources, (0, 2, 1)), np.transpose(weights, (0, 2, 1)) / 2
-
-    plain = np.flatnonzero((np.abs(angles) != order).any(axis=1))
-    a, b = (plain[side] for side in np.tril_indices(len(plain)))
-    (minus, minus_weights), (plus, plus_weights) = (
-        wave_sums(angles[a] + s * angles[b]) for s in (-1, 1)
-    )
+    entry = layout.tables[()].entry
+    inner = [angle for angle in box.slots if set(map(abs, angle)) != {box.order}]
+    angles = np.array([(0,) * len(inner[0]), *inner])  # The constant is the cosine of 0.
+    slots = np.array([0, *(box.slots[angle] for angle in inner)])
+    a, b = (side[1:] for side in np.tril_indices(len(angles)))
+    minus, plus = (box.wave_sums(angles[a] + sign * angles[b], entry) for sign in (-1, 1))
     targets, sources, weights = [], [], []
-    # cos·cos, sin·sin, sin·cos, cos·sin: which sums they take, and the signs for a − b and a + b.
-    for a_sine, b_sine, of_minus, of_plus in (
-        (0, 0, 1, 1),
-        (1, 1, 1, -1),
-        (1, 0, 1, 1),
-        (0, 1, -1, 1),
-    ):
-        part = a_sine ^ b_sine
-        targets.append(entry[slots[a] + a_sine, slots[b] + b_sine])
-        sources.append(np.hstack([minus[part], plus[part]]))
-        weights.append(np.hstack([of_minus * minus_weights[part], of_plus * plus_weights[part]]))
-    flat = np.ravel(weights)
+    for (a_sine, b_sine), signs in _PRODUCTS.items():
+        part, exists = a_sine ^ b_sine, b >= b_sine
+        targets.append(entry[slots[a] + a_sine, slots[b] + b_sine][exists])
+        sources.append(np.hstack([minus[0][part], plus[0][part]])[exists])
+        weights.append(np.hstack([signs[0] * minus[1][part], signs[1] * plus[1][part]])[exists])
+    halves = np.vstack(weights).ravel() / 2
     return Identities(
-        np.ravel(targets).astype(np.int32),
-        np.arange(0, len(flat) + 1, 4, dtype=np.int32),
-        np.ravel(sources).astype(np.int32),
-        np.stack([flat, np.zeros(len(flat))]),
+        np.hstack(targets),
+        np.arange(0, len(halves) + 1, 4, dtype=np.int32),
+        np.vstack(sources).ravel(),
+        np.stack([halves, np.zeros(len(halves))]),
     )
 
 
-def _largest_box(layout: Layout) -> tuple[dict[Angle, int], int]:
-    """The waves of the largest full series, by their multiples of its phases, and its order."""
-    phases, slots = _angles(layout)
-    families: dict[tuple[int, ...], list[Angle]] = defaultdict(list)
-    for angle in slots:
-        families[tuple(axis for axis in range(len(phases)) if angle[axis])].append(angle)
-    best: tuple[dict[Angle, int], int] = ({}, 0)
-    for axes, members in families.items():
-        order = max(abs(multiple) for angle in members for multiple in angle)
-        box = {
-            tuple(angle[axis] for axis in axes): slots[angle]
-            for family, inside in families.items()
-            if set(family) <= set(axes)
-            for angle in inside
-            if max(map(abs, angle)) <= order
+# By whether a and b are sines: the signs of the waves a − b and a + b in twice their product.
+_PRODUCTS = {(0, 0): (1, 1), (1, 1): (1, -1), (1, 0): (1, 1), (0, 1): (-1, 1)}
+
+
+class _Box(NamedTuple):
+    """Every wave with multiples up to an order, but for opposites, and the slot of its cosine."""
+
+    slots: dict[Angle, int]
+    order: int
+
+    def wave_sums(self, angles: Integers, entry: Indices) -> tuple[Indices, Floats]:
+        """(2, angles, 2) entries and weights, whose products add up to Σ cos, then Σ sin."""
+        corners = np.where(angles < 0, -self.order, self.order)
+        (c, c_sign), (r, r_sign) = self._find(corners), self._find(angles - corners)
+        c_sine, r_sine = c + 1, r + (r_sign != 0)
+        sources = [[entry[c, r], entry[c_sine, r_sine]], [entry[c_sine, r], entry[c, r_sine]]]
+        weights = [[np.ones(len(c)), -c_sign * r_sign], [c_sign, r_sign]]
+        return np.transpose(sources, (0, 2, 1)), np.transpose(weights, (0, 2, 1))
+
+    def _find(self, angles: Integers) -> Integers:
+        """The slot of each angle's cosine, and the sign of its sine."""
+        own = np.array(list(self.slots)).T
+        found = np.zeros((2, *[2 * self.order + 1] * len(own)), np.int64)
+        for sign in (1, -1):
+            found[0, *(sign * own)], found[1, *(sign * own)] = list(self.slots.values()), sign
+        return found[:, *angles.T]
+
+
+def _largest_box(layout: Layout) -> _Box | None:
+    slots = {angle: slot for slot, angle, _ in _cosines(layout)}
+    boxes = []
+    for axes in {tuple(axis for axis, m in enumerate(angle) if m) for angle in slots}:
+        inside = {
+            tuple(angle[axis] for axis in axes): slot
+            for angle, slot in slots.items()
+            if not any(m for axis, m in enumerate(angle) if axis not in axes)
         }
-        halves = all(angle > (0,) * len(axes) for angle in box)
-        if halves and 2 * len(box) + 1 == (2 * order + 1) ** len(axes) and len(box) > len(best[0]):
-            best = box, order
-    return best
+        order = max(abs(multiple) for angle in inside for multiple in angle)
+        mirrored = {*inside, *(tuple(-m for m in angle) for angle in inside)}
+        if _FEWEST_WAVES * 2 <= len(mirrored) == (2 * order + 1) ** len(axes) - 1:
+            boxes.append(_Box(inside, order))
+    return max(boxes, key=lambda box: (len(box.slots), max(box.slots.values())), default=None)

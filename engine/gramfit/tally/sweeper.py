@@ -12,20 +12,13 @@ from gramfit.tally import harmonics
 from gramfit.tally.tiling import Tiling, tile
 from gramfit.terms.block import Block
 from gramfit_kernels import centres, record, sweep
-from gramfit_kernels.appraisal import appraise
-from gramfit_kernels.arrays import Floats, Indices, Integers
-from gramfit_kernels.linear_maps import move_sums
+from gramfit_kernels.appraisal import appraise, restore_response
+from gramfit_kernels.arrays import Floats, Integers, aligned_zeros
 from gramfit_kernels.packing import STRIDE
 from gramfit_kernels.tiles import EXACT_TILE, FAST_TILE
 
 NO_TABLES = np.empty((0, 5), np.int64)
-_NO_COUNTS = np.zeros(1, np.int64)
-
-
-def _aligned_zeros(rows: int, columns: int) -> Floats:
-    spare = np.zeros(rows * columns + 8)
-    skip = -spare.ctypes.data % 64 // 8
-    return spare[skip : skip + rows * columns].reshape(rows, columns)
+_NO_TILES = Tiling(np.empty((0, 4), np.int32), np.empty(0, np.int32), np.empty(0, np.int32))
 
 
 class _Plans:
@@ -43,11 +36,7 @@ class _Plans:
     @cached_property
     def fast(self) -> tuple[Tiling, harmonics.Identities | None]:
         entries, identities = self._layout.tables[()], harmonics.identities(self._layout)
-        if identities is None:
-            return tile(entries, FAST_TILE), None
-        wanted = np.ones(len(entries.pairs), np.bool_)
-        wanted[identities.targets] = False
-        return tile(entries, FAST_TILE, wanted), identities
+        return tile(entries, FAST_TILE, identities and identities.targets), identities
 
 
 def sweeper_for(layout: Layout) -> Sweeper:
@@ -62,9 +51,9 @@ def sweeper_for(layout: Layout) -> Sweeper:
 class Sweeper:
     def __init__(self, layout: Layout, plans: _Plans) -> None:
         self._layout, self._plans = layout, plans
-        self._z = _aligned_zeros(4 * layout.slots, STRIDE)
-        self._tail_of = np.zeros(4 * layout.slots, np.int64)
-        self._bounds = np.zeros(4 * layout.slots)
+        self._z = aligned_zeros(4 * layout.slots, STRIDE)
+        self._lists = np.zeros((3, 4 * layout.slots), np.int64)
+        self._sizes = np.zeros(4 * layout.slots)
         self._sample = np.zeros((2, centres.SAMPLE)), np.zeros(centres.SAMPLE, np.int32)
         self.no_guess = np.zeros(layout.count)
         self.gram = np.zeros((1, 2, len(layout.tables[()].pairs)))
@@ -78,11 +67,10 @@ class Sweeper:
         )
         return new if changed else old
 
-    def exact(self, block: Block, about: Floats, tables: Integers = NO_TABLES) -> bool:
-        """Fill `gram` and `record`, and add to the keyed tables. Says if the sums are finite."""
-        return self._sweep(
-            block, about, self.no_guess, 0, -1, self._plans.exact, self._exact_sums, tables
-        )
+    def exact(self, block: Block, about: Floats, tables: Integers, dense: bool) -> bool:
+        """Fill `record` and, if `dense`, `gram`, and add to the keyed tables. Says if finite."""
+        tiling = self._plans.exact if dense else _NO_TILES
+        return self._sweep(block, about, self.no_guess, 0, -1, tiling, self._exact_sums, tables)
 
     def fast(
         self, block: Block, about: Floats, guess: Floats, response: int, seed: int
@@ -109,14 +97,9 @@ class Sweeper:
         )
         return error, forecast, better
 
-    def restore_response(self, guess: Floats, response: int) -> Floats:
-        """`gram` with the guess added back to the response, exactly."""
-        starts, indices, values, restored = self._restoring(response)
-        values[0, response : response + len(guess)] = guess
-        values[0, 2 * response] = 1.0
-        pairs, entry = self._layout.tables[()]
-        move_sums(self.gram, _NO_COUNTS, entry, pairs, starts, indices, values, restored)
-        return restored
+    def restore_response(self, guess: Floats, response: int) -> None:
+        """Add the guess back to the response in `gram`."""
+        restore_response(self._layout.tables[()].entry, response, guess, self.gram[0])
 
     def expand(self, block: Block, about: Floats, start: int, stop: int) -> Floats:
         """(2, summed columns, rows): a run of the rows that count, centred, in double-double."""
@@ -124,7 +107,7 @@ class Sweeper:
         out = np.empty((2, layout.count, stop - start))
         sweep.expand(
             block.inputs, block.size, block.rows, start, about, layout.frequencies,
-            self._plans.waves, layout.products, self._z, self._tail_of, self.record, out,
+            self._plans.waves, layout.products, self._z, self._lists[0], self.record, out,
         )  # fmt: skip
         return out
 
@@ -143,30 +126,19 @@ class Sweeper:
         self.record[:] = block.record
         return sweep.sweep(
             block.inputs, block.size, block.rows, about, layout.frequencies, self._plans.waves,
-            layout.products, layout.weight, guess, response, seed, tiling.tiles, tiling.places,
-            tables, self._z, self._tail_of, self._bounds, tile_sums, self.record, self.gram[0],
+            layout.products, layout.weight, guess, response, seed, *tiling,
+            tables, self._z, self._lists, self._sizes, tile_sums, self.record, self.gram[0],
         )  # fmt: skip
 
     @cached_property
     def _exact_sums(self) -> Floats:
-        return _aligned_zeros(len(self._plans.exact.tiles), 2 * EXACT_TILE[0] * EXACT_TILE[1])
+        return aligned_zeros(len(self._plans.exact.tiles), 2 * EXACT_TILE[0] * EXACT_TILE[1])
 
     @cached_property
     def _fast_sums(self) -> Floats:
-        return _aligned_zeros(len(self._plans.fast[0].tiles), 2 * FAST_TILE[0] * FAST_TILE[1])
+        return aligned_zeros(len(self._plans.fast[0].tiles), 2 * FAST_TILE[0] * FAST_TILE[1])
 
     @cached_property
     def _appraisal(self) -> tuple[Floats, Floats, Floats]:
         size = (self._layout.count + 7) // 8 * 8
-        return _aligned_zeros(size, size), _aligned_zeros(size, size), _aligned_zeros(4, size)
-
-    def _restoring(self, response: int) -> tuple[Indices, Indices, Floats, Floats]:
-        """The identity matrix with a full row for the response, and room for the result."""
-        if not hasattr(self, "_restorer"):
-            count = self._layout.count
-            every = np.arange(count + 1, dtype=np.int32)
-            indices = np.hstack([every[:response], every[:-1], every[response + 1 : -1]])
-            values = np.stack([np.ones(len(indices)), np.zeros(len(indices))])
-            starts = (every + (count - 1) * (every > response)).astype(np.int32)
-            self._restorer = starts, indices, values, np.empty_like(self.gram)
-        return self._restorer
+        return aligned_zeros(size, size), aligned_zeros(size, size), aligned_zeros(4, size)

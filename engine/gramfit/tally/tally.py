@@ -11,19 +11,19 @@ from gramfit.errors import DataError
 from gramfit.formula import name_of
 from gramfit.sums.centring import Move
 from gramfit.sums.sums import Sums
+from gramfit.tally.keyed import KeyedTally
 from gramfit.tally.sweeper import NO_TABLES, sweeper_for
 from gramfit.terms.block import Block
-from gramfit.terms.categories import Coder
 from gramfit.terms.reader import Reader
 from gramfit_kernels import record
-from gramfit_kernels.arrays import Floats, Indices, Integers
-from gramfit_kernels.keyed import count_keys
+from gramfit_kernels.arrays import Floats
 
 # The most error, as a fraction of a standard error, that the fast kernel may leave in a batch.
 TOLERANCE = 2e-12
 _FEWEST_FAST_COLUMNS = 5  # Below this the exact kernel is as quick.
 _SMALL_WORK = 1 << 22  # Rows times columns², which the exact kernel does in about a millisecond.
 _FEWEST_FAST_ROWS = 4096
+_TRIAL_LENIENCE = 4  # A trial's few rows make the columns look more collinear than they are.
 _TRIAL_RUN = 8  # Neighbouring rows that a trial takes together, for they share a cache line.
 _ONLY_ROW = np.zeros(1, np.int32)
 
@@ -45,7 +45,7 @@ class Tally:
         self._sweeper = sweeper_for(layout)
         self._earlier: Sums | None = None
         self._current = Sums(self._design)  # The latest blocks, which share a centre.
-        self._coders: list[Coder] = []
+        self._keyed: KeyedTally | None = None
         self._seed, self._rows = position << 40, 0
         self._care = care
         self._guess: Floats | None = None  # Coefficients that suited the last batch,
@@ -67,6 +67,8 @@ class Tally:
         sums.missing.update(block.missing)
 
     def finish(self) -> Sums:
+        if self._keyed:
+            self._keyed.finish()
         return self._current if self._earlier is None else self._earlier.absorb(self._current)
 
     def _suits_fast(self, block: Block) -> bool:
@@ -96,7 +98,7 @@ class Tally:
             )
             if trial is None:
                 return False
-            guess = trial[2] if trial[1] <= 2 * tolerance else None
+            guess = trial[2] if trial[1] <= _TRIAL_LENIENCE * tolerance else None
         elif centres is not self._guess_centres:
             guess[response] = -1.0
             guess = Move(layout, centres, self._guess_centres).pull_back(guess)
@@ -108,7 +110,8 @@ class Tally:
                 return False
             if verdict[0] <= tolerance:
                 self._guess, self._failures = verdict[2], 0
-                self._commit(block, self._about(centres), sweeper.restore_response(guess, response))
+                sweeper.restore_response(guess, response)
+                self._commit(block, centres)
                 return True
         self._failures += 1
         self._wait = 2**self._failures - 2
@@ -116,54 +119,31 @@ class Tally:
 
     def _add_exact(self, block: Block) -> bool:
         centres = self._sweeper.centres(block, self._current.centres, exact=True)
-        tables, keys = NO_TABLES, list[Indices]()
+        tables, dense = NO_TABLES, True
         if block.labels:
-            tables, keys = self._keyed_tables(block, self._about(centres))
-        if not self._sweeper.exact(block, centres, tables):
+            self._centre_on(centres)
+            self._keyed = self._keyed or KeyedTally(self._current, self._reader)
+            tables, dense = self._keyed.prepare(block)
+        if not self._sweeper.exact(block, centres, tables, dense):
             if not block.screened:
                 return False
             self._refuse_overflow()
-        del keys  # The kernel held only their addresses.
-        self._commit(block, self._about(centres), self._sweeper.gram)
+        self._commit(block, centres, dense)
         return True
 
-    def _about(self, centres: Floats) -> Sums:
-        """Sums about these centres to add to."""
+    def _centre_on(self, centres: Floats) -> None:
         current = self._current
         if centres is not current.centres and centres.tobytes() != current.centres.tobytes():
-            if current.n:
-                self._earlier, self._coders = self.finish(), []
+            if self._rows:
+                self._earlier, self._keyed = self.finish(), None
                 self._current = Sums(self._design)
             self._current.centres = centres
-        return self._current
 
-    def _commit(self, block: Block, sums: Sums, gram: Floats) -> None:
-        sums.tables[()].add(_ONLY_ROW, np.array([block.count]), gram)
-        record.merge(self._sweeper.record, sums.record)
-
-    def _keyed_tables(self, block: Block, sums: Sums) -> tuple[Integers, list[Indices]]:
-        """Count the rows by key, and describe each table to the kernel."""
-        self._coders = self._coders or [
-            Coder(
-                lambda values, label=label: sums.encode(label, values),  # type: ignore[misc]
-                untyped=self._reader.is_untyped(label),
-            )
-            for label in range(len(sums.levels))
-        ]
-        codes = [coder.codes(block.labels[n], block.rows) for n, coder in enumerate(self._coders)]
-        described, every_keys = [], []
-        for key, table in sums.tables.items():
-            if key:
-                keys, pairs = (
-                    table.rows_for([codes[label] for label in key]),
-                    self._design.layout.tables[key].pairs,
-                )
-                count_keys(keys, table.counts)
-                every_keys.append(keys)
-                if len(pairs):
-                    addresses = (table.sums.ctypes.data, keys.ctypes.data, pairs.ctypes.data)
-                    described.append((*addresses, table.size, len(pairs)))
-        return np.array(described, np.int64).reshape(-1, 5), every_keys
+    def _commit(self, block: Block, centres: Floats, dense: bool = True) -> None:
+        self._centre_on(centres)
+        if dense:
+            self._current.tables[()].add(_ONLY_ROW, np.array([block.count]), self._sweeper.gram)
+        record.merge(self._sweeper.record, self._current.record)
 
     def _refuse_overflow(self) -> NoReturn:
         extents = self._sweeper.record[[record.LOWEST, record.HIGHEST]]

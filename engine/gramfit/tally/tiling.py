@@ -1,5 +1,6 @@
 """Covering the dense table's entries with as few of a kernel's tiles as is easy."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,33 +15,59 @@ _MOST_SEARCHED = 400
 class Tiling(NamedTuple):
     tiles: Indices  # (tiles, left columns + right columns)
     places: Indices  # For each entry, where in the tiles' sums it lies, or -1.
+    diagonal: Indices  # For each column, where its sum of squares lies, or a bound on it.
 
 
-def tile(entries: Entries, shape: tuple[int, int], wanted: Flags | None = None) -> Tiling:
-    """Tiles for the entries, or for those `wanted`."""
+def tile(entries: Entries, shape: tuple[int, int], unwanted: Indices | None = None) -> Tiling:
+    """Tiles for the entries, but for those `unwanted`."""
     entry, (height, width) = entries.entry, shape
     needed = np.zeros(len(entries.pairs), np.bool_)
     needed[entry] = True
-    if wanted is not None:
-        needed &= wanted
+    if unwanted is not None:
+        needed[unwanted] = False
     count = len(entry)
-    is_triangle = needed.sum() == count * (count + 1) // 2 or (
-        wanted is None and count > _MOST_SEARCHED
-    )
-    order = list(range(count))[::-1] if is_triangle else _anchors(entry, needed.copy())
-    tiles, sweeps = [], []
-    for first in range(0, len(order), height):
-        left = np.resize(order[first : first + height], height)
-        right = np.arange(left[0] + 1) if is_triangle else _partners(entry[left], needed)
-        rights = np.resize(right, (-(-len(right) // width), width))
-        tiles.append(np.hstack([np.broadcast_to(left, (len(rights), height)), rights]))
-        sweeps.append(first // _PANEL * count + np.arange(len(rights)))
-    listed = np.vstack(tiles).astype(np.int32)[np.argsort(np.hstack(sweeps), kind="stable")]
-    covered = entry[listed[:, None, :height], listed[:, height:, None]].reshape(len(listed), -1)
+    if unwanted is None and (count > _MOST_SEARCHED or needed.sum() == count * (count + 1) // 2):
+        tiles = _triangle(count, height, width)
+    else:
+        anchors = _anchors(entry, needed.copy())
+        upright = _about(anchors, entry, needed.copy(), height, width)
+        sideways = np.roll(_about(anchors, entry, needed.copy(), width, height), height, axis=1)
+        tiles = min(upright, sideways, key=len)
     size = height * width
+    covered = entry[tiles[:, None, :height], tiles[:, height:, None]].reshape(len(tiles), size)
     places = np.full(len(entries.pairs), -1, np.int32)
-    places[covered] = 2 * size * np.arange(len(listed))[:, None] + np.arange(size)
-    return Tiling(listed, places)
+    places[covered] = 2 * size * np.arange(len(tiles))[:, None] + np.arange(size)
+    # Only a wave's square is ever left out, and the constant's is no smaller.
+    diagonal = places[entry.diagonal()]
+    return Tiling(tiles, places, np.where(diagonal < 0, places[0], diagonal))
+
+
+def _strip(left: Sequence[int], right: Sequence[int], height: int, width: int) -> Indices:
+    """Tiles for a few columns times any number, filled up with repeats."""
+    rights = np.resize(right, (-(-len(right) // width), width))
+    lefts = np.broadcast_to(np.resize(left, height), (len(rights), height))
+    return np.hstack([lefts, rights]).astype(np.int32)
+
+
+def _triangle(count: int, height: int, width: int) -> Indices:
+    tops = range(count, 0, -height)
+    strips = [_strip(range(max(top - height, 0), top), range(top), height, width) for top in tops]
+    turns = [n * height // _PANEL * count + np.arange(len(s)) for n, s in enumerate(strips)]
+    return np.vstack(strips)[np.argsort(np.hstack(turns), kind="stable")]
+
+
+def _about(anchors: list[int], entry: Indices, needed: Flags, height: int, width: int) -> Indices:
+    strips = []
+    for first in range(0, len(anchors), height):
+        left, right = anchors[first : first + height], []
+        products = entry[left]
+        for column in np.argsort(-needed[products].sum(axis=0), kind="stable").tolist():
+            if needed[products[:, column]].any():
+                needed[products[:, column]] = False
+                right.append(column)
+        if right:
+            strips.append(_strip(left, sorted(right), height, width))
+    return np.vstack(strips)
 
 
 def _anchors(entry: Indices, needed: Flags) -> list[int]:
@@ -50,13 +77,3 @@ def _anchors(entry: Indices, needed: Flags) -> list[int]:
         anchors.append(int(needed[entry].sum(axis=1).argmax()))
         needed[entry[anchors[-1]]] = False
     return anchors
-
-
-def _partners(products: Indices, needed: Flags) -> Indices:
-    """The columns that give a needed entry with these rows of them, which are then not needed."""
-    partners = []
-    for column in np.argsort(-needed[products].sum(axis=0), kind="stable").tolist():
-        if needed[products[:, column]].any():
-            needed[products[:, column]] = False
-            partners.append(column)
-    return np.array(sorted(partners), np.int32)

@@ -10,7 +10,7 @@ from gramfit.buffers import validity, view_values
 from gramfit.kinds import is_text
 from gramfit.terms.floats import stored_numbers
 from gramfit_kernels.arrays import Flags, Indices, Integers
-from gramfit_kernels.key_index import look_up
+from gramfit_kernels.key_index import gather_integers, look_up
 
 Encode = Callable[[Integers | Sequence[labels.Value]], Indices]
 _UNMAPPED = -2
@@ -31,9 +31,11 @@ class Coder:
             return self._from_dictionary(column, rows)
         values = column if isinstance(column, np.ndarray) else _whole_numbers(column)
         assert values is not None
-        return self._encode(
-            (values.take(rows) if len(rows) else values).astype(np.int64, copy=False)
-        )
+        if len(rows) and values.dtype in (np.int32, np.int64):
+            tokens = np.empty(len(rows), np.int64)
+            gather_integers(values.ctypes.data, values.itemsize, len(values), rows, tokens)
+            return self._encode(tokens)
+        return self._encode((values[rows] if len(rows) else values).astype(np.int64, copy=False))
 
     def _from_dictionary(self, column: pa.DictionaryArray, rows: Indices) -> Indices:
         dictionary, indices = column.dictionary, column.indices
