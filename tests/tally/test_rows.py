@@ -53,7 +53,9 @@ def test_dropped_rows_do_not_choose_the_centre():
         ("y ~ I(c**2)", np.inf, "c is inf"),
     ],
 )
-def test_a_value_that_is_not_finite_is_refused_by_file_column_and_row(formula, value, said, tmp_path):
+def test_a_value_that_is_not_finite_is_refused_by_file_column_and_row(
+    formula, value, said, tmp_path
+):
     data = columns(90_000)
     data["c"][77_000] = value
     pq.write_table(pa.table(data), tmp_path / "bad.parquet", row_group_size=50_000)

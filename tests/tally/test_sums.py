@@ -91,13 +91,18 @@ TYPES = {
         for kind, info in [(pa.type_for_alias(name), np.iinfo(name))]
     },
     "near 2**51": (pa.array([2**51 - 1, 2**51, -(2**51), -(2**51) - 1]),) * 2,
-    **{f"float{b}": (pa.array(np.array([-1.5, 0, 0.25, 2e3], f"f{b // 8}")),) * 2 for b in (16, 32)},
+    **{
+        f"float{b}": (pa.array(np.array([-1.5, 0, 0.25, 2e3], f"f{b // 8}")),) * 2 for b in (16, 32)
+    },
     "decimal": (pa.array(map(Decimal, ["0.35", "-1.10", "0", "7.77"])), [0.35, -1.1, 0, 7.77]),
     "boolean": (pa.array([True, False, True, True]), [1, 0, 1, 1]),
     "date32": (pa.array([s // 86_400 for s in SECONDS], pa.date32()), SECONDS),
     "date64": (pa.array([s * 1000 for s in SECONDS], pa.date64()), SECONDS),
     "time32": (pa.array([0, 500, 1250, 86_399_000], pa.time32("ms")), [0, 0.5, 1.25, 86_399]),
-    "time64": (pa.array([0, 5, 15, 25], pa.time64("us")), [Fraction(n, 10**6) for n in (0, 5, 15, 25)]),
+    "time64": (
+        pa.array([0, 5, 15, 25], pa.time64("us")),
+        [Fraction(n, 10**6) for n in (0, 5, 15, 25)],
+    ),
     **{
         f"{kind.__name__}[{unit}]": (pa.array([s * ticks for s in SECONDS], kind(unit)), SECONDS)
         for kind in (pa.timestamp, pa.duration)
