@@ -171,7 +171,7 @@ def _folds_of(value: Sums | list[Sums]) -> Folds:
 
 def _update_of(fresh: Folds) -> Update:
     n = dropped = 0
-    for fold in fresh:
+    for fold in fresh:  # Quicker than sum(), which a 100-row update would notice.
         n, dropped = n + fold.n, dropped + fold.dropped
     return Update(n, dropped)
 

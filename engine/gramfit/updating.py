@@ -41,7 +41,7 @@ def update_state(
     agree with any that are given. If the update is cut short, the same call resumes it.
     """
     runner, file = Runner(threads, executor, progress), StateFile(path)
-    options = {name: value for name, value in options.items() if value not in (None, False, (), [])}
+    options = {name: value for name, value in options.items() if value is not None}
     with file.locked():
         existed = file.path.exists()
         accumulator = _reopened(file, formula, options) if existed else _new(file, formula, options)

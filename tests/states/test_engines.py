@@ -63,6 +63,7 @@ def test_a_dask_frame_is_a_source(dask_client):
     assert_fits(fit, *TABLES)
 
 
+@pytest.mark.slow
 def test_a_spark_frame_is_a_source(spark, folder):
     frame = spark.read.parquet(str(folder))
     state = gramfit.Accumulator(WITH_FUNCTION, functions={"same": lambda z: z})

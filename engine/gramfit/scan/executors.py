@@ -6,10 +6,10 @@ depends on nothing but the number of pieces, so all executors, of any size, give
 
 import sys
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -31,16 +31,24 @@ def is_executor(executor: object) -> bool:
 
 
 def reduce_remotely(
-    task: Pass[V], source: Source, executor: Any, threads: int | None
+    task: Pass[V], source: Source, executor: Any, threads: int | None, with_portions: bool
 ) -> Generator[Run[V], None, None]:
-    """The value of each run of pieces, in order."""
+    """The value of each run of pieces, in order.
+
+    Finding a piece's portions opens its files, so if they are wanted the workers do that too.
+    """
     job = Job.pack(task)
-    engine = _Cluster(executor, job) if is_dask_client(executor) else _Pool(executor, job, task)
+    work = (
+        _reduce_with_portions if with_portions and isinstance(source, FileSource) else reduce_piece
+    )
+    is_cluster = is_dask_client(executor)
+    engine = _Cluster(executor, job, work) if is_cluster else _Pool(executor, job, work, task)
     pieces = _portable_pieces(source, task.request)
     with closing(_leaves(engine, pieces, 2 * (threads or engine.workers()))) as leaves:
         for run in _parents(engine, _parents(engine, leaves)):
             part = engine.fetch(run.handle)
-            yield Run(run.pieces, part.value, part.rows)
+            described = tuple(_Parcel(portions, ()) for portions in part.portions)
+            yield Run(described or run.pieces, part.value, part.rows)
 
 
 class _Node(NamedTuple):
@@ -54,6 +62,7 @@ class _Pool(Generic[V]):
 
     executor: Executor
     job: Job[V]
+    work: Callable[[Job[V], Piece, int], Part[V]]
     task: Pass[V]
 
     def workers(self) -> int:
@@ -61,7 +70,7 @@ class _Pool(Generic[V]):
         return getattr(self.executor, "_max_workers", None) or usable_cores()
 
     def submit(self, piece: Piece, position: int) -> Any:
-        return self.executor.submit(reduce_piece, self.job, piece, position)
+        return self.executor.submit(self.work, self.job, piece, position)
 
     def finish(self, future: Any) -> Any:
         return future.result()
@@ -79,13 +88,14 @@ class _Cluster(Generic[V]):
 
     client: Any
     job: Job[V]
+    work: Callable[[Job[V], Piece, int], Part[V]]
 
     def workers(self) -> int:
         # An adaptive cluster starts with no workers, and grows only if tasks are waiting.
         return max(sum(self.client.nthreads().values()), FAN_IN**2)
 
     def submit(self, piece: Piece, position: int) -> Any:
-        return self.client.submit(reduce_piece, self.job, piece, position, pure=False)
+        return self.client.submit(self.work, self.job, piece, position, pure=False)
 
     def finish(self, future: Any) -> Any:
         if future.exception() is not None:
@@ -103,6 +113,10 @@ class _Cluster(Generic[V]):
 
 def reduce_piece(job: Job[V], piece: Piece, position: int) -> Part[V]:
     return job.reduce(piece.batches(), position)
+
+
+def _reduce_with_portions(job: Job[V], piece: Piece, position: int) -> Part[V]:
+    return replace(reduce_piece(job, piece, position), portions=(piece.portions,))
 
 
 def _leaves(

@@ -15,7 +15,7 @@ from gramfit.blas import one_blas_thread
 from gramfit.errors import FormulaError, StateError
 from gramfit.scan.task import Pass
 from gramfit.scan.threads import Counted
-from gramfit.sources.piece import Batch
+from gramfit.sources.piece import Batch, Portion
 
 V = TypeVar("V")
 
@@ -28,6 +28,7 @@ class Part(Generic[V]):
 
     value: V
     rows: int
+    portions: tuple[tuple[Portion, ...], ...] = ()  # Of each piece, if the driver asked for them.
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class Job(Generic[V]):
 def merge_parts(task: Pass[V], *parts: Part[V]) -> Part[V]:
     """Merge from the left, into the first part's value."""
     value = reduce(task.merge, (part.value for part in parts))
-    return Part(value, sum(part.rows for part in parts))
+    portions = tuple(each for part in parts for each in part.portions)
+    return Part(value, sum(part.rows for part in parts), portions)
 
 
 @cache

@@ -68,7 +68,7 @@ class Runner:
         if isinstance(source, FRAMES):
             return _reported(source.fold(task, self.executor, self.threads), (), on_merged)
         if self.executor is not None:
-            runs = reduce_remotely(task, source, self.executor, self.threads)
+            runs = reduce_remotely(task, source, self.executor, self.threads, bool(on_merged))
         else:
             only, pieces = _look_ahead(source.pieces(task.request))
             if only is not None:

@@ -65,7 +65,7 @@ def _files_at(store: Store, location: str) -> list[File]:
 def _contents(store: Store, folder: str) -> Iterator[File]:
     for file in store.walk(folder):
         *folders, name = file.location[len(folder) :].split("/")
-        if not is_hidden(name) and not any(map(is_hidden_folder, folders)):
+        if not is_hidden(name) and not (folders and any(map(is_hidden_folder, folders))):
             yield file
 
 

@@ -52,15 +52,17 @@ class File:
         return self._fingerprint
 
     def _hash(self) -> str:
-        with self.reading() as stream:
-            digest = hashlib.blake2b(f"{self.size} {self.version}".encode(), digest_size=16)
-            if self.is_sampled:
-                for sample in range(_SAMPLES):
-                    offset = (self.size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1)
-                    digest.update(stream.read_at(_SAMPLE_BYTES, offset))
-            elif self.version is None:
-                digest.update(stream.read())
-        return digest.hexdigest()
+        content: list[bytes] = []
+        if self.version is None:
+            with self.reading() as stream:  # Opening an object pins its version.
+                if self.is_sampled:
+                    last = self.size - _SAMPLE_BYTES
+                    offsets = (last * sample // (_SAMPLES - 1) for sample in range(_SAMPLES))
+                    content = [stream.read_at(_SAMPLE_BYTES, offset) for offset in offsets]
+                elif self.version is None:
+                    content = [stream.read()]
+        described = f"{self.size} {self.version}".encode()
+        return hashlib.blake2b(b"".join([described, *content]), digest_size=16).hexdigest()
 
     def open(self) -> pa.NativeFile:
         return self.store.open(self)
@@ -163,17 +165,19 @@ class LocalStore(Store):
         return LocalStore, ()
 
     def find(self, location: str) -> File | str | None:
+        folder, _, name = location.rpartition("/")
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.join(os.path.realpath(folder + "/"), "")
+        return self._find(location, self._real_folders[folder] + name)
+
+    def _find(self, location: str, path: str) -> File | str | None:
+        """`path` is the location with the links among its folders resolved."""
         try:
             status = os.lstat(location)
         except (FileNotFoundError, NotADirectoryError):
             return None
         if stat.S_ISLNK(status.st_mode):
             status, path = os.stat(location), os.path.realpath(location)
-        else:
-            folder, _, name = location.rpartition("/")
-            if folder not in self._real_folders:
-                self._real_folders[folder] = os.path.join(os.path.realpath(folder + "/"), "")
-            path = self._real_folders[folder] + name
         if stat.S_ISDIR(status.st_mode):
             return location
         if not stat.S_ISREG(status.st_mode):
@@ -191,9 +195,10 @@ class LocalStore(Store):
         real = os.path.realpath(folder)
         if real in above:  # A link leads back to a folder that contains it.
             return
+        given, resolved = folder.rstrip("/") + "/", os.path.join(real, "")
         for name in os.listdir(folder):
             if not is_hidden_folder(name):
-                found = self.find(f"{folder.rstrip('/')}/{name}")
+                found = self._find(given + name, resolved + name)
                 if isinstance(found, File):
                     yield found
                 elif found is not None:
