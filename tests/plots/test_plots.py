@@ -76,6 +76,12 @@ def test_a_wild_value_sets_no_scale():
     assert "1 beyond the axes" in caption(figure)
 
 
+def test_a_handful_of_rows_is_drawn_whole():
+    data = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
+    low, high = gramfit.fit("y ~ x", data).plot(source=data).axes[0].get_ylim()
+    assert low < 1 < 7 < high
+
+
 def test_residuals_show_the_missing_curvature():
     x, y = bin_means(gramfit.fit("y ~ x + z + g", MANY).plot("residuals", MANY, x="x"))
     assert y == pytest.approx((x - 2) ** 2 - 4 / 3, abs=0.05)

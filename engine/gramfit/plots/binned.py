@@ -94,7 +94,8 @@ def _draw_rows(
     ax.scatter(_shown(x[inside], stored), y[inside], lw=0, zorder=1, label=label, **style)
     low, high = bulk_of(survey.points.y)
     low, high = low - (high - low) / 20, high + (high - low) / 20
-    ax.set_ylim(low, high)
+    if binned or y.min() < low or y.max() > high:  # Otherwise the fit's band may widen the scale.
+        ax.set_ylim(low, high)
     x, y = (bins.across, bins.mean) if binned else (x[inside], y[inside])
     if binned:
         ax.errorbar(

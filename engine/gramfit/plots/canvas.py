@@ -41,19 +41,22 @@ class Canvas:
             raise FormulaError(
                 f"{self._path} does not name a picture format. End it in .png, .svg or .pdf."
             )
+        self._line = 110 if self._owned else 60  # The letters of a caption that span the axes.
         self.ax.spines[["top", "right"]].set_visible(False)
         self.ax.tick_params(labelsize=9, color=INK)
 
     def fit_rows(self, rows: int) -> None:
         """Make the figure as tall as a list of so many names needs."""
+        self._line = min(self._line, 70)  # The names take some of the width.
         if self._owned:
             self.figure.set_figheight(max(2.0, 1.2 + 0.27 * rows))
 
     def label(self, title: str, caption: str, x: str, y: str) -> None:
         plain = {"parse_math": False, "usetex": False}
-        lines = textwrap.wrap(caption, 110 if self._owned else 60, max_lines=3)
+        lines = textwrap.wrap(caption, self._line, max_lines=4)
         pad = 8 + 11 * len(lines)
-        self.ax.set_title(clipped(title, 70), loc="left", fontsize=11, pad=pad, **plain)
+        title = textwrap.shorten(clipped(title, 1_000), self._line * 2 // 3, placeholder=" …")
+        self.ax.set_title(title, loc="left", fontsize=11, pad=pad, **plain)
         place = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "bottom"}
         self.ax.annotate("\n".join(lines), (0, 1), (0, 5), color=INK, size=8.5, **place, **plain)
         self.ax.set_xlabel(clipped(x, 70), **plain)

@@ -213,7 +213,8 @@ def bulk_of(values: Floats) -> tuple[float, float]:
     low = float(np.quantile(values, _TAIL, method="higher"))
     high = float(np.quantile(values, 1 - _TAIL, method="lower"))
     if low < high:
-        values = values[(values >= low - (high - low) / 2) & (values <= high + (high - low) / 2)]
+        reach = (high - low) * (0.5 + 20 / len(values))  # Few values say little of their tails.
+        values = values[(values >= low - reach) & (values <= high + reach)]
     low, high = float(values.min()), float(values.max())
     margin = max(0.5, abs(low) * 1e-6) if low == high else 0.0
     return low - margin, high + margin

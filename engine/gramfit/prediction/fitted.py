@@ -1,5 +1,6 @@
 """The fitted function on rows of data, less the response's centre, in double-double."""
 
+import threading
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -7,13 +8,24 @@ import numpy as np
 from gramfit.design.factors import Discrete
 from gramfit.solve.rows import Rows
 from gramfit.solve.solution import Solution
-from gramfit.tally.sweeper import sweeper_for
+from gramfit.tally.harmonics import wave_program
 from gramfit.terms.block import Block
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels import record
+from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
 from gramfit_kernels.combination import combine
 from gramfit_kernels.linear_maps import add_combination
+from gramfit_kernels.packing import STRIDE
 
 _RUN_CELLS = 1 << 17  # Small enough to stay in cache.
+
+
+class _Scratch(threading.local):
+    """Fresh, so that a slot that is never read, such as the response's, stays zero."""
+
+    def __init__(self, slots: int) -> None:
+        self.z = aligned_zeros(4 * slots, STRIDE)
+        self.tail_of = np.zeros(4 * slots, np.int64)
+        self.record = record.blank(slots).copy()
 
 
 class FittedFunction:
@@ -30,13 +42,17 @@ class FittedFunction:
         self._by_slot[:, dense.columns] = self._combination[:, dense.places[0]]
         breadth = len(wanted) + sum(basis.breadth(s) for s in basis.segments.values() if s.factors)
         self._step = max(1024, _RUN_CELLS // (breadth + 2) // 512 * 512)
+        layout, self._scratch = basis.layout, _Scratch(basis.layout.slots)
+        if wave_program not in layout.memo:
+            layout.memo[wave_program] = wave_program(layout)
+        self._waves = layout.memo[wave_program]
 
     def runs(
         self, block: Block, positions: dict[Discrete, Indices]
     ) -> Iterator[tuple[Rows, Floats]]:
         """The rows that count, a run at a time, and the function's values (2, rows) on them."""
         basis, layout = self._basis, self._basis.layout
-        sweeper = sweeper_for(layout)
+        scratch = self._scratch
         for start in range(0, block.count, self._step):
             run = slice(start, min(start + self._step, block.count))
             here = {factor: at[run] for factor, at in positions.items()}
@@ -46,7 +62,7 @@ class FittedFunction:
             z = np.empty((2, layout.count, run.stop - start))
             combine(
                 block.inputs, block.size, block.rows, start, self._centres, layout.frequencies,
-                sweeper._plans.waves, layout.products, sweeper._z, sweeper._tail_of, sweeper.record,
+                self._waves, layout.products, scratch.z, scratch.tail_of, scratch.record,
                 self._by_slot, np.fromiter(copied, np.int32), values, z,
             )  # fmt: skip
             for keyed in loadings[1:]:

@@ -72,8 +72,6 @@ class Predictor:
 
         inputs, labels = predictor_inputs(basis)
         labels = sorted({*labels, *(self._effects.labels if self._effects else ())})
-        read_slots = {basis.layout.inputs[source] for source in inputs}
-        self._unread = [v + 1 for v in basis.model.responses if v + 1 not in read_slots]
         with_response = {*inputs, *(s for s, at in basis.layout.inputs.items() if at == self._slot)}
         hints = reader_of(design, fit._functions, with_response, labels, design.where).request
         weights = columns_of(intervals.weights) if intervals and intervals.weights else ()
@@ -136,7 +134,6 @@ class Predictor:
                 response, response_low = rows.z[:, self._slot]
                 columns["residual"][rows.run] = (response - high) + (response_low - low)
             if self._intervals:
-                rows.z[:, self._unread] = 0.0  # Left over from other work, so perhaps not finite.
                 columns["variance"][rows.run] = self._intervals.variances(rows, levels)
             if self._probe:
                 inestimable[rows.run] = self._probe.inestimable(rows, levels)
