@@ -60,7 +60,7 @@ def test_sums_by_key_are_exact_too(rows, levels, in_order):
     rng = np.random.default_rng(levels)
     g = rng.integers(0, levels, rows)
     g = np.sort(g) if in_order else g
-    a, b, c, y = rng.choice([0.1, 0.7, 1e-3], size=(4, rows)) + [[0], [1e3], [0], [5]]
+    a, b, c, y = rng.choice([0.1, 0.7, 1e-3], size=(4, rows)) + np.c_[[0, 1e3, 0, 5]]
     batch = pa.record_batch({"a": a, "b": b, "c": c, "y": y, "g": g})
     sums = sums_of("y ~ a + b + c", batch, by="g")
     table, entry = sums.tables[(0,)], sums.design.layout.tables[(0,)].entry

@@ -12,7 +12,7 @@ from gramfit.errors import DataError
 from gramfit.formula import name_of
 from gramfit.solve.basis import Basis
 from gramfit.sums.sums import Sums
-from gramfit_kernels import record
+from gramfit_kernels import noise, record
 from gramfit_kernels.arrays import Floats, Indices
 
 EPSILON = 2.0**-53
@@ -31,14 +31,15 @@ class _Anatomy(NamedTuple):
     divided: Indices
     floors: Floats  # By slot: the absolute error of evaluating a bounded basis.
     splines: Indices  # For each function, the slot of a spline's local variable, or 0.
+    turns: list[tuple[int, int, float]]  # A wave's slot, a phase's, and its radians a unit.
 
 
 _anatomies: weakref.WeakKeyDictionary[Basis, _Anatomy] = weakref.WeakKeyDictionary()
 
 
 def anatomy(basis: Basis) -> _Anatomy:
-    if basis in _anatomies:
-        return _anatomies[basis]
+    if known := _anatomies.get(basis):
+        return known
     layout, size = basis.layout, basis.size
     most = max(
         len(monomial) for segment in basis.segments.values() for monomial in segment.monomials
@@ -56,63 +57,60 @@ def anatomy(basis: Basis) -> _Anatomy:
             for n, (variable, power) in enumerate(monomial):
                 variables[n, at], powers[n, at] = variable + 1, power
                 divided[n, at] = segment.monomials[polynomials.lowered(monomial, variable)] + cells
+    turns = []
     for slot, source in enumerate(layout.variables, 1):
         if isinstance(source, Wave):
+            for phase, multiple in source.angle:
+                rate = math.tau * abs(multiple) * float(phase.frequency)
+                turns.append((slot, layout.inputs[phase], rate))
             floors[slot] = _WAVE_ERROR
         elif isinstance(source, Orthogonal):
             floors[slot] = (2 + 2 * source.degree) * EPSILON
-    found = _Anatomy(slots, units, variables, powers, divided, floors, splines)
+    found = _Anatomy(slots, units, variables, powers, divided, floors, splines, turns)
     return _anatomies.setdefault(basis, found)
 
 
 def of_values(basis: Basis, sums: Sums, norms: Floats, row: int) -> Floats:
     """The error from the STORED or the COMPUTED rounding of the variables, for each of `norms`."""
-    parts, layout, relative = anatomy(basis), basis.layout, sums.record[row]
-    absolute = relative * np.abs(sums.centres) + parts.floors
-    if layout.frequencies.any():
+    parts, relative, error = anatomy(basis), sums.record[row], np.empty_like(norms)
+    floors = parts.floors
+    if parts.turns:
+        floors = floors.copy()
         largest = np.abs(sums.record[[record.LOWEST, record.HIGHEST]]).max(axis=0)
-        for slot, wave in enumerate(layout.variables, 1):
-            for phase, multiple in wave.angle if isinstance(wave, Wave) else ():
-                at = layout.inputs[phase]
-                turns = relative[at] * largest[at] * layout.frequencies[at, 0]
-                absolute[slot] += math.tau * abs(multiple) * turns
-    own = (parts.powers * relative[parts.variables]).sum(axis=0) + 2 * relative[parts.splines]
-    lower = (parts.powers * absolute[parts.variables] * norms[:, parts.divided]).sum(axis=1)
-    error: Floats = own * norms + lower
+        for slot, phase, rate in parts.turns:
+            floors[slot] += rate * relative[phase] * largest[phase]
+    noise.of_values(
+        norms, parts.variables, parts.powers, parts.divided, parts.splines, relative,
+        sums.centres, floors, error,
+    )  # fmt: skip
     return error
 
 
 def of_sums(basis: Basis, sums: Sums, norms: Floats) -> Floats:
     """d, such that double-double arithmetic leaves the sum of two functions within d[i]·d[j]."""
-    parts = anatomy(basis)
-    dust = sums.record[record.DUST][parts.slots]
+    parts, error = anatomy(basis), np.empty_like(norms)
     # A move's dust is spread evenly over the rows, but a subtraction's may all lie in one cell.
-    share = 1.0 if sums.subtracted else norms[:, parts.units] / math.sqrt(sums.dense[0])
-    error: Floats = record.ROUNDING * norms + dust * share
+    whole = 0.0 if sums.subtracted else math.sqrt(sums.dense[0])
+    noise.of_sums(norms, parts.slots, parts.units, sums.record[record.DUST], whole, error)
     return error
 
 
 def check_range(sums: Sums) -> None:
     """Refuse a column that varies, but so little that its squares have lost digits to underflow."""
     layout, squares = sums.design.layout, sums.squares
-    if squares.min() >= _SMALLEST_SQUARES:
+    if min(squares.tolist()) >= _SMALLEST_SQUARES:
         return
-    varies = sums.record[record.HIGHEST] > sums.record[record.LOWEST]
-    spans = np.where(varies, sums.record[record.HIGHEST] - sums.record[record.LOWEST], 1.0)
+    lowest, highest = sums.record[[record.LOWEST, record.HIGHEST]]
     sources = {slot: source for source, slot in layout.inputs.items()}
     for slot in np.flatnonzero(squares < _SMALLEST_SQUARES).tolist():
-        factors = [(v + 1, 2 * power) for v, power in layout.monomials[slot]]
-        factors += [(layout.weight, 1)] * (layout.weight >= 0)
-        sizes = {
-            at: p
-            * math.log10(sums.record[record.HIGHEST, at] if at == layout.weight else spans[at])
-            for at, p in factors
-        }
-        if sum(sizes.values()) < math.log10(_SMALLEST_SQUARES) + 20 and all(
-            varies[v + 1] for v, _ in layout.monomials[slot]
-        ):
-            source = sources[min(sizes, key=lambda at: sizes[at])]
+        factors = [(v + 1, 2 * power) for v, power in layout.monomials[slot] if v + 1 in sources]
+        if not all(highest[at] > lowest[at] for at, _ in factors):
+            continue  # A constant is truly zero about its centre.
+        orders = {at: power * math.log10(highest[at] - lowest[at]) for at, power in factors}
+        if layout.weight >= 0:
+            orders[layout.weight] = math.log10(highest[layout.weight])
+        if sum(orders.values()) < math.log10(_SMALLEST_SQUARES) + 20:
+            name = name_of(sources[min(orders, key=orders.__getitem__)].expression)
             raise DataError(
-                f"The values of {name_of(source.expression)} are so small that their products "
-                "underflow. Rescale the column."
+                f"The values of {name} are so small that their products underflow. Rescale it."
             )

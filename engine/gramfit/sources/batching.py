@@ -116,6 +116,8 @@ def positions(names: Sequence[str], wanted: Sequence[str], origin: str) -> list[
 
 def selected(data: pa.RecordBatch | pa.Table, columns: Sequence[str], origin: str) -> pa.Table:
     """These columns of a batch or a table, in this order, without a copy."""
+    if data.schema.names == list(columns):
+        return data
     try:
         return data.select(columns)
     except KeyError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Collection
 
@@ -20,7 +21,15 @@ from gramfit.terms.expressions import Functions
 from gramfit.terms.screening import Screening
 from gramfit.terms.storage import EPSILON, Storage, storage_of
 from gramfit_kernels import columns, record
+from gramfit_kernels.addresses import fill_addresses
 from gramfit_kernels.arrays import Floats, Integers
+
+_Description = tuple[Integers, Floats, list[int]]
+"""A block's inputs but for their addresses, its record, and the bytes in each input's values."""
+
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class Reader:
@@ -57,8 +66,9 @@ class Reader:
             else -1
             for source in self.sources
         ]
+        self._stored_at = np.array(self.stored, np.int64)
         self._plain = not (self.labels or design.where or design.weights or -1 in self.stored)
-        self._schema: tuple[pa.Schema, tuple[Storage, ...] | None] | None = None
+        self._schema: tuple[pa.Schema, _Description | None] | None = None
         self._described = functools.lru_cache(maxsize=16)(self._describe)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -82,15 +92,16 @@ class Reader:
         known = self._schema
         if known is None or not known[0].equals(data.schema):
             known = self._schema = data.schema, self._check(batch)
-        storages, stored = known[1], data.columns
-        if storages and not screen and not any(column.null_count for column in stored):
-            block = self.block_of(data.num_rows, [stored[place] for place in self.stored], storages)
-            block.count = block.size
-            return block
-        return Screening(self, batch, stored).block()
+        if known[1] and not screen and data.num_rows:
+            exported = data.__arrow_c_array__()[1]
+            inputs, roundings, _ = known[1]
+            inputs = inputs.copy()
+            if fill_addresses(_pointer_in(exported, b"arrow_array"), self._stored_at, inputs):
+                return Block(data.num_rows, inputs, [exported], roundings, count=data.num_rows)
+        return Screening(self, batch, data.columns).block()
 
-    def _check(self, batch: Batch) -> tuple[Storage, ...] | None:
-        """Refuse a column whose kind has changed. Give the storages, if nothing needs computing."""
+    def _check(self, batch: Batch) -> _Description | None:
+        """Refuse a column whose kind has changed. Describe the inputs, if nothing needs computing."""
         schema = batch.data.schema
         types = schema.types
         for name, arrow_type in zip(schema.names, types, strict=True):
@@ -104,7 +115,7 @@ class Reader:
         if not self._plain:
             return None
         storages = tuple(storage_of(types[place]) for place in self.stored)
-        return storages if all(storage.code >= 0 for storage in storages) else None
+        return self._described(storages) if all(storage.code >= 0 for storage in storages) else None
 
     def block_of(self, size: int, arrays: list[pa.Array], storages: tuple[Storage, ...]) -> Block:
         described, roundings, widths = self._described(storages)
@@ -115,7 +126,7 @@ class Reader:
         ]
         return Block(size, inputs, arrays, roundings)
 
-    def _describe(self, storages: tuple[Storage, ...]) -> tuple[Integers, Floats, list[int]]:
+    def _describe(self, storages: tuple[Storage, ...]) -> _Description:
         layout = self.design.layout
         inputs = np.zeros((len(storages), columns.FIELDS), np.int64)
         roundings = record.blank(layout.slots).copy()

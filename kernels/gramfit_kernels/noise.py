@@ -1,0 +1,46 @@
+"""The norms of the rounding errors in a basis's functions, for a stack of systems."""
+
+from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.compiling import kernel
+from gramfit_kernels.record import ROUNDING
+
+
+@kernel("f8[2] i4[2] f8[2] i4[2] i4[1] f8[1] f8[1] f8[1] f8[2]!")
+def of_values(
+    norms: Floats,
+    variables: Indices,
+    powers: Floats,
+    divided: Indices,
+    splines: Indices,
+    relative: Floats,
+    centres: Floats,
+    floors: Floats,
+    out: Floats,
+) -> None:
+    """From variables that are each off by up to relative·|value| + floor.
+
+    Function j has each of variables[:, j] to a power, and is function divided[:, j] without one of
+    them; splines[j] is a local variable that it also depends on. A value is z + its centre.
+    """
+    for system in range(len(norms)):
+        for j in range(norms.shape[1]):
+            error = 2 * relative[splines[j]] * norms[system, j]
+            for n in range(len(variables)):
+                v, lower = variables[n, j], norms[system, divided[n, j]]
+                size = norms[system, j] + abs(centres[v]) * lower
+                error += powers[n, j] * (relative[v] * size + floors[v] * lower)
+            out[system, j] = error
+
+
+@kernel("f8[2] i4[1] i4[1] f8[1] f8 f8[2]!")
+def of_sums(
+    norms: Floats, slots: Indices, units: Indices, dust: Floats, whole: float, out: Floats
+) -> None:
+    """From double-double sums. Function j is a monomial at slots[j] on the cell units[j].
+
+    A cell has its share of the dust of rows whose constant has the norm `whole`; of 0, all.
+    """
+    for system in range(len(norms)):
+        for j in range(norms.shape[1]):
+            share = norms[system, units[j]] / whole if whole else 1.0
+            out[system, j] = ROUNDING * norms[system, j] + dust[slots[j]] * share
