@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 
 import pyarrow as pa
 
@@ -27,9 +27,12 @@ from gramfit.formula import (
 from gramfit.kinds import Kind, kind_of
 from gramfit.scan import Runner
 from gramfit.sources import Piece, Request, Source
-from gramfit.sources.batching import HeldPiece, positions
+from gramfit.sources.batching import HeldPiece, positions, resolved
+from gramfit.sources.streams import OneShotSource
 from gramfit.terms.expressions import Functions, evaluate_columns, keep_mask
 from gramfit.terms.screening import _blanked
+
+_BATCHES_TO_FIND_TYPES = 64
 
 
 def checked_functions(functions: Functions | None) -> Functions:
@@ -47,11 +50,16 @@ def design_for(
 ) -> tuple[Design, Source]:
     """The design, and the source to read from then on. `ahead` may run passes to find ranges."""
     formula, schema = _formula_on(text, options, source)
-    peeking = _Peeking(source, schema) if functions else None
+    # An iterator's first table may be empty or all null, and so show no types.
+    untyped = isinstance(source, OneShotSource) and pa.null() in schema.types
+    peeking = _Peeking(source, schema) if functions or untyped else None
+    if peeking and untyped:
+        later = (batch.schema for batch in islice(peeking.batches(), _BATCHES_TO_FIND_TYPES))
+        schema = resolved(schema, later, schema.names)
     if ahead is not None and source.rereadable and _has_unknowns(text):
         from gramfit.lookahead import look_ahead
 
-        probe = _probe(options, schema, functions, peeking)
+        probe = _probe(options, schema, functions, None)
         formula = look_ahead(formula, options, source, schema, functions, probe, ahead)
     if peeking is None:
         return _bind_plain(text, formula, options, _SchemaKey(schema)), source
@@ -160,7 +168,7 @@ class _Peeking:
 
     def __init__(self, source: Source, schema: pa.Schema) -> None:
         self._source = source
-        kinds = {field.name: kind_of(field.type) for field in schema}
+        kinds = {f.name: kind_of(f.type) for f in schema if not pa.types.is_null(f.type)}
         self._request = Request(tuple(schema.names), kinds)
         self._held: list[HeldPiece] = []
         self._rest: Iterator[Piece] | None = None

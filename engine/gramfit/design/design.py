@@ -20,8 +20,8 @@ from gramfit.design.budget import check_products, check_width
 from gramfit.design.coding import Coded, code_terms
 from gramfit.design.factors import Categorical, Numeric, Spline
 from gramfit.design.layout import Layout
-from gramfit.design.variables import Label, Value, Variable
-from gramfit.errors import FormulaError
+from gramfit.design.variables import Label, Value, Variable, without_identity
+from gramfit.errors import FormulaError, LimitError
 from gramfit.formula import (
     Call,
     Column,
@@ -178,7 +178,8 @@ class Design:
 
         def probe(expression: Expression) -> Shape:
             # Anything else is either arithmetic on what was summed, or a new variable.
-            return shapes.get(unparse(expression), Shape(Kind.NUMBER))
+            spellings = map(unparse, (expression, without_identity(expression)))
+            return next((shapes[text] for text in spellings if text in shapes), Shape(Kind.NUMBER))
 
         binder = Binder(probe, self.variables, self.labels)
         roles: list[tuple[Term, Callable[[Expression], object]]] = [
@@ -264,6 +265,11 @@ class Design:
 
     @cached_property
     def _json(self) -> str:
+        if len(self.text) > limits.FORMULA_LENGTH:
+            raise LimitError(
+                f"Spelt out, the formula has more than {limits.FORMULA_LENGTH:,} characters, so it "
+                "cannot be saved or sent to workers. Use shorter names or fewer terms."
+            )
         names = [name_of(factor) for factor in factors_of(self.formula)]
         options = asdict(self.options)
         return json.dumps(

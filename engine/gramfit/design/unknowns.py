@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gramfit.design.arguments import Arguments
+from gramfit.design.budget import check_width
 from gramfit.design.splines import given_knots, knot_count
 from gramfit.formula import (
     Call,
@@ -73,12 +74,21 @@ def domain_argument(domains: list[Any]) -> Any:
     return tuple(domains) if len(domains) > 1 else domains[0]
 
 
+def with_examples(factors: Iterable[Expression]) -> dict[Expression, Expression]:
+    """Each factor completed with made-up values."""
+    factors, knots = list(factors), 0
+    for arguments in _calls(factors):
+        knots += knot_count(arguments) if "knots" in lacking(arguments) else 0
+        check_width("The formula", knots)
+    return {factor: completed(factor, _example) for factor in factors}
+
+
 def require_complete(factor: Expression) -> None:
     if not is_complete([factor]):
         raise error_at(
             factor,
             f"{name_of(factor)} depends on all the rows, and an Accumulator or a one-shot stream "
-            f"cannot look ahead. Write {unparse(completed(factor, _example))} with values that "
+            f"cannot look ahead. Write {unparse(with_examples([factor])[factor])} with values that "
             "suit the data. gramfit.fit finds them in files or a table, and its `formula` shows "
             "them.",
         )

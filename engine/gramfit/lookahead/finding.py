@@ -8,13 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from gramfit.design import Options, factors_of, unknowns, with_factors
+from gramfit.design import Design, Options, factors_of, unknowns, with_factors
 from gramfit.design.arguments import Arguments
 from gramfit.design.bases import Binder, Probe
-from gramfit.design.budget import check_width
 from gramfit.design.splines import knot_count
 from gramfit.errors import DataError
-from gramfit.formula import Expression, Formula, name_of, parse_expression
+from gramfit.formula import Expression, Formula, name_of
 from gramfit.lookahead.moments import Moments
 from gramfit.lookahead.quantiles import Search
 from gramfit.lookahead.survey import Extent, Summary, Survey
@@ -36,9 +35,10 @@ def look_ahead(
     runner: Runner,
 ) -> Formula:
     """The formula with every unknown found. Bases share passes, unless one is inside another."""
+    # A mistake or a model past the limits should be refused before any pass, not after.
+    examples = with_factors(formula, unknowns.with_examples(factors_of(formula)))
+    _ = Design.bind(examples, options, probe).layout
     binder = Binder(probe)
-    if options.weights is not None:
-        binder.number(parse_expression(options.weights))
     while calls := unknowns.innermost(factors_of(formula)):
         findings = _Findings(calls, binder)
         findings.gather(
@@ -54,15 +54,12 @@ class _Findings:
         self._variables = {each.call: list(map(binder.number, each.variables)) for each in calls}
         self._summaries: dict[tuple[Expression, type], Any] = {}
         self._searches: dict[tuple[Expression, tuple[float, float] | None], Search] = {}
-        knots = 0
         for arguments in {each.call: each for each in calls}.values():
             lacking, variables = unknowns.lacking(arguments), self._variables[arguments.call]
             self._summaries |= {(x, Extent): Extent() for x in variables}
             if "mean" in lacking or "sd" in lacking:
                 self._summaries[variables[0], Moments] = Moments()
             if "knots" in lacking:
-                knots += knot_count(arguments)
-                check_width("The formula", knots)
                 self._search(arguments).probabilities.update(_probabilities(arguments))
 
     def _search(self, spline: Arguments) -> Search:

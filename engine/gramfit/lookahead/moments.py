@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import decimal
 import math
-from dataclasses import dataclass
+from collections import Counter
 from fractions import Fraction
 from typing import Any
 
@@ -12,43 +12,48 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramfit.lookahead.survey import Sample
-from gramfit_kernels.moments import BIAS, EXPONENTS, LIMB, MOST_ROWS, add_moments
+from gramfit_kernels.arrays import Integers
+from gramfit_kernels.surveying import BIAS, EXPONENTS, LIMB, LIMBS, SUM_LIMBS, add_moments
 
 
-@dataclass(slots=True)
 class Moments:
-    count: Fraction = Fraction()
-    total: Fraction = Fraction()
-    squares: Fraction = Fraction()
+    def __init__(self) -> None:
+        self.count = self.total = self.squares = Fraction()
+        # By whether the values are floats, how many make a unit, and how often each is repeated.
+        self._limbs: dict[tuple[bool, int, float], Integers] = {}
+        self._rows = Counter[float]()
 
     def add(self, sample: Sample) -> None:
         values, per_unit = sample.exact()
         if sample.repeats is None:
-            self._add(values, per_unit, Fraction(1))
+            self._add(values, per_unit, 1.0)
             return
         left = sample.repeats.copy()
         while most := left.max(initial=0):  # One binary digit of the weights at a time.
             digit = math.ldexp(0.5, math.frexp(most)[1])
             chosen = left >= digit
             left -= chosen * digit
-            self._add(values[chosen], per_unit, Fraction(digit))
+            self._add(values[chosen], per_unit, digit)
 
-    def _add(self, values: NDArray[Any], per_unit: int, repeats: Fraction) -> None:
+    def _add(self, values: NDArray[Any], per_unit: int, repeats: float) -> None:
         floating = values.dtype.kind == "f"
-        for start in range(0, len(values), MOST_ROWS):
-            limbs = np.zeros((EXPONENTS if floating else 1, 8), np.int64)
-            add_moments(values[start : start + MOST_ROWS].view(np.int64), floating, limbs)
-            used = np.flatnonzero(limbs[:, 3] | limbs[:, 5] | limbs[:, 7])
-            if not len(used):
-                continue
+        if (key := (floating, per_unit, repeats)) not in self._limbs:
+            self._limbs[key] = np.zeros((EXPONENTS if floating else 1, LIMBS), np.int64)
+        add_moments(values.view(np.int64), floating, self._limbs[key])
+        self._rows[repeats] += len(values)
+
+    def finish(self) -> None:
+        for (floating, per_unit, repeats), limbs in self._limbs.items():
             total = squares = 0
-            for e, row in zip((used - used[0]).tolist(), limbs[used].tolist(), strict=True):
-                total += _joined(row[:3]) << e
-                squares += _joined(row[3:]) << 2 * e
-            unit = Fraction(2) ** (int(used[0]) - BIAS * floating) / per_unit
-            self.total += total * unit * repeats
-            self.squares += squares * unit**2 * repeats
-        self.count += len(values) * repeats
+            for e in np.unique(np.flatnonzero(limbs != 0) // LIMBS).tolist():
+                total += _joined(limbs[e, :SUM_LIMBS].tolist()) << e
+                squares += _joined(limbs[e, SUM_LIMBS:].tolist()) << 2 * e
+            scale = per_unit << BIAS * floating
+            self.total += Fraction(total, scale) * Fraction(repeats)
+            self.squares += Fraction(squares, scale**2) * Fraction(repeats)
+        self.count += sum(Fraction(repeats) * rows for repeats, rows in self._rows.items())
+        self._limbs.clear()
+        self._rows.clear()
 
     def absorb(self, other: Moments) -> None:
         self.count += other.count

@@ -20,9 +20,9 @@ from gramfit.sources.piece import Batch, Request
 from gramfit.terms.expressions import Functions, evaluate, keep_mask
 from gramfit.terms.floats import stored_numbers, ticks_of, to_float64
 from gramfit.terms.screening import _blanked
-from gramfit_kernels.arrays import Flags, Floats
+from gramfit_kernels.arrays import Flags, Floats, Integers
 from gramfit_kernels.compiling import warm
-from gramfit_kernels.moments import add_moments
+from gramfit_kernels.surveying import add_moments, count_bins, find_ends, select_bins
 
 
 class Sample:
@@ -32,12 +32,28 @@ class Sample:
     """
 
     def __init__(self, array: pa.Array, keep: Flags | None, repeats: Floats | None) -> None:
-        values = to_float64(array)
-        rows = np.isfinite(values)
-        rows = rows if keep is None else rows & keep
-        self._array, self._rows = array, slice(None) if rows.all() else np.flatnonzero(rows)
-        self.values: Floats = values[self._rows]
+        self._array, self._keep, self._repeats = array, keep, repeats
+        self._rows: slice | Integers = slice(None)
+        self.values = to_float64(array)
+        if keep is not None or not self._find_ends():
+            finite = np.isfinite(self.values)
+            self._rows = np.flatnonzero(finite if keep is None else finite & keep)
+            self.values = self.values.take(self._rows)
+            self._find_ends()
         self.repeats = None if repeats is None else repeats[self._rows]
+
+    def _find_ends(self) -> bool:
+        """Whether they are finite. With no values, both are NaN."""
+        ends = np.empty(2)
+        find_ends(self.values.view(np.int64), ends.view(np.int64))
+        self.low, self.high = ends.tolist()
+        return math.isfinite(self.low) and math.isfinite(self.high)
+
+    def between(self, low: float, high: float) -> Sample:
+        values = to_float64(self._array)
+        inside = (values >= low) & (values <= high)
+        keep = inside if self._keep is None else inside & self._keep
+        return Sample(self._array, keep, self._repeats)
 
     def exact(self) -> tuple[NDArray[Any], int]:
         """The values as floats or, where those would round, as int64; and how many make a unit."""
@@ -52,6 +68,9 @@ class Sample:
 class Summary(Protocol):
     def add(self, sample: Sample) -> None: ...
 
+    def finish(self) -> None:
+        """Let go of what only `add` needs."""
+
     def absorb(self, other: Self) -> None:
         """Take in the other's rows, leaving it as it was."""
 
@@ -63,7 +82,10 @@ class Extent:
 
     def add(self, sample: Sample) -> None:
         if len(sample.values):
-            self.absorb(Extent(float(sample.values.min()), float(sample.values.max())))
+            self.absorb(Extent(sample.low, sample.high))
+
+    def finish(self) -> None:
+        pass
 
     def absorb(self, other: Extent) -> None:
         # Adding 0.0 makes -0.0 the same as 0.0, whichever comes first.
@@ -100,6 +122,8 @@ class Survey:
             samples = self._samples(batch)
             for (variable, _), summary in zip(self._blanks, summaries, strict=True):
                 summary.add(samples[variable])
+        for summary in summaries:
+            summary.finish()
         return summaries
 
     def _samples(self, batch: Batch) -> dict[Expression, Sample]:
@@ -134,4 +158,4 @@ class Survey:
         return total
 
     def warm(self) -> None:
-        warm(add_moments)
+        warm(add_moments, count_bins, find_ends, select_bins)
