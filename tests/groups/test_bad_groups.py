@@ -139,6 +139,21 @@ def test_unlike_groups_are_right_or_withheld(degree, dtype):
     assert statuses.count("ok") > statuses.count("imprecise")
 
 
+def test_a_light_group_answers_for_the_moves_of_the_centre_that_it_went_through():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        x, y = rng.normal(size=(2, 3, 20))
+        # The second group drags the centre far away, and the third, much heavier, brings it back.
+        x[1] += 1e9
+        chunks = [{"x": x[at], "y": y[at], "by": np.full(20, at)} for at in range(3)]
+        state = gramfit.Accumulator("y ~ x", by="by", weights="1 + 1e12 * (by == 2)")
+        for chunk in chunks:
+            state.update(chunk)
+        fits, exact = state.solve_many(), exact_fit([np.ones(20), x[0]], y[0])
+        assert 5 < fits.digits[0] <= exact.digits(fits.coef[0])
+        assert fits[0].digits == fits.digits[0]
+
+
 def test_groups_far_apart_in_time_keep_their_digits():
     rng, day = np.random.default_rng(3), np.repeat(np.arange(0, 3650, 73), 40)
     t = 1.7e9 + 86_400 * (day + rng.uniform(size=len(day)))

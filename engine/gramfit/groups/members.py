@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from gramfit.design import Design
 from gramfit.errors import DataError
-from gramfit.fitting import _check_model as check_model
-from gramfit.fitting import fit_of
+from gramfit.fitting import check_model, fit_of
 from gramfit.groups.absences import with_present_references
 from gramfit.groups.figures import Status
 from gramfit.groups.partition import Partition

@@ -86,10 +86,31 @@ class Partition:
                 padded[:, 0, -1] = part.counts
                 counts = part.counts * (place == 0)
                 table.add(np.resize(rows, part.size), counts, padded.take(entries, axis=2))
-        own.record, own.subtracted = whole.record.copy(), True  # The ranges are the whole state's.
-        if not whole.subtracted:
-            own.record[record.DUST] *= math.sqrt(own.dense[0] / whole.dense[0])
+        # As after a subtraction, the ranges are too wide and the dust may lie in any one cell.
+        own.record, own.subtracted = whole.record.copy(), True
+        own.record[record.DUST, : whole.design.layout.count] = self.dust(own.dense[:1])[0]
         return own
+
+    def dust(self, weights: Floats) -> Floats:
+        """(groups, summed columns): how much of the state's dust groups of these weights may hold.
+
+        An early move of the centre leaves all its dust on the rows summed by then, so a group can
+        have more than its share. But no move was much longer than the range of the data.
+        """
+        sums = self.sums
+        whole = sums.record[record.DUST, : sums.design.layout.count]
+        if sums.subtracted:
+            return np.tile(whole, (len(weights), 1))
+        by_row = np.maximum(whole / math.sqrt(sums.dense[0]), record.ROUNDING * self._spans)
+        return np.array(np.minimum(whole, np.sqrt(weights)[:, None] * by_row))
+
+    @cached_property
+    def _spans(self) -> Floats:
+        """The most that each summed column can be, about a centre within the range of the data."""
+        layout, extents = self.sums.design.layout, self.sums.record
+        spans = np.ones(layout.slots)
+        spans[layout.centred] = (extents[record.HIGHEST] - extents[record.LOWEST])[layout.centred]
+        return np.array([math.prod(spans[v + 1] ** p for v, p in m) for m in layout.monomials])
 
     @cached_property
     def _sources(self) -> dict[Key, list[tuple[Key, Indices]]]:

@@ -9,9 +9,11 @@ from gramfit.groups.absences import absences_in
 from gramfit.groups.figures import Figures, Status
 from gramfit.groups.members import Method
 from gramfit.groups.partition import Partition
+from gramfit.solve import rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import System
+from gramfit_kernels import record
 from gramfit_kernels.arrays import Flags
 
 _RUN_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time.
@@ -50,7 +52,9 @@ def _solve_run(
     gram, reach = basis.gram(
         sums, partition.split, count, lambda key, codes: partition.groups_of(key, codes) - start
     )
-    system = System.of(basis, partition.sums, gram, reach)
+    norms, dust = np.sqrt(np.abs(reach)), partition.dust(gram[:, 0, 0, 0])
+    dust = record.ROUNDING * norms + dust[:, rounding.anatomy(basis).slots]
+    system = System(basis, partition.sums, gram, norms, dust)
     solution = Solution(system, system.solve(), partition.counts[start : start + count])
     out.coef[:], out.se[:], out.rss[:], out.r2[:] = (
         solution.coef, solution.se, solution.rss, solution.r2,
