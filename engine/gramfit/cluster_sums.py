@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from gramfit.design import Design
@@ -44,10 +44,14 @@ def unclustered(design: Design) -> Design:
 class _Unclustered(Design):
     @functools.cached_property
     def layout(self) -> Layout:
-        return Design(**_fields_of(self) | {"clusters": ()}).layout
+        return replace(_plain(self), clusters=()).layout
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return unclustered, (Design(**_fields_of(self)),)
+        return unclustered, (_plain(self),)
+
+
+def _plain(design: Design) -> Design:
+    return Design(**_fields_of(design))
 
 
 def _fields_of(design: Design) -> dict[str, Any]:

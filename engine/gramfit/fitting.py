@@ -18,7 +18,7 @@ from gramfit.terms.reader import reader_for
 from gramfit_kernels import record
 
 PROMISED_DIGITS = 12
-_FROM_RESIDUALS = ("HC0", "HC1", "HC2", "HC3")
+FROM_RESIDUALS = ("HC0", "HC1", "HC2", "HC3")
 
 
 def fit(
@@ -48,13 +48,13 @@ def fit(
     functions, kind = checked_functions(functions), error_kind(se, options, penalty)
     runner = Runner(threads, executor, progress)
     rows = open_any(source, filesystem=filesystem, csv=csv)
-    if kind in _FROM_RESIDUALS and not rows.rereadable:
+    if kind in FROM_RESIDUALS and not rows.rereadable:
         raise FormulaError(
             f"{kind} errors need a second pass, and this source can be read only once. Write it "
             "to a file first, or use cluster=, which needs only one pass."
         )
     design, rows = design_for(formula, options, rows, functions, runner)
-    _check_model(design, penalty)
+    check_model(design, penalty)
 
     sums = None
     if kind == "clustered" and rows.rereadable and save is None:
@@ -72,7 +72,7 @@ def fit(
     if penalty is not None:
         return solve_sums(sums, functions, se=se, penalty=penalty)
     solution = solution or Solution.of(sums)
-    if kind in _FROM_RESIDUALS or (kind == "clustered" and not design.layout.partition):
+    if kind in FROM_RESIDUALS or (kind == "clustered" and not design.layout.partition):
         from gramfit.second_pass import robust_errors
 
         return Fit(solution, functions, 0, robust_errors(solution, kind, functions, rows, runner))
@@ -94,7 +94,7 @@ def solve_sums(
 ) -> Fit:
     """The fit of the sums' model, or of a sub-model, from the sums alone."""
     model, kind = submodel(sums.design, formula), error_kind(se, sums.design.options, penalty)
-    _check_model(model, penalty)
+    check_model(model, penalty)
     if penalty is not None:
         from gramfit.penalties import fit_penalised
 
@@ -106,7 +106,7 @@ def fit_of(solution: Solution, functions: Functions, kind: str, response: int = 
     """One response's fit, with a kind of error that the sums alone can give."""
     if kind == "classical":
         return Fit(solution, functions, response)
-    if kind in _FROM_RESIDUALS:
+    if kind in FROM_RESIDUALS:
         raise FormulaError(
             f"{kind} errors need each row's residual, which sums do not hold. Use "
             f'fit(..., se="{kind}") on the data, or keep sums with cluster=.'
@@ -119,14 +119,14 @@ def fit_of(solution: Solution, functions: Functions, kind: str, response: int = 
 def error_kind(se: str | None, options: Options, penalty: Any = None) -> str:
     """The errors that are asked for: "classical", "clustered", or "HC0" to "HC3"."""
     kind = se if se is not None else "clustered" if options.cluster else "classical"
-    if kind not in ("classical", "clustered", *_FROM_RESIDUALS):
+    if kind not in ("classical", "clustered", *FROM_RESIDUALS):
         raise FormulaError(
             f'se={se!r} is unknown. Use "classical", "HC0", "HC1", "HC2" or "HC3", or give '
             "cluster= for clustered errors."
         )
     if kind == "clustered" and not options.cluster:
         raise FormulaError("Clustered errors need sums by cluster. Name the clusters in cluster=.")
-    if kind in _FROM_RESIDUALS and options.cluster:
+    if kind in FROM_RESIDUALS and options.cluster:
         raise FormulaError(
             f'se="{kind}" treats the rows as independent, and cluster= does not. Give one of them.'
         )
@@ -138,7 +138,8 @@ def error_kind(se: str | None, options: Options, penalty: Any = None) -> str:
     return kind
 
 
-def _check_model(model: Design, penalty: Any) -> None:
+def check_model(model: Design, penalty: Any) -> None:
+    """Refuse a model that cannot give one Fit, with this penalty or None."""
     if len(model.responses) > 1:
         raise FormulaError(
             "The formula has several responses. Use fit_many or solve_many, or write their sum as "

@@ -16,8 +16,7 @@ from gramfit.solve.clusters import ClusterScores
 from gramfit.solve.frame import Frame
 from gramfit.solve.rows import RowBasis, Rows
 from gramfit.solve.solution import Solution
-from gramfit.solve.subset import Codes
-from gramfit.solve.vectors import OuterProducts
+from gramfit.solve.vectors import Codes, OuterProducts
 from gramfit.sources import Batch, Request, Source
 from gramfit.terms.block import Block
 from gramfit.terms.expressions import Functions

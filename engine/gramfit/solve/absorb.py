@@ -20,14 +20,16 @@ from gramfit.errors import LimitError
 from gramfit.solve.basis import Basis, Loadings
 from gramfit.solve.coding import UNIT_WEIGHTS
 from gramfit.solve.sparse import Sparse
-from gramfit.solve.subset import Codes, Subset
 from gramfit.solve.system import Solved, System
 from gramfit.solve.vectors import (
+    Codes,
     Family,
     OuterProducts,
     by_group,
     families_of,
     keyed_products,
+    keys_of,
+    table_of,
 )
 from gramfit.sums.sums import Sums
 from gramfit_kernels import sparse_rows
@@ -39,14 +41,11 @@ _CONSTANT = np.zeros(1, np.int32)
 class FixedEffect:
     """One term after the bar. Its levels are numbered as the rows of its table are."""
 
-    def __init__(self, factors: tuple[Categorical, ...], sums: Sums, subset: Subset) -> None:
+    def __init__(self, factors: tuple[Categorical, ...], sums: Sums) -> None:
         self.factors, self.name = factors, ":".join(factor.name for factor in factors)
         self.key: Key = tuple(sorted({factor.label for factor in factors}))
-        runs = list(subset.keys(sums, self.key))
-        self.table = sums.tables[self.key]
-        self.counts: Integers = np.zeros(self.table.size, np.int64)
-        for codes, counts, _ in runs:
-            np.add.at(self.counts, self.levels(codes), counts)
+        self.table = table_of(sums, self.key)
+        self.counts: Integers = self.table.counts
         self.size = int(np.count_nonzero(self.counts))
         self.columns = slice(0, 0)  # Its hidden columns in the model, unless it is absorbed.
 
@@ -59,15 +58,15 @@ class FixedEffect:
 class Effects:
     """A model's fixed effects, and the solution of what is left once the largest is absorbed."""
 
-    def __init__(self, sums: Sums, model: Design, subset: Subset) -> None:
-        self.terms = [FixedEffect(factors, sums, subset) for factors in model.absorbed]
+    def __init__(self, sums: Sums, model: Design) -> None:
+        self.terms = [FixedEffect(factors, sums) for factors in model.absorbed]
         self.absorbed = max(self.terms, key=lambda term: term.size)
         self.labels = tuple(sorted({label for term in self.terms for label in term.key}))
         basis = Basis(self._with_hidden_columns(model, sums), sums)
         self._first = basis.size
-        self.gram, reach = subset.gram(basis, sums)
+        self.gram, reach = basis.gram(sums)
         """The Gram matrix before absorbing."""
-        self._means, self.weights = self._level_means(basis, sums, subset)
+        self._means, self.weights = self._level_means(basis, sums)
 
         within = OuterProducts(basis.size, self.gram[0]).add(self._means, -self.weights).total()
         within[0] = within[:, :, 0] = 0.0
@@ -133,23 +132,21 @@ class Effects:
                 )
         return replace(model, runs=(model.runs[0], *runs, *model.runs[1:]))
 
-    def _level_means(self, basis: Basis, sums: Sums, subset: Subset) -> tuple[Sparse, Floats]:
+    def _level_means(self, basis: Basis, sums: Sums) -> tuple[Sparse, Floats]:
         """Each level's means of the basis, and its weight (2, levels)."""
         absorbed, families = self.absorbed, families_of(basis)
         only = Loadings(_CONSTANT[None], _CONSTANT, UNIT_WEIGHTS)
         constant, one = Family(frozenset(), 1, lambda *_: only), UNIT_WEIGHTS[:, 0]
         lengths = np.zeros(len(absorbed.counts), np.int64)
         for family in families:
-            for codes, _, _ in subset.keys(sums, {*absorbed.key, *family.labels}):
+            for codes, _, _ in keys_of(sums, {*absorbed.key, *family.labels}):
                 np.add.at(lengths, absorbed.levels(codes), family.breadth)
         means = by_group(
             lengths,
             (
                 (absorbed.levels(codes), vectors)
                 for family in families
-                for codes, vectors in keyed_products(
-                    sums, absorbed.key, subset, family, constant, one
-                )
+                for codes, vectors in keyed_products(sums, absorbed.key, family, constant, one)
             ),
         )
         weights = means(one)

@@ -8,8 +8,7 @@ import numpy as np
 
 from gramfit.design.layout import Key
 from gramfit.solve.frame import Frame
-from gramfit.solve.subset import Codes
-from gramfit.solve.vectors import OuterProducts, Vectors, by_group
+from gramfit.solve.vectors import Codes, OuterProducts, Vectors, by_group
 from gramfit.sums.key_index import TupleIndex
 from gramfit.sums.table import Table
 from gramfit_kernels.arrays import Floats, Indices

@@ -11,7 +11,7 @@ from gramfit.solve.clusters import ClusterScores
 from gramfit.solve.frame import Frame
 from gramfit.solve.reasons import listed
 from gramfit.solve.solution import Solution
-from gramfit.solve.vectors import families_of, keyed_products
+from gramfit.solve.vectors import families_of, keyed_products, keys_of
 from gramfit_kernels.arrays import Flags, Floats
 
 _CANCELLED = 1e-12  # Of the terms that a variance is the sum of: below this it is rounding.
@@ -121,21 +121,21 @@ def heteroskedastic(frame: Frame, kind: str, meat: Floats, saturated: int) -> Ro
 
 
 def clustered(solution: Solution, response: int = 0) -> Robust:
-    """Clustered errors from sums by cluster, over the rows that the solution is of.
+    """Clustered errors from sums by cluster.
 
     A cluster's score is its Gram matrix times the residual, which is taken a key at a time.
     """
-    frame, sums, subset = Frame(solution, response), solution.sums, solution.subset
+    frame, sums = Frame(solution, response), solution.sums
     scores, split = ClusterScores(frame), sums.design.layout.partition
     families = families_of(solution.basis) + ([solution.effects.family] if solution.effects else [])
     for a, b in itertools.product(families, repeat=2):
-        for codes, vectors in keyed_products(sums, split, subset, a, b, frame.residual):
+        for codes, vectors in keyed_products(sums, split, a, b, frame.residual):
             if frame.is_whitened:
                 scores.add_whitened(codes, vectors.as_matrix()(frame.directions))
             else:
                 scores.add_sparse(codes, vectors)
     for number, term in enumerate(solution.fixed_effects):
-        for codes, _, _ in subset.keys(sums, {*split, *term.key}):
+        for codes, _, _ in keys_of(sums, {*split, *term.key}):
             scores.meet(number, term.levels(codes), codes)
     return from_cluster_scores(frame, scores)
 

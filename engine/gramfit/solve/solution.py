@@ -14,7 +14,6 @@ from gramfit.errors import DataError
 from gramfit.solve import digits, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.sparse import Sparse
-from gramfit.solve.subset import EVERY_ROW, Subset
 from gramfit.solve.system import Solved, System, is_diagonal
 from gramfit.solve.vectors import as_sparse
 from gramfit.sums.sums import Sums
@@ -29,39 +28,34 @@ class Solution:
     """Arrays are (systems, ...), and (systems, responses, ...) where the response matters."""
 
     def __init__(
-        self,
-        system: System,
-        solved: Solved,
-        counts: Integers,
-        subset: Subset = EVERY_ROW,
-        effects: Effects | None = None,
+        self, system: System, solved: Solved, counts: Integers, effects: Effects | None = None
     ) -> None:
         """With `effects`, the system is what absorbing leaves, and has hidden columns first."""
         self.system, self.solved, self.counts = system, solved, counts
-        self.sums, self.subset, self.effects = system.sums, subset, effects
+        self.sums, self.effects = system.sums, effects
         self.shown = slice(effects.hidden if effects else 0, None)
         self._whole_gram = effects.gram if effects else system.gram
 
     @staticmethod
-    def of(sums: Sums, model: Design | None = None, subset: Subset = EVERY_ROW) -> Solution:
-        """The fit to all the rows or one group's, of the sums' own model or of a sub-model."""
-        model, counts = model or sums.design, subset.counts(sums)
+    def of(sums: Sums, model: Design | None = None) -> Solution:
+        """The fit to all the rows, of the sums' own model or of a sub-model."""
+        model, counts = model or sums.design, sums.tables[()].counts.copy()
         if not (n := int(counts[0])):
             raise DataError(f"There are no rows to fit. {_why_no_rows(sums)}")
         rounding.check_range(sums)
         if model.absorbed:
             from gramfit.solve.absorb import Effects
 
-            effects = Effects(sums, model, subset)
-            return Solution(effects.system, effects.solved, counts, subset, effects)
+            effects = Effects(sums, model)
+            return Solution(effects.system, effects.solved, counts, effects)
         basis = Basis.of(model, sums)
-        system = System.of(basis, sums, *subset.gram(basis, sums))
+        system = System.of(basis, sums, *basis.gram(sums))
         if n < basis.width and _observations(sums, system.gram, counts)[0] < basis.width:
             raise DataError(
                 f"There are {n:,} rows, fewer than the model's {basis.width:,} columns. "
                 f"{_why_no_rows(sums) if sums.dropped else 'Add rows, or use fewer terms.'}"
             )
-        return Solution(system, system.solve(), counts, subset)
+        return Solution(system, system.solve(), counts)
 
     @property
     def basis(self) -> Basis:

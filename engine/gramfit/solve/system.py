@@ -83,30 +83,32 @@ class System:
         variances[:, 0] = stored**2 + (self.dust / 8) ** 2
         noise = np.sqrt(echelon.squared(variances)[:, 0, :k])
 
-        beta, rss = np.zeros((count, responses, 2, k)), np.empty((count, responses, 2))
+        rss = np.empty((count, responses, 2))
         for self.start, begin in _STARTS:
             if (begun := begin(reduced, noise)) is not None:
-                beta[:] = 0.0
+                beta = np.zeros((count, responses, 2, k))
                 if cholesky.refine(reduced, begun[0], np.empty((2, k)), beta, rss):
                     break
         assert begun is not None
         root, aliased = begun
-        whole = np.zeros((count, responses, 2, k + responses))
-        whole[..., :k] = beta
-        whole[:, range(responses), 0, range(k, k + responses)] = -1.0
-        basis_root = echelon.to_basis(root)
+        # The residuals and the root are combinations of the reduced rows, and are mapped together.
+        both = np.zeros((count, responses + k, 2, k + responses))
+        both[:, :responses, :, :k], both[:, responses:, :, :k] = beta, root
+        for response in range(responses):
+            both[:, response, 0, k + response] = -1.0
+        columns, basis = echelon.to_columns(both)[:, :, 0, :k].copy(), echelon.to_basis(both)
         solved = Solved(
             aliased,
-            echelon.to_columns(whole)[:, :, 0, :k],
-            echelon.to_basis(whole),
+            columns[:, :responses],
+            np.ascontiguousarray(basis[:, :responses]),
             rss,
-            echelon.to_columns(root)[:, :, 0, :k].copy(),
-            basis_root[:, :, 0].copy(),
-            basis_root[:, :, 1],
+            columns[:, responses:],
+            basis[:, responses:, 0].copy(),
+            basis[:, responses:, 1],
         )
-        tainted = aliased & echelon.used
-        tainted[:, :spare] = False
-        if tainted.any():
+        if np.count_nonzero(aliased):
+            tainted = aliased & echelon.used
+            tainted[:, :spare] = False
             self._solve_again(solved, tainted, excluded, spare)
         return solved
 
@@ -114,6 +116,8 @@ class System:
         self, solved: Solved, tainted: Flags, excluded: frozenset[int], spare: int
     ) -> None:
         """A column that proved aliased must have no part in the others, so reduce without it."""
+        if not tainted.any():
+            return
         patterns, pattern_of = np.unique(tainted, axis=0, return_inverse=True)
         for number, pattern in enumerate(patterns):
             if pattern.any():

@@ -10,14 +10,17 @@ import numpy as np
 
 from gramfit import limits
 from gramfit.design.layout import ABSENT, Key
-from gramfit.errors import LimitError
+from gramfit.errors import FormulaError, LimitError
 from gramfit.solve.basis import Basis, Loadings
 from gramfit.solve.sparse import Sparse
-from gramfit.solve.subset import Codes, Subset, not_summed
 from gramfit.sums.sums import Sums
+from gramfit.sums.table import Table
 from gramfit_kernels import sparse_rows
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.linear_maps import add_rows
+
+Codes = dict[int, Indices]
+"""For each of some labels, its level code in each of a run of keys or rows."""
 
 _CHUNK = 1 << 16  # Entries to hold at a time.
 
@@ -58,17 +61,39 @@ def families_of(basis: Basis) -> list[Family]:
     ]
 
 
+def table_of(sums: Sums, key: Key) -> Table:
+    if key not in sums.tables:
+        raise _not_summed()
+    return sums.tables[key]
+
+
+def keys_of(
+    sums: Sums, labels: Iterable[int], step: int = _CHUNK
+) -> Iterator[tuple[Codes, Integers, Floats]]:
+    """Runs of the keys that have rows, in the table of these labels: codes, counts and sums."""
+    key = tuple(sorted(labels))
+    table = table_of(sums, key)
+    for start in range(0, table.size, step):
+        codes, rows = table.codes(start, start + step), slice(start, start + step)
+        counts, values = table.counts[rows], table.sums[rows]
+        if not counts.all():
+            kept = counts > 0
+            codes, counts, values = [each[kept] for each in codes], counts[kept], values[kept]
+        if len(counts):
+            yield dict(zip(key, codes, strict=True)), counts, values
+
+
 def keyed_products(
-    sums: Sums, split: Key, subset: Subset, a: Family, b: Family, combination: Floats
+    sums: Sums, split: Key, a: Family, b: Family, combination: Floats
 ) -> Iterator[tuple[Codes, Vectors]]:
     """By key, the weighted sum of each function in `a` times a combination of those in `b`."""
     step = _CHUNK // max(a.breadth, b.breadth) + 1
-    for codes, counts, values in subset.keys(sums, {*split, *a.labels, *b.labels}, step):
+    for codes, counts, values in keys_of(sums, {*split, *a.labels, *b.labels}, step):
         key = tuple(codes)
         entry = sums.design.layout.tables[key].entry
         left, right = (family.loadings(key, list(codes.values())) for family in (a, b))
         if (entry[np.ix_(left.columns, right.columns)] == ABSENT).any():
-            raise not_summed()
+            raise _not_summed()
         vectors = Vectors.empty(len(counts), len(left.columns))
         sparse_rows.apply_keyed(values, counts, entry, *left, *right, combination, *vectors)
         yield codes, vectors
@@ -125,3 +150,10 @@ def check_bytes(needed: int, what: str) -> None:
             f"This model needs {needed / 2**30:.1f} GiB for its {what}, and the limit is "
             f"{limits.STATE_BYTES / 2**30:g} GiB. Use coarser factors or fewer terms."
         )
+
+
+def _not_summed() -> FormulaError:
+    return FormulaError(
+        "The sums lack products by level that this model needs. Solve a model made of the state's "
+        "own terms and fixed effects, or fit this one from the data."
+    )
