@@ -217,6 +217,12 @@ class Fit:
 
         return predict(self, source, **options)
 
+    def predict_table(self, source: Any, **options: Any) -> Any:
+        """Predictions as an Arrow table, with kept columns, residuals or intervals."""
+        from gramfit.prediction import predict_table
+
+        return predict_table(self, source, **options)
+
     def predict_to(self, source: Any, path: str | PathLike[str], **options: Any) -> Any:
         """Stream predictions to a Parquet file."""
         from gramfit.prediction import predict_to

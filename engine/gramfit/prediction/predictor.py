@@ -150,7 +150,7 @@ class Predictor:
     ) -> tuple[dict[Discrete, Indices], _Absorbed | None, Flags]:
         """The rows' positions in each factor, their absorbed effects, and which are unseen."""
         positions, absorbed = evaluator.positions(block), None
-        strangers = {
+        strangers: dict[tuple[int, ...], Flags] = {
             (factor.label,): at < 0
             for factor, at in positions.items()
             if isinstance(factor, Categorical) and at.min() < 0
