@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gramfit.many import fit_many as fit_many
     from gramfit.penalties import ElasticNet as ElasticNet
     from gramfit.penalties import Lasso as Lasso
+    from gramfit.penalties import PenaltyPath as PenaltyPath
     from gramfit.penalties import Ridge as Ridge
     from gramfit.result import Fit as Fit
     from gramfit.validation import CrossValidation as CrossValidation
@@ -26,6 +27,7 @@ _HOMES = {
     "Fits": "many",
     "GramfitError": "errors",
     "Lasso": "penalties",
+    "PenaltyPath": "penalties",
     "Ridge": "penalties",
     "fit": "fitting",
     "fit_many": "many",

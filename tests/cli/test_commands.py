@@ -102,6 +102,13 @@ def test_a_choice_is_made_by_cross_validation(command, frame):
     assert "Cross-validation" in Path("cv.svg").read_text("utf-8")
 
 
+def test_a_state_without_folds_gives_the_penalty_path(command, frame):
+    command("fit 'y ~ x + z' data --save s")
+    path = command("solve s --penalty 'Ridge([1, 30])' --json").json
+    model = Ridge(30).fit(frame[["x", "z"]], frame.y)
+    assert (path["alphas"], path["coef"][0]) == ([30, 1], close([model.intercept_, *model.coef_]))
+
+
 def test_predictions_are_written_with_their_keys(command, frame):
     command("fit 'y ~ x + z' data --save s")
     line = (
@@ -149,6 +156,7 @@ def files():
         ("solve data/a.parquet", "state"),
         ("solve s --cross-validate", "folds"),
         ("solve s --se HC3", "HC3"),
+        ("predict s data -o p.parquet --penalty 'Lasso()'", "one alpha"),
         ("merge s s -o new", "a.parquet"),
         # Nothing is overwritten.
         ("fit 'y ~ x' data --save data/b.parquet --force", "is an input"),

@@ -114,6 +114,12 @@ def test_fits_with_undefined_statistics_print(y):
     assert not re.search(r"\bnan\b", str(fit) + as_html(fit))
 
 
+def test_an_exact_fit_prints_its_zeros_as_zeros():
+    text = str(gramfit.fit("y ~ x + I(x**2)", {"x": np.arange(9.0), "y": np.arange(9.0) ** 2}))
+    assert cells(text, "Intercept") == cells(text, "x") == ["0", "0", "-", "-", "-", "-"]
+    assert float(cells(text, "I(x**2)")[0]) == 1
+
+
 @pytest.mark.parametrize(
     ("value", "shown", "text"),
     [

@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gramfit
@@ -15,7 +15,9 @@ from gramfit.result import Fit
 from gramfit_kernels.compiling import before_compiling
 
 _PENALTIES = ("Ridge", "Lasso", "ElasticNet")
-_ONE_FIT = "{} takes one fit, and this model has several. Use one response, and --where for --by."
+_ONE_FIT = (
+    "{} takes one fit, not several. Use one response, one alpha, and --where in place of --by."
+)
 
 
 def perform(arguments: Namespace) -> None:
@@ -86,14 +88,10 @@ def _solve(arguments: Namespace) -> None:
     print_result(result, as_json=arguments.json, every_term=arguments.all)
     if arguments.plot is None:
         return
-    if isinstance(result, Mapping):
-        raise GramfitError(_ONE_FIT.format("--plot"))
-    if isinstance(result, Fit):
-        result.plot(arguments.plot_kind, path=arguments.plot)
-    elif arguments.plot_kind is None:
+    if isinstance(result, gramfit.CrossValidation) and arguments.plot_kind is None:
         result.plot(path=arguments.plot)
     else:
-        result.fit.plot(arguments.plot_kind, path=arguments.plot)
+        _one_fit(result, "--plot").plot(arguments.plot_kind, path=arguments.plot)
 
 
 def _show(arguments: Namespace) -> None:
@@ -103,26 +101,33 @@ def _show(arguments: Namespace) -> None:
 def _predict(arguments: Namespace) -> None:
     may_replace = arguments.force or is_parquet(arguments.output)
     check_output(arguments.output, [arguments.state, *arguments.sources], may_replace=may_replace)
-    result = _solved(arguments)
-    if isinstance(result, Mapping):
-        raise GramfitError(_ONE_FIT.format("predict"))
-    fit = result if isinstance(result, Fit) else result.fit
+    fit = _one_fit(_solved(arguments), "predict")
     options = _given(arguments, *PREDICTING, *READING)
     say(fit.predict_to(_source(arguments), arguments.output, **options))
 
 
 def _solved(arguments: Namespace, cross_validate: bool = False) -> Any:
-    """A Fit, Fits, or a CrossValidation if there is a choice to make."""
+    """A Fit or Fits; given a choice, a CrossValidation, or with no folds a PenaltyPath."""
     sums, options = gramfit.load(arguments.state), _given(arguments, *SOLVING)
     _warn_of_gaps(sums)
     formula, *others = arguments.formula or [None]
     choice_of_alpha = "penalty" in options and not isinstance(options["penalty"].alpha, float)
+    kept = sums._state.recipe.options
     if cross_validate or others or choice_of_alpha:
         if arguments.se is not None:
-            raise FormulaError("--se does not apply to cross-validation. Leave it out.")
+            raise FormulaError("--se does not apply to a choice among models. Leave it out.")
+        if not (cross_validate or others or kept.folds):
+            return sums.path(options["penalty"], formula)
         return sums.cross_validate(arguments.formula, **options)
-    several = _is_several(formula or sums.formula, sums._state.recipe.options.by)
+    several = _is_several(formula or sums.formula, kept.by)
     return (sums.solve_many if several else sums.solve)(formula, **options)
+
+
+def _one_fit(result: Any, purpose: str) -> Fit:
+    fit = getattr(result, "fit", result)  # Cross-validation has chosen one.
+    if not isinstance(fit, Fit):
+        raise GramfitError(_ONE_FIT.format(purpose))
+    return fit
 
 
 def _is_several(formula: str, by: Sequence[str] | None) -> bool:

@@ -6,11 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from gramfit.report import figures
 from gramfit.report.figures import count, figures_within, significant
 
 if TYPE_CHECKING:
     from gramfit.result import Fit
+    from gramfit_kernels.arrays import Floats
 
 COEFFICIENT_FIGURES, ERROR_FIGURES = 12, 4
 MOST_ROWS, FIRST_ROWS, LAST_ROWS = 60, 25, 10
@@ -26,11 +29,12 @@ def title(fit: Fit) -> str:
 def table(fit: Fit, every_term: bool) -> list[list[str]]:
     """The headings, then a row a term."""
     names, aliased, known = fit.names, set(fit.aliased), fit.digits
-    coef, se = fit.coef.tolist(), fit.se.tolist()
+    coef, se = _without_residue(fit).tolist(), fit.se.tolist()
     headings = ["Term", "Estimate"]
     if fit.penalty is None:
         headings += ["Std. error", "t", "p", "95% from", "to"]
-        t, p, limits = fit.t.tolist(), fit.p.tolist(), fit.conf_int().tolist()
+        untestable = np.where(fit.se > 0, 0.0, np.nan)  # With no spread, there is nothing to test.
+        t, p, limits = fit.t + untestable, fit.p + untestable, fit.conf_int() + untestable[:, None]
 
     def row(at: int) -> list[str]:
         if names[at] in aliased:
@@ -76,6 +80,14 @@ def facts(fit: Fit) -> dict[str, str]:
     return {label: text for label, text in said.items() if text}
 
 
+def _without_residue(fit: Fit) -> Floats:
+    """The coefficients, with zero for those that an exact fit leaves as mere rounding."""
+    if fit.rss != 0 or fit.penalty is not None:
+        return fit.coef
+    error = np.sum(fit._solution.errors(fit._response), axis=0)[0, fit._solution.shown]
+    return np.where(np.abs(fit.coef) <= error, 0.0, fit.coef)
+
+
 def _rounded(value: float, most: int, error: float) -> str:
     shown = min(most, figures_within(value, error))
     if shown < 1 and error < abs(value):  # Its first figure is in doubt, but it is not zero.
@@ -96,7 +108,7 @@ def _rows(fit: Fit) -> str:
 
 
 def _errors(fit: Fit) -> str:
-    if fit.df_inference == fit.df_resid or math.isnan(fit.df_inference):
+    if fit.df_inference == fit.df_resid or not fit.df_inference > 0:
         return fit.se_kind
     return f"{fit.se_kind}; tests on {count(fit.df_inference)} degrees of freedom"
 
