@@ -239,12 +239,13 @@ def test_any_word_of_the_arrays_may_be_wrong_despite_the_checksum(victim, tmp_pa
     "formula",
     [
         "y ~ " + " + ".join(f"x{i}" for i in range(3000)),
+        pytest.param("y ~ " + " * ".join(f"x{i}" for i in range(11)), marks=pytest.mark.slow),
         "y ~ chebyshev(x, 500, domain=[0, 1]):chebyshev(z, 500, domain=[0, 1])",
         "y ~ fourier(x, 1000000000, period=1)",
         "y ~ " + "(" * 10_000 + "x" + ")" * 10_000,
         "y ~ __import__('os').getcwd()",
     ],
-    ids=["wide", "crossed", "long series", "nested", "code"],
+    ids=["wide", "factorial", "crossed", "long series", "nested", "code"],
 )
 def test_a_small_file_cannot_ask_for_much_memory(formula, victim):
     header, *others = opened(victim)

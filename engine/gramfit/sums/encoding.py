@@ -148,9 +148,11 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> Fold:
         return left_out
     require(design, "it has sums but no design")
     assert design is not None
-    # Before a layout is built, whose size grows with the square of this number.
-    require(8 * len(design.variables) ** 2 <= cursor.left, "it has too few sums for its formula")
-    sums, layout = left_out.under(design), design.layout
+    # Laying out the tables costs the square of the columns, so first see that their sums could be
+    # here. By Freiman's lemma, c monomials in d variables have (d + 1)(c - d/2) products or more.
+    layout, d = design.layout, len(design.variables)
+    require(8 * (d + 1) * (2 * layout.count - d) <= cursor.left, "it has too few sums")
+    sums = left_out.under(design)
     sums.subtracted = head["subtracted"] is True
     sums.centres = _finite(cursor.array(_FLOAT, layout.slots))
     require(sorted(head["record"]) == sorted(RECORD_ROWS), "its record has other rows")
