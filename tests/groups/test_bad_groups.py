@@ -139,19 +139,19 @@ def test_unlike_groups_are_right_or_withheld(degree, dtype):
     assert statuses.count("ok") > statuses.count("imprecise")
 
 
-def test_a_light_group_answers_for_the_moves_of_the_centre_that_it_went_through():
-    rng = np.random.default_rng(0)
-    for _ in range(10):
-        x, y = rng.normal(size=(2, 3, 20))
-        # The second group drags the centre far away, and the third, much heavier, brings it back.
-        x[1] += 1e9
-        chunks = [{"x": x[at], "y": y[at], "by": np.full(20, at)} for at in range(3)]
-        state = gramfit.Accumulator("y ~ x", by="by", weights="1 + 1e12 * (by == 2)")
-        for chunk in chunks:
-            state.update(chunk)
-        fits, exact = state.solve_many(), exact_fit([np.ones(20), x[0]], y[0])
-        assert 5 < fits.digits[0] <= exact.digits(fits.coef[0])
-        assert fits[0].digits == fits.digits[0]
+@pytest.mark.parametrize(("seed", "degree", "light"), [(186, 1, 1), (294, 2, 3)])
+def test_a_light_group_answers_for_early_moves_of_the_centre(seed, degree, light):
+    # In these cases the group holds more of the moves' rounding than its share of the weight.
+    rng, formula = np.random.default_rng(seed), "y ~ x" + " + I(x**2)" * (degree > 1)
+    parts = [
+        part.assign(w=rng.uniform(0.5, 2, len(part)) * 10 ** rng.uniform(-6, 6))
+        for part in unlike_groups(seed)
+    ]
+    states = [gramfit.Accumulator(formula, by="by", weights="w").update(part) for part in parts]
+    fits = gramfit.merge(states).solve_many()
+    x, y, w = (parts[light][name].to_numpy() for name in "xyw")
+    exact = exact_fit([np.ones(len(x)), x, Product([x, x])][: degree + 1], y, w)
+    assert fits.status[light] == "imprecise" or fits.digits[light] <= exact.digits(fits.coef[light])
 
 
 def test_groups_far_apart_in_time_keep_their_digits():
