@@ -74,7 +74,7 @@ def predict_to(
     target = checked_target(path, source, job.source)
     schema, batches = job.table()
     with closing(batches):
-        write_parquet(target, schema, batches)
+        write_parquet(target, schema, job.keep, batches)
     job.counts.path = os.fspath(path)
     return job.counts
 
@@ -101,15 +101,15 @@ class _Job:
         _check_choice("unseen", unseen, "error", "nan")
         _check_choice("filtered", filtered, "nan", "predict")
         self._fit, self._refuses = fit, unseen == "error"
-        self._keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep or ()))
+        self.keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep or ()))
         self._runner = Runner(threads, None, progress)
         intervals = None if interval is None else Intervals(fit, interval, level)
         self.source: Source = open_rows(source, filesystem, csv)
         self._predictor = Predictor(
             fit,
             self.source,
-            keep=self._keep,
-            verbatim=self._keep,  # As numbers, 007 and long identifiers would change.
+            keep=self.keep,
+            verbatim=self.keep,  # As numbers, 007 and long identifiers would change.
             residuals=bool(residuals),
             intervals=intervals,
             filtered=filtered == "nan",
@@ -117,7 +117,7 @@ class _Job:
         self.counts = PredictionCounts()
 
     def table(self) -> tuple[pa.Schema, Generator[pa.RecordBatch, None, None]]:
-        schema = output_schema(self._predictor, self.source, self._keep)
+        schema = output_schema(self._predictor, self.source, self.keep)
         return schema, self.results(lambda predicted: output_batch(predicted, schema))
 
     def results(self, finish: Callable[[Predicted], T]) -> Generator[T, None, None]:

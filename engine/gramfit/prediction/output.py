@@ -5,7 +5,7 @@ import glob
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from gramfit.errors import SourceError
 from gramfit.sources import FileSource, Source
 from gramfit.sources.arrays import ArraySource
+from gramfit.sources.batching import BATCH_ROWS
 from gramfit.sources.frames import _PolarsFrame
 from gramfit.sources.stores import LocalStore, is_hidden
 from gramfit.sources.streams import ChainSource
@@ -87,15 +88,22 @@ def _covers(place: str, file: Path) -> bool:
     )
 
 
-def write_parquet(target: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+def write_parquet(
+    target: Path, schema: pa.Schema, keys: Sequence[str], batches: Iterable[pa.RecordBatch]
+) -> None:
     # Hidden, so that a reader of the folder passes over it.
     draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(8)}.tmp")
-    repetitive = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    options = {  # Computed doubles hardly compress, and trying costs a good part of the time.
+        "compression": {name: "snappy" if name in keys else "none" for name in schema.names},
+        "use_dictionary": [n for n in keys if not pa.types.is_floating(schema.field(n).type)],
+        "write_statistics": list(keys),
+        "write_batch_size": BATCH_ROWS,
+    }
     try:
         with pa.OSFile(str(draft), "wb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            with pq.ParquetWriter(file, schema, use_dictionary=repetitive) as writer:
+            with pq.ParquetWriter(file, schema, **options) as writer:
                 _write_groups(writer, file.fileno(), batches)
             os.fsync(file.fileno())
         os.replace(draft, target)
