@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gramfit.blas import one_blas_thread
 from gramfit.design.layout import Weight
 from gramfit.errors import DataError
 from gramfit.scan import Runner
@@ -36,9 +37,9 @@ def robust_errors(
 ) -> robust.Robust:
     """HC0 to HC3 or clustered errors, by reading the source again."""
     frame = Frame(solution, 0, leverages=kind in _LEVERAGE_POWERS)
-    totals = runner.fold(
-        ScorePass(reader_for(solution.sums.design, functions), frame, kind), source
-    )
+    task = ScorePass(reader_for(solution.sums.design, functions), frame, kind)
+    with one_blas_thread():
+        totals = runner.fold(task, source)
     _check_same_rows(solution, totals)
     if totals.clusters is not None:
         return robust.from_cluster_scores(frame, totals.clusters)
@@ -185,11 +186,11 @@ def _check_same_rows(solution: Solution, totals: Totals) -> None:
         raise _changed(f"{totals.n:,} rows where the first met {sums.n:,}")
     columns = sums.dense[sums.design.layout.tables[()].entry[0]]
     sizes = np.sqrt(sums.squares) + sums.record[record.DUST, : len(columns)] / _SAME
-    rss, floor = solution.rss[0, 0], 1e-20 * sums.squares[solution.basis.model.responses[0] + 1]
-    if not (
-        np.all(np.abs(totals.columns - columns) <= _SAME * sizes * sizes[0])
-        and abs(totals.rss - rss) <= _SAME * rss + floor + 64 * solution.rss_floor[0, 0]
-    ):
+    rss, squares = solution.rss[0, 0], sums.squares[solution.basis.model.responses[0] + 1]
+    rounding = 1e-13 if sums.record[record.PEAK].any() else 1e-26  # By the first pass's kernel.
+    slack = _SAME * rss + rounding * squares + 64 * solution.rss_floor[0, 0]
+    moved = np.abs(totals.columns - columns) > _SAME * sizes * sizes[0]
+    if moved.any() or not abs(totals.rss - rss) <= slack:
         raise _changed("other values than the first")
 
 

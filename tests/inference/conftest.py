@@ -1,7 +1,15 @@
 import pytest
+from threadpoolctl import threadpool_limits
 
 from gramfit import cluster_sums
 from tests.inference.sandwiches import panel
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_blas_thread():
+    """The oracles' matrices are small, and BLAS threads only wait for each other on them."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture
