@@ -35,6 +35,7 @@ PEERS = {
     "pyfixest": Peer(libraries.pyfixest, slow=True),
     "mllib": Peer(libraries.mllib),
     "statsmodels": Peer(commands.statsmodels_script),
+    "statsmodels-ols": Peer(libraries.statsmodels_from_file),
     "whole-lake": Peer(ours.fit_unfiltered),
     REFEREE: Peer(referee.surface, slow=True),
 }

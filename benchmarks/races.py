@@ -69,7 +69,7 @@ FOURIER_2D = replace(
 )
 SPLINE = Problem(
     "signal",
-    f"y ~ bs(t, knots={list(bases.SPLINE_KNOTS)}, range=[0, 1000])",
+    f"y ~ bs(t, knots={list(bases.SPLINE_KNOTS)}, domain=[0, 1000])",
     ("t",),
     bases.spline,
     same_basis=False,
@@ -83,6 +83,10 @@ CLUSTERED = replace(BY_DRIVER, options={"cluster": "driver"})
 PANEL = Problem("panel", "y ~ a + b + c | firm + year", ("a", "b", "c"), factors=("firm", "year"))
 LAKE = Problem(
     "tall_lake", "y ~ " + " + ".join(f"x{j}" for j in range(10)), options={"where": "part == 7"}
+)
+UNTUNED = (
+    *(f"k{k}" for k in (1, 3, 30, 250, 2000)),
+    *("int8", "by_polars", "by_duckdb", "tiny_groups", "sorted", "half_null"),
 )
 
 RACES = {
@@ -170,6 +174,19 @@ RACES = {
             ("numpy-c", "C"),
             ("numpy-f", "F"),
         )
+    },
+    **{
+        workload.replace("_", "-"): Race(
+            "width", Problem(workload), (faster("numpy-tuned"),), ("decode",)
+        )
+        for workload in UNTUNED
+    },
+    "collinear": Race(
+        "width", Problem("collinear"), (within("numpy-tuned", 2),), ("decode",), agreement=3
+    ),
+    **{
+        f"rows-{size}": Race("width", Problem(f"rows_{size}"), (faster("statsmodels-ols"),))
+        for size in ("100", "100k")
     },
     "tall-tenfold": Race("large", Problem("tall_tenfold"), (megabytes(400),), ("numpy-once",)),
 }

@@ -97,3 +97,34 @@ def as_int32(rng: Rng, values: np.ndarray) -> pa.Array:
 def with_nulls(rng: Rng, values: np.ndarray) -> pa.Array:
     """One value in twenty is null, in each column independently."""
     return pa.array(values, mask=rng.random(len(values)) < 0.05)
+
+
+def as_int8(rng: Rng, values: np.ndarray) -> pa.Array:
+    return pa.array(np.rint(values * 100 / np.abs(values).max()).astype(np.int8))
+
+
+def in_order(make: Maker) -> Maker:
+    """Each chunk sorted by its first column."""
+    return lambda rng, n: make(rng, n).sort_by("x0")
+
+
+def half_missing(make: Maker) -> Maker:
+    """The response is null in half the rows."""
+
+    def blanked(rng: Rng, n: int) -> pa.Table:
+        rows = make(rng, n)
+        response = pa.array(rows["y"].to_numpy(), mask=rng.random(n) < 0.5)
+        return rows.drop_columns("y").append_column("y", response)
+
+    return blanked
+
+
+def collinear(k: int) -> Maker:
+    """k columns that share all but a thousandth of their spread, and so need the exact kernel."""
+
+    def make(rng: Rng, n: int) -> pa.Table:
+        x = rng.standard_normal(n) + 1e-3 * rng.standard_normal((k, n))
+        y = 1 + x.sum(axis=0) + 1e-3 * rng.standard_normal(n)
+        return pa.table({**{f"x{j}": column for j, column in enumerate(x)}, "y": y})
+
+    return make

@@ -33,6 +33,18 @@ def one_row_group(chunks: Chunks, path: Path) -> None:
     pq.write_table(table, path, row_group_size=table.num_rows)
 
 
+def by_polars(chunks: Chunks, path: Path) -> None:
+    import polars as pl
+
+    pl.DataFrame(pa.concat_tables(chunks)).write_parquet(path)
+
+
+def by_duckdb(chunks: Chunks, path: Path) -> None:
+    import duckdb
+
+    duckdb.from_arrow(pa.concat_tables(chunks)).write_parquet(str(path))
+
+
 def one_csv(chunks: Chunks, path: Path) -> None:
     first = next(chunks)
     with pyarrow.csv.CSVWriter(path, first.schema) as writer:
@@ -84,6 +96,20 @@ WORKLOADS = {
     "tall_tenfold": Workload(TEN, 200 * MILLION, MILLION),
     "tall_frame": Workload(TEN, 5 * MILLION, MILLION),
     "wide_frame": Workload(rows.dense(100), 500_000, 125_000),
+    "k1": Workload(rows.dense(1), 20 * MILLION, MILLION),
+    "k3": Workload(rows.dense(3), 20 * MILLION, MILLION),
+    "k30": Workload(rows.dense(30), 4 * MILLION, 500_000),
+    "k250": Workload(rows.dense(250), 600_000, 100_000),
+    "k2000": Workload(rows.dense(2000), 80_000, 20_000),
+    "int8": Workload(rows.recoded(rows.dense(20), rows.as_int8), 10 * MILLION, MILLION),
+    "by_polars": Workload(TEN, 10 * MILLION, MILLION, by_polars),
+    "by_duckdb": Workload(TEN, 10 * MILLION, MILLION, by_duckdb),
+    "tiny_groups": Workload(TEN, 4 * MILLION, 1_000),
+    "sorted": Workload(rows.in_order(TEN), 10 * MILLION, 10 * MILLION, scales_chunks=True),
+    "half_null": Workload(rows.half_missing(TEN), 10 * MILLION, MILLION),
+    "collinear": Workload(rows.collinear(100), MILLION, 125_000),
+    "rows_100": Workload(TEN, 100, MILLION),
+    "rows_100k": Workload(TEN, 100_000, MILLION),
     "crumbs": Workload(TEN, 20 * 100_001, 20, many_files, ""),
 }
 

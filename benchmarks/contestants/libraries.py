@@ -28,6 +28,18 @@ def sklearn_from_file(problem, path):
     return lambda: coefficients(LinearRegression(copy_X=False).fit(*_load(problem, path)))
 
 
+def statsmodels_from_file(problem, path):
+    """Through arrays, which is several times quicker than its formulas."""
+    from statsmodels.regression.linear_model import OLS
+
+    def run():
+        x, y = _design(problem, pq.ParquetFile(path).read(problem.numbers(path)))
+        fit = OLS(y, np.column_stack([np.ones(len(y)), x])).fit()
+        return lambda: {"coef": fit.params, "se": fit.bse}
+
+    return run
+
+
 def sklearn_in_memory(problem, path):
     from sklearn.linear_model import LinearRegression
 
