@@ -17,17 +17,20 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 KEPT_COLUMN = "x0"  # The key that predictions are written beside.
 
 
-def _tuned_batches(file, row_groups, columns):
-    reader = pq.ParquetFile(file, memory_map=True, pre_buffer=False)
+def _tuned_batches(file, metadata, row_groups, columns):
+    reader = pq.ParquetFile(file, metadata=metadata, memory_map=True, pre_buffer=False)
     return reader.iter_batches(32_768, row_groups, columns, use_threads=False)
 
 
 def map_row_groups(function, path, columns):
     """Apply a function of batches on every core, with the fastest reader settings known."""
     if path.is_dir():
-        units = [(file, None) for file in parquet_files(path)]
+        units = [(file, None, None) for file in parquet_files(path)]
     else:
-        units = [(path, [i]) for i in range(pq.read_metadata(path).num_row_groups)]
+        metadata = pq.read_metadata(path)
+        groups = range(metadata.num_row_groups)
+        step = max(1, 100_000 * len(groups) // metadata.num_rows)  # Tiny row groups go together.
+        units = [(path, metadata, groups[i : i + step]) for i in groups[::step]]
     with ThreadPoolExecutor(CORES) as pool:
         if len(units) > 1:
             yield from pool.map(lambda unit: function(_tuned_batches(*unit, columns)), units)
@@ -164,7 +167,7 @@ def read_and_write(problem, path):
         if pq.read_metadata(path).num_row_groups > 1:
             groups = map_row_groups(keys, path, inputs)
         else:  # Threads that share one row group would shuffle its batches.
-            groups = [keys(_tuned_batches(path, None, inputs))]
+            groups = [keys(_tuned_batches(path, None, None, inputs))]
         with pq.ParquetWriter(output, schema, use_dictionary=False) as writer:
             start = 0
             for key in groups:
