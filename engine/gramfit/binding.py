@@ -30,7 +30,7 @@ from gramfit.sources import Piece, Request, Source
 from gramfit.sources.batching import HeldPiece, positions, resolved
 from gramfit.sources.streams import OneShotSource
 from gramfit.terms.expressions import Functions, evaluate_columns, keep_mask
-from gramfit.terms.screening import _blanked
+from gramfit.terms.screening import blanked
 
 _BATCHES_TO_FIND_TYPES = 64
 
@@ -103,7 +103,7 @@ def _probe(
         if peeking and isinstance(expression, Call) and expression.function in functions:
             for batch in peeking.batches():
                 if where is not None:
-                    batch = _blanked(batch, keep_mask(where, batch, functions))
+                    batch = blanked(batch, keep_mask(where, batch, functions))
                 columns = evaluate_columns(expression, batch, functions)
                 if columns[0].null_count < len(batch):
                     return Shape(kind_of(columns[0].type), len(columns))

@@ -41,7 +41,7 @@ def _pairs(fit: Fit) -> Iterator[_Pair]:
     for run, width in zip(basis.model.runs, basis.widths, strict=True):
         at = next((i for i, factor in enumerate(run.factors) if _waves(factor)), None)
         if at is not None:
-            names = list(map(basis._factor_names, run.factors, run.full))
+            names = list(map(basis.factor_names, run.factors, run.full))
             strides = [math.prod(map(len, names[:i])) for i in range(len(names))]
             for column in range(width):
                 chosen = [column // s % len(each) for s, each in zip(strides, names, strict=True)]

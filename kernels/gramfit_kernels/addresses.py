@@ -11,7 +11,7 @@ from gramfit_kernels.vectors import array_at
 _NULL_COUNT, _OFFSET, _CHILD_COUNT, _BUFFERS, _CHILDREN = 1, 2, 4, 5, 6
 
 
-@kernel("i8 i8[1] i8[2]!")
+@kernel("i8 i8[1] i8[2]!", brief=True)
 def fill_addresses(batch: int, places: Integers, inputs: Integers) -> bool:
     """Point each input at the values of the batch's child at its place. False if any has a null."""
     parent = array_at(batch, _CHILDREN + 1, np.int64)

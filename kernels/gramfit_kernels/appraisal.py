@@ -166,7 +166,7 @@ def _add_term(gram: Floats, to: int, of: int, factor: float) -> None:
     )
 
 
-@kernel("i4[2] i8 f8[1] f8[2]!")
+@kernel("i4[2] i8 f8[1] f8[2]!", brief=True)
 def restore_response(entry: Indices, response: int, guess: Floats, gram: Floats) -> None:
     """Turn sums with z[response] − guess·z into sums with z[response], in double-double."""
     own = entry[response]

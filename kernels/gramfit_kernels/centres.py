@@ -22,7 +22,7 @@ def _rounded(middle: float, spread: float) -> Any:
     return np.rint(middle / grid) * grid + 0.0
 
 
-@kernel("i8[2] i8 i4[1] b1 f8[1] f8[1]! f8[2]! i4[1]!")
+@kernel("i8[2] i8 i4[1] b1 f8[1] f8[1]! f8[2]! i4[1]!", brief=True)
 def choose(
     inputs: Integers,
     size: int,
@@ -72,7 +72,7 @@ def choose(
     return changed
 
 
-@kernel("f8[1] f8[1] f8[1] i4[2] i4[1] b1[1] f8[1]!")
+@kernel("f8[1] f8[1] f8[1] i4[2] i4[1] b1[1] f8[1]!", brief=True)
 def share(
     a: Floats,
     b: Floats,

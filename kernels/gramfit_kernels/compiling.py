@@ -26,11 +26,12 @@ before_compiling: list[Callable[[], None]] = []
 """Called whenever a kernel is not in the cache, so that an interface can explain the wait."""
 
 
-def kernel(signature: str) -> Callable[[Function], Function]:
+def kernel(signature: str, *, brief: bool = False) -> Callable[[Function], Function]:
     """A function that Python calls.
 
     The signature lists the arguments: `f8` is a scalar, `f8[2]` a C-contiguous array of two axes
-    that the kernel only reads, and `f8[2]!` one that it writes.
+    that the kernel only reads, and `f8[2]!` one that it writes. A `brief` kernel keeps the GIL,
+    since handing it to another thread and waiting for it back would take longer than the work.
     """
 
     def decorate(function: Function) -> Function:
@@ -39,7 +40,7 @@ def kernel(signature: str) -> Callable[[Function], Function]:
         def ready() -> Any:
             nonlocal compiled
             with _first_use:
-                compiled = compiled or _compile(function, signature)
+                compiled = compiled or _compile(function, signature, brief)
             return compiled
 
         @functools.wraps(function)
@@ -79,8 +80,8 @@ class _Step(CPUDispatcher):  # type: ignore[misc]
         return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
 
 
-def _compile(function: Callable[..., Any], signature: str) -> Any:
-    dispatcher = njit(function, nogil=True, **_OPTIONS)
+def _compile(function: Callable[..., Any], signature: str, brief: bool) -> Any:
+    dispatcher = njit(function, nogil=not brief, **_OPTIONS)
     with suppress(RuntimeError):  # Raised where no cache folder is writable.
         dispatcher._cache = _SourceCache(function)
     if not isinstance(dispatcher._cache, _SourceCache):

@@ -39,6 +39,15 @@ def add_rows(
             total[row, 0, e], total[row, 1, e] = high * keep, low * keep
 
 
+@kernel("f8[3] i8 f8[3]! i8[1]!", brief=True)
+def add_dense(sums: Floats, count: int, total: Floats, total_counts: Integers) -> None:
+    """As `add_rows`, for a table of one row and a sign of 1."""
+    total_counts[0] += count
+    high, low, part, part_low = total[0, 0], total[0, 1], sums[0, 0], sums[0, 1]
+    for e in range(len(high)):
+        high[e], low[e] = add(high[e], low[e], part[e], part_low[e])
+
+
 @kernel("f8[3] i8[1] i4[2] i4[2] i4[1] i4[1] f8[2] f8[3]!")
 def move_sums(
     sums: Floats,
@@ -69,7 +78,7 @@ def move_sums(
             out[key, 0, e], out[key, 1, e] = high, low
 
 
-@kernel("f8[1] f8[1] i8[2] i4[1] f8[1] f8[2]! f8[2]!")
+@kernel("f8[1] f8[1] i8[2] i4[1] f8[1] f8[2]! f8[2]!", brief=True)
 def fill_shift(
     old: Floats,
     new: Floats,

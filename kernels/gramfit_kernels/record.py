@@ -33,7 +33,7 @@ def blank(slots: int) -> Floats:
     return record
 
 
-@kernel("f8[2] f8[2]!")
+@kernel("f8[2] f8[2]!", brief=True)
 def merge(part: Floats, total: Floats) -> None:
     for slot in range(part.shape[1]):
         total[LOWEST, slot] = min(total[LOWEST, slot], part[LOWEST, slot])
@@ -44,7 +44,7 @@ def merge(part: Floats, total: Floats) -> None:
             total[row, slot] += part[row, slot]
 
 
-@kernel("f8[2] f8[1] i4[1] i4[1] i4[1] f8[2] f8[2]!")
+@kernel("f8[2] f8[1] i4[1] i4[1] i4[1] f8[2] f8[2]!", brief=True)
 def move_dust(
     record: Floats,
     gram: Floats,

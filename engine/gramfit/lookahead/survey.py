@@ -19,7 +19,7 @@ from gramfit.kinds import Kind, kind_of
 from gramfit.sources.piece import Batch, Request
 from gramfit.terms.expressions import Functions, evaluate, keep_mask
 from gramfit.terms.floats import stored_numbers, ticks_of, to_float64
-from gramfit.terms.screening import _blanked
+from gramfit.terms.screening import blanked
 from gramfit_kernels.arrays import Flags, Floats, Integers
 from gramfit_kernels.compiling import warm
 from gramfit_kernels.surveying import add_moments, count_bins, find_ends, select_bins
@@ -133,7 +133,7 @@ class Survey:
             if self._where is not None:
                 keep = keep_mask(self._where, data, self._functions)
                 if not all(isinstance(x, Column | None) for x in (*variables, self._weights)):
-                    data = _blanked(data, keep)
+                    data = blanked(data, keep)
             if self._weights is not None:
                 weights = to_float64(self._numbers(self._weights, data))
                 positive = (weights > 0) & (weights < math.inf)

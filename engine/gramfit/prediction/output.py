@@ -17,7 +17,7 @@ from gramfit.errors import SourceError
 from gramfit.sources import FileSource, Source
 from gramfit.sources.arrays import ArraySource
 from gramfit.sources.batching import BATCH_ROWS
-from gramfit.sources.frames import _PolarsFrame
+from gramfit.sources.frames import PolarsFrame
 from gramfit.sources.stores import LocalStore, is_hidden
 from gramfit.sources.streams import ChainSource
 from gramfit.sources.tables import TableSource
@@ -69,7 +69,7 @@ def _files_read(source: Source) -> Iterator[str | None]:
                 yield file.path
             elif not file.store.remote:
                 yield None
-    elif not isinstance(source, ArraySource | TableSource | _PolarsFrame):
+    elif not isinstance(source, ArraySource | TableSource | PolarsFrame):
         yield None
 
 

@@ -39,7 +39,7 @@ def _member_schemas(source: Source, request: Request) -> Iterator[pa.Schema]:
             yield member.schema(request)
             yield from _member_schemas(member, request)
     elif isinstance(source, FileSource):
-        yield from (source._stored_schema(file, request) for file in source.files[1:])
+        yield from (source.stored_schema(file, request) for file in source.files[1:])
 
 
 def _plain(stored: pa.DataType) -> pa.DataType:

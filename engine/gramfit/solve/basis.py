@@ -13,7 +13,7 @@ import numpy as np
 
 from gramfit import labels
 from gramfit.design import Design, polynomials
-from gramfit.design.bases import check_width
+from gramfit.design.budget import check_width
 from gramfit.design.coding import Coded
 from gramfit.design.factors import Categorical, Discrete, Factor, Numeric
 from gramfit.design.layout import ABSENT, Key, blocks_of, in_order, numeric_parts
@@ -114,11 +114,11 @@ class Basis:
         return np.repeat([run.term for run in self.model.runs], self.widths).astype(np.int32)
 
     def _run_names(self, run: Coded) -> Iterator[str]:
-        parts = list(map(self._factor_names, run.factors, run.full))
+        parts = list(map(self.factor_names, run.factors, run.full))
         for chosen in itertools.product(*reversed(parts)):
             yield ":".join(reversed(chosen)) or "Intercept"
 
-    def _factor_names(self, factor: Factor, full: bool) -> list[str]:
+    def factor_names(self, factor: Factor, full: bool) -> list[str]:
         if isinstance(factor, Numeric):
             return list(factor.names)
         coding = self.codings[factor]

@@ -17,6 +17,8 @@ from gramfit_kernels.arrays import Floats, Indices
 
 EPSILON = 2.0**-53
 _WAVE_ERROR = 8 * EPSILON
+_PHASE_ERROR = 2.0**-103
+_MOST_PHASE_NOISE = 2.0**-15  # Large times that are whole numbers were never rounded at all.
 _SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
 
 
@@ -78,7 +80,8 @@ def of_values(basis: Basis, sums: Sums, norms: Floats, row: int) -> Floats:
         floors = floors.copy()
         largest = np.abs(sums.record[[record.LOWEST, record.HIGHEST]]).max(axis=0)
         for slot, phase, rate in parts.turns:
-            floors[slot] += rate * relative[phase] * largest[phase]
+            blur = rate * max(relative[phase], _PHASE_ERROR) * largest[phase]
+            floors[slot] += min(blur, _MOST_PHASE_NOISE) if row == record.STORED else blur
     noise.of_values(
         norms, parts.variables, parts.powers, parts.divided, parts.splines, relative,
         sums.centres, floors, error,

@@ -19,10 +19,14 @@ _HELD_BYTES = 16 << 20
 
 
 def batch_rows(columns: int) -> int:
-    """The rows in a batch: fewer for wide rows, so that it stays near 64 MB."""
+    """The rows in a batch: fewer for wide rows, so that it stays near 64 MB.
+
+    But the fast kernel needs several rows a column, which is worth up to 256 MB.
+    """
     if columns <= _NARROW:
         return NARROW_BATCH_ROWS
-    return max(FEWEST_BATCH_ROWS, min(BATCH_ROWS, _BATCH_CELLS // max(columns, 1) // 256 * 256))
+    rows = max(_BATCH_CELLS // columns, min(8 * columns, 4 * _BATCH_CELLS // columns))
+    return max(FEWEST_BATCH_ROWS, min(BATCH_ROWS, rows // 256 * 256))
 
 
 def even_batch_rows(rows: int, columns: int) -> int:

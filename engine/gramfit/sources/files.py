@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -78,7 +78,7 @@ class FileSource:
 
     def schema(self, request: Request) -> pa.Schema:
         first, *later = self._listed
-        of_file = partial(self._stored_schema, request=request)
+        of_file = partial(self.stored_schema, request=request)
         schema = of_file(first)
         schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
         schema = resolved(schema, map(of_file, later[_SCHEMA_SEARCH:]), request.columns)
@@ -90,13 +90,21 @@ class FileSource:
                 fields.append(pa.field(key, key_type(key, texts, request.kinds.get(key)).arrow))
         return pa.schema(fields)
 
-    def _stored_schema(self, file: File, request: Request) -> pa.Schema:
+    def stored_schema(self, file: File, request: Request) -> pa.Schema:
         if reader := sequential_reader(file, self._csv):
             hints = tuple(name for name in request.columns if name not in self._key_texts)
             with file.guarded():
                 return reader.schema(file.open, file.name, replace(request, columns=hints))
+        if file is self._listed[0]:
+            return self._first_footer[1]
         with file.reading() as stream:
             return ParquetFile(file, stream).schema
+
+    @cached_property
+    def _first_footer(self) -> tuple[Any, pa.Schema]:
+        with self._listed[0].reading() as stream:
+            parquet = ParquetFile(self._listed[0], stream)
+        return parquet.metadata, parquet.schema
 
     def row_count(self) -> int | None:
         """Exact for one Parquet file; for more, estimated from the largest."""
@@ -112,7 +120,7 @@ class FileSource:
     def _plan(self, request: Request) -> Plan:
         keys = [name for name in request.columns if name in self._key_texts]
         # A column that the files store themselves wins over a folder's name.
-        stored = self._stored_schema(self._listed[0], request).names if keys else ()
+        stored = self.stored_schema(self._listed[0], request).names if keys else ()
         types = {
             key: key_type(key, self._key_texts[key], request.kinds.get(key))
             for key in keys
@@ -147,7 +155,8 @@ class FileSource:
                 small.append((file, selection))
                 small_bytes += size
             elif (reader := sequential_reader(file, self._csv)) is None:
-                yield from _parquet_pieces(plan, file, selection, total / size, portable)
+                footer = self._first_footer[0] if file is self._listed[0] else None
+                yield from _parquet_pieces(plan, file, selection, total / size, portable, footer)
             elif selection.parts(file, 1):
                 whole = WholeFiles(plan, [(file, selection)])
                 yield from [whole] if portable else run_pieces(_runs(plan, file, reader), whole)
@@ -167,11 +176,11 @@ def _runs(
 
 
 def _parquet_pieces(
-    plan: Plan, file: File, selection: Selection, scale: float, portable: bool
+    plan: Plan, file: File, selection: Selection, scale: float, portable: bool, footer: Any
 ) -> Iterator[Piece]:
     """The pieces of a file in a source that is `scale` times its size."""
     with file.reading() as stream:
-        parquet = plan.parquet(file, stream)
+        parquet = plan.parquet(file, stream, footer)
         starts = parquet.row_starts()
         parts = selection.parts(file, len(starts) - 1)
         matching = plan.matching(file, parquet, parts)

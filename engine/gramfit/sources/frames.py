@@ -21,7 +21,7 @@ def open_frame(frame: Any) -> Source | None:
     if ("pandas", "DataFrame") in classes:
         return ArraySource(list(frame.items()), "the data frame")
     if ("polars", "DataFrame") in classes:
-        return _PolarsFrame(frame)
+        return PolarsFrame(frame)
     if ("polars", "LazyFrame") in classes:
         return _polars_query(frame)
     if any(name == "DuckDBPyRelation" for _, name in classes):
@@ -37,7 +37,7 @@ def open_frame(frame: Any) -> Source | None:
     return None
 
 
-class _PolarsFrame:
+class PolarsFrame:
     rereadable = True
 
     def __init__(self, frame: Any) -> None:

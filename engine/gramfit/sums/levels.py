@@ -2,37 +2,55 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
 
 from gramfit import labels
 from gramfit.sums.key_index import KeyIndex
+from gramfit.sums.texts import TextIndex, Texts
 from gramfit_kernels.arrays import Indices, Integers
+
+Values = Integers | Texts | Sequence[labels.Value]
+"""Canonical labels."""
+
+_MISSING = b"\xff"  # No text is spelt so.
+_SORTED_IN_PYTHON = 10_000
 
 
 class Levels:
-    """Held in a hash kernel while every level is an int64, and in a dict from then on."""
+    """Known by their values while every level is an int64, and by their spelling from then on."""
 
-    def __init__(self, values: Integers | Sequence[labels.Value] = ()) -> None:
+    def __init__(self, values: Values = ()) -> None:
         """Start from distinct levels."""
-        self._integers: KeyIndex | None = None
-        self._values: list[labels.Value] = []
-        self._codes: dict[str | None, int] = {}
-        if isinstance(values, np.ndarray):
-            self._integers = KeyIndex(values)
-        elif values:
-            self._encode_values(values, insert=True)
-        else:
-            self._integers = KeyIndex()
+        self._index: KeyIndex | TextIndex = KeyIndex(
+            values if isinstance(values, np.ndarray) else None
+        )
+        self._not_text: dict[int, labels.Value] = {}  # By code, in a TextIndex.
+        self._listed: list[labels.Value] = []
+        if not isinstance(values, np.ndarray) and len(values):
+            self.encode(values)
 
     def __len__(self) -> int:
-        return len(self._values) if self._integers is None else self._integers.size
+        return self._index.size
 
     @property
     def stored(self) -> Integers | list[labels.Value]:
-        """The levels by code, as the constructor takes them."""
-        return self._values if self._integers is None else self._integers.tokens
+        """The levels by code."""
+        if isinstance(self._index, KeyIndex):
+            return self._index.tokens
+        if len(self._listed) != len(self):
+            spelt = enumerate(self._index.texts)
+            self._listed = [self._not_text.get(code, text) for code, text in spelt]
+        return self._listed
+
+    @property
+    def packed(self) -> Values:
+        """The levels by code, in the form that is quickest to encode."""
+        if isinstance(self._index, TextIndex) and not self._not_text:
+            return self._index.texts
+        return self.stored
 
     def values(self) -> list[labels.Value]:
         """The levels by code, all as one kind of value."""
@@ -41,44 +59,49 @@ class Levels:
 
     def order(self) -> Indices:
         """The codes, in the order of their levels."""
-        stored = self.stored
-        order = (
-            np.argsort(stored) if isinstance(stored, np.ndarray) else labels.order(self.values())
-        )
-        return np.array(order, np.int32)
+        if isinstance(self._index, KeyIndex):
+            return np.argsort(self._index.tokens).astype(np.int32)
+        if len(self) > _SORTED_IN_PYTHON and not self._not_text:
+            return self._index.order()
+        return np.array(labels.order(self.values()), np.int32)
 
-    def encode(self, values: Integers | Sequence[labels.Value], *, insert: bool = True) -> Indices:
-        """The code of each canonical label. A new one gets the next code, or -1 unless `insert`."""
-        if self._integers is not None:
-            if not isinstance(values, np.ndarray) and all(map(_is_int64, values)):
+    def encode(self, values: Values, *, insert: bool = True) -> Indices:
+        """The code of each label. A new one gets the next code, or -1 unless `insert`."""
+        if isinstance(self._index, KeyIndex):
+            if isinstance(values, Sequence) and all(map(_is_int64, values)):
                 values = np.array(values, np.int64)
             if isinstance(values, np.ndarray):
-                return self._integers.number(values, insert=insert)
-            if not insert:
-                as_text = {str(level): code for code, level in enumerate(self.values())}
-                return np.array([as_text.get(str(value), -1) for value in values], np.int32)
-            self._encode_values(self._integers.tokens.tolist(), insert=True)
-            self._integers = None
+                return self._index.number(values, insert=insert)
+            spelt = self if insert else Levels()
+            integers, spelt._index = self._index.tokens, TextIndex()
+            spelt.encode(integers)
+            return spelt.encode(values, insert=insert)
+        if isinstance(values, Texts):
+            return self._index.number(values, insert=insert)
         if isinstance(values, np.ndarray):
             distinct = KeyIndex()
             places = distinct.number(values)
-            return self._encode_values(distinct.tokens.tolist(), insert)[places]
-        return self._encode_values(values, insert)
-
-    def _encode_values(self, values: Sequence[labels.Value], insert: bool) -> Indices:
-        known, codes = self._codes, []
-        for value in values:
-            identity = value if type(value) is str else labels.identity(value)
-            code = known.get(identity, -1)
-            if code < 0 and insert:
-                code = known[identity] = len(known)
-                self._values.append(value)
-            codes.append(code)
-        return np.array(codes, np.int32)
+            return self.encode(distinct.tokens.tolist(), insert=insert)[places]
+        known = len(self)
+        codes = self._index.number(Texts.of([*map(_spelling, values)]), insert=insert)
+        for code, value in zip(codes.tolist(), values, strict=True):
+            if code >= known and type(value) is not str:
+                self._not_text.setdefault(code, value)
+        return codes
 
     def copy(self) -> Levels:
-        return Levels(self.stored)
+        copied = Levels()
+        copied._index, copied._not_text = copy.copy(self._index), self._not_text.copy()
+        return copied
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_listed": []}
 
 
 def _is_int64(value: labels.Value) -> bool:
     return type(value) is int and -(2**63) <= value < 2**63
+
+
+def _spelling(value: labels.Value) -> bytes:
+    identity = labels.identity(value)
+    return _MISSING if identity is None else identity.encode(errors="backslashreplace")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from gramfit.design.layout import Key
 from gramfit.errors import LimitError, StateError
 from gramfit.formula import name_of
 from gramfit.sums.centring import Move, common_centres
-from gramfit.sums.levels import Levels
+from gramfit.sums.levels import Levels, Values
 from gramfit.sums.table import Table
 from gramfit_kernels import record
 from gramfit_kernels.arrays import Floats, Indices
@@ -98,12 +97,15 @@ class Sums:
             dust = self.record[record.DUST, : self.design.layout.count]
             dust[:] = np.hypot(dust, record.ROUNDING * np.sqrt(2 * self.squares))
         self.subtracted |= other.subtracted or sign < 0
-        codes = [self.encode(label, levels.stored) for label, levels in enumerate(other.levels)]
+        codes = [self.encode(label, levels.packed) for label, levels in enumerate(other.levels)]
         for key, part in other.tables.items():
-            table = self.tables[key]
+            table, sums = self.tables[key], move.sums(key, part) if move else part.sums
+            if not key and sign > 0:
+                table.add_dense(other.n, sums)
+                continue
             keys = zip(key, part.codes(), strict=True)
             rows = table.rows_for([codes[label][theirs] for label, theirs in keys])
-            table.add(rows, part.counts, move.sums(key, part) if move else part.sums, sign)
+            table.add(rows, part.counts, sums, sign)
 
     def _settle_subtraction(self) -> None:
         counts = (self.dropped, self.filtered, self.weightless, *self.missing.values())
@@ -125,7 +127,7 @@ class Sums:
         for key, table in self.tables.items():
             table.replace_sums(move.sums(key, table))
 
-    def encode(self, label: int, values: Any) -> Indices:
+    def encode(self, label: int, values: Values) -> Indices:
         """The codes of a label's values, which become levels."""
         levels = self.levels[label]
         before = len(levels)

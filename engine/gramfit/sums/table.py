@@ -10,7 +10,7 @@ from gramfit import limits
 from gramfit.errors import LimitError
 from gramfit.sums.key_index import TupleIndex
 from gramfit_kernels.arrays import Floats, Indices, Integers, aligned_zeros
-from gramfit_kernels.linear_maps import add_rows
+from gramfit_kernels.linear_maps import add_dense, add_rows
 
 _ONLY_ROW = np.zeros(1, np.int32)
 
@@ -59,6 +59,9 @@ class Table:
 
     def add(self, rows: Indices, counts: Integers, sums: Floats, sign: int = 1) -> None:
         add_rows(sums, counts, sign, rows, self._sums, self._counts)
+
+    def add_dense(self, count: int, sums: Floats) -> None:
+        add_dense(sums, count, self._sums, self._counts)
 
     def replace_sums(self, sums: Floats) -> None:
         self._counts, self._sums = self.counts, sums

@@ -15,6 +15,7 @@ from gramfit.errors import LimitError
 from gramfit.formula import Column, parse_labels
 from gramfit.kinds import Kind
 from gramfit.sources.piece import Batch, Request
+from gramfit.sums.levels import Values
 from gramfit.sums.sums import Sums
 from gramfit.tally.gram_pass import GramPass
 from gramfit.tally.tally import Care, Tally
@@ -110,7 +111,7 @@ class _Dealer:
             hashing.absorb_words(tokens.astype(np.int64), hashes)
         return _buckets(hashes, self._folds)
 
-    def _tokens(self, values: Integers | Sequence[labels.Value]) -> Indices:
+    def _tokens(self, values: Values) -> Indices:
         """A 31-bit hash of each label; but folds numbered from 0 or from 1 keep their numbers."""
         if not isinstance(values, np.ndarray):
             values = np.array([_word(value) for value in values], np.int64)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ from gramfit_kernels.tiles import EXACT_TILE, FAST_TILE
 
 NO_TABLES = np.empty((0, 5), np.int64)
 _NO_TILES = Tiling(np.empty((0, 4), np.int32), np.empty(0, np.int32), np.empty(0, np.int32))
+
+
+class Verdict(NamedTuple):
+    """On a fast sweep. Errors are fractions of a standard error."""
+
+    error: float
+    forecast: float  # The error that the better guess would have left.
+    guess: Floats
 
 
 class _Plans:
@@ -55,6 +64,7 @@ class Sweeper:
         self._lists = np.zeros((3, 4 * layout.slots), np.int64)
         self._sizes = np.zeros(4 * layout.slots)
         self._sample = np.zeros((2, centres.SAMPLE)), np.zeros(centres.SAMPLE, np.int32)
+        self.has_waves = len(plans.waves) > 0
         self.no_guess = np.zeros(layout.count)
         self.gram = np.zeros((1, 2, len(layout.tables[()].pairs)))
         self.record = record.blank(layout.slots).copy()
@@ -74,11 +84,8 @@ class Sweeper:
 
     def fast(
         self, block: Block, about: Floats, guess: Floats, response: int, seed: int
-    ) -> tuple[float, float, Floats] | None:
-        """Fill `gram` and `record`, with the response less the guess. None if they are not finite.
-
-        Returns the error, the error that a better guess would have had, and that guess.
-        """
+    ) -> Verdict | None:
+        """Fill `gram` and `record`, with the response less the guess. None if they are not finite."""
         tiling, identities = self._plans.fast
         if not self._sweep(block, about, guess, response, seed, tiling, self._fast_sums, NO_TABLES):
             return None
@@ -95,7 +102,7 @@ class Sweeper:
             self.record,
             better,
         )
-        return error, forecast, better
+        return Verdict(error, forecast, better)
 
     def restore_response(self, guess: Floats, response: int) -> None:
         """Add the guess back to the response in `gram`."""

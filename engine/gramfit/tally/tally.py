@@ -6,7 +6,6 @@ from typing import NoReturn
 import numpy as np
 
 from gramfit.design import Design
-from gramfit.design.variables import Wave
 from gramfit.errors import DataError
 from gramfit.formula import name_of
 from gramfit.sums.centring import Move
@@ -25,7 +24,6 @@ _SMALL_WORK = 1 << 22  # Rows times columns², which the exact kernel does in ab
 _FEWEST_FAST_ROWS = 4096
 _TRIAL_LENIENCE = 4  # A trial's few rows make the columns look more collinear than they are.
 _TRIAL_RUN = 8  # Neighbouring rows that a trial takes together, for they share a cache line.
-_ONLY_ROW = np.zeros(1, np.int32)
 
 
 class Care(Enum):
@@ -86,33 +84,33 @@ class Tally:
             self._design.layout,
             self._design.responses[0] + 1,
         )
-        trusted = self._care is Care.IN_THE_END and any(
-            isinstance(v, Wave) for v in layout.variables
-        )
-        tolerance = 1.0 if trusted else TOLERANCE
+        tolerance = 1.0 if self._care is Care.IN_THE_END and sweeper.has_waves else TOLERANCE
         centres = sweeper.centres(block, self._guess_centres, exact=False)
         guess, seed = self._guess, self._seed + self._rows
-        if guess is None:
-            trial = sweeper.fast(
-                _trial_rows(block, layout.count), centres, sweeper.no_guess, response, seed
-            )
-            if trial is None:
-                return False
-            guess = trial[2] if trial[1] <= _TRIAL_LENIENCE * tolerance else None
-        elif centres is not self._guess_centres:
+        tries = 1
+        if guess is not None and centres is not self._guess_centres:
             guess[response] = -1.0
             guess = Move(layout, centres, self._guess_centres).pull_back(guess)
             guess[response] = 0.0
-        self._guess, self._guess_centres = None, centres
-        if guess is not None:
-            verdict = sweeper.fast(block, centres, guess, response, seed)
+        elif guess is None and (trial := _trial_rows(block, layout.count)) is not None:
+            verdict = sweeper.fast(trial, centres, sweeper.no_guess, response, seed)
             if verdict is None:
                 return False
-            if verdict[0] <= tolerance:
-                self._guess, self._failures = verdict[2], 0
+            guess, tries = verdict.guess, int(verdict.forecast <= _TRIAL_LENIENCE * tolerance)
+        elif guess is None:
+            guess, tries = sweeper.no_guess, 2  # The block is its own trial.
+        self._guess, self._guess_centres = None, centres
+        for _ in range(tries):
+            if (verdict := sweeper.fast(block, centres, guess, response, seed)) is None:
+                return False
+            if verdict.error <= tolerance:
+                self._guess, self._failures = verdict.guess, 0
                 sweeper.restore_response(guess, response)
                 self._commit(block, centres)
                 return True
+            if not verdict.forecast <= tolerance:
+                break
+            guess = verdict.guess
         self._failures += 1
         self._wait = 2**self._failures - 2
         return False
@@ -142,7 +140,7 @@ class Tally:
     def _commit(self, block: Block, centres: Floats, dense: bool = True) -> None:
         self._centre_on(centres)
         if dense:
-            self._current.tables[()].add(_ONLY_ROW, np.array([block.count]), self._sweeper.gram)
+            self._current.tables[()].add_dense(block.count, self._sweeper.gram)
         record.merge(self._sweeper.record, self._current.record)
 
     def _refuse_overflow(self) -> NoReturn:
@@ -166,8 +164,10 @@ def _can_be_fast(design: Design) -> bool:
     return not layout.powered[design.responses[0] + 1]
 
 
-def _trial_rows(block: Block, columns: int) -> Block:
-    """Enough rows, from all over the block, for a first guess at the fit."""
+def _trial_rows(block: Block, columns: int) -> Block | None:
+    """Enough rows, from all over the block, for a first guess; None if that is much of it."""
     runs = max(1024, 5 * columns // 2) // _TRIAL_RUN
+    if 3 * runs * _TRIAL_RUN > block.count:
+        return None
     starts = np.arange(runs) * (block.count // _TRIAL_RUN) // runs * _TRIAL_RUN
     return block.part((starts[:, None] + np.arange(_TRIAL_RUN)).ravel())

@@ -1,6 +1,6 @@
 """A column of labels, of any type, to level codes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -8,11 +8,13 @@ import pyarrow as pa
 from gramfit import labels
 from gramfit.buffers import validity, view_values
 from gramfit.kinds import is_text
+from gramfit.sums.levels import Values
+from gramfit.sums.texts import Texts
 from gramfit.terms.floats import stored_numbers
-from gramfit_kernels.arrays import Flags, Indices, Integers
+from gramfit_kernels.arrays import Flags, Indices
 from gramfit_kernels.key_index import gather_integers, look_up
 
-Encode = Callable[[Integers | Sequence[labels.Value]], Indices]
+Encode = Callable[[Values], Indices]
 _UNMAPPED = -2
 
 
@@ -61,9 +63,12 @@ class Coder:
             self._mapped[: len(kept)] = kept
         self._dictionary = dictionary
 
-    def _labels(self, dictionary: pa.Array, places: Indices) -> list[labels.Value]:
+    def _labels(self, dictionary: pa.Array, places: Indices) -> Values:
         null = [None] * int(len(places) and places[-1] == len(dictionary))
         present = places[: len(places) - len(null)]
+        is_plain = dictionary.type in (pa.string(), pa.large_string()) and not dictionary.null_count
+        if is_plain and not (null or self._untyped):
+            return Texts.within(dictionary, places)
         if len(dictionary) <= 4 * len(present) + 64:
             every = _python_values(dictionary)
             values = [every[place] for place in present.tolist()]

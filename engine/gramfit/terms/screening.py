@@ -80,7 +80,7 @@ class Screening:
         if expression not in self._evaluated:
             data = self._batch.data
             if self._wanted is not None and self._may_raise(expression):
-                data = _blanked(data, self._wanted)
+                data = blanked(data, self._wanted)
             try:
                 found = evaluate_columns(expression, data, self._reader.functions)
             except DataError as error:
@@ -207,7 +207,7 @@ class Screening:
         )
 
 
-def _blanked(data: pa.RecordBatch, wanted: Flags) -> pa.RecordBatch:
+def blanked(data: pa.RecordBatch, wanted: Flags) -> pa.RecordBatch:
     """The batch with nulls in the rows not wanted, so that no transform meets their values."""
     views = (pa.string_view(), pa.binary_view())
     plain = [c.cast(pa.large_string()) if c.type in views else c for c in data.columns]
