@@ -11,28 +11,30 @@ if TYPE_CHECKING:
     from gramfit.fitting import fit as fit
     from gramfit.many import Fits as Fits
     from gramfit.many import fit_many as fit_many
-    from gramfit.penalties import ElasticNet as ElasticNet
-    from gramfit.penalties import Lasso as Lasso
-    from gramfit.penalties import PenaltyPath as PenaltyPath
-    from gramfit.penalties import Ridge as Ridge
     from gramfit.result import Fit as Fit
-    from gramfit.validation import CrossValidation as CrossValidation
+    from gramfit.selection.penalties import ElasticNet as ElasticNet
+    from gramfit.selection.penalties import Lasso as Lasso
+    from gramfit.selection.penalties import PenaltyPath as PenaltyPath
+    from gramfit.selection.penalties import Ridge as Ridge
+    from gramfit.selection.validation import CrossValidation as CrossValidation
+    from gramfit.updates.updating import update_state as update_state
 
 # Each public name, and the module that is imported when it is first used.
 _HOMES = {
     "Accumulator": "accumulator",
-    "CrossValidation": "validation",
-    "ElasticNet": "penalties",
+    "CrossValidation": "selection.validation",
+    "ElasticNet": "selection.penalties",
     "Fit": "result",
     "Fits": "many",
     "GramfitError": "errors",
-    "Lasso": "penalties",
-    "PenaltyPath": "penalties",
-    "Ridge": "penalties",
+    "Lasso": "selection.penalties",
+    "PenaltyPath": "selection.penalties",
+    "Ridge": "selection.penalties",
     "fit": "fitting",
     "fit_many": "many",
     "load": "accumulator",
     "merge": "accumulator",
+    "update_state": "updates.updating",
 }
 __all__ = list(_HOMES)
 

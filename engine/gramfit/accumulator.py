@@ -12,13 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
-from gramfit import describing
 from gramfit.binding import checked_functions, submodel
 from gramfit.design import Options
 from gramfit.errors import DataError, FormulaError, StateError
 from gramfit.fitting import solve_sums
-from gramfit.intake import Checkpoint, Intake, Update, members_of
-from gramfit.reconciling import entries_of
 from gramfit.result import Fit
 from gramfit.scan import Runner, open_any
 from gramfit.solve.basis import Basis
@@ -33,12 +30,15 @@ from gramfit.sums.state_file import PathLike, StateFile
 from gramfit.sums.subtraction import check_digits_remain, doubt_of_rank
 from gramfit.sums.sums import Sums
 from gramfit.terms.expressions import Functions
+from gramfit.updates import describing
+from gramfit.updates.intake import Checkpoint, Intake, Update, members_of
+from gramfit.updates.reconciling import entries_of
 from gramfit_kernels.arrays import Floats
 
 if TYPE_CHECKING:
     from gramfit.many import Fits
-    from gramfit.penalties import PenaltyPath
-    from gramfit.validation import CrossValidation
+    from gramfit.selection.penalties import PenaltyPath
+    from gramfit.selection.validation import CrossValidation
 
 _DEFAULT_RUNNER = Runner()
 
@@ -194,7 +194,7 @@ class Accumulator:
 
     def path(self, penalty: Any, formula: str | None = None) -> PenaltyPath:
         """A penalised fit for each of the penalty's alphas, or for its default grid."""
-        from gramfit.penalties import path
+        from gramfit.selection.penalties import path
 
         sums = self._total()
         return path(sums, submodel(sums.design, formula), self._intake.functions, penalty)
@@ -203,7 +203,7 @@ class Accumulator:
         self, formulas: Sequence[str] | None = None, *, penalty: Any = None
     ) -> CrossValidation:
         """Compare formulas or penalties by their error on each fold, fitted to the others."""
-        from gramfit.validation import cross_validate
+        from gramfit.selection.validation import cross_validate
 
         state = self._state
         if not state.recipe.options.folds:

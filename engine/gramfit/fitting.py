@@ -58,7 +58,7 @@ def fit(
 
     sums = None
     if kind == "clustered" and rows.rereadable and save is None:
-        from gramfit import cluster_sums
+        from gramfit.inference import cluster_sums
 
         sums = cluster_sums.scan_if_small(design, functions, rows, runner)
         design = cluster_sums.unclustered(design) if sums is None else design
@@ -73,7 +73,7 @@ def fit(
         return solve_sums(sums, functions, se=se, penalty=penalty)
     solution = solution or Solution.of(sums)
     if kind in FROM_RESIDUALS or (kind == "clustered" and not design.layout.partition):
-        from gramfit.second_pass import robust_errors
+        from gramfit.inference.second_pass import robust_errors
 
         return Fit(solution, functions, 0, robust_errors(solution, kind, functions, rows, runner))
     return fit_of(solution, functions, kind)
@@ -96,7 +96,7 @@ def solve_sums(
     model, kind = submodel(sums.design, formula), error_kind(se, sums.design.options, penalty)
     check_model(model, penalty)
     if penalty is not None:
-        from gramfit.penalties import fit_penalised
+        from gramfit.selection.penalties import fit_penalised
 
         return fit_penalised(sums, model, functions, penalty)
     return fit_of(Solution.of(sums, model), functions, kind)

@@ -76,7 +76,7 @@ def fit_many(
         accumulator_of(sums, functions, rows).save(save)
     if not from_residuals:
         return _solve(sums, method, threads)
-    from gramfit.second_pass import robust_errors
+    from gramfit.inference.second_pass import robust_errors
 
     solutions = [Solution.of(sums, only_response(design, r)) for r in range(len(design.responses))]
     fits = [

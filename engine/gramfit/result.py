@@ -168,7 +168,7 @@ class Fit:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """Sentences that say why a number is missing, or should be read with care."""
-        from gramfit import spectrum
+        from gramfit.inference import spectrum
         from gramfit.solve import reasons
 
         robust = self._robust.notes if self._robust else ()
@@ -207,7 +207,7 @@ class Fit:
 
     def effects(self) -> pa.Table:
         """One row for each level of each fixed effect: `factor`, `level`, `effect` and `n`."""
-        from gramfit.effects import effects_table
+        from gramfit.inference.effects import effects_table
 
         return effects_table(self._solution, self._response)
 
@@ -237,43 +237,43 @@ class Fit:
 
     def harmonics(self) -> pa.Table:
         """The amplitude and phase of each harmonic."""
-        from gramfit.spectrum import harmonics
+        from gramfit.inference.spectrum import harmonics
 
         return harmonics(self)
 
     def anova(self, *args: Any, **options: Any) -> Any:
         """A test of each term."""
-        from gramfit.hypotheses import anova
+        from gramfit.inference.hypotheses import anova
 
         return anova(self, *args, **options)
 
     def wald(self, *args: Any, **options: Any) -> Any:
         """A joint test of restrictions on the coefficients."""
-        from gramfit.hypotheses import wald
+        from gramfit.inference.hypotheses import wald
 
         return wald(self, *args, **options)
 
     def estimate(self, text: str, **options: Any) -> Any:
         """A function of the coefficients, with its delta-method error."""
-        from gramfit.hypotheses import estimate
+        from gramfit.inference.hypotheses import estimate
 
         return estimate(self, text, **options)
 
     def vif(self) -> Any:
         """Each column's variance inflation factor."""
-        from gramfit.hypotheses import vif
+        from gramfit.inference.hypotheses import vif
 
         return vif(self)
 
     @property
     def aic(self) -> float:
-        from gramfit.hypotheses import aic
+        from gramfit.inference.hypotheses import aic
 
         return aic(self)
 
     @property
     def bic(self) -> float:
-        from gramfit.hypotheses import bic
+        from gramfit.inference.hypotheses import bic
 
         return bic(self)
 

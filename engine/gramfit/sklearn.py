@@ -25,8 +25,8 @@ from gramfit.binding import design_for
 from gramfit.design import Options
 from gramfit.errors import DataError, GramfitError
 from gramfit.fitting import scan_sums
-from gramfit.penalties import ElasticNet, Lasso, Penalty, Ridge
 from gramfit.scan import Runner, open_any
+from gramfit.selection.penalties import ElasticNet, Lasso, Penalty, Ridge
 from gramfit.solve.penalised import Penalised, system_of
 from gramfit.sources.conversion import arrow_column
 from gramfit.sums.sums import Sums

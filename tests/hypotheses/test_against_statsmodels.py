@@ -4,7 +4,7 @@ import statsmodels.formula.api as smf
 from statsmodels.stats.anova import anova_lm
 
 import gramfit
-from gramfit.hypotheses import f_test
+from gramfit.inference.hypotheses import f_test
 
 FORMULA = "y ~ g + x + x:g + z"  # In the order that statsmodels gives them.
 CLASSICAL = ["plain", "precision", "frequency"]

@@ -7,7 +7,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import gramfit
-from gramfit.hypotheses import f_test
+from gramfit.inference.hypotheses import f_test
 
 
 @pytest.fixture(scope="module")

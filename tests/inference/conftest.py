@@ -1,7 +1,7 @@
 import pytest
 from threadpoolctl import threadpool_limits
 
-from gramfit import cluster_sums
+from gramfit.inference import cluster_sums
 from tests.inference.sandwiches import panel
 
 

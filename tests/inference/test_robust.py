@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose
 from statsmodels.stats.sandwich_covariance import cov_cluster_2groups
 
 import gramfit
-from gramfit import GramfitError, cluster_sums, limits, second_pass
+from gramfit import GramfitError, limits
 from gramfit.errors import LimitError
+from gramfit.inference import cluster_sums, second_pass
 from tests.inference.sandwiches import HC, dummies, exact_sandwich, panel
 
 # Petersen (2009), Review of Financial Studies 22(1), test data: his published errors, and those

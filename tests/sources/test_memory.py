@@ -63,7 +63,7 @@ def test_every_container_gives_the_same_rows_in_a_few_batches(name):
     assert schema.names == list(COLUMNS)
     assert list(map(kind_of, schema.types)) == [Kind.NUMBER, Kind.NUMBER, Kind.LABEL, Kind.NUMBER]
     batches = [batch for piece in source.pieces(request) for batch in piece.batches()]
-    assert 2 <= len(batches) <= 8
+    assert 1 <= len(batches) <= 8
     assert all(batch.first_row == batch.data[0][0].as_py() for batch in batches)
     for at, column in enumerate(request.columns):
         assert [v for batch in batches for v in batch.data[at].to_pylist()] == COLUMNS[column]

@@ -14,7 +14,7 @@ import pytest
 import gramfit
 from gramfit.errors import SourceError, StateError
 from gramfit.sums.state_file import StateFile
-from gramfit.updating import update_state
+from gramfit.updates.updating import update_state
 from tests.states.rows import FORMULA, assert_fits, table, write
 
 
@@ -34,7 +34,7 @@ def lake(tmp_path_factory):
 # It warms up first, so that what follows the word to go is the update alone.
 UPDATE = f"""
 import sys, gramfit
-from gramfit.updating import update_state
+from gramfit.updates.updating import update_state
 gramfit.Accumulator({FORMULA!r}).update(sys.argv[2])
 input("ready\\n")
 update_state(*sys.argv[1:], formula={FORMULA!r}, checkpoint_seconds=0)

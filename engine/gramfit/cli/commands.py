@@ -57,7 +57,7 @@ def _fit(arguments: Namespace) -> None:
 
 
 def _update(arguments: Namespace) -> None:
-    from gramfit.updating import update_state
+    from gramfit.updates.updating import update_state
 
     options = _given(arguments, "formula", "shard", *ROWS, *KEEPING, *READING)
     say(update_state(arguments.state, _source(arguments), **options).last_update)
@@ -135,7 +135,7 @@ def _is_several(formula: str, by: Sequence[str] | None) -> bool:
 
 
 def _warn_of_gaps(sums: "gramfit.Accumulator") -> None:
-    from gramfit.describing import gaps_in
+    from gramfit.updates.describing import gaps_in
 
     if gaps := gaps_in(sums._state.ledger):
         tell(f"The state is incomplete: {'; '.join(gaps)}.")

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from gramfit import labels, limits
 from gramfit.design import polynomials, splines
 from gramfit.design.arguments import PARAMETERS, Arguments
-from gramfit.design.budget import Budget
-from gramfit.design.budget import check_width
+from gramfit.design.budget import Budget, check_width
 from gramfit.design.expansion import expand, is_arithmetic, spell_out_scaling
 from gramfit.design.factors import Categorical, Factor, Harmonic, Numeric, Spline
 from gramfit.design.polynomials import Polynomial

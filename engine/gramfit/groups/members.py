@@ -47,7 +47,7 @@ class Method:
     def __post_init__(self) -> None:
         check_model(only_response(self.model, 0), self.penalty)
         if self.penalty is not None:
-            from gramfit.penalties import checked_penalty
+            from gramfit.selection.penalties import checked_penalty
 
             checked_penalty(self.penalty).strengths(1.0)  # Refuses a grid before any row is read.
 
@@ -68,7 +68,7 @@ class Method:
         if self.penalty is None:
             solution = Solution.of(sums, model)
             return [fit_of(solution, self.functions, self.kind, at) for at in responses]
-        from gramfit.penalties import fit_penalised
+        from gramfit.selection.penalties import fit_penalised
 
         models = (only_response(model, at) for at in responses)
         return [fit_penalised(sums, each, self.functions, self.penalty) for each in models]

@@ -13,7 +13,6 @@ from gramfit.report.figures import count, figures_within, significant
 
 if TYPE_CHECKING:
     from gramfit.result import Fit
-    from gramfit_kernels.arrays import Floats
 
 COEFFICIENT_FIGURES, ERROR_FIGURES = 12, 4
 MOST_ROWS, FIRST_ROWS, LAST_ROWS = 60, 25, 10
@@ -29,7 +28,7 @@ def title(fit: Fit) -> str:
 def table(fit: Fit, every_term: bool) -> list[list[str]]:
     """The headings, then a row a term."""
     names, aliased, known = fit.names, set(fit.aliased), fit.digits
-    coef, se = _without_residue(fit).tolist(), fit.se.tolist()
+    coef, se = fit.coef.tolist(), fit.se.tolist()
     headings = ["Term", "Estimate"]
     if fit.penalty is None:
         headings += ["Std. error", "t", "p", "95% from", "to"]
@@ -78,14 +77,6 @@ def facts(fit: Fit) -> dict[str, str]:
     if fit.aliased:
         said["Aliased"] += " (left out, being determined by earlier terms)"
     return {label: text for label, text in said.items() if text}
-
-
-def _without_residue(fit: Fit) -> Floats:
-    """The coefficients, with zero for those that an exact fit leaves as mere rounding."""
-    if fit.rss != 0 or fit.penalty is not None:
-        return fit.coef
-    error = np.sum(fit._solution.errors(fit._response), axis=0)[0, fit._solution.shown]
-    return np.where(np.abs(fit.coef) <= error, 0.0, fit.coef)
 
 
 def _rounded(value: float, most: int, error: float) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit.solve.system import _STARTS
+from gramfit.solve.system import STARTS
 from gramfit_kernels import cholesky, shrinkage
 from gramfit_kernels.arrays import Flags, Floats, Integers
 
@@ -125,7 +125,7 @@ class ActiveSet:
         shrinkage.restrict(self._gram, active, target, pulls[active], l2, equations[0])
         noise = (self._dust / 8 if noise is None else noise)[None, active]
         known = [self._factored[1]] if self._factored and self._factored[0] == key else []
-        fresh = (begin(equations, noise) for _, begin in _STARTS)
+        fresh = (begin(equations, noise) for _, begin in STARTS)
         for factored in filter(None, chain(known, fresh)):
             beta = np.zeros((1, 1, 2, m))
             if cholesky.refine(equations, factored[0], np.empty((2, m)), beta, np.empty((1, 1, 2))):

@@ -91,7 +91,13 @@ class Solution:
 
     @cached_property
     def coef(self) -> Floats:
-        return np.where(self.solved.aliased[:, None], np.nan, self.solved.coef) + 0.0
+        """NaN if aliased. What an exact fit leaves as mere rounding is zero."""
+        coef = np.where(self.solved.aliased[:, None], np.nan, self.solved.coef) + 0.0
+        if not self.rss.all():
+            for response, own in enumerate(coef.swapaxes(0, 1)):
+                residue = np.abs(own) <= self.errors(response).exact
+                own[residue & (self.rss[:, response, None] == 0)] = 0.0
+        return coef
 
     @cached_property
     def rss(self) -> Floats:

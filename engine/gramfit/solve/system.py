@@ -84,7 +84,7 @@ class System:
         noise = np.sqrt(echelon.squared(variances)[:, 0, :k])
 
         rss = np.empty((count, responses, 2))
-        for self.start, begin in _STARTS:
+        for self.start, begin in STARTS:
             if (begun := begin(reduced, noise)) is not None:
                 beta = np.zeros((count, responses, 2, k))
                 if cholesky.refine(reduced, begun[0], np.empty((2, k)), beta, rss):
@@ -194,7 +194,7 @@ def _from_double_double(grams: Floats, noise: Floats) -> tuple[Floats, Flags]:
     return roots, aliased
 
 
-_STARTS = (
+STARTS = (
     ("diagonal", _from_diagonal),
     ("LAPACK", _from_lapack),
     ("double-double", _from_double_double),

@@ -152,7 +152,7 @@ class ParquetFile:
             if longest <= _SHORT_GROUP_ROWS:
                 return self._by_columns(reader, groups, max(4, _SHORT_GROUP_ROWS // (longest + 1)))
         if threaded:  # Enough at a time to be worth waking the threads for.
-            size *= max(1, 32 // max(1, len(leaves)))
+            size *= max(1, (1 << 20) // size // max(1, len(leaves)))
         reader.set_use_threads(threaded)
         batches: Iterator[pa.RecordBatch] = reader.iter_batches(size, groups, leaves, threaded)
         return batches

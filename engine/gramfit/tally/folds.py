@@ -5,7 +5,7 @@ A row's fold is a function of its values alone, so it cannot depend on how the r
 
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np

@@ -85,7 +85,7 @@ class Sweeper:
     def fast(
         self, block: Block, about: Floats, guess: Floats, response: int, seed: int
     ) -> Verdict | None:
-        """Fill `gram` and `record`, with the response less the guess. None if they are not finite."""
+        """Fill `gram` and `record`, with the response less the guess. None unless finite."""
         tiling, identities = self._plans.fast
         if not self._sweep(block, about, guess, response, seed, tiling, self._fast_sums, NO_TABLES):
             return None

@@ -101,7 +101,7 @@ class Reader:
         return Screening(self, batch, data.columns).block()
 
     def _check(self, batch: Batch) -> _Description | None:
-        """Refuse a column whose kind has changed. Describe the inputs, if nothing needs computing."""
+        """Refuse a column whose kind has changed. Describe the inputs, if all are stored."""
         schema = batch.data.schema
         types = schema.types
         for name, arrow_type in zip(schema.names, types, strict=True):

@@ -12,8 +12,8 @@ import numpy as np
 from gramfit.binding import submodel
 from gramfit.design import Design
 from gramfit.errors import FormulaError
-from gramfit.findings import Anova, AnovaRow
-from gramfit.significance import (
+from gramfit.inference.findings import Anova, AnovaRow
+from gramfit.inference.significance import (
     columns_by_term,
     joint_test,
     require_unpenalised,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gramfit.errors import FormulaError
-from gramfit.findings import FTest
 from gramfit.formula import Term, name_of
+from gramfit.inference.findings import FTest
 from gramfit.solve.restrictions import Restrictions
 
 if TYPE_CHECKING:

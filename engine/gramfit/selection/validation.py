@@ -16,8 +16,8 @@ from gramfit.design.factors import Categorical
 from gramfit.errors import DataError, FormulaError
 from gramfit.fitting import solve_sums
 from gramfit.formula import name_of
-from gramfit.penalties import Penalty, check_one_response, checked_penalty
 from gramfit.result import Fit
+from gramfit.selection.penalties import Penalty, check_one_response, checked_penalty
 from gramfit.solve.penalised import Penalised, sum_of_squares, system_of
 from gramfit.solve.system import System
 from gramfit.sums.sums import Sums

@@ -2,10 +2,11 @@
 
 from gramfit.design.variables import Local
 from gramfit.formula import name_of
-from gramfit.intake import counted
 from gramfit.sums.folds import summed, with_rows
 from gramfit.sums.ledger import ID_PREFIX, Ledger
 from gramfit.sums.state import State
+from gramfit.terminal import printable
+from gramfit.updates.intake import counted
 
 _MOST_LISTED = 5
 
@@ -32,7 +33,7 @@ def describe(state: State) -> str:
         keys = [*keys[:2], f"({len(keys) - 4:,} more)", *keys[-2:]]
     lines += [("", key) for key in keys]
     lines += [("incomplete", gap) for gap in gaps_in(ledger)]
-    return "\n".join(f"{name:<12}{_printable(text)}" for name, text in lines)
+    return "\n".join(f"{name:<12}{printable(text)}" for name, text in lines)
 
 
 def gaps_in(ledger: Ledger) -> list[str]:
@@ -58,8 +59,3 @@ def _sources(ledger: Ledger) -> str:
     ids = sum(key.startswith(ID_PREFIX) for key in ledger.entries)
     counts = {"file": len(ledger.entries) - ids, "id": ids}
     return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
-
-
-def _printable(text: str) -> str:
-    """A file's name may hold control codes, which a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

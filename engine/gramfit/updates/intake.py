@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from gramfit.binding import design_for
 from gramfit.design import Design
 from gramfit.errors import SourceError, StateError
-from gramfit.reconciling import entries_of, reconcile
 from gramfit.scan import Pass, Runner
 from gramfit.sources import Batch, FileSource, Piece, Portion, Request, Source
 from gramfit.sources.arrays import ArraySource
@@ -25,6 +24,7 @@ from gramfit.sums.sums import Sums
 from gramfit.tally import GramPass
 from gramfit.terms.expressions import Functions
 from gramfit.terms.reader import reader_for
+from gramfit.updates.reconciling import entries_of, reconcile
 
 Checkpoint = Callable[[Callable[[], State]], None]
 """Is offered, between whole pieces, a way to make the state so far."""

@@ -10,11 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gramfit.anova_tables import anova
-from gramfit.derivatives import Dual, differentiate, subtract
 from gramfit.design.factors import Categorical
 from gramfit.errors import DataError, FormulaError
-from gramfit.findings import Estimate, FTest
 from gramfit.formula import (
     Call,
     Column,
@@ -27,7 +24,10 @@ from gramfit.formula import (
     walk,
 )
 from gramfit.formula.expression_parser import ExpressionParser
-from gramfit.significance import (
+from gramfit.inference.anova_tables import anova
+from gramfit.inference.derivatives import Dual, differentiate, subtract
+from gramfit.inference.findings import Estimate, FTest
+from gramfit.inference.significance import (
     SINGULAR,
     columns_by_name,
     columns_by_term,

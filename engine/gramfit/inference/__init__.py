@@ -1,0 +1,1 @@
+"""What a fit can say beyond its coefficients: robust errors, tests, effects and spectra."""

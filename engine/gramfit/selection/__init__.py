@@ -1,0 +1,1 @@
+"""Choosing a model: penalties and cross-validation."""
