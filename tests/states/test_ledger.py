@@ -154,13 +154,32 @@ def test_a_rewritten_file_replaces_its_old_sums(days, data):
     assert_fits(state.solve(), table(9, 33), *list(days.values())[1:], digits=14)
 
 
-def test_with_per_file_an_edit_between_the_fingerprints_samples_is_taken(tmp_path):
-    path, text = tmp_path / "big.csv", bytearray(b"x,y\n" + b"1,1\n2,1\n" * 400_000)
+def edited(path, pairs, **options):
+    """A state of a file, in which one digit is then changed, far from any sampled byte."""
+    text = bytearray(b"x,y\n" + b"1,1\n2,1\n" * pairs)
     path.write_bytes(text)
-    state = Accumulator("y ~ x", per_file=True).update(path)
+    os.utime(path, ns=(0, 1_700_000_000_000_000_042))
+    state = Accumulator("y ~ x", **options).update(path)
     text[100_002] = ord("9")
     path.write_bytes(text)
-    assert state.update(path).rhs()[0] == 800_008
+    return state
+
+
+def test_with_per_file_an_edit_between_the_fingerprints_samples_is_taken(tmp_path):
+    path = tmp_path / "big.csv"
+    assert edited(path, 1_100_000, per_file=True).update(path).rhs()[0] == 2_200_008
+
+
+@pytest.mark.parametrize(
+    ("pairs", "said"), [(400_000, "has changed"), (1_100_000, r"touch -d @1700000000\.000000042")]
+)
+def test_an_edit_that_keeps_the_size_is_refused(pairs, said, tmp_path):
+    path = tmp_path / "big.csv"
+    state = edited(path, pairs)
+    with pytest.raises(StateError, match=said):
+        state.update(path)
+    with pytest.raises(StateError, match=r"big\.csv"):
+        state - Accumulator("y ~ x").update(path)
 
 
 def test_per_file_tells_apart_files_of_every_format(tmp_path):

@@ -96,3 +96,13 @@ def test_a_column_that_is_truly_aliased_or_constant_still_is():
 def test_rows_that_were_never_added_are_refused(stranger):
     with pytest.raises(StateError, match="never counted"):
         of(table(1)) - of(stranger)
+
+
+@pytest.mark.parametrize(("left", "others"), [(0, [0, 1]), (2024, [2022, 2023]), (7, [-3, 10**6])])
+@pytest.mark.parametrize("formula", ["y ~ x + k", "y ~ x * k"])
+def test_an_integer_column_that_has_become_constant_is_aliased(left, others, formula):
+    x, y = np.random.default_rng(0).normal(size=(2, 333))
+    rows = pa.table({"x": x, "y": y, "k": [left] * 111 + others * 111})
+    fit = (of(rows, formula) - of(rows[111:], formula)).solve()
+    assert fit.aliased == fit.names[2:]
+    assert exact_fit([np.ones(111), x[:111]], y[:111]).digits(fit.coef[:2]) > 12

@@ -3,8 +3,6 @@
 import fnmatch
 import glob
 import os
-import secrets
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gramfit.drafts import replacing
 from gramfit.errors import SourceError
 from gramfit.sources import FileSource, Source
 from gramfit.sources.arrays import ArraySource
@@ -91,8 +90,6 @@ def _covers(place: str, file: Path) -> bool:
 def write_parquet(
     target: Path, schema: pa.Schema, keys: Sequence[str], batches: Iterable[pa.RecordBatch]
 ) -> None:
-    # Hidden, so that a reader of the folder passes over it.
-    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(8)}.tmp")
     options = {  # Computed doubles hardly compress, and trying costs a good part of the time.
         "compression": {name: "snappy" if name in keys else "none" for name in schema.names},
         "use_dictionary": [n for n in keys if not pa.types.is_floating(schema.field(n).type)],
@@ -100,21 +97,13 @@ def write_parquet(
         "write_batch_size": BATCH_ROWS,
     }
     try:
-        with pa.OSFile(str(draft), "wb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            with pq.ParquetWriter(file, schema, **options) as writer:
-                _write_groups(writer, file.fileno(), batches)
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+        with replacing(target) as file, pq.ParquetWriter(file, schema, **options) as writer:
+            _write_groups(writer, file.fileno(), batches)
     except (OSError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or error
         raise SourceError(
             f"Cannot write {target}: {cause}. Check the folder, its permissions and the free space."
         ) from error
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
 
 
 def _write_groups(writer: Any, descriptor: int, batches: Iterable[pa.RecordBatch]) -> None:

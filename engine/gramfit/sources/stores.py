@@ -14,9 +14,11 @@ from typing import NoReturn
 import pyarrow as pa
 
 from gramfit.errors import GramfitError, SourceError
+from gramfit.sums.ledger import SAMPLED
 
 _SAMPLES = 16
 _SAMPLE_BYTES = 1 << 16
+_WHOLLY_HASHED_BYTES = 8 << 20  # Of a local file. A few milliseconds' work.
 
 
 @dataclass(slots=True)
@@ -44,10 +46,11 @@ class File:
     @property
     def is_sampled(self) -> bool:
         """Whether its fingerprint leaves some of its bytes out."""
-        return self.version is None and self.size > _SAMPLES * _SAMPLE_BYTES
+        most = _SAMPLES * _SAMPLE_BYTES if self.store.remote else _WHOLLY_HASHED_BYTES
+        return self.version is None and self.size > most
 
     def fingerprint(self) -> str:
-        """The object's version, or else a hash of the size and of up to 1 MB spread evenly."""
+        """The object's version, or else a hash of the bytes: of a large file, 1 MiB of them."""
         self._fingerprint = self._fingerprint or self._hash()
         return self._fingerprint
 
@@ -61,8 +64,10 @@ class File:
                     content = [stream.read_at(_SAMPLE_BYTES, offset) for offset in offsets]
                 elif self.version is None:
                     content = [stream.read()]
-        described = f"{self.size} {self.version}".encode()
-        return hashlib.blake2b(b"".join([described, *content]), digest_size=16).hexdigest()
+        digest = hashlib.sha256(f"{self.size} {self.version}".encode())
+        for chunk in content:
+            digest.update(chunk)
+        return SAMPLED * self.is_sampled + digest.hexdigest()[:32]
 
     def open(self) -> pa.NativeFile:
         return self.store.open(self)

@@ -14,6 +14,7 @@ Ranges = tuple[tuple[int, int], ...]
 
 Shard = tuple[int, int]
 ID_PREFIX = "id="  # Starts the key of data in memory. No absolute path or URI starts so.
+SAMPLED = "~"  # Starts a fingerprint that leaves some of a file's bytes out.
 _MOST_RECENT = 512
 
 
@@ -29,6 +30,10 @@ class Entry(NamedTuple):
     @property
     def whole(self) -> bool:
         return self.ranges[0] == (0, self.parts)
+
+    def may_differ_unseen(self, stamp: str) -> bool:
+        """Whether a file with this fingerprint and that stamp may yet hold other rows."""
+        return self.fingerprint.startswith(SAMPLED) and self.stamp not in ("", stamp)
 
     def joined(self, other: Entry, key: str) -> Entry:
         runs = sorted(self.ranges + other.ranges)
@@ -46,6 +51,11 @@ class Entry(NamedTuple):
 
     def less(self, other: Entry, key: str) -> Entry | None:
         self._check_same_version(other, key)
+        if other.stamp and self.may_differ_unseen(other.stamp):
+            raise StateError(
+                f"{key} was written to between the times that the states counted it, so they may "
+                "hold different rows of it. Sum the remaining rows afresh."
+            )
         if self.ranges == other.ranges:
             return None
         ranges = list(self.ranges)

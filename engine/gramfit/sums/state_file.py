@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from gramfit.drafts import replacing
 from gramfit.errors import StateError
 from gramfit.sums import file_format
 from gramfit.sums.state import State
@@ -42,33 +43,25 @@ class StateFile:
     def write(self, state: State) -> None:
         """After any crash, the file holds either the old state or the new one."""
         chunks = file_format.to_chunks(state)
-        # Under the lock the name is fixed, so that killed updates do not leave a draft each.
-        draft = self._beside("tmp" if self._locked else f"{os.urandom(6).hex()}.tmp")
         remedy = "Any earlier state there is whole; check the folder, the space and the permissions"
         with self._failing("save", remedy):
-            mode = self._mode_to_keep()
-            try:
-                draft.unlink(missing_ok=True)
-                with draft.open("xb") as stream:
-                    if mode is not None:
-                        draft.chmod(mode)
-                    stream.writelines(chunks)
-                    stream.flush()
-                    os.fsync(stream.fileno())
-                draft.replace(self.path)
-            except BaseException:
-                with suppress(OSError):
-                    draft.unlink()
-                raise
-            _sync_folder(self.path.parent)
+            self._require_replaceable()
+            with replacing(self.path, locked=self._locked) as stream:
+                stream.writelines(chunks)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Wait for other updates of this file. The system frees the lock of a killed process."""
-        import fcntl
+        try:
+            import fcntl
+        except ImportError:
+            raise StateError(
+                f"Changing {self.name} in place needs POSIX file locks, which this system lacks. "
+                "From Python, use gramfit.load, update and save, in one process at a time."
+            ) from None
 
         with self._failing("lock", "Check that its folder exists and can be written to"):
-            lock = self._beside("lock").open("ab")
+            lock = self.path.with_name(f".{self.path.name}.lock").open("ab")
         with lock:
             with self._failing("lock", "Keep it on a filesystem that supports locks"):
                 fcntl.flock(lock, fcntl.LOCK_EX)
@@ -79,16 +72,11 @@ class StateFile:
                 self._locked = False
                 fcntl.flock(lock, fcntl.LOCK_UN)  # A forked worker may hold the file open.
 
-    def _beside(self, suffix: str) -> Path:
-        """A hidden name, which a listing of data files passes over."""
-        return self.path.parent / f".{self.path.name}.{suffix}"
-
-    def _mode_to_keep(self) -> int | None:
-        """The permissions of the file that is to be replaced, which must not be other data."""
+    def _require_replaceable(self) -> None:
         try:
             status = self.path.stat()
         except FileNotFoundError:
-            return None
+            return
         self._require_plain_file(status)
         with self.path.open("rb") as stream:
             if not file_format.MAGIC.startswith(stream.read(len(file_format.MAGIC))):
@@ -96,7 +84,6 @@ class StateFile:
                     f"{self.name} exists and is not a gramfit state, so it was left alone. "
                     "Save under another name, or delete it first."
                 )
-        return stat.S_IMODE(status.st_mode)
 
     def _require_plain_file(self, status: os.stat_result) -> None:
         if not stat.S_ISREG(status.st_mode):
@@ -109,13 +96,3 @@ class StateFile:
         except OSError as error:
             cause = error.strerror or error
             raise StateError(f"Cannot {verb} the state {self.name}: {cause}. {remedy}.") from error
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make a rename last through a power cut. Windows cannot open a folder."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

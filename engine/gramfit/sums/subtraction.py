@@ -4,7 +4,8 @@ import numpy as np
 
 from gramfit.design.variables import Value, Variable, Wave
 from gramfit.errors import StateError
-from gramfit.formula import name_of
+from gramfit.formula import Column, name_of
+from gramfit.kinds import Kind
 from gramfit.sums.centring import common_centres
 from gramfit.sums.folds import Fold, absorbed
 from gramfit.sums.sums import Sums
@@ -32,6 +33,7 @@ def difference(total: Fold, part: Fold) -> Fold:
         # The rows that went may be all that kept the centre where it is.
         for _ in range(_RECENTRINGS if rest.dense[0] > 0 else 0):
             rest.move_to(common_centres(rest, Sums(rest.design, rest.centres)))
+        _mark_constants(rest)
         check_digits_remain(rest)
     return rest
 
@@ -45,7 +47,7 @@ def check_digits_remain(sums: Sums) -> None:
             raise _stranger(f"the variance of {name} would be negative")
         raise StateError(
             f"Subtraction leaves fewer than {FEWEST_DIGITS} correct digits of {name}: the rows "
-            f"taken out held nearly all of its spread. {_REMEDY}"
+            f"taken out held all or nearly all of its spread. {_REMEDY}"
         )
 
 
@@ -61,6 +63,23 @@ def doubt_of_rank(sums: Sums) -> str | None:
         f"Subtraction cancelled so many digits of {_name(sums, worn[0])} that the sums cannot tell "
         f"whether a column is aliased or only small. {_REMEDY}"
     )
+
+
+def _mark_constants(sums: Sums) -> None:
+    """Narrow the range of each integer column that is left with one value.
+
+    Unequal integers have a spread of at least 1/2. Floats, or weighted rows, may have any.
+    """
+    design = sums.design
+    if design.weights is not None:
+        return
+    flat = np.abs(_spreads(sums)) + _errors(sums) < 1e-6
+    for slot in design.layout.centred[flat[design.layout.centred]].tolist():
+        column = design.variables[slot - 1].expression
+        is_number = isinstance(column, Column) and design.columns[column.name] is Kind.NUMBER
+        if is_number and not sums.record[record.STORED, slot]:
+            mean = sums.centres[slot] + sums.dense[design.layout.tables[()].entry[0, slot]] / sums.n
+            sums.record[[record.LOWEST, record.HIGHEST], slot] = np.rint(mean)
 
 
 def _spreads(sums: Sums) -> Floats:

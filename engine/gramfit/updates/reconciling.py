@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gramfit.errors import StateError
 from gramfit.sources import File, FileSource, Portion, Request
+from gramfit.sources.stores import LocalStore
 from gramfit.sums.ledger import Entry, Ranges
 from gramfit.sums.state import State
 
@@ -26,12 +27,9 @@ def reconcile(state: State, source: FileSource) -> Reconciled:
         entry = entries.get(file.path)
         if entry is None:
             new.append(file)
-        elif entry.stamp != file.stamp and _has_changed(file, entry, per_file):
+        elif entry.stamp != file.stamp and _may_have_changed(file, entry):
             if not per_file:
-                raise StateError(
-                    f"{file.name} has changed since it was counted. Restore it or leave it out, or "
-                    "make the state again; with per_file=True, new contents replace the old."
-                )
+                raise _changed(file, entry)
             rewritten.append(file.path)
         else:
             known.append(file.path)
@@ -60,11 +58,24 @@ def _stamp(file: File) -> str:
     return file.stamp if file.stamp_is_proof else ""
 
 
-def _has_changed(file: File, entry: Entry, per_file: bool) -> bool:
-    if file.fingerprint() != entry.fingerprint:
-        return True
-    # Reading again is always safe with per_file, and an edit may lie between the samples.
-    return per_file and file.is_sampled and bool(entry.stamp)
+def _may_have_changed(file: File, entry: Entry) -> bool:
+    return entry.may_differ_unseen(file.stamp) or file.fingerprint() != entry.fingerprint
+
+
+def _changed(file: File, entry: Entry) -> StateError:
+    cause, remedy = "has changed since it was counted", "Restore it"
+    if file.fingerprint() == entry.fingerprint:
+        cause = "has a new modification time, and is too large for its fingerprint to show no edit"
+        if isinstance(file.store, LocalStore):
+            seconds, nanoseconds = divmod(int(entry.stamp.rpartition(":")[2]), 10**9)
+            touch = f"touch -d @{seconds}.{nanoseconds:09}"
+            remedy = (
+                f"If its rows are the same, put its time back with `{touch}`. If not, restore it"
+            )
+    return StateError(
+        f"{file.name} {cause}. {remedy} or leave it out, or make the state again; with "
+        "per_file=True, new contents replace the old."
+    )
 
 
 def _refuse_renames(

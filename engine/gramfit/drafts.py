@@ -1,0 +1,42 @@
+"""Writing a file so that, after any crash, it holds either its old contents or all the new."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(target: Path, *, locked: bool = False) -> Iterator[BinaryIO]:
+    """A hidden draft to write to, which takes the target's place and permissions at the end.
+
+    Under a lock on the target the draft's name is fixed, so that killed runs do not leave one each.
+    """
+    name = target.name if locked else f"{target.name[:50]}.{os.urandom(8).hex()}"
+    draft = target.with_name(f".{name}.tmp")
+    try:
+        draft.unlink(missing_ok=True)
+        with draft.open("xb") as stream:
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+    _sync_folder(target.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename last through a power cut. Windows cannot open a folder."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
