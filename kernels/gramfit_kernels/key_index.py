@@ -47,6 +47,33 @@ def number_tokens(
     return len(tokens), size
 
 
+@kernel("i4[1] i4[1] i4[2]! i8[1]! i8 i4[1]!")
+def number_on_grid(
+    first: Indices, second: Indices, grid: Indices, known: Integers, size: int, out: Indices
+) -> tuple[int, int]:
+    """As `number_tokens`, for the tokens of pairs of codes that index a grid of slots directly.
+
+    `first` is empty if it is all zeros. Also stops early at a pair that lies off the grid.
+    """
+    height, width = np.uint32(grid.shape[0]), np.uint32(grid.shape[1])
+    foreseen = len(first) - _AHEAD if grid.size > _CACHED_SLOTS else 0
+    for i in range(len(second)):
+        if i < foreseen:
+            ahead = np.int64(first[i + _AHEAD]) * width + second[i + _AHEAD]
+            prefetch(grid.ctypes.data + 4 * ahead)
+        row, column = np.uint32(first[i] if len(first) else 0), np.uint32(second[i])
+        if row >= height or column >= width:
+            return i, size
+        if not grid[row, column]:
+            if size == len(known):
+                return i, size
+            known[size] = (np.int64(row) << 32) | column
+            size += 1
+            grid[row, column] = size
+        out[i] = grid[row, column] - 1
+    return len(second), size
+
+
 @kernel("i4[1] i4[1] i8[1]!")
 def join_codes(first: Indices, second: Indices, tokens: Integers) -> None:
     """One token for each pair of codes."""
@@ -78,9 +105,14 @@ def list_rows(keep: Flags, rows: Indices) -> int:
     return count
 
 
-@kernel("i8 i8 i8 i4[1] i8[1]!")
-def gather_integers(address: int, width: int, size: int, rows: Indices, out: Integers) -> None:
-    """out = the listed rows of `size` signed integers that are 4 or 8 bytes wide."""
-    narrow, wide = array_at(address, size, np.int32), array_at(address, size, np.int64)
-    for i in range(len(rows)):
-        out[i] = narrow[np.uint32(rows[i])] if width == 4 else wide[np.uint32(rows[i])]
+@kernel("i8 i8 i8 i4[1] i8")
+def gather(source: int, width: int, size: int, rows: Indices, target: int) -> None:
+    """Copy the listed rows of `size` words, 4 or 8 bytes wide, from one address to another."""
+    if width == 4:
+        narrow, out = array_at(source, size, np.int32), array_at(target, len(rows), np.int32)
+        for i in range(len(rows)):
+            out[i] = narrow[np.uint32(rows[i])]
+    else:
+        wide, whole = array_at(source, size, np.int64), array_at(target, len(rows), np.int64)
+        for i in range(len(rows)):
+            whole[i] = wide[np.uint32(rows[i])]

@@ -4,76 +4,119 @@ import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel, step
-from gramfit_kernels.double_double import Pair, multiply, normalise, two_sum
-from gramfit_kernels.vectors import Vector, in_order, load_quad, prefetch, store, transpose
+from gramfit_kernels.double_double import Pair, normalise, two_product, two_sum
+from gramfit_kernels.vectors import (
+    Vector,
+    array_at,
+    fma,
+    in_order,
+    load_quad,
+    prefetch,
+    store,
+    transpose,
+)
 
 _CACHED_BYTES = 1 << 18
-_STRIP = 32
+_STRIP = 64
+SPARE = _STRIP + 4
 
 
 @inlined
-def _product(z: Floats, slots: tuple[int, int, int, int], r: int) -> Pair:
-    a, a_tail, b, b_tail = slots
-    return multiply(
-        load_quad(z, a, r), load_quad(z, a_tail, r), load_quad(z, b, r), load_quad(z, b_tail, r)
-    )
+def _product(z: Floats, a: int, b: int, r: int) -> Pair:
+    return two_product(load_quad(z, a, r), load_quad(z, b, r))
 
 
 @inlined
-def _slots(pairs: Indices, e: int, left: int, tail_of: Integers) -> tuple[int, int, int, int]:
-    a, b = pairs[e, 0] + left, pairs[e, 1] + 0
-    return a, tail_of[a], b, tail_of[b]
+def _with_tails(z: Floats, a: int, b: int, tail_of: Integers, r: int, low: Vector) -> Vector:
+    low = fma(load_quad(z, tail_of[np.uint64(a)], r), load_quad(z, b, r), low)
+    return fma(load_quad(z, a, r), load_quad(z, tail_of[np.uint64(b)], r), low)
 
 
 @inlined
-def _deposit(sums: Floats, key: int, e: int, width: int, value: Vector, tail: Vector) -> None:
-    high, error = two_sum(load_quad(sums, key, e), value)
-    store(sums, key, e, high)
-    store(sums, key, e + width, load_quad(sums, key, e + width) + (error + tail))
+def _deposit(
+    highs: Floats, lows: Floats, at: int, value: Vector, tail: Vector, settle: bool
+) -> None:
+    high, error = two_sum(load_quad(highs, 0, at), value)
+    low = load_quad(lows, 0, at) + (error + tail)
+    if settle:
+        high, low = normalise(high, low)
+    store(highs, 0, at, high)
+    store(lows, 0, at, low)
 
 
 @step
 def add_by_key(
-    z: Floats, left: int, tail_of: Integers, pairs: Indices, keys: Indices, sums: Floats
+    z: Floats,
+    left: int,
+    tail_of: Integers,
+    pairs: Indices,
+    keys: Indices,
+    starts: Integers,
+    sums: Floats,
 ) -> None:
     """sums[keys[r], e] += z[left + pairs[e, 0], r] · z[pairs[e, 1], r], tails included.
 
     A row of `sums` is the high words, then the low words, of a multiple of 4 entries. `z` is zero
-    past the last of `keys`, up to a multiple of 4 rows.
+    past the last of `keys`, up to a multiple of 4 rows. `starts` is scratch, SPARE longer.
     """
-    width, last, address = len(pairs), len(keys) - 1, sums.ctypes.data
+    width, count, zero, repeats = len(pairs), len(keys), len(z) // 4 - 1, 0
+    for r in range(count):
+        starts[r] = 2 * width * keys[r]
+    for r in range(count, count + SPARE):
+        starts[r] = starts[count - 1]
+    for r in range(count):
+        repeats += starts[r] == starts[r + 1]
+    # Normalising each sum triples the chain of additions to a frequent key, so then it waits.
+    settle = 4 * repeats < count
     # A large table is visited a strip of rows at a time, so that their sums are fetched once.
     is_large = 16 * width * len(sums) > _CACHED_BYTES
-    strip = _STRIP if is_large else len(keys)
-    for start in range(0, len(keys), strip):
-        stop = min(start + strip, len(keys))
+    strip = _STRIP if is_large and width > 4 else count
+    for start in range(0, count, strip):
         for e in range(0, width, 4):
-            first, second = _slots(pairs, e, left, tail_of), _slots(pairs, e + 1, left, tail_of)
-            third, fourth = _slots(pairs, e + 2, left, tail_of), _slots(pairs, e + 3, left, tail_of)
-            for r in range(start, stop, 4):
+            address = sums.ctypes.data + 8 * e
+            highs = array_at(address, (1, sums.size - e), np.float64)
+            lows = array_at(address + 8 * width, (1, sums.size - e - width), np.float64)
+            a0, a1, b0, b1 = (
+                pairs[e, 0] + left,
+                pairs[e + 1, 0] + left,
+                pairs[e, 1],
+                pairs[e + 1, 1],
+            )
+            a2, a3 = pairs[e + 2, 0] + left, pairs[e + 3, 0] + left
+            b2, b3, tailed = pairs[e + 2, 1], pairs[e + 3, 1], False
+            for i in range(e, e + 4):
+                tailed |= (tail_of[pairs[i, 0] + left] != zero) | (tail_of[pairs[i, 1]] != zero)
+            for r in range(start, min(start + strip, count), 4):
                 in_order()
+                at = array_at(starts.ctypes.data + 8 * r, SPARE, np.int64)
                 if is_large:
-                    for i in range(4):
-                        coming = keys[np.uint64(min(r + _STRIP + i, last))]
-                        prefetch(address + 16 * (width * coming + e))
-                (h0, l0), (h1, l1) = _product(z, first, r), _product(z, second, r)
-                (h2, l2), (h3, l3) = _product(z, third, r), _product(z, fourth, r)
+                    for i in range(_STRIP, SPARE):
+                        prefetch(address + 8 * (at[i] + e))
+                (h0, l0), (h1, l1) = _product(z, a0, b0, r), _product(z, a1, b1, r)
+                (h2, l2), (h3, l3) = _product(z, a2, b2, r), _product(z, a3, b3, r)
+                if tailed:
+                    l0, l1 = (
+                        _with_tails(z, a0, b0, tail_of, r, l0),
+                        _with_tails(z, a1, b1, tail_of, r, l1),
+                    )
+                    l2, l3 = (
+                        _with_tails(z, a2, b2, tail_of, r, l2),
+                        _with_tails(z, a3, b3, tail_of, r, l3),
+                    )
                 h0, h1, h2, h3 = transpose(h0, h1, h2, h3)
                 l0, l1, l2, l3 = transpose(l0, l1, l2, l3)
-                _deposit(sums, keys[np.uint64(r)], e, width, h0, l0)
-                _deposit(sums, keys[np.uint64(min(r + 1, last))], e, width, h1, l1)
-                _deposit(sums, keys[np.uint64(min(r + 2, last))], e, width, h2, l2)
-                _deposit(sums, keys[np.uint64(min(r + 3, last))], e, width, h3, l3)
-        # Normalising afterwards keeps it out of the chain of additions to a frequent key.
-        every_key, previous = len(sums) < stop - start, -1
-        for r in range(len(sums) if every_key else stop - start):
-            key = r if every_key else keys[np.uint64(start + r)]
-            for e in range(0, width if key != previous else 0, 4):
-                in_order()
+                _deposit(highs, lows, at[0], h0, l0, settle)
+                _deposit(highs, lows, at[1], h1, l1, settle)
+                _deposit(highs, lows, at[2], h2, l2, settle)
+                _deposit(highs, lows, at[3], h3, l3, settle)
+    every_key = len(sums) < count - repeats
+    for r in range(0 if settle else len(sums) if every_key else count):
+        if every_key or r == count - 1 or starts[r] != starts[r + 1]:
+            key = r if every_key else keys[r]
+            for e in range(0, width, 4):
                 high, low = normalise(load_quad(sums, key, e), load_quad(sums, key, e + width))
                 store(sums, key, e, high)
                 store(sums, key, e + width, low)
-            previous = key
 
 
 @kernel("i4[1] i8[1]!")

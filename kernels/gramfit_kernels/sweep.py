@@ -7,7 +7,7 @@ import numpy as np
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.columns import ADDRESS, STORAGE, WIDTHS
 from gramfit_kernels.compiling import inlined, kernel, step
-from gramfit_kernels.keyed import add_by_key
+from gramfit_kernels.keyed import SPARE, add_by_key
 from gramfit_kernels.packing import BLOCK, pack, padded, subtract_guess, sum_of_squares, weigh
 from gramfit_kernels.record import SPIKES
 from gramfit_kernels.tiles import add_exact, add_fast
@@ -16,6 +16,10 @@ from gramfit_kernels.vectors import array_at, binade
 # Fields of a row of `tables`: three addresses and two sizes.
 SUMS, KEYS, PAIRS, HEIGHT, WIDTH = range(5)
 _LARGEST = 1e290
+
+
+def list_length(slots: int) -> int:
+    return max(4 * slots, BLOCK + SPARE)
 
 
 @inlined
@@ -72,7 +76,7 @@ def sweep(
 
     `places` says where in `tile_sums` each entry of `gram` (2, entries) lies, or is -1 to leave it
     zero, and `diagonal` where each column's sum of squares does, or a bound on it. `record` gains
-    the extents and the spikes. `z`, `lists` (3, len(z)), `sizes` and `tile_sums` are scratch.
+    the extents and the spikes. `z`, `sizes`, `tile_sums` and `lists` (3, list_length) are scratch.
     """
     exact, count = seed < 0, len(guess)
     left = len(z) // 2 if weight >= 0 else 0
@@ -114,7 +118,7 @@ def sweep(
             sums = array_at(table[SUMS], (table[HEIGHT], 2 * table[WIDTH]), np.float64)
             keys = array_at(table[KEYS] + 4 * first, used, np.int32)
             pairs = array_at(table[PAIRS], (table[WIDTH], 2), np.int32)
-            add_by_key(z, left, tail_of, pairs, keys, sums)
+            add_by_key(z, left, tail_of, pairs, keys, lists[2], sums)
 
     for slot in range(count):
         record[SPIKES, slot] = math.sqrt(record[SPIKES, slot])

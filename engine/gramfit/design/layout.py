@@ -205,6 +205,12 @@ class Layout:
             [need for key in self._needs if key for need in self._needs[key]], True
         )
 
+    def in_finest(self, key: Key) -> Indices:
+        """Where each of a table's entries is among the finest's; below 0 if it is not."""
+        left, right = self.tables[key].pairs.T
+        places: Indices = self.finest.entry[left, right]
+        return places
+
     @cached_property
     def _needs(self) -> dict[Key, list[tuple[Sequence[int], Sequence[int]]]]:
         """For each table, pairs of lists of columns whose products it keeps."""

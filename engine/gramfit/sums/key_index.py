@@ -7,9 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from gramfit_kernels.arrays import Indices, Integers
-from gramfit_kernels.key_index import join_codes, number_tokens
+from gramfit_kernels.key_index import join_codes, number_on_grid, number_tokens
 
 _SPARSE_UP_TO = 1 << 14  # A small index can afford empty slots, which save mispredicted branches.
+_GRID_CELLS = 8  # The most for each token.
+_FEWEST_ON_GRID = 4096
+_ZEROS = np.empty(0, np.int32)
 
 
 class KeyIndex:
@@ -17,33 +20,95 @@ class KeyIndex:
         """Start from distinct tokens. They are hashed only when a look-up first needs it."""
         self._known = np.empty(0, np.int64) if tokens is None else np.array(tokens, np.int64)
         self._slots: Indices | None = None
+        self._grid: Indices | None = None  # Stands in for the slots while the tokens are dense.
         self.size = len(self._known)
 
     @property
     def tokens(self) -> Integers:
         return self._known[: self.size]
 
-    def number(self, tokens: Integers, *, insert: bool = True) -> Indices:
+    def number(self, tokens: Integers | Indices, *, insert: bool = True) -> Indices:
         """Each token's number. A new token gets the next number, or -1 unless `insert`."""
-        numbers, done = np.empty(len(tokens), np.int32), 0
+        if (
+            insert
+            and tokens.dtype == np.int32
+            and (numbers := self._on_grid(_ZEROS, tokens)) is not None
+        ):
+            return numbers
+        wide, numbers, done = (
+            tokens.astype(np.int64, copy=False),
+            np.empty(len(tokens), np.int32),
+            0,
+        )
         while done < len(tokens):
-            slots = self._slots
-            if slots is None or (insert and self.size == len(self._known)):
-                slots = self._grow(len(tokens) - done if insert else 0)
-            count, self.size = number_tokens(
-                tokens[done:], slots, self._known, self.size, insert, numbers[done:]
+            if insert:
+                self._make_room(len(tokens) - done)
+                self._grid = None
+            slots, known = self._hashed()
+            count, size = number_tokens(
+                wide[done:], slots, known, self.size, insert, numbers[done:]
+            )
+            done, self.size = done + count, size
+        return numbers
+
+    def number_pairs(self, first: Indices, second: Indices, *, insert: bool = True) -> Indices:
+        """As `number`, of the tokens that have these high and low halves."""
+        if insert and (numbers := self._on_grid(first, second)) is not None:
+            return numbers
+        tokens = np.empty(len(first), np.int64)
+        join_codes(first, second, tokens)
+        return self.number(tokens, insert=insert)
+
+    def _on_grid(self, first: Indices, second: Indices) -> Indices | None:
+        """The numbers, without hashing; None unless the codes fill much of a grid."""
+        if len(second) < _FEWEST_ON_GRID:
+            return None
+        numbers, done = np.empty(len(second), np.int32), 0
+        while done < len(second):
+            grid, pair = self._grid, (first[done] if len(first) else 0, second[done])
+            if grid is None or not all(
+                0 <= at < size for at, size in zip(pair, grid.shape, strict=True)
+            ):
+                grid = self._grid = self._grid_for(first, second)
+                if grid is None:
+                    return None
+            self._make_room(len(second) - done)
+            self._slots = None
+            count, self.size = number_on_grid(
+                first[done:], second[done:], grid, self._known, self.size, numbers[done:]
             )
             done += count
         return numbers
 
-    def _grow(self, coming: int) -> Indices:
-        wanted = max(self.size + 1, min(4 * self.size, self.size + coming), 256)
-        capacity = 1 << (wanted - 1).bit_length()
-        slots = np.zeros(capacity * (4 if capacity <= _SPARSE_UP_TO else 2), np.int32)
-        known = np.empty(capacity, np.int64)
-        number_tokens(self.tokens, slots, known, 0, True, np.empty(self.size, np.int32))
-        self._known, self._slots = known, slots
-        return slots
+    def _grid_for(self, first: Indices, second: Indices) -> Indices | None:
+        most = max(_SPARSE_UP_TO * 4, _GRID_CELLS * self.size)
+        height, width = int(first.max(initial=0)) + 1, int(second.max()) + 1
+        if height * width > most or second.min() < 0 or self.tokens.min(initial=0) < 0:
+            return None
+        rows, columns = (self.tokens >> 32).astype(np.int32), self.tokens.astype(np.int32)
+        height = max(height, int(rows.max(initial=0)) + 1)
+        width = max(width, int(columns.view(np.uint32).max(initial=0)) + 1)
+        if height * width > most:
+            return None
+        grid = np.zeros((height + height // 2, width + width // 8), np.int32)
+        number_on_grid(rows, columns, grid, self._known, 0, np.empty(self.size, np.int32))
+        return grid
+
+    def _make_room(self, coming: int) -> None:
+        if self.size == len(self._known):
+            wanted = max(self.size + 1, min(4 * self.size, self.size + coming), 256)
+            known = np.empty(1 << (wanted - 1).bit_length(), np.int64)
+            known[: self.size] = self.tokens
+            self._known, self._slots = known, None
+
+    def _hashed(self) -> tuple[Indices, Integers]:
+        slots, known = self._slots, self._known
+        if slots is None:
+            capacity = 1 << (len(known) - 1).bit_length()
+            slots = np.zeros(capacity * (4 if capacity <= _SPARSE_UP_TO else 2), np.int32)
+            number_tokens(self.tokens, slots, known, 0, True, np.empty(self.size, np.int32))
+            self._slots = slots
+        return slots, known
 
     def __reduce__(self) -> tuple[type[KeyIndex], tuple[Integers]]:
         return KeyIndex, (self.tokens,)
@@ -58,9 +123,7 @@ class TupleIndex:
     def number(self, codes: Sequence[Indices], *, insert: bool = True) -> Indices:
         numbers = codes[0]
         for stage, following in zip(self._stages, codes[1:], strict=True):
-            tokens = np.empty(len(numbers), np.int64)
-            join_codes(numbers, following, tokens)
-            numbers = stage.number(tokens, insert=insert)
+            numbers = stage.number_pairs(numbers, following, insert=insert)
         return numbers
 
     def codes(self, start: int, stop: int) -> list[Indices]:

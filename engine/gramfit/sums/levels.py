@@ -12,7 +12,7 @@ from gramfit.sums.key_index import KeyIndex
 from gramfit.sums.texts import TextIndex, Texts
 from gramfit_kernels.arrays import Indices, Integers
 
-Values = Integers | Texts | Sequence[labels.Value]
+Values = Integers | Indices | Texts | Sequence[labels.Value]
 """Canonical labels."""
 
 _MISSING = b"\xff"  # No text is spelt so.

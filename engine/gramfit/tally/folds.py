@@ -115,7 +115,7 @@ class _Dealer:
         """A 31-bit hash of each label; but folds numbered from 0 or from 1 keep their numbers."""
         if not isinstance(values, np.ndarray):
             values = np.array([_word(value) for value in values], np.int64)
-        tokens = _buckets(np.ascontiguousarray(values), 1 << 31)
+        tokens = _buckets(np.ascontiguousarray(values, np.int64), 1 << 31)
         np.copyto(tokens, values, "unsafe", where=(values >= 0) & (values <= self._folds))
         return tokens
 

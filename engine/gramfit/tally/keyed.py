@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from gramfit.design.layout import ABSENT, Key
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import Table
 from gramfit.terms.block import Block
@@ -36,20 +35,19 @@ class KeyedTally:
         self._keys: list[Indices] = []  # The kernel is given only their addresses.
 
     def prepare(self, block: Block) -> tuple[Integers, bool]:
-        """Count the rows by key. Gives the kernel's tables, and whether to sum the dense one."""
+        """Count the rows by key. Gives the kernel's tables, and whether they are the pool."""
         codes = [coder.codes(block.labels[n], block.rows) for n, coder in enumerate(self._coders)]
         layout, self._keys = self._layout, []
-        if self._pools(block):
+        if pooled := self._pools(block):
             assert self._pool is not None
             described = [self._describe(self._pool, layout.finest.pairs, codes)]
-            dense = not self._in_pool(())
         else:
-            described, dense = [], True
+            described = []
             for key, table in self._sums.tables.items():
                 if key:
                     own = [codes[label] for label in key]
                     described.append(self._describe(table, layout.tables[key].pairs, own))
-        return np.array([row for row in described if row[-1]], np.int64).reshape(-1, 5), dense
+        return np.array([row for row in described if row[-1]], np.int64).reshape(-1, 5), pooled
 
     def finish(self) -> None:
         """Empty the pool into the tables."""
@@ -57,12 +55,14 @@ class KeyedTally:
         if pool is None:
             return
         codes, counts = pool.codes(), pool.counts
-        # The count comes last, where an entry number of -1 finds it.
-        sums = np.dstack([pool.sums, np.outer(counts, [1.0, 0.0])])
         for key, table in self._sums.tables.items():
-            if self._in_pool(key):
-                rows = table.rows_for([codes[n] for n in key]) if key else np.zeros_like(codes[0])
-                table.add(rows, counts, sums.take(self._places(key), axis=2))
+            places = self._layout.in_finest(key)
+            sums = np.zeros((pool.size, 2, len(places)))
+            sums[:, :, places >= 0] = pool.sums[:, :, places[places >= 0]]
+            if key:
+                table.add(table.rows_for([codes[label] for label in key]), counts, sums)
+            else:  # It has its count, and its other entries, from the sweeps.
+                table.add(np.zeros_like(codes[0]), np.zeros_like(counts), sums)
 
     def _pools(self, block: Block) -> bool:
         if not self._may_pool or (self._pool is None and block.count < _FEWEST_POOLED_ROWS):
@@ -75,14 +75,6 @@ class KeyedTally:
             return False
         self._pool = self._pool or Table(len(self._coders), entries)
         return True
-
-    def _places(self, key: Key) -> Indices:
-        left, right = self._layout.tables[key].pairs.T
-        places: Indices = self._layout.finest.entry[left, right]
-        return places
-
-    def _in_pool(self, key: Key) -> bool:
-        return bool(key) or ABSENT not in self._places(key)
 
     def _describe(self, table: Table, pairs: Indices, codes: list[Indices]) -> tuple[int, ...]:
         keys = table.rows_for(codes)

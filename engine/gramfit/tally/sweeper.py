@@ -19,7 +19,6 @@ from gramfit_kernels.packing import STRIDE
 from gramfit_kernels.tiles import EXACT_TILE, FAST_TILE
 
 NO_TABLES = np.empty((0, 5), np.int64)
-_NO_TILES = Tiling(np.empty((0, 4), np.int32), np.empty(0, np.int32), np.empty(0, np.int32))
 
 
 class Verdict(NamedTuple):
@@ -43,6 +42,15 @@ class _Plans:
         return tile(self._layout.tables[()], EXACT_TILE)
 
     @cached_property
+    def beside_pool(self) -> Tiling:
+        pooled = np.flatnonzero(self._layout.in_finest(()) >= 0).astype(np.int32)
+        tiling = tile(self._layout.tables[()], EXACT_TILE, np.append(pooled, np.int32(0)))
+        tiling = min(tiling, self.exact, key=lambda each: len(each.tiles))
+        places = tiling.places.copy()
+        places[pooled] = -1
+        return tiling._replace(places=places)
+
+    @cached_property
     def fast(self) -> tuple[Tiling, harmonics.Identities | None]:
         entries, identities = self._layout.tables[()], harmonics.identities(self._layout)
         return tile(entries, FAST_TILE, identities and identities.targets), identities
@@ -61,7 +69,7 @@ class Sweeper:
     def __init__(self, layout: Layout, plans: _Plans) -> None:
         self._layout, self._plans = layout, plans
         self._z = aligned_zeros(4 * layout.slots, STRIDE)
-        self._lists = np.zeros((3, 4 * layout.slots), np.int64)
+        self._lists = np.zeros((3, sweep.list_length(layout.slots)), np.int64)
         self._sizes = np.zeros(4 * layout.slots)
         self._sample = np.zeros((2, centres.SAMPLE)), np.zeros(centres.SAMPLE, np.int32)
         self.has_waves = len(plans.waves) > 0
@@ -77,10 +85,22 @@ class Sweeper:
         )
         return new if changed else old
 
-    def exact(self, block: Block, about: Floats, tables: Integers, dense: bool) -> bool:
-        """Fill `record` and, if `dense`, `gram`, and add to the keyed tables. Says if finite."""
-        tiling = self._plans.exact if dense else _NO_TILES
-        return self._sweep(block, about, self.no_guess, 0, -1, tiling, self._exact_sums, tables)
+    def exact(self, block: Block, about: Floats, tables: Integers, pooled: bool) -> bool:
+        """Fill `gram` and `record`, and add to the keyed tables. Says if the sums are finite.
+
+        If the one table is the pool, `gram` has zeros for the entries that the pool keeps.
+        """
+        tiling = self._plans.beside_pool if pooled else self._plans.exact
+        return self._sweep(
+            block,
+            about,
+            self.no_guess,
+            0,
+            -1,
+            tiling,
+            self._exact_sums[: len(tiling.tiles)],
+            tables,
+        )
 
     def fast(
         self, block: Block, about: Floats, guess: Floats, response: int, seed: int

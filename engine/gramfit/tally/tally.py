@@ -117,16 +117,16 @@ class Tally:
 
     def _add_exact(self, block: Block) -> bool:
         centres = self._sweeper.centres(block, self._current.centres, exact=True)
-        tables, dense = NO_TABLES, True
+        tables, pooled = NO_TABLES, False
         if block.labels:
             self._centre_on(centres)
             self._keyed = self._keyed or KeyedTally(self._current, self._reader)
-            tables, dense = self._keyed.prepare(block)
-        if not self._sweeper.exact(block, centres, tables, dense):
+            tables, pooled = self._keyed.prepare(block)
+        if not self._sweeper.exact(block, centres, tables, pooled):
             if not block.screened:
                 return False
             self._refuse_overflow()
-        self._commit(block, centres, dense)
+        self._commit(block, centres)
         return True
 
     def _centre_on(self, centres: Floats) -> None:
@@ -137,10 +137,9 @@ class Tally:
                 self._current = Sums(self._design)
             self._current.centres = centres
 
-    def _commit(self, block: Block, centres: Floats, dense: bool = True) -> None:
+    def _commit(self, block: Block, centres: Floats) -> None:
         self._centre_on(centres)
-        if dense:
-            self._current.tables[()].add_dense(block.count, self._sweeper.gram)
+        self._current.tables[()].add_dense(block.count, self._sweeper.gram)
         record.merge(self._sweeper.record, self._current.record)
 
     def _refuse_overflow(self) -> NoReturn:

@@ -9,7 +9,8 @@ from gramfit.design.layout import Entries
 from gramfit_kernels.arrays import Flags, Indices
 
 _PANEL = 8  # Left columns that stay in the first-level cache while the right ones stream past.
-_MOST_SEARCHED = 400
+_BAND = 96  # Right columns that stay in the second-level cache while the panels stream past.
+_WORTH_SEARCHING = 0.8  # Of the triangle's entries. If more are needed, it is tiled whole.
 
 
 class Tiling(NamedTuple):
@@ -26,7 +27,8 @@ def tile(entries: Entries, shape: tuple[int, int], unwanted: Indices | None = No
     if unwanted is not None:
         needed[unwanted] = False
     count = len(entry)
-    if unwanted is None and (count > _MOST_SEARCHED or needed.sum() == count * (count + 1) // 2):
+    share = needed.sum() / (count * (count + 1) // 2)
+    if share > _WORTH_SEARCHING:
         tiles = _triangle(count, height, width)
     else:
         anchors = _anchors(entry, needed.copy())
@@ -52,12 +54,13 @@ def _strip(left: Sequence[int], right: Sequence[int], height: int, width: int) -
 def _triangle(count: int, height: int, width: int) -> Indices:
     tops = range(count, 0, -height)
     strips = [_strip(range(max(top - height, 0), top), range(top), height, width) for top in tops]
-    turns = [n * height // _PANEL * count + np.arange(len(s)) for n, s in enumerate(strips)]
-    return np.vstack(strips)[np.argsort(np.hstack(turns), kind="stable")]
+    tiles = np.vstack(strips)
+    panels, rights = (count - 1 - tiles[:, 0]) // _PANEL, tiles[:, height]
+    return tiles[np.lexsort([rights, panels, rights // _BAND])]
 
 
 def _about(anchors: list[int], entry: Indices, needed: Flags, height: int, width: int) -> Indices:
-    strips = []
+    strips = [np.empty((0, height + width), np.int32)]
     for first in range(0, len(anchors), height):
         left, right = anchors[first : first + height], []
         products = entry[left]

@@ -12,7 +12,8 @@ from gramfit.sums.levels import Values
 from gramfit.sums.texts import Texts
 from gramfit.terms.floats import stored_numbers
 from gramfit_kernels.arrays import Flags, Indices
-from gramfit_kernels.key_index import gather_integers, look_up
+from gramfit_kernels.key_index import gather, look_up
+from gramfit_kernels.keyed import count_keys
 
 Encode = Callable[[Values], Indices]
 _UNMAPPED = -2
@@ -33,11 +34,14 @@ class Coder:
             return self._from_dictionary(column, rows)
         values = column if isinstance(column, np.ndarray) else _whole_numbers(column)
         assert values is not None
-        if len(rows) and values.dtype in (np.int32, np.int64):
-            tokens = np.empty(len(rows), np.int64)
-            gather_integers(values.ctypes.data, values.itemsize, len(values), rows, tokens)
-            return self._encode(tokens)
-        return self._encode((values[rows] if len(rows) else values).astype(np.int64, copy=False))
+        whole = values.astype(
+            np.int32 if np.can_cast(values.dtype, np.int32) else np.int64, copy=False
+        )
+        if not len(rows):
+            return self._encode(whole)
+        used = np.empty(len(rows), whole.dtype)
+        gather(whole.ctypes.data, whole.itemsize, len(whole), rows, used.ctypes.data)
+        return self._encode(used)
 
     def _from_dictionary(self, column: pa.DictionaryArray, rows: Indices) -> Indices:
         dictionary, indices = column.dictionary, column.indices
@@ -47,8 +51,11 @@ class Coder:
             places = np.where(valid, places, np.int32(len(dictionary)))
         codes = np.empty(len(rows) or len(places), np.int32)
         if not look_up(places, rows, self._mapped, codes):
-            used = places.take(rows) if len(rows) else places
-            fresh = np.unique(used[codes == _UNMAPPED])
+            # Looking up the places themselves gives those of the rows used.
+            look_up(places, rows, np.arange(len(self._mapped), dtype=np.int32), codes)
+            counts = np.zeros(len(self._mapped), np.int64)
+            count_keys(codes, counts)
+            fresh = np.flatnonzero((counts > 0) & (self._mapped == _UNMAPPED)).astype(np.int32)
             self._mapped[fresh] = self._encode(self._labels(dictionary, fresh))
             look_up(places, rows, self._mapped, codes)
         return codes

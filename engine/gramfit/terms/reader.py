@@ -48,6 +48,7 @@ class Reader:
         predicting: bool = False,
     ) -> None:
         self.design, self.functions, self.predicting = design, functions, predicting
+        self._chosen = inputs, labels
         self.sources = [s for s in design.layout.inputs if inputs is None or s in inputs]
         self.labels = tuple(range(len(design.labels)) if labels is None else labels)
         used = [source.expression for source in self.sources]
@@ -73,7 +74,7 @@ class Reader:
 
     def __reduce__(self) -> tuple[object, ...]:
         make = functools.partial(Reader, predicting=self.predicting)
-        return make, (self.design, self.functions, self.sources, self.labels)
+        return make, (self.design, self.functions, *self._chosen)
 
     def _kind_wanted(self, name: str) -> Kind:
         kind = self.design.columns[name]

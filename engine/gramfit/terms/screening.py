@@ -26,6 +26,10 @@ from gramfit_kernels.arrays import Flags, Floats, Indices
 if TYPE_CHECKING:
     from gramfit.terms.reader import Reader
 
+# Once glibc's allocator has freed a block this large, it keeps smaller ones for reuse. Otherwise it
+# returns each batch's masks and codes to the system, and they are faulted in again for the next.
+np.empty(8 << 20, np.uint8)
+
 
 class Screening:
     """The careful reading of one batch, which finds every row that cannot count."""
