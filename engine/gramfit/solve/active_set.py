@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.solve.system import STARTS
-from gramfit_kernels import cholesky, shrinkage
+from gramfit_kernels import cholesky, descent, shrinkage
 from gramfit_kernels.arrays import Flags, Floats, Integers
 
 _TIE = 1 + 2.0**-49  # Slopes within this factor of l1 are equal to it, which has been rounded.
 _MOST_SURPLUS, _SHORT_STEPS = 20, 50
+_PATIENCE = 30  # Sweeps of the descent that cost about as much as correcting one sign.
 
 
 class Minimum(NamedTuple):
@@ -61,7 +62,7 @@ class ActiveSet:
 
     def _descend(self, l1: float, l2: float) -> None:
         self._last_l1 = min(l1, self.steepest)
-        shrinkage.descend(self._gram, l1, l2, np.empty(self._k), self._last)
+        descent.descend(self._gram, l1, l2, _PATIENCE, np.empty(self._k), self._last)
         if l1 * _TIE >= self.steepest or not np.isfinite(self._last).all():
             self._last[:] = 0.0
 
