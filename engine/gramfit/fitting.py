@@ -1,6 +1,6 @@
 """`fit`: a formula and a source to a result, in one call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -46,13 +46,10 @@ def fit(
     """
     options = Options(where, weights, weight_kind, cluster=cluster)  # type: ignore[arg-type]
     functions, kind = checked_functions(functions), error_kind(se, options, penalty)
+    check_penalty(penalty)
     runner = Runner(threads, executor, progress)
     rows = open_any(source, filesystem=filesystem, csv=csv)
-    if kind in FROM_RESIDUALS and not rows.rereadable:
-        raise FormulaError(
-            f"{kind} errors need a second pass, and this source can be read only once. Write it "
-            "to a file first, or use cluster=, which needs only one pass."
-        )
+    check_rereadable(kind, rows)
     design, rows = design_for(formula, options, rows, functions, runner)
     check_model(design, penalty)
 
@@ -79,9 +76,15 @@ def fit(
     return fit_of(solution, functions, kind)
 
 
-def scan_sums(design: Design, functions: Functions, source: Source, runner: Runner) -> Sums:
+def scan_sums(
+    design: Design,
+    functions: Functions,
+    source: Source,
+    runner: Runner,
+    on_merged: Callable[[Sums, object], None] | None = None,
+) -> Sums:
     """The sums of the source's rows, read again with the exact kernel if the model needs it."""
-    return _scan(design, functions, source, runner)[0]
+    return _scan(design, functions, source, runner, on_merged)[0]
 
 
 def solve_sums(
@@ -106,11 +109,7 @@ def fit_of(solution: Solution, functions: Functions, kind: str, response: int = 
     """One response's fit, with a kind of error that the sums alone can give."""
     if kind == "classical":
         return Fit(solution, functions, response)
-    if kind in FROM_RESIDUALS:
-        raise FormulaError(
-            f"{kind} errors need each row's residual, which sums do not hold. Use "
-            f'fit(..., se="{kind}") on the data, or keep sums with cluster=.'
-        )
+    check_from_sums(kind)
     from gramfit.solve.robust import clustered
 
     return Fit(solution, functions, response, clustered(solution, response))
@@ -138,6 +137,30 @@ def error_kind(se: str | None, options: Options, penalty: Any = None) -> str:
     return kind
 
 
+def check_from_sums(kind: str) -> None:
+    if kind in FROM_RESIDUALS:
+        raise FormulaError(
+            f"{kind} errors need each row's residual, which sums do not hold. Use "
+            f'fit(..., se="{kind}") on the data, or keep sums with cluster=.'
+        )
+
+
+def check_rereadable(kind: str, source: Source) -> None:
+    if kind in FROM_RESIDUALS and not source.rereadable:
+        raise FormulaError(
+            f"{kind} errors need a second pass, and this source can be read only once. Write it "
+            "to a file first, or use cluster=, which needs only one pass."
+        )
+
+
+def check_penalty(penalty: Any) -> None:
+    """Refuse what is neither None nor a penalty with one alpha, before any row is read."""
+    if penalty is not None:
+        from gramfit.selection.penalties import checked_penalty
+
+        checked_penalty(penalty).strengths(1.0)
+
+
 def check_model(model: Design, penalty: Any) -> None:
     """Refuse a model that cannot give one Fit, with this penalty or None."""
     if len(model.responses) > 1:
@@ -153,12 +176,16 @@ def check_model(model: Design, penalty: Any) -> None:
 
 
 def _scan(
-    design: Design, functions: Functions, source: Source, runner: Runner
+    design: Design,
+    functions: Functions,
+    source: Source,
+    runner: Runner,
+    on_merged: Callable[[Sums, object], None] | None = None,
 ) -> tuple[Sums, Solution | None]:
     """The sums, and their solution if it was needed in order to judge them."""
     reader = reader_for(design, functions)
     care = Care.IN_THE_END if source.rereadable else Care.BY_BATCH
-    sums = runner.fold(GramPass(reader, care), source)
+    sums = runner.fold(GramPass(reader, care), source, on_merged)
     if not source.rereadable or not sums.record[record.PEAK].any():
         return sums, None
     solution = Solution.of(sums)

@@ -1,4 +1,4 @@
-"""The stated limits. Past one, gramfit refuses before it allocates."""
+"""The limits that docs/limits.md states. Past one, gramfit refuses before it allocates."""
 
 FORMULA_LENGTH = 200_000
 FORMULA_NESTING = 50
@@ -6,8 +6,11 @@ COLUMNS = 5_000
 DEGREE = 20
 SERIES_DEGREE = 500
 SPLINE_DEGREE = 10
+POLYNOMIAL_PRODUCTS = 50_000  # Of two terms, in exact arithmetic, to multiply a formula out.
+CENTRED_TERMS = 500_000  # In all the columns, once each is written about the centre.
 ABSORBED_LEVELS = 10_000_000
 GROUPS = 1_000_000
+GROUPS_READ_AGAIN = 20_000
 CLUSTERS = 50_000_000
 FOLDS = 100
 STATE_BYTES = 4 << 30

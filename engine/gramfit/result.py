@@ -253,6 +253,12 @@ class Fit:
 
         return wald(self, *args, **options)
 
+    def f_test(self) -> Any:
+        """The overall test: that the terms explain nothing beyond a constant or fixed effects."""
+        from gramfit.inference.hypotheses import f_test
+
+        return f_test(self)
+
     def estimate(self, text: str, **options: Any) -> Any:
         """A function of the coefficients, with its delta-method error."""
         from gramfit.inference.hypotheses import estimate

@@ -133,7 +133,7 @@ def test_a_penalty_applies_to_each_group_and_response(rows):
 @pytest.mark.parametrize(
     ("formula", "options", "said"),
     [
-        ("y ~ x", {"by": "store", "se": "HC1"}, "not available by group"),
+        ("y ~ x", {"by": "store", "se": "HC1"}, "only once"),
         ("y + v ~ x", {"se": "HC1"}, "only once"),
         ("y ~ x", {"by": "store", "se": "robust"}, "unknown"),
         ("y ~ x", {"by": "store", "penalty": 0.1}, "penalty"),

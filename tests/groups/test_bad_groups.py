@@ -170,7 +170,8 @@ def test_groups_far_apart_in_time_keep_their_digits():
 )
 def test_a_column_that_the_sums_cannot_see_is_not_called_collinear(x):
     data = {"x": np.r_[np.arange(90), x], "y": np.arange(99.0) % 7, "by": np.arange(99) // 90}
-    assert list(gramfit.fit_many("y ~ x", data, by="by").status) == ["ok", "imprecise"]
+    fits = gramfit.Accumulator("y ~ x", by="by").update(data).solve_many()
+    assert list(fits.status) == ["ok", "imprecise"]
 
 
 def test_a_group_that_fixed_effects_exhaust_stops_no_other(rows):
@@ -199,3 +200,14 @@ def test_too_many_groups_are_refused(monkeypatch):
     for by in ("I(100 * a + b)", ["a", "b"]):
         with pytest.raises(gramfit.GramfitError, match="limit is 6,000"):
             gramfit.fit_many("y ~ 1", data, by=by)
+
+
+def test_too_many_combinations_are_refused_before_the_pass_ends(monkeypatch):
+    monkeypatch.setattr(limits, "GROUPS", 6000)
+    row, read = np.arange(100_000), []
+    chunk = {"y": np.zeros(len(row)), "a": row // 1000, "b": row % 1000}
+    with pytest.raises(gramfit.GramfitError, match="limit is 6,000"):
+        gramfit.fit_many(
+            "y ~ 1", (read.append(1) or chunk for _ in range(99)), ["a", "b"], threads=1
+        )
+    assert len(read) < 50

@@ -4,7 +4,6 @@ import statsmodels.formula.api as smf
 from statsmodels.stats.anova import anova_lm
 
 import gramfit
-from gramfit.inference.hypotheses import f_test
 
 FORMULA = "y ~ g + x + x:g + z"  # In the order that statsmodels gives them.
 CLASSICAL = ["plain", "precision", "frequency"]
@@ -97,7 +96,7 @@ def test_the_overall_f_test_agrees(rows, kind, formula):
     ours, theirs = both(rows, kind, formula)
     if formula == "y ~ 0 + g + x":  # The same model, in the form that statsmodels can test.
         theirs = both(rows, kind, "y ~ g + x")[1]
-    test = f_test(ours)
+    test = ours.f_test()
     assert (test.f, test.df) == near((theirs.fvalue, theirs.df_model))
     assert test.p == pytest.approx(theirs.f_pvalue, rel=1e-8, abs=0)
 
@@ -155,7 +154,7 @@ def test_fixed_effects_test_as_their_dummies_do(rows, options):
     ours = gramfit.fit("y ~ x + z | firm + g", rows, weights="w", **options)
     theirs = smf.wls("y ~ C(firm) + g + x + z", kept, weights=kept.w).fit()
     b, cov = ours.coef, ours.cov if options else theirs.cov_params().to_numpy()[-2:, -2:]
-    assert f_test(ours).f == near(b @ np.linalg.solve(cov, b) / 2)
+    assert ours.f_test().f == near(b @ np.linalg.solve(cov, b) / 2)
     assert ours.wald("x = 2*z").f == near((b @ [1, -2]) ** 2 / (cov @ [1, -2] @ [1, -2]))
     assert ours.aic == near(theirs.aic + np.log(kept.w).sum())
     assert ours.anova(type=2)["x"].sum_sq == near(anova_lm(theirs, typ=2).sum_sq["x"])

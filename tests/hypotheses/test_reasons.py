@@ -7,7 +7,6 @@ import pytest
 import statsmodels.formula.api as smf
 
 import gramfit
-from gramfit.inference.hypotheses import f_test
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +52,7 @@ def test_an_aliased_column_takes_no_part(rows, fit):
     assert table["z"].f == pytest.approx(theirs.tvalues.z**2, rel=1e-9)
     assert table["twice"].df == 0
     assert "take no part: twice" in str(table)
-    assert (f_test(fit).f, fit.aic) == pytest.approx((theirs.fvalue, theirs.aic), rel=1e-9)
+    assert (fit.f_test().f, fit.aic) == pytest.approx((theirs.fvalue, theirs.aic), rel=1e-9)
     assert fit.vif()["twice"] == math.inf
 
 
@@ -66,7 +65,7 @@ def test_a_penalised_fit_has_values_but_no_tests(rows):
     assert ratio.value == pytest.approx(fit["x"] / fit["z"])
     assert math.isnan(ratio.se)
     assert "penalised" in ratio.reason
-    assert "penalised" in f_test(fit).reason
+    assert "penalised" in fit.f_test().reason
 
 
 @pytest.mark.parametrize(
@@ -75,7 +74,7 @@ def test_a_penalised_fit_has_values_but_no_tests(rows):
 def test_a_fit_without_errors_has_no_tests(y, said):
     fit = gramfit.fit("y ~ x", {"y": np.array(y), "x": np.arange(len(y))})
     assert fit.estimate("2 * x").value == 4
-    for result in (f_test(fit), fit.wald("x = 1"), fit.estimate("2 * x")):
+    for result in (fit.f_test(), fit.wald("x = 1"), fit.estimate("2 * x")):
         assert math.isnan(result.p)
         assert said in str(result)
     assert said in str(fit.anova())
@@ -83,7 +82,7 @@ def test_a_fit_without_errors_has_no_tests(y, said):
 
 def test_more_restrictions_than_clusters_give_no_number(rows):
     fit = gramfit.fit("y ~ x + z + w", rows, cluster="g")
-    assert math.isnan(f_test(fit).f)
+    assert math.isnan(fit.f_test().f)
     assert "singular" in fit.wald("x, z, w").reason
     assert fit.wald("x, z").df_denom == 2
 
@@ -105,7 +104,7 @@ def test_sequential_tests_never_fall_back_to_classical_errors(rows):
 
 def test_a_constant_alone_has_no_f_test(rows):
     fit = gramfit.fit("y ~ 1", rows)
-    assert "only a constant" in f_test(fit).reason
+    assert "only a constant" in fit.f_test().reason
     assert [row.term for row in fit.anova().rows] == ["Residual"]
 
 

@@ -257,3 +257,17 @@ def test_a_fit_pickles(data, either_route, formula, errors):
         again = pickle.loads(pickle.dumps(fit))
         assert again.to_arrow().equals(fit.to_arrow())
         assert again.predict(data).tobytes() == fit.predict(data).tobytes()
+
+
+@pytest.mark.parametrize("clusters", [0, 20, 2000])
+@pytest.mark.parametrize("formula", MODELS[2:])
+def test_many_rows_of_many_levels_match_statsmodels(formula, clusters, either_route, tmp_path):
+    # With this many rows for each level, products are rounded; files make several pieces.
+    data = panel(12_000).assign(team=lambda d: d.index * 7919 % 9973 % max(clusters, 1))
+    for part in range(3):
+        data[part::3].to_parquet(tmp_path / f"{part}.parquet")
+    ours_asked = {"cluster": "team"} if clusters else {"se": "HC1"}
+    theirs_asked = ("cluster", {"groups": data.team}) if clusters else ("HC1", None)
+    fit = gramfit.fit(ours(formula), tmp_path, weights="w", **ours_asked)
+    theirs = statsmodels_ols(formula, data).fit("qr", *theirs_asked)
+    assert_allclose(fit.se, theirs.bse, rtol=1e-10)

@@ -200,3 +200,9 @@ def test_the_default_path_is_that_of_scikit_learn(awkward, l1_ratio):
 def test_bad_requests_are_refused(awkward, attempt, message):
     with pytest.raises(GramfitError, match=message):
         attempt(gramfit.Accumulator("y ~ b + g").update(awkward.table))
+
+
+@pytest.mark.parametrize("penalty", [0.1, gramfit.Lasso(), gramfit.Ridge([1, 2])], ids=str)
+def test_what_is_not_one_penalty_is_refused_before_the_source_is_opened(penalty, tmp_path):
+    with pytest.raises(gramfit.GramfitError, match=r"not a penalty|one alpha"):
+        gramfit.fit("y ~ x", tmp_path / "absent.parquet", penalty=penalty)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gramfit import labels
 from gramfit.buffers import from_numpy, from_strings
-from gramfit.errors import GramfitError
+from gramfit.errors import FormulaError, GramfitError
 from gramfit.groups.figures import Figures, Status
 from gramfit.groups.keys import Keys
 from gramfit.groups.members import Method
@@ -109,6 +109,24 @@ class Fits(Mapping[Any, Fit]):
                 f"{self._keys.at([0])[0]!r}."
             )
         return self._fit_at(*divmod(number, len(self.responses)))
+
+    def predict(self, source: Any, *, response: str | None = None, **options: Any) -> Floats:
+        """One value an input row, from the fit of the row's own group; NaN where there is none.
+
+        `response` chooses among several. The options are those of `Fit.predict`.
+        """
+        from gramfit.groups.predicting import predict_by_group
+
+        if response not in self.responses and (response or len(self.responses) > 1):
+            raise FormulaError(
+                f"response={response!r} chooses none of the responses. Give one of "
+                f"{', '.join(map(repr, self.responses))}."
+            )
+        at = self.responses.index(response) if response else 0
+        if (partition := self._keys.partition) is None:
+            values: Floats = self._fit_at(0, at).predict(source, **options)
+            return values
+        return predict_by_group(partition, lambda group: self._fit_at(group, at), source, **options)
 
     def to_arrow(self) -> pa.Table:
         """One row for each term of each fit."""

@@ -20,7 +20,7 @@ class Keys:
     """Fits are numbered by group, and within a group by response."""
 
     def __init__(self, model: Design, partition: Partition | None) -> None:
-        self._partition = partition
+        self.partition = partition
         self.by = tuple(name_of(model.labels[label].expression) for label in model.by)
         self.responses = tuple(map(name_of, model.formula.responses))
         self._names_response = len(self.responses) > 1 or not self.by
@@ -34,7 +34,7 @@ class Keys:
         response = parts.pop() if self._names_response else self.responses[0]
         if not isinstance(response, str) or response not in self.responses:
             return -1
-        group = 0 if self._partition is None else self._partition.find(parts)
+        group = 0 if self.partition is None else self.partition.directory.of_labels(parts)
         return -1 if group < 0 else group * len(self.responses) + self.responses.index(response)
 
     def at(self, numbers: Any) -> list[Any]:
@@ -60,7 +60,7 @@ class Keys:
     @cached_property
     def _levels(self) -> list[tuple[Any, Any]]:
         """For each `by` label, its values by code, and each group's code."""
-        if (partition := self._partition) is None:
+        if (partition := self.partition) is None:
             return []
         every = (partition.sums.levels[label] for label in partition.by)
         values = (of.stored if isinstance(of.stored, np.ndarray) else of.values() for of in every)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gramfit.design import Design
 from gramfit.errors import DataError
-from gramfit.fitting import check_model, fit_of
+from gramfit.fitting import FROM_RESIDUALS, check_model, check_penalty, fit_of
 from gramfit.groups.absences import with_present_references
 from gramfit.groups.figures import Status
 from gramfit.groups.partition import Partition
@@ -23,13 +23,16 @@ from gramfit.solve.system import System
 from gramfit.sums.sums import Sums
 from gramfit.terms.expressions import Functions
 
+Made = dict[tuple[int, int], Fit]
+"""By group and response, the fits that the sums alone could not make again."""
+
 _NOTES = {
     Status.NO_REFERENCE_LEVEL: (
         "This group lacks the reference level that the others use, so its own first level serves."
     ),
     Status.IMPRECISE: (
         "This group's values are too far from the others', for their spread, to be fitted from "
-        "shared sums. Fit it alone with where=."
+        "shared sums. Use fit_many on data that can be read twice, or fit it alone with where=."
     ),
     Status.TOO_FEW_ROWS: "This group has fewer rows than the model has columns.",
 }
@@ -46,15 +49,17 @@ class Method:
 
     def __post_init__(self) -> None:
         check_model(only_response(self.model, 0), self.penalty)
-        if self.penalty is not None:
-            from gramfit.selection.penalties import checked_penalty
-
-            checked_penalty(self.penalty).strengths(1.0)  # Refuses a grid before any row is read.
+        check_penalty(self.penalty)
 
     @property
     def is_plain(self) -> bool:
         """Whether the kernels can solve many groups at once."""
         return self.kind == "classical" and self.penalty is None and not self.model.absorbed
+
+    @property
+    def from_sums(self) -> Method:
+        """With classical errors in place of any that need the rows again."""
+        return replace(self, kind="classical") if self.kind in FROM_RESIDUALS else self
 
     @property
     def shown(self) -> slice:
@@ -74,18 +79,18 @@ class Method:
         return [fit_penalised(sums, each, self.functions, self.penalty) for each in models]
 
     def member(
-        self, partition: Partition, statuses: NDArray[Any], group: int, response: int
+        self, partition: Partition, statuses: NDArray[Any], made: Made, group: int, response: int
     ) -> Fit:
         """As a fit of the group's rows alone. It holds NaN if its status allows no numbers."""
         sums, status = partition.alone(group), Status(statuses[group, response])
         note = _NOTES.get(status)
         if status <= Status.FAILED:
             try:
-                (fit,) = self.fits(sums, [response])
+                fit = made.get((group, response)) or self.from_sums.fits(sums, [response])[0]
             except DataError as error:
                 note = str(error)
             else:
-                if note:
+                if note and note not in fit.notes:
                     fit.notes = (note, *fit.notes)
                 return fit
         fit = self._without_numbers(sums, response)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from gramfit import labels, limits
 from gramfit.design.layout import ABSENT, Key
 from gramfit.errors import LimitError
+from gramfit.groups.directory import Directory
 from gramfit.sums.key_index import TupleIndex
-from gramfit.sums.levels import Levels
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import Table
 from gramfit_kernels import record
@@ -26,42 +24,32 @@ class Partition:
 
     def __init__(self, sums: Sums) -> None:
         self.sums, self.by, self.split = sums, sums.design.by, sums.design.layout.partition
-        self._index = TupleIndex(len(self.by))
+        index = TupleIndex(len(self.by))
         table = sums.tables[self.split]
-        numbers = self._index.number(self._by_codes(self.split, table.codes()))
+        numbers = index.number(self._by_codes(self.split, table.codes()))
         counts = np.bincount(numbers, table.counts).astype(np.int64)
-        codes = self._index.codes(0, len(counts))
+        codes = index.codes(0, len(counts))
         ranks = [
             _inverse(sums.levels[by].order())[at] for by, at in zip(self.by, codes, strict=True)
         ]
         order = np.lexsort(ranks[::-1]) if len(ranks) > 1 else np.argsort(ranks[0])
         order = order[counts[order] > 0]
-        if len(order) > limits.GROUPS:  # A pass limits each label, but not their combinations.
-            raise LimitError(
-                f"There are {len(order):,} groups, and the limit is {limits.GROUPS:,}. Use coarser "
-                "groups, or fit a part at a time with where=."
-            )
+        check_group_count(len(order))
         self.counts: Integers = counts[order]
         self.codes = [at[order] for at in codes]
         """For each `by` label, its level code in each group."""
-        self._groups = _inverse(order, len(counts) + 1)  # The last stands for a number of -1.
+        levels = [sums.levels[by] for by in self.by]
+        self.directory = Directory(levels, index, _inverse(order, len(counts) + 1))
+        self.apart: dict[int, Sums] = {}
+        """The sums of any groups that were read again, each about a centre of its own."""
         self._sorted = {key: _Sorted(self, key) for key in sums.tables if {*self.split} <= {*key}}
 
     def __len__(self) -> int:
         return len(self.counts)
 
-    def find(self, values: Sequence[Any]) -> int:
-        """The group with these labels, or -1."""
-        codes = [_code(self.sums.levels[by], v) for by, v in zip(self.by, values, strict=True)]
-        if min(codes) < 0:
-            return -1
-        number = self._index.number([np.array([code], np.int32) for code in codes], insert=False)[0]
-        return int(self._groups[min(number, len(self._groups) - 1)])
-
     def groups_of(self, key: Key, codes: list[Indices]) -> Indices:
         """The group of each of a table's rows; -1 for one whose rows were all subtracted."""
-        numbers = self._index.number(self._by_codes(key, codes), insert=False)
-        return self._groups.take(numbers)
+        return self.directory.of_codes(self._by_codes(key, codes))
 
     def run(self, start: int, stop: int) -> Sums:
         """The state with only these groups in its tables by group. It is only for reading."""
@@ -71,6 +59,8 @@ class Partition:
 
     def alone(self, group: int) -> Sums:
         """One group's sums, as if there had been no other rows."""
+        if group in self.apart:
+            return self.apart[group]
         whole, parts = self.sums, {key: t.run(group, group + 1) for key, t in self._sorted.items()}
         own, codes = Sums(whole.design, whole.centres), {}
         for key, part in parts.items():
@@ -131,6 +121,14 @@ class Partition:
         return [codes[key.index(label)] for label in self.by]
 
 
+def check_group_count(count: int) -> None:
+    if count > limits.GROUPS:
+        raise LimitError(
+            f"There are {count:,} groups or more, and the limit is {limits.GROUPS:,}. Use coarser "
+            "groups, or fit a part at a time with where=."
+        )
+
+
 class _Sorted:
     """A table's rows in order of group, so that a run of groups costs only its own rows."""
 
@@ -152,10 +150,18 @@ class _Selection(Table):
 
     def __init__(self, codes: list[Indices], counts: Integers, sums: Floats) -> None:
         self.width, self.size = len(codes), len(counts)
-        self._codes, self._counts, self._sums = codes, counts, sums
+        self._own_codes, self._own_counts, self._own_sums = codes, counts, sums
+
+    @property
+    def counts(self) -> Integers:
+        return self._own_counts
+
+    @property
+    def sums(self) -> Floats:
+        return self._own_sums
 
     def codes(self, start: int = 0, stop: int | None = None) -> list[Indices]:
-        return [at[start:stop] for at in self._codes]
+        return [at[start:stop] for at in self._own_codes]
 
 
 def _inverse(order: Indices | Integers, size: int | None = None) -> Indices:
@@ -167,12 +173,3 @@ def _inverse(order: Indices | Integers, size: int | None = None) -> Indices:
 
 def _at(values: list[labels.Value], codes: Indices) -> list[labels.Value]:
     return [values[code] for code in codes.tolist()]
-
-
-def _code(levels: Levels, value: Any) -> int:
-    label = labels.canonical(value)
-    if isinstance(levels.stored, np.ndarray):  # Integers, among which text would be sought slowly.
-        label = labels.from_untyped(label) if isinstance(label, str) else label
-        if type(label) is not int:
-            return -1
-    return int(levels.encode([label], insert=False)[0])

@@ -15,18 +15,17 @@ from gramfit_kernels.arrays import Flags, Floats
 from gramfit_kernels.double_double import multiply_arrays
 
 _MOST_BLUR = 2.0**-30  # Of a column's rounding error, as a fraction of its spread in the group.
-_MOST_VARIANCE_ERROR = 1e-6
 _WHOLE_SCALE = 2.0**20  # With _MOST_BLUR, small enough to show that integers are all equal.
 _SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
 
 
-def has_vague_errors(solution: Solution) -> Flags:
-    """(groups, responses): whether rounding in the sums could show in the standard errors."""
+def has_vague_errors(solution: Solution, tolerance: float) -> Flags:
+    """(groups, responses): whether rounding in the sums could move a variance by this share."""
     solved, dust = solution.solved, solution.system.dust
     of_inverse = np.einsum("gks,gs->gk", np.abs(solved.basis_root), dust) ** 2
     of_rss = np.einsum("grs,gs->gr", np.abs(solved.residual[:, :, 0]), dust) ** 2
-    is_sharp = (of_inverse <= _MOST_VARIANCE_ERROR).all(axis=1)[:, None]
-    vague: Flags = ~(is_sharp & (of_rss < _MOST_VARIANCE_ERROR * solution.rss))
+    is_sharp = (of_inverse <= tolerance).all(axis=1)[:, None]
+    vague: Flags = ~(is_sharp & (of_rss < tolerance * solution.rss))
     return vague
 
 

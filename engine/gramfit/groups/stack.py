@@ -1,8 +1,10 @@
 """Solving every group in the kernels, a cache-sized run of groups at a time."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.groups import remoteness
 from gramfit.groups.absences import absences_in
@@ -17,23 +19,31 @@ from gramfit_kernels import record
 from gramfit_kernels.arrays import Flags
 
 _RUN_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time.
+_MOST_VARIANCE_ERROR = 1e-6
+_MOST_UNSEEN_ERROR = 1e-10  # For scores and penalties, whose sums this solution only resembles.
 
 
-def solve_groups(
-    partition: Partition, basis: Basis, threads: int, method: Method
-) -> tuple[Figures, Flags]:
-    """Each group's least-squares fit, and which coefficients refer to a level that it lacks.
+class Stack(NamedTuple):
+    figures: Figures
+    unanchored: Flags  # (groups, k): the coefficients that refer to a level that a group lacks.
+    by_levels: NDArray[np.uint8]  # (groups,): the status that the levels alone give.
+
+
+def solve_groups(partition: Partition, basis: Basis, threads: int, method: Method) -> Stack:
+    """Each group's least-squares fit.
 
     Unless the method is plain, this only screens the groups, and leaves their rank to it.
     """
     count, step = len(partition), max(1, _RUN_CELLS // basis.size**2)
     figures = Figures.blank(partition.counts, len(basis.responses), basis.width)
     unanchored = np.empty((count, basis.width), np.bool_)
+    by_levels = np.empty(count, np.uint8)
 
     def solve(start: int) -> None:
         run = slice(start, start + step)
         with np.errstate(all="ignore"):  # A group that overflows gets a status, not a warning.
-            unanchored[run] = _solve_run(partition, basis, start, figures[run], method)
+            found = _solve_run(partition, basis, start, figures[run], method)
+        unanchored[run], by_levels[run] = found
 
     starts = range(0, count, step)
     if threads == 1 or len(starts) == 1:
@@ -41,12 +51,12 @@ def solve_groups(
     else:
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(solve, starts))
-    return figures, unanchored
+    return Stack(figures, unanchored, by_levels)
 
 
 def _solve_run(
     partition: Partition, basis: Basis, start: int, out: Figures, method: Method
-) -> Flags:
+) -> tuple[Flags, NDArray[np.uint8]]:
     count = len(out.n)
     sums = partition.run(start, start + count)
     gram, reach = basis.gram(
@@ -67,19 +77,21 @@ def _solve_run(
     too_few = np.maximum(solution.counts, solution.observations) < widths
     too_few &= method.penalty is None
     collinear = solution.rank < widths
-    # Other methods take differences of the sums that this solution says nothing of.
-    doubtful = remoteness.has_vague_errors(solution) | collinear[:, None] | (not method.is_plain)
+    tolerance = _MOST_VARIANCE_ERROR if method.is_plain else _MOST_UNSEEN_ERROR
+    doubtful = remoteness.has_vague_errors(solution, tolerance) | collinear[:, None]
+    doubtful |= bool(method.model.absorbed)  # Nothing here tells how much varies within levels.
     doubtful[too_few] = False
     if (suspects := np.asarray(doubtful.any(axis=1))).any():
         doubtful[suspects] &= remoteness.is_remote(system, suspects)[:, None]
+    by_levels = np.where(widths < basis.width, Status.ABSENT_LEVELS, Status.OK).astype(np.uint8)
+    by_levels[unanchored.any(axis=1)] = Status.NO_REFERENCE_LEVEL
     faults = {
-        Status.ABSENT_LEVELS: widths < basis.width,
         Status.NO_RESIDUAL_DF: (solution.df_resid <= 0) & method.is_plain,
         Status.COLLINEAR: collinear & method.is_plain,
-        Status.NO_REFERENCE_LEVEL: unanchored.any(axis=1),
         Status.IMPRECISE: doubtful | remoteness.underflows(system)[:, None],
         Status.TOO_FEW_ROWS: too_few,
     }
     for status, found in faults.items():
         out.status[found] = status
-    return unanchored
+    np.maximum(out.status, by_levels[:, None], out=out.status)
+    return unanchored, by_levels

@@ -15,15 +15,16 @@ from gramfit.scan import Runner
 from gramfit.solve import robust
 from gramfit.solve.clusters import ClusterScores
 from gramfit.solve.frame import Frame
+from gramfit.solve.row_products import Exact, Rounded, Whitened, products_for
 from gramfit.solve.rows import RowBasis, Rows
 from gramfit.solve.solution import Solution
-from gramfit.solve.vectors import Codes, OuterProducts
+from gramfit.solve.vectors import Codes
 from gramfit.sources import Batch, Request, Source
 from gramfit.terms.block import Block
 from gramfit.terms.expressions import Functions
 from gramfit.terms.floats import to_float64
 from gramfit.terms.reader import Reader, reader_for
-from gramfit_kernels import linear_maps, record, sparse_rows, sweep
+from gramfit_kernels import linear_maps, record, rounded_products, sparse_rows, sweep
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.compiling import warm
 
@@ -33,18 +34,18 @@ _SAME = 1e-8  # How far the two passes' totals may differ, relatively.
 
 
 def robust_errors(
-    solution: Solution, kind: str, functions: Functions, source: Source, runner: Runner
+    solution: Solution,
+    kind: str,
+    functions: Functions,
+    source: Source,
+    runner: Runner,
+    response: int = 0,
 ) -> robust.Robust:
     """HC0 to HC3 or clustered errors, by reading the source again."""
-    frame = Frame(solution, 0, leverages=kind in _LEVERAGE_POWERS)
-    task = ScorePass(reader_for(solution.sums.design, functions), frame, kind)
+    task = ScorePass.of(solution, response, kind, reader_for(solution.sums.design, functions))
     with one_blas_thread():
         totals = runner.fold(task, source)
-    _check_same_rows(solution, totals)
-    if totals.clusters is not None:
-        return robust.from_cluster_scores(frame, totals.clusters)
-    meat = totals.whitened if totals.sparse is None else frame.whiten(totals.sparse.total())
-    return robust.heteroskedastic(frame, kind, meat, totals.saturated)
+    return task.errors(totals)
 
 
 class _Run(NamedTuple):
@@ -55,15 +56,19 @@ class _Run(NamedTuple):
 
 
 class Totals:
-    """The scores of some rows, in one of three forms, and totals by which to recognise the rows."""
+    """The scores of some rows, and totals by which to recognise the rows."""
 
     def __init__(self, frame: Frame, kind: str) -> None:
         self.n, self.saturated, self.rss = 0, 0, 0.0
         self.columns = np.zeros(frame.solution.basis.layout.count)
-        self.clusters = ClusterScores(frame) if kind == "clustered" else None
-        by_row = self.clusters is None
-        self.sparse = OuterProducts(frame.size) if by_row and not frame.is_whitened else None
-        self.whitened = np.zeros((frame.size * (by_row and frame.is_whitened),) * 2)
+        self.scores = ClusterScores(frame) if kind == "clustered" else products_for(frame)
+
+    def absorb(self, other: Totals) -> Totals:
+        self.n, self.saturated = self.n + other.n, self.saturated + other.saturated
+        self.rss += other.rss
+        self.columns += other.columns
+        self.scores.merge(other.scores)  # type: ignore[arg-type]
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +76,12 @@ class ScorePass:
     reader: Reader
     frame: Frame
     kind: str
+
+    @staticmethod
+    def of(solution: Solution, response: int, kind: str, reader: Reader) -> ScorePass:
+        return ScorePass(
+            reader, Frame(solution, response, leverages=kind in _LEVERAGE_POWERS), kind
+        )
 
     @property
     def request(self) -> Request:
@@ -80,52 +91,67 @@ class ScorePass:
         return Totals(self.frame, self.kind)
 
     def reduce(self, batches: Iterable[Batch], position: int) -> Totals:
-        totals = self.empty()
-        for run in self._runs(batches):
-            totals.n += len(run.weights)
-            totals.rss += float((run.weights * run.residuals**2).sum())
-            totals.columns += np.einsum("cr,r->c", run.rows.z[0], run.weights)
-            if totals.clusters is None:
-                self._add_rows(run, totals)
-            else:
-                self._add_to_clusters(run, totals.clusters)
-        return totals
+        tally = ScoreTally(self)
+        for batch in batches:
+            tally.add(self.reader.read(batch))
+        return tally.finish()
 
     def merge(self, total: Totals, part: Totals) -> Totals:
-        total.n, total.saturated = total.n + part.n, total.saturated + part.saturated
-        total.rss += part.rss
-        total.columns += part.columns
-        total.whitened += part.whitened
-        if total.clusters is not None and part.clusters is not None:
-            total.clusters.merge(part.clusters)
-        if total.sparse is not None and part.sparse is not None:
-            total.sparse.merge(part.sparse)
-        return total
+        return total.absorb(part)
 
     def warm(self) -> None:
         warm(sweep.expand, linear_maps.add_combination)
         if not self.frame.is_whitened:
+            warm(rounded_products.add_half_products)
             warm(sparse_rows.evaluate, sparse_rows.add_outer_products, sparse_rows.quadratic_forms)
 
-    def _runs(self, batches: Iterable[Batch]) -> Iterator[_Run]:
-        frame, solution = self.frame, self.frame.solution
-        evaluator = RowBasis(solution.basis, solution.sums, self.reader)
-        labels = {label for key in solution.sums.design.clusters for label in key}
-        labels.update(solution.effects.labels if solution.effects else ())
-        for block in map(self.reader.read, batches):
-            if not block.count:
-                continue
-            positions, weights = evaluator.positions(block), self._weights(block)
-            codes = {label: evaluator.codes(block, label) for label in labels}
-            if any(each.min() < 0 for each in (*positions.values(), *codes.values())) or any(
-                term.levels(codes).min() < 0 for term in solution.fixed_effects
-            ):
-                raise _changed("a level that the first did not")
-            for rows in evaluator.rows(block, positions, frame.size if frame.is_whitened else 0):
-                here = {label: each[rows.run] for label, each in codes.items()}
-                if solution.effects:
-                    rows.loadings.append(solution.effects.loadings(here))
-                yield _Run(rows, here, weights[rows.run], rows.combine(frame.residual)[0])
+    def errors(self, totals: Totals) -> robust.Robust:
+        """From the totals of all the rows."""
+        frame = self.frame
+        _check_same_rows(frame.solution, frame.response, totals)
+        if isinstance(totals.scores, ClusterScores):
+            return robust.from_cluster_scores(frame, totals.scores)
+        return robust.heteroskedastic(frame, self.kind, totals.scores.meat(frame), totals.saturated)
+
+
+class ScoreTally:
+    """Takes blocks on one thread, then gives their totals."""
+
+    def __init__(self, task: ScorePass) -> None:
+        self.reader, self.frame, self.kind = task.reader, task.frame, task.kind
+        solution = task.frame.solution
+        self._totals = task.empty()
+        self._evaluator = RowBasis(solution.basis, solution.sums, task.reader)
+        self._labels = {label for key in solution.sums.design.clusters for label in key}
+        self._labels.update(solution.effects.labels if solution.effects else ())
+
+    def add(self, block: Block) -> None:
+        totals = self._totals
+        for run in self._runs(block) if block.count else ():
+            totals.n += len(run.weights)
+            totals.rss += float((run.weights * run.residuals**2).sum())
+            totals.columns += np.einsum("cr,r->c", run.rows.z[0], run.weights)
+            if isinstance(totals.scores, ClusterScores):
+                self._add_to_clusters(run, totals.scores)
+            else:
+                self._add_rows(run, totals.scores)
+
+    def finish(self) -> Totals:
+        return self._totals
+
+    def _runs(self, block: Block) -> Iterator[_Run]:
+        frame, solution, evaluator = self.frame, self.frame.solution, self._evaluator
+        positions, weights = evaluator.positions(block), self._weights(block)
+        codes = {label: evaluator.codes(block, label) for label in self._labels}
+        if any(each.min() < 0 for each in (*positions.values(), *codes.values())) or any(
+            term.levels(codes).min() < 0 for term in solution.fixed_effects
+        ):
+            raise _changed("a level that the first did not")
+        for rows in evaluator.rows(block, positions, frame.size if frame.is_whitened else 0):
+            here = {label: each[rows.run] for label, each in codes.items()}
+            if solution.effects:
+                rows.loadings.append(solution.effects.loadings(here))
+            yield _Run(rows, here, weights[rows.run], rows.combine(frame.residual)[0])
 
     def _weights(self, block: Block) -> Floats:
         for source, array in zip(self.reader.sources, block.arrays, strict=True):
@@ -144,25 +170,23 @@ class ScorePass:
             np.multiply(self._whitened(run.rows), scales, out=scores[:, 0])
             clusters.add_whitened(run.codes, scores)
         else:
-            clusters.add_sparse(run.codes, run.rows.vectors(scales))
+            clusters.add_sparse(
+                run.codes, run.rows.vectors(scales), len(run.rows.loadings[0].columns)
+            )
         for number, term in enumerate(self.frame.solution.fixed_effects):
             clusters.meet(number, term.levels(run.codes), run.codes)
 
-    def _add_rows(self, run: _Run, totals: Totals) -> None:
+    def _add_rows(self, run: _Run, products: Whitened | Rounded | Exact) -> None:
         """A frequency weight is so many rows of weight 1, each with its own score and leverage."""
         repeated = self.reader.design.options.weight_kind == "frequency"
         own = np.ones_like(run.weights) if repeated else run.weights
         scales = (np.sqrt(run.weights) if repeated else run.weights) * run.residuals
-        whitened = self._whitened(run.rows) if totals.sparse is None else None
+        whitened = self._whitened(run.rows) if self.frame.is_whitened else None
         if power := _LEVERAGE_POWERS.get(self.kind):
             room = self._room(run, own, whitened)
-            totals.saturated += int(np.count_nonzero(room < _SATURATED))
+            self._totals.saturated += int(np.count_nonzero(room < _SATURATED))
             scales /= np.maximum(room, _SATURATED) ** (power / 2)
-        if whitened is not None:
-            whitened *= scales
-            totals.whitened += whitened @ whitened.T
-        elif totals.sparse is not None:
-            totals.sparse.add(run.rows.vectors(scales).as_matrix())
+        products.add(run.rows if whitened is None else whitened, scales)  # type: ignore[arg-type]
 
     def _room(self, run: _Run, weights: Floats, whitened: Floats | None) -> Floats:
         """1 − each row's leverage."""
@@ -180,15 +204,18 @@ class ScorePass:
         return np.where(effects.absorbed.counts[levels] == 1, 1.0, room)
 
 
-def _check_same_rows(solution: Solution, totals: Totals) -> None:
+def _check_same_rows(solution: Solution, response: int, totals: Totals) -> None:
     sums = solution.sums
     if totals.n != sums.n:
         raise _changed(f"{totals.n:,} rows where the first met {sums.n:,}")
     columns = sums.dense[sums.design.layout.tables[()].entry[0]]
     sizes = np.sqrt(sums.squares) + sums.record[record.DUST, : len(columns)] / _SAME
-    rss, squares = solution.rss[0, 0], sums.squares[solution.basis.model.responses[0] + 1]
+    rss, squares = (
+        solution.rss[0, response],
+        sums.squares[solution.basis.model.responses[response] + 1],
+    )
     rounding = 1e-13 if sums.record[record.PEAK].any() else 1e-26  # By the first pass's kernel.
-    slack = _SAME * rss + rounding * squares + 64 * solution.rss_floor[0, 0]
+    slack = _SAME * rss + rounding * squares + 64 * solution.rss_floor[0, response]
     moved = np.abs(totals.columns - columns) > _SAME * sizes * sizes[0]
     if moved.any() or not abs(totals.rss - rss) <= slack:
         raise _changed("other values than the first")

@@ -15,7 +15,7 @@ from gramfit.errors import FormulaError
 from gramfit.prediction.counts import PredictionCounts
 from gramfit.prediction.intervals import Intervals
 from gramfit.prediction.predictor import Predicted, Predictor
-from gramfit.prediction.reading import open_rows
+from gramfit.prediction.reading import check_choice, open_rows
 from gramfit.prediction.table import output_batch, output_schema
 from gramfit.scan import Runner
 from gramfit.sources import Batch, Source
@@ -98,8 +98,8 @@ class _Job:
         filesystem: Any = None,
         csv: Mapping[str, Any] | None = None,
     ) -> None:
-        _check_choice("unseen", unseen, "error", "nan")
-        _check_choice("filtered", filtered, "nan", "predict")
+        check_choice("unseen", unseen, "error", "nan")
+        check_choice("filtered", filtered, "nan", "predict")
         self._fit, self._refuses = fit, unseen == "error"
         self.keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep or ()))
         self._runner = Runner(threads, None, progress)
@@ -141,8 +141,3 @@ class _Job:
                     yield result
         if refused:
             raise self.counts.refusal(self._fit.aliased)
-
-
-def _check_choice(name: str, value: str, *choices: str) -> None:
-    if value not in choices:
-        raise FormulaError(f'{name}={value!r} is unknown. Use "{choices[0]}" or "{choices[1]}".')

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from gramfit.design.factors import Discrete
-from gramfit.solve.rows import Rows
+from gramfit.solve.rows import RowLoadings, Rows
 from gramfit.solve.solution import Solution
 from gramfit.tally.harmonics import wave_program
 from gramfit.terms.block import Block
@@ -35,6 +35,7 @@ class FittedFunction:
         """`wanted` are the slots that the caller will read from each run's rows."""
         self._basis, self._centres = solution.basis, solution.sums.centres
         basis, self._wanted = solution.basis, set(wanted)
+        self._loadings = RowLoadings(basis)
         self._combination = solution.solved.residual[0, response].copy()
         self._combination[0, basis.responses[response]] += 1.0
         dense = basis.loadings(basis.segments[()], {})
@@ -51,12 +52,10 @@ class FittedFunction:
         self, block: Block, positions: dict[Discrete, Indices]
     ) -> Iterator[tuple[Rows, Floats]]:
         """The rows that count, a run at a time, and the function's values (2, rows) on them."""
-        basis, layout = self._basis, self._basis.layout
-        scratch = self._scratch
+        layout, scratch = self._basis.layout, self._scratch
         for start in range(0, block.count, self._step):
             run = slice(start, min(start + self._step, block.count))
-            here = {factor: at[run] for factor, at in positions.items()}
-            loadings = [basis.loadings(segment, here) for segment in basis.segments.values()]
+            loadings = self._loadings.at(positions, run)
             copied = self._wanted.union(*(each.columns.tolist() for each in loadings[1:]))
             values = np.empty((2, run.stop - start))
             z = np.empty((2, layout.count, run.stop - start))

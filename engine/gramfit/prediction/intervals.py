@@ -44,7 +44,7 @@ class Intervals:
         self._variance: float = fit.sigma**2
         self._scatter: float = self._variance if kind == "prediction" else 0.0
         self._effects: Any = fit._solution.effects
-        self._means: Any = self._matrix(self._effects._means) if self._effects else None
+        self._means: Any = self._matrix(self._effects.means) if self._effects else None
         precision = kind == "prediction" and design.options.weight_kind == "precision"
         self.weights: Expression | None = design.weights if precision else None
         """What a new row's own variance is divided by."""

@@ -87,10 +87,12 @@ class Predictor:
             reader_of(design, fit._functions, with_response, labels, where) if residuals else None
         )
         needed = (self._residual_reader or self._reader).request.columns
-        _require(self._reader.request.columns, names, "the model uses", "Add it to the rows.")
-        _require(needed, names, "residuals need", "Add it, or do without residuals.")
-        _require(weights, names, "a prediction interval needs", "Add each row's weight.")
-        _require(keep, names, "keep= names", "Check the name.")
+        require_columns(
+            self._reader.request.columns, names, "the model uses", "Add it to the rows."
+        )
+        require_columns(needed, names, "residuals need", "Add it, or do without residuals.")
+        require_columns(weights, names, "a prediction interval needs", "Add each row's weight.")
+        require_columns(keep, names, "keep= names", "Check the name.")
         columns = tuple(dict.fromkeys([*needed, *weights, *keep]))
         self.request = Request(columns, {name: kinds[name] for name in columns if name in kinds})
 
@@ -203,7 +205,7 @@ def _spread(values: Floats, block: Block, refused: Flags | None) -> Floats:
     return spread
 
 
-def _require(wanted: Iterable[str], names: list[str], purpose: str, remedy: str) -> None:
+def require_columns(wanted: Iterable[str], names: list[str], purpose: str, remedy: str) -> None:
     present = set(names)
     for name in wanted:
         if name not in present:

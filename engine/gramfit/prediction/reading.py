@@ -10,12 +10,18 @@ import numpy as np
 
 from gramfit.design import Design
 from gramfit.design.layout import Input
+from gramfit.errors import FormulaError
 from gramfit.formula import Call, Column, Expression, columns_of
 from gramfit.scan import open_any
 from gramfit.sources import Batch, Source
 from gramfit.terms.block import Block
 from gramfit.terms.expressions import Functions
 from gramfit.terms.reader import Reader
+
+
+def check_choice(name: str, value: str, *choices: str) -> None:
+    if value not in choices:
+        raise FormulaError(f'{name}={value!r} is unknown. Use "{choices[0]}" or "{choices[1]}".')
 
 
 def open_rows(source: Any, filesystem: Any, csv: Mapping[str, Any] | None) -> Source:

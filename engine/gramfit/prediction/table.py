@@ -11,6 +11,8 @@ from gramfit.prediction.predictor import Predicted, Predictor
 from gramfit.sources import Batch, FileSource, Request, Source
 from gramfit.sources.streams import ChainSource
 
+_UNVIEWED = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+
 
 def output_schema(predictor: Predictor, source: Source, keep: Sequence[str]) -> pa.Schema:
     for name in keep:
@@ -46,7 +48,13 @@ def _plain(stored: pa.DataType) -> pa.DataType:
     """Without a dictionary or a view, which differ from batch to batch."""
     if pa.types.is_dictionary(stored):
         return _plain(stored.value_type)
-    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(stored, stored)
+    return _UNVIEWED.get(stored, stored)
+
+
+def without_views(data: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow cannot take rows from a view."""
+    fields = [field.with_type(_UNVIEWED.get(field.type, field.type)) for field in data.schema]
+    return data.cast(pa.schema(fields))
 
 
 def _common(name: str, a: pa.DataType, b: pa.DataType) -> pa.DataType:

@@ -66,9 +66,9 @@ class Effects:
         self._first = basis.size
         self.gram, reach = basis.gram(sums)
         """The Gram matrix before absorbing."""
-        self._means, self.weights = self._level_means(basis, sums)
+        self.means, self.weights = self._level_means(basis, sums)
 
-        within = OuterProducts(basis.size, self.gram[0]).add(self._means, -self.weights).total()
+        within = OuterProducts(basis.size, self.gram[0]).add(self.means, -self.weights).total()
         within[0] = within[:, :, 0] = 0.0
         self.system = System.of(basis, sums, within[None], reach)
         self.system.dust *= 2  # The means carry the sums' errors twice more.
@@ -85,7 +85,7 @@ class Effects:
 
         So extended, a combination has mean zero in each level. `loadings` places the levels.
         """
-        return np.concatenate([combinations, self._means(-combinations)], axis=-1)
+        return np.concatenate([combinations, self.means(-combinations)], axis=-1)
 
     def loadings(self, codes: Codes) -> Loadings:
         """The absorbed levels' indicators, as functions that follow the basis's own."""
@@ -103,7 +103,7 @@ class Effects:
     def by_level(self, response: int) -> Floats:
         """What each absorbed level adds to the fit in the centred basis."""
         if response not in self._fitted:
-            self._fitted[response] = self._means(-self.solved.residual[0, response])[0]
+            self._fitted[response] = self.means(-self.solved.residual[0, response])[0]
         return self._fitted[response]
 
     def at(self, codes: list[Indices], response: int) -> Floats:

@@ -8,23 +8,25 @@ import numpy as np
 
 from gramfit.design.layout import Key
 from gramfit.solve.frame import Frame
-from gramfit.solve.vectors import Codes, OuterProducts, Vectors, by_group
-from gramfit.sums.key_index import TupleIndex
+from gramfit.solve.vectors import Codes, OuterProducts, Vectors, by_group, families_of
 from gramfit.sums.table import Table
 from gramfit_kernels.arrays import Floats, Indices
+
+_MOST_SPREAD = 8  # Cells of a dense matrix for each score: about the memory that a keyed one takes.
 
 
 class ClusterScores:
     """A mergeable value: a table for each clustering, and with two, one for their intersection.
 
-    Whitened scores are dense, and keyed by cluster. Others are keyed by cluster and function.
+    Whitened scores are dense, and keyed by cluster. Of others, so are those of the dense functions;
+    the rest are keyed by the cluster's row in that table, and by function.
     """
 
     def __init__(self, frame: Frame) -> None:
         ways = [tuple(sorted(set(labels))) for labels in frame.solution.sums.design.clusters]
         self.keys: list[Key] = ways + [tuple(sorted({*ways[0], *ways[-1]}))] * (len(ways) - 1)
-        more, entries = (0, frame.size) if frame.is_whitened else (1, 1)
-        self._tables = [Table(len(key) + more, entries) for key in self.keys]
+        dense = frame.size if frame.is_whitened else families_of(frame.solution.basis)[0].breadth
+        self._tables = [(Table(len(key), dense), Table(2, 1)) for key in self.keys]
 
         # For each fixed effect and label of a clustering, the label's code in each level, or -1.
         # An entry goes as soon as a level meets a second code.
@@ -37,14 +39,20 @@ class ClusterScores:
     def add_whitened(self, codes: Codes, scores: Floats) -> None:
         """Add double-double scores (directions, 2, count)."""
         by_row = np.ascontiguousarray(scores.swapaxes(0, 2))
-        for key, table in zip(self.keys, self._tables, strict=True):
+        for key, (table, _) in zip(self.keys, self._tables, strict=True):
             _add(table, [codes[label] for label in key], by_row)
 
-    def add_sparse(self, codes: Codes, scores: Vectors) -> None:
-        by_entry = np.ascontiguousarray(scores.values.reshape(2, -1).T)[:, :, None]
-        for key, table in zip(self.keys, self._tables, strict=True):
-            repeated = [np.repeat(codes[label], scores.indices.shape[1]) for label in key]
-            _add(table, [*repeated, scores.indices.ravel()], by_entry)
+    def add_sparse(self, codes: Codes, scores: Vectors, dense: int) -> None:
+        """The first `dense` entries of each vector are all the dense functions', or it is 0."""
+        leading = np.ascontiguousarray(scores.values[:, :, :dense].swapaxes(0, 1))
+        rest = np.ascontiguousarray(scores.values[:, :, dense:].T)
+        places = np.ascontiguousarray(scores.indices[:, dense:].T)
+        for key, (table, by_function) in zip(self.keys, self._tables, strict=True):
+            rows = table.rows_for([codes[label] for label in key])
+            if dense:
+                table.add(rows, np.ones(len(rows), np.int64), leading)
+            for at, values in zip(places, rest, strict=True):
+                _add(by_function, [rows, at], values[:, :, None])
 
     def meet(self, term: int, levels: Indices, codes: Codes) -> None:
         """Note the clusters in which these levels of a fixed effect have rows."""
@@ -56,8 +64,10 @@ class ClusterScores:
         return any(all((term, label) in self._owners for label in key) for key in self.keys[:2])
 
     def merge(self, other: ClusterScores) -> None:
-        for table, part in zip(self._tables, other._tables, strict=True):
-            table.add(table.rows_for(part.codes()), part.counts, part.sums)
+        for (table, by_function), (part, rest) in zip(self._tables, other._tables, strict=True):
+            rows, (theirs, places) = table.rows_for(part.codes()), rest.codes()
+            table.add(rows, part.counts, part.sums)
+            by_function.add(by_function.rows_for([rows[theirs], places]), rest.counts, rest.sums)
         self._owners = {at: owners for at, owners in self._owners.items() if at in other._owners}
         for (term, label), owners in other._owners.items():
             levels = np.flatnonzero(owners >= 0).astype(np.int32)
@@ -65,17 +75,14 @@ class ClusterScores:
 
     def outer_products(self, frame: Frame) -> Iterator[tuple[int, Floats]]:
         """For each of `keys`, the number of clusters, and Σ score·scoreᵀ once whitened."""
-        for table in self._tables:
+        for table, by_function in self._tables:
+            count = int(np.count_nonzero(table.counts))
             if frame.is_whitened:
-                scores = table.sums[:, 0]
-                yield int(np.count_nonzero(table.counts)), scores.T @ scores
-                continue
-            *codes, places = table.codes()
-            clusters = TupleIndex(len(codes)).number(codes)
-            lengths = np.bincount(clusters)
-            entries = Vectors(places[:, None], np.ascontiguousarray(table.sums.swapaxes(0, 1)))
-            products = OuterProducts(frame.size).add(by_group(lengths, [(clusters, entries)]))
-            yield int(np.count_nonzero(lengths)), frame.whiten(products.total())
+                yield count, table.sums[:, 0].T @ table.sums[:, 0]
+            elif frame.may_round and table.size * frame.size <= _MOST_SPREAD * by_function.size:
+                yield count, frame.whiten(_spread_products(frame.size, table, by_function))
+            else:
+                yield count, frame.whiten(_sparse_products(frame.size, table, by_function))
 
     def _meet(self, term: int, label: int, levels: Indices, codes: Indices) -> None:
         if (owners := self._owners.get((term, label))) is not None:
@@ -83,6 +90,30 @@ class ClusterScores:
             owners[levels] = np.where(before < 0, codes, before)
             if (owners[levels] != codes).any():
                 del self._owners[term, label]
+
+
+def _spread_products(size: int, table: Table, by_function: Table) -> Floats:
+    """(size, 1, size), by BLAS, for clusters that each meet many of the functions."""
+    scores = np.zeros((table.size, size))
+    scores[tuple(by_function.codes())] = by_function.sums[:, 0, 0]
+    scores[:, : table.sums.shape[2]] += table.sums[:, 0]
+    return np.array(scores.T @ scores)[:, None]
+
+
+def _sparse_products(size: int, table: Table, by_function: Table) -> Floats:
+    """(size, 2, size), in double-double."""
+    (clusters, places), dense = by_function.codes(), table.sums.shape[2]
+    every = np.arange(table.size, dtype=np.int32)
+    leading = np.tile(np.arange(dense, dtype=np.int32), (table.size, 1))
+    parts = [
+        (rows, Vectors(indices, np.ascontiguousarray(part.sums.swapaxes(0, 1))))
+        for rows, indices, part in (
+            (every, leading, table),
+            (clusters, places[:, None], by_function),
+        )
+    ]
+    lengths = np.bincount(clusters, minlength=table.size) + dense
+    return OuterProducts(size).add(by_group(lengths, parts)).total()
 
 
 def _add(table: Table, codes: list[Indices], sums: Floats) -> None:

@@ -60,6 +60,18 @@ class Frame:
         return as_sparse(transposed)(transposed)
 
     @property
+    def may_round(self) -> bool:
+        """Whether products may be rounded in the basis, with no variance that vanishes obscured.
+
+        One that rests on a few rows has an inflation near the number of rows.
+        """
+        return self._inflation <= min(MOST_INFLATION, int(self.solution.counts[0]) / 16)
+
+    @property
     def _is_well_conditioned(self) -> bool:
-        inflation = ((self.directions[:, 0] * self.solution.system.norms[0]) ** 2).sum(axis=0)
-        return bool(inflation.max() <= MOST_INFLATION)
+        return self._inflation <= MOST_INFLATION
+
+    @cached_property
+    def _inflation(self) -> float:
+        scaled = self.directions[:, 0] * self.solution.system.norms[0]
+        return float((scaled**2).sum(axis=0).max())

@@ -133,7 +133,7 @@ def clustered(solution: Solution, response: int = 0) -> Robust:
             if frame.is_whitened:
                 scores.add_whitened(codes, vectors.as_matrix()(frame.directions))
             else:
-                scores.add_sparse(codes, vectors)
+                scores.add_sparse(codes, vectors, 0 if a.labels else a.breadth)
     for number, term in enumerate(solution.fixed_effects):
         for codes, _, _ in keys_of(sums, {*split, *term.key}):
             scores.meet(number, term.levels(codes), codes)

@@ -11,7 +11,7 @@ import numpy as np
 from gramfit.design.factors import Categorical, Discrete
 from gramfit.design.layout import Input
 from gramfit.design.variables import Wave
-from gramfit.solve.basis import Basis, Loadings
+from gramfit.solve.basis import Basis, Loadings, Segment
 from gramfit.solve.vectors import Vectors
 from gramfit.sums.sums import Sums
 from gramfit.tally.sweeper import sweeper_for
@@ -63,11 +63,33 @@ def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
     return inputs, sorted({factor.label for factor in basis.codings})
 
 
+class RowLoadings:
+    """Each segment's loadings on rows. Those of a single factor are looked up by position."""
+
+    def __init__(self, basis: Basis) -> None:
+        self._basis, self._by_position = basis, dict[Discrete, Loadings]()
+
+    def at(self, positions: dict[Discrete, Indices], run: slice) -> list[Loadings]:
+        here = {factor: at[run] for factor, at in positions.items()}
+        return [self._of(segment, here) for segment in self._basis.segments.values()]
+
+    def _of(self, segment: Segment, positions: dict[Discrete, Indices]) -> Loadings:
+        if len(segment.factors) != 1:
+            return self._basis.loadings(segment, positions)
+        (factor,) = segment.factors
+        if factor not in self._by_position:
+            every = np.arange(len(self._basis.codings[factor].places), dtype=np.int32)
+            self._by_position[factor] = self._basis.loadings(segment, {factor: every})
+        (places, columns, weights), at = self._by_position[factor], positions[factor]
+        weights = weights if weights.shape[1] == 1 else weights.take(at, axis=1)
+        return Loadings(places.take(at, axis=0), columns, weights)
+
+
 class RowBasis:
     """Evaluates a basis on the blocks of one thread, about the centres and levels of some sums."""
 
     def __init__(self, basis: Basis, sums: Sums, reader: Reader) -> None:
-        self._basis, self._sums = basis, sums
+        self._basis, self._sums, self._loadings = basis, sums, RowLoadings(basis)
         self._coders = {
             label: Coder(
                 partial(sums.levels[label].encode, insert=False), untyped=reader.is_untyped(label)
@@ -86,7 +108,7 @@ class RowBasis:
             if isinstance(factor, Categorical) and coding.order is not None:
                 seen = np.full(len(coding.places) + 1, -1, np.int32)
                 seen[coding.order] = coding.order
-                positions[factor] = seen[self.codes(block, factor.label)]
+                positions[factor] = seen.take(self.codes(block, factor.label))
             else:
                 intervals = np.asarray(block.labels[factor.label])
                 positions[factor] = intervals[block.rows] if len(block.rows) else intervals
@@ -105,6 +127,5 @@ class RowBasis:
         sweeper = sweeper_for(basis.layout)
         for start in range(0, block.count, step):
             run = slice(start, min(start + step, block.count))
-            here = {factor: at[run] for factor, at in positions.items()}
             z = sweeper.expand(block, self._sums.centres, run.start, run.stop)
-            yield Rows(run, z, [basis.loadings(segment, here) for segment in segments])
+            yield Rows(run, z, self._loadings.at(positions, run))
