@@ -30,7 +30,7 @@ class SequentialReader(Protocol):
 
 
 def sequential_reader(file: File, csv: Mapping[str, Any] | None) -> SequentialReader | None:
-    """The reader that the file's name calls for, or None for Parquet, which need have no suffix."""
+    """The reader that the name or the options call for; None for Parquet, which needs no suffix."""
     name = file.name
     if name.endswith(".parquet"):
         return None
@@ -38,7 +38,8 @@ def sequential_reader(file: File, csv: Mapping[str, Any] | None) -> SequentialRe
         return IpcReader()
     from gramfit.sources.text import TextReader, is_text_name
 
-    return TextReader(csv) if is_text_name(name) else None
+    declared = isinstance(csv, Mapping) and csv.get("format")
+    return TextReader(csv) if declared or is_text_name(name) else None
 
 
 class Selection(NamedTuple):
@@ -118,6 +119,7 @@ class WholeFiles:
 
     plan: Plan
     files: Sequence[tuple[File, Selection]]
+    footer: Any = None  # Of a lone Parquet file, if it has been read.
     _row_groups: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -151,7 +153,7 @@ class WholeFiles:
                         yield from run()
             return
         with file.reading() as stream:
-            parquet = plan.parquet(file, stream)
+            parquet = plan.parquet(file, stream, self.footer)
             starts = parquet.row_starts()
             self._row_groups[file.path] = len(starts) - 1
             groups = plan.matching(file, parquet, selection.parts(file, len(starts) - 1))

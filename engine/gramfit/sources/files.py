@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from gramfit.errors import SourceError
-from gramfit.sources.batching import PIECES, held_runs, piece_rows, resolved
+from gramfit.sources.batching import FEWEST_BATCH_ROWS, PIECES, held_runs, piece_rows, resolved
 from gramfit.sources.file_pieces import (
     Plan,
     RowGroups,
@@ -80,15 +80,19 @@ class FileSource:
         first, *later = self._listed
         of_file = partial(self.stored_schema, request=request)
         schema = of_file(first)
-        schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
-        schema = resolved(schema, map(of_file, later[_SCHEMA_SEARCH:]), request.columns)
+        if later:
+            schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
+            schema = resolved(schema, map(of_file, later[_SCHEMA_SEARCH:]), request.columns)
         # Unless asked for, an unnamed pandas index and a folder that all files share are not data.
-        named, stored = set(request.columns), set(schema.names)
-        fields = [f for f in schema if f.name in named or not _PANDAS_INDEX.fullmatch(f.name)]
+        named, stored = set(request.columns), schema.names
+        for name in filter(_PANDAS_INDEX.fullmatch, stored):
+            if name not in named:
+                schema = schema.remove(schema.names.index(name))
         for key, texts in self._key_texts.items():
             if key not in stored and (key in named or len(texts) > 1):
-                fields.append(pa.field(key, key_type(key, texts, request.kinds.get(key)).arrow))
-        return pa.schema(fields)
+                arrow_type = key_type(key, texts, request.kinds.get(key)).arrow
+                schema = schema.append(pa.field(key, arrow_type))
+        return schema
 
     def stored_schema(self, file: File, request: Request) -> pa.Schema:
         if reader := sequential_reader(file, self._csv):
@@ -156,7 +160,11 @@ class FileSource:
                 small_bytes += size
             elif (reader := sequential_reader(file, self._csv)) is None:
                 footer = self._first_footer[0] if file is self._listed[0] else None
-                yield from _parquet_pieces(plan, file, selection, total / size, portable, footer)
+                if footer is not None and footer.num_rows <= FEWEST_BATCH_ROWS:
+                    yield WholeFiles(plan, [(file, selection)], footer)
+                else:
+                    scale = total / size
+                    yield from _parquet_pieces(plan, file, selection, scale, portable, footer)
             elif selection.parts(file, 1):
                 whole = WholeFiles(plan, [(file, selection)])
                 yield from [whole] if portable else run_pieces(_runs(plan, file, reader), whole)

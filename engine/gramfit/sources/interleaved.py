@@ -27,15 +27,24 @@ class Interleaved(NamedTuple):
         rows, dtype = stop - start, self.matrix.dtype
         # Padded, since columns a power of two apart would evict each other from the cache.
         pitch = (rows + 63) // 64 * 64 + 16
-        buffer = pa.allocate_buffer(len(self.places) * pitch * dtype.itemsize)
-        out = np.frombuffer(buffer, dtype).reshape(-1, pitch)[:, :rows]
-        source = self.matrix[start:stop]
-        tile = max(64, _TILE_BYTES // source.strides[0])
-        for at in range(0, rows, tile):
-            out[:, at : at + tile] = source[at : at + tile].T
-        whole = pa.Array.from_buffers(number_type(dtype), out.shape[0] * pitch, [None, buffer])
+        size = len(self.places) * pitch
+        buffer = pa.allocate_buffer(size * dtype.itemsize)
+        _transpose(self.matrix[start:stop], np.frombuffer(buffer, dtype).reshape(-1, pitch))
+        whole = pa.Array.from_buffers(number_type(dtype), size, [None, buffer])
         for index, place in enumerate(self.places):
             yield place, whole.slice(index * pitch, rows)
+
+
+def _transpose(source: NDArray[Any], out: NDArray[Any]) -> None:
+    (rows, columns), stride = source.shape, source.strides[0]
+    if source.itemsize == 8 and source.flags.aligned and 4 <= columns <= stride // 8:
+        from gramfit_kernels.transposing import copy_columns
+
+        copy_columns(source.ctypes.data, stride // 8, rows, out.view(np.float64))
+        return
+    tile = max(64, _TILE_BYTES // stride)
+    for at in range(0, rows, tile):
+        out[:, at : min(rows, at + tile)] = source[at : at + tile].T
 
 
 def interleaved_groups(columns: Sequence[Any]) -> list[Interleaved]:
