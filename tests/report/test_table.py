@@ -47,7 +47,8 @@ def test_dropped_rows_are_counted_by_cause(rows):
     rows["w"] = np.where(np.arange(200) == 7, 0.0, 2.0)
     text = " ".join(str(gramfit.fit("y ~ x", rows, where="g != 9", weights="w")).split())
     assert (
-        "175 used, 25 read and dropped (20 fail the filter, 1 have zero weight, 3 lack x, 2 lack y)" in text
+        "175 used, 25 read and dropped (20 fail the filter, 1 have zero weight, 3 lack x, 2 lack y)"
+        in text
     )
     assert "w (precision), summing to 350" in text
 
@@ -136,3 +137,12 @@ def test_significant_figures(value, shown, text):
 
 def test_a_nearly_perfect_fit_is_not_rounded_to_a_perfect_one():
     assert figures.share(0.99999987) == "0.99999987"
+
+
+def test_the_overall_test_is_that_of_statsmodels(rows):
+    expected = sm.OLS(rows["y"], sm.add_constant(rows["z"])).fit()
+    fit = gramfit.fit("y ~ z", rows)
+    f, p = re.search(r"Overall +F\(1, 198\) = (\S+), p = (\S+)", str(fit)).groups()
+    for found in ((float(f), float(p)), (as_dict(fit)["f"], as_dict(fit)["f_p"])):
+        assert found == pytest.approx((expected.fvalue, expected.f_pvalue), abs=1e-4)
+    assert "Overall" not in str(gramfit.fit("y ~ 1", rows))

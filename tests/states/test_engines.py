@@ -68,3 +68,18 @@ def test_a_spark_frame_is_a_source(spark, folder):
     frame = spark.read.parquet(str(folder))
     state = gramfit.Accumulator(WITH_FUNCTION, functions={"same": lambda z: z})
     assert_fits(state.update(frame, id="all").update(frame, id="all").solve(), *TABLES)
+
+
+def test_folds_may_follow_a_column_outside_the_model(process_pool, folder):
+    state = gramfit.Accumulator("y ~ x + z", folds=2, fold_by="g")
+    assert state.update(folder, executor=process_pool).n == 6000
+
+
+def test_a_dask_column_of_objects_is_typed_by_its_first_values():
+    dask = pytest.importorskip("dask")
+    import dask.dataframe as dd
+
+    rows = table(1).to_pandas().astype({"x": object})
+    rows.loc[:29, "x"] = None
+    with dask.config.set({"dataframe.convert-string": False}):
+        assert_fits(gramfit.fit(FORMULA, dd.from_pandas(rows, npartitions=3)), table(1)[30:])

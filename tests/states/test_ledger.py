@@ -94,8 +94,11 @@ def test_an_id_protects_data_in_memory(data):
         state + of(table(1), id="jan")
     with pytest.raises(StateError, match="id=feb"):
         state - of(table(1), id="feb")
-    with pytest.raises(StateError, match="60 rows, and now has 5 rows"):
+    with pytest.raises(StateError, match=r"60 rows.* now has 5 rows"):
         state.update(table(2, 5), id="jan")
+    with pytest.raises(StateError, match="id='jan' was counted with 60 rows"):
+        state.update(table(2), id="jan")
+    assert state.update(table(1).to_pandas()[::-1], id="jan").last_update.skipped
     with pytest.raises(SourceError, match="no id="):
         state.update(data, id="files")
 

@@ -153,3 +153,12 @@ def test_options_must_agree_with_the_state(data, tmp_path):
         update_state(path, data, weights="z")
     with pytest.raises(StateError, match="has formula"):
         update_state(path, data, formula="y ~ x")
+
+
+def test_only_a_locked_update_needs_posix_locks(tmp_path, monkeypatch):
+    rows, path = {"x": [1, 2], "y": [2, 4]}, tmp_path / "a.state"
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    gramfit.fit("y ~ 0 + x", rows, save=path)
+    assert gramfit.load(path).solve()["x"] == 2
+    with pytest.raises(StateError, match="POSIX file locks"):
+        update_state(path, rows)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.report.outliers import outliers_of
+from gramfit.report.summary import overall_test
 
 if TYPE_CHECKING:
     from gramfit.result import Fit
@@ -22,10 +23,12 @@ _ATTRIBUTES = (
 
 def as_dict(fit: Fit) -> dict[str, Any]:
     values = {name: plain(getattr(fit, name)) for name in _ATTRIBUTES}
-    outliers = outliers_of(fit)
+    outliers, test = outliers_of(fit), overall_test(fit)
     if outliers:
         values["notes"].append(outliers.sentence)
     return values | {
+        "f": plain(test and test.f),
+        "f_p": plain(test and test.p),
         "conf_int": plain(fit.conf_int()),
         "suggested_where": outliers.where if outliers else None,
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -62,6 +62,7 @@ def facts(fit: Fit) -> dict[str, str]:
     options = model.options
     weights = f"{options.weights} ({options.weight_kind}), summing to {fit.weight_sum:,.10g}"
     sigma = significant(fit.sigma, 6)
+    test = overall_test(fit)
     said = {
         "Response": fit.response if len(model.responses) > 1 else "",
         "Rows": _rows(fit),
@@ -71,12 +72,26 @@ def facts(fit: Fit) -> dict[str, str]:
         "Errors": _errors(fit) if fit.penalty is None else "",
         "R-squared": _r_squared(fit),
         "Sigma": f"{sigma} on {count(fit.df_resid)} degrees of freedom" if fit.sigma >= 0 else "",
+        "Overall": "" if test is None or test.reason else _f_test(test),
         "Aliased": _listed(fit.aliased),
         "Digits": f"{math.floor(fit.digits)} or more correct" if fit.digits >= 0 else "",
     }
     if fit.aliased:
         said["Aliased"] += " (left out, being determined by earlier terms)"
     return {label: text for label, text in said.items() if text}
+
+
+def overall_test(fit: Fit) -> Any:
+    """The F test, unless the fit has none, or it would take long: robust errors on many terms."""
+    from_sums = fit.se_kind == "classical" and not fit._solution.basis.model.absorbed
+    quick = from_sums or len(fit.names) <= MOST_ROWS
+    return fit.f_test() if quick and fit.penalty is None else None
+
+
+def _f_test(test: Any) -> str:
+    p = figures.probability(test.p)
+    said = f"F({test.df:,}, {count(test.df_denom)}) = {significant(test.f, 6)}"
+    return f"{said}, p {f'< {p[1:]}' if p.startswith('<') else f'= {p}'}"
 
 
 def _rounded(value: float, most: int, error: float) -> str:

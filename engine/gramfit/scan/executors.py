@@ -44,7 +44,8 @@ def reduce_remotely(
     is_cluster = is_dask_client(executor)
     engine = _Cluster(executor, job, work) if is_cluster else _Pool(executor, job, work, task)
     pieces = _portable_pieces(source, task.request)
-    with closing(_leaves(engine, pieces, 2 * (threads or engine.workers()))) as leaves:
+    window = 2 * (threads or engine.workers())
+    with closing(pieces), closing(_leaves(engine, pieces, window)) as leaves:
         for run in _parents(engine, _parents(engine, leaves)):
             part = engine.fetch(run.handle)
             described = tuple(_Parcel(portions, ()) for portions in part.portions)
@@ -174,7 +175,7 @@ def _without_rows(piece: Piece) -> Piece:
     return _Parcel(piece.portions, ()) if isinstance(piece, _Parcel) else piece
 
 
-def _portable_pieces(source: Source, request: Request) -> Iterator[Piece]:
+def _portable_pieces(source: Source, request: Request) -> Generator[Piece, None, None]:
     """Workers read files themselves; any other rows are sent to them."""
     if isinstance(source, FileSource):
         yield from source.pieces(request, portable=True)

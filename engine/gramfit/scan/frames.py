@@ -13,7 +13,7 @@ from gramfit.errors import FormulaError, GramfitError, SourceError
 from gramfit.scan.job import FAN_IN, Job, Part, decode_rows, encode_rows
 from gramfit.scan.task import Pass
 from gramfit.sources import Batch, Piece, Portion, Request, Source, open_source
-from gramfit.sources.batching import positions
+from gramfit.sources.batching import positions, resolved
 
 V = TypeVar("V")
 
@@ -49,10 +49,12 @@ class DaskFrame(_Frame):
     def schema(self, request: Request) -> pa.Schema:
         from dask.dataframe.utils import meta_nonempty
 
-        sample = meta_nonempty(self._frame._meta)
-        if any(dtype == "object" for dtype in sample.dtypes):  # Only the values tell their type.
-            sample = self._frame.head(1000)
-        return open_source(sample).schema(request)
+        sample = meta_nonempty(self._frame._meta).reset_index(drop=True)
+        if not any(dtype == "object" for dtype in sample.dtypes):
+            return open_source(sample).schema(request)
+        # Only the values tell the type of such a column, and the first partitions may have none.
+        schemas = (open_source(rows.compute()).schema(request) for rows in self._frame.to_delayed())
+        return resolved(next(schemas), schemas, request.columns)
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         """The rows themselves, a partition at a time, for results that are wanted here."""

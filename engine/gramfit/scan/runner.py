@@ -11,7 +11,7 @@ from gramfit.scan.executors import is_executor, reduce_remotely
 from gramfit.scan.frames import FRAMES
 from gramfit.scan.progress import Progress
 from gramfit.scan.task import Pass
-from gramfit.scan.threads import map_in_order, usable_cores
+from gramfit.scan.threads import Run, map_in_order, release, usable_cores
 from gramfit.sources.piece import Batch, Piece, Request, Source
 
 V = TypeVar("V")
@@ -69,12 +69,24 @@ class Runner:
             return _reported(source.fold(task, self.executor, self.threads), (), on_merged)
         if self.executor is not None:
             runs = reduce_remotely(task, source, self.executor, self.threads, bool(on_merged))
-        else:
-            only, pieces = _look_ahead(source.pieces(task.request))
+            return self._total(task, source, runs, on_merged)
+        pieces = source.pieces(task.request)
+        try:
+            only, every = _look_ahead(pieces)
             if only is not None:
                 return _reported(task.reduce(only.batches(), 0), (only,), on_merged)
-            runs = map_in_order(task.reduce, pieces, self._thread_count())
+            runs = map_in_order(task.reduce, every, self._thread_count())
+            return self._total(task, source, runs, on_merged)
+        finally:
+            release(pieces)
 
+    def _total(
+        self,
+        task: Pass[V],
+        source: Source,
+        runs: Generator[Run[V], None, None],
+        on_merged: Callable[[V, tuple[Piece, ...]], None] | None,
+    ) -> V:
         totals: list[V] = []  # None may be a value, so it cannot stand for "no total yet".
         with closing(runs), closing(Progress(source, self.progress)) as progress:
             for merged, value, rows in runs:
@@ -90,15 +102,19 @@ class Runner:
 
         The results are wanted here, so this runs on threads even if there is an executor.
         """
-        only, pieces = _look_ahead(source.pieces(request))
-        if only is not None:
-            yield function(only.batches())
-            return
-        runs = map_in_order(lambda batches, _: function(batches), pieces, self._thread_count())
-        with closing(runs), closing(Progress(source, self.progress)) as progress:
-            for _, result, rows in runs:
-                yield result
-                progress.advance(rows)
+        pieces = source.pieces(request)
+        try:
+            only, every = _look_ahead(pieces)
+            if only is not None:
+                yield function(only.batches())
+                return
+            runs = map_in_order(lambda batches, _: function(batches), every, self._thread_count())
+            with closing(runs), closing(Progress(source, self.progress)) as progress:
+                for _, result, rows in runs:
+                    yield result
+                    progress.advance(rows)
+        finally:
+            release(pieces)
 
     def _thread_count(self) -> int:
         return int(self.threads or usable_cores())

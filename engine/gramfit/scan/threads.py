@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import GeneratorType
 from typing import Generic, NamedTuple, TypeVar
 
 from gramfit.sources.piece import Batch, Piece
@@ -63,6 +64,13 @@ def map_in_order(
     for position, piece in enumerate(pieces):
         batches = Counted(piece.batches())
         yield Run((piece,), function(batches, position), batches.rows)
+
+
+def release(pieces: Iterator[Piece]) -> None:
+    """End the reading now. An error's traceback would keep files open, and a database busy."""
+    if isinstance(pieces, GeneratorType):
+        with suppress(ValueError):  # A worker is still blocked inside it.
+            pieces.close()
 
 
 class _Abandoned(BaseException):

@@ -1,6 +1,6 @@
 """Columns held as NumPy arrays, lists or series, converted a batch at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,7 +8,16 @@ import pyarrow as pa
 
 from gramfit.errors import SourceError
 from gramfit.sources.batching import batch_rows, piece_rows, positions
-from gramfit.sources.conversion import arrow_column, arrow_type, blank_rows, is_masked, is_plain
+from gramfit.sources.conversion import (
+    CONVERSION_ERRORS,
+    UNUSABLE,
+    arrow_column,
+    arrow_type,
+    blank_rows,
+    is_masked,
+    is_plain,
+    plain_column,
+)
 from gramfit.sources.interleaved import Interleaved, interleaved_groups
 from gramfit.sources.piece import Batch, Piece, Portion, Request
 from gramfit.sources.tables import TableSource
@@ -21,9 +30,10 @@ class ArraySource:
         self,
         columns: Mapping[Any, Any] | Sequence[tuple[Any, Any]],
         origin: str = "the arrays",
+        unlisted: Collection[str] = (),  # Offered only to a model that names them.
     ) -> None:
         pairs = columns.items() if isinstance(columns, Mapping) else columns
-        self._origin = origin
+        self._origin, self._unlisted = origin, unlisted
         self._names = [str(name) for name, _ in pairs]
         self._columns = [_as_column(name, values) for name, values in pairs]
         self._rows = len(self._columns[0]) if self._columns else 0
@@ -49,7 +59,17 @@ class ArraySource:
         return cls({f"x{index}": column for index, column in enumerate(array.T)}, "the array")
 
     def schema(self, request: Request) -> pa.Schema:
-        return pa.schema(zip(self._names, map(arrow_type, self._columns), strict=True))
+        fields = []
+        for name, column in zip(self._names, self._columns, strict=True):
+            if name in self._unlisted and name not in request.columns:
+                continue
+            try:
+                fields.append((name, arrow_type(column)))
+            except CONVERSION_ERRORS as error:
+                if name in request.columns:
+                    raise _unreadable(name, self._origin, error) from error
+                fields.append((name, UNUSABLE))
+        return pa.schema(fields)
 
     def row_count(self) -> int:
         return self._rows
@@ -58,7 +78,7 @@ class ArraySource:
         names, rows = request.columns, self._rows
         columns = [self._columns[at] for at in positions(self._names, names, self._origin)]
         if all(map(is_plain, columns)):
-            arrays = [arrow_column(column) for column in columns]
+            arrays = list(map(plain_column, columns))
             whole = pa.RecordBatch.from_arrays(arrays, names) if names else blank_rows(rows)
             return TableSource(whole, self._origin).pieces(request)
         groups = interleaved_groups(columns)
@@ -94,11 +114,15 @@ class _Rows(NamedTuple):
     def _convert(self, at: int, start: int, stop: int) -> pa.Array:
         try:
             return arrow_column(self.columns[at][start:stop])
-        except (pa.ArrowException, OverflowError, TypeError) as error:
-            raise SourceError(
-                f"Column {self.names[at]!r} of {self.origin} cannot be read ({error}). "
-                "Give it values of one type: numbers, text, booleans or times."
-            ) from error
+        except CONVERSION_ERRORS as error:
+            raise _unreadable(self.names[at], self.origin, error) from error
+
+
+def _unreadable(name: str, origin: str, error: Exception) -> SourceError:
+    return SourceError(
+        f"Column {name!r} of {origin} cannot be read ({error}). "
+        "Give it values of one type: numbers, text, booleans or times."
+    )
 
 
 def _as_column(name: Any, values: Any) -> Any:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 # The type of a column that Arrow cannot hold. Only a model that uses the column fails for it.
 UNUSABLE = pa.opaque(pa.null(), "values of mixed or unknown types", "Python")
+CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError)
 _SAMPLE = 1_024
 _TIME_UNITS = ("s", "ms", "us", "ns")
 
@@ -39,13 +40,21 @@ def number_type(dtype: np.dtype[Any]) -> pa.DataType | None:
     return pa.from_numpy_dtype(dtype) if native else None
 
 
+def plain_column(values: Any) -> pa.Array:
+    """A plain column in place: by its buffer, since `pa.array` imports pandas."""
+    if isinstance(values, pa.Array):
+        return values
+    buffers = [None, pa.py_buffer(values)]
+    return pa.Array.from_buffers(number_type(values.dtype), len(values), buffers)
+
+
 def arrow_column(values: Any) -> pa.Array:
     if is_numeric(values):
-        # By buffer, since `pa.array` imports pandas.
-        buffer = pa.py_buffer(values if is_plain(values) else values.copy())
-        return pa.Array.from_buffers(number_type(values.dtype), len(values), [None, buffer])
+        return plain_column(values if is_plain(values) else values.copy())
     if isinstance(values, np.ndarray):
         values = _in_arrow_dtype(values)
+    elif hasattr(values, "isna"):
+        values = _plain_pandas(values)
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         values = pa.array(values, from_pandas=True)
     if isinstance(values, pa.ChunkedArray):
@@ -65,17 +74,25 @@ def _in_arrow_dtype(values: Any) -> Any:
     return values if dtype.isnative else values.astype(dtype.newbyteorder("="))
 
 
+def _plain_pandas(values: Any) -> Any:
+    """A pandas array, dense, and with periods and intervals as the labels that pandas prints."""
+    if values.dtype.name.startswith("Sparse"):
+        return np.asarray(values)
+    is_categorical = values.dtype.name == "category"
+    held = values.categories.dtype if is_categorical else values.dtype
+    if held.name.startswith(("period", "interval")):
+        return values.astype("category").rename_categories(str)
+    return values
+
+
 def arrow_type(column: Any) -> pa.DataType:
-    """The type of the first values that have one; an opaque type where Arrow cannot hold them."""
+    """The type of the first values that have one."""
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column.type
     if is_numeric(column):
         return number_type(column.dtype)
     for start in range(0, max(1, len(column)), _SAMPLE):
-        try:
-            found = arrow_column(column[start : start + _SAMPLE]).type
-        except (pa.ArrowException, OverflowError, TypeError):
-            return UNUSABLE
+        found = arrow_column(column[start : start + _SAMPLE]).type
         if not pa.types.is_null(found):
             return found
     return pa.null()

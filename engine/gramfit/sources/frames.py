@@ -1,6 +1,6 @@
 """The frames, queries and streams of other libraries, known by their classes' names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ from gramfit.sources.arrays import ArraySource
 from gramfit.sources.batching import BATCH_ROWS, positions
 from gramfit.sources.conversion import UNUSABLE
 from gramfit.sources.piece import Piece, Request, Source
-from gramfit.sources.streams import StreamSource
+from gramfit.sources.streams import StreamSource, failing_as
 from gramfit.sources.tables import TableSource
 
 
@@ -19,7 +19,7 @@ def open_frame(frame: Any) -> Source | None:
     """The source for an object of another library, or None if it is of no known kind."""
     classes = {(base.__module__.split(".")[0], base.__name__) for base in type(frame).__mro__}
     if ("pandas", "DataFrame") in classes:
-        return ArraySource(list(frame.items()), "the data frame")
+        return _pandas_frame(frame)
     if ("polars", "DataFrame") in classes:
         return PolarsFrame(frame)
     if ("polars", "LazyFrame") in classes:
@@ -35,6 +35,16 @@ def open_frame(frame: Any) -> Source | None:
     if hasattr(frame, "__arrow_c_array__"):
         return _arrow_stream(pa.record_batch(frame))
     return None
+
+
+def _pandas_frame(frame: Any) -> Source:
+    index = frame.index
+    levels = {
+        str(name): index.get_level_values(at)
+        for at, name in enumerate(index.names)
+        if name is not None and name not in frame.columns
+    }
+    return ArraySource([*frame.items(), *levels.items()], "the data frame", levels.keys())
 
 
 class PolarsFrame:
@@ -88,11 +98,22 @@ def _polars_query(query: Any) -> Source:
 
 
 def _duckdb_relation(relation: Any) -> Source:
-    def read(request: Request) -> pa.RecordBatchReader:
-        quoted = ('"' + name.replace('"', '""') + '"' for name in request.columns)
-        return relation.project(", ".join(quoted) or "1").to_arrow_reader(BATCH_ROWS)
+    def projected(names: Sequence[str]) -> Any:
+        columns = []
+        for name in names:
+            quoted = '"' + name.replace('"', '""') + '"'
+            # Arrow's intervals count months and days apart, so take their length in seconds.
+            columns.append(f"epoch({quoted}) as {quoted}" if name in intervals else quoted)
+        return relation.project(", ".join(columns) or "1")
 
-    schema = pa.table(relation.limit(0)).schema
+    def read(request: Request) -> Iterator[pa.RecordBatch]:
+        with projected(request.columns).to_arrow_reader(BATCH_ROWS) as reader:
+            yield from reader
+
+    with failing_as("the relation"):
+        types = zip(relation.columns, map(str, relation.types), strict=True)
+        intervals = {name for name, sql_type in types if sql_type == "INTERVAL"}
+        schema = pa.table((projected(relation.columns) if intervals else relation).limit(0)).schema
     return StreamSource(schema, read, "the relation", rereadable=True)
 
 

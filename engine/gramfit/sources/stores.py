@@ -90,6 +90,11 @@ class File:
         except self.store.errors as error:
             self._require_unchanged()
             remedy = "Check that it is whole and in the format that its name says, or leave it out"
+            if "magic bytes" in str(error) and not self.name.endswith(".parquet"):
+                remedy = (
+                    "A name that shows no other format is taken for Parquet. Leave the file out, "
+                    "or if it is text, set the csv option format='csv' or 'jsonl'"
+                )
             self.store.fail("read", self.location, error, remedy)
         self._require_unchanged()
 
@@ -169,14 +174,8 @@ class LocalStore(Store):
     def __reduce__(self) -> tuple[type[LocalStore], tuple[()]]:
         return LocalStore, ()
 
-    def find(self, location: str) -> File | str | None:
-        folder, _, name = location.rpartition("/")
-        if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.join(os.path.realpath(folder + "/"), "")
-        return self._find(location, self._real_folders[folder] + name)
-
-    def _find(self, location: str, path: str) -> File | str | None:
-        """`path` is the location with the links among its folders resolved."""
+    def find(self, location: str, path: str | None = None) -> File | str | None:
+        """`path` is the location with the links among its folders resolved, if that is known."""
         try:
             status = os.lstat(location)
         except (FileNotFoundError, NotADirectoryError):
@@ -190,7 +189,15 @@ class LocalStore(Store):
                 f"{location} is a pipe or a device, not a file. "
                 'Send its text to standard input, and give "-" as the source.'
             )
-        return File(self, location, path, status.st_size, _stamp(status))
+        return File(
+            self, location, path or self._resolved(location), status.st_size, _stamp(status)
+        )
+
+    def _resolved(self, location: str) -> str:
+        folder, _, name = location.rpartition("/")
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.join(os.path.realpath(folder + "/"), "")
+        return self._real_folders[folder] + name
 
     def children(self, folder: str) -> Iterator[File | str]:
         # Bare locations, so that only the names that match a pattern are looked up.
@@ -203,7 +210,7 @@ class LocalStore(Store):
         given, resolved = folder.rstrip("/") + "/", os.path.join(real, "")
         for name in os.listdir(folder):
             if not is_hidden_folder(name):
-                found = self._find(given + name, resolved + name)
+                found = self.find(given + name, resolved + name)
                 if isinstance(found, File):
                     yield found
                 elif found is not None:

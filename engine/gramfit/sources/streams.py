@@ -1,6 +1,7 @@
 """Sources that give their rows in order: queries, Arrow streams, iterators and lists of sources."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -25,7 +26,7 @@ def stream_pieces(
 ) -> Iterator[Piece]:
     chosen = (selected(batch, columns, origin) for batch in batches)
     sized = resized(chosen, batch_rows(len(columns)))
-    return map(HeldPiece, held_runs(numbered(sized, origin)))
+    yield from map(HeldPiece, held_runs(numbered(sized, origin)))
 
 
 def _already_read(origin: str) -> SourceError:
@@ -59,14 +60,20 @@ class StreamSource:
         return stream_pieces(self._batches(request), request.columns, self._origin)
 
     def _batches(self, request: Request) -> Iterator[pa.RecordBatch]:
-        try:
+        with failing_as(self._origin):
             yield from self._read(request)
-        except (GramfitError, MemoryError):
-            raise
-        except Exception as error:  # Each library has error classes of its own.
-            raise SourceError(
-                f"Reading {self._origin} failed: {error}. Check that it can be read by itself."
-            ) from error
+
+
+@contextmanager
+def failing_as(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (GramfitError, MemoryError):
+        raise
+    except Exception as error:  # Each library has error classes of its own.
+        raise SourceError(
+            f"Reading {origin} failed: {error}. Check that it can be read by itself."
+        ) from error
 
 
 class OneShotSource:

@@ -74,15 +74,11 @@ class Entry(NamedTuple):
         return self._replace(ranges=tuple(sorted(ranges)), own=own)
 
     def _check_same_version(self, other: Entry, key: str) -> None:
-        if self.parts != other.parts or not same_content(self.fingerprint, other.fingerprint):
+        fingerprints = {self.fingerprint, other.fingerprint} - {""}  # A stream has none.
+        if self.parts != other.parts or len(fingerprints) > 1:
             raise StateError(
                 f"The states counted different versions of {key}. Make both from the same data."
             )
-
-
-def same_content(a: str, b: str) -> bool:
-    """Whether two fingerprints agree. A stream with an id has none."""
-    return a == b or not (a and b)
 
 
 @dataclass(frozen=True, slots=True)

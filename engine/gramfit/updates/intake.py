@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from gramfit.binding import design_for
 from gramfit.design import Design
@@ -14,17 +15,19 @@ from gramfit.errors import SourceError, StateError
 from gramfit.scan import Pass, Runner
 from gramfit.sources import Batch, FileSource, Piece, Portion, Request, Source
 from gramfit.sources.arrays import ArraySource
+from gramfit.sources.frames import PolarsFrame
 from gramfit.sources.streams import ChainSource
 from gramfit.sources.tables import TableSource
 from gramfit.sums.encoding import encode
-from gramfit.sums.folds import NO_ROWS, Folds, fold_of, summed
-from gramfit.sums.ledger import ID_PREFIX, Entry, Shard, same_content
+from gramfit.sums.folds import NO_ROWS, Folds, fold_of, summed, with_rows
+from gramfit.sums.ledger import ID_PREFIX, Entry, Shard
 from gramfit.sums.state import State
 from gramfit.sums.sums import Sums
 from gramfit.tally import GramPass
 from gramfit.terms.expressions import Functions
 from gramfit.terms.reader import reader_for
 from gramfit.updates.reconciling import entries_of, reconcile
+from gramfit_kernels import record
 
 Checkpoint = Callable[[Callable[[], State]], None]
 """Is offered, between whole pieces, a way to make the state so far."""
@@ -106,16 +109,19 @@ class Intake:
     ) -> tuple[State, Update]:
         if any(isinstance(member, FileSource) for member in members_of(source)):
             raise SourceError("Files are known by their paths, so they take no id=. Leave it out.")
-        key, held = ID_PREFIX + id, isinstance(source, TableSource | ArraySource)
-        fingerprint = counted(source.row_count() or 0, "row") if held else ""
-        if known := state.ledger.get(key):
-            if not same_content(known.fingerprint, fingerprint):
+        key, held = ID_PREFIX + id, isinstance(source, TableSource | ArraySource | PolarsFrame)
+        known = state.ledger.get(key)
+        if known and not (held and known.fingerprint):
+            return state, Update(skipped=(key,))
+        design, fresh, update = self._sum(state, source, runner)
+        fingerprint = _fingerprint_of(fresh, update) if held else ""
+        if known:
+            if known.fingerprint != fingerprint:
                 raise StateError(
                     f"id={id!r} was counted with {known.fingerprint}, and now has {fingerprint}. "
                     "Give new rows a new id; to replace the old ones, take them out first."
                 )
             return state, Update(skipped=(key,))
-        design, fresh, update = self._sum(state, source, runner)
         own = (encode(fresh),) if state.recipe.per_file else ()
         ledger = state.ledger.with_entries({key: Entry(fingerprint, "", 1, ((0, 1),), own)})
         return state.plus(design, fresh, ledger, named=True), update._replace(read=(key,))
@@ -163,6 +169,16 @@ class Intake:
             else:
                 self._last = design, GramPass(reader)
         return design, self._last[1], source
+
+
+def _fingerprint_of(fresh: Folds, update: Update) -> str:
+    """The number of rows and a checksum of the columns' ranges, which no reordering changes."""
+    ranges = (
+        sums.record[[record.LOWEST, record.HIGHEST]][:, sums.design.layout.centred]
+        for sums in with_rows(fresh)
+    )
+    spelt = " ".join(f"{end + 0.0:.12g}" for ends in ranges for end in ends.flat)
+    return f"{counted(update.n + update.dropped, 'row')} (checksum {crc32(spelt.encode()):08x})"
 
 
 def _folds_of(value: Sums | list[Sums]) -> Folds:

@@ -60,7 +60,8 @@ def read_chunks(
 def encoding_error(place: str, encoding: str) -> SourceError:
     return SourceError(
         f"{place} is not {encoding} text. Name the file's encoding, as with "
-        f"{setting('encoding', 'cp1252')} or 'utf-16'."
+        f"{setting('encoding', 'cp1252')} or 'utf-16'. If it is Parquet or compressed, give it "
+        "as a file whose name says so."
     )
 
 

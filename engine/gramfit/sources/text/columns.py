@@ -171,6 +171,10 @@ class Survey:
         """What most rows, or most distinct values, look like. A stray word does not change it."""
         if not len(text):
             return Kind.EMPTY
+        # Marks such as "-" and "?" stand for gaps, however many there are.
+        text = keep_matches(text, r"[\pL\pN]").drop_null()
+        if not len(text):
+            return Kind.LABEL
         values, counts = text.value_counts().flatten()
         if self._options.date_format and times.fits_format(values, self._options.date_format):
             return Kind.TIME

@@ -1,5 +1,6 @@
 """One text file opened for one request: its schema, and its blocks as batches."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -30,7 +31,7 @@ class TextTable:
         if b"\0" in head[:4]:  # UTF-16 without a byte-order mark can pass for UTF-8.
             raise encoding_error(name, options.encoding)
         self._syntax: Syntax
-        if (options.format or format_of(name)) == "jsonl":
+        if (options.format or format_of(name) or _format_shown(head)) == "jsonl":
             self._syntax, line = JsonLines(name, options), 1
         else:
             header = find_header(head, name, request.columns, options)
@@ -67,6 +68,10 @@ class TextTable:
         for block in chain([self._first], self._blocks):
             first_row = block.line - self._first.line
             yield partial(_batches, self._syntax, columns, names, block, first_row)
+
+
+def _format_shown(head: bytes) -> str:
+    return "jsonl" if re.match(rb'\s*\{\s*"', head) else "csv"
 
 
 def _batches(

@@ -69,6 +69,12 @@ class Dates:
                 f"and the first rows do not settle the order of day and month{century}. "
                 f"Set {setting('date_format', day_first)} or {month_first!r}."
             )
+        named = re.match(rf"\d\d?({_GAP}){_MONTH}({_GAP})\d\d\b", value)
+        if named and not self.format:
+            return (
+                "whose year has only two digits. If it comes last, set "
+                f"{setting('date_format', f'%d{named[1]}%b{named[2]}%y')}."
+            )
         like = f"in the format {self.format!r}" if self.format else "like the others"
         return (
             f"which is not a date {like}. Correct it, set the csv option date_format or missing, "
