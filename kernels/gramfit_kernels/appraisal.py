@@ -5,8 +5,9 @@ import math
 from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.double_double import add_product
+from gramfit_kernels.packing import GROUP
 from gramfit_kernels.record import PEAK, SPIKE_GUESSES, SPIKE_SQUARES, SPIKES
-from gramfit_kernels.vectors import LANES, fma, lane, load, splat, totals
+from gramfit_kernels.vectors import LANES, fma, lane, load, read_only, splat, totals
 
 # The error of a lane's sum of 64 products, relative to the columns' spikes: three standard
 # deviations for the worst rows, whose products are all equal and so round alike.
@@ -104,6 +105,22 @@ def _regress(
     return residual, 1.0 / max(1.0 / growth - RIDGE, 1e-12)
 
 
+@step
+def _guess_rounding(
+    gram: Floats, entry: Indices, spikes: Floats, share: float, guess: Floats
+) -> float:
+    """What subtracting the guess rounds away, as an addition to the response's spike."""
+    count, terms, explained = 0, 0.0, 0.0
+    for i in range(len(guess)):
+        count += guess[i] != 0.0
+    in_groups = count > GROUP  # Then the response and the constant's term are exact.
+    for i in range(int(in_groups), len(guess)):
+        terms += guess[i] ** 2 * spikes[i]
+        for j in range(len(guess) if guess[i] and not in_groups else 0):
+            explained += guess[i] * gram[entry[i, j]] * guess[j]
+    return float(_RESPONSE_ERROR**2 * share * abs(explained) + _TERM_ERROR**2 * terms)
+
+
 @kernel("f8[1] i4[2] i8 i8 f8[1] f8[2]! f8[2]! f8[2]! f8[2]! f8[1]!")
 def appraise(
     gram: Floats,
@@ -124,8 +141,7 @@ def appraise(
     and `vectors` four rows of it, all padded with zeros to a multiple of 8 columns.
     """
     residual, inflation = _regress(gram, entry, response, matrix, lower, vectors, better)
-    share = missed = terms = better_terms = 0.0
-    explained = better_explained = 0.0
+    share = missed = 0.0
     for i in range(len(entry)):
         spike, squares = record[SPIKES, i], gram[entry[i, i]]
         if squares != 0.0:
@@ -135,24 +151,15 @@ def appraise(
         better[i] += guess[i]
         if better[i] ** 2 * spike * len(entry) < residual * record[SPIKES, 0] / gram[0]:
             better[i] = 0.0  # Such terms together are smaller than the residual: spare the work.
-        terms += guess[i] ** 2 * spike
-        better_terms += better[i] ** 2 * spike
         record[PEAK, i] = spike
         record[SPIKE_GUESSES, i], record[SPIKE_SQUARES, i] = spike * guess[i], spike * guess[i] ** 2
-    for i in range(len(entry)):
-        along = better_along = 0.0
-        for j in range(i + 1):
-            product = gram[entry[i, j]] * (2.0 if j < i else 1.0)
-            along, better_along = along + product * guess[j], better_along + product * better[j]
-        explained += along * guess[i]
-        better_explained += better_along * better[i]
-    own = _RESPONSE_ERROR**2 * share * abs(explained) + _TERM_ERROR**2 * terms
+    own = _guess_rounding(gram, entry, record[SPIKES], share, guess)
     products = record[SPIKES, response] + missed
     record[SPIKES, response] += own
     if not (residual > 0.0 and share < math.inf):
         return math.inf, math.inf
     scale = LANE_ERROR * math.sqrt(share * rows / residual)
-    better_own = _RESPONSE_ERROR**2 * share * abs(better_explained) + _TERM_ERROR**2 * better_terms
+    better_own = _guess_rounding(gram, entry, record[SPIKES], share, read_only(better))
     return (
         scale * math.sqrt(inflation * products + own),
         scale * math.sqrt(inflation * share * residual + better_own),

@@ -35,7 +35,7 @@ def combine(
         used = min(BLOCK, out.shape[1] - first)
         pack(
             inputs, size, rows, start + first, used, centres, frequencies, waves, products, 0.0,
-            z, tail_of, record,
+            -1, z, tail_of, record,
         )  # fmt: skip
         for r in range(0, padded(used), LANES):
             high = low = splat(0.0)

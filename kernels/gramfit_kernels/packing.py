@@ -38,7 +38,7 @@ from gramfit_kernels.waves import fill_waves, to_phase
 BLOCK = 64 * LANES  # So that a lane adds 64 products before it is flushed to double-double.
 STRIDE = BLOCK + 8  # The padding keeps columns out of each other's cache sets.
 UNROLL = 4 * LANES
-_GROUP = 16  # Terms of a guess that are added up in float64.
+GROUP = 16  # Terms of a guess that are added up in float64.
 
 
 @inlined
@@ -54,18 +54,19 @@ def _centre(
     slot: int,
     rows: int,
     tailed: bool,
+    keep_tail: bool,
     centre: float,
     factor: float,
     record: Floats,
 ) -> bool:
     """z[slot] = (source[row] + the slot's tail, if `tailed`) − centre; says if a tail remains.
 
-    A factor of 0 asks for the exact difference, in two words.
+    A factor of 0 asks for the difference in two words, and `keep_tail` for it times a factor.
     """
     tail = slot + len(z) // 4
     lowest, highest, leftover = splat(np.inf), splat(-np.inf), splat(0.0)
     shift, shift_low = two_product(-centre, factor if factor else 1.0)
-    plain = not tailed and shift_low == 0.0 and (factor != 0.0 or centre == 0.0)
+    plain = not (tailed or keep_tail) and shift_low == 0.0 and (factor != 0.0 or centre == 0.0)
     scale = splat(factor if factor else 1.0)
     if plain:
         for r in range(0, rows, 2 * LANES):
@@ -83,7 +84,10 @@ def _centre(
             if tailed:
                 high, low = two_sum(high, low + load(z, tail, r))
             leftover = leftover + magnitude(low)
-            store(z, slot, r, fma(high, scale, low * scale) if factor else high)
+            if factor:
+                rounded = fma(high, scale, low * scale)
+                high, low = rounded, fma(low, scale, fma(high, scale, negate(rounded)))
+            store(z, slot, r, high)
             store(z, tail, r, low)
     bottom, top = least_lane(lowest), -least_lane(negate(highest))
     record[LOWEST, slot] = min(record[LOWEST, slot], bottom)
@@ -128,6 +132,7 @@ def pack(
     waves: Integers,
     products: Integers,
     factor: float,
+    with_tail: int,
     z: Floats,
     tail_of: Integers,
     record: Floats,
@@ -136,7 +141,7 @@ def pack(
 
     `centres` is by slot, and holds a phase's origin; `frequencies` is (slots, 2). Each row of
     `products` is a slot and the two earlier slots that multiply to it. A factor of 0 means exact.
-    The inputs' extents are added to `record`.
+    The input in slot `with_tail` gets its tail even so. The inputs' extents are added to `record`.
     """
     tails, width = len(z) // 4, padded(count)
     for slot in range(tails):
@@ -155,7 +160,9 @@ def pack(
             tailed = columns.convert(column, size, rows, start, count, high, low)
             for r in range(count, width):  # Repeating a row leaves the extents true.
                 high[r], low[r] = high[0], low[0]
-        if _centre(source, row, z, slot, width, tailed, centres[slot], scale, record):
+        if _centre(
+            source, row, z, slot, width, tailed, slot == with_tail, centres[slot], scale, record
+        ):
             tail_of[slot] = slot + tails
         elif role == columns.PHASE:
             for r in range(0, width, LANES):
@@ -166,17 +173,27 @@ def pack(
     _multiply_out(z, width, products, tail_of, factor)
     for slot in range(tails if count < width else 0):
         for r in range(count, width):
-            z[slot, r] = z[tail_of[slot], r] = 0.0
+            z[slot, r] = z[slot + tails, r] = 0.0
 
 
 @step
 def subtract_guess(z: Floats, rows: int, terms: Integers, guess: Floats, response: int) -> None:
-    """z[response] −= Σ guess[j]·z[j] over `terms`, rounding little more than the terms do."""
-    tail = response + len(z) // 4
-    for first in range(0, len(terms), _GROUP):
+    """z[response] −= Σ guess[j]·z[j] over `terms`, rounding little more than the terms do.
+
+    With more than GROUP terms, the response must have been packed with its tail.
+    """
+    tail, in_groups = response + len(z) // 4, len(terms) > GROUP
+    if in_groups and terms[0] == 0:  # The constant's term is the largest, and is taken exactly.
+        for r in range(0, rows, LANES):
+            constant, constant_low = two_product(splat(-guess[0]), load(z, 0, r))
+            high, low = two_sum(load(z, response, r), constant)
+            store(z, response, r, high)
+            store(z, tail, r, (low + constant_low) + load(z, tail, r))
+        terms = terms[1:]
+    for first in range(0, len(terms), GROUP):
         for r in range(0, rows, UNROLL):
             a = b = c = d = splat(0.0)
-            for j in terms[first : first + _GROUP]:
+            for j in terms[first : first + GROUP]:
                 in_order()
                 weight = splat(-guess[np.uint64(j)])
                 a = fma(weight, load(z, j, r), a)
@@ -185,14 +202,13 @@ def subtract_guess(z: Floats, rows: int, terms: Integers, guess: Floats, respons
                 d = fma(weight, load(z, j, r + 3 * LANES), d)
             for i, part in enumerate((a, b, c, d)):
                 at = r + i * LANES
-                if len(terms) <= _GROUP:
+                if not in_groups:
                     store(z, response, at, load(z, response, at) + part)
                     continue
                 high, low = two_sum(load(z, response, at), part)
-                if first:
-                    low = low + load(z, tail, at)
+                low = low + load(z, tail, at)
                 store(z, tail, at, low)
-                store(z, response, at, high + low if first + _GROUP >= len(terms) else high)
+                store(z, response, at, high + low if first + GROUP >= len(terms) else high)
 
 
 @step

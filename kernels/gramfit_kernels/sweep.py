@@ -8,7 +8,15 @@ from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.columns import ADDRESS, STORAGE, WIDTHS
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.keyed import SPARE, add_by_key
-from gramfit_kernels.packing import BLOCK, pack, padded, subtract_guess, sum_of_squares, weigh
+from gramfit_kernels.packing import (
+    BLOCK,
+    GROUP,
+    pack,
+    padded,
+    subtract_guess,
+    sum_of_squares,
+    weigh,
+)
 from gramfit_kernels.record import SPIKES
 from gramfit_kernels.tiles import add_exact, add_fast
 from gramfit_kernels.vectors import array_at, binade
@@ -95,7 +103,7 @@ def sweep(
         factor = 0.0 if exact else _block_factor(seed + first)
         pack(
             inputs, size, rows, first, used, centres, frequencies, waves, products, factor,
-            z, tail_of, record,
+            response if nonzero > GROUP else -1, z, tail_of, record,
         )  # fmt: skip
         following = rows[following] if len(rows) else following
         for c in range(len(inputs)):
@@ -152,7 +160,7 @@ def expand(
         used = min(BLOCK, out.shape[2] - first)
         pack(
             inputs, size, rows, start + first, used, centres, frequencies, waves, products, 0.0,
-            z, tail_of, record,
+            -1, z, tail_of, record,
         )  # fmt: skip
         for slot in range(out.shape[1]):
             high, low, tail = out[0, slot, first:], out[1, slot, first:], tail_of[slot]
