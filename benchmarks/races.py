@@ -22,6 +22,12 @@ from benchmarks.targets import (
 )
 
 
+def reference_data() -> Path:
+    """The folder of third-party data sets, which is not distributed."""
+    default = Path(__file__).resolve().parents[2] / "shared" / "data"
+    return Path(os.environ.get("GRAMFIT_TEST_DATA", default))
+
+
 @dataclass(frozen=True)
 class Race:
     group: str
@@ -41,8 +47,7 @@ class Race:
     def path(self, folder: Path, scale: float) -> Path:
         if self.problem is not FLIGHTS:
             return datasets.ensure(self.problem.workload, folder, scale)
-        default = Path(__file__).resolve().parents[2] / "shared" / "data"
-        path = Path(os.environ.get("GRAMFIT_TEST_DATA", default), FLIGHTS.workload)
+        path = reference_data() / FLIGHTS.workload
         if not path.is_file():
             raise UnavailableError(f"set GRAMFIT_TEST_DATA to the folder with {FLIGHTS.workload}")
         return path

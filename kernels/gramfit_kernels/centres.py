@@ -11,6 +11,7 @@ from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.vectors import binade, read_only
 
 SAMPLE = 31
+_FEW = 4096
 
 
 @inlined
@@ -64,7 +65,8 @@ def choose(
         if not math.isfinite(spread + median):
             continue
         reach = spread * (0.75 if role == POWERED else 8.0 if exact else 1.5)
-        if exact and role == LINEAR and abs(median) <= reach:
+        # Without a centre there are no tails to sum, but few rows gain more from no move.
+        if exact and role == LINEAR and abs(median) <= reach and (used > _FEW or not old[slot]):
             new[slot] = 0.0
         elif abs(median - old[slot]) > reach:
             new[slot] = _rounded(median, spread)

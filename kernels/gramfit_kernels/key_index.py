@@ -3,10 +3,11 @@
 import numpy as np
 
 from gramfit_kernels.arrays import Flags, Indices, Integers
-from gramfit_kernels.compiling import inlined, kernel
+from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.vectors import array_at, prefetch
 
 _AHEAD = 16
+_STRIP = 512
 _CACHED_SLOTS = 1 << 16
 
 
@@ -47,6 +48,23 @@ def number_tokens(
     return len(tokens), size
 
 
+@step
+def _all_on_grid(first: Indices, second: Indices, grid: Indices, out: Indices) -> bool:
+    """Number the pairs if none is new, in loops simple enough for vector instructions."""
+    height, width, inside = np.uint32(grid.shape[0]), np.uint32(grid.shape[1]), True
+    for i in range(len(second)):
+        out[i] = second[i]
+        inside &= np.uint32(second[i]) < width
+    for i in range(len(first)):
+        out[i] += np.int32(first[i] * width)
+        inside &= np.uint32(first[i]) < height
+    cells, lowest = array_at(grid.ctypes.data, grid.size, np.int32), np.int32(0)
+    for i in range(len(out) if inside else 0):
+        out[i] = cells[np.uint32(out[i])] - 1
+        lowest |= out[i]
+    return bool(inside and lowest >= 0)
+
+
 @kernel("i4[1] i4[1] i4[2]! i8[1]! i8 i4[1]!")
 def number_on_grid(
     first: Indices, second: Indices, grid: Indices, known: Integers, size: int, out: Indices
@@ -57,20 +75,24 @@ def number_on_grid(
     """
     height, width = np.uint32(grid.shape[0]), np.uint32(grid.shape[1])
     foreseen = len(first) - _AHEAD if grid.size > _CACHED_SLOTS else 0
-    for i in range(len(second)):
-        if i < foreseen:
-            ahead = np.int64(first[i + _AHEAD]) * width + second[i + _AHEAD]
-            prefetch(grid.ctypes.data + 4 * ahead)
-        row, column = np.uint32(first[i] if len(first) else 0), np.uint32(second[i])
-        if row >= height or column >= width:
-            return i, size
-        if not grid[row, column]:
-            if size == len(known):
+    for start in range(0, len(second), _STRIP):
+        strip = slice(start, start + _STRIP)
+        if not foreseen and _all_on_grid(first[strip], second[strip], grid, out[strip]):
+            continue
+        for i in range(start, min(start + _STRIP, len(second))):
+            if i < foreseen:
+                ahead = np.int64(first[i + _AHEAD]) * width + second[i + _AHEAD]
+                prefetch(grid.ctypes.data + 4 * ahead)
+            row, column = np.uint32(first[i] if len(first) else 0), np.uint32(second[i])
+            if row >= height or column >= width:
                 return i, size
-            known[size] = (np.int64(row) << 32) | column
-            size += 1
-            grid[row, column] = size
-        out[i] = grid[row, column] - 1
+            if not grid[row, column]:
+                if size == len(known):
+                    return i, size
+                known[size] = (np.int64(row) << 32) | column
+                size += 1
+                grid[row, column] = size
+            out[i] = grid[row, column] - 1
     return len(second), size
 
 

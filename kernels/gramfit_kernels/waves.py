@@ -26,7 +26,17 @@ TERMS = 3  # From here on, pairs (phase slot, multiple) whose sum is its angle; 
 _TURN, _TURN_LOW = math.tau, 2.4492935982947064e-16
 # Taylor coefficients, highest first: enough for a fiftieth of a rounding within an eighth turn.
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8, 0, -1))
-_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(8, 1, -1))
+_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(9, 1, -1))
+
+
+@inlined
+def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
+    """Horner's rule on the odd and the even terms apart, which halves the chain of operations."""
+    square, odd, even = x * x, splat(coefficients[0]), splat(coefficients[1])
+    for n in range(2, len(coefficients), 2):
+        odd = fma(odd, square, splat(coefficients[n]))
+        even = fma(even, square, splat(coefficients[n + 1]))
+    return fma(odd, x, even)
 
 
 @inlined
@@ -37,11 +47,7 @@ def _cosine_and_sine(high: Vector, low: Vector) -> Pair:
     x, x_low = multiply(fma(quarters, splat(-0.25), high), low, splat(_TURN), splat(_TURN_LOW))
     x, x_low = normalise(x, x_low)
     square = x * x
-    odd = even = splat(0.0)
-    for n in range(len(_SINE)):
-        odd = fma(odd, square, splat(_SINE[n]))
-    for n in range(len(_COSINE)):
-        even = fma(even, square, splat(_COSINE[n]))
+    odd, even = _polynomial(_SINE, square), _polynomial(_COSINE, square)
     sine = x + fma(x * square, odd, x_low)
     cosine = splat(1.0) + fma(square, fma(square, even, splat(-0.5)), negate(x * x_low))
     # Turn by the quarters taken out, -2 to 2 of them.
@@ -81,19 +87,21 @@ def fill_waves(
                 store(z, slot, r, fma(a, c, negate(b * d)))
                 store(z, slot + 1, r, fma(a, d, b * c))
             continue
+        source, tail = wave[TERMS], wave[TERMS] + tails
         for term in range(TERMS, len(wave), 2):
             phase, multiple = wave[term], splat(float(wave[term + 1]))
-            if term > TERMS and wave[term + 1] == 0:
-                break
+            if wave[term + 1] == 0 or (term == TERMS and wave[term + 1] == 1):
+                continue
             for r in range(0, rows, LANES):
                 high, low = multiply(
                     load(z, phase, r), load(z, phase + tails, r), multiple, splat(0.0)
                 )
                 if term > TERMS:
-                    high, low = add(high, low, load(z, slot, r), load(z, slot + 1, r))
+                    high, low = add(high, low, load(z, source, r), load(z, tail, r))
                 store(z, slot, r, high)
                 store(z, slot + 1, r, low)
+            source, tail = slot, slot + 1
         for r in range(0, rows, LANES):
-            cosine, sine = _cosine_and_sine(load(z, slot, r), load(z, slot + 1, r))
+            cosine, sine = _cosine_and_sine(load(z, source, r), load(z, tail, r))
             store(z, slot, r, cosine * scale)
             store(z, slot + 1, r, sine * scale)

@@ -8,6 +8,7 @@ from gramfit.sums.sums import Sums
 from gramfit.tally.tally import Care, Tally
 from gramfit.terms.reader import Reader
 from gramfit_kernels import centres, sweep
+from gramfit_kernels.arrays import Floats
 from gramfit_kernels.compiling import warm
 
 
@@ -15,6 +16,7 @@ from gramfit_kernels.compiling import warm
 class GramPass:
     reader: Reader
     care: Care = Care.BY_BATCH
+    centres: Floats | None = None
 
     @property
     def request(self) -> Request:
@@ -24,7 +26,7 @@ class GramPass:
         return Sums(self.reader.design)
 
     def reduce(self, batches: Iterable[Batch], position: int) -> Sums:
-        tally, screen = Tally(self.reader, self.care, position), False
+        tally, screen = Tally(self.reader, self.care, position, self.centres), False
         for batch in batches:
             block = self.reader.read(batch, screen=screen)
             if not tally.add(block):

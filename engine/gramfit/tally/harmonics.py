@@ -34,12 +34,13 @@ def wave_program(layout: Layout) -> Integers:
     made: dict[Angle, tuple[int, int]] = {}  # Its slot, and the roundings that it carries.
     fresh: list[Angle] = []
     for slot, angle, terms in _cosines(layout):
-        parts = (tuple(m // 2 for m in angle), *fresh[:4], *fresh[-16:])
+        parts = (*fresh[:4], *fresh[-16:], tuple(m // 2 for m in angle))
         splits = [
             (made[a][1] + made[b][1] + 1, made[a][0], made[b][0])
             for a in parts
             if a in made and (b := tuple(m - n for m, n in zip(angle, a, strict=True))) in made
         ]
+        # Of equals, the first wave times the latest, since those are still in cache.
         roundings, first, second = min(splits, default=(_MOST_ROUNDINGS + 1, -1, -1))
         if roundings > _MOST_ROUNDINGS:
             roundings, first, second = 1, -1, -1

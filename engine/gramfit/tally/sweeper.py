@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import zlib
 from functools import cached_property
 from typing import NamedTuple
 
@@ -107,6 +108,7 @@ class Sweeper:
     ) -> Verdict | None:
         """Fill `gram` and `record`, with the response less the guess. None unless finite."""
         tiling, identities = self._plans.fast
+        seed += zlib.crc32(guess.data)  # So that separate updates do not share their factors.
         if not self._sweep(block, about, guess, response, seed, tiling, self._fast_sums, NO_TABLES):
             return None
         if identities:

@@ -38,11 +38,18 @@ class Care(Enum):
 class Tally:
     """Takes a reader's blocks on one thread, then gives their sums."""
 
-    def __init__(self, reader: Reader, care: Care = Care.BY_BATCH, position: int = 0) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        care: Care = Care.BY_BATCH,
+        position: int = 0,
+        centres: Floats | None = None,
+    ) -> None:
+        """`centres` are kept if they suit, which spares a move when the sums are merged."""
         self._reader, self._design, layout = reader, reader.design, reader.design.layout
         self._sweeper = sweeper_for(layout)
         self._earlier: Sums | None = None
-        self._current = Sums(self._design)  # The latest blocks, which share a centre.
+        self._current = Sums(self._design, centres)  # The latest blocks, which share a centre.
         self._keyed: KeyedTally | None = None
         self._seed, self._rows = position << 40, 0
         self._care = care
