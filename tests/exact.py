@@ -1,10 +1,11 @@
 """Least squares in exact rational arithmetic, written to be obviously right."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
-from flint import fmpq, fmpq_mat, fmpz_mat
+from flint import arb, arb_mat, ctx, fmpq, fmpq_mat, fmpz_mat
 
 
 def integers(column):
@@ -14,9 +15,13 @@ def integers(column):
         lowest = min(int(exponents.min(initial=0)) - 53, 0)
         whole = (mantissas * 2.0**53).astype(np.int64).astype(object)
         return whole << (exponents - 53 - lowest).astype(object), 2**-lowest
-    values = [Fraction(value) for value in np.asarray(column).tolist()]
-    denominator = int(np.lcm.reduce(np.array([*{v.denominator for v in values}], object)))
-    return np.array([int(v * denominator) for v in values], object), denominator
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
+        return column.astype(object), 1
+    ratios = [value.as_integer_ratio() for value in np.asarray(column).tolist()]
+    denominator = math.lcm(*{below for _, below in ratios})
+    return np.array(
+        [above * (denominator // below) for above, below in ratios], object
+    ), denominator
 
 
 class Product(tuple):
@@ -28,6 +33,11 @@ def _scaled(column):
         return integers(column)
     parts = [_scaled(factor) for factor in column]
     return np.prod([p for p, _ in parts], axis=0), np.prod(np.array([d for _, d in parts], object))
+
+
+def as_floats(column):
+    values, denominator = _scaled(column)
+    return (values / denominator).astype(float)
 
 
 def exact_gram(columns, weights=None):
@@ -60,10 +70,20 @@ class ExactFit:
 
 def exact_fit(columns, response, weights=None):
     """The fit of the response to columns of full rank."""
-    k, gram = len(columns), exact_gram([*columns, response], weights)
-    matrix = fmpq_mat([[fmpq(g.numerator, g.denominator) for g in row[:k]] for row in gram[:k]])
-    inverse = [[Fraction(int(x.p), int(x.q)) for x in row] for row in matrix.inv().tolist()]
-    coef = [sum(a * b for a, b in zip(row, gram[k], strict=False)) for row in inverse]
-    rss = gram[k][k] - sum(a * b for a, b in zip(coef, gram[k], strict=False))
-    variance = rss / max(len(response) - k, 1)
-    return ExactFit(coef, np.sqrt([float(variance * inverse[i][i]) for i in range(k)]), rss)
+    return solve_gram(exact_gram([*columns, response], weights), len(response) - len(columns))
+
+
+def solve_gram(gram, df_resid):
+    """The fit of an exact Gram matrix's last column to the others."""
+    k, rows = len(gram) - 1, [[fmpq(g.numerator, g.denominator) for g in row] for row in gram]
+    matrix = fmpq_mat([row[:k] for row in rows[:k]])
+    coef = matrix.solve(fmpq_mat(k, 1, rows[k][:k])).entries()
+    rss = rows[k][k] - sum(a * b for a, b in zip(coef, rows[k], strict=False))
+    with ctx.workprec(2000):  # Standard errors end as floats, so intervals will do.
+        covariance = arb_mat(matrix).inv() * arb(rss / max(int(df_resid), 1))
+        se = np.array([float(covariance[i, i].sqrt()) for i in range(k)])
+    return ExactFit([*map(_fraction, coef)], se, _fraction(rss))
+
+
+def _fraction(rational):
+    return Fraction(int(rational.p), int(rational.q))

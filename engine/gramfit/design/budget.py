@@ -8,8 +8,6 @@ from gramfit.design import polynomials
 from gramfit.design.polynomials import Polynomial
 from gramfit.errors import LimitError
 
-_STEPS = 50_000  # Products of two terms, in exact arithmetic.
-_MOST_CENTRED_TERMS = 500_000
 _LARGEST = 1e150
 
 
@@ -30,7 +28,7 @@ class Budget:
 
     def spend(self, steps: int) -> None:
         self._steps += steps
-        if self._steps > _STEPS:
+        if self._steps > limits.POLYNOMIAL_PRODUCTS:
             raise _too_intricate()
 
     def product(self, factors: Iterable[Polynomial]) -> Polynomial:
@@ -48,7 +46,7 @@ def check_products(runs: Iterable[list[tuple[Polynomial, ...]]]) -> None:
     for factors in runs:
         parts = [[part for column in columns for part in column] for columns in factors]
         terms += math.prod(sum(polynomials.divisor_count(m) for m, _ in each) for each in parts)
-        if terms > _MOST_CENTRED_TERMS:
+        if terms > limits.CENTRED_TERMS:
             raise _too_intricate()
         sizes = [[max(c, -c) for _, c in each] or [1] for each in parts]
         if math.prod(map(max, sizes)) > _LARGEST or math.prod(map(min, sizes)) < 1 / _LARGEST:

@@ -61,15 +61,15 @@ def divisor_count(monomial: Monomial) -> int:
     return math.prod(power + 1 for _, power in monomial)
 
 
-def divisors(monomial: Monomial) -> Iterator[tuple[Monomial, Monomial, int]]:
+def divisors(monomial: Monomial) -> list[tuple[Monomial, Monomial, int]]:
     """The terms of Π (z + c)**p: a monomial in z, one in c, and their binomial coefficient."""
-    for kept in itertools.product(*(range(power + 1) for _, power in monomial)):
-        split = [(v, p, q) for (v, p), q in zip(monomial, kept, strict=True)]
-        yield (
-            tuple((v, q) for v, _, q in split if q),
-            tuple((v, p - q) for v, p, q in split if p > q),
-            math.prod(math.comb(p, q) for _, p, q in split),
-        )
+    terms: list[tuple[Monomial, Monomial, int]] = [((), (), 1)]
+    for v, p in monomial:
+        splits = [
+            (((v, q),) * (q > 0), ((v, p - q),) * (q < p), math.comb(p, q)) for q in range(p + 1)
+        ]
+        terms = [(z + a, c + b, n * m) for z, c, n in terms for a, b, m in splits]
+    return terms
 
 
 def about(polynomial: Polynomial, centres: Sequence[Rational]) -> Polynomial:

@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from gramfit_kernels import noise, record
 from gramfit_kernels.arrays import Floats, Indices
 
 EPSILON = 2.0**-53
+_FLOAT32 = 2.0**-24  # A rank test at float16's own rounding would drop columns that vary by 1%.
 _WAVE_ERROR = 8 * EPSILON
 _PHASE_ERROR = 2.0**-103
 _MOST_PHASE_NOISE = 2.0**-15  # Large times that are whole numbers were never rounded at all.
@@ -72,9 +74,20 @@ def anatomy(basis: Basis) -> _Anatomy:
     return _anatomies.setdefault(basis, found)
 
 
-def of_values(basis: Basis, sums: Sums, norms: Floats, row: int) -> Floats:
-    """The error from the STORED or the COMPUTED rounding of the variables, for each of `norms`."""
-    parts, relative, error = anatomy(basis), sums.record[row], np.empty_like(norms)
+def of_values(
+    basis: Basis, sums: Sums, norms: Floats, row: int, as_float64: Sequence[int] = ()
+) -> Floats:
+    """The error from the STORED or the COMPUTED rounding of the variables, for each of `norms`.
+
+    The slots `as_float64` count as if they were stored so.
+    """
+    parts, error, stored = anatomy(basis), np.empty_like(norms), sums.record[record.STORED]
+    if row == record.STORED:
+        relative = np.minimum(stored, _FLOAT32)
+        if as_float64:
+            relative[as_float64] = EPSILON
+    else:  # Only times have a rounding this fine, and it comes from turning ticks into seconds.
+        relative = sums.record[row] + stored * (stored < EPSILON) / 16
     floors = parts.floors
     if parts.turns:
         floors = floors.copy()
@@ -89,13 +102,52 @@ def of_values(basis: Basis, sums: Sums, norms: Floats, row: int) -> Floats:
     return error
 
 
+def narrow_slots(sums: Sums) -> list[int]:
+    """The slots of columns that were stored as float32 or float16."""
+    slots = sums.design.layout.centred
+    return list(slots[sums.record[record.STORED, slots] >= _FLOAT32].tolist())
+
+
+def of_narrow_values(basis: Basis, sums: Sums, gram: Floats, combinations: Floats) -> Floats:
+    """The error in each of the combinations (count, size) from the narrow slots' rounding.
+
+    A relative error in x moves f by that much of x·∂f/∂x, which the basis also spans. So the errors
+    of x and x² cancel here as they do in the rows, where `of_values` takes them for independent.
+    """
+    parts, squares = anatomy(basis), np.zeros(len(combinations))
+    for slot in narrow_slots(sums):
+        n, functions = np.nonzero(parts.variables == slot)
+        scaled = combinations[:, functions] * parts.powers[n, functions]
+        moved = np.hstack([scaled, scaled * sums.centres[slot]])
+        places = np.concatenate([functions, parts.divided[n, functions]])
+        squares += np.abs((moved @ gram[np.ix_(places, places)] * moved).sum(axis=1))
+    return np.array(_FLOAT32 * np.sqrt(squares))
+
+
 def of_sums(basis: Basis, sums: Sums, norms: Floats) -> Floats:
     """d, such that double-double arithmetic leaves the sum of two functions within d[i]·d[j]."""
-    parts, error = anatomy(basis), np.empty_like(norms)
-    # A move's dust is spread evenly over the rows, but a subtraction's may all lie in one cell.
-    whole = 0.0 if sums.subtracted else math.sqrt(sums.dense[0])
-    noise.of_sums(norms, parts.slots, parts.units, sums.record[record.DUST], whole, error)
+    parts, error = anatomy(basis), record.ROUNDING * norms
+    if sums.record[record.DUST].any():
+        error += dust_in(sums, parts.slots, norms[:, parts.units])
     return error
+
+
+def dust_in(sums: Sums, slots: Indices | slice, roots: Floats) -> Floats:
+    """The most of the slots' dust that some of the rows can hold, given the root of their weight.
+
+    A subtraction's dust may all lie in one cell. An early move of the centre leaves its dust on the
+    rows summed by then, which so have more than their share; but no move was much longer than the
+    range of the data.
+    """
+    layout, extents = sums.design.layout, sums.record
+    whole = extents[record.DUST, : layout.count][slots]
+    if sums.subtracted or not sums.levels:
+        return np.array(whole * np.ones_like(roots))
+    ranges = np.ones(layout.slots)
+    ranges[layout.centred] = (extents[record.HIGHEST] - extents[record.LOWEST])[layout.centred]
+    spans = np.array([math.prod(ranges[v + 1] ** p for v, p in m) for m in layout.monomials])
+    by_row = np.maximum(whole / math.sqrt(sums.dense[0]), record.ROUNDING * spans[slots])
+    return np.array(np.minimum(whole, roots * by_row))
 
 
 def check_range(sums: Sums) -> None:

@@ -49,12 +49,12 @@ class Solution:
             effects = Effects(sums, model)
             return Solution(effects.system, effects.solved, counts, effects)
         basis = Basis.of(model, sums)
-        system = System.of(basis, sums, *basis.gram(sums))
-        if n < basis.width and _observations(sums, system.gram, counts)[0] < basis.width:
+        if max(n, _observations(sums, sums.dense[:1], counts)[0]) < basis.width:
             raise DataError(
                 f"There are {n:,} rows, fewer than the model's {basis.width:,} columns. "
                 f"{_why_no_rows(sums) if sums.dropped else 'Add rows, or use fewer terms.'}"
             )
+        system = System.of(basis, sums, *basis.gram(sums))
         return Solution(system, system.solve(), counts)
 
     @property
@@ -78,7 +78,7 @@ class Solution:
     @cached_property
     def observations(self) -> Floats:
         """The rows, or with frequency weights the rows that they stand for."""
-        return _observations(self.sums, self._whole_gram, self.counts)
+        return _observations(self.sums, self.weight_sum, self.counts)
 
     @cached_property
     def rank(self) -> Integers:
@@ -196,9 +196,9 @@ def normal_equations(sums: Sums) -> tuple[Floats, Floats]:
     return whole[: basis.width, : basis.width].copy(), whole[: basis.width, basis.width :].copy()
 
 
-def _observations(sums: Sums, gram: Floats, counts: Integers) -> Floats:
+def _observations(sums: Sums, weight_sum: Floats, counts: Integers) -> Floats:
     if sums.design.options.weight_kind == "frequency":
-        return gram[:, 0, 0, 0]
+        return weight_sum
     return counts.astype(np.float64)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -75,10 +75,32 @@ class System:
 
         The first `spare` columns are known to be aliased, yet may be taken from the others.
         """
+        solved = self._solve(excluded, spare)
+        if spare or len(self.gram) > 1 or not np.count_nonzero(solved.aliased):
+            return solved
+        narrow = rounding.narrow_slots(self.sums)
+        return self._reconsider(solved, excluded, narrow) if narrow else solved
+
+    def _reconsider(self, solved: Solved, excluded: frozenset[int], narrow: list[int]) -> Solved:
+        """Drop only what float32's rounding truly blurs, which may be far less than its bound."""
+        suspects, gram = solved.aliased[0], self.gram[0, :, 0]
+        while True:
+            solved = self._solve(excluded, 0, narrow)
+            # Each row of the root is what is new in its column, scaled to length 1.
+            noise = rounding.of_narrow_values(self.basis, self.sums, gram, solved.basis_root[0])
+            blurred = np.flatnonzero(cholesky.MARGIN * noise >= 1)
+            if not len(blurred):
+                return solved
+            # A blurred column blurs later ones, so only suspects go without a trial of their own.
+            excluded = excluded.union([int(blurred[0]), *blurred[suspects[blurred]].tolist()])
+
+    def _solve(
+        self, excluded: frozenset[int], spare: int, as_float64: Sequence[int] = ()
+    ) -> Solved:
         echelon, k = self.echelon(excluded), self.basis.width
         reduced = echelon.forward.congruence(self.gram)
         count, responses = len(reduced), reduced.shape[1] - k
-        stored = rounding.of_values(self.basis, self.sums, self.norms, record.STORED)
+        stored = rounding.of_values(self.basis, self.sums, self.norms, record.STORED, as_float64)
         variances = np.zeros((count, 2, self.basis.size))
         variances[:, 0] = stored**2 + (self.dust / 8) ** 2
         noise = np.sqrt(echelon.squared(variances)[:, 0, :k])
@@ -109,11 +131,11 @@ class System:
         if np.count_nonzero(aliased):
             tainted = aliased & echelon.used
             tainted[:, :spare] = False
-            self._solve_again(solved, tainted, excluded, spare)
+            self._solve_again(solved, tainted, excluded, spare, as_float64)
         return solved
 
     def _solve_again(
-        self, solved: Solved, tainted: Flags, excluded: frozenset[int], spare: int
+        self, solved: Solved, tainted: Flags, excluded: frozenset[int], *how: Any
     ) -> None:
         """A column that proved aliased must have no part in the others, so reduce without it."""
         if not tainted.any():
@@ -125,7 +147,7 @@ class System:
                 part = System(
                     self.basis, self.sums, self.gram[chosen], self.norms[chosen], self.dust[chosen]
                 )
-                again = part.solve(excluded.union(np.flatnonzero(pattern).tolist()), spare)
+                again = part._solve(excluded.union(np.flatnonzero(pattern).tolist()), *how)
                 for field in fields(Solved):
                     getattr(solved, field.name)[chosen] = getattr(again, field.name)
 

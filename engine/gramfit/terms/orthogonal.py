@@ -16,17 +16,17 @@ def _from_origin(array: pa.Array, near: float) -> tuple[Floats, float]:
     """The values less an origin, and that origin. Integers and times subtract as integers."""
     if kind_of(array.type) in (Kind.TIME, Kind.DURATION):
         ticks, per_second = ticks_of(array)
-    elif array.type == pa.int64():
+    elif array.type in (pa.int64(), pa.uint64()):
         ticks, per_second = stored_numbers(array), 1
     else:
         return to_float64(array), 0.0
     origin = math.floor(near)
-    if not 2**20 < abs(origin * per_second) < 2**63:
+    base, bounds = origin * per_second, np.iinfo(ticks.dtype)
+    if abs(base) <= 2**20 or not bounds.min <= base <= bounds.max:
         return to_float64(array), 0.0
     # Halves cannot overflow, and are exact for a difference that float64 can hold.
-    base = origin * per_second
-    halves = ((ticks >> 1) - (base >> 1)).astype(np.float64)
-    return (2 * halves + ((ticks & 1) - (base & 1))) / per_second, float(origin)
+    halves = ((ticks >> 1).view(np.int64) - (base >> 1)).astype(np.float64)
+    return (2 * halves + ((ticks & 1).view(np.int64) - (base & 1))) / per_second, float(origin)
 
 
 def series(array: pa.Array, family: str, domain: tuple[float, float], degree: int) -> Floats:

@@ -1,0 +1,51 @@
+"""Levels far from the centre that all the levels share, and columns of narrow floats."""
+
+import numpy as np
+import pytest
+
+import gramfit
+from tests.exact import Product, exact_fit
+
+
+def fit_by_level(rows, degree):
+    powers = [Product([rows["x"]] * power) for power in range(1, degree + 1)]
+    columns = [rows["g"] * 0 + 1, rows["g"], *powers, *(Product([rows["g"], p]) for p in powers)]
+    return exact_fit(columns, rows["y"], rows.get("w"))
+
+
+@pytest.mark.parametrize("far", [1e3, 1e4, 1e5])
+def test_a_light_level_answers_for_early_moves_of_the_centre(far):
+    rng, sums = np.random.default_rng(0), gramfit.Accumulator("y ~ C(g) * poly(x, 2)", weights="w")
+    parts = [
+        {"x": rng.normal(at, 1, 30), "y": rng.normal(size=30), "g": [g] * 30, "w": [w] * 30}
+        for at, g, w in [(0, 1, 1.0), (100 * far, 0, 1e3), (0, 0, 1e22)]
+    ]
+    for part in parts:
+        sums.update(part)
+    fit, rows = sums.solve(), {name: np.concatenate([p[name] for p in parts]) for name in "xygw"}
+    if fit.aliased:
+        assert far > 1e4
+    else:
+        assert fit.digits <= fit_by_level(rows, 2).digits(fit.coef)
+
+
+@pytest.mark.parametrize(("degree", "centres"), [(1, (1e6, 0)), (2, (0, 1e3))])
+def test_float32_rounding_at_the_centre_drops_no_column_of_another_level(degree, centres):
+    rng, g = np.random.default_rng(1), (np.arange(400) % 4 == 0) * 1
+    x = rng.normal(np.take(centres, g), np.take([centres[0] / 10 + 1, 1], g)).astype("f4")
+    rows = {"x": x, "g": g, "y": rng.normal(size=400)}
+    fit = gramfit.fit(f"y ~ C(g) * poly(x, {degree})", rows)
+    assert fit.aliased == ()
+    assert fit_by_level(rows, degree).digits(fit.coef) >= max(fit.digits, 12)
+
+
+def test_a_float32_sum_is_still_aliased_in_each_level():
+    rng, g = np.random.default_rng(2), np.arange(400) % 2
+    a, b, y = rng.normal(100 * g, 1, (3, 400)).astype("f4")
+    fit = gramfit.fit("y ~ C(g) + C(g):(a + b + c)", {"a": a, "b": b, "c": a + b, "g": g, "y": y})
+    assert fit.aliased == ("C(g)[0]:c", "C(g)[1]:c")
+
+
+def test_a_float16_column_that_varies_by_one_percent_is_kept():
+    x, y = np.random.default_rng(3).normal(10, 0.1, (2, 100)).astype("f2")
+    assert gramfit.fit("y ~ x", {"x": x, "y": y}).aliased == ()

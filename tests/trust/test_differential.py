@@ -1,0 +1,192 @@
+"""Random problems, by every route to a fit, against exact arithmetic and statsmodels.
+
+GRAMFIT_SEEDS=START:STOP chooses the cases.
+"""
+
+import itertools
+import os
+import pickle
+from functools import reduce
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from flint import nmod_mat
+from statsmodels.regression.linear_model import WLS
+
+import gramfit
+from tests.exact import Product, as_floats, exact_gram, solve_gram
+from tests.trust.cases import Case
+
+SEEDS = range(*map(int, os.environ.get("GRAMFIT_SEEDS", "0:200").split(":")))
+PRIME = 2**61 - 31  # Ranks are found modulo this, which is quicker and all but certain.
+ROUTES = ["table", "file", "stream", "updated", "merged", "saved", "smaller", "subtracted"]
+
+
+def fit_by(route, case, folder):
+    rng, table, formula, options = case.rng, case.table, case.formula(), case.options
+    if route == "table":
+        return gramfit.fit(formula, table, **options)
+    if route == "file":
+        pq.write_table(table, folder / "rows.parquet", row_group_size=case.n // 3)
+        return gramfit.fit(formula, folder / "rows.parquet", **options)
+    if route == "stream":
+        return gramfit.fit(formula, table.to_reader(max_chunksize=case.n // 3), **options)
+
+    def accumulate(*parts):
+        sums = gramfit.Accumulator(case.formula(["spare"] * (route == "smaller")), **options)
+        return reduce(gramfit.Accumulator.update, parts, sums)
+
+    cuts = [0, *np.sort(rng.integers(0, case.n, rng.integers(1, 5))), case.n]
+    parts = [table[start:stop] for start, stop in itertools.pairwise(cuts)]
+    if route == "updated":
+        return accumulate(*parts).solve()
+    if route == "saved":
+        accumulate(parts[0]).save(folder / "sums.state")
+        rest = pickle.loads(pickle.dumps(accumulate(*parts[2:])))
+        return (gramfit.load(folder / "sums.state").update(parts[1]) + rest).solve()
+    if route == "subtracted":
+        others = table.take(rng.integers(0, case.n, case.n // 2))
+        return (accumulate(others, *parts) - accumulate(others)).solve()
+    merged = gramfit.merge(accumulate(parts[i]) for i in rng.permutation(len(parts)))
+    return merged.solve(formula if route == "smaller" else None)
+
+
+class Truth:
+    """Every column that the terms span, with a dummy for each level, and their exact sums."""
+
+    def __init__(self, case):
+        kept, self.case = case.kept, case
+        self.factors = {factor for term in case.terms for factor in term}
+        parts = {factor: factor.columns(kept) for factor in self.factors}
+        columns = {frozenset(["Intercept"]): np.ones(kept.sum(), int)}
+        self.spanning = [0] if case.intercept else []
+        for term in case.terms:
+            # A term with a category may be coded with the help of the same term without it.
+            for size in range(1, len(term) + 1):
+                for factors in itertools.combinations(term, size):
+                    for chosen in itertools.product(*(parts[f].items() for f in factors)):
+                        key = frozenset(name for name, _ in chosen)
+                        columns.setdefault(key, Product(column for _, column in chosen))
+                        self.spanning += [list(columns).index(key)] * (size == len(term))
+        effects = list(case.absorbed.columns(kept).values()) if case.absorbed else []
+        self.effects = list(range(len(columns), len(columns) + len(effects)))
+        self.places = {key: place for place, key in enumerate(columns)}
+        self.columns = [*columns.values(), *effects, case.y.exact[kept]]
+        self.weights = None if case.weights is None else case.weights[kept]
+        self.gram = exact_gram(self.columns, self.weights)
+        self._residues = np.array(
+            [[g.numerator * pow(g.denominator, -1, PRIME) % PRIME for g in r] for r in self.gram]
+        )
+        self.frequency = case.options.get("weight_kind") == "frequency"
+        self.observations = int(self.weights.sum() if self.frequency else kept.sum())
+
+    def place(self, name):
+        return self.places[frozenset(name.replace("[T.", "[").split(":"))]
+
+    def part(self, places):
+        return [[self.gram[i][j] for j in places] for i in places]
+
+    def rank(self, places):
+        return nmod_mat(self._residues[np.ix_(places, places)].tolist(), PRIME).rank()
+
+    def is_nearly_spanned(self, place, earlier):
+        """Whether the earlier columns give this one, but for the rounding of values and sums."""
+        places = [*earlier, place]
+        if self.rank(places) < len(places):
+            return True
+        fit = solve_gram(self.part(places), 1)
+        multiples = np.abs(np.array([*fit.coef, 1], float))
+        norms = np.sqrt([float(self.gram[i][i]) for i in places])
+        reaches = [_reach(self.columns[i]) * float(self.gram[0][0]) ** 0.5 for i in places]
+        rounding = max(2.0**-50, *(factor.rounding for factor in self.factors))
+        return float(fit.rss) ** 0.5 <= 300 * multiples @ (
+            rounding * norms + np.ldexp(reaches, -50)
+        )
+
+
+def _reach(column):
+    """How large a column is at any centre, which may lie among the rows of another level."""
+    if isinstance(column, Product):
+        return np.prod([_reach(factor) for factor in column])
+    return np.abs(as_floats(column)).max()
+
+
+def check_against_exact_arithmetic(fit, truth, route):
+    case, present = truth.case, ~np.isnan(fit.coef)
+    assert fit.n == case.kept.sum()
+    assert fit.aliased == tuple(np.array(fit.names)[~present])
+    places, used = [truth.place(name) for name in fit.names], list(truth.effects)
+    spanning = truth.effects + truth.spanning
+    assert truth.rank(used + places) == truth.rank(spanning) == truth.rank(spanning + places)
+    assert truth.rank(used + list(np.array(places)[present])) == len(used) + present.sum()
+    for place, is_present in zip(places, present, strict=True):
+        if is_present:
+            used.append(place)
+        else:
+            assert truth.is_nearly_spanned(place, used), "a real column was dropped"
+    assert fit.df_resid == truth.observations - len(used)
+    if not present.any():
+        return used
+
+    exact, hidden = solve_gram(truth.part([*used, -1]), fit.df_resid), len(truth.effects)
+    exact.coef, exact.se = exact.coef[hidden:], exact.se[hidden:]
+    if fit.rss == 0:
+        assert exact.rss <= 1e-22 * truth.gram[-1][-1]
+        return used
+    digits = exact.digits(fit.coef[present])
+    assert fit.digits <= max(digits, 0)
+    if all(len(term) == term[0].width == 1 and not term[0].computed for term in case.terms):
+        assert digits >= 11
+    if fit.df_resid > 0:
+        cancelled = np.ptp(as_floats(truth.columns[-1])) ** 2 * float(truth.gram[0][0] / exact.rss)
+        tolerance = 10 ** (4 - min(fit.digits, 12)) + 1e-28 * cancelled
+        assert fit.se[present] == pytest.approx(exact.se, rel=tolerance, abs=0)
+    return used
+
+
+def check_against_statsmodels(fit, truth, used):
+    """Only where float64 is enough for statsmodels, and it counts the observations as we do."""
+    case, present = truth.case, ~np.isnan(fit.coef)
+    if case.large or truth.frequency or fit.df_resid < 5 or not present.any():
+        return
+    *x, y = (as_floats(truth.columns[place]) for place in [*used, -1])
+    w = np.ones(len(y)) if truth.weights is None else truth.weights
+    whole = np.column_stack([*x, y]) * np.sqrt(w)[:, None]
+    norms = np.linalg.norm(whole, axis=0)
+    if not norms.all() or np.linalg.cond(whole / norms) > 1e4 or w.max() > 1e4 * w.min():
+        return
+    assert fit.digits >= 8 or any(factor.computed for factor in truth.factors)
+    scales, shown = norms[:-1], slice(len(truth.effects), None)
+    theirs = WLS(y, np.column_stack(x) / scales, w).fit()
+    assert fit.t[present] == pytest.approx(theirs.tvalues[shown], rel=1e-6, abs=1e-6)
+    assert fit.p[present] == pytest.approx(theirs.pvalues[shown], rel=1e-4, abs=1e-200)
+    if case.intercept:
+        assert fit.r2 == pytest.approx(theirs.rsquared, abs=1e-8)
+    kind = f"HC{case.seed % 4}"
+    if (np.linalg.qr(whole[:, :-1] / scales).Q ** 2).sum(axis=1).max() < 0.99:
+        robust = gramfit.fit(case.formula(), case.table, se=kind, **case.options)
+        expected = (getattr(theirs, f"{kind}_se") / scales)[shown]
+        clear = expected > 1e-6 * fit.se[present]  # A variance that vanishes is NaN.
+        assert robust.se[present][clear] == pytest.approx(expected[clear], rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_problem_is_solved_to_the_digits_claimed(seed, folder):
+    case = Case(seed)
+    route, truth = ROUTES[case.rng.integers(len(ROUTES))], Truth(case)
+    print(route, case.formula(), case.options, case.table.schema.types)
+    try:
+        fit = fit_by(route, case, folder)
+    except gramfit.GramfitError as error:
+        fit, refusal = None, str(error)
+    if fit is None:
+        assert "fewer than" in refusal
+        assert truth.observations < len(truth.spanning) + len(truth.effects)
+        return
+    check_against_statsmodels(fit, truth, check_against_exact_arithmetic(fit, truth, route))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("differential")
