@@ -127,8 +127,9 @@ def _solve(
     places = {name: place for place, name in enumerate(basis.names)}
     for group in partition.apart if method.is_plain else range(len(partition)):
         for response, fit in enumerate(_fit_alone(partition, group, first, figures)):
-            figures.record((group, response), fit, places)
-            if method is not first:
+            if method is first:
+                figures.record((group, response), fit, places)
+            else:
                 made[group, response] = fit
     if again and made:
         made = _with_robust_errors(made, method, partition, again)

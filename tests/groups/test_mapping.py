@@ -79,3 +79,18 @@ def test_many_fits_print_briefly_and_safely():
     assert len(text.splitlines()) < 20
     assert "\x1b" not in text
     assert all(part in text for part in ("0000", "2,990 more", "2999", "3,000 ok", "6,000 used"))
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [({"cluster": "till"}, "clustered by till"), ({"penalty": gramfit.Ridge(2)}, "Ridge(alpha=2")],
+)
+def test_fits_say_how_they_were_made(rows, options, said):
+    fits = gramfit.fit_many("y ~ x", rows, by="store", **options)
+    assert said in str(fits)
+    assert fits.se_kind == fits["a"].se_kind
+
+
+def test_a_groups_fit_does_not_claim_that_no_row_was_dropped(rows):
+    notes = gramfit.fit_many("y ~ x", rows, by="store")["a"].notes
+    assert f"together lost {rows.x.isna().sum()}" in notes[-1]

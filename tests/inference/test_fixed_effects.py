@@ -45,6 +45,22 @@ def test_fixed_effects_match_pyfixest(data, either_route, absorbed, errors):
     assert fit.df_inference == theirs._df_t
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("errors", "vcov"),
+    [({}, "iid"), ({"se": "HC1"}, "hetero")]
+    + [({"cluster": name}, {"CRV1": name}) for name in ("firm", "industry", "year", "team")],
+    ids=str,
+)
+def test_without_singletons_pyfixests_defaults_agree(data, errors, vcov):
+    formula = "y ~ x + z | firm + year"
+    theirs = pytest.importorskip("pyfixest").feols(formula, data, vcov=vcov)
+    fit = gramfit.fit(formula, data, **errors)
+    assert_allclose(fit.se, theirs.se(), rtol=1e-7)  # By default it demeans only to a tolerance.
+    assert fit.df_inference == theirs._df_t
+
+
 @pytest.mark.parametrize("se", ["classical", *HC])
 @pytest.mark.parametrize(
     "absorbed", ["firm", "year + firm", "firm + year:kind", "industry:year + team"]

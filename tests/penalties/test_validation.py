@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from sklearn import linear_model
 from sklearn.metrics import mean_squared_error
 from sklearn.model_selection import PredefinedSplit, cross_val_score
@@ -142,3 +144,11 @@ def test_many_identical_rows_are_noted():
 def test_what_cannot_be_scored_is_refused(awkward, formula, options, candidates, message):
     with pytest.raises(GramfitError, match=message):
         by_fold(formula, awkward.table, **options).cross_validate(candidates)
+
+
+def test_the_chosen_fit_keeps_its_clustered_errors():
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    data = pd.DataFrame({"x": x, "y": x + noise, "firm": np.arange(300) % 20})
+    state = gramfit.Accumulator("y ~ x", folds=3, cluster="firm").update(data)
+    theirs = smf.ols("y ~ x", data).fit(cov_type="cluster", cov_kwds={"groups": data["firm"]})
+    assert state.cross_validate(["y ~ 1", "y ~ x"]).fit.se == pytest.approx(theirs.bse, rel=1e-9)

@@ -185,3 +185,24 @@ def test_pyplot_is_never_imported(tmp_path):
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("stored", [int, str])
+def test_a_column_that_spells_dates_is_drawn_as_dates(stored):
+    days = pd.date_range("2001-01-01", periods=900)
+    data = pd.DataFrame({"d": days.strftime("%Y%m%d").astype(stored), "y": np.arange(900) ** 2.0})
+    x, y = curve(gramfit.fit("y ~ poly(date(d, '%Y%m%d'), 2)", data).plot(source=data))
+    since_2001 = x - 11_323  # Matplotlib counts days from 1970.
+    assert (since_2001[0], since_2001[-1]) == pytest.approx((0, 899))
+    assert y == pytest.approx(since_2001**2, abs=1e-6)
+
+
+@pytest.mark.parametrize("is_time", [False, True])
+def test_many_cycles_of_one_period_are_folded(is_time):
+    t = np.random.default_rng(0).integers(0, 3_600_000, 5_000)
+    data = {"t": t.astype("M8[s]") if is_time else t, "y": np.sin(2 * np.pi * t / 3600)}
+    period = "'1h'" if is_time else 3600
+    figure = gramfit.fit(f"y ~ fourier(t, 2, period={period})", data).plot("fit", data)
+    for x, y in (curve(figure), bin_means(figure)):
+        assert y == pytest.approx(np.sin(2 * np.pi * x), abs=0.01)
+    assert figure.axes[0].get_xlabel() == "Phase of t, in cycles"

@@ -51,7 +51,7 @@ class Fits(Mapping[Any, Fit]):
     ) -> None:
         self._keys, self._fit_at = keys, fit_at
         self.formula, self.names = method.model.text, names
-        self.se_kind, self.penalty = method.kind, method.penalty
+        self.se_kind, self.penalty = method.se_kind, method.penalty
         self.by, self.responses = keys.by, keys.responses
         self.dropped = sums.dropped
         """The rows left out of all the groups together."""
@@ -160,6 +160,10 @@ class Fits(Mapping[Any, Fit]):
         lines = [printable(title), "", *columns(self._table()), ""]
         lines.append(f"Fits       {len(self):,}: {statuses}")
         lines.append(f"Rows       {rows:,} used, {self.dropped:,} dropped")
+        if self.penalty is not None:
+            lines.append(f"Penalty    {self.penalty}")
+        elif self.se_kind != "classical":
+            lines.append(f"Errors     {printable(self.se_kind)}")
         if not np.isnan(self.digits).all():
             lines.append(f"Digits     {int(np.nanmin(self.digits))} or more correct")
         return "\n".join(lines)

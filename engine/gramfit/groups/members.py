@@ -18,6 +18,7 @@ from gramfit.groups.figures import Status
 from gramfit.groups.partition import Partition
 from gramfit.result import Fit
 from gramfit.solve.basis import Basis
+from gramfit.solve.robust import clustered_by
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import System
 from gramfit.sums.sums import Sums
@@ -36,6 +37,7 @@ _NOTES = {
     ),
     Status.TOO_FEW_ROWS: "This group has fewer rows than the model has columns.",
 }
+_DROPPED = "Dropped rows are not counted by group. All the groups together lost {:,}."
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,13 @@ class Method:
     def is_plain(self) -> bool:
         """Whether the kernels can solve many groups at once."""
         return self.kind == "classical" and self.penalty is None and not self.model.absorbed
+
+    @property
+    def se_kind(self) -> str:
+        """As a `Fit` gives it."""
+        if self.kind == "clustered":
+            return clustered_by(self.model)
+        return self.kind if self.penalty is None else "none"
 
     @property
     def from_sums(self) -> Method:
@@ -90,8 +99,9 @@ class Method:
             except DataError as error:
                 note = str(error)
             else:
-                if note and note not in fit.notes:
-                    fit.notes = (note, *fit.notes)
+                lost = partition.sums.dropped
+                notes = (note, *fit.notes, _DROPPED.format(lost) if lost else None)
+                fit.notes = tuple(dict.fromkeys(filter(None, notes)))
                 return fit
         fit = self._without_numbers(sums, response)
         fit.notes = (str(note),)

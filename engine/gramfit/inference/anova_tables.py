@@ -53,7 +53,7 @@ def anova(fit: Fit, against: str | None = None, *, type: int = 1) -> Anova:
     if fit.aliased and against is None:
         notes.append(f"Columns dropped as collinear take no part: {', '.join(fit.aliased)}.")
     if fit.se_kind != "classical":
-        notes.append(f"F and p use the fit's {fit.se_kind} covariance.")
+        notes.append(f"F and p use the fit's covariance, which is {fit.se_kind}.")
         if any(row.df and math.isnan(row.f) for row in rows):
             notes.append("Where that is singular, there is no test.")
     residual = AnovaRow("Residual", fit.df_resid, fit.rss, math.nan, math.nan)

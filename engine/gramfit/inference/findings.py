@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from gramfit.terminal import columns, printable
 
+_LEAST_P = 1e-300  # Stands for a p-value that underflowed to zero.
+
 
 @dataclass(frozen=True, slots=True)
 class FTest:
@@ -24,7 +26,7 @@ class FTest:
     def __str__(self) -> str:
         if self.reason:
             return f"No F test. {self.reason}"
-        return f"F({self.df:,}, {self.df_denom:,.15g}) = {self.f:.6g}, p = {self.p:.3g}"
+        return f"F({self.df:,}, {self.df_denom:,.15g}) = {self.f:.6g}, {_p_is(self.p)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +49,7 @@ class Estimate:
         if self.reason:
             return f"{head}, with no standard error. {self.reason}"
         return (
-            f"{head}, se = {self.se:.4g}, t = {self.t:.4g}, p = {self.p:.3g}, "
+            f"{head}, se = {self.se:.4g}, t = {self.t:.4g}, {_p_is(self.p)}, "
             f"{100 * self.level:g}% interval {low} to {high}"
         )
 
@@ -76,11 +78,21 @@ class Anova:
 
     def __repr__(self) -> str:
         cells = [
-            [term, f"{df:,.15g}", _cell(sum_sq), _cell(f), _cell(p, ".3g")]
+            [
+                term,
+                f"{df:,.15g}",
+                _cell(sum_sq),
+                _cell(f),
+                _cell(p, ".3g") if p else f"<{_LEAST_P:g}",
+            ]
             for term, df, sum_sq, f, p in self.rows
         ]
         table = columns([["", "df", "sum of squares", "F", "p"], *cells])
         return "\n".join([printable(self.title), *table, *map(printable, self.notes)])
+
+
+def _p_is(p: float) -> str:
+    return f"p = {p:.3g}" if p else f"p < {_LEAST_P:g}"
 
 
 def _cell(number: float, form: str = ".6g") -> str:

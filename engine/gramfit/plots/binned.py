@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from gramfit.buffers import from_numpy
 from gramfit.kinds import Kind, kind_of
 from gramfit.plots.canvas import DATA, FAINT, INK, MODEL, Canvas
 from gramfit.plots.survey import Bins, Survey, bulk_of
@@ -30,7 +29,7 @@ def draw_curve(canvas: Canvas, fit: Fit, survey: Survey) -> None:
     edges = _edges(survey.points.across[0], _bin_count(survey, 70))
     bins, grid = survey.bins([edges]), np.linspace(edges[0], edges[-1], _CURVE_POINTS)
     curve = _model_on(fit, survey, [grid], None if why_no_intervals(fit) else "confidence")
-    x, label = _shown(grid, stored), "Fit"
+    x, label = _shown(curve["position"], stored), "Fit"
     if "low" in curve:
         ax.fill_between(x, curve["low"], curve["high"], color=MODEL, alpha=0.2, lw=0, zorder=2)
         label = "Fit, with 95% band"
@@ -130,21 +129,10 @@ def _edges(values: Floats, count: int) -> Floats:
 def _model_on(
     fit: Fit, survey: Survey, grid: list[Floats], interval: str | None
 ) -> dict[str, Floats]:
-    moving = dict(zip(survey.across, map(_as_column, grid, survey.types), strict=True))
-    table = predict_table(
-        fit, survey.held(moving), interval=interval, unseen="nan", filtered="predict"
-    )
-    return {name: to_float64(table[name].combine_chunks()) for name in table.column_names}
-
-
-def _as_column(values: Floats, stored: pa.DataType) -> pa.Array:
-    """Numbers or seconds, as a column of the same kind as the stored one."""
-    kind = kind_of(stored)
-    if kind is Kind.NUMBER:
-        return from_numpy(values)
-    zone = getattr(stored, "tz", None)
-    ticks = from_numpy(np.rint(values * 1e6).astype(np.int64))
-    return ticks.view(pa.timestamp("us", zone) if kind is Kind.TIME else pa.duration("us"))
+    positions, rows = survey.near(grid)
+    table = predict_table(fit, rows, interval=interval, unseen="nan", filtered="predict")
+    columns = {name: to_float64(table[name].combine_chunks()) for name in table.column_names}
+    return columns | {"position": positions}
 
 
 def _shown(values: Floats, stored: pa.DataType) -> Any:
@@ -160,9 +148,7 @@ def _format_dates(axis: Any, stored: pa.DataType) -> None:
 
 
 def _axis_name(survey: Survey, axis: int) -> str:
-    stored = survey.types[axis]
-    unit = " (seconds)" if kind_of(stored) is Kind.DURATION else ""
-    return survey.across[axis] + (" (UTC)" if getattr(stored, "tz", None) else unit)
+    return survey.axes[axis].title(survey.types[axis])
 
 
 def _title(fit: Fit) -> str:

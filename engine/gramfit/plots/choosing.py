@@ -9,6 +9,7 @@ from gramfit.design.variables import Phase
 from gramfit.errors import FormulaError
 from gramfit.formula import Column, columns_of
 from gramfit.kinds import Kind
+from gramfit.plots.axes import MOST_CYCLES, cycles_of, date_of
 from gramfit.plots.binned import draw_curve, draw_residuals, draw_surface
 from gramfit.plots.canvas import Canvas, Destination
 from gramfit.plots.coefficients import draw_coefficients
@@ -17,13 +18,11 @@ from gramfit.plots.survey import Survey
 from gramfit.prediction.reading import open_rows
 from gramfit.scan import Runner
 from gramfit.solve.rows import predictor_inputs
-from gramfit_kernels import record
 
 if TYPE_CHECKING:
     from gramfit.result import Fit
 
 KINDS = ("coefficients", "fit", "residuals", "spectrum")
-_MOST_CYCLES = 40  # More than this across the page is a smear.
 
 
 def plot(
@@ -65,14 +64,9 @@ def plot(
 
 
 def _most_telling(fit: Fit, has_rows: bool) -> str:
-    sums = fit._solution.sums
-    spans = sums.record[record.HIGHEST] - sums.record[record.LOWEST]
-    cycles = [
-        spans[sums.design.layout.inputs[source]] * float(source.frequency)
-        for source in predictor_inputs(fit._solution.basis)[0]
-        if isinstance(source, Phase)
-    ]
-    if cycles and (not has_rows or max(cycles) > _MOST_CYCLES):
+    inputs = predictor_inputs(fit._solution.basis)[0]
+    cycles = [cycles_of(fit, source) for source in inputs if isinstance(source, Phase)]
+    if cycles and (not has_rows or max(cycles) > MOST_CYCLES):
         return "spectrum"
     curved, straight = _numeric_columns(fit)
     return "fit" if has_rows and (curved or len(straight) == 1) else "coefficients"
@@ -87,7 +81,9 @@ def _numeric_columns(fit: Fit) -> tuple[list[str], list[str]]:
     bent = columns_of(*(factor for factor in factors if not isinstance(factor, Column)))
     continuous = (Kind.NUMBER, Kind.TIME, Kind.DURATION)
     names = [
-        n for n in columns_of(*factors) if n in numbers and basis.model.columns[n] in continuous
+        n
+        for n in columns_of(*factors)
+        if n in numbers and (basis.model.columns[n] in continuous or date_of(fit, n))
     ]
     return [n for n in names if n in bent], [n for n in names if n not in bent]
 

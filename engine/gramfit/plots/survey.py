@@ -15,6 +15,7 @@ from gramfit.buffers import from_numpy
 from gramfit.errors import DataError, FormulaError
 from gramfit.formula import columns_of
 from gramfit.kinds import Kind, kind_of
+from gramfit.plots.axes import Axis
 from gramfit.prediction.predictor import Predicted, Predictor
 from gramfit.prediction.table import kept_column, kept_fields
 from gramfit.scan import Runner
@@ -70,12 +71,13 @@ class Survey:
         wanted = [*across, *columns_of(*filter(None, [design.weights]))]
         self._predictor = Predictor(fit, source, keep=wanted, residuals=True)
         self._fields = kept_fields(self._predictor, source, self._predictor.request.columns)
-        self.types = [self._predictor.schema.field(name).type for name in across]
+        self._most = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(self._fields))
+        self._sample = self._take_sample()
+        self.axes = [Axis.of(fit, name) for name in across]
+        self.types = [axis.shown_type(self._sample.rows) for axis in self.axes]
         for name, stored in zip(across, self.types, strict=True):
             if kind_of(stored) not in (Kind.NUMBER, Kind.TIME, Kind.DURATION):
                 raise FormulaError(f"x={name!r} is of type {stored}. Choose a number or a time.")
-        self._most = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(self._fields))
-        self._sample = self._take_sample()
         formula = fit._solution.basis.model.formula
         used = columns_of(*(f for term in formula.terms + formula.absorbed for f in term))
         self.others = [] if residuals else [name for name in used if name not in across]
@@ -92,7 +94,13 @@ class Survey:
     def rows(self) -> int:
         return self._sample.among
 
-    def held(self, moving: dict[str, pa.Array]) -> pa.RecordBatch:
+    def near(self, grid: Sequence[Floats]) -> tuple[Floats, pa.RecordBatch]:
+        """Rows at or near these points, and their positions along the first axis."""
+        found = [axis.near(at, self._sample.rows) for axis, at in zip(self.axes, grid, strict=True)]
+        moving = {name: column for name, (_, column) in zip(self.across, found, strict=True)}
+        return found[0][0], self._held(moving)
+
+    def _held(self, moving: dict[str, pa.Array]) -> pa.RecordBatch:
         """Rows with these columns, and the other predictors at their typical values."""
         first = from_numpy(np.zeros(len(next(iter(moving.values()))), np.int32))
         others = {name: value.take(first) for name, value in self._typical.items()}
@@ -163,10 +171,10 @@ class Survey:
             moving = {name: batch.data.column(name) for name in self.across}
             fitted, y = columns["prediction"], columns["residual"]
             if self.others:
-                held = batch._replace(data=self.held(moving))
+                held = batch._replace(data=self._held(moving))
                 fitted = next(self._unfiltered.predicted([held])).columns["prediction"]
             y = y if self._residuals else y + fitted
-            across = np.stack([*map(to_float64, moving.values())] or [fitted])
+            across = np.stack([axis.positions(batch.data) for axis in self.axes] or [fitted])
             weights = np.ones(len(y))
             if self._weights:
                 functions = self._fit._functions

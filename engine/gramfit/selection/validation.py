@@ -145,7 +145,7 @@ def cross_validate(
     unpenalised: Sequence[Penalty | None] = [None]
     tried = [(model, each) for model in models for each in model.penalties or unpenalised]
     model, best = tried[fold_mse.mean(axis=1).argmin()]
-    fit = solve_sums(total, functions, model.text, se="classical", penalty=best)
+    fit = solve_sums(total, functions, model.text, se="classical" if best else None, penalty=best)
     candidates = tuple(_candidate(*each, several=len(models) > 1) for each in tried)
     notes = [*_on_sizes(parts), *_on_levels(models, folds), *_on_ranks(models, np.array(ranks))]
     return CrossValidation(candidates, fold_mse, fit, tuple(notes))

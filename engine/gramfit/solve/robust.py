@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gramfit.design import Design
 from gramfit.solve.clusters import ClusterScores
 from gramfit.solve.frame import Frame
 from gramfit.solve.reasons import listed
@@ -140,11 +141,15 @@ def clustered(solution: Solution, response: int = 0) -> Robust:
     return from_cluster_scores(frame, scores)
 
 
+def clustered_by(design: Design) -> str:
+    return f"clustered by {' and '.join(design.options.cluster)}"
+
+
 def from_cluster_scores(frame: Frame, scores: ClusterScores) -> Robust:
     """One clustering's sandwich, or two's less that of their intersection, each by G/(G − 1)."""
     solution, ways = frame.solution, frame.solution.sums.design.options.cluster
     counts, products = zip(*scores.outer_products(frame), strict=True)
-    kind, clusters = f"clustered by {' and '.join(ways)}", counts[: len(ways)]
+    kind, clusters = clustered_by(solution.sums.design), counts[: len(ways)]
     if min(clusters) < 2:
         undefined = (
             f"All the rows are in one cluster of {ways[clusters.index(min(clusters))]}, so "
