@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
+from gramfit import limits
 from gramfit.binding import checked_functions, submodel
 from gramfit.design import Options
 from gramfit.errors import DataError, FormulaError, StateError
@@ -126,24 +127,8 @@ class Accumulator:
         """
         plain = threads is None and executor is None and progress is None
         runner = _DEFAULT_RUNNER if plain else Runner(threads, executor, progress)
-        return self._take(open_any(source, filesystem=filesystem, csv=csv), runner, id, shard)
-
-    def _take(
-        self,
-        source: Source,
-        runner: Runner,
-        id: str | int | None,
-        shard: Shard | None,
-        checkpoint: Checkpoint | None = None,
-    ) -> Accumulator:
-        for function in self._intake.functions.values():
-            if isinstance(function, _Absent):
-                function()
-        if id is not None or shard is not None:
-            id, shard = _checked_id(id, shard), _checked_shard(shard)
-        with self._changing:
-            taken = self._intake.take(self._state, source, runner, id, shard, checkpoint)
-            self._state, self.last_update = taken
+        rows = open_any(source, filesystem=filesystem, csv=csv)
+        take_into(self, rows, runner, id, shard)
         return self
 
     def remove(self, path: PathLike | int) -> Accumulator:
@@ -282,6 +267,30 @@ def accumulator_of(sums: Sums, functions: Functions, source: Source) -> Accumula
     return _holding(state, functions)
 
 
+def state_of(accumulator: Accumulator) -> State:
+    return accumulator._state
+
+
+def take_into(
+    accumulator: Accumulator,
+    source: Source,
+    runner: Runner,
+    id: str | int | None,
+    shard: Shard | None,
+    checkpoint: Checkpoint | None = None,
+) -> None:
+    """`update`, from a source that is open already."""
+    intake = accumulator._intake
+    for function in intake.functions.values():
+        if isinstance(function, _Absent):
+            function()
+    if id is not None or shard is not None:
+        id, shard = _checked_id(id, shard), _checked_shard(shard)
+    with accumulator._changing:
+        taken = intake.take(accumulator._state, source, runner, id, shard, checkpoint)
+        accumulator._state, accumulator.last_update = taken
+
+
 def _holding(state: State, functions: Functions) -> Accumulator:
     return Accumulator.__new__(Accumulator)._hold(state, functions)
 
@@ -293,7 +302,9 @@ def _unpickled(data: bytes, functions: Functions) -> Accumulator:
 def _solvable(state: State, fold: Fold) -> Sums:
     if isinstance(fold, Rowless):
         if state.design is None:
-            raise DataError("There are no rows to fit. Update the state with data first.")
+            raise DataError(
+                "There are no rows to fit. Update the state with data that has usable rows."
+            )
         return fold.under(state.design)
     if fold.subtracted:
         check_digits_remain(fold)
@@ -327,11 +338,11 @@ def _checked_shard(shard: Any) -> Shard | None:
         return None
     pair = isinstance(shard, tuple | list) and len(shard) == 2
     if not (pair and all(isinstance(number, Integral) for number in shard)) or not (
-        0 <= shard[0] < shard[1] <= file_format.MOST_SHARDS
+        0 <= shard[0] < shard[1] <= limits.SHARDS
     ):
         raise FormulaError(
             f"There is no shard {shard!r}. Give its index, from 0, and the number of shards, up "
-            f"to {file_format.MOST_SHARDS:,}: the last of eight is (7, 8)."
+            f"to {limits.SHARDS:,}: the last of eight is (7, 8)."
         )
     return int(shard[0]), int(shard[1])
 

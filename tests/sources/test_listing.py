@@ -78,7 +78,12 @@ def test_what_is_no_source_is_refused(source):
 
 
 @pytest.mark.parametrize(
-    ("marker", "name"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")]
+    ("marker", "name"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+    ],
 )
 @pytest.mark.parametrize(
     "way_in", ["", "t", "t/data/k=1", "t/**/*.parquet", "t/data/k=1/a.parquet"]
@@ -87,7 +92,7 @@ def test_table_formats_are_refused_however_they_are_reached(write, tmp_path, mar
     write("t/data/k=1/a.parquet", {"x": [1]})
     (tmp_path / "t" / marker).parent.mkdir()
     (tmp_path / "t" / marker).write_text("{}")
-    with pytest.raises(SourceError, match=rf"{name} table.*deleted.*arrow"):
+    with pytest.raises(SourceError, match=rf"{name} table.*deleted.*(arrow|Spark)"):
         open_source(tmp_path / way_in)
 
 

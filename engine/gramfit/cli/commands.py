@@ -108,11 +108,13 @@ def _predict(arguments: Namespace) -> None:
 
 def _solved(arguments: Namespace, cross_validate: bool = False) -> Any:
     """A Fit or Fits; given a choice, a CrossValidation, or with no folds a PenaltyPath."""
+    from gramfit.accumulator import state_of
+
     sums, options = gramfit.load(arguments.state), _given(arguments, *SOLVING)
     _warn_of_gaps(sums)
     formula, *others = arguments.formula or [None]
     choice_of_alpha = "penalty" in options and not isinstance(options["penalty"].alpha, float)
-    kept = sums._state.recipe.options
+    kept = state_of(sums).recipe.options
     if cross_validate or others or choice_of_alpha:
         if arguments.se is not None:
             raise FormulaError("--se does not apply to a choice among models. Leave it out.")
@@ -135,9 +137,10 @@ def _is_several(formula: str, by: Sequence[str] | None) -> bool:
 
 
 def _warn_of_gaps(sums: "gramfit.Accumulator") -> None:
+    from gramfit.accumulator import state_of
     from gramfit.updates.describing import gaps_in
 
-    if gaps := gaps_in(sums._state.ledger):
+    if gaps := gaps_in(state_of(sums).ledger):
         tell(f"The state is incomplete: {'; '.join(gaps)}.")
 
 

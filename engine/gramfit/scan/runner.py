@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeVar
 
+from gramfit import limits
 from gramfit.errors import FormulaError
 from gramfit.scan.executors import is_executor, reduce_remotely
 from gramfit.scan.frames import FRAMES
@@ -16,8 +17,6 @@ from gramfit.sources.piece import Batch, Piece, Request, Source
 
 V = TypeVar("V")
 R = TypeVar("R")
-
-MOST_THREADS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +36,10 @@ class Runner:
         if threads is not None and (
             isinstance(threads, bool)
             or not isinstance(threads, Integral)
-            or not 1 <= int(threads) <= MOST_THREADS
+            or not 1 <= int(threads) <= limits.THREADS
         ):
             raise FormulaError(
-                f"threads={threads!r} is not a whole number from 1 to {MOST_THREADS}. "
+                f"threads={threads!r} is not a whole number from 1 to {limits.THREADS}. "
                 "Give one, or leave it out to use every core."
             )
         if self.executor is not None and not is_executor(self.executor):

@@ -130,6 +130,8 @@ def _table_format(store: Store, folder: str) -> tuple[str, str] | None:
     try:
         if store.find(f"{folder}/_delta_log"):
             return "a Delta", "deltalake.DeltaTable(path).to_pyarrow_dataset()"
+        if store.find(f"{folder}/.hoodie"):
+            return "a Hudi", "a Spark DataFrame of it"
         if isinstance(store.find(f"{folder}/metadata"), str) and any(
             _matches(store, f"{folder}/metadata", ["*.metadata.json*"])
         ):

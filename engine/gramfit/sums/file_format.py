@@ -9,6 +9,7 @@ from dataclasses import asdict
 from itertools import pairwise
 from typing import Any
 
+from gramfit import limits
 from gramfit.design import Design, Options
 from gramfit.errors import StateError
 from gramfit.sums import encoding
@@ -20,7 +21,6 @@ from gramfit.sums.state import State
 MAGIC = b"\x89GRAMFIT"
 VERSION = 1
 PREFIX = struct.Struct("<8sQQQ")  # The magic, the version, and the file's and header's lengths.
-MOST_SHARDS = 100_000
 _CHECKSUM_BYTES = 32
 
 
@@ -113,7 +113,7 @@ def _ledger(saved: dict[str, Any], cursor: Cursor, per_file: bool) -> Ledger:
     for key, ranges in saved["partial"].items():
         entries[key] = entries[key]._replace(ranges=_ranges(ranges, entries[key].parts))
     shards = frozenset((count_from(i, n - 1), count_from(n)) for i, n in saved["shards"])
-    require(sum({n for _, n in shards}) <= 10 * MOST_SHARDS, "it has too many shards")
+    require(sum({n for _, n in shards}) <= 10 * limits.SHARDS, "it has too many shards")
     return Ledger(entries, shards, saved["interrupted"] is True)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from gramfit.accumulator import Accumulator, load
+from gramfit.accumulator import Accumulator, load, state_of, take_into
 from gramfit.design import Options
 from gramfit.errors import SourceError, StateError
 from gramfit.scan import Runner, open_any
@@ -45,11 +45,12 @@ def update_state(
     with file.locked():
         existed = file.path.exists()
         accumulator = _reopened(file, formula, options) if existed else _new(file, formula, options)
-        before = accumulator._state.ledger
+        before = state_of(accumulator).ledger
         # Listed under the lock, since an update that waited for it would have a stale list.
         source = _apart_from(file, open_any(sources, filesystem=filesystem, csv=csv), csv)
         saver = _Saver(file, checkpoint_seconds)
-        after = accumulator._take(source, runner, None, shard, saver.offer)._state
+        take_into(accumulator, source, runner, None, shard, saver.offer)
+        after = state_of(accumulator)
         if not (existed and isinstance(source, FileSource) and after.ledger.equals(before)):
             file.write(after)
     return accumulator
@@ -63,7 +64,7 @@ def _new(file: StateFile, formula: str | None, options: dict[str, Any]) -> Accum
 
 def _reopened(file: StateFile, formula: str | None, options: dict[str, Any]) -> Accumulator:
     accumulator = load(file.name, functions=options.pop("functions", None))
-    saved = accumulator._state.recipe
+    saved = state_of(accumulator).recipe
     if formula is None or formula == accumulator.formula:
         formula = saved.formula
     per_file = options.pop("per_file", saved.per_file)

@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pytest
 
+from gramfit import limits
 from gramfit.kinds import kind_of
 from gramfit.sources.piece import Request
 from gramfit.sources.text import TextReader, blocks, header
@@ -31,4 +32,4 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1024)
     monkeypatch.setattr(blocks, "SAMPLE_BYTES", 256)
     monkeypatch.setattr(header, "SAMPLE_BYTES", 512)
-    monkeypatch.setattr(blocks, "ROW_BYTES", 8192)
+    monkeypatch.setattr(limits, "ROW_BYTES", 8192)

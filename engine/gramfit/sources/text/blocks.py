@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gramfit import limits
 from gramfit.errors import LimitError, SourceError
 from gramfit.sources.text.options import compression_of, setting
 
 BLOCK_BYTES = 4 << 20
 SAMPLE_BYTES = 1 << 20
-ROW_BYTES = 64 << 20
 
 Bytes = bytes | bytearray
 # Where the last whole row of data[:stop] ends; 0 if there is none.
@@ -86,10 +86,10 @@ def cut_blocks(chunks: Iterable[bytes], row_end: RowEnd, name: str, line: int) -
             line_ends = count_line_ends(rows)
             yield Block(rows, line, line_ends, last=False)
             line += line_ends
-        elif len(data) > ROW_BYTES:
+        elif len(data) > limits.ROW_BYTES:
             raise LimitError(
-                f"{name}, line {line}: the row does not end within {ROW_BYTES >> 20} MiB. Close "
-                f"its open quote, or set {setting('quote', '')} if quotes are ordinary text."
+                f"{name}, line {line}: the row does not end within {limits.ROW_BYTES >> 20} MiB. "
+                f"Close its open quote, or set {setting('quote', '')} if quotes are ordinary text."
             )
     yield Block(data, line, count_line_ends(data), last=True)
 
