@@ -27,6 +27,8 @@ from gramfit_kernels.vectors import (
 
 FAST_TILE = (4, 3)  # Twelve sums and four operands fill AVX2's sixteen registers.
 EXACT_TILE = (2, 2)
+# A fast tile whose right columns are -1 multiplies its left ones among themselves, in these pairs.
+TRIANGLE = ((0, 0), (1, 0), (2, 0), (3, 0), (1, 1), (2, 1), (3, 1), (2, 2), (3, 2), (3, 3))
 
 
 @inlined
@@ -58,7 +60,17 @@ def add_fast(
         j0, j1, j2 = tiles[t, 4], tiles[t, 5], tiles[t, 6]
         p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = splat(0.0)
         first, second = _to_fetch(coming, len(tiles) - t)
-        for at in range(0, rows, LANES):
+        for at in range(0, rows if j0 < 0 else 0, LANES):
+            in_order()
+            prefetch(first + 8 * at)
+            prefetch(second + 8 * at)
+            p, q = load(z, i0 - left, at), load(z, i1 - left, at)
+            r, s = load(z, i2 - left, at), load(z, i3 - left, at)
+            p0, a = fma(load(z, i0, at), p, p0), load(z, i1, at)
+            p1, q0, a = fma(a, p, p1), fma(a, q, q0), load(z, i2, at)
+            p2, q1, q3, a = fma(a, p, p2), fma(a, q, q1), fma(a, r, q3), load(z, i3, at)
+            p3, q2, r0, r1 = fma(a, p, p3), fma(a, q, q2), fma(a, r, r0), fma(a, s, r1)
+        for at in range(0, rows if j0 >= 0 else 0, LANES):
             prefetch(first + 8 * at)
             prefetch(second + 8 * at)
             p, q, r = load(z, j0, at), load(z, j1, at), load(z, j2, at)

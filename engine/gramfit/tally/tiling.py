@@ -7,6 +7,7 @@ import numpy as np
 
 from gramfit.design.layout import Entries
 from gramfit_kernels.arrays import Flags, Indices
+from gramfit_kernels.tiles import FAST_TILE, TRIANGLE
 
 _PANEL = 8  # Left columns that stay in the first-level cache while the right ones stream past.
 _BAND = 96  # Right columns that stay in the second-level cache while the panels stream past.
@@ -37,11 +38,15 @@ def tile(entries: Entries, shape: tuple[int, int], unwanted: Indices | None = No
         tiles = min(upright, sideways, key=len)
     size = height * width
     covered = entry[tiles[:, None, :height], tiles[:, height:, None]].reshape(len(tiles), size)
-    places = np.full(len(entries.pairs), -1, np.int32)
+    if (is_triangle := tiles[:, -1] < 0).any():
+        left, right = np.resize(TRIANGLE, (size, 2)).T
+        covered[is_triangle] = entry[tiles[is_triangle][:, left], tiles[is_triangle][:, right]]
+        covered[is_triangle, len(TRIANGLE) :] = len(entries.pairs)
+    places = np.full(len(entries.pairs) + 1, -1, np.int32)
     places[covered] = 2 * size * np.arange(len(tiles))[:, None] + np.arange(size)
     # Only a wave's square is ever left out, and the constant's is no smaller.
     diagonal = places[entry.diagonal()]
-    return Tiling(tiles, places, np.where(diagonal < 0, places[0], diagonal))
+    return Tiling(tiles, places[:-1], np.where(diagonal < 0, places[0], diagonal))
 
 
 def _strip(left: Sequence[int], right: Sequence[int], height: int, width: int) -> Indices:
@@ -52,11 +57,15 @@ def _strip(left: Sequence[int], right: Sequence[int], height: int, width: int) -
 
 
 def _triangle(count: int, height: int, width: int) -> Indices:
-    tops = range(count, 0, -height)
-    strips = [_strip(range(max(top - height, 0), top), range(top), height, width) for top in tops]
+    strips = []
+    for top in range(count, 0, -height):
+        left = range(max(top - height, 0), top)
+        apart = (height, width) == FAST_TILE  # Only that kernel has triangular tiles.
+        strips.append(_strip(left, range(left.start if apart else top), height, width))
+        strips.append(_strip(left, [-1] * apart, height, width))
     tiles = np.vstack(strips)
     panels, rights = (count - 1 - tiles[:, 0]) // _PANEL, tiles[:, height]
-    return tiles[np.lexsort([rights, panels, rights // _BAND])]
+    return tiles[np.lexsort([rights, panels, np.maximum(rights, 0) // _BAND])]
 
 
 def _about(anchors: list[int], entry: Indices, needed: Flags, height: int, width: int) -> Indices:
