@@ -156,3 +156,13 @@ def test_a_spreadsheets_dates_are_read_as_the_message_says(tmp_path):
         gramfit.fit(formula, tmp_path)
     fit = gramfit.fit(formula, tmp_path, csv={"date_format": "%d-%b-%y"})
     assert fit.coef == pytest.approx([0, 1], abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "z.csv"])
+@pytest.mark.parametrize("stray", ["unknown", "?"])
+def test_a_stray_word_in_a_file_of_its_own_is_an_error_in_either_order(name, stray, tmp_path):
+    (tmp_path / name).write_text(f"x,y\n{stray},1\n")
+    (tmp_path / "m.csv").write_text("x,y\n1.5,1\n2.5,3\n2.5,5\n")
+    with pytest.raises(DataError, match=rf"{name}, line 2: column 'x' holds"):
+        gramfit.fit("y ~ x", tmp_path)
+    assert list(gramfit.fit("y ~ 0 + C(x)", tmp_path).coef) == [1, 4, 1]

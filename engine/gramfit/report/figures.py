@@ -27,7 +27,7 @@ def figures_within(value: float, error: float) -> int:
 
 
 def statistic(value: float) -> str:
-    return f"{value:.2f}" if abs(value) < 1e6 else significant(value, 3)
+    return f"{value:z.2f}" if abs(value) < 1e6 else significant(value, 3)
 
 
 def probability(p: float) -> str:

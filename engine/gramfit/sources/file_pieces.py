@@ -17,6 +17,7 @@ from gramfit.sources.partitions import PartitionColumns, keys_of
 from gramfit.sources.piece import Batch, Portion, Request
 from gramfit.sources.pruning import Bounds, may_match
 from gramfit.sources.stores import File
+from gramfit.sources.text import TextReader, is_text_name
 
 
 class SequentialReader(Protocol):
@@ -36,8 +37,6 @@ def sequential_reader(file: File, csv: Mapping[str, Any] | None) -> SequentialRe
         return None
     if is_ipc_name(name):
         return IpcReader()
-    from gramfit.sources.text import TextReader, is_text_name
-
     declared = isinstance(csv, Mapping) and csv.get("format")
     return TextReader(csv) if declared or is_text_name(name) else None
 

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from gramfit.errors import SourceError
+from gramfit.kinds import Kind, kind_of
 from gramfit.sources.batching import FEWEST_BATCH_ROWS, PIECES, held_runs, piece_rows, resolved
 from gramfit.sources.file_pieces import (
     Plan,
@@ -26,12 +27,14 @@ from gramfit.sources.parquet import FETCH_BYTES, ParquetFile
 from gramfit.sources.partitions import PartitionColumns, key_texts, key_type
 from gramfit.sources.piece import Batch, Piece, Portion, Request
 from gramfit.sources.stores import File
+from gramfit.sources.text import is_text_name
 
 _PIECE_BYTES = 64 << 20
 _PIECE_FILES = 256
 _PIECE_OBJECTS = 8
 _GIANT_CELLS = 1 << 21  # A row group with fewer is decoded in milliseconds by one core.
 _SCHEMA_SEARCH = 32  # How many files are searched for the type of a column that no one named.
+_TELLING_BYTES = 1 << 16  # A shorter text file may hold little but a stray word in some column.
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -81,6 +84,8 @@ class FileSource:
         of_file = partial(self.stored_schema, request=request)
         schema = of_file(first)
         if later:
+            if first.size < _TELLING_BYTES and is_text_name(first.name):
+                schema = _without_stray_labels(schema, partial(of_file, later[0]), request)
             schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
             schema = resolved(schema, map(of_file, later[_SCHEMA_SEARCH:]), request.columns)
         # Unless asked for, an unnamed pandas index and a folder that all files share are not data.
@@ -170,6 +175,20 @@ class FileSource:
                 yield from [whole] if portable else run_pieces(_runs(plan, file, reader), whole)
         if small:
             yield WholeFiles(plan, small)
+
+
+def _without_stray_labels(
+    schema: pa.Schema, next_schema: Callable[[], pa.Schema], request: Request
+) -> pa.Schema:
+    """A short text file's labels, as numbers where the next file has numbers.
+
+    Its words are then an error, as they would be in the other order, and make no category.
+    """
+    labels = {f.name for f in schema if kind_of(f.type) is Kind.LABEL}.intersection(request.columns)
+    for other in next_schema() if labels else ():
+        if other.name in labels and kind_of(other.type) is Kind.NUMBER:
+            schema = schema.set(schema.names.index(other.name), other)
+    return schema
 
 
 def _runs(

@@ -16,6 +16,7 @@ from gramfit.sources.listing import list_files
 from gramfit.sources.piece import Source
 from gramfit.sources.streams import ChainSource, OneShotSource
 from gramfit.sources.tables import TableSource
+from gramfit.sources.text import standard_input
 
 _ARROW_DATA = (pa.RecordBatch, pa.Table)
 
@@ -27,8 +28,6 @@ def open_source(
     if isinstance(source, _ARROW_DATA):
         return TableSource(source)
     if isinstance(source, str) and source == "-":
-        from gramfit.sources.text import standard_input
-
         return standard_input(csv)
     if isinstance(source, str | os.PathLike):
         return FileSource.of(list_files([source], filesystem), csv)

@@ -172,9 +172,9 @@ class Survey:
         if not len(text):
             return Kind.EMPTY
         # Marks such as "-" and "?" stand for gaps, however many there are.
-        text = keep_matches(text, r"[\pL\pN]").drop_null()
+        marks, text = text, keep_matches(text, r"[\pL\pN]").drop_null()
         if not len(text):
-            return Kind.LABEL
+            return Kind.LABEL if len(marks.unique()) > 1 else Kind.EMPTY
         values, counts = text.value_counts().flatten()
         if self._options.date_format and times.fits_format(values, self._options.date_format):
             return Kind.TIME
