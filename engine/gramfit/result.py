@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 from itertools import compress
+from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,15 @@ class UnknownTermError(GramfitError, KeyError):
     """A name that is not among a fit's."""
 
     __str__ = Exception.__str__
+
+
+def reach_of(level: float, df: float) -> float:
+    """How many standard errors an interval at this level reaches to each side."""
+    from scipy.special import stdtrit
+
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
+    return -float(stdtrit(df, (1 - level) / 2))
 
 
 class Fit:
@@ -101,11 +111,7 @@ class Fit:
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """(k, 2): each coefficient's lower and upper limit."""
-        from scipy.special import stdtrit
-
-        if not 0 < level < 1:
-            raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
-        reach = -stdtrit(self.df_inference, (1 - level) / 2) * self.se
+        reach = reach_of(level, self.df_inference) * self.se
         return np.stack([self.coef - reach, self.coef + reach], axis=1)
 
     @property

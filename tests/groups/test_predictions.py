@@ -40,6 +40,8 @@ def test_a_row_of_no_group_is_refused_or_nan(rows):
     assert np.isnan(fits.predict(new, unseen="nan")).tolist() == [False, True]
     with pytest.raises(gramfit.GramfitError, match="no column 'store'"):
         fits.predict({"x": [40]})
+    with pytest.raises(gramfit.GramfitError, match="no place for interval="):
+        fits.predict(new, interval="confidence")
 
 
 def test_a_group_without_numbers_predicts_nan(rows):

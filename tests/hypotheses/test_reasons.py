@@ -119,3 +119,19 @@ def test_results_print_in_a_few_lines():
         "Residual   3             3.6",
     ]
     assert fit.anova().to_arrow()["term"].to_pylist() == ["x", "Residual"]
+
+
+def test_a_term_may_be_spaced_otherwise_than_in_the_formula(rows):
+    fit = gramfit.fit("y ~ z + poly(x,2)", rows)
+    theirs = smf.ols("y ~ z + x + I(x**2)", rows).fit()
+    assert fit.wald("poly(x, 2)").f == pytest.approx(theirs.f_test(np.eye(4)[2:]).fvalue, rel=1e-7)
+    assert fit.wald("z, poly(x, 2)").f == pytest.approx(theirs.fvalue, rel=1e-7)
+
+
+def test_an_unknown_row_or_level_is_refused(rows):
+    fit = gramfit.fit("y ~ x", rows)
+    with pytest.raises(gramfit.GramfitError, match="It has x, Residual"):
+        fit.anova()["z"]
+    for ask in (fit.conf_int, lambda level: fit.estimate("x", level=level)):
+        with pytest.raises(gramfit.GramfitError, match="between 0 and 1"):
+            ask("95%")

@@ -259,9 +259,12 @@ def test_a_fit_pickles(data, either_route, formula, errors):
         assert again.predict(data).tobytes() == fit.predict(data).tobytes()
 
 
-@pytest.mark.parametrize("clusters", [0, 20, 2000])
+@pytest.mark.parametrize(("clusters", "dense_bytes"), [(0, 0), (20, 0), (2000, 0), (2000, 1e8)])
 @pytest.mark.parametrize("formula", MODELS[2:])
-def test_many_rows_of_many_levels_match_statsmodels(formula, clusters, either_route, tmp_path):
+def test_many_rows_of_many_levels_match_statsmodels(
+    formula, clusters, dense_bytes, either_route, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("gramfit.solve.clusters.MOST_DENSE_BYTES", dense_bytes)
     # With this many rows for each level, products are rounded; files make several pieces.
     data = panel(12_000).assign(team=lambda d: d.index * 7919 % 9973 % max(clusters, 1))
     for part in range(3):

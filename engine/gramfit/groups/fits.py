@@ -126,6 +126,11 @@ class Fits(Mapping[Any, Fit]):
         if (partition := self._keys.partition) is None:
             values: Floats = self._fit_at(0, at).predict(source, **options)
             return values
+        if for_one := {"keep", "residuals", "interval", "level", "return_counts"} & options.keys():
+            raise FormulaError(
+                f"Predictions by group have no place for {min(for_one)}=. Ask one group's fit, as "
+                "in fits[label].predict_table(...)."
+            )
         return predict_by_group(partition, lambda group: self._fit_at(group, at), source, **options)
 
     def to_arrow(self) -> pa.Table:

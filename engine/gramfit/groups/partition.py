@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +11,7 @@ from gramfit import labels, limits
 from gramfit.design.layout import ABSENT, Key
 from gramfit.errors import LimitError
 from gramfit.groups.directory import Directory
+from gramfit.solve import rounding
 from gramfit.sums.key_index import TupleIndex
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import Table
@@ -82,25 +82,8 @@ class Partition:
         return own
 
     def dust(self, weights: Floats) -> Floats:
-        """(groups, summed columns): how much of the state's dust groups of these weights may hold.
-
-        An early move of the centre leaves all its dust on the rows summed by then, so a group can
-        have more than its share. But no move was much longer than the range of the data.
-        """
-        sums = self.sums
-        whole = sums.record[record.DUST, : sums.design.layout.count]
-        if sums.subtracted:
-            return np.tile(whole, (len(weights), 1))
-        by_row = np.maximum(whole / math.sqrt(sums.dense[0]), record.ROUNDING * self._spans)
-        return np.array(np.minimum(whole, np.sqrt(weights)[:, None] * by_row))
-
-    @cached_property
-    def _spans(self) -> Floats:
-        """The most that each summed column can be, about a centre within the range of the data."""
-        layout, extents = self.sums.design.layout, self.sums.record
-        spans = np.ones(layout.slots)
-        spans[layout.centred] = (extents[record.HIGHEST] - extents[record.LOWEST])[layout.centred]
-        return np.array([math.prod(spans[v + 1] ** p for v, p in m) for m in layout.monomials])
+        """(groups, summed columns): the most dust that groups of these weights may hold."""
+        return rounding.dust_in(self.sums, slice(None), np.sqrt(weights)[:, None])
 
     @cached_property
     def _sources(self) -> dict[Key, list[tuple[Key, Indices]]]:

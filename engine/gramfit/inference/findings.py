@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from gramfit.result import UnknownTermError
+from gramfit.solve.reasons import listed
 from gramfit.terminal import columns, printable
 
 _LEAST_P = 1e-300  # Stands for a p-value that underflowed to zero.
@@ -71,7 +73,10 @@ class Anova:
     notes: tuple[str, ...] = ()
 
     def __getitem__(self, term: str) -> AnovaRow:
-        return {row.term: row for row in self.rows}[term]
+        rows = {row.term: row for row in self.rows}
+        if term not in rows:
+            raise UnknownTermError(f"The table has no row {term!r}. It has {listed(rows)}.")
+        return rows[term]
 
     def to_arrow(self) -> pa.Table:
         return pa.Table.from_pylist([row._asdict() for row in self.rows])

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -37,14 +36,12 @@ from gramfit.inference.significance import (
     restrictions_of,
     why_untestable,
 )
+from gramfit.result import Fit, reach_of
 from gramfit.solve.basis import Row
 from gramfit.solve.restrictions import Contradiction, Restrictions
 from gramfit.solve.sparse import Sparse
 from gramfit_kernels import cholesky
 from gramfit_kernels.arrays import Floats
-
-if TYPE_CHECKING:
-    from gramfit.result import Fit
 
 __all__ = ["aic", "anova", "bic", "estimate", "f_test", "vif", "wald"]
 
@@ -94,10 +91,9 @@ def wald(fit: Fit, hypotheses: str | Sequence[str]) -> FTest:
 
 def estimate(fit: Fit, text: str, level: float = 0.95) -> Estimate:
     """A function of the coefficients, with its error by the delta method."""
-    from scipy.special import stdtr, stdtrit
+    from scipy.special import stdtr
 
-    if not 0 < level < 1:
-        raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
+    errors = reach_of(level, fit.df_inference)
     node = Column(text) if text in fit.names else parse_expression(text)
     if fit.penalty is not None:
         _check_names(fit, [node])
@@ -113,7 +109,7 @@ def estimate(fit: Fit, text: str, level: float = 0.95) -> Estimate:
     centre, se = float(dual.value), restrictions.error_of(gradient)
     if not se > 0:
         return _bare_estimate(text, dual.value, level, SINGULAR)
-    t, reach = centre / se, -float(stdtrit(fit.df_inference, (1 - level) / 2)) * se
+    t, reach = centre / se, errors * se
     p = 2 * float(stdtr(fit.df_inference, -abs(t)))
     return Estimate(text, centre, se, t, p, centre - reach, centre + reach, level)
 
@@ -187,11 +183,12 @@ def _bare_estimate(text: str, value: Fraction, level: float, reason: str) -> Est
 
 def _restrictions_in(fit: Fit, restrictions: Restrictions, text: str) -> Iterator[Row]:
     """A row for each thing that the text says is zero. A curved one is replaced by its tangent."""
-    terms, whole = columns_by_term(fit), text.strip()
+    terms = columns_by_term(fit)
+    whole = _as_the_fit_spells(text.strip(), [*terms, *fit.names])
     for name, sides in (
         [(whole, [Column(whole)])] if whole in (*terms, *fit.names) else _items(text)
     ):
-        if name in terms:
+        if (name := _as_the_fit_spells(name, terms)) in terms:
             if not terms[name]:
                 raise _aliased(name)
             yield from (Row({column: 1}) for column in terms[name])
@@ -200,6 +197,12 @@ def _restrictions_in(fit: Fit, restrictions: Restrictions, text: str) -> Iterato
         for dual in list(itertools.starmap(subtract, itertools.pairwise(duals))) or duals:
             offset = dual.value - sum(slope * point[name] for name, slope in dual.slopes.items())
             yield _gradient(fit, dual) | ({restrictions.one: offset} if offset else {})
+
+
+def _as_the_fit_spells(text: str, names: Collection[str]) -> str:
+    """The only name that differs from the text by spaces alone, or else the text."""
+    alike = [name for name in names if name.replace(" ", "") == text.replace(" ", "")]
+    return alike[0] if len(alike) == 1 else text
 
 
 def _items(text: str) -> Iterator[tuple[str, list[Expression]]]:

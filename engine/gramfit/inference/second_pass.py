@@ -61,7 +61,9 @@ class Totals:
     def __init__(self, frame: Frame, kind: str) -> None:
         self.n, self.saturated, self.rss = 0, 0, 0.0
         self.columns = np.zeros(frame.solution.basis.layout.count)
-        self.scores = ClusterScores(frame) if kind == "clustered" else products_for(frame)
+        self.scores = (
+            ClusterScores(frame, from_rows=True) if kind == "clustered" else products_for(frame)
+        )
 
     def absorb(self, other: Totals) -> Totals:
         self.n, self.saturated = self.n + other.n, self.saturated + other.saturated
@@ -102,7 +104,7 @@ class ScorePass:
     def warm(self) -> None:
         warm(sweep.expand, linear_maps.add_combination)
         if not self.frame.is_whitened:
-            warm(rounded_products.add_half_products)
+            warm(rounded_products.add_half_products, rounded_products.add_by_key)
             warm(sparse_rows.evaluate, sparse_rows.add_outer_products, sparse_rows.quadratic_forms)
 
     def errors(self, totals: Totals) -> robust.Robust:
@@ -170,9 +172,7 @@ class ScoreTally:
             np.multiply(self._whitened(run.rows), scales, out=scores[:, 0])
             clusters.add_whitened(run.codes, scores)
         else:
-            clusters.add_sparse(
-                run.codes, run.rows.vectors(scales), len(run.rows.loadings[0].columns)
-            )
+            clusters.add_rows(run.codes, run.rows, scales)
         for number, term in enumerate(self.frame.solution.fixed_effects):
             clusters.meet(number, term.levels(run.codes), run.codes)
 

@@ -33,8 +33,8 @@ class Axis(NamedTuple):
         expression, basis = date_of(fit, name) or Column(name), fit._solution.basis
         inputs, labels = predictor_inputs(basis)
         uses = [*inputs, *(basis.model.labels[label] for label in labels)]
-        only, *more = [use for use in uses if name in columns_of(use.expression)] or [None]
-        if isinstance(only, Phase) and not more and only.expression == expression:
+        own = [use for use in uses if name in columns_of(use.expression)]
+        if len(own) == 1 and isinstance(only := own[0], Phase) and only.expression == expression:
             return Axis(name, expression, only if cycles_of(fit, only) > MOST_CYCLES else None)
         return Axis(name, expression, None)
 

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gramfit.errors import FormulaError
 from gramfit.formula import Expression
+from gramfit.result import Fit, reach_of
 from gramfit.solve.rows import Rows
 from gramfit.solve.sparse import Sparse
 from gramfit.sources import Batch
 from gramfit.terms.expressions import Functions, evaluate_columns
 from gramfit.terms.floats import to_float64
 from gramfit_kernels.arrays import Floats, Indices
-
-if TYPE_CHECKING:
-    from gramfit.result import Fit
 
 _CELLS = 1 << 18  # Of a product to hold at a time.
 
@@ -26,21 +23,17 @@ class Intervals:
     """From the fit's own covariance, robust if it is, and Student's t."""
 
     def __init__(self, fit: Fit, kind: str, level: float) -> None:
-        from scipy.special import stdtrit
-
         if kind not in ("confidence", "prediction"):
             raise FormulaError(
                 f'interval={kind!r} is unknown. Use "confidence" for the mean response, or '
                 '"prediction" for a new observation.'
             )
-        if not isinstance(level, Real) or not 0 < level < 1:
-            raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
         if obstacle := why_no_intervals(fit):
             raise FormulaError(obstacle)
         design = fit._solution.sums.design
         self._functions: Functions = fit._functions
         self._root: Floats = fit._covariance_root()[1].T.copy()
-        self._quantile: float = -stdtrit(fit.df_inference, (1 - level) / 2)
+        self._quantile = reach_of(level, fit.df_inference)
         self._variance: float = fit.sigma**2
         self._scatter: float = self._variance if kind == "prediction" else 0.0
         self._effects: Any = fit._solution.effects

@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from gramfit.design.layout import Key
 from gramfit.solve.frame import Frame
+from gramfit.solve.rows import Rows
 from gramfit.solve.vectors import Codes, OuterProducts, Vectors, by_group, families_of
 from gramfit.sums.table import Table
 from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.rounded_products import add_by_key
 
+MOST_DENSE_BYTES = 64 << 20
 _MOST_SPREAD = 8  # Cells of a dense matrix for each score: about the memory that a keyed one takes.
 
 
 class ClusterScores:
     """A mergeable value: a table for each clustering, and with two, one for their intersection.
 
-    Whitened scores are dense, and keyed by cluster. Of others, so are those of the dense functions;
-    the rest are keyed by the cluster's row in that table, and by function.
+    Scores that are whitened or few are dense, and keyed by cluster. Of others, so are those of the
+    dense functions; the rest are keyed by the cluster's row in that table, and by function.
     """
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Frame, *, from_rows: bool = False) -> None:
         ways = [tuple(sorted(set(labels))) for labels in frame.solution.sums.design.clusters]
         self.keys: list[Key] = ways + [tuple(sorted({*ways[0], *ways[-1]}))] * (len(ways) - 1)
-        dense = frame.size if frame.is_whitened else families_of(frame.solution.basis)[0].breadth
+        most = math.prod(len(frame.solution.sums.levels[label]) for label in self.keys[-1])
+        small = from_rows and 16 * most * frame.size <= MOST_DENSE_BYTES
+        self._is_dense = frame.is_whitened or (small and frame.may_round)
+        dense = frame.size if self._is_dense else families_of(frame.solution.basis)[0].breadth
         self._tables = [(Table(len(key), dense), Table(2, 1)) for key in self.keys]
 
         # For each fixed effect and label of a clustering, the label's code in each level, or -1.
@@ -41,6 +48,16 @@ class ClusterScores:
         by_row = np.ascontiguousarray(scores.swapaxes(0, 2))
         for key, (table, _) in zip(self.keys, self._tables, strict=True):
             _add(table, [codes[label] for label in key], by_row)
+
+    def add_rows(self, codes: Codes, rows: Rows, scales: Floats) -> None:
+        """Add each row's functions times its scale, in a frame that is not whitened."""
+        if not self._is_dense:
+            self.add_sparse(codes, rows.vectors(scales), len(rows.loadings[0].columns))
+            return
+        scores = rows.rounded(scales)
+        for key, (table, _) in zip(self.keys, self._tables, strict=True):
+            keys = table.rows_for([codes[label] for label in key])
+            add_by_key(keys, *scores, table.sums, table.counts)
 
     def add_sparse(self, codes: Codes, scores: Vectors, dense: int) -> None:
         """The first `dense` entries of each vector are all the dense functions', or it is 0."""
@@ -77,8 +94,10 @@ class ClusterScores:
         """For each of `keys`, the number of clusters, and Σ score·scoreᵀ once whitened."""
         for table, by_function in self._tables:
             count = int(np.count_nonzero(table.counts))
-            if frame.is_whitened:
-                yield count, table.sums[:, 0].T @ table.sums[:, 0]
+            if self._is_dense:
+                scores = table.sums.sum(axis=1)
+                products = scores.T @ scores
+                yield count, products if frame.is_whitened else frame.whiten(products[:, None])
             elif frame.may_round and table.size * frame.size <= _MOST_SPREAD * by_function.size:
                 yield count, frame.whiten(_spread_products(frame.size, table, by_function))
             else:

@@ -37,14 +37,8 @@ class Rounded:
         self._half = np.zeros((size, 2, size))
 
     def add(self, rows: Rows, scales: Floats) -> None:
-        first, *keyed = rows.loadings
-        dense, count = rows.z[0, first.columns] * scales, len(first.columns)
-        self._half[:count, 0, :count] += dense @ dense.T / 2
-        places = np.ascontiguousarray(np.concatenate([each.places.T for each in keyed]))
-        values = rows.z[0, np.concatenate([each.columns for each in keyed])] * scales
-        start = 0
-        for each in keyed:
-            values[start : (start := start + len(each.columns))] *= each.weights[0].T
+        dense, places, values = rows.rounded(scales)
+        self._half[: len(dense), 0, : len(dense)] += dense @ dense.T / 2
         add_half_products(dense, places, values, self._half)
 
     def merge(self, other: Self) -> None:

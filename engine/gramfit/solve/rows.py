@@ -48,6 +48,13 @@ class Rows(NamedTuple):
             start += len(loadings.columns)
         return vectors
 
+    def rounded(self, scales: Floats) -> tuple[Floats, Indices, Floats]:
+        """Likewise in float64, by column: dense values, then the others' places and values."""
+        first, *keyed = self.loadings
+        places = np.ascontiguousarray(np.concatenate([each.places.T for each in keyed]))
+        values = [self.z[0, each.columns] * each.weights[0].T for each in keyed]
+        return self.z[0, first.columns] * scales, places, np.concatenate(values) * scales
+
 
 def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
     """The inputs and the labels that the model's columns depend on."""
