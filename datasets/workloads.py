@@ -108,6 +108,8 @@ WORKLOADS = {
     "sorted": Workload(rows.in_order(TEN), 10 * MILLION, 10 * MILLION, scales_chunks=True),
     "half_null": Workload(rows.half_missing(TEN), 10 * MILLION, MILLION),
     "collinear": Workload(rows.collinear(100), MILLION, 125_000),
+    "trips_100": Workload(rows.trips, 100, MILLION, one_zstd_file),
+    "trips_100k": Workload(rows.trips, 100_000, MILLION, one_zstd_file),
     "rows_100": Workload(TEN, 100, MILLION),
     "rows_100k": Workload(TEN, 100_000, MILLION),
     "crumbs": Workload(TEN, 20 * 100_001, 20, many_files, ""),

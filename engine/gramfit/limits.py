@@ -3,6 +3,8 @@
 FORMULA_LENGTH = 200_000
 FORMULA_NESTING = 50
 COLUMNS = 5_000
+SUMMED_COLUMNS = 6_000  # With the lower-order terms of each power and product.
+COMBINATIONS = 128  # Of categories and splines.
 DEGREE = 20
 SERIES_DEGREE = 500
 SPLINE_DEGREE = 10

@@ -3,12 +3,13 @@
 import numpy as np
 
 from gramfit_kernels.arrays import Integers
-from gramfit_kernels.columns import ADDRESS, STORAGE, WIDTHS
+from gramfit_kernels.columns import ADDRESS, FLOAT32, FLOAT64, STORAGE, WIDTHS
 from gramfit_kernels.compiling import kernel
 from gramfit_kernels.vectors import array_at
 
 # The words of an ArrowArray, as the C data interface fixes them where pointers have 64 bits.
 _NULL_COUNT, _OFFSET, _CHILD_COUNT, _BUFFERS, _CHILDREN = 1, 2, 4, 5, 6
+_TAME = 1e100  # No sum of products of two such values can overflow.
 
 
 @kernel("i8 i8[1] i8[2]!", brief=True)
@@ -24,3 +25,22 @@ def fill_addresses(batch: int, places: Integers, inputs: Integers) -> bool:
         offset = parent[_OFFSET] + child[_OFFSET]
         inputs[c, ADDRESS] = buffers[1] + offset * WIDTHS[inputs[c, STORAGE]]
     return True
+
+
+@kernel("i8[2] i8 i8[2] i8", brief=True)
+def append_rows(inputs: Integers, size: int, store: Integers, held: int) -> bool:
+    """Copy each input to its column of the store, after `held` rows. False if a value is wild."""
+    tame = True
+    for c in range(len(inputs)):
+        address, storage = inputs[c, ADDRESS], inputs[c, STORAGE]
+        length = size * WIDTHS[storage]
+        source = array_at(address, length, np.uint8)
+        target = array_at(store[c, ADDRESS] + held * WIDTHS[storage], length, np.uint8)
+        for i in range(length):
+            target[i] = source[i]
+        doubles, singles = array_at(address, size, np.float64), array_at(address, size, np.float32)
+        for r in range(size if storage == FLOAT64 else 0):
+            tame &= abs(doubles[r]) < _TAME
+        for r in range(size if storage == FLOAT32 else 0):
+            tame &= abs(singles[r]) < _TAME
+    return tame

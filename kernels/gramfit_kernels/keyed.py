@@ -19,6 +19,7 @@ from gramfit_kernels.vectors import (
 _CACHED_BYTES = 1 << 18
 _STRIP = 64
 SPARE = _STRIP + 4
+_MOST_UNSETTLED = 128  # Additions to a low word before it is normalised.
 
 
 @inlined
@@ -42,6 +43,18 @@ def _deposit(
         high, low = normalise(high, low)
     store(highs, 0, at, high)
     store(lows, 0, at, low)
+
+
+@step
+def _normalise_rows(keys: Indices, sums: Floats) -> None:
+    width, every_key, previous = sums.shape[1] // 2, 8 * len(sums) < len(keys), -1
+    for r in range(len(sums) if every_key else len(keys)):
+        key = r if every_key else keys[r]
+        for e in range(0, width if key != previous else 0, 4):
+            high, low = normalise(load_quad(sums, key, e), load_quad(sums, key, e + width))
+            store(sums, key, e, high)
+            store(sums, key, e + width, low)
+        previous = key
 
 
 @step
@@ -70,7 +83,7 @@ def add_by_key(
     settle = 4 * repeats < count
     # A large table is visited a strip of rows at a time, so that their sums are fetched once.
     is_large = 16 * width * len(sums) > _CACHED_BYTES
-    strip = _STRIP if is_large and width > 4 else count
+    strip = _STRIP if is_large and width > 4 else _MOST_UNSETTLED
     for start in range(0, count, strip):
         for e in range(0, width, 4):
             address = sums.ctypes.data + 8 * e
@@ -109,14 +122,8 @@ def add_by_key(
                 _deposit(highs, lows, at[1], h1, l1, settle)
                 _deposit(highs, lows, at[2], h2, l2, settle)
                 _deposit(highs, lows, at[3], h3, l3, settle)
-    every_key = len(sums) < count - repeats
-    for r in range(0 if settle else len(sums) if every_key else count):
-        if every_key or r == count - 1 or starts[r] != starts[r + 1]:
-            key = r if every_key else keys[r]
-            for e in range(0, width, 4):
-                high, low = normalise(load_quad(sums, key, e), load_quad(sums, key, e + width))
-                store(sums, key, e, high)
-                store(sums, key, e + width, low)
+        if not settle:
+            _normalise_rows(keys[start : start + strip], sums)
 
 
 @kernel("i4[1] i8[1]!")

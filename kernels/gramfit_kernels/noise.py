@@ -2,7 +2,6 @@
 
 from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.compiling import kernel
-from gramfit_kernels.record import ROUNDING
 
 
 @kernel("f8[2] i4[2] f8[2] i4[2] i4[1] f8[1] f8[1] f8[1] f8[2]!")
@@ -30,17 +29,3 @@ def of_values(
                 size = norms[system, j] + abs(centres[v]) * lower
                 error += powers[n, j] * (relative[v] * size + floors[v] * lower)
             out[system, j] = error
-
-
-@kernel("f8[2] i4[1] i4[1] f8[1] f8 f8[2]!")
-def of_sums(
-    norms: Floats, slots: Indices, units: Indices, dust: Floats, whole: float, out: Floats
-) -> None:
-    """From double-double sums. Function j is a monomial at slots[j] on the cell units[j].
-
-    A cell has its share of the dust of rows whose constant has the norm `whole`; of 0, all.
-    """
-    for system in range(len(norms)):
-        for j in range(norms.shape[1]):
-            share = norms[system, units[j]] / whole if whole else 1.0
-            out[system, j] = ROUNDING * norms[system, j] + dust[slots[j]] * share

@@ -3,40 +3,9 @@
 `gram` (k + 1, 2, k + 1) is the double-double Gram matrix of the columns of X and then y.
 """
 
-import math
-
 from gramfit_kernels.arrays import Floats, Integers
 from gramfit_kernels.compiling import kernel
 from gramfit_kernels.double_double import add, add_product
-
-_MOST_SWEEPS = 1000
-_ENOUGH = 1e-14  # Of yᵀy: a sweep whose largest step gains less than this is the last.
-
-
-@kernel("f8[3] f8 f8 f8[1]! f8[1]!")
-def descend(gram: Floats, l1: float, l2: float, rest: Floats, beta: Floats) -> None:
-    """Improve `beta` (k) by coordinate descent in float64. `rest` (k) is scratch."""
-    k = len(beta)
-    for j in range(k):
-        rest[j] = gram[k, 0, j]
-    for i in range(k):
-        row, coefficient = gram[i, 0], beta[i]
-        for j in range(k if coefficient else 0):
-            rest[j] -= coefficient * row[j]
-    for _ in range(_MOST_SWEEPS):
-        gain = 0.0
-        for i in range(k):
-            row = gram[i, 0]
-            if row[i] <= 0.0:
-                continue
-            pull = rest[i] + row[i] * beta[i]
-            best = math.copysign(max(abs(pull) - l1, 0.0), pull) / (row[i] + l2)
-            change, beta[i] = best - beta[i], best
-            for j in range(k if change else 0):
-                rest[j] -= change * row[j]
-            gain = max(gain, change * change * row[i])
-        if gain <= _ENOUGH * gram[k, 0, k]:
-            break
 
 
 @kernel("f8[3] i8[1] i8 f8[1] f8 f8[3]!")

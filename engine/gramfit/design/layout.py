@@ -26,8 +26,6 @@ Blocks = dict[tuple[Discrete, ...], tuple[Monomial, ...]]
 """A basis for a model: every function of some discrete factors, times each of some monomials."""
 
 COUNT, ABSENT = -1, -2  # Entry numbers of products that a table does not store.
-_MOST_SUMMED = limits.COLUMNS + limits.COLUMNS // 5
-_MOST_BLOCKS = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +78,10 @@ def blocks_of(runs: Iterable[Coded], responses: Iterable[int]) -> Blocks:
         ]
         for chosen in itertools.product(*choices):
             blocks[in_order(itertools.chain(*chosen))].update(monomials)
-        if len(blocks) > _MOST_BLOCKS:
+        if len(blocks) > limits.COMBINATIONS:
             raise LimitError(
-                f"The formula has more than {_MOST_BLOCKS} combinations of categories and splines. "
-                "Use fewer of them, or fewer interactions."
+                f"The formula has more than {limits.COMBINATIONS} combinations of categories and "
+                "splines. Use fewer of them, or fewer interactions."
             )
     blocks[()].update(dict.fromkeys(((response, 1),) for response in responses))
     return {discretes: tuple(monomials) for discretes, monomials in blocks.items()}
@@ -104,12 +102,12 @@ def _with_divisors(monomials: Iterable[Monomial]) -> dict[Monomial, None]:
     for monomial in monomials:
         if monomial in closed:
             continue
-        if polynomials.divisor_count(monomial) <= _MOST_SUMMED:
+        if polynomials.divisor_count(monomial) <= limits.SUMMED_COLUMNS:
             closed.update((divisor, None) for divisor, _, _ in polynomials.divisors(monomial))
-        if monomial not in closed or len(closed) > _MOST_SUMMED:
+        if monomial not in closed or len(closed) > limits.SUMMED_COLUMNS:
             raise LimitError(
                 f"The formula's powers and products, with their lower-order terms, make more than "
-                f"{_MOST_SUMMED:,} columns to sum. Lower the degrees, or cross fewer columns."
+                f"{limits.SUMMED_COLUMNS:,} columns to sum. Lower the degrees, or cross fewer."
             )
     return closed
 

@@ -17,7 +17,7 @@ from gramfit.formula import Call, Column, columns_of, walk
 from gramfit.kinds import Kind, kind_of
 from gramfit.sources.piece import Batch, Request
 from gramfit.terms.block import Block
-from gramfit.terms.expressions import Functions
+from gramfit.terms.expressions import Functions, keep_mask
 from gramfit.terms.screening import Screening
 from gramfit.terms.storage import EPSILON, Storage, storage_of
 from gramfit_kernels import columns, record
@@ -68,7 +68,7 @@ class Reader:
             for source in self.sources
         ]
         self._stored_at = np.array(self.stored, np.int64)
-        self._plain = not (self.labels or design.where or design.weights or -1 in self.stored)
+        self._plain = not (self.labels or design.weights or -1 in self.stored)
         self._schema: tuple[pa.Schema, _Description | None] | None = None
         self._described = functools.lru_cache(maxsize=16)(self._describe)
 
@@ -94,11 +94,14 @@ class Reader:
         if known is None or not known[0].equals(data.schema):
             known = self._schema = data.schema, self._check(batch)
         if known[1] and not screen and data.num_rows:
-            exported = data.__arrow_c_array__()[1]
             inputs, roundings, _ = known[1]
             inputs = inputs.copy()
-            if fill_addresses(_pointer_in(exported, b"arrow_array"), self._stored_at, inputs):
-                return Block(data.num_rows, inputs, [exported], roundings, count=data.num_rows)
+            if (exported := point_at(data, self._stored_at, inputs)) is not None:
+                block = Block(data.num_rows, inputs, [exported], roundings, count=data.num_rows)
+                if self.design.where is not None:
+                    block.keep(keep_mask(self.design.where, data, self.functions))
+                    block.filtered = block.size - block.count
+                return block
         return Screening(self, batch, data.columns).block()
 
     def _check(self, batch: Batch) -> _Description | None:
@@ -144,6 +147,13 @@ class Reader:
             roundings[record.COMPUTED, slot] = computed
             roundings[record.STORED, slot] = max(storage.rounding, computed)
         return inputs, roundings, [storage.width for storage in storages]
+
+
+def point_at(data: pa.RecordBatch, places: Integers, inputs: Integers) -> object:
+    """Point the inputs at these columns. Gives what keeps them alive, or None if one has a null."""
+    exported = data.__arrow_c_array__()[1]
+    found = fill_addresses(_pointer_in(exported, b"arrow_array"), places, inputs)
+    return exported if found else None
 
 
 def reader_for(design: Design, functions: Functions) -> Reader:
