@@ -12,6 +12,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """The whole suite runs on a few processes, unless `-n` says otherwise; chosen tests, on one."""
+    is_whole = config.args_source is pytest.Config.ArgsSource.TESTPATHS
+    is_worker = hasattr(config, "workerinput")
+    if is_whole and not is_worker and config.option.numprocesses is None:
+        config.option.numprocesses, config.option.maxprocesses = "auto", 4
+        config.option.dist = "loadfile"
+        config.option.benchmark_disable = True
+    return (yield)
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     """Where the third-party data sets (nist/, parquet/, real/) are, if present: none is shipped."""

@@ -13,26 +13,24 @@ def fit_by_level(rows, degree):
     return exact_fit(columns, rows["y"], rows.get("w"))
 
 
-@pytest.mark.parametrize("far", [1e3, 1e4, 1e5])
-def test_a_light_level_answers_for_early_moves_of_the_centre(far):
-    rng, sums = np.random.default_rng(0), gramfit.Accumulator("y ~ C(g) * poly(x, 2)", weights="w")
+@pytest.mark.parametrize("seed", range(8))
+def test_a_light_level_answers_for_early_moves_of_the_centre(seed):
+    rng = np.random.default_rng(seed)
+    sums = gramfit.Accumulator("y ~ C(g) * poly(x, 3)", weights="w")
     parts = [
         {"x": rng.normal(at, 1, 30), "y": rng.normal(size=30), "g": [g] * 30, "w": [w] * 30}
-        for at, g, w in [(0, 1, 1.0), (100 * far, 0, 1e3), (0, 0, 1e22)]
+        for at, g, w in [(0, 1, 1.0), (2e4, 0, 1e3), (0, 0, 1e16), (0, 0, 1e16)]
     ]
     for part in parts:
         sums.update(part)
     fit, rows = sums.solve(), {name: np.concatenate([p[name] for p in parts]) for name in "xygw"}
-    if fit.aliased:
-        assert far > 1e4
-    else:
-        assert fit.digits <= fit_by_level(rows, 2).digits(fit.coef)
+    assert fit.digits <= fit_by_level(rows, 3).digits(fit.coef)
 
 
 @pytest.mark.parametrize(("degree", "centres"), [(1, (1e6, 0)), (2, (0, 1e3))])
 def test_float32_rounding_at_the_centre_drops_no_column_of_another_level(degree, centres):
     rng, g = np.random.default_rng(1), (np.arange(400) % 4 == 0) * 1
-    x = rng.normal(np.take(centres, g), np.take([centres[0] / 10 + 1, 1], g)).astype("f4")
+    x = rng.normal(np.take(centres, g), np.take([centres[0] / 1000 + 1, 1], g)).astype("f4")
     rows = {"x": x, "g": g, "y": rng.normal(size=400)}
     fit = gramfit.fit(f"y ~ C(g) * poly(x, {degree})", rows)
     assert fit.aliased == ()

@@ -1,6 +1,6 @@
 """On PYTHONPATH, this gives the kernels AVX-512's eight lanes on any processor.
 
-LLVM splits the vectors to fit. The cache cannot tell, so set NUMBA_CACHE_DIR to a folder of its own.
+LLVM splits the vectors to fit. The cache cannot tell, so set NUMBA_CACHE_DIR to a fresh folder.
 """
 
 import importlib

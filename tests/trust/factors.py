@@ -35,7 +35,7 @@ class Factor:
 
 
 class Category:
-    computed, rounding = False, 0.0
+    computed, rounding, magnifies = False, 0.0, 1.0
 
     def __init__(self, rng, name, n):
         self.name, self.width = name, int(rng.integers(2, 5))

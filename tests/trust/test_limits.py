@@ -28,11 +28,15 @@ def joined(mark, form, count):
 def wide(n, count):
     return table(n, **{f"x{i}": np.arange(n) % (i + 2) for i in range(count)})
 
+def text_file(cell):
+    with open("rows.csv", "w") as file:
+        print("y,x", f"1,{cell}", sep=chr(10), file=file)
+    return "rows.csv"
+
 def cap(kind, most):
     resource.setrlimit(kind, (int(most), resource.RLIM_INFINITY))
 
 few = wide(9, 30)
-open('few.csv', 'w').write('y,x\\n1,2\\n')
 for attempt in sys.argv[3:]:
     held = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
     cap(resource.RLIMIT_DATA, held + float(sys.argv[1]))
@@ -69,7 +73,7 @@ SMALL = {
     "fit('y ~ x | id + z', table(9000, z=np.arange(9000) % 6000))": "5,000",
     "fit_many('y ~ x', table(10**5), by='id', se='HC1', threads=1)": "20,000",
     "Accumulator('y ~ x', folds=101)": "100",
-    "Accumulator('y ~ x').update('.', shard=(0, 100_001))": "100,000",
+    "Accumulator('y ~ x').update(text_file('2'), shard=(0, 100_001))": "100,000",
     "fit('y ~ x', few, threads=1025)": "1024",
     "Accumulator('y ~ fourier(x, 1500)', folds=100).update(few)": "4 GiB",
     "fit_many('y ~ fourier(x, 100)', table(10**5), by='id', threads=1)": "4 GiB",
@@ -79,7 +83,7 @@ SMALL = {
 LARGE = {
     "fit_many('y ~ x', table(1_100_000), by='id', threads=1)": "1,000,000",
     "fit('y ~ x | id', table(10_100_000), threads=1)": "10,000,000",
-    "fit('y ~ x', (open('rows.csv', 'w').write('y,x\\n1,' + '1' * 10**8), 'rows.csv')[1])": "64 MiB",
+    "fit('y ~ x', text_file('1' * 10**8))": "64 MiB",
 }
 
 

@@ -21,6 +21,7 @@ from gramfit_kernels.arrays import Flags, Floats
 
 ORTHOGONAL = 1e-11  # The largest cosine between two columns that counts as a right angle.
 _LAPACK_FROM = 200  # Columns. Below this, double-double takes only milliseconds.
+_MOST_NOISE = 1e153  # Its square is finite, and it blurs any column whose squares are.
 MOST_INFLATION = 1e4  # Of a variance, for a float64 inverse to keep 12 digits.
 
 
@@ -91,8 +92,9 @@ class System:
             blurred = np.flatnonzero(cholesky.MARGIN * noise >= 1)
             if not len(blurred):
                 return solved
-            # A blurred column blurs later ones, so only suspects go without a trial of their own.
-            excluded = excluded.union([int(blurred[0]), *blurred[suspects[blurred]].tolist()])
+            # A blurred column blurs later ones, so each has its own trial while solving is cheap.
+            hasty = blurred[suspects[blurred]].tolist() if len(suspects) >= _LAPACK_FROM else []
+            excluded = excluded.union([int(blurred[0]), *hasty])
 
     def _solve(
         self, excluded: frozenset[int], spare: int, as_float64: Sequence[int] = ()
@@ -102,7 +104,7 @@ class System:
         count, responses = len(reduced), reduced.shape[1] - k
         stored = rounding.of_values(self.basis, self.sums, self.norms, record.STORED, as_float64)
         variances = np.zeros((count, 2, self.basis.size))
-        variances[:, 0] = stored**2 + (self.dust / 8) ** 2
+        variances[:, 0] = np.minimum(np.hypot(stored, self.dust / 8), _MOST_NOISE) ** 2
         noise = np.sqrt(echelon.squared(variances)[:, 0, :k])
 
         rss = np.empty((count, responses, 2))
