@@ -30,6 +30,7 @@ from gramfit.sums.state import State
 from gramfit.sums.state_file import PathLike, StateFile
 from gramfit.sums.subtraction import check_digits_remain, doubt_of_rank
 from gramfit.sums.sums import Sums
+from gramfit.tally.backlog import Backlog, small_batch
 from gramfit.terms.expressions import Functions
 from gramfit.updates import describing
 from gramfit.updates.intake import Checkpoint, Intake, Update, members_of
@@ -69,10 +70,24 @@ class Accumulator:
         self._hold(State.empty(Recipe.of(formula, options, per_file, functions)), functions)
 
     def _hold(self, state: State, functions: Functions) -> Accumulator:
-        self._state, self._changing = state, threading.Lock()
+        self._summed, self._changing = state, threading.RLock()
+        self._backlog: Backlog | None = None
         self._intake = Intake({f: functions.get(f, _Absent(f)) for f in state.recipe.functions})
         self.last_update: Update | None = None
         return self
+
+    @property
+    def _state(self) -> State:
+        with self._changing:
+            self._sum_backlog()
+            return self._summed
+
+    def _sum_backlog(self) -> None:
+        backlog, state = self._backlog, self._summed
+        if backlog and backlog.rows:
+            fresh = backlog.sums(state.centres)
+            state = state.plus(fresh.design, (fresh,), state.ledger, named=False)
+            self._summed, backlog.rows = state, 0
 
     @property
     def n(self) -> int:
@@ -126,10 +141,27 @@ class Accumulator:
         only share i of n of the files, counting from 0. `last_update` then says what was done.
         """
         plain = threads is None and executor is None and progress is None
+        if plain and id is None and shard is None and self._defer(source):
+            return self
         runner = _DEFAULT_RUNNER if plain else Runner(threads, executor, progress)
         rows = open_any(source, filesystem=filesystem, csv=csv)
         take_into(self, rows, runner, id, shard)
         return self
+
+    def _defer(self, source: Any) -> bool:
+        """Put a small Arrow batch or table in the backlog, if it can wait there."""
+        if (data := small_batch(source)) is None:
+            return False
+        with self._changing:
+            backlog = self._backlog
+            if backlog is None or not backlog.suits(data):
+                backlog = self._backlog = self._intake.backlog_for(self._state, data)
+            elif not backlog.has_room():
+                self._sum_backlog()
+            if backlog is None or not backlog.take(data):
+                return False
+            self.last_update = Update(data.num_rows)
+            return True
 
     def remove(self, path: PathLike | int) -> Accumulator:
         """Take out a file, which need not exist, or the data with an id. Needs `per_file`."""
@@ -139,7 +171,7 @@ class Accumulator:
                 "with per_file=True, or subtract an Accumulator of that file."
             )
         with self._changing:
-            self._state = self._state.without([_key_of(path, self._state.ledger)])
+            self._summed = self._state.without([_key_of(path, self._state.ledger)])
         return self
 
     def __add__(self, other: Accumulator) -> Accumulator:
@@ -288,7 +320,7 @@ def take_into(
         id, shard = _checked_id(id, shard), _checked_shard(shard)
     with accumulator._changing:
         taken = intake.take(accumulator._state, source, runner, id, shard, checkpoint)
-        accumulator._state, accumulator.last_update = taken
+        accumulator._summed, accumulator.last_update = taken
 
 
 def _holding(state: State, functions: Functions) -> Accumulator:

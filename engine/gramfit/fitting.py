@@ -17,7 +17,8 @@ from gramfit.terms.expressions import Functions
 from gramfit.terms.reader import reader_for
 from gramfit_kernels import record
 
-PROMISED_DIGITS = 12
+# The estimate allows for the worst rows, and understates by about half a digit even on those.
+ENOUGH_DIGITS = 11.7
 FROM_RESIDUALS = ("HC0", "HC1", "HC2", "HC3")
 
 
@@ -189,6 +190,6 @@ def _scan(
     if not source.rereadable or not sums.record[record.PEAK].any():
         return sums, None
     solution = Solution.of(sums)
-    if solution.digits(0, solution.errors(0).fast)[0] >= PROMISED_DIGITS:
+    if solution.digits(0, solution.errors(0).fast)[0] >= ENOUGH_DIGITS:
         return sums, solution
     return runner.fold(GramPass(reader, Care.EXACT), source), None

@@ -14,7 +14,7 @@ from gramfit.design import Options
 from gramfit.errors import DataError, LimitError
 from gramfit.fitting import (
     FROM_RESIDUALS,
-    PROMISED_DIGITS,
+    ENOUGH_DIGITS,
     check_from_sums,
     check_rereadable,
     error_kind,
@@ -145,7 +145,7 @@ def _solve(
 
 def _blurred(figures: Figures) -> list[int]:
     """The groups that sums about a centre of their own would serve better."""
-    short = (figures.digits < PROMISED_DIGITS) & (figures.status < Status.FAILED)
+    short = (figures.digits < ENOUGH_DIGITS) & (figures.status < Status.FAILED)
     return np.flatnonzero((short | (figures.status == Status.IMPRECISE)).any(axis=1)).tolist()
 
 

@@ -7,10 +7,13 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 from numba import config, njit, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
 
@@ -69,12 +72,32 @@ def inlined(function: Function) -> Function:
     return cast(Function, _Step(function, forceinline=True))
 
 
+class _LinkedOnly(JITCodeLibrary):  # type: ignore[misc]
+    """A step's code. Kernels link it in and optimise the whole, so it needs no machine code."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _StepCompiler(Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, _LinkedOnly(target.codegen(), "step"), *rest)
+
+
 class _Step(CPUDispatcher):  # type: ignore[misc]
     """Compiled once for each list of types, where Numba would again for each literal integer."""
 
     def __init__(self, function: Callable[..., Any], **options: bool) -> None:
         options |= {"nopython": True, "no_cpython_wrapper": True}
-        super().__init__(function, targetoptions=_OPTIONS | options)
+        super().__init__(function, targetoptions=_OPTIONS | options, pipeline_class=_StepCompiler)
 
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
         return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)

@@ -54,10 +54,10 @@ def _all_on_grid(first: Indices, second: Indices, grid: Indices, out: Indices) -
     height, width, inside = np.uint32(grid.shape[0]), np.uint32(grid.shape[1]), True
     for i in range(len(second)):
         out[i] = second[i]
-        inside &= np.uint32(second[i]) < width
+        inside &= bool(np.uint32(second[i]) < width)
     for i in range(len(first)):
         out[i] += np.int32(first[i] * width)
-        inside &= np.uint32(first[i]) < height
+        inside &= bool(np.uint32(first[i]) < height)
     cells, lowest = array_at(grid.ctypes.data, grid.size, np.int32), np.int32(0)
     for i in range(len(out) if inside else 0):
         out[i] = cells[np.uint32(out[i])] - 1

@@ -1,5 +1,7 @@
 """Sums of sparse rows and of their outer products, with each product rounded to float64."""
 
+from typing import Any
+
 import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
@@ -11,7 +13,7 @@ _AHEAD = 8
 
 
 @inlined
-def _add(total: Floats, i: int, j: int, value: float) -> None:
+def _add(total: Floats, i: Any, j: Any, value: float) -> None:
     total[i, 0, j], lost = two_sum(total[i, 0, j], value)
     total[i, 1, j] += lost
 

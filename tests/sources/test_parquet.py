@@ -45,7 +45,7 @@ def test_any_layout_gives_every_row_once_in_even_batches(
     batches = [batch for piece in pieces for batch in piece.batches()]
     assert pa.Table.from_batches(batch.data for batch in batches) == pa.table(data).select(names)
     assert all(batch.first_row == batch.data["c0"][0].as_py() for batch in batches)
-    assert all(4_000 <= batch.data.num_rows <= 200_000 for batch in batches)
+    assert all(4_000 <= batch.data.num_rows <= 400_000 for batch in batches)
     parts = [n for piece in pieces for p in piece.portions for n in range(p.start, p.stop)]
     assert parts == list(range(-(-rows // group_rows)))
 

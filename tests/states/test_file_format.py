@@ -72,14 +72,16 @@ def test_every_row_of_the_record_is_saved():
 )
 def test_save_load_and_continue_equals_an_unbroken_run(formula, options, tmp_path):
     unbroken, broken = Accumulator(formula, **options), Accumulator(formula, **options)
+    unread = Accumulator(formula, **options)  # It may sum its small batches together.
     for seed, levels in enumerate(["ba", "dc", "abcd"]):
         rows = table(seed, levels=levels)
-        unbroken.update(rows)
+        unread.update(rows)
+        assert unbroken.update(rows).n
         broken.update(rows).save(tmp_path / "state")
         broken = gramfit.load(tmp_path / "state")
     assert pickle.dumps(broken) == pickle.dumps(unbroken)
-    assert np.array_equal(broken.gram(), unbroken.gram())
-    assert np.array_equal(broken.rhs(), unbroken.rhs())
+    assert np.array_equal(broken.gram(), unread.gram())
+    assert np.array_equal(broken.rhs(), unread.rhs())
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ _ZEROS = np.empty(0, np.int32)
 
 
 class KeyIndex:
-    def __init__(self, tokens: Integers | None = None) -> None:
+    def __init__(self, tokens: Integers | Indices | None = None) -> None:
         """Start from distinct tokens. They are hashed only when a look-up first needs it."""
         self._known = np.empty(0, np.int64) if tokens is None else np.array(tokens, np.int64)
         self._slots: Indices | None = None
@@ -32,7 +32,7 @@ class KeyIndex:
         if (
             insert
             and tokens.dtype == np.int32
-            and (numbers := self._on_grid(_ZEROS, tokens)) is not None
+            and (numbers := self._on_grid(_ZEROS, tokens.view(np.int32))) is not None
         ):
             return numbers
         wide, numbers, done = (

@@ -13,6 +13,7 @@ from gramfit.sums.ledger import Ledger
 from gramfit.sums.recipe import Recipe
 from gramfit.sums.subtraction import difference
 from gramfit.sums.sums import Sums, check_alike
+from gramfit_kernels.arrays import Floats
 
 
 class State:
@@ -69,6 +70,12 @@ class State:
 
     def with_ledger(self, ledger: Ledger) -> State:
         return State(self.recipe, self.design, ledger, self._layers, self.unnamed)
+
+    @property
+    def centres(self) -> Floats | None:
+        """Those of the latest sums. New sums about them merge with no move."""
+        latest = self.layers[-1][0]
+        return latest.centres if isinstance(latest, Sums) else None
 
     def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, named: bool) -> State:
         """With more rows, whose sums are used up, and the ledger that accounts for them."""

@@ -1,5 +1,6 @@
 """Summing the blocks of one piece, each with the kernel that its own rows allow."""
 
+import functools
 from enum import Enum
 from typing import NoReturn
 
@@ -15,7 +16,7 @@ from gramfit.tally.sweeper import NO_TABLES, sweeper_for
 from gramfit.terms.block import Block
 from gramfit.terms.reader import Reader
 from gramfit_kernels import record
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import Floats, Indices
 
 # The most error, as a fraction of a standard error, that the fast kernel may leave in a batch.
 TOLERANCE = 2e-12
@@ -175,5 +176,10 @@ def _trial_rows(block: Block, columns: int) -> Block | None:
     runs = max(1024, 5 * columns // 2) // _TRIAL_RUN
     if 3 * runs * _TRIAL_RUN > block.count:
         return None
-    starts = np.arange(runs) * (block.count // _TRIAL_RUN) // runs * _TRIAL_RUN
-    return block.part((starts[:, None] + np.arange(_TRIAL_RUN)).ravel())
+    return block.part(_spread_runs(runs, block.count))
+
+
+@functools.lru_cache(maxsize=8)
+def _spread_runs(runs: int, rows: int) -> Indices:
+    starts = np.arange(runs) * (rows // _TRIAL_RUN) // runs * _TRIAL_RUN
+    return (starts[:, None] + np.arange(_TRIAL_RUN)).astype(np.int32).ravel()

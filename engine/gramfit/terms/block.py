@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -43,11 +42,7 @@ class Block:
         """The rows that count, listed even if all do."""
         return self.rows if self.count < self.size else np.arange(self.size, dtype=np.int32)
 
-    def part(self, chosen: Indices | Integers | Flags | slice) -> Block:
-        """Some of the rows that count."""
-        part = copy.copy(self)
-        part.rows = np.ascontiguousarray(
-            self.rows[chosen] if len(self.rows) else self.positions()[chosen]
-        )
-        part.count = len(part.rows)
-        return part
+    def part(self, chosen: Indices | Integers) -> Block:
+        """Those of the rows that count which have these places among them."""
+        rows = self.rows[chosen] if len(self.rows) else np.ascontiguousarray(chosen, np.int32)
+        return replace(self, rows=rows, count=len(rows))

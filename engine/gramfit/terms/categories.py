@@ -39,7 +39,7 @@ class Coder:
         )
         if not len(rows):
             return self._encode(whole)
-        used = np.empty(len(rows), whole.dtype)
+        used = np.empty_like(whole, shape=len(rows))
         gather(whole.ctypes.data, whole.itemsize, len(whole), rows, used.ctypes.data)
         return self._encode(used)
 

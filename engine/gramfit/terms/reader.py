@@ -68,7 +68,7 @@ class Reader:
             for source in self.sources
         ]
         self._stored_at = np.array(self.stored, np.int64)
-        self._plain = not (self.labels or design.weights or -1 in self.stored)
+        self.is_plain = not (self.labels or design.weights or -1 in self.stored)
         self._schema: tuple[pa.Schema, _Description | None] | None = None
         self._described = functools.lru_cache(maxsize=16)(self._describe)
 
@@ -116,7 +116,7 @@ class Reader:
                     f"Column {name!r} is of type {arrow_type} in {batch.origin}, but the model "
                     f"takes it as a {bound}. Store it alike in all the data."
                 )
-        if not self._plain:
+        if not self.is_plain:
             return None
         storages = tuple(storage_of(types[place]) for place in self.stored)
         return self._described(storages) if all(storage.code >= 0 for storage in storages) else None

@@ -9,6 +9,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 from zlib import crc32
 
+import pyarrow as pa
+
 from gramfit.binding import design_for
 from gramfit.design import Design
 from gramfit.errors import SourceError, StateError
@@ -24,6 +26,7 @@ from gramfit.sums.ledger import ID_PREFIX, Entry, Shard
 from gramfit.sums.state import State
 from gramfit.sums.sums import Sums
 from gramfit.tally import GramPass
+from gramfit.tally.backlog import Backlog
 from gramfit.terms.expressions import Functions
 from gramfit.terms.reader import reader_for
 from gramfit.updates.reconciling import entries_of, reconcile
@@ -97,6 +100,12 @@ class Intake:
         design, fresh, update = self._sum(state, source, runner)
         return state.plus(design, fresh, state.ledger, named=False), update
 
+    def backlog_for(self, state: State, data: pa.RecordBatch) -> Backlog | None:
+        design, recipe = state.settled_design, state.recipe
+        if design is None or recipe.per_file or recipe.options.folds or self.functions:
+            return None
+        return Backlog.for_batches_like(data, reader_for(design, {}))
+
     def _take_each(self, state: State, source: Source, runner: Runner) -> tuple[State, Update]:
         total: tuple[Any, ...] = Update()
         for member in members_of(source):
@@ -153,6 +162,8 @@ class Intake:
 
     def _sum(self, state: State, source: Source, runner: Runner) -> tuple[Design, Folds, Update]:
         design, task, source = self._bind(state, source)
+        if isinstance(task, GramPass):
+            task = GramPass(task.reader, centres=state.centres)
         fresh = _folds_of(runner.fold(task, source))
         return design, fresh, _update_of(fresh)
 
