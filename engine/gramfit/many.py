@@ -13,8 +13,8 @@ from gramfit.binding import checked_functions, design_for, submodel
 from gramfit.design import Options
 from gramfit.errors import DataError, LimitError
 from gramfit.fitting import (
-    FROM_RESIDUALS,
     ENOUGH_DIGITS,
+    FROM_RESIDUALS,
     check_from_sums,
     check_rereadable,
     error_kind,

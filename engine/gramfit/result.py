@@ -121,7 +121,7 @@ class Fit:
 
     @property
     def dropped(self) -> int:
-        """The rows left out: for a missing value, by `where=`, or for zero weight."""
+        """The rows that pass `where=`, but lack a value or have zero weight."""
         return self._solution.sums.dropped
 
     @property

@@ -72,7 +72,7 @@ def test_the_filter_guards_transforms_and_users_functions():
     for term in ("log(x)", "f(x)"):
         fit = gramfit.fit(f"y ~ {term}", data, where="x > 0", functions={"f": strict_log})
         assert fit.coef == pytest.approx([1, 1 / np.log(2)], rel=1e-15)
-        assert (fit.n, fit.dropped, fit.missing) == (3, 3, {})
+        assert (fit.n, fit.dropped, fit.missing) == (3, 0, {})
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from tests.exact import Product, as_floats, exact_gram, solve_gram
 from tests.trust.cases import Case
 
 SEEDS = range(*map(int, os.environ.get("GRAMFIT_SEEDS", "0:200").split(":")))
+SHARED_ENTRIES = [4816, 7277]  # Most rows lie at the centre, and the fit rests on the others.
 PRIME = 2**61 - 31  # Ranks are found modulo this, which is quicker and all but certain.
 ROUTES = ["table", "file", "stream", "updated", "merged", "saved", "smaller", "subtracted"]
 
@@ -177,7 +178,7 @@ def check_against_statsmodels(fit, truth, used):
         assert robust.se[present][clear] == pytest.approx(expected[clear], rel=1e-5, abs=0)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *SHARED_ENTRIES}))
 def test_a_random_problem_is_solved_to_the_digits_claimed(seed, folder):
     case = Case(seed)
     route, truth = ROUTES[case.rng.integers(len(ROUTES))], Truth(case)

@@ -102,17 +102,15 @@ def _rounded(value: float, most: int, error: float) -> str:
 
 
 def _rows(fit: Fit) -> str:
-    # A filter may skip partitions and row groups, whose rows are then never counted.
-    dropped = "read and dropped" if fit._solution.basis.model.options.where else "dropped"
+    # Rows that fail the filter are not counted, since whole partitions may be skipped unread.
+    passing = " of those that pass the filter" * bool(fit._solution.basis.model.options.where)
     if not fit.dropped:
-        return f"{fit.n:,} used, none {dropped}"
+        return f"{fit.n:,} used, none dropped{passing}"
     by_count = sorted(fit.missing.items(), key=lambda item: -item[1])
     causes = [f"{rows:,} lack {name}" for name, rows in by_count]
-    sums = fit._solution.sums
-    if fit.dropped == sums.dropped:
-        others = {"fail the filter": sums.filtered, "have zero weight": sums.weightless}
-        causes[:0] = [f"{rows:,} {cause}" for cause, rows in others.items() if rows]
-    return f"{fit.n:,} used, {fit.dropped:,} {dropped}" + f" ({_listed(causes)})" * bool(causes)
+    if weightless := fit._solution.sums.weightless:
+        causes.insert(0, f"{weightless:,} have zero weight")
+    return f"{fit.n:,} used, {fit.dropped:,} dropped{passing} ({_listed(causes)})"
 
 
 def _errors(fit: Fit) -> str:

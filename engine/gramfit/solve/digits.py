@@ -31,7 +31,7 @@ def errors_of(system: System, solved: Solved, response: int) -> Errors:
     def along(sizes: Floats) -> tuple[Floats, Floats]:
         return (influence @ sizes[:, :, None])[:, :, 0], (np.abs(residual) * sizes).sum(1)[:, None]
 
-    dust, dust_residual = along(system.dust)
+    dust, dust_residual = along(system.dust * rounding.of_shared_entries(basis, sums))
     # Repeated values round alike, so these bounds assume that no errors cancel.
     moved, moved_residual = along(rounding.of_values(basis, sums, system.norms, record.COMPUTED))
     computed = moved * np.sqrt(rss) + np.sqrt(variances) * moved_residual

@@ -21,6 +21,7 @@ _FLOAT32 = 2.0**-24  # A rank test at float16's own rounding would drop columns 
 _WAVE_ERROR = 8 * EPSILON
 _PHASE_ERROR = 2.0**-103
 _MOST_PHASE_NOISE = 2.0**-15  # Large times that are whole numbers were never rounded at all.
+_AS_FLOAT64 = 2.0**44  # Products far below the exact kernel's scale still add up in float64.
 _SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
 
 
@@ -130,6 +131,21 @@ def of_sums(basis: Basis, sums: Sums, norms: Floats) -> Floats:
     if sums.record[record.DUST].any():
         error += dust_in(sums, parts.slots, norms[:, parts.units])
     return error
+
+
+def of_shared_entries(basis: Basis, sums: Sums) -> Floats | float:
+    """How many times `of_sums` each function's error may be, given that products share entries.
+
+    x·x may have been summed as 1·x², whose error scales with the norms of those two.
+    """
+    layout = basis.layout
+    if not len(layout.products):
+        return 1.0
+    entry, norms = layout.tables[()].entry, np.sqrt(sums.squares)
+    own, worst = np.outer(norms, norms), np.zeros(entry.max() + 1)
+    np.maximum.at(worst, entry, own)
+    ratios = np.divide(worst[entry], own, out=np.ones_like(own), where=own > 0).max(axis=1)
+    return np.array(np.sqrt(np.minimum(ratios, _AS_FLOAT64))[anatomy(basis).slots])
 
 
 def dust_in(sums: Sums, slots: Indices | slice, roots: Floats) -> Floats:

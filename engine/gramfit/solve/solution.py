@@ -50,9 +50,10 @@ class Solution:
             return Solution(effects.system, effects.solved, counts, effects)
         basis = Basis.of(model, sums)
         if max(n, _observations(sums, sums.dense[:1], counts)[0]) < basis.width:
+            lost = sums.dropped or sums.filtered
             raise DataError(
                 f"There are {n:,} rows, fewer than the model's {basis.width:,} columns. "
-                f"{_why_no_rows(sums) if sums.dropped else 'Add rows, or use fewer terms.'}"
+                f"{_why_no_rows(sums) if lost else 'Add rows, or use fewer terms.'}"
             )
         system = System.of(basis, sums, *basis.gram(sums))
         return Solution(system, system.solve(), counts)
@@ -141,6 +142,7 @@ class Solution:
         """NaN where the response does not vary."""
         total, floor = self.total[:, :, 0], self.system.dust[:, self.basis.responses] ** 2
         explained = (self.total - self.solved.rss).sum(axis=2)
+        explained[explained <= floor] = 0.0
         r2: Floats = np.clip(explained / np.where(total > floor, total, np.nan), 0.0, 1.0)
         return r2
 

@@ -67,7 +67,7 @@ class Tally:
 
     def count_dropped(self, block: Block) -> None:
         sums = self._current
-        sums.dropped += block.size - block.count
+        sums.dropped += block.size - block.count - block.filtered
         sums.filtered += block.filtered
         sums.weightless += block.weightless
         sums.missing.update(block.missing)
