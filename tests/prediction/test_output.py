@@ -124,6 +124,7 @@ def test_long_row_groups_are_not_held_whole(monkeypatch, tmp_path):
     pq.write_table(pa.table({"x": x}), tmp_path / "a.parquet", row_group_size=1 << 20)
     monkeypatch.setattr(calls, "_AHEAD_BYTES", 1 << 19)
     monkeypatch.setattr(output, "_GROUP_ROWS", 1 << 15)
+    monkeypatch.setattr("gramfit.sources.batching._MOST_BATCH_ROWS", 1 << 15)
     before = pa.total_allocated_bytes()
 
     def watched(values):

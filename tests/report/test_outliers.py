@@ -31,13 +31,13 @@ def test_the_advice_leaves_out_the_wild_row_and_no_other(rows, wild, offset):
     rows["x"][777] = wild
     rows["x"] += offset
     mended = gramfit.fit("y ~ x", rows, where=pasted(gramfit.fit("y ~ x", rows)))
-    assert mended.dropped == 1
+    assert mended.n == len(rows["x"]) - 1
     assert mended["x"] == pytest.approx(2, abs=0.05)
 
 
 def test_smaller_wild_values_hidden_by_a_larger_go_too(rows):
     rows["x"][[5, 5000, 15000]] = 1e9, 1e5, 1e4
-    assert gramfit.fit("y ~ x", rows, where=pasted(gramfit.fit("y ~ x", rows))).dropped == 3
+    assert gramfit.fit("y ~ x", rows, where=pasted(gramfit.fit("y ~ x", rows))).n == 19_997
 
 
 def test_the_advice_keeps_the_filter_and_quotes_names(rows):
@@ -65,14 +65,14 @@ def test_the_advice_works_on_times(rows, kind, step, stray):
     rows["t"] = pa.array(seconds, kind)
     where = pasted(gramfit.fit("y ~ t", rows))
     assert ('"' in where) == pa.types.is_timestamp(kind)
-    assert gramfit.fit("y ~ t", rows, where=where).dropped == 1
+    assert gramfit.fit("y ~ t", rows, where=where).n == 19_999
 
 
 def test_the_advice_works_on_a_transform(rows):
     rows["x"] = np.exp(rows["x"])
     rows["x"][:2] = 0, 1e-200
     where = pasted(gramfit.fit("y ~ log(x)", rows, where="x > 0"))
-    assert gramfit.fit("y ~ log(x)", rows, where=where).dropped == 2
+    assert gramfit.fit("y ~ log(x)", rows, where=where).n == 19_998
 
 
 def test_ordinary_columns_rare_flags_and_unused_columns_get_no_note(rows):
@@ -97,4 +97,4 @@ def test_following_the_advice_gives_taxis_a_plausible_fare(reference_data):
     mended = gramfit.fit(formula, taxis, where=pasted(raw))
     assert raw["trip_distance"] < 0.001
     assert 2.5 < mended["trip_distance"] < 3.5  # Dollars a mile.
-    assert mended.dropped < raw.n / 500
+    assert 0 < raw.n - mended.n < raw.n / 500

@@ -47,7 +47,7 @@ def test_dropped_rows_are_counted_by_cause(rows):
     rows["w"] = np.where(np.arange(200) == 7, 0.0, 2.0)
     text = " ".join(str(gramfit.fit("y ~ x", rows, where="g != 9", weights="w")).split())
     assert (
-        "175 used, 25 read and dropped (20 fail the filter, 1 have zero weight, 3 lack x, 2 lack y)"
+        "175 used, 5 dropped of those that pass the filter (1 have zero weight, 3 lack x, 2 lack y)"
         in text
     )
     assert "w (precision), summing to 350" in text

@@ -21,7 +21,7 @@ from gramfit_kernels.arrays import Flags, Floats
 
 ORTHOGONAL = 1e-11  # The largest cosine between two columns that counts as a right angle.
 _LAPACK_FROM = 200  # Columns. Below this, double-double takes only milliseconds.
-_MOST_NOISE = 1e153  # Its square is finite, and it blurs any column whose squares are.
+_MOST_NOISE = 1e150  # Its square is finite, and it blurs any column whose squares are.
 MOST_INFLATION = 1e4  # Of a variance, for a float64 inverse to keep 12 digits.
 
 

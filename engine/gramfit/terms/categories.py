@@ -1,9 +1,11 @@
 """A column of labels, of any type, to level codes."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gramfit import labels
 from gramfit.buffers import validity, view_values
@@ -34,7 +36,7 @@ class Coder:
             return self._from_dictionary(column, rows)
         values = column if isinstance(column, np.ndarray) else _whole_numbers(column)
         assert values is not None
-        whole = values.astype(
+        whole: NDArray[Any] = values.astype(
             np.int32 if np.can_cast(values.dtype, np.int32) else np.int64, copy=False
         )
         if not len(rows):
@@ -110,7 +112,7 @@ def as_labels(column: pa.Array, *, missing_is_level: bool) -> tuple[pa.Array, Fl
     return column, valid
 
 
-def _whole_numbers(column: pa.Array) -> np.typing.NDArray[np.number] | None:
+def _whole_numbers(column: pa.Array) -> NDArray[np.number] | None:
     """The values, if every one present is an integer that int64 holds."""
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         return None
