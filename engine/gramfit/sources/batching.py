@@ -10,7 +10,7 @@ from gramfit.sources.piece import Batch, Portion
 
 BATCH_ROWS = 32_768
 _MOST_BATCH_ROWS = 262_144
-_LEAST_BATCH_CELLS = 3 << 19  # Fewer take so little time that Python's share would show.
+_LEAST_BATCH_CELLS = 1 << 21  # Fewer take so little time that Python's share would show.
 FEWEST_BATCH_ROWS = 2_048
 PIECE_ROWS = 1 << 20
 PIECES = 16  # A source of middling size is cut into about this many, so that cores share it.
@@ -24,7 +24,8 @@ def batch_rows(columns: int) -> int:
     But the fast kernel needs several rows a column, which is worth up to 256 MB.
     """
     if columns * BATCH_ROWS < _LEAST_BATCH_CELLS:
-        return min(_MOST_BATCH_ROWS, _LEAST_BATCH_CELLS // max(columns, 1) // 256 * 256)
+        # Arrow rounds its buffers up to a power of two.
+        return min(_MOST_BATCH_ROWS, _LEAST_BATCH_CELLS >> (max(columns, 1) - 1).bit_length())
     rows = max(_BATCH_CELLS // columns, min(8 * columns, 4 * _BATCH_CELLS // columns))
     return max(FEWEST_BATCH_ROWS, min(BATCH_ROWS, rows // 256 * 256))
 
