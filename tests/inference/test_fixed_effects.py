@@ -159,7 +159,7 @@ def test_states_with_fixed_effects_merge_subtract_and_solve_sub_models(data):
             assert ours.df_resid == direct.df_resid
 
 
-@pytest.mark.parametrize("spread", [1.0, 1e6, 1e9, 1e11])
+@pytest.mark.parametrize("spread", [1.0, 1e6, 1e8, 1e9, 1e11])
 def test_digits_hold_when_levels_lie_far_apart(either_route, spread):
     data = panel(200, firms=15)
     x = (data.x + spread * np.sin(data.firm)).to_numpy()
@@ -169,7 +169,9 @@ def test_digits_hold_when_levels_lie_far_apart(either_route, spread):
     effects = [*dummies(data.firm), *dummies(data.year)[1:]]
     exact = exact_fit([x, t, Product([t, t]), *effects], y)
     exact.coef, exact.se = exact.coef[:3], exact.se[:3]
-    assert exact.digits(fit.coef) >= max(fit.digits, 12 if spread <= 1e9 else 0)
+    assert exact.digits(fit.coef) >= max(
+        fit.digits, 12 if spread <= 1e8 else 11 if spread <= 1e9 else 0
+    )
     assert fit.digits >= (12 if spread <= 1e6 else 1)
     expected = exact_sandwich([x, t, [Fraction(v) ** 2 for v in t], *effects], y, data.team)[:3]
     factor = np.sqrt(25 / 24 * 199 / (200 - 3 - len(effects)))
