@@ -66,7 +66,10 @@ def check_against_qr(fit, columns, y):
     columns = [np.ones(len(y)), *columns]
     truth = exact_fit(columns, y)
     digits = truth.digits(fit.coef)
-    assert digits >= min(truth.digits(qr_fit(columns, y)), 15.5) - 1
+    # QR's roundings can cancel by luck, so it is judged over several orders of the rows.
+    orders = (np.random.default_rng(seed).permutation(len(y)) for seed in range(9))
+    by_qr = [truth.digits(qr_fit(np.array(columns, float)[:, at], y[at])) for at in orders]
+    assert digits >= min(np.median(by_qr), 15.5) - 1
     assert fit.digits <= digits
 
 
