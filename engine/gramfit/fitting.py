@@ -1,6 +1,6 @@
 """`fit`: a formula and a source to a result, in one call."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -11,14 +11,10 @@ from gramfit.result import Fit
 from gramfit.scan import Runner, open_any
 from gramfit.solve.solution import Solution
 from gramfit.sources import Source
+from gramfit.summing import scan_and_solve
 from gramfit.sums.sums import Sums
-from gramfit.tally import Care, GramPass
 from gramfit.terms.expressions import Functions
-from gramfit.terms.reader import reader_for
-from gramfit_kernels import record
 
-# The estimate allows for the worst rows, and understates by about half a digit even on those.
-ENOUGH_DIGITS = 11.7
 FROM_RESIDUALS = ("HC0", "HC1", "HC2", "HC3")
 
 
@@ -62,7 +58,7 @@ def fit(
         design = cluster_sums.unclustered(design) if sums is None else design
     solution = None
     if sums is None:
-        sums, solution = _scan(design, functions, rows, runner)
+        sums, solution = scan_and_solve(design, functions, rows, runner)
     if save is not None:
         from gramfit.accumulator import accumulator_of
 
@@ -75,17 +71,6 @@ def fit(
 
         return Fit(solution, functions, 0, robust_errors(solution, kind, functions, rows, runner))
     return fit_of(solution, functions, kind)
-
-
-def scan_sums(
-    design: Design,
-    functions: Functions,
-    source: Source,
-    runner: Runner,
-    on_merged: Callable[[Sums, object], None] | None = None,
-) -> Sums:
-    """The sums of the source's rows, read again with the exact kernel if the model needs it."""
-    return _scan(design, functions, source, runner, on_merged)[0]
 
 
 def solve_sums(
@@ -174,22 +159,3 @@ def check_model(model: Design, penalty: Any) -> None:
             "A penalty cannot be combined with fixed effects. Write the factors as C(...) terms, "
             "which are then penalised too."
         )
-
-
-def _scan(
-    design: Design,
-    functions: Functions,
-    source: Source,
-    runner: Runner,
-    on_merged: Callable[[Sums, object], None] | None = None,
-) -> tuple[Sums, Solution | None]:
-    """The sums, and their solution if it was needed in order to judge them."""
-    reader = reader_for(design, functions)
-    care = Care.IN_THE_END if source.rereadable else Care.BY_BATCH
-    sums = runner.fold(GramPass(reader, care), source, on_merged)
-    if not source.rereadable or not sums.record[record.PEAK].any():
-        return sums, None
-    solution = Solution.of(sums)
-    if solution.digits(0, solution.errors(0).fast)[0] >= ENOUGH_DIGITS:
-        return sums, solution
-    return runner.fold(GramPass(reader, Care.EXACT), source), None

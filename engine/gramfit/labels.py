@@ -7,6 +7,7 @@ and "7" are one level however the types drift between files, while "007" and Tru
 import datetime
 import decimal
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +38,11 @@ def canonical(value: Any) -> Value:
 def identity(label: Value) -> str | None:
     """Equal for equal labels."""
     return None if label is None else str(label)
+
+
+def folded_name(text: str) -> str:
+    """Equal for texts that differ only by case, or by how their accents are composed."""
+    return unicodedata.normalize("NFC", text).casefold()
 
 
 def name(label: Value) -> str:

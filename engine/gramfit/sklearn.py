@@ -24,11 +24,11 @@ except ImportError as error:
 from gramfit.binding import design_for
 from gramfit.design import Options
 from gramfit.errors import DataError, GramfitError
-from gramfit.fitting import scan_sums
 from gramfit.scan import Runner, open_any
 from gramfit.selection.penalties import ElasticNet, Lasso, Penalty, Ridge
 from gramfit.solve.penalised import Penalised, system_of
 from gramfit.sources.conversion import arrow_column
+from gramfit.summing import scan_sums
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 

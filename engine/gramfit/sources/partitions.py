@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -99,7 +100,7 @@ class PartitionColumns(NamedTuple):
     def stored(self, request: Request) -> Request:
         """The request without the keys."""
         columns = tuple(name for name in request.columns if name not in self.types)
-        return Request(columns, request.kinds, request.where)
+        return replace(request, columns=columns)
 
     def _value(self, file: File, key: str) -> Any:
         keys = keys_of(file)

@@ -1,6 +1,6 @@
 """What every source offers: a schema, and pieces that yield Arrow batches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -8,6 +8,10 @@ import pyarrow as pa
 
 from gramfit.formula.syntax import Expression
 from gramfit.kinds import Kind
+from gramfit.labels import folded_name
+
+# Of a time's field: the distinct offsets that its text spelt, such as b"+01:00,+02:00".
+OFFSETS_KEY = b"gramfit.offsets"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +24,28 @@ class Request:
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     # Lets a source skip partitions and row groups that cannot match; the pass still filters rows.
     where: Expression | None = None
+    # Columns of their own, which never stand in for a name that differs from theirs only by case.
+    others: frozenset[str] = frozenset()
+    # Times whose local clock the model reads. Text files then report the offsets that they meet.
+    local_times: frozenset[str] = frozenset()
+
+    def renamed(self, stored: Sequence[str]) -> list[str]:
+        """The stored names, with the requested spelling for any that differs only by case."""
+        names = list(stored)
+        if absent := set(self.columns).difference(names):
+            taken = self.others.union(self.columns)
+            stand_ins = _by_folded_name(name for name in names if name not in taken)
+            for folded, wanted in _by_folded_name(absent).items():
+                if len(wanted) == len(found := stand_ins.get(folded, [])) == 1:
+                    names[names.index(found[0])] = wanted[0]
+        return names
+
+
+def _by_folded_name(names: Iterable[str]) -> dict[str, list[str]]:
+    grouped: dict[str, list[str]] = {}
+    for name in names:
+        grouped.setdefault(folded_name(name), []).append(name)
+    return grouped
 
 
 class Batch(NamedTuple):

@@ -12,11 +12,11 @@ import pyarrow as pa
 from gramfit.design import Design
 from gramfit.design.layout import Input, Weight
 from gramfit.design.variables import Local, Phase, Value
-from gramfit.errors import DataError
 from gramfit.formula import Call, Column, columns_of, walk
-from gramfit.kinds import Kind, kind_of
-from gramfit.sources.piece import Batch, Request
+from gramfit.kinds import Kind
+from gramfit.sources.piece import Batch
 from gramfit.terms.block import Block
+from gramfit.terms.conversion import Converter
 from gramfit.terms.expressions import Functions, keep_mask
 from gramfit.terms.screening import Screening
 from gramfit.terms.storage import EPSILON, Storage, storage_of
@@ -56,9 +56,8 @@ class Reader:
         needed = set(columns_of(*used, *filter(None, [design.where])))
         whole = inputs is None and labels is None
         names = tuple(name for name in design.columns if whole or name in needed)
-        self.request = Request(
-            names, {name: self._kind_wanted(name) for name in names}, design.where
-        )
+        self._converter = Converter(design, names, predicting=predicting)
+        self.request = self._converter.request
         self.places = {name: place for place, name in enumerate(names)}
         # Where each input lies in a batch, or -1 if it must be computed.
         self.stored = [
@@ -76,12 +75,6 @@ class Reader:
         make = functools.partial(Reader, predicting=self.predicting)
         return make, (self.design, self.functions, *self._chosen)
 
-    def _kind_wanted(self, name: str) -> Kind:
-        kind = self.design.columns[name]
-        if kind in (Kind.NUMBER, Kind.EMPTY):
-            return Kind.LABEL if name in self.design.label_columns else Kind.NUMBER
-        return kind
-
     def is_untyped(self, label: int) -> bool:
         """Whether text in this label's column spells what the design knows as other values."""
         source = self.design.labels[label].source
@@ -89,10 +82,11 @@ class Reader:
 
     def read(self, batch: Batch, *, screen: bool = True) -> Block:
         """The batch as a block. Unless told to `screen`, it may leave NaNs for a sweep to meet."""
+        batch = self._converter.converted(batch)
         data = batch.data
         known = self._schema
         if known is None or not known[0].equals(data.schema):
-            known = self._schema = data.schema, self._check(batch)
+            known = self._schema = data.schema, self._stored_inputs(data.schema)
         if known[1] and not screen and data.num_rows:
             inputs, roundings, _ = known[1]
             inputs = inputs.copy()
@@ -104,18 +98,9 @@ class Reader:
                 return block
         return Screening(self, batch, data.columns).block()
 
-    def _check(self, batch: Batch) -> _Description | None:
-        """Refuse a column whose kind has changed. Describe the inputs, if all are stored."""
-        schema = batch.data.schema
+    def _stored_inputs(self, schema: pa.Schema) -> _Description | None:
+        """Describe the inputs, if all are stored."""
         types = schema.types
-        for name, arrow_type in zip(schema.names, types, strict=True):
-            kind, bound = kind_of(arrow_type), self.request.kinds[name]
-            anything = name in self.design.label_columns and kind is not Kind.OTHER
-            if kind not in (bound, Kind.EMPTY) and not anything:
-                raise DataError(
-                    f"Column {name!r} is of type {arrow_type} in {batch.origin}, but the model "
-                    f"takes it as a {bound}. Store it alike in all the data."
-                )
         if not self.is_plain:
             return None
         storages = tuple(storage_of(types[place]) for place in self.stored)

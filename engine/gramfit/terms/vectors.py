@@ -54,6 +54,7 @@ class Vector:
     labels: pa.Array | None = None
     literal: bool | int | float | str | None = None
     category: bool = False
+    ordered: bool = False  # Whether `labels` lists the levels in their declared order.
 
     @property
     def is_exact(self) -> bool:
@@ -164,7 +165,7 @@ def _from_dictionary(node: Expression, array: pa.DictionaryArray) -> Vector:
         valid = entries.valid[codes] if valid is None else valid & entries.valid[codes]
     # Missing rows point at the first label, so there must be one.
     labels = entries.labels if len(array.dictionary) else from_strings([""])
-    return Vector(node, Kind.LABEL, codes, valid, labels=labels)
+    return Vector(node, Kind.LABEL, codes, valid, labels=labels, ordered=array.type.ordered)
 
 
 def _cleared(integers: NDArray[Any], valid: Mask | None) -> NDArray[Any]:
