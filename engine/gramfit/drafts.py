@@ -33,8 +33,11 @@ def replacing(target: Path, *, locked: bool = False) -> Iterator[BinaryIO]:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make a rename last through a power cut. Windows cannot open a folder."""
-    if os.name == "posix":
+    """Make a rename last through a power cut, where the system can.
+
+    Windows and some mounts refuse, and the file is in its place by now whatever they say.
+    """
+    with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)

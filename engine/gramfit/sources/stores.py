@@ -8,7 +8,7 @@ import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from gramfit.errors import GramfitError, SourceError
 from gramfit.sums.ledger import SAMPLED
 
 _SAMPLES = 16
+_FEW_SAMPLES = 4  # Each is a request to an object store.
 _SAMPLE_BYTES = 1 << 16
 _WHOLLY_HASHED_BYTES = 8 << 20  # Of a local file. A few milliseconds' work.
 
@@ -32,7 +33,11 @@ class File:
     stamp: str  # From the listing alone; it changes when the file does.
     version: str | None = None  # An object's ETag, pinned when it is first opened.
     stamp_is_proof: bool = True  # False if a change could yet leave the stamp as it is.
+    inode: int = 0  # Kept by a hard link and by a move within a filesystem. 0 if unknown.
+    ctime: int = 0  # Nanoseconds. Unlike the stamp's time, no writer can set it back.
+    given: str = ""  # The name of the file, folder or pattern through which it was listed.
     _fingerprint: str | None = field(default=None, repr=False, compare=False)
+    _sample: str | None = field(default=None, repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -43,31 +48,41 @@ class File:
         """Whether this file's store has a file at another file's `path`."""
         return self.store.exists(path)
 
-    @property
-    def is_sampled(self) -> bool:
-        """Whether its fingerprint leaves some of its bytes out."""
-        most = _SAMPLES * _SAMPLE_BYTES if self.store.remote else _WHOLLY_HASHED_BYTES
-        return self.version is None and self.size > most
-
     def fingerprint(self) -> str:
         """The object's version, or else a hash of the bytes: of a large file, 1 MiB of them."""
-        self._fingerprint = self._fingerprint or self._hash()
+        if self._fingerprint is None:
+            if self.version is None and self.store.remote:
+                with self.reading():  # Opening an object pins its version.
+                    pass
+            if self.version is not None:
+                self._fingerprint = _digest(f"{self.size} {self.version}", [])
+            elif self.size <= _SAMPLES * _SAMPLE_BYTES:
+                self._fingerprint = self.sample()
+            else:
+                whole = not self.store.remote and self.size <= _WHOLLY_HASHED_BYTES
+                self._fingerprint = self._hash(None if whole else _SAMPLES)
         return self._fingerprint
 
-    def _hash(self) -> str:
-        content: list[bytes] = []
-        if self.version is None:
-            with self.reading() as stream:  # Opening an object pins its version.
-                if self.is_sampled:
-                    last = self.size - _SAMPLE_BYTES
-                    offsets = (last * sample // (_SAMPLES - 1) for sample in range(_SAMPLES))
-                    content = [stream.read_at(_SAMPLE_BYTES, offset) for offset in offsets]
-                elif self.version is None:
-                    content = [stream.read()]
-        digest = hashlib.sha256(f"{self.size} {self.version}".encode())
-        for chunk in content:
-            digest.update(chunk)
-        return SAMPLED * self.is_sampled + digest.hexdigest()[:32]
+    def sample(self) -> str:
+        """A hash that is the same on every store: of all of up to 1 MiB, or else of 256 KiB."""
+        if self._sample is None:
+            whole = self.size <= _SAMPLES * _SAMPLE_BYTES
+            self._sample = self._hash(None if whole else _FEW_SAMPLES)
+        return self._sample
+
+    def _hash(self, samples: int | None) -> str:
+        """Of the first `size` bytes, or of so many samples spread evenly through them."""
+        with self.reading() as stream:
+            if samples is None:
+                return _digest(f"{self.size} None", [stream.read(self.size)])
+            last = self.size - _SAMPLE_BYTES
+            offsets = (last * sample // (samples - 1) for sample in range(samples))
+            chunks = [stream.read_at(_SAMPLE_BYTES, offset) for offset in offsets]
+        return SAMPLED + _digest(f"{self.size} None", chunks)
+
+    def head(self, size: int) -> File:
+        """The file as it was at that size, if it has since only been appended to."""
+        return replace(self, size=size, _fingerprint=None, _sample=None)
 
     def open(self) -> pa.NativeFile:
         return self.store.open(self)
@@ -111,6 +126,13 @@ class File:
                 f"{self.name} was changed or removed while it was in use, so its rows cannot be "
                 "trusted. Run again once nothing is writing to it."
             )
+
+
+def _digest(title: str, chunks: list[bytes]) -> str:
+    digest = hashlib.sha256(title.encode())
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()[:32]
 
 
 class Store(ABC):
@@ -189,9 +211,8 @@ class LocalStore(Store):
                 f"{location} is a pipe or a device, not a file. "
                 'Send its text to standard input, and give "-" as the source.'
             )
-        return File(
-            self, location, path or self._resolved(location), status.st_size, _stamp(status)
-        )
+        path, inode, ctime = path or self._resolved(location), status.st_ino, status.st_ctime_ns
+        return File(self, location, path, status.st_size, _stamp(status), inode=inode, ctime=ctime)
 
     def _resolved(self, location: str) -> str:
         folder, _, name = location.rpartition("/")
