@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 
 import pyarrow as pa
 
-from gramfit.design import Design, Options, Shape, factors_of, unknowns
+from gramfit.design import Design, Options, Shape, factors_of, unknowns, with_factors
 from gramfit.design.arguments import PARAMETERS
 from gramfit.design.bases import Probe
+from gramfit.design.meanings import Meanings
 from gramfit.errors import FormulaError
+from gramfit.first_rows import MOST_BATCHES, FirstRows, meanings_in
 from gramfit.formula import (
     Call,
     Column,
@@ -25,14 +27,14 @@ from gramfit.formula import (
     uses_dot,
 )
 from gramfit.kinds import Kind, kind_of
+from gramfit.labels import folded_name
 from gramfit.scan import Runner
-from gramfit.sources import Piece, Request, Source
-from gramfit.sources.batching import HeldPiece, positions, resolved
+from gramfit.sources import Request, Source
+from gramfit.sources.batching import positions, resolved
 from gramfit.sources.streams import OneShotSource
 from gramfit.terms.expressions import Functions, evaluate_columns, keep_mask
+from gramfit.terms.reader import reader_for
 from gramfit.terms.screening import blanked
-
-_BATCHES_TO_FIND_TYPES = 64
 
 
 def checked_functions(functions: Functions | None) -> Functions:
@@ -49,22 +51,41 @@ def design_for(
     text: str, options: Options, source: Source, functions: Functions, ahead: Runner | None = None
 ) -> tuple[Design, Source]:
     """The design, and the source to read from then on. `ahead` may run passes to find ranges."""
-    formula, schema = _formula_on(text, options, source)
+    formula, schema, others = _formula_on(text, options, source)
     # An iterator's first table may be empty or all null, and so show no types.
-    untyped = isinstance(source, OneShotSource) and pa.null() in schema.types
-    peeking = _Peeking(source, schema) if functions or untyped else None
-    if peeking and untyped:
-        later = (batch.schema for batch in islice(peeking.batches(), _BATCHES_TO_FIND_TYPES))
-        schema = resolved(schema, later, schema.names)
-    if ahead is not None and source.rereadable and _has_unknowns(text):
+    if isinstance(source, OneShotSource) and pa.null() in schema.types:
+        rows = FirstRows(source, Request(tuple(schema.names), others=frozenset(others)))
+        later = (batch.data.schema for batch in islice(rows.batches(), MOST_BATCHES))
+        schema, source = resolved(schema, later, schema.names), rows.source
+    looks_ahead = ahead is not None and source.rereadable and _has_unknowns(text)
+    if functions or looks_ahead:
+        # With made-up ranges, so that a mistake is refused before any pass and not after.
+        examples = unknowns.with_examples(factors_of(formula)) if looks_ahead else {}
+        probe = _probe(options, schema, functions, None)
+        design = Design.bind(with_factors(formula, examples), options, probe)
+    else:
+        design = _bind_plain(text, formula, options, _SchemaKey(schema))
+    design = design.with_meanings(Meanings(others=others))
+    if not (functions or looks_ahead or any(design.uses)):
+        return design, source
+    rows = FirstRows(source, reader_for(design, functions).request)
+    design = design.with_meanings(meanings_in(rows, design, schema))
+    if ahead is not None and looks_ahead:
         from gramfit.lookahead import look_ahead
 
-        probe = _probe(options, schema, functions, None)
-        formula = look_ahead(formula, options, source, schema, functions, probe, ahead)
-    if peeking is None:
-        return _bind_plain(text, formula, options, _SchemaKey(schema)), source
-    design = Design.bind(formula, options, _probe(options, schema, functions, peeking))
-    return design, source if source.rereadable else peeking
+        formula = look_ahead(formula, design, source, functions, probe, ahead)
+    if functions or looks_ahead:
+        probe = _probe(options, schema, functions, rows if functions else None)
+        design = Design.bind(formula, options, probe).with_meanings(design.meanings)
+    return design, rows.source
+
+
+def refined(design: Design, source: Source, functions: Functions) -> tuple[Design, Source]:
+    """The design with any zone or order that it lacks and the source has, and the source."""
+    if design.is_fully_bound:
+        return design, source
+    rows = FirstRows(source, reader_for(design, functions).request)
+    return design.with_meanings(meanings_in(rows, design)), rows.source
 
 
 def submodel(design: Design, text: str | None) -> Design:
@@ -74,8 +95,10 @@ def submodel(design: Design, text: str | None) -> Design:
     return design.submodel(parse_formula(text, columns_of(*factors_of(design.formula))))
 
 
-def _formula_on(text: str, options: Options, source: Source) -> tuple[Formula, pa.Schema]:
-    """The formula with `.` expanded, and the schema of the columns that it and the options use."""
+def _formula_on(
+    text: str, options: Options, source: Source
+) -> tuple[Formula, pa.Schema, tuple[str, ...]]:
+    """The formula with `.` expanded, the schema of the columns used, and their namesakes."""
     if not isinstance(text, str):
         raise FormulaError(
             f"The formula is a {type(text).__name__}, not text. Give it first, as in "
@@ -86,11 +109,11 @@ def _formula_on(text: str, options: Options, source: Source) -> tuple[Formula, p
     if uses_dot(text):
         formula = _with_dot(text, options, tuple(schema.names))
         schema = source.schema(_hints(formula, options))
-    return formula, _used_schema(text, formula, options, _SchemaKey(schema))
+    return formula, *_used_schema(text, formula, options, _SchemaKey(schema))
 
 
 def _probe(
-    options: Options, schema: pa.Schema, functions: Functions, peeking: _Peeking | None
+    options: Options, schema: pa.Schema, functions: Functions, rows: FirstRows | None
 ) -> Probe:
     """Finds shapes from the types alone, but only real rows show how wide a user's function is."""
     no_rows = pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in schema], schema.names)
@@ -100,8 +123,8 @@ def _probe(
 
     def probe(expression: Expression) -> Shape:
         kind = kind_of(evaluate_columns(expression, no_rows, functions)[0].type)
-        if peeking and isinstance(expression, Call) and expression.function in functions:
-            for batch in peeking.batches():
+        if rows and isinstance(expression, Call) and expression.function in functions:
+            for batch, _, _ in rows.batches():
                 if where is not None:
                     batch = blanked(batch, keep_mask(where, batch, functions))
                 columns = evaluate_columns(expression, batch, functions)
@@ -149,48 +172,19 @@ def _with_dot(text: str, options: Options, names: tuple[str, ...]) -> Formula:
 
 # Equal trees may be spelt differently, so the text is part of the next two caches' keys.
 @functools.lru_cache(maxsize=16)
-def _used_schema(text: str, formula: Formula, options: Options, key: _SchemaKey) -> pa.Schema:
+def _used_schema(
+    text: str, formula: Formula, options: Options, key: _SchemaKey
+) -> tuple[pa.Schema, tuple[str, ...]]:
     expressions, schema = (*factors_of(formula), *options.expressions()), key.schema
     check_columns(expressions, schema.names)
-    places = positions(schema.names, columns_of(*expressions), "the source")
-    return pa.schema([schema.field(place) for place in places])
+    used = columns_of(*expressions)
+    places, folded = positions(schema.names, used, "the source"), {*map(folded_name, used)}
+    others = sorted(
+        name for name in {*schema.names}.difference(used) if folded_name(name) in folded
+    )
+    return pa.schema([schema.field(place) for place in places]), tuple(others)
 
 
 @functools.lru_cache(maxsize=8)
 def _bind_plain(text: str, formula: Formula, options: Options, key: _SchemaKey) -> Design:
     return Design.bind(formula, options, _probe(options, key.schema, {}, None))
-
-
-class _Peeking:
-    """A source's first rows. If it is one-shot, this stands in for it and gives them again."""
-
-    rereadable = False
-
-    def __init__(self, source: Source, schema: pa.Schema) -> None:
-        self._source = source
-        kinds = {f.name: kind_of(f.type) for f in schema if not pa.types.is_null(f.type)}
-        self._request = Request(tuple(schema.names), kinds)
-        self._held: list[HeldPiece] = []
-        self._rest: Iterator[Piece] | None = None
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        if self._source.rereadable:
-            pieces = self._source.pieces(self._request)
-            yield from (batch.data for piece in pieces for batch in piece.batches())
-            return
-        self._rest = self._rest or self._source.pieces(self._request)
-        yield from (batch.data for piece in self._held for batch in piece.held)
-        for piece in self._rest:
-            self._held.append(HeldPiece(list(piece.batches())))
-            yield from (batch.data for batch in self._held[-1].held)
-
-    def schema(self, request: Request) -> pa.Schema:
-        return self._source.schema(request)
-
-    def row_count(self) -> int | None:
-        return self._source.row_count()
-
-    def pieces(self, request: Request) -> Iterator[Piece]:
-        if self._rest is None:
-            return self._source.pieces(request)
-        return chain(self._held, self._rest)

@@ -1,38 +1,70 @@
 """What makes two labels equal, and their order.
 
 Labels are equal when they are written alike, with a whole number written as an integer. So 7, 7.0
-and "7" are one level however the types drift between files, while "007" and True are others.
+and "7" are one level however the types drift between files, while "007" and True are others. Text
+is held in Unicode's composed form (NFC), and a short decimal is the same in float32 and float64.
 """
 
 import datetime
 import decimal
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 Value = bool | int | float | str | datetime.date | None
 """A label. None is the level of missing values, where a formula asks for one."""
 
 MISSING_NAME = "NA"
+_DECIMAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]{0,30})?")
 
 
 def canonical(value: Any) -> Value:
     """The label that a Python or NumPy value stands for."""
-    if value is None or type(value) in (str, int, bool):
+    if value is None or type(value) in (int, bool):
         return value  # type: ignore[no-any-return]
+    if isinstance(value, str | bytes):
+        text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+        return unicodedata.normalize("NFC", text)
     if isinstance(value, float | decimal.Decimal):
         if math.isnan(value):
             return None
-        return int(value) if math.isfinite(value) and value == int(value) else float(value)
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
+        return int(value) if math.isfinite(value) and value == int(value) else _as_typed(value)
     if isinstance(value, datetime.datetime):
         moment = value.astimezone(datetime.UTC).replace(tzinfo=None) if value.tzinfo else value
         return moment.date() if moment == moment.combine(moment, datetime.time()) else moment
     if isinstance(value, datetime.date):
         return value
     return canonical(value.item()) if hasattr(value, "item") else str(value)
+
+
+def _as_typed(value: float | decimal.Decimal) -> float:
+    """The decimal of up to six digits that float32 rounds to this, or else the value itself."""
+    short = float(f"{value:.6g}")
+    return short if _to_float32(short) == value else float(value)
+
+
+def _to_float32(value: float) -> float:
+    return float(np.float32(value)) if abs(value) < 3e38 else math.nan
+
+
+def loosely(label: Value) -> tuple[int | float, bool] | None:
+    """The number that a label may stand for, and whether it is an unusual way to write that.
+
+    Text such as "007" is unusual, and so is a fraction that float32 has rounded.
+    """
+    if isinstance(label, str):
+        if not _DECIMAL.fullmatch(label):
+            return None
+        number = decimal.Decimal(label)
+        return (int(number) if number == int(number) else _to_float32(float(number))), True
+    if isinstance(label, float):
+        rounded = _to_float32(label)
+        return rounded, rounded == label != float(f"{label:.14g}")
+    return (label, False) if type(label) is int else None
 
 
 def identity(label: Value) -> str | None:
@@ -76,3 +108,23 @@ def order(labels: Sequence[Value]) -> list[int]:
         return label is None, label if isinstance(label, int | float) else name(label)
 
     return sorted(range(len(labels)), key=rank)
+
+
+def to_plain(label: Value) -> Any:
+    """The label for JSON, tagged where JSON would lose its type or its bits."""
+    if isinstance(label, float):
+        return {"float": label.hex()}
+    if isinstance(label, datetime.date):
+        return {"datetime" if isinstance(label, datetime.datetime) else "date": label.isoformat()}
+    return label
+
+
+def from_plain(saved: Any) -> Value:
+    """The inverse of `to_plain`. Anything else raises a built-in error."""
+    if isinstance(saved, dict):
+        ((tag, text),) = saved.items()
+        kind = {"date": datetime.date, "datetime": datetime.datetime}
+        return canonical(float.fromhex(text) if tag == "float" else kind[tag].fromisoformat(text))
+    if not isinstance(saved, int | str | None):
+        raise ValueError("a level is of an unknown type")
+    return canonical(saved)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import compress
 from numbers import Real
@@ -112,6 +113,11 @@ class Fit:
     def conf_int(self, level: float = 0.95) -> Floats:
         """(k, 2): each coefficient's lower and upper limit."""
         reach = reach_of(level, self.df_inference) * self.se
+        if level < 0.5:
+            raise FormulaError(
+                f"conf_int takes the confidence level, not alpha, and {level:g} would give a "
+                f"{100 * level:g}% interval. Write level={1 - level:g}."
+            )
         return np.stack([self.coef - reach, self.coef + reach], axis=1)
 
     @property
@@ -178,7 +184,21 @@ class Fit:
         from gramfit.solve import reasons
 
         robust = self._robust.notes if self._robust else ()
-        return (*reasons.of(self._solution, self._response), *robust, *spectrum.notes(self))
+        return (
+            *reasons.of(self._solution, self._response),
+            *robust,
+            *spectrum.notes(self),
+            *self._level_notes(),
+        )
+
+    def _level_notes(self) -> Iterator[str]:
+        sums = self._solution.sums
+        for label, levels in zip(sums.design.labels, sums.levels, strict=True):
+            if pair := levels.differing_by_case():
+                yield (
+                    f"{name_of(label.expression)} has the levels {pair[0]!r} and {pair[1]!r}, "
+                    "which differ only by case and were kept apart."
+                )
 
     @cached_property
     def digits(self) -> float:

@@ -20,8 +20,9 @@ from gramfit.design.budget import check_products, check_width
 from gramfit.design.coding import Coded, code_terms
 from gramfit.design.factors import Categorical, Numeric, Spline
 from gramfit.design.layout import Layout
+from gramfit.design.meanings import Meanings, Uses
 from gramfit.design.variables import Label, Value, Variable, without_identity
-from gramfit.errors import FormulaError, LimitError
+from gramfit.errors import FormulaError, LimitError, StateError
 from gramfit.formula import (
     Call,
     Column,
@@ -41,6 +42,7 @@ from gramfit.formula import (
 from gramfit.kinds import Kind
 
 WEIGHT_KINDS = ("precision", "frequency")
+_UNBOUND = Meanings()
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +123,7 @@ class Design:
     clusters: tuple[tuple[int, ...], ...]
     where: Expression | None
     weights: Expression | None
+    meanings: Meanings
 
     @staticmethod
     def bind(
@@ -167,7 +170,30 @@ class Design:
         return Design(
             formula, options, tuple(shapes.items()), binder.variables.seen, binder.labels.seen,
             responses, runs, absorbed, by, clusters, where, weights,
+            within.meanings if within else Meanings(),
         )  # fmt: skip
+
+    def with_meanings(self, more: Meanings) -> Design:
+        """The design with more of its columns bound. Its sums are laid out as before."""
+        return self if more in (self.meanings, _UNBOUND) else _with_meanings(self, more)
+
+    def joined(self, other: Design) -> Design:
+        """The design of two states' rows together. Refuses sums that mean different things."""
+        if self is other:
+            return self
+        for name in self.meaning | other.meaning:
+            ours, theirs = self.meaning.get(name), other.meaning.get(name)
+            if ours != theirs:
+                raise StateError(
+                    f"The states differ in their {name}: one has {ours or 'none'}, the other "
+                    f"{theirs or 'none'}. Make both with the same formula and options."
+                )
+        if (self.variables, self.labels) != (other.variables, other.labels):
+            raise StateError(
+                "A term of the formula is a category in one state and a number in the other. "
+                "Wrap it in C(), or store it alike in all the data."
+            )
+        return self.with_meanings(other.meanings)
 
     def submodel(self, formula: Formula) -> Design:
         """Another model, to be solved from this one's sums. Its bases take this one's unknowns."""
@@ -260,6 +286,21 @@ class Design:
         others += [source.expression for source in self.layout.inputs]
         return frozenset(bare - set(columns_of(*others, *filter(None, [self.where]))))
 
+    @cached_property
+    def uses(self) -> Uses:
+        factors = {f for run in self.runs for f in run.factors if isinstance(f, Categorical)}
+        return Uses.of(
+            (*factors_of(self.formula), *self.options.expressions()),
+            ((self.labels[f.label].expression, f.reference is not None) for f in factors),
+            self.columns,
+        )
+
+    @cached_property
+    def is_fully_bound(self) -> bool:
+        """Whether no later rows could show a zone or an order that it lacks."""
+        zones, orders = dict(self.meanings.zones), dict(self.meanings.orders)
+        return self.uses.local_times <= zones.keys() and self.uses.ordered <= orders.keys()
+
     def to_json(self) -> str:
         return self._json
 
@@ -271,10 +312,8 @@ class Design:
                 "cannot be saved or sent to workers. Use shorter names or fewer terms."
             )
         names = [name_of(factor) for factor in factors_of(self.formula)]
-        options = asdict(self.options)
-        return json.dumps(
-            {"formula": self.text, "names": names, "options": options, "shapes": self.shapes}
-        )
+        saved = {"formula": self.text, "names": names, "options": asdict(self.options)}
+        return json.dumps({**saved, "shapes": self.shapes, "meanings": self.meanings.to_plain()})
 
     @staticmethod
     @functools.lru_cache(maxsize=32)
@@ -289,10 +328,20 @@ class Design:
         }
         shapes = {key: Shape(Kind(kind), int(width)) for key, (kind, width) in saved["shapes"]}
         named = with_factors(formula, dict(typed.items()))
-        return Design.bind(named, Options(**saved["options"]), lambda e: shapes[unparse(e)])
+        design = Design.bind(named, Options(**saved["options"]), lambda e: shapes[unparse(e)])
+        if "meanings" not in saved:  # Format version 1, whose levels stay in sorted order.
+            return design.with_meanings(Meanings.of({}, dict.fromkeys(design.uses.ordered, ())))
+        return design.with_meanings(Meanings.from_plain(saved["meanings"]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Design.from_json, (self.to_json(),)
+
+
+@functools.lru_cache(maxsize=16)
+def _with_meanings(design: Design, more: Meanings) -> Design:
+    """Cached, since each design lays out its sums afresh."""
+    meanings = design.meanings.joined(more, design.uses)
+    return design if meanings == design.meanings else replace(design, meanings=meanings)
 
 
 def _width(factor: Numeric | Categorical | Spline) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from gramfit.prediction.reading import check_choice, open_rows, read, reader_of
 from gramfit.prediction.table import without_views
 from gramfit.result import Fit
 from gramfit.scan import Runner
-from gramfit.sources import Batch, Request
+from gramfit.sources import Batch
 from gramfit_kernels.arrays import Floats, Indices
 
 _Share = tuple[int, Indices, pa.RecordBatch]  # A group, where its rows lie in a batch, and they.
@@ -48,7 +49,9 @@ def predict_by_group(
     present = rows.schema(reader.request).names
     require_columns(by, present, "says which group a row is in", "Add it to the rows.")
     wanted = Predictor(sample, rows, keep=by).request
-    request = Request(wanted.columns, {**reader.request.kinds, **wanted.kinds})
+    request = replace(
+        wanted, kinds={**reader.request.kinds, **wanted.kinds}, local_times=design.uses.local_times
+    )
 
     def deal(batches: Iterable[Batch]) -> list[tuple[int, list[_Share]]]:
         coders, dealt = directory.coders(reader), []

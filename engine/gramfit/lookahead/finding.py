@@ -6,9 +6,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-import pyarrow as pa
-
-from gramfit.design import Design, Options, factors_of, unknowns, with_factors
+from gramfit.design import Design, factors_of, unknowns, with_factors
 from gramfit.design.arguments import Arguments
 from gramfit.design.bases import Binder, Probe
 from gramfit.design.splines import knot_count
@@ -27,23 +25,20 @@ _Fill = Callable[[list[tuple[Expression, Summary]]], list[Any]]
 
 def look_ahead(
     formula: Formula,
-    options: Options,
+    draft: Design,
     source: Source,
-    schema: pa.Schema,
     functions: Functions,
     probe: Probe,
     runner: Runner,
 ) -> Formula:
-    """The formula with every unknown found. Bases share passes, unless one is inside another."""
-    # A mistake or a model past the limits should be refused before any pass, not after.
-    examples = with_factors(formula, unknowns.with_examples(factors_of(formula)))
-    _ = Design.bind(examples, options, probe).layout
+    """The formula with every unknown found. Bases share passes, unless one is inside another.
+
+    The `draft` is its design with made-up values for them.
+    """
     binder = Binder(probe)
     while calls := unknowns.innermost(factors_of(formula)):
         findings = _Findings(calls, binder)
-        findings.gather(
-            lambda blanks: runner.fold(Survey(blanks, options, schema, functions), source)
-        )
+        findings.gather(lambda blanks: runner.fold(Survey(blanks, draft, functions), source))
         changed = {f: unknowns.completed(f, findings.supply) for f in factors_of(formula)}
         formula = with_factors(formula, changed)
     return formula

@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gramfit.design import Options
+from gramfit.design import Design
 from gramfit.errors import DataError
-from gramfit.formula import Column, Expression, columns_of, name_of, parse_expression
+from gramfit.formula import Column, Expression, columns_of, name_of
 from gramfit.kinds import Kind, kind_of
-from gramfit.sources.piece import Batch, Request
+from gramfit.sources.piece import Batch
+from gramfit.terms.conversion import Converter
 from gramfit.terms.expressions import Functions, evaluate, keep_mask
 from gramfit.terms.floats import stored_numbers, ticks_of, to_float64
 from gramfit.terms.screening import blanked
@@ -96,22 +97,14 @@ class Survey:
     """Fills a copy of each blank summary with the values of its variable."""
 
     def __init__(
-        self,
-        blanks: list[tuple[Expression, Summary]],
-        options: Options,
-        schema: pa.Schema,
-        functions: Functions,
+        self, blanks: list[tuple[Expression, Summary]], design: Design, functions: Functions
     ) -> None:
         self._blanks, self._functions = blanks, functions
-        self._where, self._weights = (
-            None if text is None else parse_expression(text)
-            for text in (options.where, options.weights)
-        )
-        self._repeated = options.weight_kind == "frequency"
+        self._where, self._weights = design.where, design.weights
+        self._repeated = design.options.weight_kind == "frequency"
         names = columns_of(*(x for x, _ in blanks), *filter(None, [self._where, self._weights]))
-        kinds = {name: kind_of(schema.field(name).type) for name in names}
-        kinds = {name: Kind.NUMBER if kind is Kind.EMPTY else kind for name, kind in kinds.items()}
-        self.request = Request(names, kinds, self._where)
+        self._converter = Converter(design, names, predicting=False)
+        self.request = self._converter.request
 
     def empty(self) -> list[Any]:
         return [copy.deepcopy(blank) for _, blank in self._blanks]
@@ -119,7 +112,7 @@ class Survey:
     def reduce(self, batches: Iterable[Batch], position: int) -> list[Any]:
         summaries = self.empty()
         for batch in batches:
-            samples = self._samples(batch)
+            samples = self._samples(self._converter.converted(batch))
             for (variable, _), summary in zip(self._blanks, summaries, strict=True):
                 summary.add(samples[variable])
         for summary in summaries:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ class Predictor:
         kinds = dict.fromkeys(verbatim, Kind.LABEL) | dict.fromkeys(weights, Kind.NUMBER)
         kinds.update(hints.kinds)
         self.schema: pa.Schema = source.schema(
-            Request(tuple(dict.fromkeys([*kinds, *keep])), kinds)
+            replace(hints, columns=tuple(dict.fromkeys([*kinds, *keep])), kinds=kinds, where=None)
         )
         names = self.schema.names
         where = applicable_filter(design, names) if filtered else None
@@ -94,7 +95,13 @@ class Predictor:
         require_columns(weights, names, "a prediction interval needs", "Add each row's weight.")
         require_columns(keep, names, "keep= names", "Check the name.")
         columns = tuple(dict.fromkeys([*needed, *weights, *keep]))
-        self.request = Request(columns, {name: kinds[name] for name in columns if name in kinds})
+        self.request: Request = replace(
+            hints,
+            columns=columns,
+            kinds={name: kinds[name] for name in columns if name in kinds},
+            where=None,
+            others=hints.others.union(hints.columns).difference(columns),
+        )
 
     def predicted(self, batches: Iterable[Batch]) -> Iterator[Predicted]:
         evaluator = RowBasis(self._solution.basis, self._solution.sums, self._reader)

@@ -1,16 +1,28 @@
 """Whether any row within known bounds could pass `where=`. When in doubt, one could."""
 
 import math
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from gramfit.errors import FormulaError
-from gramfit.formula import Call, Column, Expression, Items, constant_value
+from gramfit.formula import (
+    Call,
+    Column,
+    Constant,
+    Expression,
+    Items,
+    columns_of,
+    constant_value,
+    with_operands,
+)
 from gramfit.kinds import Kind
 
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NEGATED = {"!=": "==", "not in": "in"}
+_INEQUALITIES = ("<", "<=", ">", ">=")
+_UNKNOWN = Call("unknown", ())
 _DAY = 86_400
 
 
@@ -34,6 +46,34 @@ class _Outcomes(NamedTuple):
 
 _EITHER = _Outcomes(True, True)
 BoundsOf = Callable[[str], Bounds | None]
+
+
+def as_stored(
+    where: Expression | None, *, ordered: Collection[str], zoned: Collection[str]
+) -> Expression | None:
+    """The condition for stored bounds, which know neither the model's orders nor its zones."""
+
+    def rewritten(node: Expression) -> Expression:
+        if not isinstance(node, Call):
+            return node
+        if node.function in ("and", "or", "not"):
+            return with_operands(node, rewritten)
+        names = columns_of(node)
+        if node.function in _INEQUALITIES and any(name in ordered for name in names):
+            return _UNKNOWN
+        return with_operands(node, local) if any(name in zoned for name in names) else node
+
+    def local(node: Expression) -> Expression:
+        if isinstance(node, Items):
+            return Items(tuple(map(local, node.items)))
+        text = _constant(node)
+        return Constant(_LocalTime(text)) if isinstance(text, str) else node
+
+    return rewritten(where) if where is not None and (ordered or zoned) else where
+
+
+class _LocalTime(str):
+    """A quoted time that may be read in any zone."""
 
 
 def may_match(where: Expression | None, bounds_of: BoundsOf) -> bool:
@@ -78,6 +118,8 @@ def _compare(bounds: Bounds | None, operator: str, constant: Any) -> _Outcomes:
     span = None if bounds is None else _span(bounds, constant)
     if bounds is None or span is None:
         return _EITHER
+    if bounds.kind == Kind.LABEL and not _bounds_hold_when_composed(bounds, operator, constant):
+        return _EITHER
     least, most = span
     below, above = bounds.low < most, bounds.high > least
     not_above, not_below = bounds.low <= most, bounds.high >= least
@@ -89,6 +131,13 @@ def _compare(bounds: Bounds | None, operator: str, constant: Any) -> _Outcomes:
         ">=": (not_below, below),
     }[operator]
     return _Outcomes(true, false or bounds.inexact)
+
+
+def _bounds_hold_when_composed(bounds: Bounds, operator: str, constant: str) -> bool:
+    """Text is compared in NFC, where an e with an accent moves from beside e to beyond z."""
+    if bounds.low == bounds.high:
+        return all(unicodedata.is_normalized("NFC", text) for text in (bounds.low, constant))
+    return constant.isascii() and (operator == "==" or max(bounds.high, default="") < "A")
 
 
 def _span(bounds: Bounds, constant: Any) -> tuple[Any, Any] | None:
@@ -108,7 +157,7 @@ def _span(bounds: Bounds, constant: Any) -> tuple[Any, Any] | None:
         except ValueError:
             return None
         seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-        slack = _DAY if bounds.zoned or time.utcoffset() else 0
+        slack = _DAY if bounds.zoned or time.utcoffset() or isinstance(constant, _LocalTime) else 0
         if time.microsecond or "." in constant or isinstance(bounds.low, float):
             slack += 2e-6 + 4 * math.ulp(seconds)
         return seconds - slack, seconds + slack

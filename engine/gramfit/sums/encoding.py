@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import json
 import math
 import struct
@@ -23,6 +22,7 @@ from gramfit.sums.folds import Fold, Folds, Rowless, check_finite
 from gramfit.sums.levels import Levels
 from gramfit.sums.sums import Sums, check_level_count
 from gramfit_kernels import record
+from gramfit_kernels.arrays import Indices
 
 RECORD_ROWS = {
     "lowest": record.LOWEST,
@@ -128,7 +128,9 @@ def _head(fold: Fold, arrays: Arrays) -> dict[str, Any]:
             arrays.append(np.asarray(stored[used], _INTEGER))
             head["levels"].append(len(arrays[-1]))
         else:
-            head["levels"].append([_spelt(stored[code]) for code in np.flatnonzero(used).tolist()])
+            head["levels"].append(
+                [labels.to_plain(stored[c]) for c in np.flatnonzero(used).tolist()]
+            )
     for key, table in fold.tables.items():
         rows = slice(None) if table.counts.all() else table.counts > 0
         for label, codes in zip(key, table.codes(), strict=True):
@@ -160,10 +162,11 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> Fold:
     sums.record[rows] = cursor.array(_FLOAT, len(rows), layout.slots)
     _check_record(sums)
     require(len(head["levels"]) == len(design.labels), "it has the wrong number of labels")
-    sums.levels = [_levels(design, i, saved, cursor) for i, saved in enumerate(head["levels"])]
+    listed = [_levels(design, i, saved, cursor) for i, saved in enumerate(head["levels"])]
+    sums.levels, level_codes = [levels for levels, _ in listed], [codes for _, codes in listed]
     by_level: dict[int, NDArray[Any]] = {}
     for key, saved in zip(layout.tables, head["tables"], strict=True):
-        _fill_table(sums, key, saved, cursor, by_level)
+        _fill_table(sums, key, saved, cursor, level_codes, by_level)
         counted = sums.tables[key].counts
         require(counted.sum() == n and counted.sum(dtype=float) < 2 * n, "its counts disagree")
     weight = sums.dense[0]
@@ -179,25 +182,36 @@ def _check_record(sums: Sums) -> None:
     require(sound.all() and sums.record[_SIZES].min() >= 0, "its record is out of range")
 
 
-def _levels(design: Design, label: int, saved: int | list[Any], cursor: Cursor) -> Levels:
+def _levels(
+    design: Design, label: int, saved: int | list[Any], cursor: Cursor
+) -> tuple[Levels, Indices]:
+    """The levels, and the code of each saved one.
+
+    Version 1 kept apart some spellings of one level, such as é composed and decomposed.
+    """
     count = len(saved) if isinstance(saved, list) else count_from(saved)
     check_level_count(design, label, count)
     source = design.labels[label].source
     if isinstance(saved, list):
-        levels = Levels([*map(_level, saved)])
-        require(len(levels) == count, "a level is repeated")
+        require(len({*map(str, saved)}) == count, "a level is repeated")
         require(not isinstance(source, Local), "a spline's intervals are not numbers")
-        return levels
+        levels = Levels()
+        return levels, levels.encode([*map(labels.from_plain, saved)])
     values = cursor.array(_INTEGER, count)
     ordered = np.sort(values)
     require((ordered[1:] != ordered[:-1]).all(), "a level is repeated")
     if isinstance(source, Local):
         require(ordered[0] >= 0 and ordered[-1] < len(source.edges), "an interval is out of range")
-    return Levels(values)
+    return Levels(values), np.arange(count, dtype=np.int32)
 
 
 def _fill_table(
-    sums: Sums, key: Key, saved: dict[str, Any], cursor: Cursor, by_level: dict[int, NDArray[Any]]
+    sums: Sums,
+    key: Key,
+    saved: dict[str, Any],
+    cursor: Cursor,
+    level_codes: list[Indices],
+    by_level: dict[int, NDArray[Any]],
 ) -> None:
     table, keys = sums.tables[key], count_from(saved["keys"])
     entries = table.sums.shape[2]
@@ -207,13 +221,16 @@ def _fill_table(
     values = _finite(cursor.array(_FLOAT, keys, 2, entries))
     require(counts.min() > 0, "a count is out of range")
     for label, its_codes in zip(key, codes, strict=True):
-        size = len(sums.levels[label])
+        size = len(level_codes[label])
         require(its_codes.min() >= 0 and its_codes.max() < size, "a level's code is out of range")
         totals = np.zeros(size, np.int64)
         np.add.at(totals, its_codes, counts)
         agree = totals.all() and np.array_equal(totals, by_level.setdefault(label, totals))
         require(agree, "its counts by level disagree")
-    rows = table.rows_for(list(codes))
+    rows = table.rows_for([level_codes[label][own] for label, own in zip(key, codes, strict=True)])
+    if any(len(sums.levels[label]) < len(level_codes[label]) for label in key):
+        table.add(rows, counts, values)
+        return
     table.counts[rows], table.sums[rows] = counts, values
     require(np.count_nonzero(table.counts) == keys, "a key is repeated")
 
@@ -221,23 +238,3 @@ def _fill_table(
 def _finite(values: NDArray[Any]) -> NDArray[Any]:
     require(np.isfinite(values).all(), "a sum is not finite")
     return values
-
-
-def _spelt(level: labels.Value) -> Any:
-    """The level in JSON, tagged where JSON would lose its type or its bits."""
-    if isinstance(level, float):
-        return {"float": level.hex()}
-    if isinstance(level, datetime.date):
-        return {"datetime" if isinstance(level, datetime.datetime) else "date": level.isoformat()}
-    return level
-
-
-def _level(spelt: Any) -> labels.Value:
-    if isinstance(spelt, dict):
-        ((tag, text),) = spelt.items()
-        kind = {"date": datetime.date, "datetime": datetime.datetime}
-        return labels.canonical(
-            float.fromhex(text) if tag == "float" else kind[tag].fromisoformat(text)
-        )
-    require(spelt is None or isinstance(spelt, int | str), "a level is of an unknown type")
-    return labels.canonical(spelt)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,6 +30,9 @@ class Levels:
         )
         self._not_text: dict[int, labels.Value] = {}  # By code, in a TextIndex.
         self._listed: list[labels.Value] = []
+        # Of the first levels, by what `labels.loosely` makes of them.
+        self._numbers: dict[tuple[int | float, bool], labels.Value] = {}
+        self._compared = 0
         if not isinstance(values, np.ndarray) and len(values):
             self.encode(values)
 
@@ -89,13 +93,41 @@ class Levels:
                 self._not_text.setdefault(code, value)
         return codes
 
+    def spelt_twice(self) -> tuple[labels.Value, labels.Value] | None:
+        """Two levels, one new since the last call, that may be one number written in two ways.
+
+        Among text alone, "007" and "7" differ. But a column stored as numbers has lost its zeros.
+        """
+        if not (isinstance(self._index, TextIndex) and self._not_text):
+            return None
+        texts, start = self._index.texts, self._compared
+        self._compared = len(self)
+        for code, text in enumerate(replace(texts, chosen=texts.chosen[start:]), start):
+            level = self._not_text.get(code, text)
+            if (found := labels.loosely(level)) is not None:
+                number, is_unusual = found
+                if (other := self._numbers.get((number, not is_unusual))) is not None:
+                    return other, level
+                self._numbers[found] = level
+        return None
+
+    def differing_by_case(self) -> tuple[str, str] | None:
+        """The first two levels that differ only by case. Many levels are not searched."""
+        first: dict[str, str] = {}
+        if isinstance(self._index, TextIndex) and len(self) <= _SORTED_IN_PYTHON:
+            for text in sorted(level for level in self.stored if isinstance(level, str)):
+                if (other := first.setdefault(text.casefold(), text)) != text:
+                    return other, text
+        return None
+
     def copy(self) -> Levels:
         copied = Levels()
         copied._index, copied._not_text = copy.copy(self._index), self._not_text.copy()
+        copied._numbers, copied._compared = self._numbers.copy(), self._compared
         return copied
 
     def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_listed": []}
+        return {**self.__dict__, "_listed": [], "_numbers": {}, "_compared": 0}
 
 
 def _is_int64(value: labels.Value) -> bool:

@@ -10,7 +10,8 @@ from gramfit import limits
 from gramfit.design import Design
 from gramfit.design.factors import Categorical
 from gramfit.design.layout import Key
-from gramfit.errors import LimitError, StateError
+from gramfit.design.meanings import ordering_column
+from gramfit.errors import DataError, LimitError, StateError
 from gramfit.formula import name_of
 from gramfit.sums.centring import Move, common_centres
 from gramfit.sums.levels import Levels, Values
@@ -70,7 +71,7 @@ class Sums:
 
     def absorb(self, other: Sums, sign: int = 1) -> Sums:
         """Add or subtract in place, and return self. After an error, self is of no use."""
-        check_alike(self.design, other.design)
+        self.design = self.design.joined(other.design)
         self.dropped += sign * other.dropped
         self.filtered += sign * other.filtered
         self.weightless += sign * other.weightless
@@ -134,7 +135,23 @@ class Sums:
         codes = levels.encode(values)
         if before < len(levels) > limits.COLUMNS:
             check_level_count(self.design, label, len(levels))
+        if before < len(levels) and (pair := levels.spelt_twice()):
+            name = name_of(self.design.labels[label].expression)
+            raise DataError(
+                f"{name} has the levels {pair[0]!r} and {pair[1]!r}, which may be one value that "
+                f"was written in two ways. If so, write it alike, or use C(round({name}, 6)). If "
+                "not, store the column as text in a typed format, such as Parquet."
+            )
         return codes
+
+    def level_order(self, label: int) -> Indices:
+        """A label's codes in its declared order, and then in sorted order."""
+        levels, column = self.levels[label], ordering_column(self.design.labels[label].expression)
+        order = levels.order()
+        if not (declared := dict(self.design.meanings.orders).get(column or "")):
+            return order
+        first = levels.encode(declared, insert=False)
+        return np.concatenate([first[first >= 0], order[~np.isin(order, first)]])
 
     def level_counts(self, label: int) -> np.typing.NDArray[np.int64]:
         """The number of rows at each of a label's level codes."""
@@ -147,20 +164,7 @@ class Sums:
 
 def check_alike(a: Design, b: Design) -> None:
     """Refuse designs whose sums mean different things."""
-    if a is b:
-        return
-    for name in a.meaning | b.meaning:
-        ours, theirs = a.meaning.get(name), b.meaning.get(name)
-        if ours != theirs:
-            raise StateError(
-                f"The states differ in their {name}: one has {ours or 'none'}, the other "
-                f"{theirs or 'none'}. Make both with the same formula and options."
-            )
-    if (a.variables, a.labels) != (b.variables, b.labels):
-        raise StateError(
-            "A term of the formula is a category in one state and a number in the other. "
-            "Wrap it in C(), or store it alike in all the data."
-        )
+    a.joined(b)
 
 
 def check_level_count(design: Design, label: int, count: int) -> None:

@@ -1,5 +1,6 @@
 """A column of labels, of any type, to level codes."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,8 @@ from gramfit_kernels.keyed import count_keys
 
 Encode = Callable[[Values], Indices]
 _UNMAPPED = -2
+_NO_ROWS = np.empty(0, np.int32)
+_FIRST_COMBINING_BYTE = 0xCC  # Of U+0300 in UTF-8. Text below that is always composed.
 
 
 class Coder:
@@ -76,13 +79,13 @@ class Coder:
         null = [None] * int(len(places) and places[-1] == len(dictionary))
         present = places[: len(places) - len(null)]
         is_plain = dictionary.type in (pa.string(), pa.large_string()) and not dictionary.null_count
-        if is_plain and not (null or self._untyped):
+        if is_plain and not (null or self._untyped) and is_composed(dictionary):
             return Texts.within(dictionary, places)
         if len(dictionary) <= 4 * len(present) + 64:
-            every = _python_values(dictionary)
+            every = python_values(dictionary)
             values = [every[place] for place in present.tolist()]
         else:
-            values = _python_values(dictionary.take(present))
+            values = python_values(dictionary.take(present))
         if self._untyped and is_text(dictionary.type):
             values = [labels.from_untyped(v) if isinstance(v, str) else v for v in values]
         return [*values, *null]
@@ -124,7 +127,19 @@ def _whole_numbers(column: pa.Array) -> NDArray[np.number] | None:
     return values if np.all((np.abs(values) < 2.0**63) & (values == np.rint(values))) else None
 
 
-def _python_values(array: pa.Array) -> list[labels.Value]:
+def is_composed(texts: pa.Array) -> bool:
+    """Whether an array of `string` or `large_string` is sure to be in Unicode's NFC."""
+    if not len(texts):
+        return True
+    stored = Texts.within(texts, _NO_ROWS)
+    data = stored.data[stored.offsets[0] : stored.offsets[-1]]
+    if data.max(initial=0) < _FIRST_COMBINING_BYTE:
+        return True
+    return unicodedata.is_normalized("NFC", str(data.data, "utf-8", "replace"))
+
+
+def python_values(array: pa.Array) -> list[labels.Value]:
+    """The canonical label of each value."""
     if getattr(array.type, "unit", None) == "ns":
         # Python's times stop at microseconds, so finer ones stay apart as text.
         ticks = view_values(array, np.int64)
@@ -134,7 +149,7 @@ def _python_values(array: pa.Array) -> list[labels.Value]:
             for value, tick in zip(coarse, ticks.tolist(), strict=True)
         ]
     values: list[labels.Value] = array.to_pylist()
-    if array.type in (pa.string(), pa.large_string()):
+    if array.type in (pa.string(), pa.large_string()) and is_composed(array):
         return values
     return list(map(labels.canonical, values))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -11,12 +12,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gramfit import labels
 from gramfit.buffers import from_strings, view_values
+from gramfit.design import orders
+from gramfit.design.meanings import INEQUALITIES
 from gramfit.errors import FormulaError
 from gramfit.formula import Call, error_at
 from gramfit.kinds import Kind
 from gramfit.terms.arithmetic import combine, common_ticks
 from gramfit.terms.calendar import as_kind_of
+from gramfit.terms.categories import is_composed, python_values
 from gramfit.terms.floats import EXACT_INTEGERS, magnitude
 from gramfit.terms.vectors import INT64_LIMIT, Mask, Vector, all_valid
 
@@ -41,7 +46,9 @@ def compare(call: Call, operator: str, left: Vector, right: Vector) -> Vector:
     left, right = as_kind_of(left, right), as_kind_of(right, left)
     kinds = {left.kind, right.kind}
     if kinds == {Kind.LABEL}:
-        values = _compare_text(function, left, right)
+        left, right = _composed(left), _composed(right)
+        in_order = _compare_in_order(call, left, right) if operator in INEQUALITIES else None
+        values = _compare_text(function, left, right) if in_order is None else function(*in_order)
     elif Kind.LABEL in kinds or (Kind.TIME in kinds and kinds & {Kind.DURATION, Kind.BOOLEAN}):
         raise _mismatch(call, left, right)
     elif (ticks := common_ticks(left, right)) is not None:
@@ -65,7 +72,8 @@ def among_constants(call: Call, x: Vector, constants: Sequence[object]) -> Vecto
     if x.labels is not None and len(strings) == len(constants):
         import pyarrow.compute as pc
 
-        found = pc.is_in(x.labels, from_strings(strings).cast(x.labels.type))
+        listed = from_strings([unicodedata.normalize("NFC", text) for text in strings])
+        found = pc.is_in(_composed(x).labels, listed.cast(x.labels.type))
         return Vector(call, Kind.BOOLEAN, view_values(found, np.bool_)[x.values], x.valid)
     limit = INT64_LIMIT if x.is_exact else EXACT_INTEGERS
     whole = [value for value in constants if isinstance(value, int) and abs(value) < limit]
@@ -115,7 +123,9 @@ def fill_null(call: Call, x: Vector, value: Vector) -> Vector:
             side if alike else side.cast(pa.large_binary()) for side in (x.labels, value.labels)
         ]
         codes = np.where(present, x.values, value.values + len(x.labels))
-        return Vector(call, Kind.LABEL, codes, valid, labels=pa.concat_arrays(parts))
+        return Vector(
+            call, Kind.LABEL, codes, valid, labels=pa.concat_arrays(parts), ordered=x.ordered
+        )
     if Kind.LABEL in (x.kind, value.kind):
         raise _mismatch(call, x, value)
     filled = combine(call, lambda a, b: np.where(present, a, b), x, value)
@@ -128,6 +138,37 @@ def _mismatch(call: Call, left: Vector, right: Vector) -> FormulaError:
         f"These do not go together: {left.describe()}, but {right.describe()}. "
         "Put text and dates in quotes, and numbers without.",
     )
+
+
+def _composed(text: Vector) -> Vector:
+    assert text.labels is not None
+    if text.labels.type != pa.large_string() or is_composed(text.labels):
+        return text
+    return replace(text, labels=from_strings([str(v or "") for v in python_values(text.labels)]))
+
+
+def _compare_in_order(call: Call, left: Vector, right: Vector) -> list[NDArray[Any]] | None:
+    """Each side's places in the order that one of them declares; None if neither does."""
+    lists = (python_values(side.labels) for side in (left, right) if side.ordered)
+    declared = [order for order in map(orders.declared_by, lists) if order]
+    if not declared:
+        return None
+    order = max(declared, key=len)
+    if orders.union(declared[0], declared[-1]) != order:
+        message = "These columns declare different orders of their levels. Give them the same one."
+        raise error_at(call, message)
+    ranks, sides = orders.ranks(order), []
+    for side in (left, right):
+        entries = python_values(side.labels)
+        places = np.array([ranks.get(labels.identity(entry), -1) for entry in entries])[side.values]
+        if (unplaced := (places < 0) & (True if side.valid is None else side.valid)).any():
+            level = entries[side.values[unplaced.argmax()]]
+            raise error_at(
+                side.node,
+                f"{level!r} has no place in the order {orders.spelt(order)}. Use one of those.",
+            )
+        sides.append(places)
+    return sides
 
 
 def _compare_text(function: np.ufunc, left: Vector, right: Vector) -> Mask:
