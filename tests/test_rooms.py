@@ -12,7 +12,7 @@ KERNELS = ROOT / "kernels" / "gramfit_kernels"
 
 # Whatever else lies in the package is its top, which may use every room.
 ORDER = [
-    {"errors", "limits", "kinds", "labels", "buffers", "drafts", "blas"},
+    {"errors", "limits", "kinds", "labels", "buffers", "drafts", "blas", "times"},
     {"formula"},
     {"design"},
     {"sums"},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from dataclasses import replace
 from datetime import datetime, time
 from functools import lru_cache
@@ -10,12 +11,13 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from gramfit.buffers import from_numpy, from_strings, validity, view_values
+from gramfit.buffers import from_strings, validity, view_values
 from gramfit.errors import DataError
 from gramfit.formula import Call, error_at, name_of
 from gramfit.kinds import Kind
 from gramfit.terms.floats import PER_SECOND, SECONDS_A_DAY, ticks_of
 from gramfit.terms.vectors import INT64_LIMIT, Mask, Vector, to_arrow
+from gramfit.times import local_seconds, parse_times
 
 _SECOND = PER_SECOND["ns"]
 _NANOSECONDS = {
@@ -51,16 +53,13 @@ def calendar_field(call: Call, t: Vector, tz: Vector | None = None) -> Vector:
             f'date({name}, "%Y%m%d") or date({name}, unit="s").',
         )
     seconds = (t.values // t.per_second).astype(np.int64, copy=False)
-    if (zone := t.zone if tz is None else _string(tz, '"Europe/Paris"')) not in (None, "UTC"):
-        import pyarrow.compute as pc
-
+    if (zone := t.zone if tz is None else _string(tz, '"Europe/Paris"')) and zone != "UTC":
         try:
-            pc.local_timestamp(from_numpy(np.zeros(1, np.int64)).view(pa.timestamp("s", zone)))
+            local_seconds(np.zeros(1, np.int64), zone)
         except pa.ArrowInvalid:
             message = f'There is no time zone {zone!r}. Use a name such as "Europe/Paris".'
             raise error_at((tz or t).node, message) from None
-        local = pc.local_timestamp(from_numpy(seconds).view(pa.timestamp("s", zone)))
-        seconds = view_values(local, np.int64)
+        seconds = local_seconds(seconds, zone)
     days = seconds // SECONDS_A_DAY
     if call.function == "hour":
         values = (seconds - days * SECONDS_A_DAY) // 3600
@@ -107,7 +106,7 @@ def _instant(quoted: Vector, zone: str | None) -> Vector:
     text = _string(quoted, '"2024-01-31"')
     try:
         ticks, per_second = _parse_instant(text, zone)
-    except pa.ArrowInvalid:
+    except ValueError:
         raise error_at(
             quoted.node,
             f'{text!r} does not name one moment. Write "2024-01-31" or "2024-01-31 08:30:00", '
@@ -118,17 +117,28 @@ def _instant(quoted: Vector, zone: str | None) -> Vector:
 
 @lru_cache(maxsize=1024)
 def _parse_instant(text: str, zone: str | None) -> tuple[int, int]:
-    import pyarrow.compute as pc
-
     # The coarsest unit that holds the digits, since nanoseconds span only 584 years.
     decimals = len(fraction.group(1)) if (fraction := re.search(r"\.([0-9]+)", text)) else 0
     unit = next((unit for unit, ticks in PER_SECOND.items() if ticks >= 10**decimals), "ns")
     has_offset = _HAS_OFFSET.search(text)
     parsed = from_strings([text]).cast(pa.timestamp(unit, "UTC" if has_offset else None))
-    if zone is not None and not has_offset:
-        parsed = pc.assume_timezone(parsed, zone, nonexistent="latest")
     ticks, per_second = ticks_of(parsed)
-    return int(ticks[0]), per_second
+    if zone is None or has_offset:
+        return int(ticks[0]), per_second
+    local, rest = divmod(int(ticks[0]), per_second)
+
+    def shown(instant: int) -> int:
+        return int(local_seconds(np.array([instant]), zone)[0])
+
+    # By the offsets that hold a day before and a day after.
+    first, last = sorted(
+        local + t - shown(t) for t in (local - SECONDS_A_DAY, local + SECONDS_A_DAY)
+    )
+    if first < last and shown(first) == shown(last):
+        raise ValueError("The clocks show this time twice.")
+    # A time that the clocks skip stands for the moment at which they jump.
+    instant = first + bisect_left(range(first, last), local, key=shown)
+    return instant * per_second + rest * (shown(instant) == local), per_second
 
 
 def _time_of_day(quoted: Vector, text: str) -> Vector:
@@ -146,8 +156,6 @@ def _time_of_day(quoted: Vector, text: str) -> Vector:
 
 
 def _read(call: Call, x: Vector, format: str) -> Vector:
-    import pyarrow.compute as pc
-
     if x.kind is Kind.EMPTY:
         return Vector(call, Kind.TIME, x.values, x.valid)
     if x.labels is None:
@@ -161,19 +169,16 @@ def _read(call: Call, x: Vector, format: str) -> Vector:
         text, rows = encoded.dictionary.cast(pa.string()), view_values(encoded.indices, np.int32)
     else:
         text, rows = x.labels.view(pa.large_string()), x.values
-    readable = np.ones(len(text), np.bool_)
-    if _ONLY_DIGITS.fullmatch(format):
-        # With no separators, only the width tells 2024-1-11 from 2024-11-1.
-        width = len(datetime(2000, 1, 1).strftime(format))
-        if x.labels is None and not format.startswith("%Y"):
-            text = pc.ascii_lpad(text, width, "0")
-        lengths = pc.binary_length(text)
-        readable = view_values(lengths, f"i{lengths.type.byte_width}") == width
-    parsed = pc.strptime(text, format, "s", error_is_null=True)
-    if (parsable := validity(parsed)) is not None:
-        readable &= parsable
+    if x.labels is None and _ONLY_DIGITS.fullmatch(format) and not format.startswith("%Y"):
+        width = len(datetime(2000, 1, 1).strftime(format))  # A number has lost its leading zeros.
+        text = from_strings([digits.zfill(width) for digits in text.to_pylist()])
+    digits = 6 if "%f" in format else 0
+    parsed = parse_times(text, format, digits)
+    if (readable := validity(parsed)) is None:
+        readable = np.ones(len(text), np.bool_)
     _require(call, x, readable[rows], f"a date in the format {format!r}")
-    return Vector(call, Kind.TIME, (view_values(parsed, np.int64) * readable)[rows], x.valid)
+    ticks = (view_values(parsed, np.int64) * readable)[rows]
+    return Vector(call, Kind.TIME, ticks, x.valid, 10**digits)
 
 
 def _count(call: Call, x: Vector, unit: Vector, origin: Vector | None) -> Vector:

@@ -8,6 +8,17 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+GLANCE = 50  # Cells that usually show how a column is spelt.
+
+
+def cast_or_none(text: pa.Array, arrow_type: pa.DataType) -> pa.Array | None:
+    """The cells by Arrow's own conversion, if that reads them all."""
+    try:
+        text[:GLANCE].cast(arrow_type)  # A cast that fails is slow, so let it fail on a few cells.
+        return text.cast(arrow_type)
+    except pa.ArrowInvalid:
+        return None
+
 
 def keep_matches(text: pa.Array, pattern: str, *, invert: bool = False) -> pa.Array:
     """The cells that match, and null for the others."""

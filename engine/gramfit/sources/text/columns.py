@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramfit.kinds import Kind
+from gramfit.sources.piece import OFFSETS_KEY
 from gramfit.sources.text import numbers, times
 from gramfit.sources.text.cells import (
     clean,
@@ -20,6 +21,7 @@ from gramfit.sources.text.options import Options
 
 LABELS = pa.dictionary(pa.int32(), pa.string())
 _GLANCE = 50
+_ISO_TYPES = tuple(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))
 _SHAPES = {  # In order of precedence: 1.2.2025 has the shape of a number too.
     Kind.TIME: times.DATE_SHAPE,
     Kind.NUMBER: numbers.NUMBER_SHAPE,
@@ -56,6 +58,15 @@ class Column:
     @property
     def type(self) -> pa.DataType:
         return self.spelling.type if self.spelling else LABELS
+
+    def local_field(self, cells: pa.Array) -> pa.Field:
+        """The field of a time whose local clock is read, with the offsets that its cells spell."""
+        if isinstance(self.spelling, times.Dates) and cells.type == pa.string():
+            offsets = self.spelling.offsets(clean(cells, self.missing))
+            if set(offsets) - {"none"} or (offsets and self.type.tz):
+                zoned = pa.timestamp(self.type.unit, "UTC")
+                return pa.field(self.name, zoned, metadata={OFFSETS_KEY: ",".join(offsets)})
+        return pa.field(self.name, self.type)
 
     def convert(self, cells: pa.Array) -> pa.Array:
         """The values of cells that came as text; others are converted already."""
@@ -148,7 +159,7 @@ class Survey:
         return Column(name, self._missing, numbers.Numbers(), native=True)
 
     def _iso_dates(self, name: str) -> Column | None:
-        for arrow_type in () if self._options.date_format else times.ISO_TYPES:
+        for arrow_type in () if self._options.date_format else _ISO_TYPES:
             values = self._cast(name, arrow_type)
             if values is not None and values.null_count < len(values):
                 return Column(name, self._missing, times.Dates(arrow_type), native=True)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from gramfit.errors import SourceError
+from gramfit.sources.piece import Request
 from gramfit.sources.text.blocks import Block, Bytes, decode, line_end
 from gramfit.sources.text.cells import one_array
 from gramfit.sources.text.columns import Column, Survey
@@ -38,7 +39,10 @@ _DECODER = json.JSONDecoder(
 class JsonLines:
     name: str
     options: Options
-    classes: dict[str, set[type]] = field(default_factory=dict)  # By key; filled by `survey`.
+    request: Request
+    # By the column's name, and filled by `survey`.
+    keys: dict[str, str] = field(default_factory=dict)
+    classes: dict[str, set[type]] = field(default_factory=dict)
 
     def row_end(self, data: Bytes, stop: int) -> int:
         return line_end(data, stop)
@@ -48,15 +52,16 @@ class JsonLines:
 
     def survey(self, sample: Block) -> Survey:
         records = self._records(sample)
-        for record in records:
-            for key, value in record.items():
-                self.classes.setdefault(key, set()).add(type(value))
+        keys = list(dict.fromkeys(key for record in records for key in record))
+        self.keys.update(zip(self.request.renamed(keys), keys, strict=True))
+        for name, key in self.keys.items():
+            self.classes[name] = {type(record.get(key)) for record in records} - {type(None)}
         cells = {key: self._cells(records, key) for key in self.classes}
         options = replace(self.options, decimal=".", thousands=None)
         return Survey(cells, options, european=False)
 
     def is_nested(self, name: str) -> bool:
-        classes = self.classes.get(name, set()) - {type(None)}
+        classes = self.classes.get(name, set())
         return bool(classes) and classes <= {list, dict}
 
     def check(self, names: Sequence[str], sample: Block) -> None:
@@ -68,7 +73,7 @@ class JsonLines:
 
     def read_native(self, block: Block, columns: Sequence[Column]) -> dict[str, pa.Array] | None:
         """Values as Arrow reads them; None if they are not of the types in the first rows."""
-        types = {column.name: self._stored_type(column) for column in columns}
+        types = {self.keys.get(c.name, c.name): self._stored_type(c) for c in columns}
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(block.data),
@@ -77,10 +82,10 @@ class JsonLines:
             )
         except pa.ArrowInvalid:
             return None
-        return {name: one_array(table[name]) for name in types}
+        return {c.name: one_array(table[key]) for c, key in zip(columns, types, strict=True)}
 
     def _stored_type(self, column: Column) -> pa.DataType:
-        classes = self.classes.get(column.name, set()) - {type(None)}
+        classes = self.classes.get(column.name, set())
         if column.type == pa.float64() and classes <= {_Integer, _Float}:
             return pa.float64()
         if classes == {_Integer} and (not column.spelling or column.type == pa.int64()):
@@ -116,7 +121,8 @@ class JsonLines:
             records.append(record)
         return records
 
-    def _cells(self, records: list[dict[str, Any]], key: str) -> pa.Array:
+    def _cells(self, records: list[dict[str, Any]], name: str) -> pa.Array:
+        key = self.keys.get(name, name)
         values = (record.get(key) for record in records)
         cells = [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
         try:

@@ -98,8 +98,8 @@ def _checked(name: str, value: Any) -> Any:
         case "thousands":
             valid, wanted = text in (".", ",", " ", "'"), "'.', ',', a space or an apostrophe"
         case "date_format":
-            valid = text is not None and "%" in text and "%f" not in text
-            wanted = "a format such as '%d/%m/%Y', without %f; a time of day may follow the date"
+            valid = text is not None and "%" in text
+            wanted = "a format such as '%d/%m/%Y'; a time of day may follow the date"
         case "missing":
             markers = value if isinstance(value, list | tuple | set) else str(value).split(",")
             return tuple(sorted({str(marker).strip() for marker in markers} - {""}))

@@ -1,31 +1,32 @@
 """Dates and times of day as people write them."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramfit.sources.text.cells import count_matches, keep_matches
+from gramfit.sources.text.cells import GLANCE, cast_or_none, count_matches, keep_matches
 from gramfit.sources.text.options import setting
+from gramfit.times import CLOCK, Parts, joined, offset_minutes, parts_of, split_format, ticks_from
 
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _WEEKDAY = r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _GAP = r"[-./, ]+"
+_NAME = rf"{_MONTH}(?i:[a-z]*){_GAP}"
 DATE_SHAPE = (
-    rf"(^|{_WEEKDAY})((\d{{4}}|\d\d?)[-./]\d\d?[-./](\d{{4}}|\d\d?)"
-    rf"|\d{{1,4}}{_GAP}{_MONTH}{_GAP}\d{{1,4}}|{_MONTH}{_GAP}\d\d?{_GAP}\d{{2,4}})($|[T ,])"
+    rf"(^|{_WEEKDAY})((\d{{4}}|\d\d?)[-./]\d\d?[-./](\d{{4}}|\d\d?)|\d\d?{_MONTH}(\d\d){{1,2}}"
+    rf"|\d{{1,4}}{_GAP}{_NAME}\d{{1,4}}|{_NAME}\d\d?{_GAP}\d{{2,4}})($|[T ,:])"
 )
 CLOCK_SHAPE = r"^\d\d?:\d\d(:\d\d([.,]\d+)?)?\pZ?(?i:[ap]m)?$"
 _PARTS = (
-    r"^(?P<day>.*?)(?:(?:^|[T ,]+)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
-    r"(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d+))?)?\pZ?(?P<half>(?i:[ap]m))?"
-    r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<zone_hour>[01]\d):?(?P<zone_minute>[0-5]\d)?)?)?$"
+    rf"^(?P<date>.*?)(?:(?:^|[T ,:]+){CLOCK['%H']}:(?P<minute>[0-5]\d)"
+    rf"(?::(?P<second>[0-5]\d)(?:[.,]{CLOCK['%f']})?)?\pZ?{CLOCK['%p']}?"
+    rf" ?{CLOCK['%Z']}?{CLOCK['%z']}?)?$"
 )
-_UNMISTAKABLE = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d")
+_UNMISTAKABLE = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d%b%Y")
+_UNMISTAKABLE += tuple(form.replace("%b", "%B") for form in _UNMISTAKABLE[1:])
 _DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
-ISO_TYPES = tuple(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,26 +37,31 @@ class Dates:
 
     def parse(self, text: pa.Array) -> pa.Array:
         """Null where a cell is not a date."""
-        if not self.format:
-            with suppress(pa.ArrowInvalid):
-                return text.cast(self.type)
-        parts = pc.extract_regex(text, _PARTS)
-        day = pc.struct_field(parts, "day")
-        if self.format:
-            midnight = _strptime(day, self.format)
-        else:
-            day = _spaced(day)
-            forms = (*_UNMISTAKABLE, self.order) if self.order else _UNMISTAKABLE
-            midnight = pc.coalesce(*(_strptime(day, form) for form in forms))
-        ticks = pc.add(self._ticks(midnight), _time_of_day(parts, self.type.unit))
-        if self.format:
-            ticks = pc.coalesce(self._ticks(_strptime(text, self.format)), ticks)
-        return ticks.cast(self.type)
+        if not self.format and (values := cast_or_none(text, self.type)) is not None:
+            return values
+        return ticks_from(*self._split(text), 9 if self.type.unit == "ns" else 6).view(self.type)
 
-    def _ticks(self, seconds: pa.Array) -> pa.Array:
-        per_second = 10 ** _digits(self.type.unit)
-        in_range = pc.less(pc.abs(seconds), 2**63 // per_second - 2 * 86_400)
-        return pc.multiply(pc.if_else(in_range, seconds, None), per_second)
+    def _split(self, text: pa.Array) -> tuple[Parts, tuple[str, ...]]:
+        """The parts of each cell, and the formats that its date may have."""
+        if self.format:
+            pattern, date_format = split_format(self.format)
+            if "<hour" in pattern or "<offset" in pattern:
+                return parts_of(text, pattern), (date_format,)
+            return parts_of(text, _PARTS), (date_format.removesuffix("|"),)
+        parts = parts_of(text, _PARTS)
+        date = pc.replace_substring_regex(parts["date"], _WEEKDAY, "")
+        parts["date"] = pc.replace_substring_regex(date, _GAP, " ")
+        return parts, (self.order, *_UNMISTAKABLE) if self.order else _UNMISTAKABLE
+
+    def offsets(self, text: pa.Array) -> list[str]:
+        """The distinct offsets from UTC, as +HH:MM, with "none" for cells that spell none."""
+        if self.type.tz and not self.format and cast_or_none(text, self.type) is not None:
+            ends = pc.utf8_slice_codeunits(text, -6).unique()  # A short cut for ISO 8601.
+            parts = parts_of(ends, CLOCK["%z"] + "$")
+        else:
+            parts = self._split(text)[0]
+        spelt = joined([parts[name] for name in ("zone", "offset") if name in parts] or [text[:0]])
+        return sorted(set(map(_offset_name, spelt.unique().drop_null().to_pylist())))
 
     def complaint(self, value: str) -> str:
         parts = re.match(r"\d\d?([-./])\d\d?\1(\d{4}|\d\d)\b", value)
@@ -69,7 +75,7 @@ class Dates:
                 f"and the first rows do not settle the order of day and month{century}. "
                 f"Set {setting('date_format', day_first)} or {month_first!r}."
             )
-        named = re.match(rf"\d\d?({_GAP}){_MONTH}({_GAP})\d\d\b", value)
+        named = re.match(rf"\d\d?([-./, ]*){_MONTH}([-./, ]*)\d\d\b", value)
         if named and not self.format:
             return (
                 "whose year has only two digits. If it comes last, set "
@@ -87,9 +93,8 @@ class Clocks:
     type: pa.DataType = pa.duration("us")  # noqa: RUF009
 
     def parse(self, text: pa.Array) -> pa.Array:
-        parts = pc.extract_regex(keep_matches(text, CLOCK_SHAPE), _PARTS)
-        whole = pc.equal(pc.struct_field(parts, "day"), "")
-        return pc.if_else(whole, _time_of_day(parts, "us"), None).cast(self.type)
+        dated = pc.utf8_replace_slice(keep_matches(text, CLOCK_SHAPE), 0, 0, "1970 ")
+        return ticks_from(parts_of(dated, _PARTS), ("%Y",), 6).view(self.type)
 
     def complaint(self, value: str) -> str:
         return "which is not a time of day. Correct it, or use C() for a column of labels."
@@ -102,51 +107,20 @@ def dates_like(text: pa.Array, date_format: str | None) -> Dates:
     arrow_type = pa.timestamp(unit, "UTC" if zoned else None)
     if date_format and (not len(text) or fits_format(text, date_format)):
         return Dates(arrow_type, date_format)
-    day = _spaced(pc.struct_field(pc.extract_regex(text, _PARTS), "day"))
-    lead = _strptime(day, _MONTH_FIRST).null_count - _strptime(day, _DAY_FIRST).null_count
-    return Dates(arrow_type, order=None if not lead else _DAY_FIRST if lead > 0 else _MONTH_FIRST)
+    orders, text = (_DAY_FIRST, _MONTH_FIRST), text.unique()
+    unread = {order: Dates(arrow_type, None, order).parse(text).null_count for order in orders}
+    best = min(orders, key=unread.__getitem__)
+    return Dates(arrow_type, order=best if len(set(unread.values())) > 1 else None)
 
 
 def fits_format(text: pa.Array, date_format: str) -> bool:
-    """Whether a sample is in the user's format. Bare digits must be so exactly, and mostly."""
-    times = Dates(pa.timestamp("us"), date_format).parse(text)
-    if count_matches(text, r"^\d+$") * 2 <= len(text):
-        return bool(times.null_count < len(text))
-    written = pc.strftime(times.cast(pa.timestamp("s"), safe=False), date_format)
-    return bool(pc.equal(written, text).true_count * 2 > len(text))
+    """Whether a sample is in the user's format. Of bare digits, most must be."""
+    text = text.unique()[:GLANCE]
+    read = len(Dates(pa.timestamp("us"), date_format).parse(text).drop_null())
+    return read > 0 if count_matches(text, r"^\d+$") * 2 <= len(text) else read * 2 > len(text)
 
 
-def _spaced(day: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(pc.replace_substring_regex(day, _WEEKDAY, ""), _GAP, " ")
-
-
-def _strptime(text: pa.Array, form: str) -> pa.Array:
-    """Seconds since 1970, or null."""
-    if "%Y" in form:
-        text = keep_matches(text, r"\d{4}")  # Or 1/2/25 would fall in the year 25.
-    return pc.strptime(text, form, "s", error_is_null=True).cast(pa.int64())
-
-
-def _digits(unit: str) -> int:
-    return 9 if unit == "ns" else 6
-
-
-def _time_of_day(parts: pa.Array, unit: str) -> pa.Array:
-    """Ticks from midnight UTC, or null."""
-
-    def number(name: str) -> pa.Array:
-        return pc.utf8_lpad(pc.struct_field(parts, name), 1, "0").cast(pa.int64())
-
-    def sixties(high: pa.Array, low: pa.Array) -> pa.Array:
-        return pc.add(pc.multiply(high, 60), low)
-
-    hour, half = number("hour"), pc.utf8_lower(pc.struct_field(parts, "half"))
-    hour = pc.if_else(pc.and_(pc.equal(half, "am"), pc.equal(hour, 12)), 0, hour)
-    hour = pc.if_else(pc.and_(pc.equal(half, "pm"), pc.less(hour, 12)), pc.add(hour, 12), hour)
-    zone = sixties(number("zone_hour"), number("zone_minute"))
-    zone = pc.if_else(pc.equal(pc.struct_field(parts, "sign"), "-"), pc.negate(zone), zone)
-    seconds = sixties(pc.subtract(sixties(hour, number("minute")), zone), number("second"))
-    digits = _digits(unit)
-    fraction = pc.utf8_rpad(pc.struct_field(parts, "fraction"), digits, "0")
-    fraction = pc.utf8_slice_codeunits(fraction, 0, digits).cast(pa.int64())
-    return pc.add(pc.multiply(seconds, 10**digits), fraction)
+def _offset_name(offset: str) -> str:
+    minutes = offset_minutes(offset)
+    hours, rest = divmod(abs(minutes), 60)
+    return f"{'-' if minutes < 0 else '+'}{hours:02}:{rest:02}" if offset.strip("|") else "none"
