@@ -1,26 +1,34 @@
-"""How kernels are compiled: on first use, for one signature, without the GIL, cached on disk."""
+"""How kernels are compiled: on first use, for one signature, without the GIL, cached on disk.
+
+Every use of a name that Numba does not document belongs here: `_Cache`, and `no_cfunc_wrapper`.
+"""
 
 import functools
 import hashlib
+import pickle
+import pkgutil
 import re
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
+import llvmlite
+import numba
 from numba import config, njit, types
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
-from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core import serialize
+from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
+from numba.extending import register_jitable
+from numba.misc.appdirs import user_cache_dir
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # fastmath would delete the compensation in double-double arithmetic, and every test for NaN.
-# Kernels allocate nothing, so they need no reference counts (_nrt).
+# Kernels allocate nothing, so they need no reference counts (_nrt). Wrappers for callers in C
+# would add a fifth to the time of compiling.
 _OPTIONS = {"fastmath": False, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _first_use = threading.RLock()
 _compilers: dict[Callable[..., Any], Callable[[], Any]] = {}
@@ -64,59 +72,32 @@ def warm(*kernels: Callable[..., Any]) -> None:
 
 def step(function: Function) -> Function:
     """A function that only kernels call."""
-    return cast(Function, _Step(function))
+    return cast(Function, register_jitable(**_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
     """A step of a few instructions, for inner loops."""
-    return cast(Function, _Step(function, forceinline=True))
-
-
-class _LinkedOnly(JITCodeLibrary):  # type: ignore[misc]
-    """A step's code. Kernels link it in and optimise the whole, so it needs no machine code."""
-
-    codegen = SimpleNamespace(set_env=lambda name, environment: None)
-
-    def get_pointer_to_function(self, name: str) -> int:
-        return 0
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _StepCompiler(Compiler):  # type: ignore[misc]
-    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
-        super().__init__(typing, target, _LinkedOnly(target.codegen(), "step"), *rest)
-
-
-class _Step(CPUDispatcher):  # type: ignore[misc]
-    """Compiled once for each list of types, where Numba would again for each literal integer."""
-
-    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
-        options |= {"nopython": True, "no_cpython_wrapper": True}
-        super().__init__(function, targetoptions=_OPTIONS | options, pipeline_class=_StepCompiler)
-
-    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
-        return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def _compile(function: Callable[..., Any], signature: str, brief: bool) -> Any:
-    dispatcher = njit(function, nogil=not brief, **_OPTIONS)
-    with suppress(RuntimeError):  # Raised where no cache folder is writable.
-        dispatcher._cache = _SourceCache(function)
-    if not isinstance(dispatcher._cache, _SourceCache):
-        _announce()
-    dispatcher.compile(tuple(map(_numba_type, signature.split())))
+    with _jit_enabled():
+        dispatcher = njit(function, nogil=not brief, **_OPTIONS)
+        dispatcher._cache = _Cache(function, dispatcher.targetctx)
+        dispatcher.compile(tuple(map(_numba_type, signature.split())))
     dispatcher.disable_compile()
     return dispatcher
 
 
-def _announce() -> None:
-    for listener in before_compiling:
-        listener()
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """Set NUMBA_DISABLE_JIT aside: kernels use vector instructions, which Python cannot run."""
+    config.reload_config()  # Or the compiler would, if the variable was set after Numba's import.
+    disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = disabled
 
 
 def _numba_type(word: str) -> Any:
@@ -128,40 +109,47 @@ def _numba_type(word: str) -> Any:
 @functools.cache
 def _digest(module: str) -> bytes:
     """Of a module's source, and of the kernel modules that it imports."""
-    source = Path(__file__).with_name(f"{module}.py").read_text("utf-8")
+    source = cast(bytes, pkgutil.get_data("gramfit_kernels", f"{module}.py")).decode()
     imports = re.findall(r"^from gramfit_kernels(?:\.(\w+)| import (.+))", source, re.MULTILINE)
-    names = [name for one, several in imports for name in (one or several).split(", ")]
+    names = [name for one, several in imports for name in (one or several).strip().split(", ")]
     return hashlib.sha256(b"".join([source.encode(), *map(_digest, names)])).digest()
 
 
-class _SourceCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, with a file of its own for each version of the sources and each processor.
+class _Cache:
+    """A kernel's machine code on disk, after a checksum, in a file named for all that shaped it.
 
-    By itself it overlooks a change to a callee in another file, and processes that write different
-    versions at once can take each other's file.
+    Numba's own cache runs a damaged file, overlooks a change to a callee in another module, and
+    imports the whole compiler before it loads anything.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        target = cpu_target.target_context.codegen().magic_tuple(), config.BOUNDSCHECK
-        sources = _digest(function.__module__.rpartition(".")[2])
-        stamp = hashlib.sha256(sources + repr(target).encode()).hexdigest()[:16]
-        name = f"{self._impl.filename_base}.{stamp}"
-        self._cache_file = IndexDataCacheFile(self._cache_path, name, stamp)
+    def __init__(self, function: Callable[..., Any], context: Any) -> None:
+        module, processor = function.__module__.rpartition(".")[2], context.codegen().magic_tuple()
+        tools = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
+        target = repr((processor, tools, config.BOUNDSCHECK)).encode()
+        stamp = hashlib.sha256(_digest(module) + target).hexdigest()[:16]
+        folders = [Path(__file__).with_name("__pycache__"), Path(user_cache_dir("gramfit", False))]
+        if config.CACHE_DIR:
+            folders = [Path(config.CACHE_DIR, "gramfit")]
+        self._paths = [folder / f"{module}.{function.__name__}.{stamp}.nbc" for folder in folders]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba's own method first imports its whole compiler, which a cached kernel never needs.
-        rtsys.initialize(context)
-        try:
-            cached = self._load_overload(signature, context)
-        except Exception:  # Whatever is wrong with a cache file, compiling is the remedy.
-            cached = None
+        for path in self._paths:
             with suppress(OSError):
-                self.flush()
-        if cached is None:
-            _announce()
-        return cached
+                content = path.read_bytes()
+                checksum, code = content[:32], content[32:]
+                # This also passes over a file that another process is still writing.
+                if checksum == hashlib.sha256(code).digest():
+                    rtsys.initialize(context)
+                    return CompileResult._rebuild(context, *pickle.loads(code))
+        for listener in before_compiling:
+            listener()
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError):  # A full disk costs the next process time, and nothing else.
-            super().save_overload(signature, result)
+        assert not result.library.has_dynamic_globals, "its addresses would suit no other process"
+        code = serialize.dumps(result._reduce())
+        for path in self._paths:
+            with suppress(OSError):  # Nowhere to write costs the next process time, and no more.
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(hashlib.sha256(code).digest() + code)
+                return

@@ -1,4 +1,4 @@
-"""The cache never serves stale code, and its absence is never an error."""
+"""The cache never serves stale or damaged code, and its absence is never an error."""
 
 import os
 import shutil
@@ -6,9 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numba import config, njit
 
 import gramfit_kernels
+from gramfit_kernels import compiling
+from gramfit_kernels.keyed import count_keys
 
 CALLER = """
 from gramfit_kernels.callee import answer
@@ -16,7 +20,7 @@ from gramfit_kernels.compiling import kernel
 
 @kernel("f8[1]")
 def ask(values):
-    return answer() + values[0]
+    return answer() + max(values[0], -1.0)
 """
 CALLEE = "from gramfit_kernels.compiling import step\n\n@step\ndef answer():\n    return {}\n"
 SCRIPT = """
@@ -41,18 +45,17 @@ def package(tmp_path):
 
 def run(package, **variables):
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_CACHE")}
-    environment |= {"PYTHONPATH": str(package.parent), "PYTHONDONTWRITEBYTECODE": "1", **variables}
+    home = str(package.parent / "home")
+    environment |= {"PYTHONPATH": str(package.parent), "HOME": home, "XDG_CACHE_HOME": home}
+    environment |= {"PYTHONDONTWRITEBYTECODE": "1", **variables}
     command = [sys.executable, "-c", SCRIPT]
     return subprocess.check_output(command, env=environment, text=True).split()
 
 
-def test_a_kernel_compiles_again_only_when_a_callee_changes_or_the_cache_is_damaged(package):
+def test_a_kernel_compiles_again_only_when_a_callee_changes(package):
     assert run(package) == ["compiling", "2.0"]
     assert run(package) == ["2.0"]
     (package / "callee.py").write_text(CALLEE.format(2))
-    assert run(package) == ["compiling", "4.0"]
-    for file in package.glob("__pycache__/*.nbc"):
-        file.write_bytes(file.read_bytes()[:100])
     assert run(package) == ["compiling", "4.0"]
 
 
@@ -60,3 +63,49 @@ def test_a_kernel_runs_where_no_cache_folder_can_be_made(package):
     blocked = package / "__pycache__"
     blocked.write_text("")
     assert run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["compiling", "2.0"]
+
+
+def test_a_kernel_runs_from_a_zip_with_the_jit_disabled_and_is_cached(package):
+    archive = shutil.make_archive(package, "zip", package.parent, package.name)
+    settings = {"PYTHONPATH": archive, "NUMBA_DISABLE_JIT": "1"}
+    assert run(package, **settings) == ["compiling", "2.0"]
+    assert run(package, **settings) == ["2.0"]
+
+
+DAMAGES = {
+    "a zeroed block": lambda content: content[:1024] + bytes(4096) + content[1024 + 4096 :],
+    "one flipped bit": lambda content: content[:2000] + bytes([content[2000] ^ 1]) + content[2001:],
+    "cut short": lambda content: content[:100],
+    "emptied": lambda content: b"",
+}
+
+
+@pytest.fixture
+def compilations(tmp_path, monkeypatch):
+    """Grows whenever a kernel is not in the cache, which starts empty."""
+    seen = []
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiling, "before_compiling", [lambda: seen.append("compiling")])
+    return seen
+
+
+def count_afresh():
+    """The counts of three keys, by a kernel that this process has not loaded."""
+    counts = np.zeros(2, np.int64)
+    compiling.kernel("i4[1] i8[1]!")(count_keys.__wrapped__)(np.int32([1, 0, 1]), counts)
+    return counts.tolist()
+
+
+@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
+def test_a_damaged_cache_file_is_compiled_again_once(damage, compilations, tmp_path):
+    count_afresh()
+    [file] = tmp_path.rglob("*.nbc")
+    file.write_bytes(damage(file.read_bytes()))
+    assert (count_afresh(), len(compilations)) == ([1, 2], 2)
+    assert (count_afresh(), len(compilations)) == ([1, 2], 2)
+
+
+def test_the_jit_stays_disabled_for_the_rest_of_the_program(compilations, monkeypatch):
+    monkeypatch.setattr(config, "DISABLE_JIT", 1)
+    assert (count_afresh(), compilations) == ([1, 2], ["compiling"])
+    assert njit(count_afresh) is count_afresh
