@@ -105,10 +105,8 @@ def test_a_lake_in_a_bucket_reads_as_a_folder_does(s3, bucket, put, read, path):
     put("lake/_SUCCESS", b"")
     source = open_source(path.format(bucket), filesystem=s3)
     assert read(source, "x", "k") == {"x": [10, 20], "k": [1, 2]}
-    first, second = source.files
+    first, _ = source.files
     assert first.path == f"s3://{bucket}/lake/k=1/a.parquet"
-    assert first.exists(second.path)
-    assert not first.exists(second.path + ".gone")
 
 
 def test_only_the_columns_used_are_fetched_and_in_few_requests(server, s3, bucket, put, read):

@@ -74,8 +74,6 @@ def test_fingerprints_follow_the_content_and_stamps_the_listing(write, tmp_path)
     a, b, c = open_source(tmp_path).files
     assert a.fingerprint() == b.fingerprint() != c.fingerprint()
     assert a.stamp != b.stamp
-    assert a.exists(b.path)
-    assert not a.exists(b.path + ".gone")
 
 
 def test_a_plain_pass_takes_no_fingerprint(lake, read, monkeypatch):

@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -13,9 +13,13 @@ from gramfit.errors import FormulaError, GramfitError, SourceError
 from gramfit.scan.job import FAN_IN, Job, Part, decode_rows, encode_rows
 from gramfit.scan.task import Pass
 from gramfit.sources import Batch, Piece, Portion, Request, Source, open_source
+from gramfit.sources.arrow_types import unordered_field, with_order
 from gramfit.sources.batching import positions, resolved
+from gramfit.sources.conversion import UNUSABLE
 
 V = TypeVar("V")
+_ReadPandas = Callable[[Any, int], Iterator[Batch]]
+_INSTANTS = pa.timestamp("us", "UTC")
 
 
 def open_any(source: Any, **options: Any) -> Source:
@@ -41,32 +45,51 @@ class _Frame:
     def row_count(self) -> None:
         """Counting would compute the frame once more."""
 
+    def _names(self, request: Request) -> list[str]:
+        return request.renamed(list(map(str, self._frame.columns)))
+
     def _positions(self, request: Request) -> list[int]:
-        return positions(list(map(str, self._frame.columns)), request.columns, "the DataFrame")
+        return positions(self._names(request), request.columns, "the DataFrame")
 
 
 class DaskFrame(_Frame):
     def schema(self, request: Request) -> pa.Schema:
-        from dask.dataframe.utils import meta_nonempty
-
-        sample = meta_nonempty(self._frame._meta).reset_index(drop=True)
+        sample = self._frame._meta.reset_index(drop=True)
         if not any(dtype == "object" for dtype in sample.dtypes):
-            return open_source(sample).schema(request)
-        # Only the values tell the type of such a column, and the first partitions may have none.
-        schemas = (open_source(rows.compute()).schema(request) for rows in self._frame.to_delayed())
-        return resolved(next(schemas), schemas, request.columns)
+            schema = open_source(sample).schema(request)
+        else:
+            # Only the values tell such a column's type, and the first partitions may have none.
+            partitions = self._frame.to_delayed()
+            schemas = (open_source(rows.compute()).schema(request) for rows in partitions)
+            schema = resolved(next(schemas), schemas, request.columns)
+        unordered = self._unordered(request)
+        return pa.schema(unordered_field(f) if f.name in unordered else f for f in schema)
+
+    def _unordered(self, request: Request) -> frozenset[str]:
+        """The categoricals whose levels each partition finds for itself, in any order."""
+        from dask.dataframe.utils import has_known_categories
+
+        columns = zip(self._names(request), self._frame._meta.items(), strict=True)
+        return frozenset(
+            name
+            for name, (_, column) in columns
+            if column.dtype == "category"
+            and not (column.cat.ordered or has_known_categories(column))
+        )
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         """The rows themselves, a partition at a time, for results that are wanted here."""
+        read = partial(_pandas_batches, request, self._unordered(request))
         for position, partition in enumerate(self._partitions(request)):
-            yield _DaskPartition(partition, request, position)
+            yield _DaskPartition(partition, read, position)
 
     def fold(self, task: Pass[V], executor: Any, threads: int | None) -> V:
         """One graph, on the executor if there is one, else wherever Dask computes by default."""
         from dask import delayed
 
         job = Job.pack(task)
-        reduce_partition = delayed(partial(_reduce_pandas, job, task.request), pure=False)
+        read = partial(_pandas_batches, task.request, self._unordered(task.request))
+        reduce_partition = delayed(partial(_reduce_pandas, job, read), pure=False)
         merge = delayed(partial(Job.merge, job), pure=False)
         nodes = [reduce_partition(rows, i) for i, rows in enumerate(self._partitions(task.request))]
         while len(nodes) > 1:
@@ -84,29 +107,33 @@ class DaskFrame(_Frame):
 @dataclass(frozen=True)
 class _DaskPartition:
     delayed: Any
-    request: Request
+    read: _ReadPandas
     position: int
     portions: tuple[Portion, ...] = ()
 
     def batches(self) -> Iterator[Batch]:
-        return _pandas_batches(self.delayed.compute(), self.request, self.position)
+        return self.read(self.delayed.compute(), self.position)
 
 
-def _pandas_batches(rows: Any, request: Request, position: int) -> Iterator[Batch]:
+def _pandas_batches(
+    request: Request, unordered: frozenset[str], rows: Any, position: int
+) -> Iterator[Batch]:
     for piece in open_source(rows).pieces(request):
-        for batch in piece.batches():
-            yield batch._replace(origin=f"partition {position} of the Dask DataFrame")
+        for data, _, first_row in piece.batches():
+            for name in unordered.intersection(request.columns):
+                at = request.columns.index(name)
+                data = data.set_column(at, name, with_order(data.column(at), False))
+            yield Batch(data, f"partition {position} of the Dask DataFrame", first_row)
 
 
-def _reduce_pandas(job: Job[V], request: Request, rows: Any, position: int) -> Part[V]:
-    return job.reduce(_pandas_batches(rows, request, position), position)
+def _reduce_pandas(job: Job[V], read: _ReadPandas, rows: Any, position: int) -> Part[V]:
+    return job.reduce(read(rows, position), position)
 
 
 class SparkFrame(_Frame):
     def schema(self, request: Request) -> pa.Schema:
-        from pyspark.sql.pandas.types import to_arrow_schema
-
-        return to_arrow_schema(self._frame.schema)
+        fields = zip(self._names(request), self._frame.schema, strict=True)
+        return pa.schema((name, _arrow_type(field.dataType)) for name, field in fields)
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         """The rows themselves, a partition at a time, for results that are wanted here."""
@@ -135,6 +162,19 @@ class SparkFrame(_Frame):
 FRAMES = (DaskFrame, SparkFrame)
 
 
+def _arrow_type(spark_type: Any) -> pa.DataType:
+    """Spark's timestamps are instants with no zone. They are read in UTC, as in its files."""
+    from pyspark.sql.pandas.types import to_arrow_type
+    from pyspark.sql.types import TimestampType
+
+    if isinstance(spark_type, TimestampType):
+        return _INSTANTS
+    try:
+        return to_arrow_type(spark_type)
+    except (TypeError, AssertionError):  # No type of Arrow's, or a timestamp within another type.
+        return UNUSABLE
+
+
 @dataclass(frozen=True)
 class _Fetched:
     batch: Batch
@@ -147,6 +187,9 @@ class _Fetched:
 def _located(batches: Iterable[pa.RecordBatch], request: Request, origin: str) -> Iterator[Batch]:
     first_row = 0
     for data in batches:
+        for at, stored in enumerate(data.schema.types):
+            if getattr(stored, "tz", None):  # The session's.
+                data = data.set_column(at, "", data.column(at).view(_INSTANTS))
         yield Batch(data.rename_columns(list(request.columns)), origin, first_row)
         first_row += data.num_rows
 

@@ -17,6 +17,7 @@ from gramfit.sources.conversion import (
     is_masked,
     is_plain,
     plain_column,
+    polars_column,
 )
 from gramfit.sources.interleaved import Interleaved, interleaved_groups
 from gramfit.sources.piece import Batch, Piece, Portion, Request
@@ -43,6 +44,8 @@ class ArraySource:
                     f"Column {name!r} has {len(column):,} values, but {self._names[0]!r} has "
                     f"{self._rows:,}. Give every column one value a row."
                 )
+        if isinstance(columns, Mapping):
+            _require_one_index(columns)
 
     @classmethod
     def of_array(cls, array: Any) -> Self:
@@ -60,7 +63,7 @@ class ArraySource:
 
     def schema(self, request: Request) -> pa.Schema:
         fields = []
-        for name, column in zip(self._names, self._columns, strict=True):
+        for name, column in zip(request.renamed(self._names), self._columns, strict=True):
             if name in self._unlisted and name not in request.columns:
                 continue
             try:
@@ -76,7 +79,8 @@ class ArraySource:
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         names, rows = request.columns, self._rows
-        columns = [self._columns[at] for at in positions(self._names, names, self._origin)]
+        places = positions(request.renamed(self._names), names, self._origin)
+        columns = [self._columns[at] for at in places]
         if all(map(is_plain, columns)):
             arrays = list(map(plain_column, columns))
             whole = pa.RecordBatch.from_arrays(arrays, names) if names else blank_rows(rows)
@@ -125,6 +129,18 @@ def _unreadable(name: str, origin: str, error: Exception) -> SourceError:
     )
 
 
+def _require_one_index(columns: Mapping[Any, Any]) -> None:
+    """Rows pair by position, but in pandas they pair by index, so the two must agree."""
+    indexes = [(name, s.index) for name, s in columns.items() if hasattr(s, "iloc")]
+    for name, index in indexes[1:]:
+        if not index.equals(indexes[0][1]):
+            raise SourceError(
+                f"The series {indexes[0][0]!r} and {name!r} have different indexes, so it is "
+                "unclear which values make a row. Pass pandas.DataFrame(columns) to pair them by "
+                "index, or each one's .to_numpy() to pair them by position."
+            )
+
+
 def _as_column(name: Any, values: Any) -> Any:
     """The values as something that slices by position."""
     if isinstance(values, np.ndarray):
@@ -136,6 +152,8 @@ def _as_column(name: Any, values: Any) -> Any:
         if hasattr(values, "iloc") or hasattr(values, "get_loc"):  # A pandas series or index.
             return np.asarray(values) if isinstance(values.dtype, np.dtype) else values.array
         return values if hasattr(values, "isna") else np.asarray(values)
+    elif type(values).__module__ == "polars.series.series":
+        return polars_column(values)
     elif hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
         return pa.chunked_array(values if hasattr(values, "__arrow_c_stream__") else [values])
     elif isinstance(values, Sequence) and not isinstance(values, str | bytes):

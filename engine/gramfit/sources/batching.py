@@ -74,12 +74,23 @@ def resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordB
 
 
 def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    if len(batches) < 2:
+    if len(batches) < 2 or not _declare_alike(batches):
         return batches
     try:
         return [pa.concat_batches(batches)]
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return batches  # Their dictionaries hold nulls, or together outgrow the index type.
+
+
+def _declare_alike(batches: list[pa.RecordBatch]) -> bool:
+    """Joining unlike dictionaries would make up an order that none of them declares."""
+    first, *rest = batches
+    return all(
+        batch.column(at).dictionary.equals(first.column(at).dictionary)
+        for at, stored in enumerate(first.schema.types)
+        if pa.types.is_dictionary(stored) and stored.ordered
+        for batch in rest
+    )
 
 
 def numbered(batches: Iterable[pa.RecordBatch], origin: str, first_row: int = 0) -> Iterator[Batch]:
@@ -119,14 +130,19 @@ def positions(names: Sequence[str], wanted: Sequence[str], origin: str) -> list[
     return [places[name] for name in wanted]
 
 
-def selected(data: pa.RecordBatch | pa.Table, columns: Sequence[str], origin: str) -> pa.Table:
-    """These columns of a batch or a table, in this order, without a copy."""
-    if data.schema.names == list(columns):
-        return data
-    try:
-        return data.select(columns)
-    except KeyError:
-        return data.select(positions(data.schema.names, columns, origin))
+class SchemaKey:
+    """A schema as a key of a cache. Its own hash takes longer than a small fit."""
+
+    __slots__ = ("schema",)
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+
+    def __hash__(self) -> int:
+        return len(self.schema)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SchemaKey) and bool(self.schema.equals(other.schema, True))
 
 
 def resolved(schema: pa.Schema, later: Iterable[pa.Schema], names: Iterable[str]) -> pa.Schema:

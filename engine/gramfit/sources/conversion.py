@@ -1,11 +1,15 @@
 """One column of NumPy or Python values as an Arrow array."""
 
 import sys
+from contextlib import suppress
+from datetime import date, datetime, time
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
+from gramfit.sources.arrow_types import decoded, decoded_type, with_order
 
 # The type of a column that Arrow cannot hold. Only a model that uses the column fails for it.
 UNUSABLE = pa.opaque(pa.null(), "values of mixed or unknown types", "Python")
@@ -53,13 +57,39 @@ def arrow_column(values: Any) -> pa.Array:
         return plain_column(values if is_plain(values) else values.copy())
     if isinstance(values, np.ndarray):
         values = _in_arrow_dtype(values)
-    elif hasattr(values, "isna"):
-        values = _plain_pandas(values)
-    if not isinstance(values, pa.Array | pa.ChunkedArray):
-        values = pa.array(values, from_pandas=True)
-    if isinstance(values, pa.ChunkedArray):
-        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-    return values
+    elif hasattr(values, "isna") and values.dtype.name.startswith("Sparse"):
+        values = np.asarray(values)
+    column = values if isinstance(values, pa.Array | pa.ChunkedArray) else _inferred(values)
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    column = decoded(column, pa.field("", column.type))
+    is_categorical = hasattr(values, "isna") and values.dtype.name == "category"
+    return with_order(column, True) if is_categorical else column
+
+
+def _inferred(values: Any) -> pa.Array | pa.ChunkedArray:
+    """Arrow types dates by the first of them, so it would cut later times to days, or fail."""
+    with suppress(*CONVERSION_ERRORS):
+        column = pa.array(values, from_pandas=True)
+        if not pa.types.is_date(column.type) or hasattr(values, "__arrow_array__"):
+            return column
+    if any(isinstance(value, datetime) and value == value for value in values):
+        values = [datetime.combine(v, time()) if type(v) is date else v for v in values]
+    return pa.array(values, from_pandas=True)
+
+
+def polars_column(series: Any) -> pa.ChunkedArray:
+    import polars  # Loaded already: the series is its own.
+
+    if series.dtype in (polars.Enum, polars.Categorical):  # Polars 1.31 cannot stream these.
+        column = series.to_arrow(compat_level=polars.CompatLevel.newest())
+        return pa.chunked_array([with_order(column, series.dtype == polars.Enum)])
+    if str(series.dtype) in ("Int128", "UInt128"):  # Arrow has no such integers.
+        series = series.cast(polars.Decimal(38, 0))
+    with suppress(pa.ArrowInvalid):
+        if series.dtype != polars.Object:  # Objects would come as their addresses.
+            return pa.chunked_array(series)
+    return pa.chunked_array([UNUSABLE.wrap_array(pa.nulls(len(series)))])
 
 
 def _in_arrow_dtype(values: Any) -> Any:
@@ -74,21 +104,10 @@ def _in_arrow_dtype(values: Any) -> Any:
     return values if dtype.isnative else values.astype(dtype.newbyteorder("="))
 
 
-def _plain_pandas(values: Any) -> Any:
-    """A pandas array, dense, and with periods and intervals as the labels that pandas prints."""
-    if values.dtype.name.startswith("Sparse"):
-        return np.asarray(values)
-    is_categorical = values.dtype.name == "category"
-    held = values.categories.dtype if is_categorical else values.dtype
-    if held.name.startswith(("period", "interval")):
-        return values.astype("category").rename_categories(str)
-    return values
-
-
 def arrow_type(column: Any) -> pa.DataType:
     """The type of the first values that have one."""
     if isinstance(column, pa.Array | pa.ChunkedArray):
-        return column.type
+        return decoded_type(pa.field("", column.type))
     if is_numeric(column):
         return number_type(column.dtype)
     for start in range(0, max(1, len(column)), _SAMPLE):

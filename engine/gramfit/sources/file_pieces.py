@@ -95,7 +95,7 @@ class Plan:
         )
 
     def parquet(self, file: File, stream: pa.NativeFile, metadata: Any = None) -> ParquetFile:
-        parquet = ParquetFile(file, stream, self.request.columns, metadata, self._layout)
+        parquet = ParquetFile(file, stream, self.request, metadata, self._layout)
         self._layout = parquet.layout
         return parquet
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -24,8 +23,9 @@ from gramfit.sources.file_pieces import (
     sequential_reader,
 )
 from gramfit.sources.parquet import FETCH_BYTES, ParquetFile
-from gramfit.sources.partitions import PartitionColumns, key_texts, key_type
+from gramfit.sources.partitions import KeyTexts, PartitionColumns, key_type
 from gramfit.sources.piece import Batch, Piece, Portion, Request
+from gramfit.sources.projection import offered
 from gramfit.sources.stores import File
 from gramfit.sources.text import is_text_name
 
@@ -35,14 +35,13 @@ _PIECE_OBJECTS = 8
 _GIANT_CELLS = 1 << 21  # A row group with fewer is decoded in milliseconds by one core.
 _SCHEMA_SEARCH = 32  # How many files are searched for the type of a column that no one named.
 _TELLING_BYTES = 1 << 16  # A shorter text file may hold little but a stray word in some column.
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 @dataclass(frozen=True)
 class FileSource:
     files: Sequence[File]
     _listed: Sequence[File] = field(repr=False)  # All of them, from which columns get their types.
-    _key_texts: Mapping[str, set[str | None]] = field(repr=False)
+    _key_texts: KeyTexts = field(repr=False)
     _csv: Mapping[str, Any] | None = None
     _counted: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict, repr=False)
     _shards: tuple[tuple[int, int], ...] = ()
@@ -51,7 +50,7 @@ class FileSource:
 
     @classmethod
     def of(cls, files: Sequence[File], csv: Mapping[str, Any] | None = None) -> FileSource:
-        return cls(files, files, key_texts(files), csv)
+        return cls(files, files, KeyTexts(files), csv)
 
     def only(self, files: Iterable[File]) -> FileSource:
         """Just these of its files, with the same columns. The others are not even opened."""
@@ -81,33 +80,49 @@ class FileSource:
 
     def schema(self, request: Request) -> pa.Schema:
         first, *later = self._listed
-        of_file = partial(self.stored_schema, request=request)
+        keys = self._keys(request)
+        of_file = partial(self._file_schema, request=request.without(keys.types))
         schema = of_file(first)
         if later:
             if first.size < _TELLING_BYTES and is_text_name(first.name):
                 schema = _without_stray_labels(schema, partial(of_file, later[0]), request)
             schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
             schema = resolved(schema, map(of_file, later[_SCHEMA_SEARCH:]), request.columns)
-        # Unless asked for, an unnamed pandas index and a folder that all files share are not data.
-        named, stored = set(request.columns), schema.names
-        for name in filter(_PANDAS_INDEX.fullmatch, stored):
-            if name not in named:
-                schema = schema.remove(schema.names.index(name))
-        for key, texts in self._key_texts.items():
-            if key not in stored and (key in named or len(texts) > 1):
-                arrow_type = key_type(key, texts, request.kinds.get(key)).arrow
-                schema = schema.append(pa.field(key, arrow_type))
+        # Unless asked for, a folder that all files share is not data.
+        stored = schema.names
+        for key, texts in self._key_texts.as_named_by(request).items():
+            if key in keys.types:
+                schema = schema.append(pa.field(key, keys.types[key].arrow))
+            elif key not in stored and len(texts) > 1:
+                schema = schema.append(pa.field(key, key_type(key, texts, None).arrow))
         return schema
 
     def stored_schema(self, file: File, request: Request) -> pa.Schema:
+        return self._file_schema(file, request.without(self._keys(request).types))
+
+    def _file_schema(self, file: File, request: Request) -> pa.Schema:
         if reader := sequential_reader(file, self._csv):
-            hints = tuple(name for name in request.columns if name not in self._key_texts)
             with file.guarded():
-                return reader.schema(file.open, file.name, replace(request, columns=hints))
+                return reader.schema(file.open, file.name, request)
         if file is self._listed[0]:
-            return self._first_footer[1]
+            return offered(self._first_footer[1], request)
         with file.reading() as stream:
-            return ParquetFile(file, stream).schema
+            return offered(ParquetFile(file, stream).schema, request)
+
+    def _keys(self, request: Request) -> PartitionColumns:
+        """The requested columns that come from folders. One that the files store wins."""
+        texts = self._key_texts.as_named_by(request)
+        keys = [name for name in request.columns if name in texts]
+        if keys:  # But a key that is spelt exactly wins over a column that is not.
+            stored = request.without(self._key_texts.names).renamed(self._first_names)
+            keys = [key for key in keys if key not in stored]
+        types = {key: key_type(key, texts[key], request.kinds.get(key)) for key in keys}
+        return PartitionColumns(request, types)
+
+    @cached_property
+    def _first_names(self) -> list[str]:
+        names: list[str] = self._file_schema(self._listed[0], Request(())).names
+        return names
 
     @cached_property
     def _first_footer(self) -> tuple[Any, pa.Schema]:
@@ -127,16 +142,8 @@ class FileSource:
         return round(rows * (sum(file.size for file in self.files) / largest.size))
 
     def _plan(self, request: Request) -> Plan:
-        keys = [name for name in request.columns if name in self._key_texts]
-        # A column that the files store themselves wins over a folder's name.
-        stored = self.stored_schema(self._listed[0], request).names if keys else ()
-        types = {
-            key: key_type(key, self._key_texts[key], request.kinds.get(key))
-            for key in keys
-            if key not in stored
-        }
-        partition_columns = PartitionColumns(request.columns, types)
-        return Plan(partition_columns.stored(request), partition_columns, self._csv)
+        keys = self._keys(request)
+        return Plan(request.without(keys.types), keys, self._csv)
 
     def pieces(self, request: Request, *, portable: bool = False) -> Iterator[Piece]:
         """The pieces in order. Portable ones hold no rows, so other processes can read them."""

@@ -1,18 +1,24 @@
 """The frames, queries and streams of other libraries, known by their classes' names."""
 
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
 from gramfit.errors import SourceError
 from gramfit.sources.arrays import ArraySource
+from gramfit.sources.arrow_types import ordered_field
 from gramfit.sources.batching import BATCH_ROWS, positions
-from gramfit.sources.conversion import UNUSABLE
+from gramfit.sources.conversion import polars_column
 from gramfit.sources.piece import Piece, Request, Source
-from gramfit.sources.streams import StreamSource, failing_as
+from gramfit.sources.projection import Projection, offered, with_categoricals
+from gramfit.sources.streams import StreamSource, failing_as, owned
 from gramfit.sources.tables import TableSource
+
+_LACKS_KEYS = re.compile("no decryption found|Cannot decrypt")
 
 
 def open_frame(frame: Any) -> Source | None:
@@ -54,40 +60,33 @@ class PolarsFrame:
         self._frame = frame
 
     def schema(self, request: Request) -> pa.Schema:
-        return _polars_table(self._frame.clear()).schema
+        return offered(_polars_table(self._frame.clear()).schema, request)
 
     def row_count(self) -> int:
         return len(self._frame)
 
     def pieces(self, request: Request) -> Iterator[Piece]:
-        names = self._frame.columns
+        names = request.renamed(self._frame.columns)
         chosen = self._frame[:, positions(names, request.columns, "the data frame") or [0]]
         return TableSource(_polars_table(chosen), "the data frame").pieces(request)
 
 
 def _polars_table(frame: Any) -> pa.Table:
     """Column by column, since exporting a whole frame first copies it into one chunk."""
-    return pa.Table.from_arrays(list(map(_polars_column, frame)), frame.columns)
-
-
-def _polars_column(series: Any) -> pa.ChunkedArray:
-    import polars  # Loaded already: the series is its own.
-
-    if series.dtype in (polars.Int128, polars.UInt128):  # Arrow has no such integers.
-        series = series.cast(polars.Decimal(38, 0))
-    with suppress(pa.ArrowInvalid):
-        if series.dtype != polars.Object:  # Objects would come as their addresses.
-            return pa.chunked_array(series)
-    return pa.chunked_array([UNUSABLE.wrap_array(pa.nulls(len(series)))])
+    return pa.Table.from_arrays(list(map(polars_column, frame)), frame.columns)
 
 
 def _polars_query(query: Any) -> Source:
     import polars  # Loaded already: the query is its own.
 
-    def read(request: Request) -> Iterator[pa.RecordBatch]:
+    def read(columns: Projection) -> Iterator[pa.RecordBatch]:
         # By position, since Polars reads names such as "*" and "^a$" as patterns.
-        wanted = positions(schema.names, request.columns, "the query") or [0]
-        for frame in query.select(polars.nth(wanted)).collect_batches(chunk_size=4 * BATCH_ROWS):
+        chosen = query.select(polars.nth(columns.places or [0]))
+        streams = hasattr(chosen, "collect_batches")  # From Polars 1.34.
+        frames = (
+            chosen.collect_batches(chunk_size=4 * BATCH_ROWS) if streams else [chosen.collect()]
+        )
+        for frame in frames:
             yield from _polars_table(frame).to_batches()
 
     try:
@@ -106,39 +105,58 @@ def _duckdb_relation(relation: Any) -> Source:
             columns.append(f"epoch({quoted}) as {quoted}" if name in intervals else quoted)
         return relation.project(", ".join(columns) or "1")
 
-    def read(request: Request) -> Iterator[pa.RecordBatch]:
-        with projected(request.columns).to_arrow_reader(BATCH_ROWS) as reader:
+    def read(columns: Projection) -> Iterator[pa.RecordBatch]:
+        chosen = projected(columns.stored_names)
+        name = "to_arrow_reader" if hasattr(chosen, "to_arrow_reader") else "fetch_arrow_reader"
+        with getattr(chosen, name)(BATCH_ROWS) as reader:  # The second is its name in DuckDB 1.4.
             yield from reader
 
     with failing_as("the relation"):
-        types = zip(relation.columns, map(str, relation.types), strict=True)
-        intervals = {name for name, sql_type in types if sql_type == "INTERVAL"}
-        schema = pa.table((projected(relation.columns) if intervals else relation).limit(0)).schema
+        types = [sql_type.id for sql_type in relation.types]
+        intervals = {name for at, name in enumerate(relation.columns) if types[at] == "interval"}
+        stored = pa.table((projected(relation.columns) if intervals else relation).limit(0)).schema
+    schema = pa.schema(
+        ordered_field(f) if types[at] == "enum" else f for at, f in enumerate(stored)
+    )
     return StreamSource(schema, read, "the relation", rereadable=True)
 
 
 def _arrow_dataset(dataset: Any) -> Source:
     """Read through the dataset's own scanner, which applies its filter and its schema."""
+    import pyarrow.dataset as ds  # Loaded already: the dataset is its own.
 
-    def read(request: Request) -> Iterator[pa.RecordBatch]:
-        import pyarrow.dataset as ds
-
-        parquet = isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat)
+    schema, options = dataset.schema, None
+    if isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat):
+        schema = with_categoricals(schema)
+        own = dataset.format.default_fragment_scan_options
         options = ds.ParquetFragmentScanOptions(
             use_buffered_stream=True,
             buffer_size=1 << 20,
             pre_buffer=False,
             page_checksum_verification=True,
+            thrift_string_size_limit=own.thrift_string_size_limit,
+            thrift_container_size_limit=own.thrift_container_size_limit,
         )
-        yield from dataset.to_batches(
-            columns=list(request.columns),
+
+    def read(columns: Projection) -> Iterator[pa.RecordBatch]:
+        scan = partial(
+            dataset.to_batches,
+            columns=columns.stored_names,
             batch_size=BATCH_ROWS,
             batch_readahead=4,
             fragment_readahead=2,
-            fragment_scan_options=options if parquet else None,
         )
+        try:
+            batches = scan(fragment_scan_options=options)
+            first = list(islice(batches, 1))
+        except OSError as error:
+            if not _LACKS_KEYS.search(str(error)):
+                raise
+            # Only its own options hold the keys, and pyarrow neither shows nor copies them.
+            batches, first = scan(), []
+        yield from chain(first, batches)
 
-    return StreamSource(dataset.schema, read, "the dataset", rereadable=True)
+    return StreamSource(schema, read, "the dataset", rereadable=True)
 
 
 def _arrow_stream(stream: Any) -> Source:
@@ -150,4 +168,9 @@ def _arrow_stream(stream: Any) -> Source:
             f"This {type(stream).__name__} is not a table of named columns. "
             "Pass a data frame, or a dict such as {'x': x, 'y': y}."
         ) from error
-    return StreamSource(reader.schema, lambda _: reader, "the stream", rereadable=False)
+
+    def read(columns: Projection) -> Iterator[pa.RecordBatch]:
+        # By name, since nothing makes a generator's batches agree with its reader's schema.
+        return (owned(batch.select(columns.stored_names)) for batch in reader)
+
+    return StreamSource(reader.schema, read, "the stream", rereadable=False)

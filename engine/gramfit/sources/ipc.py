@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from gramfit.sources.batching import batch_rows, held_runs, numbered, positions, resized
+from gramfit.sources.batching import batch_rows, held_runs, numbered, resized
 from gramfit.sources.piece import Batch, Request
+from gramfit.sources.projection import offered, projection
 
 OpenStream = Callable[[], pa.NativeFile]
 _MAGIC = b"ARROW1"
@@ -20,26 +21,38 @@ def is_ipc_name(name: str) -> bool:
 class IpcReader:
     def schema(self, open_stream: OpenStream, name: str, request: Request) -> pa.Schema:
         with open_stream() as stream:
-            return _open(stream).schema
+            return offered(_open(stream, 0).schema, request)
 
     def runs(
         self, open_stream: OpenStream, name: str, request: Request
     ) -> Iterator[Callable[[], Iterator[Batch]]]:
         with open_stream() as stream:
-            columns = request.columns
-            wanted = positions(_open(stream).schema.names, columns, name)
-            reader = _open(stream, pa.ipc.IpcReadOptions(included_fields=sorted(wanted) or [0]))
-            if isinstance(reader, pa.ipc.RecordBatchFileReader):
-                reader = map(reader.get_batch, range(reader.num_record_batches))
-            chosen = (_validated(batch.select(columns)) for batch in reader)
-            for run in held_runs(numbered(resized(chosen, batch_rows(len(columns))), name)):
+            batches = resized(_batches(stream, name, request), batch_rows(len(request.columns)))
+            for run in held_runs(numbered(batches, name)):
                 yield partial(iter, run)
 
 
-def _open(stream: pa.NativeFile, options: pa.ipc.IpcReadOptions | None = None) -> Any:
+def _batches(stream: pa.NativeFile, name: str, request: Request) -> Iterator[pa.RecordBatch]:
+    """The rows of a file, or of every stream in it, since appending one leaves another's end."""
+    start = 0
+    while True:
+        columns = projection(_open(stream, start).schema, request, name)
+        reader = _open(stream, start, sorted(columns.places) or [0])
+        is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
+        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+            yield columns.conformed(_validated(batch.select(columns.stored_names)))
+        if is_file or (start := stream.tell()) == stream.size():
+            return
+
+
+def _open(stream: pa.NativeFile, start: int, places: list[int] | None = None) -> Any:
     is_file = stream.read_at(len(_MAGIC), 0) == _MAGIC
-    stream.seek(0)
-    return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream, options=options)
+    stream.seek(start)
+    options = pa.ipc.IpcReadOptions(included_fields=places)
+    try:
+        return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream, options=options)
+    except TypeError as error:  # pandas fails so on the bins of `cut`, though it wrote them.
+        raise OSError(f"a library cannot restore one of its column types ({error})") from error
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -59,6 +59,8 @@ def _files_at(store: Store, location: str) -> list[File]:
             f"No data file was found at {name}. Check the path; names that start with "
             '"_" or "." are read only when given in full.'
         )
+    for file in files:
+        file.given = name
     return sorted(files, key=attrgetter("location"))
 
 

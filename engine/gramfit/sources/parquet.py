@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow._parquet import FileMetaData, ParquetReader, ParquetSchema
 
-from gramfit.kinds import Kind, kind_of
-from gramfit.sources.batching import even_batch_rows, numbered, positions, resized
-from gramfit.sources.piece import Batch
+from gramfit.kinds import Kind, is_text, kind_of
+from gramfit.sources.arrow_types import unordered_field
+from gramfit.sources.batching import even_batch_rows, numbered, resized
+from gramfit.sources.piece import Batch, Request
+from gramfit.sources.projection import Projection, declared, with_categoricals
 from gramfit.sources.pruning import Bounds
 from gramfit.sources.stores import File
 
@@ -22,6 +24,9 @@ _ONE_READ_BYTES = 1 << 19
 _MANY_COLUMNS = 16
 _SHORT_GROUP_ROWS = 1 << 18
 FETCH_BYTES = 32 << 20  # The most that is fetched from an object store ahead of decoding.
+_NO_COLUMNS = Request(())
+_NO_PROJECTION = Projection(pa.schema([]), _NO_COLUMNS, "")
+_UUID_STORAGE = pa.binary(16)
 _TICKS = {"milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 
 
@@ -29,6 +34,8 @@ class Layout(NamedTuple):
     """Where the requested columns lie in files of one Parquet schema."""
 
     stored_schema: ParquetSchema
+    writer_metadata: dict[bytes, bytes] | None  # Which says whether text has a declared order.
+    columns: Projection
     leaves: list[int]
     flat: dict[str, int]  # The leaf of each column that is not nested.
     text: list[int]
@@ -42,19 +49,23 @@ class ParquetFile:
         self,
         file: File,
         stream: pa.NativeFile,
-        columns: Sequence[str] = (),
+        request: Request = _NO_COLUMNS,
         metadata: FileMetaData | None = None,
         layout: Layout | None = None,  # Of the last file read, which is probably alike.
     ) -> None:
         if file.size <= _ONE_READ_BYTES:
             stream = pa.BufferReader(stream.read_buffer(file.size))
-        self._file, self._stream, self._columns = file, stream, columns
+        self._file, self._stream, self._columns = file, stream, request.columns
         self._reader = self._open(metadata, layout.text if layout else [])
         self.metadata: FileMetaData = self._reader.metadata
         stored = ParquetSchema(self.metadata)  # `metadata.schema` would make a reference cycle.
-        if layout is None or not stored.equals(layout.stored_schema):
-            opened_with, layout = layout.text if layout else [], self._layout(stored)
-            if layout.text != opened_with:
+        if layout is None or not self._has_layout(stored, layout):
+            if (
+                layout is not None and layout.text
+            ):  # Asking for dictionaries hides the stored types.
+                self._reader = self._open(self.metadata, [])
+            layout = self._layout(stored, request)
+            if layout.text:
                 self._reader = self._open(self.metadata, layout.text)
         self.layout: Layout = layout
 
@@ -76,20 +87,37 @@ class ParquetFile:
 
     @property
     def schema(self) -> pa.Schema:
-        return self._reader.schema_arrow
+        schema = with_categoricals(declared(self._reader.schema_arrow))
+        for at, stored in enumerate(schema.types):
+            is_ordered = pa.types.is_dictionary(stored) and stored.ordered
+            if (is_ordered or stored == _UUID_STORAGE) and self.metadata.num_row_groups:
+                field = schema.field(at)
+                leaf = self._reader.column_paths.index([field.name])
+                if is_ordered and not self.metadata.row_group(0).column(leaf).has_dictionary_page:
+                    # The levels would come in the order in which the rows meet them.
+                    schema = schema.set(at, unordered_field(field))
+                elif ParquetSchema(self.metadata).column(leaf).logical_type.type == "UUID":
+                    schema = schema.set(at, field.with_type(pa.uuid()))
+        return schema
 
-    def _layout(self, stored: ParquetSchema) -> Layout:
-        if not self._columns:
-            return Layout(stored, [], {}, [], [])
-        positions(self.schema.names, self._columns, self._file.name)
-        rank = {name: at for at, name in enumerate(self._columns)}
+    def _has_layout(self, stored: ParquetSchema, layout: Layout) -> bool:
+        if layout.columns.converted or not stored.equals(layout.stored_schema):
+            return False
+        return not layout.text or self.metadata.metadata == layout.writer_metadata
+
+    def _layout(self, stored: ParquetSchema, request: Request) -> Layout:
+        if not request.columns:
+            return Layout(stored, None, _NO_PROJECTION, [], {}, [], [])
+        columns = Projection(self.schema, request, self._file.name)
+        rank = {name: at for at, name in enumerate(columns.stored_names)}
         paths = self._reader.column_paths
         leaves = [leaf for leaf, path in enumerate(paths) if path[0] in rank]
         leaves.sort(key=lambda leaf: rank[paths[leaf][0]])
-        flat = {paths[leaf][0]: leaf for leaf in leaves if len(paths[leaf]) == 1}
+        flat = {self._columns[rank[paths[n][0]]]: n for n in leaves if len(paths[n]) == 1}
         physical = {name: stored.column(leaf).physical_type for name, leaf in flat.items()}
         text = [leaf for name, leaf in flat.items() if physical[name] == "BYTE_ARRAY"]
-        return Layout(stored, leaves, flat, text, [n for n in flat if physical[n] == "INT96"])
+        int96 = [name for name in flat if physical[name] == "INT96"]
+        return Layout(stored, self.metadata.metadata, columns, leaves, flat, text, int96)
 
     def row_starts(self) -> list[int]:
         """The first row of each row group, then the number of rows."""
@@ -107,7 +135,10 @@ class ParquetFile:
         statistics = self.metadata.row_group(group).column(self.layout.flat[name]).statistics
         if statistics is None or not statistics.has_min_max:
             return None
-        stored_type = self.schema.field(name).type
+        columns, at = self.layout.columns, self._columns.index(name)
+        if at in columns.converted and not _is_unordered_text(columns.fields[at].type):
+            return None  # Its values compare in another way than the stored ones.
+        stored_type = self._reader.schema_arrow.field(columns.stored_names[at]).type
         kind, logical = kind_of(stored_type), statistics.logical_type
         low, high = statistics.min_raw, statistics.max_raw
         if pa.types.is_integer(stored_type) or kind == Kind.BOOLEAN:
@@ -132,6 +163,7 @@ class ParquetFile:
         decoded = self._decoded(groups, size, threaded)
         if self.layout.int96:
             decoded = map(self._with_late_dates_restored, decoded)
+        decoded = map(self.layout.columns.conformed, decoded)
         end = rows.start
         for batch in numbered(resized(decoded, size), self._file.name, rows.start):
             end = batch.first_row + batch.data.num_rows
@@ -185,6 +217,10 @@ class ParquetFile:
             at = self._columns.index(name)
             batch = batch.set_column(at, name, _restore_int96(batch.column(at)))
         return batch
+
+
+def _is_unordered_text(stored: pa.DataType) -> bool:
+    return pa.types.is_dictionary(stored) and not stored.ordered and is_text(stored.value_type)
 
 
 def _restore_int96(times: pa.Array) -> pa.Array:

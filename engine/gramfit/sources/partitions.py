@@ -1,8 +1,7 @@
 """Hive partitions: folders named `key=value`, whose keys are columns."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -23,22 +22,34 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def keys_of(file: File) -> Mapping[str, str | None]:
-    return _keys(file.name.rpartition("/")[0])
+    return keys_in(file.name.rpartition("/")[0])
 
 
 @lru_cache(maxsize=1_024)
-def _keys(folder: str) -> Mapping[str, str | None]:
+def keys_in(folder: str) -> Mapping[str, str | None]:
     pairs = (segment.split("=", 1) for segment in folder.split("/") if segment.find("=") > 0)
     return {unquote(key): None if text == _NULL else unquote(text) for key, text in pairs}
 
 
-def key_texts(files: Iterable[File]) -> dict[str, set[str | None]]:
-    """Every key, with the values that it takes."""
-    texts: dict[str, set[str | None]] = {}
-    for folder in dict.fromkeys(file.name.rpartition("/")[0] for file in files):
-        for key, text in _keys(folder).items():
-            texts.setdefault(key, set()).add(text)
-    return texts
+class KeyTexts:
+    """The values that each key takes in some files."""
+
+    def __init__(self, files: Iterable[File]) -> None:
+        # Folders with the same keys are gathered, so that their keys are renamed together.
+        self._alike: dict[tuple[str, ...], list[set[str | None]]] = {}
+        for folder in dict.fromkeys(file.name.rpartition("/")[0] for file in files):
+            keys = keys_in(folder)
+            gathered = self._alike.setdefault(tuple(keys), [set() for _ in keys])
+            for texts, text in zip(gathered, keys.values(), strict=True):
+                texts.add(text)
+        self.names = {key for keys in self._alike for key in keys}
+
+    def as_named_by(self, request: Request) -> dict[str, set[str | None]]:
+        named: dict[str, set[str | None]] = {}
+        for keys, gathered in self._alike.items():
+            for key, texts in zip(request.renamed(keys), gathered, strict=True):
+                named.setdefault(key, set()).update(texts)
+        return named
 
 
 def _days(text: str) -> np.int32:
@@ -94,16 +105,13 @@ def key_type(key: str, texts: Iterable[str | None], kind: Kind | None) -> _KeyTy
 class PartitionColumns(NamedTuple):
     """The keys that a request uses, and how to add them to what the files store."""
 
-    columns: Sequence[str]
+    request: Request
     types: Mapping[str, _KeyType]
-
-    def stored(self, request: Request) -> Request:
-        """The request without the keys."""
-        columns = tuple(name for name in request.columns if name not in self.types)
-        return replace(request, columns=columns)
 
     def _value(self, file: File, key: str) -> Any:
         keys = keys_of(file)
+        if key not in keys:
+            keys = dict(zip(self.request.renamed([*keys]), keys.values(), strict=True))
         if key not in keys:
             raise SourceError(
                 f"There is no column {key!r} for {file.name}, which lies in no folder {key}=.... "
@@ -130,7 +138,7 @@ class PartitionColumns(NamedTuple):
         return (batch._replace(data=self._widened(batch.data, values)) for batch in batches)
 
     def _widened(self, data: pa.RecordBatch, values: Mapping[str, Any]) -> pa.RecordBatch:
-        for at, name in enumerate(self.columns):
+        for at, name in enumerate(self.request.columns):
             if name in values:
                 column = _repeated(values[name], self.types[name].arrow, data.num_rows)
                 data = data.add_column(at, name, column)

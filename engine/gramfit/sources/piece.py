@@ -1,7 +1,7 @@
 """What every source offers: a schema, and pieces that yield Arrow batches."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
@@ -28,6 +28,13 @@ class Request:
     others: frozenset[str] = frozenset()
     # Times whose local clock the model reads. Text files then report the offsets that they meet.
     local_times: frozenset[str] = frozenset()
+    # Columns that are only copied to the output, and so keep their stored types.
+    kept: frozenset[str] = frozenset()
+
+    def without(self, names: Collection[str]) -> "Request":
+        """The request for its other columns, for which none of these may then stand in."""
+        columns = tuple(name for name in self.columns if name not in names)
+        return replace(self, columns=columns, others=self.others.union(names)) if names else self
 
     def renamed(self, stored: Sequence[str]) -> list[str]:
         """The stored names, with the requested spelling for any that differs only by case."""

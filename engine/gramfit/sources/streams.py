@@ -11,21 +11,20 @@ from gramfit.sources.batching import (
     batch_rows,
     held_runs,
     numbered,
-    positions,
     resized,
     resolved,
-    selected,
 )
 from gramfit.sources.piece import Piece, Request, Source
+from gramfit.sources.projection import Projection, offered, projection
 
-Read = Callable[[Request], Iterable[pa.RecordBatch]]
+# Gives the columns that a projection selects, as they are stored.
+Read = Callable[[Projection], Iterable[pa.RecordBatch]]
 
 
 def stream_pieces(
     batches: Iterable[pa.RecordBatch], columns: Sequence[str], origin: str
 ) -> Iterator[Piece]:
-    chosen = (selected(batch, columns, origin) for batch in batches)
-    sized = resized(chosen, batch_rows(len(columns)))
+    sized = resized(batches, batch_rows(len(columns)))
     yield from map(HeldPiece, held_runs(numbered(sized, origin)))
 
 
@@ -37,7 +36,7 @@ def _already_read(origin: str) -> SourceError:
 
 
 class StreamSource:
-    """Batches that another library makes on demand, holding at least the requested columns."""
+    """Batches that another library makes on demand."""
 
     def __init__(self, schema: pa.Schema, read: Read, origin: str, *, rereadable: bool) -> None:
         self.rereadable = rereadable
@@ -47,21 +46,23 @@ class StreamSource:
         self._started = False
 
     def schema(self, request: Request) -> pa.Schema:
-        return self._schema
+        return offered(self._schema, request)
 
     def row_count(self) -> None:
         return None
 
     def pieces(self, request: Request) -> Iterator[Piece]:
-        positions(self._schema.names, request.columns, self._origin)
+        columns = projection(self._schema, request, self._origin)
         if self._started and not self.rereadable:
             raise _already_read(self._origin)
         self._started = True
-        return stream_pieces(self._batches(request), request.columns, self._origin)
+        return stream_pieces(self._batches(columns), request.columns, self._origin)
 
-    def _batches(self, request: Request) -> Iterator[pa.RecordBatch]:
+    def _batches(self, columns: Projection) -> Iterator[pa.RecordBatch]:
         with failing_as(self._origin):
-            yield from self._read(request)
+            for batch in self._read(columns):
+                # With no columns, a library gives any one, to count the rows by.
+                yield columns.conformed(batch if columns.names else batch.select([]))
 
 
 @contextmanager
@@ -96,7 +97,7 @@ class OneShotSource:
         if members is None:
             raise _already_read("the iterator")
         batches = (
-            _owned(batch.data)
+            owned(batch.data)
             for member in members
             for piece in member.pieces(request)
             for batch in piece.batches()
@@ -104,9 +105,16 @@ class OneShotSource:
         return stream_pieces(batches, request.columns, "the iterator")
 
 
-def _owned(batch: pa.RecordBatch) -> pa.RecordBatch:
+def owned(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A copy, since a generator may fill the same arrays again before these rows are summed."""
-    return pa.concat_batches([batch])
+    copy = pa.concat_batches([batch])
+    for at, stored in enumerate(copy.schema.types):
+        if pa.types.is_dictionary(stored):  # Which the copy still shares.
+            column = copy.column(at)
+            levels = pa.concat_arrays([column.dictionary])
+            column = column.from_arrays(column.indices, levels, ordered=stored.ordered, safe=False)
+            copy = copy.set_column(at, copy.field(at), column)
+    return copy
 
 
 class ChainSource:

@@ -12,9 +12,9 @@ from gramfit.sources.batching import (
     numbered,
     piece_rows,
     resized,
-    selected,
 )
 from gramfit.sources.piece import Batch, Piece, Portion, Request
+from gramfit.sources.projection import Projection, offered, projection
 
 
 class TableSource:
@@ -26,33 +26,36 @@ class TableSource:
         self._origin = origin
 
     def schema(self, request: Request) -> pa.Schema:
-        return self._data.schema
+        return offered(self._data.schema, request)
 
     def row_count(self) -> int:
         rows: int = self._data.num_rows
         return rows
 
     def pieces(self, request: Request) -> Iterator[Piece]:
-        data = selected(self._data, request.columns, self._origin)
+        columns = projection(self._data.schema, request, self._origin)
+        data = columns.selected(self._data)
         rows = data.num_rows
         if 0 < rows <= FEWEST_BATCH_ROWS and len(chunks := _chunks(data)) == 1:
-            return iter((HeldPiece((Batch(chunks[0], self._origin, 0),)),))
+            return iter((HeldPiece((Batch(columns.conformed(chunks[0]), self._origin, 0),)),))
         step = piece_rows(rows, len(request.columns))
         return (
-            _Slice(data.slice(start, min(step, rows - start)), self._origin, start)
+            _Slice(data.slice(start, min(step, rows - start)), columns, self._origin, start)
             for start in range(0, rows, step)
         )
 
 
 class _Slice(NamedTuple):
     data: pa.Table | pa.RecordBatch
+    columns: Projection
     origin: str
     first_row: int
     portions: tuple[Portion, ...] = ()
 
     def batches(self) -> Iterator[Batch]:
         size = batch_rows(self.data.num_columns)
-        return numbered(resized(_chunks(self.data), size), self.origin, self.first_row)
+        batches = map(self.columns.conformed, _chunks(self.data))
+        return numbered(resized(batches, size), self.origin, self.first_row)
 
 
 def _chunks(data: pa.Table | pa.RecordBatch) -> list[pa.RecordBatch]:
