@@ -97,7 +97,10 @@ class _Job:
         progress: bool | None = None,
         filesystem: Any = None,
         csv: Mapping[str, Any] | None = None,
+        **unknown: object,
     ) -> None:
+        if unknown:
+            raise TypeError(f"A prediction takes no keyword {min(unknown)!r}. Check its spelling.")
         check_choice("unseen", unseen, "error", "nan")
         check_choice("filtered", filtered, "nan", "predict")
         self._fit, self._refuses = fit, unseen == "error"
