@@ -341,3 +341,11 @@ def test_an_encrypted_dataset_is_read_with_its_own_keys(read, tmp_path, plain_fo
     dataset = ds.dataset(tmp_path, format=ds.ParquetFileFormat(None, scanning))
     assert read(dataset, "x") == [1, 2]
     assert dataset.format.default_fragment_scan_options.pre_buffer  # As its owner left it.
+
+
+def test_a_plain_dataset_has_its_checksums_verified(write, read):
+    options = {"write_page_checksum": True, "compression": "none", "write_statistics": False}
+    path = write("a.parquet", {"x": ["sound"]}, **options)
+    path.write_bytes(path.read_bytes().replace(b"sound", b"round"))
+    with pytest.raises(SourceError, match="checksum"):
+        read(ds.dataset(path), "x")

@@ -1,9 +1,6 @@
 """The frames, queries and streams of other libraries, known by their classes' names."""
 
-import re
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -17,8 +14,6 @@ from gramfit.sources.piece import Piece, Request, Source
 from gramfit.sources.projection import Projection, offered, with_categoricals
 from gramfit.sources.streams import StreamSource, failing_as, owned
 from gramfit.sources.tables import TableSource
-
-_LACKS_KEYS = re.compile("no decryption found|Cannot decrypt")
 
 
 def open_frame(frame: Any) -> Source | None:
@@ -128,35 +123,37 @@ def _arrow_dataset(dataset: Any) -> Source:
     schema, options = dataset.schema, None
     if isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat):
         schema = with_categoricals(schema)
-        own = dataset.format.default_fragment_scan_options
-        options = ds.ParquetFragmentScanOptions(
-            use_buffered_stream=True,
-            buffer_size=1 << 20,
-            pre_buffer=False,
-            page_checksum_verification=True,
-            thrift_string_size_limit=own.thrift_string_size_limit,
-            thrift_container_size_limit=own.thrift_container_size_limit,
-        )
+        # Only its own options hold the keys to its files, and pyarrow cannot copy them.
+        if not dataset.files or _opens_without_keys(dataset.filesystem, dataset.files[0]):
+            options = ds.ParquetFragmentScanOptions(
+                use_buffered_stream=True,
+                buffer_size=1 << 20,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
 
     def read(columns: Projection) -> Iterator[pa.RecordBatch]:
-        scan = partial(
-            dataset.to_batches,
+        yield from dataset.to_batches(
             columns=columns.stored_names,
             batch_size=BATCH_ROWS,
             batch_readahead=4,
             fragment_readahead=2,
+            fragment_scan_options=options,
         )
-        try:
-            batches = scan(fragment_scan_options=options)
-            first = list(islice(batches, 1))
-        except OSError as error:
-            if not _LACKS_KEYS.search(str(error)):
-                raise
-            # Only its own options hold the keys, and pyarrow neither shows nor copies them.
-            batches, first = scan(), []
-        yield from chain(first, batches)
 
     return StreamSource(schema, read, "the dataset", rereadable=True)
+
+
+def _opens_without_keys(filesystem: Any, path: str) -> bool:
+    """An encrypted Parquet file has a footer that is unreadable, or followed by a signature."""
+    import pyarrow.parquet as pq
+
+    try:
+        with filesystem.open_input_file(path) as stream:
+            footer_bytes = int.from_bytes(stream.read_at(4, stream.size() - 8), "little")
+            return bool(pq.read_metadata(stream).serialized_size == footer_bytes)
+    except (OSError, pa.ArrowException, AttributeError):  # A buffer has no filesystem.
+        return False
 
 
 def _arrow_stream(stream: Any) -> Source:
