@@ -1,0 +1,48 @@
+"""Each kernel has a direct test in this folder."""
+
+import ast
+from pathlib import Path
+
+import gramfit_kernels
+
+# These are tested only through the fits that use them.
+INDIRECT = ("rounded_products.", "sparse_rows.", "sweep.expand")
+
+
+def functions_in(code):
+    return {node.name: node for node in ast.parse(code).body if isinstance(node, ast.FunctionDef)}
+
+
+def kernels():
+    return {
+        f"{file.stem}.{name}"
+        for file in Path(gramfit_kernels.__file__).parent.glob("*.py")
+        for name, function in functions_in(file.read_text("utf-8")).items()
+        if any(ast.unparse(mark).startswith("kernel(") for mark in function.decorator_list)
+    }
+
+
+def called_by_tests(code):
+    """What the tests call, themselves or through the other functions of their file."""
+    functions = functions_in(code)
+    called = {name for name in functions if name.startswith("test_")}
+    while reached := called & functions.keys():
+        nodes = [node for name in reached for node in ast.walk(functions.pop(name))]
+        called |= {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+    return called
+
+
+def test_each_kernel_is_called_by_a_test():
+    files = Path(__file__).parent.glob("test_*.py")
+    called = set().union(*(called_by_tests(file.read_text("utf-8")) for file in files))
+    assert {name for name in kernels() - called if not name.startswith(INDIRECT)} == set()
+
+
+def test_each_exception_names_a_kernel():
+    names = kernels()
+    assert [start for start in INDIRECT if not any(n.startswith(start) for n in names)] == []
+
+
+def test_a_call_counts_only_if_a_test_reaches_it():
+    code = "def used(): a.one()\ndef unused(): a.two()\ndef test_it(): used(); a.three"
+    assert called_by_tests(code) == {"test_it", "used", "a.one"}

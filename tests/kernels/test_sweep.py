@@ -1,0 +1,172 @@
+"""Packing and summing a batch, against its columns in fractions."""
+
+import functools
+import itertools
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from flint import arb, ctx, fmpq
+
+from gramfit_kernels import combination, record, sweep
+from gramfit_kernels.arrays import aligned_zeros
+from gramfit_kernels.columns import LINEAR, PHASE, WEIGHT
+from gramfit_kernels.packing import BLOCK, STRIDE
+from gramfit_kernels.tiles import EXACT_TILE, FAST_TILE, TRIANGLE
+from tests.exact import exact_gram
+from tests.kernels.operands import (
+    ALL_ROWS,
+    assert_within,
+    exact,
+    inputs_for,
+    joined,
+    random_values,
+    split,
+)
+
+# Slots 0 to 8 are summed: 1, x, t, y, x·t, and two harmonics of x. Then come x's phase, the weight
+# and the slot of zeros. The time t is in nanoseconds, which float64 cannot hold.
+SUMMED, RESPONSE, PHASE_SLOT, WEIGHT_SLOT, SLOTS = 9, 3, 9, 10, 12
+SIZE, FREQUENCY = 2 * BLOCK + 37, Fraction(1, 7)
+RNG = np.random.default_rng(0)
+X, WEIGHTS = RNG.normal(30, 20, SIZE), RNG.lognormal(0, 3, SIZE)
+T, Y = RNG.integers(10**18, 2 * 10**18, SIZE), np.float32(3 * X + RNG.normal(size=SIZE))
+INPUTS = inputs_for(
+    X, T, Y, X, WEIGHTS,
+    roles=[LINEAR, LINEAR, LINEAR, PHASE, WEIGHT],
+    slots=[1, 2, RESPONSE, PHASE_SLOT, WEIGHT_SLOT],
+    ticks=[1, 10**9, 1, 1, 1],
+)  # fmt: skip
+CENTRES = np.array([0, 30.1, 1.5e9, 90, *[0] * 8])
+FREQUENCIES = split(np.where(np.arange(SLOTS) == PHASE_SLOT, FREQUENCY, 0), 1)
+WAVES, PRODUCTS = np.int64([[5, -1, -1, PHASE_SLOT, 1], [7, 5, 5, PHASE_SLOT, 2]]), [[4, 1, 2]]
+PACKING = CENTRES, FREQUENCIES, WAVES, np.int64(PRODUCTS)
+ERRORS = np.array([0] * 5 + [2e-16] * 4)  # Of the columns: sines and cosines have one word.
+
+ROWS = pytest.mark.parametrize(
+    "rows", [ALL_ROWS, np.int32(range(1, SIZE, 2)), np.int32([3, 5, 8])], ids=["all", "odd", "few"]
+)
+
+
+def cosine_and_sine(turns):
+    with ctx.workprec(100):
+        sine, cosine = arb.sin_cos_pi_fmpq(2 * fmpq(turns.numerator, turns.denominator))
+    return [int(m) * Fraction(2) ** int(e) for m, e in (v.mid().man_exp() for v in (cosine, sine))]
+
+
+@functools.cache
+def every_row():
+    x, t, y = exact(X), exact(T) / 10**9, exact(Y)
+    waves = [np.array([cosine_and_sine(n * FREQUENCY * value) for value in x]).T for n in (1, 2)]
+    x, t, y = np.array([x, t, y]) - exact(CENTRES[1:4, None])
+    return np.array([x**0, x, t, y, x * t, *waves[0], *waves[1]])
+
+
+def used(values, rows):
+    return values[..., rows if len(rows) else slice(None)].copy()
+
+
+def norms_of(z, weights):
+    return np.sqrt(z.astype(float) ** 2 @ (np.ones(z.shape[1]) if weights is None else weights))
+
+
+def tiling(height, width):
+    """Tiles for every pair of columns, and where each product lies in their sums."""
+    tiles, places = [], np.empty((SUMMED, SUMMED), np.int32)
+    for top, side in itertools.product(range(0, SUMMED, height), range(0, SUMMED, width)):
+        left, right = (top + np.arange(height)) % SUMMED, (side + np.arange(width)) % SUMMED
+        cells = np.arange(height * width).reshape(width, height).T
+        places[np.ix_(left, right)] = 2 * cells.size * len(tiles) + cells
+        tiles.append([*left, *right])
+    if (height, width) == FAST_TILE:
+        for cell, (i, j) in enumerate(TRIANGLE):
+            places[i + 1, j + 1] = 2 * height * width * len(tiles) + cell
+        tiles.append([1, 2, 3, 4, -1, -1, -1])
+    return np.int32(tiles), places.ravel(), places.diagonal().copy()
+
+
+def run_sweep(rows, weighted=False, guess=None, tables=(), inputs=INPUTS):
+    """The Gram matrix, or None unless finite, and the record. A guess asks for the fast kernel."""
+    shape, seed = (EXACT_TILE, -1) if guess is None else (FAST_TILE, 5)
+    tiles, kept = tiling(*shape), record.blank(SLOTS).copy()
+    gram, lists = np.empty((2, SUMMED**2)), np.zeros((3, sweep.list_length(SLOTS)), np.int64)
+    finite = sweep.sweep(
+        inputs, SIZE, rows, *PACKING, WEIGHT_SLOT if weighted else -1,
+        np.zeros(SUMMED) if guess is None else guess, RESPONSE, seed, *tiles,
+        np.int64(tables).reshape(-1, 5), aligned_zeros(4 * SLOTS, STRIDE), lists,
+        np.zeros(4 * SLOTS), aligned_zeros(len(tiles[0]), 2 * shape[0] * shape[1]), kept, gram,
+    )  # fmt: skip
+    return joined(gram).reshape(SUMMED, SUMMED) if finite else None, kept
+
+
+@ROWS
+@pytest.mark.parametrize("weighted", [False, True])
+def test_exact_sums_are_within_the_stated_rounding(weighted, rows):
+    z, weights = used(every_row(), rows), used(WEIGHTS, rows) if weighted else None
+    norms = norms_of(z, weights)
+    tolerance = (record.ROUNDING**2 + np.add.outer(ERRORS, ERRORS)) * np.outer(norms, norms)
+    assert_within(tolerance, run_sweep(rows, weighted)[0], exact_gram(z, weights))
+
+
+@ROWS
+@pytest.mark.parametrize("weighted", [False, True])
+def test_fast_sums_take_the_guess_from_the_response(weighted, rows):
+    z, weights = used(every_row(), rows), used(WEIGHTS, rows) if weighted else None
+    guess, before = np.array([0.3, 3, *[0] * 7]), norms_of(z, weights)
+    z[RESPONSE] -= exact(guess) @ z
+    bound = np.outer(before, norms_of(z, weights))
+    assert_within(
+        1e-15 * (bound + bound.T), run_sweep(rows, weighted, guess)[0], exact_gram(z, weights)
+    )
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("height", [3, 5000], ids=["cached", "prefetched"])
+@pytest.mark.parametrize("run", [1, 100], ids=["scattered", "in runs"])
+def test_each_row_is_added_exactly_to_the_sums_of_its_key(run, height, weighted):
+    keys = np.int32(np.arange(SIZE) // run % 3 * (height // 3))
+    pairs = np.int32([[0, 0], [0, 1], [1, 1], [0, 2], [2, 3], [3, 3], [4, 1], [4, 4]])
+    sums = np.zeros((height, 2, len(pairs)))
+    table = [sums.ctypes.data, keys.ctypes.data, pairs.ctypes.data, height, len(pairs)]
+    run_sweep(ALL_ROWS, weighted, tables=[table])
+    for key in set(keys):
+        z, weights = every_row()[:5, keys == key], WEIGHTS[keys == key] if weighted else None
+        expected = np.array(exact_gram(z, weights))[*pairs.T]
+        assert_within(1e-29 * norms_of(z, weights)[pairs].prod(1), joined(sums[key]), expected)
+    assert np.count_nonzero(sums.any(axis=(1, 2))) == 3
+
+
+@ROWS
+@pytest.mark.parametrize("guess", [None, np.zeros(SUMMED)], ids=["exact", "fast"])
+def test_a_sweep_records_the_extents_of_the_rows_used(guess, rows):
+    extents = run_sweep(rows, guess=guess)[1][[record.LOWEST, record.HIGHEST]]
+    assert extents[:, [1, 3]].T.tolist() == [
+        [v.min(), v.max()] for v in used(np.array([X, Y]), rows)
+    ]
+
+
+@pytest.mark.parametrize("guess", [None, np.zeros(SUMMED)], ids=["exact", "fast"])
+@pytest.mark.parametrize("wild", [np.nan, np.inf, 1e200])
+def test_a_sweep_reports_sums_that_are_not_finite(wild, guess):
+    x, inputs = np.append(X[:-1], wild), INPUTS.copy()
+    inputs[0] = inputs_for(x)
+    assert run_sweep(ALL_ROWS, guess=guess, inputs=inputs)[0] is None
+
+
+def combine(rows, start, count, coefficients, copied):
+    out, columns = np.empty((2, count)), np.zeros((2, SUMMED, count))
+    combination.combine(
+        INPUTS, SIZE, rows, start, *PACKING, aligned_zeros(4 * SLOTS, STRIDE),
+        np.zeros(4 * SLOTS, np.int64), record.blank(SLOTS).copy(), split(coefficients),
+        np.int32(copied), out, columns,
+    )  # fmt: skip
+    return joined(out), joined(columns[:, copied])
+
+
+@ROWS
+def test_a_combination_of_the_columns_keeps_thirty_digits(rows):
+    z, coefficients = used(every_row(), rows)[:, 1:], random_values(np.random.default_rng(1), 5)
+    found, copies = combine(rows, 1, z.shape[1], coefficients, [2, 5, 6, 7, 8])
+    assert_within(1e-30 * abs(z[4]).max(), found, coefficients @ z[:5])
+    assert_within(1e-31 * 2e9, copies[0], z[2])
+    assert_within(2e-16, copies[1:], z[5:])
