@@ -15,7 +15,7 @@ import numpy as np
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, step
-from gramfit_kernels.double_double import multiply, two_product, two_sum
+from gramfit_kernels.double_double import add, multiply, two_product, two_sum
 from gramfit_kernels.record import BULK, BULK_ROWS, HIGHEST, LOWEST
 from gramfit_kernels.vectors import (
     LANES,
@@ -39,6 +39,8 @@ BLOCK = 64 * LANES  # So that a lane adds 64 products before it is flushed to do
 STRIDE = BLOCK + 8  # The padding keeps columns out of each other's cache sets.
 UNROLL = 4 * LANES
 GROUP = 16  # Terms of a guess that are added up in float64.
+# An optional last field of `inputs`: 0, or the address of a number to take from each used row.
+OFFSETS = columns.FIELDS
 
 
 @inlined
@@ -152,12 +154,19 @@ def pack(
         column = inputs[c]
         slot, role = column[columns.SLOT], column[columns.ROLE]
         scale = factor if role < columns.PHASE else 0.0
-        if column[columns.STORAGE] == columns.FLOAT64 and len(rows) == 0 and count == width:
+        offsets = column[OFFSETS] if len(column) > OFFSETS else 0
+        is_whole = len(rows) == 0 and count == width
+        if column[columns.STORAGE] == columns.FLOAT64 and is_whole and not offsets:
             address = column[columns.ADDRESS] + 8 * start
             source, row, tailed = array_at(address, (1, count), np.float64), 0, False
         else:
             source, row, high, low = z, slot, z[slot], z[slot + tails]
             tailed = columns.convert(column, size, rows, start, count, high, low)
+            if offsets:
+                own = array_at(offsets + 8 * start, count, np.float64)
+                for r in range(count):
+                    high[r], low[r] = add(high[r], low[r] if tailed else 0.0, -own[r], 0.0)
+                tailed = True
             for r in range(count, width):  # Repeating a row leaves the extents true.
                 high[r], low[r] = high[0], low[0]
         if _centre(

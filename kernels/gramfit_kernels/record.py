@@ -13,8 +13,9 @@ ROUNDING = 2.0**-47
 
 # A record's rows. The first merges by minimum, the next four by maximum, and DUST in quadrature.
 LOWEST, HIGHEST = 0, 1  # Before centring.
-STORED = 2  # The relative rounding of the type that the values came in.
-COMPUTED = 3  # The relative rounding that computing them added.
+# Each value is within STORED·|value| + COMPUTED of the truth.
+STORED = 2  # The relative rounding of the type that the values came in, or of computing them.
+COMPUTED = 3  # The absolute error of computing them, where that cancelled digits.
 PEAK = 4  # The largest of the fast batches' spikes.
 DUST = 5  # What moves and subtractions have added to ROUNDING·‖z‖.
 BULK, BULK_ROWS = 6, 7  # Σ rows·log2(a block's largest magnitude), and Σ rows, over nonzero blocks.

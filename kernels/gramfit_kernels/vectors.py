@@ -11,8 +11,7 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Vector = Any
 """LANES values, or four (a quad). Most steps written for vectors take plain floats too."""
@@ -47,13 +46,10 @@ _WIDE, _QUAD = _VectorType(LANES), _VectorType(4)
 
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
-    class Template(AbstractTemplate):  # type: ignore[misc]
-        def generic(self, args: Any, kwargs: Any) -> Any:
-            if isinstance(args[0], _VectorType) and args[0] == args[1]:
-                return args[0](*args)
-            return None
+    def result(a: Any, b: Any) -> Any:
+        return a if isinstance(a, _VectorType) and a == b else None
 
-    infer_global(function)(Template)
+    type_callable(function)(lambda context: result)
     lower_builtin(function, _VectorType, _VectorType)(
         lambda context, builder, signature, args: getattr(builder, instruction)(*args)
     )
@@ -88,7 +84,7 @@ def _loader(kind: _VectorType) -> Any:
     def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             address = _address(context, builder, signature, args, kind)
-            return builder.load(address, align=1, typ=context.get_value_type(kind))
+            return builder.load(address, align=1)
 
         return kind(array, types.intp, types.intp), emit
 

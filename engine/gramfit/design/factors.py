@@ -28,7 +28,7 @@ class Categorical:
 
     name: str
     label: int
-    reference: labels.Value = None  # None for the first level in sorted order.
+    reference: labels.Value = None  # None for the first level.
     absorbed: bool = False  # A fixed effect, which has no reference level.
 
 

@@ -8,14 +8,13 @@ import numpy as np
 
 from gramfit.design.variables import Value
 from gramfit.solve import rounding
+from gramfit.solve.far_levels import Moments
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import System
-from gramfit_kernels import cholesky, record
-from gramfit_kernels.arrays import Flags, Floats
-from gramfit_kernels.double_double import multiply_arrays
+from gramfit_kernels import record
+from gramfit_kernels.arrays import Flags
 
 _MOST_BLUR = 2.0**-30  # Of a column's rounding error, as a fraction of its spread in the group.
-_WHOLE_SCALE = 2.0**20  # With _MOST_BLUR, small enough to show that integers are all equal.
 _SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
 
 
@@ -45,12 +44,11 @@ def is_remote(system: System, groups: Flags) -> Flags:
     scales, own_blurs = {}, {}
     for variable, source in enumerate(basis.layout.variables):
         if isinstance(source, Value) and (place := dense.get(((variable, 1),))):
+            own = Moments.of(gram, place, dust[:, place], sums, variable)
             stored = sums.record[record.STORED, variable + 1]
-            size, spread = _size_and_spread(gram, place, sums.centres[variable + 1])
-            # A column that seems constant is judged against its size, and one of zeros not at all.
-            flat_scale = np.where(size > 0, size if stored else size.clip(max=_WHOLE_SCALE), np.inf)
-            scales[variable] = np.where(spread * root_weight > dust[:, place], spread, flat_scale)
-            own_blurs[variable] = stored * (size + spread) / scales[variable]
+            scales[variable] = own.scale
+            error = stored * (own.size + own.spread) + sums.record[record.COMPUTED, variable + 1]
+            own_blurs[variable] = error / own.scale
     remote = np.zeros(len(gram), np.bool_)
     for monomial, place in dense.items():
         if monomial and all(variable in scales for variable, _ in monomial):
@@ -58,14 +56,3 @@ def is_remote(system: System, groups: Flags) -> Flags:
             own_blur = np.sum([own_blurs[v] * power for v, power in monomial], axis=0)
             remote |= noise[:, place] > scale * np.maximum(_MOST_BLUR, 64 * own_blur)
     return remote
-
-
-def _size_and_spread(gram: Floats, place: int, centre: float) -> tuple[Floats, Floats]:
-    """The magnitude of a column's mean, which is 0 if within rounding of it, and its deviation."""
-    weight, squares = gram[:, 0, :, 0].T.copy(), np.empty((len(gram), 2))
-    cholesky.total_squares(gram, place, centre, True, squares)
-    shift = np.empty_like(weight)
-    multiply_arrays(weight, np.array([[centre], [0.0]]).repeat(len(gram), axis=1), shift)
-    size = np.abs((shift + gram[:, 0, :, place].T).sum(axis=0)) / weight[0]
-    size[size <= 2.0**-90 * abs(centre)] = 0.0
-    return size, np.sqrt(squares[:, 0].clip(min=0.0) / weight[0])

@@ -1,16 +1,19 @@
 """A fit's fixed effects, as a table."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramfit import labels
 from gramfit.buffers import from_numpy, from_strings
+from gramfit.design.factors import Discrete
 from gramfit.errors import FormulaError
-from gramfit.solve.absorb import FixedEffect
 from gramfit.solve.solution import Solution
+from gramfit.solve.vectors import Codes
 from gramfit.sums.levels import Levels
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import Floats
 
 
 def effects_table(solution: Solution, response: int) -> pa.Table:
@@ -26,8 +29,12 @@ def effects_table(solution: Solution, response: int) -> pa.Table:
         if term is solution.effects.absorbed:
             values = solution.effects.by_level(response) + coef[0]
         else:
-            values = _hidden(solution, term, [each for _, each in own], coef[term.columns])
-        order = np.lexsort([np.argsort(levels.order())[each] for levels, each in reversed(own)])
+            values = _by_level(solution, term.factors, codes, coef[term.columns])
+        for factors, span in term.spanned:
+            values = values + _by_level(solution, factors, codes, coef[span])
+        backwards = (factor.label for factor in reversed(term.factors))
+        ranks = (np.argsort(solution.sums.level_order(at))[codes[at]] for at in backwards)
+        order = np.lexsort(list(ranks))
         order = order[term.counts[order] > 0]
         names = [_names(levels).take(from_numpy(each[order])) for levels, each in own]
         columns = {
@@ -40,10 +47,14 @@ def effects_table(solution: Solution, response: int) -> pa.Table:
     return pa.concat_tables(parts)
 
 
-def _hidden(solution: Solution, term: FixedEffect, codes: list[Indices], coef: Floats) -> Floats:
-    codings = [solution.basis.codings[factor] for factor in term.factors]
-    places = [coding.places[each, 0] for coding, each in zip(codings, codes, strict=True)]
-    effects: Floats = coef.reshape([coding.size for coding in codings], order="F")[tuple(places)]
+def _by_level(
+    solution: Solution, factors: Sequence[Discrete], codes: Codes, coef: Floats
+) -> Floats:
+    """The coefficient of the hidden column that each level has in a product of factors, or 0."""
+    codings = {factor: solution.basis.codings[factor] for factor in factors}
+    cells = coef.reshape([coding.size for coding in codings.values()], order="F")
+    places = tuple(coding.columns()[codes[factor.label]] for factor, coding in codings.items())
+    effects: Floats = np.pad(cells, (0, 1))[places]
     return effects
 
 

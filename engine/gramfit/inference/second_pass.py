@@ -48,6 +48,16 @@ def robust_errors(
     return task.errors(totals)
 
 
+def residual_squares(
+    solution: Solution, functions: Functions, source: Source, runner: Runner, response: int
+) -> float:
+    """The residual sum of squares, from each row's own residual."""
+    task = ScorePass.of(solution, response, "none", reader_for(solution.sums.design, functions))
+    totals = runner.fold(task, source)
+    _check_same_rows(solution, response, totals)
+    return totals.rss
+
+
 class _Run(NamedTuple):
     rows: Rows
     codes: Codes
@@ -61,15 +71,18 @@ class Totals:
     def __init__(self, frame: Frame, kind: str) -> None:
         self.n, self.saturated, self.rss = 0, 0, 0.0
         self.columns = np.zeros(frame.solution.basis.layout.count)
-        self.scores = (
-            ClusterScores(frame, from_rows=True) if kind == "clustered" else products_for(frame)
-        )
+        self.scores: ClusterScores | Whitened | Rounded | Exact | None = None
+        if kind == "clustered":
+            self.scores = ClusterScores(frame, from_rows=True)
+        elif kind != "none":
+            self.scores = products_for(frame)
 
     def absorb(self, other: Totals) -> Totals:
         self.n, self.saturated = self.n + other.n, self.saturated + other.saturated
         self.rss += other.rss
         self.columns += other.columns
-        self.scores.merge(other.scores)  # type: ignore[arg-type]
+        if self.scores:
+            self.scores.merge(other.scores)  # type: ignore[arg-type]
         return self
 
 
@@ -113,6 +126,7 @@ class ScorePass:
         _check_same_rows(frame.solution, frame.response, totals)
         if isinstance(totals.scores, ClusterScores):
             return robust.from_cluster_scores(frame, totals.scores)
+        assert totals.scores is not None
         return robust.heteroskedastic(frame, self.kind, totals.scores.meat(frame), totals.saturated)
 
 
@@ -135,7 +149,7 @@ class ScoreTally:
             totals.columns += np.einsum("cr,r->c", run.rows.z[0], run.weights)
             if isinstance(totals.scores, ClusterScores):
                 self._add_to_clusters(run, totals.scores)
-            else:
+            elif totals.scores:
                 self._add_rows(run, totals.scores)
 
     def finish(self) -> Totals:
@@ -148,7 +162,7 @@ class ScoreTally:
         if any(each.min() < 0 for each in (*positions.values(), *codes.values())) or any(
             term.levels(codes).min() < 0 for term in solution.fixed_effects
         ):
-            raise _changed("a level that the first did not")
+            raise changed("a level that the first did not")
         for rows in evaluator.rows(block, positions, frame.size if frame.is_whitened else 0):
             here = {label: each[rows.run] for label, each in codes.items()}
             if solution.effects:
@@ -207,7 +221,7 @@ class ScoreTally:
 def _check_same_rows(solution: Solution, response: int, totals: Totals) -> None:
     sums = solution.sums
     if totals.n != sums.n:
-        raise _changed(f"{totals.n:,} rows where the first met {sums.n:,}")
+        raise changed(f"{totals.n:,} rows where the first met {sums.n:,}")
     columns = sums.dense[sums.design.layout.tables[()].entry[0]]
     sizes = np.sqrt(sums.squares) + sums.record[record.DUST, : len(columns)] / _SAME
     rss, squares = (
@@ -218,11 +232,11 @@ def _check_same_rows(solution: Solution, response: int, totals: Totals) -> None:
     slack = _SAME * rss + rounding * squares + 64 * solution.rss_floor[0, response]
     moved = np.abs(totals.columns - columns) > _SAME * sizes * sizes[0]
     if moved.any() or not abs(totals.rss - rss) <= slack:
-        raise _changed("other values than the first")
+        raise changed("other values than the first")
 
 
-def _changed(what: str) -> DataError:
+def changed(what: str) -> DataError:
     return DataError(
-        f"Robust errors need a second pass over the same rows, and it met {what}. Fit a copy of "
-        "the data that does not change, and use no random sampling or random functions."
+        f"This fit needs a second pass over the same rows, and it met {what}. Fit a copy of the "
+        "data that does not change, and use no random sampling or random functions."
     )

@@ -30,9 +30,10 @@ class Probe(NamedTuple):
 
     @staticmethod
     def of(solution: Solution, *, penalised: bool) -> Probe | None:
-        """None if no column was dropped, but the one that each fixed effect always loses."""
+        """None if no column was dropped, but those that fixed effects always lose."""
         system, solved, effects = solution.system, solution.solved, solution.effects
-        if np.count_nonzero(solved.aliased[0]) <= len(solution.fixed_effects):
+        always = len(effects.terms) - 1 + len(effects.spare) if effects else 0
+        if np.count_nonzero(solved.aliased[0]) <= always:
             return None
         if penalised:  # Too weakly to settle every coefficient.
             solved = system.solve()

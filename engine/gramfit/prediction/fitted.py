@@ -9,6 +9,7 @@ from gramfit.design.factors import Discrete
 from gramfit.solve.rows import RowLoadings, Rows
 from gramfit.solve.solution import Solution
 from gramfit.tally.harmonics import wave_program
+from gramfit.tally.level_pass import recentred
 from gramfit.terms.block import Block
 from gramfit_kernels import record
 from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
@@ -53,6 +54,7 @@ class FittedFunction:
     ) -> Iterator[tuple[Rows, Floats]]:
         """The rows that count, a run at a time, and the function's values (2, rows) on them."""
         layout, scratch = self._basis.layout, self._scratch
+        block = recentred(block, self._basis.offsets, positions)
         for start in range(0, block.count, self._step):
             run = slice(start, min(start + self._step, block.count))
             loadings = self._loadings.at(positions, run)

@@ -11,6 +11,7 @@ import numpy as np
 from gramfit.design.variables import Value
 from gramfit.formula import Call, Constant, Expression, columns_of, name_of, unparse
 from gramfit.kinds import Kind
+from gramfit.sums.level_centres import LevelSums
 from gramfit_kernels import record
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Outliers(NamedTuple):
 
 def outliers_of(fit: Fit) -> Outliers | None:
     sums, model = fit._solution.sums, fit._solution.basis.model
+    sums = sums.shared if isinstance(sums, LevelSums) else sums
     if sums.subtracted or fit.n != sums.n:  # The ranges would describe other rows.
         return None
     factors = (factor for term in model.formula.terms for factor in term)

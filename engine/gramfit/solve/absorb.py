@@ -14,11 +14,11 @@ import numpy as np
 from gramfit import limits
 from gramfit.design import Design
 from gramfit.design.coding import Coded
-from gramfit.design.factors import Categorical
-from gramfit.design.layout import Key
+from gramfit.design.factors import Categorical, Discrete
+from gramfit.design.layout import Key, blocks_of
 from gramfit.errors import LimitError
 from gramfit.solve.basis import Basis, Loadings
-from gramfit.solve.coding import UNIT_WEIGHTS
+from gramfit.solve.coding import UNIT_WEIGHTS, coding_of
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.system import Solved, System
 from gramfit.solve.vectors import (
@@ -31,6 +31,7 @@ from gramfit.solve.vectors import (
     keys_of,
     table_of,
 )
+from gramfit.sums.level_centres import crossed_runs, level_centres_of
 from gramfit.sums.sums import Sums
 from gramfit_kernels import sparse_rows
 from gramfit_kernels.arrays import Floats, Indices, Integers
@@ -48,6 +49,8 @@ class FixedEffect:
         self.counts: Integers = self.table.counts
         self.size = int(np.count_nonzero(self.counts))
         self.columns = slice(0, 0)  # Its hidden columns in the model, unless it is absorbed.
+        self.spanned: list[tuple[tuple[Discrete, ...], slice]] = []
+        """Categories that are constant in each of its levels, and their hidden columns."""
 
     def levels(self, codes: Codes) -> Indices:
         """The number of each level, or -1 for a combination that the sums never saw."""
@@ -72,13 +75,17 @@ class Effects:
         within[0] = within[:, :, 0] = 0.0
         self.system = System.of(basis, sums, within[None], reach)
         self.system.dust *= 2  # The means carry the sums' errors twice more.
-        self.solved: Solved = self.system.solve(self._reference_columns(basis), spare=1)
+        spans = [columns for term in self.terms for _, columns in term.spanned]
+        self.spare = sorted([0, *(c for span in spans for c in range(span.start, span.stop))])
+        """Hidden columns that the fixed effects span. They take up the other columns' centres."""
+        excluded = self._reference_columns(basis)
+        self.solved: Solved = self.system.solve(excluded, self.spare, self.gram[0])
         self._fitted: dict[int, Floats] = {}
 
     @property
     def hidden(self) -> int:
         """How many columns come before the regressors: the intercept, then the other factors'."""
-        return max(1, *(term.columns.stop for term in self.terms))
+        return max(self.spare[-1] + 1, *(term.columns.stop for term in self.terms))
 
     def extended(self, combinations: Floats) -> Floats:
         """Combinations (..., 2, functions) of the basis, followed by minus their mean by level.
@@ -130,6 +137,13 @@ class Effects:
                     f"{term.name}, the others make {start - 1:,} columns, and the limit is "
                     f"{limits.COLUMNS:,}. Use coarser factors for them."
                 )
+        for factors in blocks_of(crossed_runs(model.runs, level_centres_of(sums)), ()):
+            labels = {factor.label for factor in factors}
+            if owner := next((t for t in self.terms if labels and labels <= {*t.key}), None):
+                cells = math.prod(coding_of(factor, sums).size for factor in factors)
+                owner.spanned.append((factors, slice(start, start + cells)))
+                runs.append(Coded(-1, factors, (False,) * len(factors)))
+                start += cells
         return replace(model, runs=(model.runs[0], *runs, *model.runs[1:]))
 
     def _level_means(self, basis: Basis, sums: Sums) -> tuple[Sparse, Floats]:

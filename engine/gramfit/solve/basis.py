@@ -17,9 +17,10 @@ from gramfit.design.budget import check_width
 from gramfit.design.coding import Coded
 from gramfit.design.factors import Categorical, Discrete, Factor, Numeric
 from gramfit.design.layout import ABSENT, Key, blocks_of, in_order, numeric_parts
-from gramfit.design.polynomials import Monomial, Rational
+from gramfit.design.polynomials import Monomial, Polynomial, Rational
 from gramfit.errors import FormulaError
 from gramfit.solve.coding import UNIT_WEIGHTS, Coding, coding_of
+from gramfit.sums.level_centres import centring_factors, crossed_runs, level_centres_of
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.double_double import multiply_arrays
@@ -56,7 +57,8 @@ class Basis:
     def __init__(self, model: Design, sums: Sums) -> None:
         """`model` is the design of the sums, or a sub-model of it."""
         self.model, self.layout = model, sums.design.layout
-        blocks = blocks_of(model.runs, model.responses)
+        self.offsets = level_centres_of(sums)
+        blocks = blocks_of(model.runs + crossed_runs(model.runs, self.offsets), model.responses)
         factors = dict.fromkeys(factor for block in blocks for factor in block)
         known = sums.design
         if len(model.variables) > len(known.variables) or len(model.labels) > len(known.labels):
@@ -140,39 +142,58 @@ class Basis:
         return rows
 
     def _run_rows(self, run: Coded, centres: list[Rational]) -> Iterator[Row]:
-        numeric = [polynomials.about(part, centres) for part in numeric_parts(run)]
+        parts, centring = numeric_parts(run), centring_factors(run, self.offsets)
+        recentred: dict[tuple[int, ...], list[Polynomial]] = {}
         widths = list(map(self._width, run.factors, run.full))
         for backwards in itertools.product(*map(range, reversed(widths))):
-            part, stride, expansions = 0, 1, []
+            part, stride, levels = 0, 1, dict[Discrete, int]()
             for factor, full, width, column in zip(
                 run.factors, run.full, widths, backwards[::-1], strict=True
             ):
                 if isinstance(factor, Numeric):
                     part, stride = part + stride * column, stride * width
                 else:
-                    expansions.append(self._expansion(factor, full, column))
+                    skips = not full and 0 <= self.codings[factor].reference <= column
+                    levels[factor] = column + skips
             row: Row = {}
-            for chosen in itertools.product(*expansions):
-                functions = {factor: function for factor, function, _ in chosen if function >= 0}
-                segment, cell, stride = self.segments[in_order(functions)], 0, 1
-                for factor in segment.factors:
-                    cell, stride = (
-                        cell + stride * functions[factor],
-                        stride * self.codings[factor].size,
-                    )
-                sign = math.prod(sign for _, _, sign in chosen)
-                for monomial, coefficient in numeric[part]:
-                    row[segment.monomials[monomial] + cell] = sign * coefficient
-            yield row
+            # A column is the sum of its parts in the cells that have centres of their own.
+            choices = (
+                [levels[f]] if f in levels else range(self._width(f, True)) for f in centring
+            )
+            for cell in itertools.product(*choices):
+                here = levels | dict(zip(centring, cell, strict=True))
+                if cell not in recentred:
+                    about = self._centres_at(here, centres) if cell else centres
+                    recentred[cell] = [polynomials.about(each, about) for each in parts]
+                self._add_product(row, here, recentred[cell][part])
+            yield {place: value for place, value in row.items() if value} if centring else row
 
-    def _expansion(
-        self, factor: Discrete, full: bool, column: int
-    ) -> list[tuple[Discrete, int, int]]:
+    def _centres_at(self, levels: Mapping[Discrete, int], shared: list[Rational]) -> list[Rational]:
+        centres = shared.copy()
+        for variable, (factors, values, _) in self.offsets.items():
+            if all(factor in levels for factor in factors):
+                codes = tuple(self.codings[factor].code_at(levels[factor]) for factor in factors)
+                centres[variable] += Fraction(values[codes])
+        return centres
+
+    def _add_product(self, row: Row, levels: Mapping[Discrete, int], numeric: Polynomial) -> None:
+        """Add a polynomial times one level, or one function, of each of some factors."""
+        for chosen in itertools.product(*itertools.starmap(self._expansion, levels.items())):
+            functions = {factor: function for factor, function, _ in chosen if function >= 0}
+            segment, cell, stride = self.segments[in_order(functions)], 0, 1
+            for factor in segment.factors:
+                cell, stride = cell + stride * functions[factor], stride * self.codings[factor].size
+            sign = math.prod(sign for _, _, sign in chosen)
+            for monomial, coefficient in numeric:
+                place = segment.monomials[monomial] + cell
+                row[place] = row.get(place, 0) + sign * coefficient
+
+    def _expansion(self, factor: Discrete, level: int) -> list[tuple[Discrete, int, int]]:
         """One of a factor's columns as signed functions of it, with -1 for the constant."""
         coding = self.codings[factor]
-        if full and column == coding.reference:
+        if level == coding.omitted:
             return [(factor, -1, 1), *((factor, function, -1) for function in range(coding.size))]
-        return [(factor, column - (full and 0 <= coding.reference < column), 1)]
+        return [(factor, level - (0 <= coding.omitted < level), 1)]
 
     def loadings(self, segment: Segment, positions: Mapping[Discrete, Indices]) -> Loadings:
         """The segment's functions on keys or rows that have these positions in its factors."""

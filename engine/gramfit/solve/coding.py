@@ -13,6 +13,7 @@ from gramfit.design.factors import Categorical, Discrete, Spline
 from gramfit.design.polynomials import Monomial
 from gramfit.errors import DataError
 from gramfit.formula import suggest
+from gramfit.sums.level_centres import level_centres_of
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats, Indices
 
@@ -30,9 +31,20 @@ class Coding(NamedTuple):
     positions: Indices | None = None  # By level code, if they differ from it.
     order: Indices | None = None  # A category's codes of the levels that have rows, sorted.
     reference: int = -1  # Its place in `order`.
+    omitted: int = -1  # Likewise, of the level that has no function, being 1 less the others.
+
+    def code_at(self, place: int) -> int:
+        assert self.order is not None
+        return int(self.order[place])
+
+    def columns(self) -> Indices:
+        """By level code, its column among those that leave out the reference; -1 if it has none."""
+        assert self.order is not None
+        return _numbered(self.order, self.reference, len(self.places))
 
 
 UNIT_WEIGHTS = np.array([[[1.0]], [[0.0]]])
+_LEAST_SHARE = 0.01  # Of the largest level's weight, or of its sum of squares.
 
 
 def coding_of(factor: Discrete, sums: Sums) -> Coding:
@@ -44,7 +56,7 @@ def coding_of(factor: Discrete, sums: Sums) -> Coding:
 
 def _category(factor: Categorical, sums: Sums) -> Coding:
     levels = sums.levels[factor.label]
-    order = levels.order()
+    order = sums.level_order(factor.label)
     order = order[sums.level_counts(factor.label)[order] > 0]
     reference = -1 if factor.absorbed else 0
     if factor.reference is not None and not factor.absorbed:
@@ -57,10 +69,34 @@ def _category(factor: Categorical, sums: Sums) -> Coding:
                 f"Choose one that occurs, such as {nearest or labels.name(values[order[0]])!r}."
             )
         reference = int(found[0])
-    coded = order if reference < 0 else np.delete(order, reference)
-    places = np.full((len(levels), 1), -1, np.int32)
-    places[coded, 0] = np.arange(len(coded))
-    return Coding(len(coded), places, UNIT_WEIGHTS, ((),), order=order, reference=reference)
+    omitted = _omitted(factor, sums, order, reference)
+    places = _numbered(order, omitted, len(levels))[:, None]
+    size = len(order) - (omitted >= 0)
+    return Coding(size, places, UNIT_WEIGHTS, ((),), None, order, reference, omitted)
+
+
+def _numbered(order: Indices, without: int, codes: int) -> Indices:
+    kept = order if without < 0 else np.delete(order, without)
+    numbers = np.full(codes, -1, np.int32)
+    numbers[kept] = np.arange(len(kept))
+    return numbers
+
+
+def _omitted(factor: Categorical, sums: Sums, order: Indices, reference: int) -> int:
+    """The reference level, unless its sums would drown in the difference that gives them."""
+    if reference < 0 or sums.design.by:
+        return reference
+    sizes: Floats = np.ones(len(order))
+    if sums.design.layout.weight >= 0:
+        key = min((key for key in sums.tables if factor.label in key), key=len)
+        table, entry = sums.tables[key], sums.design.layout.tables[key].entry[0, 0]
+        codes = table.codes()[key.index(factor.label)]
+        sizes = np.bincount(codes, table.sums[:, 0, entry])[order].astype(float)
+    for factors, _, spreads in level_centres_of(sums).values():
+        if factor in factors:
+            own = np.moveaxis(spreads, factors.index(factor), 0)
+            sizes = own.reshape(len(own), -1).sum(axis=1)[order]
+    return reference if sizes[reference] >= _LEAST_SHARE * sizes.max() else int(sizes.argmax())
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""Estimating how many digits of the coefficients are right."""
+"""Estimating how many digits of the coefficients, sigma and the standard errors are right."""
 
 from typing import NamedTuple
 
@@ -13,16 +13,29 @@ from gramfit_kernels.arrays import Floats
 MOST_DIGITS = 15.0
 
 
-class Errors(NamedTuple):
-    """Each coefficient's likely worst error, (systems, k), by cause."""
+class Error(NamedTuple):
+    """The likely worst errors that one cause leaves."""
 
-    fast: Floats  # Rounded products, which an exact pass would remove.
-    exact: Floats  # Double-double arithmetic.
-    computed: Floats  # Rounding in columns that were computed.
+    coef: Floats  # (systems, k)
+    variances: Floats  # (systems, k): in the diagonal of the inverse Gram matrix.
+    rss: Floats  # (systems, 1)
+
+
+class Errors(NamedTuple):
+    fast: Error  # Rounded products, which an exact pass would remove.
+    exact: Error  # Double-double arithmetic.
+    computed: Error  # Rounding in columns that were computed.
+
+    def total(self) -> Error:
+        return Error(*(a + b + c for a, b, c in zip(*self, strict=True)))
 
 
 def errors_of(system: System, solved: Solved, response: int) -> Errors:
-    """An error E in the Gram matrix moves coefficient a by influence[a]·E·residual."""
+    """An error E in the Gram matrix moves coefficient a by influence[a]·E·residual.
+
+    It moves that one's variance by influence[a]·E·influence[a], and the residual sum of squares by
+    residual·E·residual.
+    """
     sums, basis = system.sums, system.basis
     influence = np.abs(solved.root.swapaxes(1, 2) @ solved.basis_root)
     residual, rss = solved.residual[:, response, 0], np.abs(solved.rss[:, response, :1])
@@ -34,18 +47,23 @@ def errors_of(system: System, solved: Solved, response: int) -> Errors:
     dust, dust_residual = along(system.dust * rounding.of_shared_entries(basis, sums))
     # Repeated values round alike, so these bounds assume that no errors cancel.
     moved, moved_residual = along(rounding.of_values(basis, sums, system.norms, record.COMPUTED))
-    computed = moved * np.sqrt(rss) + np.sqrt(variances) * moved_residual
-    if basis.layout.weight >= 0:
-        computed += sums.record[record.COMPUTED, basis.layout.weight] * np.sqrt(variances * rss)
-    fast = np.zeros_like(variances)
+    lengths, length = np.sqrt(variances), np.sqrt(rss)
+    slot = basis.layout.weight
+    weights = sums.record[record.STORED, slot] * rounding.anatomy(basis).computed[slot]
+    computed = Error(
+        moved * length + lengths * (moved_residual + weights * length),
+        lengths * (2 * moved + weights * lengths),
+        length * (2 * moved_residual + weights * length),
+    )
+    fast = Error(np.zeros_like(variances), np.zeros_like(variances), np.zeros_like(rss))
     if sums.record[record.PEAK].any():
         fast = _of_fast_batches(system, influence, residual, variances, rss)
-    return Errors(fast, dust * dust_residual, computed)
+    return Errors(fast, Error(dust * dust_residual, dust**2, dust_residual**2), computed)
 
 
 def _of_fast_batches(
     system: System, influence: Floats, residual: Floats, variances: Floats, rss: Floats
-) -> Floats:
+) -> Error:
     """Errors of different blocks are independent, so their variances add.
 
     Each batch had its own centre and guess. The guess is allowed for exactly. Of the centre, only
@@ -61,16 +79,26 @@ def _of_fast_batches(
     missed = misses[:, 1:].sum(axis=1)[:, None] + spikes[0] * rss / weight
     peaks = sums.record[record.PEAK]
     reached = influence[:, :, 1:] ** 2 @ peaks[slots[1:]] + variances * peaks[0] / weight
-    error: Floats = LANE_ERROR * np.sqrt(reached) * np.sqrt(missed)
-    return error
+    # Each batch's spike is at most the peak, which bounds the sum of their squares.
+    in_all = influence[:, :, 1:] ** 2 @ spikes[slots[1:]] + variances * spikes[0] / weight
+    reached, in_all = LANE_ERROR * np.sqrt(reached), np.sqrt(in_all)
+    return Error(reached * np.sqrt(missed), reached * in_all, LANE_ERROR * missed)
 
 
-def digits_of(error: Floats, coef: Floats, se: Floats, exact_fit: Floats) -> Floats:
-    """For each system, the digits of the worst coefficient, against it or its standard error."""
-    scale = np.fmax(np.abs(coef), se)
-    # In an exact fit, a coefficient that is zero has no digits to be right or wrong.
-    counts = (error > 0) & ~(exact_fit[:, None].astype(bool) & (scale <= error))
+def digits_of(error: Error, coef: Floats, variances: Floats, rss: Floats, df: Floats) -> Floats:
+    """For each system, the digits of its worst figure. `rss` and `df` are (systems, 1).
+
+    A coefficient is judged against itself or its standard error, whichever is larger.
+    """
+    has_errors = (rss > 0) & (df > 0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        worst = np.where(counts, error / scale, 0.0).max(axis=1, initial=0.0) + rounding.EPSILON
+        scale = np.fmax(np.abs(coef), np.sqrt(variances * np.where(has_errors, rss / df, 0.0)))
+        # In an exact fit, a coefficient that is zero has no digits to be right or wrong.
+        counts = (error.coef > 0) & ~((rss == 0) & (scale <= error.coef))
+        of_coef = np.where(counts, error.coef / scale, 0.0)
+        of_variances = np.where(variances > 0, error.variances / variances, 0.0)
+        of_se = of_variances.max(axis=1, initial=0.0, keepdims=True) + error.rss / rss
+    worst = np.hstack([of_coef, np.where(has_errors, of_se / 2, 0.0)]).max(axis=1)
+    worst += 4 * rounding.EPSILON
     digits: Floats = np.clip(np.floor(-10 * np.log10(worst)) / 10, 0.0, MOST_DIGITS)
     return digits

@@ -14,6 +14,11 @@ def of(solution: Solution, response: int) -> Iterator[str]:
             "The model has as many parameters as there are rows, so nothing is left to estimate "
             "sigma or the standard errors from."
         )
+    if solution.hides_residuals[0, response]:
+        yield (
+            "Any residuals are too small beside the response for the sums to show, so sigma reads "
+            "0. To measure them, use fit() on data that can be read twice."
+        )
     if np.isnan(solution.r2[0, response]):
         yield "The response does not vary, so R² is undefined."
     elif solution.effects and np.isnan(solution.r2_within(response)):

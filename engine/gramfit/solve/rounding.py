@@ -8,19 +8,23 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.design import polynomials
-from gramfit.design.variables import Orthogonal, Wave
+from gramfit.design.variables import Local, Orthogonal, Wave
 from gramfit.errors import DataError
-from gramfit.formula import name_of
+from gramfit.formula import Column, name_of
 from gramfit.solve.basis import Basis
+from gramfit.sums.level_centres import Offsets
 from gramfit.sums.sums import Sums
-from gramfit_kernels import noise, record
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels import cholesky, noise, record
+from gramfit_kernels.arrays import Flags, Floats, Indices
 
 EPSILON = 2.0**-53
-_FLOAT32 = 2.0**-24  # A rank test at float16's own rounding would drop columns that vary by 1%.
+# The rank test's margin suits float64, whose last digits cost little. For float32, a margin of 4
+# covers a sum of hundreds of columns. Float16's own rounding would drop columns that vary by 1%.
+_FLOAT32 = 2.0**-24 * 4 / cholesky.MARGIN
 _WAVE_ERROR = 8 * EPSILON
 _PHASE_ERROR = 2.0**-103
 _MOST_PHASE_NOISE = 2.0**-15  # Large times that are whole numbers were never rounded at all.
+_MOST_BLUR = 2.0**-15  # Of a column's range: one row's large error must not alias the column.
 _AS_FLOAT64 = 2.0**44  # Products far below the exact kernel's scale still add up in float64.
 _SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
 
@@ -37,6 +41,7 @@ class _Anatomy(NamedTuple):
     floors: Floats  # By slot: the absolute error of evaluating a bounded basis.
     splines: Indices  # For each function, the slot of a spline's local variable, or 0.
     turns: list[tuple[int, int, float]]  # A wave's slot, a phase's, and its radians a unit.
+    computed: Flags  # By slot: whether its rounding is ours, and not the data's own.
 
 
 _anatomies: weakref.WeakKeyDictionary[Basis, _Anatomy] = weakref.WeakKeyDictionary()
@@ -71,58 +76,102 @@ def anatomy(basis: Basis) -> _Anatomy:
             floors[slot] = _WAVE_ERROR
         elif isinstance(source, Orthogonal):
             floors[slot] = (2 + 2 * source.degree) * EPSILON
-    found = _Anatomy(slots, units, variables, powers, divided, floors, splines, turns)
+    computed = np.zeros(layout.slots, np.bool_)
+    for each, slot in layout.inputs.items():
+        computed[slot] = isinstance(each, Local) or not isinstance(each.expression, Column)
+    found = _Anatomy(slots, units, variables, powers, divided, floors, splines, turns, computed)
     return _anatomies.setdefault(basis, found)
 
 
 def of_values(
-    basis: Basis, sums: Sums, norms: Floats, row: int, as_float64: Sequence[int] = ()
+    basis: Basis, sums: Sums, norms: Floats, row: int, unrounded: Sequence[int] = ()
 ) -> Floats:
     """The error from the STORED or the COMPUTED rounding of the variables, for each of `norms`.
 
-    The slots `as_float64` count as if they were stored so.
+    The `unrounded` slots count as exact.
     """
     parts, error, stored = anatomy(basis), np.empty_like(norms), sums.record[record.STORED]
+    absolute = sums.record[record.COMPUTED]
     if row == record.STORED:
         relative = np.minimum(stored, _FLOAT32)
-        if as_float64:
-            relative[as_float64] = EPSILON
+        if unrounded:
+            relative[unrounded] = 0.0
+        if absolute.any():  # It counts in full only if it could explain all the variation.
+            spread = sums.record[record.HIGHEST] - sums.record[record.LOWEST]
+            absolute = np.where(
+                2 * absolute < spread, absolute.clip(max=_MOST_BLUR * spread), absolute
+            )
     else:  # Only times have a rounding this fine, and it comes from turning ticks into seconds.
-        relative = sums.record[row] + stored * (stored < EPSILON) / 16
-    floors = parts.floors
+        relative = stored * np.where(stored < EPSILON, 1 / 16, parts.computed)
+    floors = parts.floors + absolute
     if parts.turns:
-        floors = floors.copy()
         largest = np.abs(sums.record[[record.LOWEST, record.HIGHEST]]).max(axis=0)
         for slot, phase, rate in parts.turns:
-            blur = rate * max(relative[phase], _PHASE_ERROR) * largest[phase]
+            blur = rate * (max(relative[phase], _PHASE_ERROR) * largest[phase] + absolute[phase])
             floors[slot] += min(blur, _MOST_PHASE_NOISE) if row == record.STORED else blur
+    centres = sums.centres
+    if basis.offsets:
+        centres = centres.copy()
+        centres[[variable + 1 for variable in basis.offsets]] = 0.0
     noise.of_values(
         norms, parts.variables, parts.powers, parts.divided, parts.splines, relative,
-        sums.centres, floors, error,
+        centres, floors, error,
     )  # fmt: skip
+    for variable, offsets in basis.offsets.items():
+        n, functions = np.nonzero(parts.variables == variable + 1)
+        sizes = _offset_sizes(basis, sums.centres[variable + 1], offsets)[functions]
+        lower = parts.powers[n, functions] * norms[:, parts.divided[n, functions]]
+        error[:, functions] += relative[variable + 1] * sizes * lower
     return error
 
 
-def narrow_slots(sums: Sums) -> list[int]:
-    """The slots of columns that were stored as float32 or float16."""
-    slots = sums.design.layout.centred
-    return list(slots[sums.record[record.STORED, slots] >= _FLOAT32].tolist())
+def _offset_sizes(basis: Basis, centre: float, offsets: Offsets) -> Floats:
+    """For each function, the largest magnitude of a variable's centre on its rows."""
+    magnitudes = np.abs(centre + offsets.values)
+    sizes = np.full(basis.size, magnitudes.max())
+    every = np.indices(magnitudes.shape, np.int32).reshape(magnitudes.ndim, -1)
+    if segment := basis.segments.get(offsets.factors):
+        places = basis.loadings(segment, dict(zip(offsets.factors, every, strict=True))).places
+        cells, columns = np.nonzero(places >= 0)
+        sizes[places[cells, columns]] = magnitudes.ravel()[cells]
+    return sizes
 
 
-def of_narrow_values(basis: Basis, sums: Sums, gram: Floats, combinations: Floats) -> Floats:
-    """The error in each of the combinations (count, size) from the narrow slots' rounding.
+def correlated_slots(basis: Basis, sums: Sums) -> list[int]:
+    """The slots for which `of_values` may overstate the error of a combination, to some effect."""
+    layout, stored = basis.layout, sums.record[record.STORED]
+    spreads = np.sqrt(sums.squares / sums.dense[0])
+    return [
+        slot
+        for slot in layout.centred.tolist()
+        if slot - 1 not in basis.offsets
+        and (
+            stored[slot] >= _FLOAT32
+            or (
+                layout.powered[slot]
+                and stored[slot] * abs(sums.centres[slot]) > EPSILON * spreads[slot]
+            )
+        )
+    ]
+
+
+def of_combinations(
+    basis: Basis, sums: Sums, slots: list[int], gram: Floats, combinations: Floats
+) -> Floats:
+    """The error in each of the combinations (count, size) from the STORED rounding of some slots.
 
     A relative error in x moves f by that much of x·∂f/∂x, which the basis also spans. So the errors
     of x and x² cancel here as they do in the rows, where `of_values` takes them for independent.
     """
     parts, squares = anatomy(basis), np.zeros(len(combinations))
-    for slot in narrow_slots(sums):
+    for slot in slots:
         n, functions = np.nonzero(parts.variables == slot)
-        scaled = combinations[:, functions] * parts.powers[n, functions]
+        relative = min(sums.record[record.STORED, slot], _FLOAT32)
+        scaled = relative * combinations[:, functions] * parts.powers[n, functions]
         moved = np.hstack([scaled, scaled * sums.centres[slot]])
         places = np.concatenate([functions, parts.divided[n, functions]])
         squares += np.abs((moved @ gram[np.ix_(places, places)] * moved).sum(axis=1))
-    return np.array(_FLOAT32 * np.sqrt(squares))
+    return np.sqrt(squares)
 
 
 def of_sums(basis: Basis, sums: Sums, norms: Floats) -> Floats:

@@ -14,6 +14,7 @@ from gramfit.design.variables import Wave
 from gramfit.solve.basis import Basis, Loadings, Segment
 from gramfit.solve.vectors import Vectors
 from gramfit.sums.sums import Sums
+from gramfit.tally.level_pass import recentred
 from gramfit.tally.sweeper import sweeper_for
 from gramfit.terms.block import Block
 from gramfit.terms.categories import Coder
@@ -131,7 +132,7 @@ class RowBasis:
         basis, segments = self._basis, self._basis.segments.values()
         breadth = basis.layout.count + sum(basis.breadth(s) for s in segments if s.factors)
         step = max(1024, _CHUNK_CELLS // max(breadth, extra) // 512 * 512)
-        sweeper = sweeper_for(basis.layout)
+        sweeper, block = sweeper_for(basis.layout), recentred(block, basis.offsets, positions)
         for start in range(0, block.count, step):
             run = slice(start, min(start + step, block.count))
             z = sweeper.expand(block, self._sums.centres, run.start, run.stop)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from gramfit.design import Design
 from gramfit.errors import DataError
-from gramfit.solve import digits, rounding
+from gramfit.solve import digits, far_levels, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.system import Solved, System, is_diagonal
@@ -22,6 +23,8 @@ from gramfit_kernels.arrays import Flags, Floats, Integers
 
 if TYPE_CHECKING:
     from gramfit.solve.absorb import Effects, FixedEffect
+
+_EXACT_MARGIN = 1024.0  # An exact fit is one to this many roundings, or this fraction of a tick.
 
 
 class Solution:
@@ -35,10 +38,21 @@ class Solution:
         self.sums, self.effects = system.sums, effects
         self.shown = slice(effects.hidden if effects else 0, None)
         self._whole_gram = effects.gram if effects else system.gram
+        self._rss_from_rows = False
 
     @staticmethod
     def of(sums: Sums, model: Design | None = None) -> Solution:
         """The fit to all the rows, of the sums' own model or of a sub-model."""
+        return Solution.unchecked(sums, model).checked()
+
+    def checked(self) -> Solution:
+        """Refuse if a column that looks aliased may be a real one."""
+        if self.basis.codings and self.solved.aliased[0, self.shown].any():
+            far_levels.check_rank(self.basis, self.sums, self.solved.aliased[0])
+        return self
+
+    @staticmethod
+    def unchecked(sums: Sums, model: Design | None = None) -> Solution:
         model, counts = model or sums.design, sums.tables[()].counts.copy()
         if not (n := int(counts[0])):
             raise DataError(f"There are no rows to fit. {_why_no_rows(sums)}")
@@ -57,6 +71,13 @@ class Solution:
             )
         system = System.of(basis, sums, *basis.gram(sums))
         return Solution(system, system.solve(), counts)
+
+    def with_rss(self, rss: Sequence[float]) -> Solution:
+        """With each response's residual sum of squares as a pass over the rows found it."""
+        solved = replace(self.solved, rss=np.array([[[each, 0.0] for each in rss]]))
+        solution = Solution(self.system, solved, self.counts, self.effects)
+        solution._rss_from_rows = True
+        return solution
 
     @property
     def basis(self) -> Basis:
@@ -96,7 +117,7 @@ class Solution:
         coef = np.where(self.solved.aliased[:, None], np.nan, self.solved.coef) + 0.0
         if not self.rss.all():
             for response, own in enumerate(coef.swapaxes(0, 1)):
-                residue = np.abs(own) <= self.errors(response).exact
+                residue = np.abs(own) <= self.errors(response).exact.coef
                 own[residue & (self.rss[:, response, None] == 0)] = 0.0
         return coef
 
@@ -105,10 +126,30 @@ class Solution:
         """Zero where it is within the rounding of the sums."""
         return np.where(self.solved.rss[:, :, 0] <= self.rss_floor, 0.0, self.solved.rss[:, :, 0])
 
-    @property
+    @cached_property
     def rss_floor(self) -> Floats:
         dust = self.solved.residual[:, :, 0] * self.system.dust[:, None]
-        return np.array((dust**2).sum(axis=2) / 64)
+        floor: Floats = (dust**2).sum(axis=2) / 64
+        return floor * 64 * self._residual_error**2 if self._rss_from_rows else floor
+
+    @property
+    def _residual_error(self) -> float:
+        """How far the rows' own residuals may be out, as a fraction of what the sums leave."""
+        along = np.abs(self.solved.basis_root[0]) @ self.system.dust[0]
+        return float(np.linalg.norm(along)) + record.ROUNDING
+
+    @cached_property
+    def hides_residuals(self) -> Flags:
+        """Whether a fit that looks exact could have residuals that the stored values would show."""
+        exact: Flags = (self.rss == 0) & (self.df_resid[:, None] > 0)
+        if not exact.any():
+            return exact
+        stored = rounding.of_values(self.basis, self.sums, self.system.norms, record.STORED)
+        least = np.einsum("grs,gs->gr", np.abs(self.solved.residual[:, :, 0]), stored)
+        types = self.sums.record[record.STORED, np.add(self.basis.model.responses, 1)]
+        ticks = np.select([types == 0, types < rounding.EPSILON], [1.0, 1e-9])  # Integers; times.
+        least = least * _EXACT_MARGIN + ticks * np.sqrt(self.weight_sum)[:, None] / _EXACT_MARGIN
+        return np.array(exact & (self.rss_floor > least**2))
 
     @cached_property
     def variance(self) -> Floats:
@@ -158,14 +199,26 @@ class Solution:
         return explained / total if total > self.system.dust[0, place] ** 2 else math.nan
 
     def errors(self, response: int) -> digits.Errors:
-        return digits.errors_of(self.system, self.solved, response)
+        errors = digits.errors_of(self.system, self.solved, response)
+        if not self._rss_from_rows:
+            return errors
+        # The fit's own error is at right angles to the residuals, so it counts only when squared.
+        rss, left = self.rss[:, response, None], np.sqrt(errors.exact.rss)
+        error = (self._residual_error * left) ** 2 + rounding.EPSILON * (left * rss**0.5 + 8 * rss)
+        return errors._replace(exact=errors.exact._replace(rss=error))
 
-    def digits(self, response: int, error: Floats | None = None) -> Floats:
-        """The correct digits of the worst coefficient, given all errors or only these."""
-        error = np.sum(self.errors(response), axis=0) if error is None else error
-        coef, se = self.solved.coef[:, response], self.se[:, response]
-        shown, exact_fit = self.shown, self.rss[:, response] == 0
-        return digits.digits_of(error[:, shown], coef[:, shown], se[:, shown], exact_fit)
+    def digits(self, response: int, error: digits.Error | None = None) -> Floats:
+        """The correct digits of the worst figure, given all the errors or only this one."""
+        error = error or self.errors(response).total()
+        shown, variances = self.shown, (self.solved.root**2).sum(axis=1)
+        found = digits.digits_of(
+            digits.Error(error.coef[:, shown], error.variances[:, shown], error.rss),
+            self.solved.coef[:, response, shown],
+            variances[:, shown],
+            self.rss[:, response, None],
+            self.df_resid[:, None],
+        )
+        return np.where(self.hides_residuals[:, response], 0.0, found)
 
     @cached_property
     def orthogonal(self) -> bool:

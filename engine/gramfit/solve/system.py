@@ -71,38 +71,44 @@ class System:
             _last_echelon[self.basis] = centres.tobytes(), echelon
         return echelon
 
-    def solve(self, excluded: frozenset[int] = frozenset(), spare: int = 0) -> Solved:
+    def solve(
+        self,
+        excluded: frozenset[int] = frozenset(),
+        spare: Sequence[int] = (),
+        whole_gram: Floats | None = None,
+    ) -> Solved:
         """Solve without the excluded columns, and without the later of any that are collinear.
 
-        The first `spare` columns are known to be aliased, yet may be taken from the others.
+        The `spare` columns are known to be aliased, yet may be taken from the others.
+        `whole_gram` is the Gram matrix before any fixed effects were absorbed.
         """
         solved = self._solve(excluded, spare)
-        if spare or len(self.gram) > 1 or not np.count_nonzero(solved.aliased):
+        if len(self.gram) > 1 or np.count_nonzero(solved.aliased) <= len(excluded) + len(spare):
             return solved
-        narrow = rounding.narrow_slots(self.sums)
-        return self._reconsider(solved, excluded, narrow) if narrow else solved
-
-    def _reconsider(self, solved: Solved, excluded: frozenset[int], narrow: list[int]) -> Solved:
-        """Drop only what float32's rounding truly blurs, which may be far less than its bound."""
-        suspects, gram = solved.aliased[0], self.gram[0, :, 0]
-        while True:
-            solved = self._solve(excluded, 0, narrow)
+        # The errors of x and x² are correlated, and may cancel. Repeat the rank test with that.
+        slots, suspects = rounding.correlated_slots(self.basis, self.sums), solved.aliased[0]
+        gram = (self.gram[0] if whole_gram is None else whole_gram)[:, 0]
+        while slots:
+            solved = self._solve(excluded, spare, slots)
             # Each row of the root is what is new in its column, scaled to length 1.
-            noise = rounding.of_narrow_values(self.basis, self.sums, gram, solved.basis_root[0])
+            noise = rounding.of_combinations(
+                self.basis, self.sums, slots, gram, solved.basis_root[0]
+            )
             blurred = np.flatnonzero(cholesky.MARGIN * noise >= 1)
             if not len(blurred):
-                return solved
+                break
             # A blurred column blurs later ones, so each has its own trial while solving is cheap.
             hasty = blurred[suspects[blurred]].tolist() if len(suspects) >= _LAPACK_FROM else []
             excluded = excluded.union([int(blurred[0]), *hasty])
+        return solved
 
     def _solve(
-        self, excluded: frozenset[int], spare: int, as_float64: Sequence[int] = ()
+        self, excluded: frozenset[int], spare: Sequence[int], unrounded: Sequence[int] = ()
     ) -> Solved:
         echelon, k = self.echelon(excluded), self.basis.width
         reduced = echelon.forward.congruence(self.gram)
         count, responses = len(reduced), reduced.shape[1] - k
-        stored = rounding.of_values(self.basis, self.sums, self.norms, record.STORED, as_float64)
+        stored = rounding.of_values(self.basis, self.sums, self.norms, record.STORED, unrounded)
         variances = np.zeros((count, 2, self.basis.size))
         variances[:, 0] = np.minimum(np.hypot(stored, self.dust / 8), _MOST_NOISE) ** 2
         noise = np.sqrt(echelon.squared(variances)[:, 0, :k])
@@ -132,8 +138,8 @@ class System:
         )
         if np.count_nonzero(aliased):
             tainted = aliased & echelon.used
-            tainted[:, :spare] = False
-            self._solve_again(solved, tainted, excluded, spare, as_float64)
+            tainted[:, list(spare)] = False
+            self._solve_again(solved, tainted, excluded, spare, unrounded)
         return solved
 
     def _solve_again(

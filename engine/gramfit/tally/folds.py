@@ -21,6 +21,7 @@ from gramfit.tally.gram_pass import GramPass
 from gramfit.tally.tally import Care, Tally
 from gramfit.terms.block import Block
 from gramfit.terms.categories import Coder, as_labels
+from gramfit.terms.conversion import Converter
 from gramfit.terms.expressions import evaluate_columns
 from gramfit.terms.reader import Reader
 from gramfit_kernels import hashing
@@ -59,7 +60,7 @@ class FoldPass:
 
     def reduce(self, batches: Iterable[Batch], position: int) -> list[Sums]:
         tallies = [Tally(self.reader, self.care, position) for _ in range(self.folds)]
-        dealer = _Dealer(self.reader, self.folds)
+        dealer = Dealer(self.reader, self.folds, self.reader.design.options.fold_by)
         for batch in batches:
             block = self.reader.read(batch)
             if block.count:
@@ -77,12 +78,13 @@ class FoldPass:
         warm(hashing.absorb_values, hashing.absorb_words, hashing.to_buckets)
 
 
-class _Dealer:
+class Dealer:
     """Deals the rows of one thread's blocks into folds."""
 
-    def __init__(self, reader: Reader, folds: int) -> None:
+    def __init__(self, reader: Reader, folds: int, fold_by: str | None = None) -> None:
         self._reader, self._folds = reader, folds
-        design, fold_by = reader.design, reader.design.options.fold_by
+        design = reader.design
+        self._converter = Converter(design, tuple(reader.places), predicting=False)
         self._followed = parse_labels(fold_by) if fold_by else ()
         untyped = [
             isinstance(part, Column) and design.columns[part.name] is not Kind.LABEL
@@ -92,14 +94,15 @@ class _Dealer:
 
     def deal(self, batch: Batch, block: Block) -> list[Integers]:
         """For each fold, which of the rows that count are in it, in increasing order."""
-        folds = self._folds_of(batch, block).astype(np.uint8)  # NumPy sorts bytes by counting.
+        folds = self.folds_of(batch, block).astype(np.uint8)  # NumPy sorts bytes by counting.
         ends = np.bincount(folds, minlength=self._folds).cumsum()
         return np.split(np.argsort(folds, kind="stable"), ends[:-1])
 
-    def _folds_of(self, batch: Batch, block: Block) -> Indices:
+    def folds_of(self, batch: Batch, block: Block) -> Indices:
         hashes, functions = np.zeros(block.count, np.int64), self._reader.functions
         if self._followed:
-            values = (evaluate_columns(part, batch.data, functions)[0] for part in self._followed)
+            data = self._converter.converted(batch).data
+            values = (evaluate_columns(part, data, functions)[0] for part in self._followed)
             columns = [as_labels(column, missing_is_level=True)[0] for column in values]
         else:
             columns = [block.labels[label] for label in self._reader.labels]

@@ -1,0 +1,138 @@
+"""Finding the levels that lie far from the shared centre, for their own spread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.design.factors import Categorical
+from gramfit.design.layout import Key
+from gramfit.design.polynomials import Monomial, degree
+from gramfit.design.variables import Value
+from gramfit.errors import DataError
+from gramfit.formula import name_of
+from gramfit.solve import rounding
+from gramfit.solve.basis import Basis
+from gramfit.sums.level_centres import LevelCentres, Offsets, variables_of
+from gramfit.sums.sums import Sums
+from gramfit_kernels import cholesky, record
+from gramfit_kernels.arrays import Flags, Floats, Indices
+from gramfit_kernels.double_double import multiply_arrays
+
+_FAR = 4.0  # Standard deviations of a level, between it and the shared centre.
+_MOST_ERROR = 2.0**-20  # Of a column's size within a level, for "aliased" to be a safe verdict.
+_WHOLE_SCALE = 2.0**20  # With that error, small enough to show that integers are all equal.
+
+
+class Moments(NamedTuple):
+    """Of one variable, in each of some levels or groups."""
+
+    offset: Floats  # The mean less the shared centre.
+    size: Floats  # The mean's magnitude, which is 0 if within rounding of it.
+    spread: Floats  # The standard deviation, which is 0 if the sums cannot resolve it.
+    scale: Floats  # What errors are judged against: the spread, or the size of a constant.
+
+    @staticmethod
+    def of(gram: Floats, place: int, abs_error: Floats, sums: Sums, variable: int) -> Moments:
+        """From Gram matrices that have the constant first, and the variable at `place`."""
+        centre, stored = sums.centres[variable + 1], sums.record[record.STORED, variable + 1]
+        weight, squares = gram[:, 0, :, 0].T.copy(), np.empty((len(gram), 2))
+        cholesky.total_squares(gram, place, centre, True, squares)
+        shift = np.empty_like(weight)
+        multiply_arrays(weight, np.array([[centre], [0.0]]).repeat(len(gram), axis=1), shift)
+        size = np.abs((shift + gram[:, 0, :, place].T).sum(axis=0)) / weight[0]
+        size[size <= 2.0**-90 * abs(centre)] = 0.0
+        spread = np.sqrt(np.where(squares[:, 0] > abs_error**2, squares[:, 0], 0.0) / weight[0])
+        flat = np.where(size > 0, size if stored else size.clip(max=_WHOLE_SCALE), np.inf)
+        offset = gram[:, 0, 0, place] / weight[0]
+        return Moments(offset, size, spread, np.where(spread > 0, spread, flat))
+
+
+class Cells:
+    """The combinations of levels that have rows, of categories that multiply some variables."""
+
+    def __init__(
+        self, sums: Sums, factors: tuple[Categorical, ...], monomials: list[Monomial], split: Key
+    ) -> None:
+        self.factors, self.monomials = factors, monomials
+        self.key = tuple(sorted({*split, *(factor.label for factor in factors)}))
+        table, entry = sums.tables[self.key], sums.design.layout.tables[self.key].entry
+        rows = np.flatnonzero(table.counts)
+        self.codes: list[Indices] = [codes[rows] for codes in table.codes()]
+        self.counts = table.counts[rows]
+        values = np.pad(table.sums[rows], [(0, 0), (0, 0), (0, 1)])
+        values[:, 0, -1] = self.counts  # Where an entry number of -1 finds it.
+        self.weights = values[:, 0, entry[0, 0]]
+        self.moments: dict[int, Moments] = {}
+        for variable in sorted({v for monomial in monomials for v, _ in monomial}):
+            slots = [0, variable + 1]
+            gram = np.ascontiguousarray(values[:, :, entry[np.ix_(slots, slots)]].swapaxes(1, 2))
+            error = record.ROUNDING * np.sqrt(np.abs(gram[:, 1, 0, 1]))
+            error += rounding.dust_in(sums, slice(slots[1], slots[1] + 1), self.weights**0.5)
+            self.moments[variable] = Moments.of(gram, 1, error, sums, variable)
+
+    def distance(self, variable: int) -> Floats:
+        """Each cell's distance from the shared centre, on its own scale."""
+        moments = self.moments[variable]
+        return np.where(self.counts > 1, np.abs(moments.offset) / moments.scale, 0.0)
+
+    def unresolved(self) -> Iterator[tuple[Monomial, Flags]]:
+        """For each monomial, the cells in which rounding could hide what it adds to lower ones."""
+        for monomial in self.monomials:
+            error = np.full(len(self.counts), record.ROUNDING)
+            for variable, power in monomial:
+                varies = self.moments[variable].spread > 0
+                error *= (1 + self.distance(variable)) ** np.where(varies, power, 1)
+            yield monomial, (error > _MOST_ERROR) & (self.counts > degree(monomial))
+
+
+def cells_of(basis: Basis, sums: Sums, split: Key = ()) -> Iterator[Cells]:
+    variables = basis.layout.variables
+    for segment in basis.segments.values():
+        factors = tuple(factor for factor in segment.factors if isinstance(factor, Categorical))
+        centred = [
+            monomial
+            for monomial in segment.monomials
+            if monomial and all(isinstance(variables[v], Value) for v, _ in monomial)
+        ]
+        if centred and factors and factors == segment.factors:
+            yield Cells(sums, factors, centred, split)
+
+
+def level_centres(basis: Basis, sums: Sums) -> LevelCentres:
+    """For each variable that has far levels, a centre in each cell of the farthest categories."""
+    farthest: dict[int, tuple[float, Cells]] = {}
+    for cells in cells_of(basis, sums):
+        for variable in cells.moments.keys() - set(basis.model.responses):
+            distance = float(cells.distance(variable).max())
+            if distance >= farthest.get(variable, (_FAR,))[0]:
+                farthest[variable] = distance, cells
+    centres = {}
+    for variable, (_, cells) in farthest.items():
+        values, spreads = np.zeros((2, *(len(sums.levels[f.label]) for f in cells.factors)))
+        at = tuple(cells.codes[cells.key.index(factor.label)] for factor in cells.factors)
+        moments = cells.moments[variable]
+        values[at], spreads[at] = moments.offset, cells.weights * moments.spread**2
+        centres[variable] = Offsets(cells.factors, values, spreads)
+    return centres
+
+
+def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
+    """Refuse to call a column aliased that may only be lost in its level's distance."""
+    runs = np.repeat(np.arange(len(basis.widths)), basis.widths)
+    first = {run: column for column, run in reversed(list(enumerate(runs))) if aliased[column]}
+    for cells in cells_of(basis, sums):
+        for monomial, unresolved in cells.unresolved():
+            for run, column in first.items() if unresolved.any() else ():
+                if far := variables_of(basis.model.runs[run]) & {v for v, _ in monomial}:
+                    source = basis.layout.variables[min(far)]
+                    assert isinstance(source, Value)
+                    name, levels = name_of(source.expression), cells.factors[-1].name
+                    raise DataError(
+                        f"The sums cannot tell whether {basis.names[column]} is aliased: some "
+                        f"levels of {levels} lie too far from the others in {name}, for their own "
+                        f"spread. Use fit() on data that can be read twice, measure {name} from "
+                        "each level's own start, or fit a level at a time with where=."
+                    )
