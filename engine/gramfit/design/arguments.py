@@ -27,7 +27,10 @@ _SYNONYMS = {"Boundary.knots": "domain", "include_intercept": "intercept", "K": 
 _INSTEAD = {
     **dict.fromkeys(("lower_bound", "upper_bound"), "Write domain=[lowest, highest]."),
     **dict.fromkeys(("center", "scale"), "Write center(x) to centre, or scale(x) to scale too."),
-    **dict.fromkeys(("levels", "contrasts"), 'Levels are sorted; choose the first with ref="a".'),
+    **dict.fromkeys(
+        ("levels", "contrasts"),
+        'Declare the order in the column\'s type, or choose the first with ref="a".',
+    ),
 }
 _SEVERAL_VARIABLES = ("chebyshev", "fourier", "legendre", "poly")
 

@@ -1,7 +1,7 @@
 """Formula text to frozen trees and back. Nothing here runs the text as code or sees any data."""
 
 from gramfit.formula.constants import constant_value
-from gramfit.formula.expression_parser import parse_expression, parse_labels
+from gramfit.formula.expression_parser import parse_expression, parse_labels, with_carets_as_powers
 from gramfit.formula.formula_parser import parse_formula, uses_dot
 from gramfit.formula.marks import error_at, suggest
 from gramfit.formula.names import check_columns
@@ -18,6 +18,7 @@ from gramfit.formula.syntax import (
     columns_of,
     walk,
     with_operands,
+    with_user_calls,
 )
 
 __all__ = [
@@ -43,5 +44,7 @@ __all__ = [
     "unparse_formula",
     "uses_dot",
     "walk",
+    "with_carets_as_powers",
     "with_operands",
+    "with_user_calls",
 ]

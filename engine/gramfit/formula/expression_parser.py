@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
 from functools import lru_cache
 
 from gramfit import limits
 from gramfit.errors import FormulaError
 from gramfit.formula.marks import error_at, marked
-from gramfit.formula.syntax import Call, Column, Constant, Expression, Items, Span, Term, children
+from gramfit.formula.syntax import (
+    Call,
+    Column,
+    Constant,
+    Expression,
+    Items,
+    Span,
+    Term,
+    children,
+    columns_of,
+)
 from gramfit.formula.tokens import KEYWORDS, Token, require_text, tokenize, too_deep, unenclose
 
 
@@ -37,6 +48,7 @@ INFIX = {
 }
 
 _HINTS = {
+    "^": "Write a:b, with no brackets around it, to combine labels, or a**b for a power.",
     "=": "Write == to compare.",
     "<>": "Write != for 'not equal'.",
     "%in%": "Write x in [1, 2].",
@@ -56,18 +68,44 @@ def parse_expression(text: str) -> Expression:
 
 
 def parse_labels(text: str) -> Term:
-    """Expressions joined by colons, as `by=` and `cluster=` take."""
-    parser = ExpressionParser(require_text(text, "labels as text, such as 'month:day'"))
-    factors = [parser.whole_expression()]
-    while parser.accept(":"):
-        factors.append(parser.whole_expression())
-    parser.expect("end", "a colon or the end")
+    """Expressions joined by colons, as `by=` and `cluster=` take, or by carets, as in fixest."""
+    factors = _joined(require_text(text, "labels as text, such as 'month:day'"))
+    if "^" in text:
+        factors = _joined(text, colons=set(_carets(factors)))
     for factor in factors:
         if isinstance(factor, Constant | Items):
             raise error_at(factor, "Labels must come from a column. Name one, without quotes.")
         if isinstance(factor, Call) and factor.function in ("+", "*"):
             raise error_at(factor, "Write a:b to combine labels, or I(...) for arithmetic.")
     return tuple(dict.fromkeys(factors))
+
+
+def with_carets_as_powers(text: str) -> str:
+    """Labels from a version 1 state, where `a^b` was a power, spelt so that it still is."""
+    carets = set(_carets(_joined(text)))
+    return "".join("**" if at in carets else character for at, character in enumerate(text))
+
+
+def _joined(text: str, colons: Collection[int] = ()) -> list[Expression]:
+    """The expressions between colons, and between the tokens that start at these places."""
+    parser = ExpressionParser(text)
+    parser.tokens = [t._replace(kind=":") if t.start in colons else t for t in parser.tokens]
+    factors = [parser.whole_expression()]
+    while parser.accept(":"):
+        factors.append(parser.whole_expression())
+    parser.expect("end", "a colon or the end")
+    return factors
+
+
+def _carets(nodes: Iterable[Expression]) -> Iterator[int]:
+    """Where a ^ has columns on both sides, and is outside any function's arguments."""
+    for node in nodes:
+        if isinstance(node, Call) and (node.function in INFIX or node.function == "not"):
+            yield from _carets(node.arguments)
+            if node.function == "**" and all(map(columns_of, node.arguments)):
+                base, exponent = (operand.span for operand in node.arguments)
+                if (at := base.source.find("^", base.end, exponent.start)) >= 0:
+                    yield at
 
 
 @lru_cache(maxsize=256)

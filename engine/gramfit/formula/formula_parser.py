@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from gramfit import limits
@@ -10,7 +10,7 @@ from gramfit.errors import FormulaError, LimitError
 from gramfit.formula.expression_parser import INFIX, ExpressionParser
 from gramfit.formula.marks import marked
 from gramfit.formula.names import check_columns
-from gramfit.formula.syntax import Column, Expression, Formula, Term, columns_of
+from gramfit.formula.syntax import Column, Expression, Formula, Term, columns_of, with_user_calls
 from gramfit.formula.tokens import KEYWORDS, Token, require_text, tokenize
 
 _Terms = dict[frozenset[int], tuple[int, ...]]
@@ -21,9 +21,15 @@ _STEPS = 100 * limits.COLUMNS
 _EXPECTED = "a formula as text, such as 'y ~ x'"
 
 
-def parse_formula(text: str, columns: Sequence[str] | None = None) -> Formula:
-    """The formula, with `.` standing for the other `columns`, or for nothing if none are given."""
-    return _parse_formula(text, tuple(columns) if uses_dot(text) and columns is not None else None)
+def parse_formula(
+    text: str, columns: Sequence[str] | None = None, functions: Collection[str] = ()
+) -> Formula:
+    """The formula, with `.` standing for the other `columns`, or for nothing if none are given.
+
+    `functions` names the user's own, which hide any built-in ones of those names.
+    """
+    others = tuple(columns) if uses_dot(text) and columns is not None else None
+    return _parse_formula(text, others, tuple(sorted(functions)))
 
 
 def uses_dot(text: str) -> bool:
@@ -37,16 +43,20 @@ def _uses_dot(text: str) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _parse_formula(text: str, columns: tuple[str, ...] | None) -> Formula:
-    return _FormulaParser(text, columns).formula()
+def _parse_formula(
+    text: str, columns: tuple[str, ...] | None, functions: tuple[str, ...]
+) -> Formula:
+    return _FormulaParser(text, columns, functions).formula()
 
 
 class _FormulaParser(ExpressionParser):
-    def __init__(self, source: str, columns: tuple[str, ...] | None) -> None:
+    def __init__(
+        self, source: str, columns: tuple[str, ...] | None, functions: tuple[str, ...]
+    ) -> None:
         super().__init__(source)
-        self._columns = columns
+        self._columns, self._functions = columns, functions
         self._others: list[str] | None = None  # What `.` stands for, where it is allowed.
-        self._intercept = True
+        self._intercept, self._absorbing = True, False
         self._numbers: dict[Expression, int] = {}
         self._factors: list[Expression] = []
         self._steps = 0
@@ -59,14 +69,18 @@ class _FormulaParser(ExpressionParser):
         absorbed: tuple[Term, ...] = ()
         if bar := next(bars, None):
             self.position = bar + 1
+            self._absorbing = True
             absorbed = self._spell_out(self._sum_of_terms())
             self._close("end")
         used = set(columns_of(*responses, *(factor for term in absorbed for factor in term)))
         self._others = [name for name in self._columns or () if name not in used]
-        self.position = start
+        self.position, self._absorbing = start, False
         terms = self._spell_out(self._sum_of_terms(outermost=True))
         self._close("|" if bar else "end")
-        return Formula(responses, self._intercept, terms, absorbed)
+        return Formula(responses, self._intercept, terms, absorbed, self._functions)
+
+    def _factor(self) -> Expression:
+        return with_user_calls(self.column_or_call(), self._functions)
 
     def _responses(self) -> tuple[Expression, ...]:
         if not any(token.kind == "~" for token in self.tokens):
@@ -77,7 +91,7 @@ class _FormulaParser(ExpressionParser):
             if self.token.kind not in ("name", "quoted"):
                 plain = self.token.kind in ("~", ".")
                 raise self.unexpected("a response", "Name one: y ~ x." if plain else arithmetic)
-            responses.append(self.column_or_call())
+            responses.append(self._factor())
         if not self.accept("~"):
             hint = arithmetic if self.token.kind in INFIX else None
             if self.token.kind == ",":
@@ -135,14 +149,20 @@ class _FormulaParser(ExpressionParser):
     def _interaction(self) -> _Terms:
         first = self.token
         terms = self._power()
-        while self.accept(":"):
+        while self.token.kind == ":" or self._at_combining_caret():
+            self.advance()
             terms = self._cross(terms, self._power(), first)
         return terms
+
+    def _at_combining_caret(self) -> bool:
+        """After the bar, `a^b` is `a:b`, as in fixest."""
+        is_caret = self._absorbing and self.token.text == "^"
+        return is_caret and self.tokens[self.position + 1].kind != "number"
 
     def _power(self) -> _Terms:
         first, start = self.token, self.position
         base = self._group()
-        if not self.accept("**"):
+        if self._at_combining_caret() or not self.accept("**"):
             return base
         exponent = self.token.text
         if len(base) == 1 and all(t.kind != "." for t in self.tokens[start : self.position]):
@@ -165,7 +185,7 @@ class _FormulaParser(ExpressionParser):
     def _group(self) -> _Terms:
         first = self.token
         if first.kind in ("name", "quoted"):
-            return self._main_effects([self.column_or_call()])
+            return self._main_effects([self._factor()])
         if self.accept("("):
             terms = self._sum_of_terms()
             self._close(")")

@@ -37,8 +37,9 @@ def _term(term: Term) -> str:
 
 def _factor(factor: Expression) -> str:
     typed = factor.span.text if isinstance(factor, Call) else ""
+    spelt = unparse(factor)
     # A call that has gained arguments since it was parsed may still carry its old span.
-    return typed if typed and parse_expression(typed) == factor else unparse(factor)
+    return typed if typed and unparse(parse_expression(typed)) == spelt else spelt
 
 
 def _spell(node: Expression) -> tuple[str, Binding]:
@@ -58,7 +59,8 @@ def _spell(node: Expression) -> tuple[str, Binding]:
     if node.function in INFIX:
         return _infix(node), INFIX[node.function]
     keywords = [f"{keyword}={unparse(value)}" for keyword, value in node.keywords]
-    return f"{node.function}({', '.join([*map(unparse, node.arguments), *keywords])})", Binding.ATOM
+    arguments = ", ".join([*map(unparse, node.arguments), *keywords])
+    return f"{node.user or node.function}({arguments})", Binding.ATOM
 
 
 def _infix(node: Call) -> str:

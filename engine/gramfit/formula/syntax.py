@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +45,16 @@ class Call:
 
     A run of one operator is one call, folded from the left: `a * b * c` has three arguments. A run
     that mixes `+` and `-` is a sum of negated arguments. So a long chain makes a shallow tree.
+
+    A call to a user's function has its name in `user` and an empty `function`, so that it is never
+    taken for a built-in function or basis of that name.
     """
 
     function: str
     arguments: tuple[Expression, ...]
     keywords: tuple[tuple[str, Expression], ...] = ()
     span: Span = field(default=Span(), compare=False, repr=False)
+    user: str = ""
 
 
 Expression = Column | Constant | Items | Call
@@ -67,6 +71,7 @@ class Formula:
     intercept: bool
     terms: tuple[Term, ...]
     absorbed: tuple[Term, ...] = ()
+    functions: tuple[str, ...] = ()  # The names that are the user's, here and in the options.
 
 
 def walk(expressions: Iterable[Expression]) -> Iterator[Expression]:
@@ -87,7 +92,17 @@ def children(node: Expression) -> tuple[Expression, ...]:
 def with_operands(call: Call, change: Callable[[Expression], Expression]) -> Call:
     """The call with each of its arguments changed, and its span kept."""
     keywords = tuple((name, change(value)) for name, value in call.keywords)
-    return Call(call.function, tuple(map(change, call.arguments)), keywords, call.span)
+    return Call(call.function, tuple(map(change, call.arguments)), keywords, call.span, call.user)
+
+
+def with_user_calls(node: Expression, names: Collection[str]) -> Expression:
+    """The tree with each call to one of these names marked as the user's."""
+    if not names or not isinstance(node, Call | Items):
+        return node
+    if isinstance(node, Items):
+        return replace(node, items=tuple(with_user_calls(item, names) for item in node.items))
+    call = with_operands(node, lambda operand: with_user_calls(operand, names))
+    return replace(call, function="", user=call.function) if call.function in names else call
 
 
 def columns_of(*expressions: Expression) -> tuple[str, ...]:
