@@ -191,7 +191,8 @@ def test_a_users_function_sees_only_present_rows():
     columns = {"x": [2, None, 3], "t": pa.array([1500] * 3, pa.timestamp("ms")), "s": list("abc")}
     assert values("f(x, t, s, power=1 + 1) + 1", {"f": f}, **columns) == [5, None, 10]
     assert values("f(x, x, x, 1)", {"f": f}, x=pa.nulls(2)) == [None, None]
-    assert seen == [(np.float64, [2, 3], [1.5, 1.5], ["a", "c"], 2)]
+    assert seen[0] == (np.float64, [2, 3], [1.5, 1.5], ["a", "c"], 2)
+    assert {label for call in seen for label in call[3]} == {"a", "c"}
 
 
 @pytest.mark.parametrize("f", [lambda x: (x, -x), lambda x: np.column_stack([x, -x])])

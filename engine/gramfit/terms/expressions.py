@@ -27,13 +27,14 @@ from gramfit.formula import (
     constant_value,
     error_at,
     suggest,
+    with_user_calls,
 )
 from gramfit.formula.dialects import ADVICE, RENAMED
 from gramfit.kinds import Kind
-from gramfit.terms import arithmetic, calendar, conditions
+from gramfit.terms import arithmetic, calendar, conditions, error_bounds
 from gramfit.terms.floats import to_float64
 from gramfit.terms.user_functions import Functions, call_function
-from gramfit.terms.vectors import Mask, Vector, from_arrow, from_literal, to_arrow
+from gramfit.terms.vectors import EXACT, Error, Mask, Vector, from_arrow, from_literal, to_arrow
 
 __all__ = ["BUILT_IN", "Functions", "evaluate", "evaluate_columns", "keep_mask", "to_float64"]
 
@@ -74,7 +75,7 @@ def evaluate(
     if isinstance(expression, Column):
         return evaluator.column(expression)
     with np.errstate(all="ignore"):
-        return to_arrow(evaluator.vector(expression), batch.num_rows)
+        return to_arrow(evaluator.vector(with_user_calls(expression, functions)), batch.num_rows)
 
 
 def evaluate_columns(
@@ -84,11 +85,27 @@ def evaluate_columns(
 
     Their number is unknown if no row has all its inputs; the result is then one column of nulls.
     """
-    if not (isinstance(call, Call) and call.function in functions):
-        return [evaluate(call, batch, functions)]
+    return evaluate_with_error(call, batch, functions, bounded=False)[0]
+
+
+def evaluate_with_error(
+    call: Expression, batch: pa.RecordBatch, functions: Functions, *, bounded: bool = True
+) -> tuple[list[pa.Array], Error]:
+    """As `evaluate_columns`, with a bound on their rounding errors unless it is not wanted."""
+    evaluator, call = _Evaluator(batch, functions, bounded), with_user_calls(call, functions)
+    if isinstance(call, Column):
+        return [evaluator.column(call)], EXACT
     with np.errstate(all="ignore"):
-        columns = _Evaluator(batch, functions).user_columns(call)
-    return [to_arrow(column, batch.num_rows) for column in columns]
+        vectors = (
+            evaluator.user_columns(call)
+            if isinstance(call, Call) and call.user
+            else [evaluator.vector(call)]
+        )
+        if bounded and not vectors[0].is_exact:  # Or -x of a float32 would pass for so rounded.
+            vectors[0] = replace(vectors[0], values=vectors[0].floats())
+        arrays = [to_arrow(vector, batch.num_rows) for vector in vectors]
+    is_rounded = bounded and pa.types.is_floating(arrays[0].type)
+    return arrays, error_bounds.as_floats(vectors[0]) if is_rounded else vectors[0].error
 
 
 def keep_mask(
@@ -96,7 +113,7 @@ def keep_mask(
 ) -> Mask:
     """The rows for which the condition is true, and so neither false nor missing."""
     with np.errstate(all="ignore"):
-        condition = _Evaluator(batch, functions).vector(where)
+        condition = _Evaluator(batch, functions).vector(with_user_calls(where, functions))
     keep = np.empty(batch.num_rows, np.bool_)
     keep[:] = conditions.truth(condition)
     return keep if condition.valid is None else keep & condition.valid
@@ -106,6 +123,7 @@ def keep_mask(
 class _Evaluator:
     batch: pa.RecordBatch
     functions: Functions
+    bounded: bool = False  # Whether to keep each vector's error.
 
     def column(self, node: Column) -> pa.Array:
         position = self.batch.schema.get_field_index(node.name)
@@ -115,7 +133,7 @@ class _Evaluator:
         return self.batch.column(position)
 
     def user_columns(self, call: Call) -> list[Vector]:
-        return call_function(call, self.functions[call.function], self.vector, self.batch.num_rows)
+        return call_function(call, self.functions[call.user], self.vector, self.batch.num_rows)
 
     def vector(self, node: Expression) -> Vector:
         if isinstance(node, Column):
@@ -136,32 +154,39 @@ class _Evaluator:
         if name in ("in", "not in"):
             found = self._membership(node)
             return found if name == "in" else conditions.invert(node, found)
-        if name not in self.functions:
+        if not node.user:
             return self._built_in(node)
         first, *others = self.user_columns(node)
         if others:
             raise error_at(
                 node,
-                f"{name}() returns {len(others) + 1} columns, but one is needed here. "
+                f"{node.user}() returns {len(others) + 1} columns, but one is needed here. "
                 "Use it as a term of its own, or have it return one.",
             )
         return first
 
+    def _with_error(self, name: str, result: Vector, *operands: Vector) -> Vector:
+        if not self.bounded:
+            return result
+        return replace(result, error=error_bounds.propagated(name, result, *operands))
+
     def _arithmetic(self, call: Call) -> Vector:
         first, *rest = call.arguments
         result = self.vector(first)
-        if result.literal is not None:
-            with suppress(FormulaError):  # Not constant after all, or not finite.
-                return from_literal(call, constant_value(call))
+        is_constant = result.literal is not None
         if not rest:
-            return arithmetic.negate(call, result)
+            result = self._with_error("-", arithmetic.negate(call, result), result)
         for operand in rest:
             operator = call.function
             match operand:
                 # Subtracted as typed, since a time minus a time is a duration.
                 case Call("-", (subtrahend,)) if operator == "+":
                     operator, operand = "-", subtrahend
-            result = arithmetic.operate(call, operator, result, self.vector(operand))
+            pair = result, self.vector(operand)
+            result = self._with_error(operator, arithmetic.operate(call, operator, *pair), *pair)
+        if is_constant:
+            with suppress(FormulaError):  # Not constant after all, or not finite.
+                return replace(from_literal(call, constant_value(call)), error=result.error)
         return result
 
     def _membership(self, call: Call) -> Vector:
@@ -189,7 +214,8 @@ class _Evaluator:
         if not (all_used and set(built_in.required) <= given.keys() <= set(parameters)):
             usage = ", ".join([*built_in.required, *(f"{name}=..." for name in built_in.optional)])
             raise error_at(call, f"These arguments do not fit. Write {call.function}({usage}).")
-        return built_in.function(call, **{name: self.vector(node) for name, node in given.items()})
+        operands = {key: self.vector(given[key]) for key in parameters if key in given}
+        return self._with_error(name, built_in.function(call, **operands), *operands.values())
 
     def _unknown(self, call: Call, name: str) -> FormulaError:
         if name in PARAMETERS and name == call.function:

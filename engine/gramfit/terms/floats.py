@@ -72,6 +72,12 @@ def magnitude(integers: NDArray[Any]) -> int:
     return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
 
 
+def decimal_numbers(array: pa.Array) -> NDArray[Any]:
+    """Decimals as int64 if they are integers that fit, as databases export those; else float64."""
+    integers = unscaled_decimals(array) if array.type.scale == 0 else None
+    return to_float64(array) if integers is None else integers
+
+
 def unscaled_decimals(array: pa.Array) -> NDArray[np.int64] | None:
     """A decimal array's digits as integers, or None if any needs more than 64 bits."""
     width = array.type.byte_width
@@ -79,7 +85,9 @@ def unscaled_decimals(array: pa.Array) -> NDArray[np.int64] | None:
         return view_values(array, f"i{width}").astype(np.int64, copy=False)
     words = view_values(array, f"V{width}").view(np.int64).reshape(-1, width // 8)
     low = np.ascontiguousarray(words[:, 0])
-    return low if np.all(words[:, 1:] == (low >> 63)[:, None]) else None
+    fits = words[:, 1:] == (low >> 63)[:, None]
+    valid = validity(array)
+    return low if np.all(fits if valid is None else fits[valid]) else None
 
 
 def _decimals(array: pa.Array) -> NDArray[np.float64]:

@@ -8,12 +8,15 @@ import pyarrow as pa
 from gramfit.design.variables import Local
 from gramfit.kinds import Kind, kind_of
 from gramfit.terms.floats import stored_numbers, ticks_of, to_float64
+from gramfit.terms.storage import widened
 from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.intervals import fill_series, locate
 
 
 def _from_origin(array: pa.Array, near: float) -> tuple[Floats, float]:
     """The values less an origin, and that origin. Integers and times subtract as integers."""
+    if pa.types.is_decimal(array.type):
+        array = widened(array)[0]
     if kind_of(array.type) in (Kind.TIME, Kind.DURATION):
         ticks, per_second = ticks_of(array)
     elif array.type in (pa.int64(), pa.uint64()):

@@ -11,15 +11,15 @@ import pyarrow as pa
 
 from gramfit.design import Design
 from gramfit.design.layout import Input, Weight
-from gramfit.design.variables import Local, Phase, Value
-from gramfit.formula import Call, Column, columns_of, walk
+from gramfit.design.variables import Phase, Value
+from gramfit.formula import Column, columns_of
 from gramfit.kinds import Kind
 from gramfit.sources.piece import Batch
 from gramfit.terms.block import Block
 from gramfit.terms.conversion import Converter
 from gramfit.terms.expressions import Functions, keep_mask
 from gramfit.terms.screening import Screening
-from gramfit.terms.storage import EPSILON, Storage, storage_of
+from gramfit.terms.storage import Storage, storage_of
 from gramfit_kernels import columns, record
 from gramfit_kernels.addresses import fill_addresses
 from gramfit_kernels.arrays import Floats, Integers
@@ -126,11 +126,7 @@ class Reader:
             row[columns.ROLE], row[columns.SLOT] = role, slot
             if role == columns.LINEAR and layout.powered[slot]:
                 row[columns.ROLE] = columns.POWERED
-            calls = sum(isinstance(node, Call) for node in walk([source.expression]))
-            calls += isinstance(source, Local)
-            computed = 2 * calls * EPSILON * (storage.rounding >= EPSILON)
-            roundings[record.COMPUTED, slot] = computed
-            roundings[record.STORED, slot] = max(storage.rounding, computed)
+            roundings[record.STORED, slot] = storage.rounding
         return inputs, roundings, [storage.width for storage in storages]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +13,17 @@ from gramfit.design.layout import Input, Weight
 from gramfit.design.variables import Local, Orthogonal, Value
 from gramfit.errors import DataError
 from gramfit.formula import Call, Column, Expression, columns_of, name_of, unparse, walk
+from gramfit.kinds import is_text
 from gramfit.sources.piece import Batch
+from gramfit.terms import error_bounds
 from gramfit.terms.block import Block
 from gramfit.terms.categories import as_labels
-from gramfit.terms.expressions import evaluate_columns, keep_mask
+from gramfit.terms.expressions import evaluate_with_error, keep_mask
 from gramfit.terms.floats import stored_numbers, to_float64
 from gramfit.terms.orthogonal import intervals, series
 from gramfit.terms.storage import storage_of, widened
-from gramfit_kernels import columns
+from gramfit.terms.vectors import EXACT, Error
+from gramfit_kernels import columns, record
 from gramfit_kernels.arrays import Flags, Floats, Indices
 
 if TYPE_CHECKING:
@@ -41,6 +44,7 @@ class Screening:
         self._keep = None if self._wanted is None else self._wanted.copy()
         self._lacking: dict[str, Flags] = {}
         self._evaluated: dict[Expression, list[pa.Array]] = {}
+        self._errors: dict[Expression, Error] = {}
         self._series: dict[tuple[object, ...], Floats] = {}
         self._intervals: dict[Local, Indices] = {}
 
@@ -53,8 +57,7 @@ class Screening:
                 self._lack(source.expression, validity(array))
             storage = storage_of(array.type)
             if storage.code < 0:
-                array = widened(array)
-                storage = storage_of(array.type)._replace(rounding=storage.rounding)
+                array, storage = widened(array)
             arrays.append(array)
             storages.append(storage)
         block = reader.block_of(self._size, arrays, tuple(storages))
@@ -76,9 +79,12 @@ class Screening:
                 self._refuse(source, values, int(bad.argmax()))
         block.keep(self._keep)
         block.screened = True
+        if block.count and not reader.predicting:
+            self._refuse_slopes(block)
+            self._record_errors(block)
         return block
 
-    def _evaluate(self, expression: Expression) -> list[pa.Array]:
+    def _evaluate(self, expression: Expression, *, bounded: bool = False) -> list[pa.Array]:
         if isinstance(expression, Column):
             return [self._stored[self._reader.places[expression.name]]]
         if expression not in self._evaluated:
@@ -86,18 +92,20 @@ class Screening:
             if self._wanted is not None and self._may_raise(expression):
                 data = blanked(data, self._wanted)
             try:
-                found = evaluate_columns(expression, data, self._reader.functions)
+                found, self._errors[expression] = evaluate_with_error(
+                    expression, data, self._reader.functions, bounded=bounded
+                )
             except DataError as error:
                 raise DataError(f"In {self._batch.origin}: {error}") from error.__cause__
             self._evaluated[expression] = found
         return self._evaluated[expression]
 
     def _may_raise(self, expression: Expression) -> bool:
-        calls = (node.function for node in walk([expression]) if isinstance(node, Call))
-        return any(name == "date" or name in self._reader.functions for name in calls)
+        calls = (node for node in walk([expression]) if isinstance(node, Call))
+        return any(c.user or c.function in ("date", *self._reader.functions) for c in calls)
 
     def _input(self, source: Input) -> pa.Array:
-        found = self._evaluate(source.expression)
+        found = self._evaluate(source.expression, bounded=not self._reader.predicting)
         output = source.output if isinstance(source, Value) else None
         if found[0].null_count == self._size:
             return found[0]
@@ -133,6 +141,59 @@ class Screening:
         column, valid = as_labels(column, missing_is_level=label.missing_is_level)
         self._lack(label.source, valid)
         return column
+
+    def _refuse_slopes(self, block: Block) -> None:
+        """`| firm:x` may be meant as a slope for each firm, but would be a constant for each x."""
+        design = self._reader.design
+        for term, factors in zip(design.formula.absorbed, design.absorbed, strict=True):
+            for expression, factor in zip(term, factors, strict=True) if term[1:] else ():
+                is_explicit = isinstance(expression, Call) and expression.function == "C"
+                if is_explicit or factor.label not in block.labels:
+                    continue
+                untyped = self._reader.is_untyped(factor.label)
+                if value := first_fraction(block.labels[factor.label], block.rows, untyped=untyped):
+                    name, typed = name_of(expression), ":".join(map(name_of, term))
+                    raise DataError(
+                        f"{name} is {value} in {self._batch.origin}, so {typed} after the bar "
+                        f"would absorb a constant for each value of {name}, and no slopes. For "
+                        f"slopes, put the term before the bar; for constants, write C({name})."
+                    )
+
+    def _record_errors(self, block: Block) -> None:
+        """Put in the block's record the error bounds of what was computed, over the rows kept."""
+        reader, shared = self._reader, block.record
+        with np.errstate(all="ignore"):
+            for source, place in zip(reader.sources, reader.stored, strict=True):
+                if place < 0 and any(bounds := self._bounds(source, block.rows)):
+                    if block.record is shared:
+                        block.record = shared.copy()
+                    slot = block.record[:, reader.design.layout.inputs[source]]
+                    slot[record.STORED] = max(slot[record.STORED], bounds[0])
+                    slot[record.COMPUTED] = bounds[1]
+
+    def _bounds(self, source: Input, rows: Indices) -> tuple[float, float]:
+        """The relative and the absolute error of an input."""
+        own = error_bounds.ULP * isinstance(source, Local)
+        relative, absolute = self._errors.get(source.expression, EXACT)
+        is_uniform = isinstance(relative, float) and isinstance(absolute, float)
+        if is_uniform and (isinstance(source, Value) or not (relative or absolute)):
+            return own + float(relative), float(absolute)
+
+        def kept(sizes: Any) -> Any:
+            return sizes.take(rows) if len(rows) and np.size(sizes) > 1 else sizes
+
+        error = Error(kept(relative), kept(absolute))
+        values = kept(stored_numbers(self._evaluate(source.expression)[0]))
+        if isinstance(source, Weight):
+            return error_bounds.of_weights(error, values), 0.0
+        if isinstance(source, Local):  # A B-spline's slope is at most its degree, as a rule 3.
+            scales = np.take(source.scales, kept(self._intervals[source]))
+            return own + 4 * error_bounds.largest(error_bounds.total(error, values) * scales), 0.0
+        if isinstance(source, Orthogonal):  # By Markov's inequality.
+            worst = error_bounds.largest(error.relative) * np.abs(source.domain).max()
+            worst += error_bounds.largest(error.absolute)
+            return 0.0, worst * 2 * source.degree**2 / (source.domain[1] - source.domain[0])
+        return error_bounds.over_rows(error, values)
 
     def _non_finite(self, block: Block) -> list[tuple[Input, Floats, Flags]]:
         """Drop the rows with a stored NaN, and list every other value that is not finite."""
@@ -209,6 +270,27 @@ class Screening:
             f"{name} is {value} in {place}, which cannot be fitted. Correct it, or leave such rows "
             "out with where=."
         )
+
+
+def first_fraction(labels: pa.Array, rows: Indices, *, untyped: bool) -> object:
+    """The first label that is a number with a fraction, in these rows or else in all; or None."""
+    if not pa.types.is_dictionary(labels.type) or not len(values := labels.dictionary):
+        return None  # `as_labels` leaves only whole numbers plain.
+    if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
+        fractions = to_float64(values) % 1 > 0
+    elif untyped and is_text(values.type):
+        import pyarrow.compute as pc
+
+        matches = pc.match_substring_regex(values, r"^[-+]?\d*[.,]\d*[1-9]\d*$")
+        fractions = view_values(matches, np.bool_)
+    else:
+        return None
+    if not fractions.any():
+        return None
+    codes = stored_numbers(labels.indices)
+    codes = codes[rows] if len(rows) else codes
+    found = codes[fractions[codes]]
+    return values[found[0]].as_py() if len(found) else None
 
 
 def blanked(data: pa.RecordBatch, wanted: Flags) -> pa.RecordBatch:

@@ -8,7 +8,13 @@ import pyarrow as pa
 
 from gramfit.buffers import from_numpy, validity
 from gramfit.kinds import Kind, kind_of
-from gramfit.terms.floats import PER_SECOND, SECONDS_A_DAY, stored_numbers, to_float64
+from gramfit.terms.floats import (
+    PER_SECOND,
+    SECONDS_A_DAY,
+    decimal_numbers,
+    stored_numbers,
+    to_float64,
+)
 from gramfit_kernels.columns import STORAGES
 
 EPSILON = 2.0**-53
@@ -34,14 +40,23 @@ def storage_of(arrow_type: pa.DataType) -> Storage:
     elif types.is_floating(arrow_type):
         letter, rounding = "f", float(np.finfo(f"f{arrow_type.byte_width}").eps) / 2
     else:
-        return Storage(-1, 1, 8, EPSILON if types.is_decimal(arrow_type) else 0.0)
+        return Storage(-1, 1, 8, 0.0)
     dtype = np.dtype(f"{letter}{arrow_type.byte_width}")
     code = STORAGES.index(dtype) if dtype in STORAGES else -1
     return Storage(code, ticks, dtype.itemsize, rounding)
 
 
-def widened(array: pa.Array) -> pa.Array:
-    """An array that the kernels cannot read, in a type that they can."""
-    if pa.types.is_boolean(array.type):
-        return from_numpy(stored_numbers(array).view(np.uint8), validity(array))
-    return from_numpy(to_float64(array), validity(array))
+def widened(array: pa.Array) -> tuple[pa.Array, Storage]:
+    """An array that the kernels cannot read, in a type that they can, with its own rounding."""
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    storage = storage_of(array.type)
+    if storage.code >= 0:
+        return array, storage
+    if pa.types.is_decimal(array.type):
+        array = from_numpy(decimal_numbers(array), validity(array))
+        return array, storage_of(array.type)
+    is_boolean = pa.types.is_boolean(array.type)
+    values = stored_numbers(array).view(np.uint8) if is_boolean else to_float64(array)
+    array = from_numpy(values, validity(array))
+    return array, storage_of(array.type)._replace(rounding=storage.rounding)

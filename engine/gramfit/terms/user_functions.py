@@ -11,9 +11,25 @@ from numpy.typing import NDArray
 from gramfit.errors import DataError
 from gramfit.formula import Call, Expression, columns_of, constant_value, error_at, name_of
 from gramfit.kinds import Kind
-from gramfit.terms.vectors import Mask, Vector, all_valid
+from gramfit.terms.error_bounds import ULP
+from gramfit.terms.row_independence import Arrays, RowSample
+from gramfit.terms.vectors import Error, Mask, Vector, all_valid
 
 Functions = Mapping[str, Callable[..., Any]]
+
+
+class UserFunction:
+    """A function for one fit or state, with some rows of each call's first batch.
+
+    Beside those, a function that looks across rows shows even if later batches never vary.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.first_rows: dict[Call, Arrays] = {}
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(*arguments, **keywords)
 
 
 def call_function(
@@ -24,24 +40,32 @@ def call_function(
     inputs = {position: evaluate(node) for position, node in enumerate(nodes) if columns_of(node)}
     constants = {i: constant_value(node) for i, node in enumerate(nodes) if i not in inputs}
     if not inputs:
-        raise error_at(call, f"{call.function}() is given no column. Pass it at least one.")
+        raise error_at(call, f"{call.user}() is given no column. Pass it at least one.")
     valid = all_valid(*inputs.values())
     present = np.ones(rows, np.bool_) if valid is None else np.broadcast_to(valid, rows)
     if not present.any():
         return [Vector(call, Kind.NUMBER, np.zeros(rows), present)]
-    values = [
-        _argument(inputs[i], present) if i in inputs else constants[i] for i in range(len(nodes))
-    ]
-    positional = len(call.arguments)
-    keywords = dict(zip((name for name, _ in call.keywords), values[positional:], strict=True))
-    try:
-        result = function(*values[:positional], **keywords)
-    except Exception as error:
-        raise DataError(
-            f"{name_of(call)} raised {type(error).__name__}: {error}. "
-            "The function is given whole NumPy arrays; check that it accepts them."
-        ) from error
-    return [_spread(call, column, present) for column in _columns(call, result, int(present.sum()))]
+
+    def apply(arrays: Arrays) -> Arrays:
+        given = constants | dict(zip(inputs, arrays, strict=True))
+        values, positional = [given[i] for i in range(len(nodes))], len(call.arguments)
+        keywords = dict(zip((name for name, _ in call.keywords), values[positional:], strict=True))
+        try:
+            result = function(*values[:positional], **keywords)
+        except Exception as error:
+            raise DataError(
+                f"{name_of(call)} raised {type(error).__name__}: {error}. The function is given "
+                "NumPy arrays of any number of rows; check that it accepts them."
+            ) from error
+        return _columns(call, result, len(arrays[0]))
+
+    arrays = [_argument(vector, present) for vector in inputs.values()]
+    sample = RowSample(arrays)
+    columns = apply(arrays)
+    vectors = [_spread(call, column, present) for column in columns]
+    first_rows = function.first_rows if isinstance(function, UserFunction) else {}
+    sample.check(call, apply, columns, first_rows.setdefault(call, sample.arrays))
+    return vectors
 
 
 def _argument(vector: Vector, present: Mask) -> NDArray[Any]:
@@ -81,4 +105,4 @@ def _spread(call: Call, column: NDArray[Any], present: Mask) -> Vector:
     values[present] = column
     if hasattr(column, "mask"):
         valid[present] = ~np.ma.getmaskarray(column)
-    return Vector(call, Kind.NUMBER, values, None if valid.all() else valid)
+    return Vector(call, Kind.NUMBER, values, None if valid.all() else valid, error=Error(ULP))

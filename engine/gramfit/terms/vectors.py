@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,15 +15,15 @@ from gramfit.formula import Expression, error_at, name_of
 from gramfit.kinds import Kind, is_text, kind_of
 from gramfit.terms.floats import (
     PER_SECOND,
+    decimal_numbers,
     magnitude,
     stored_numbers,
     ticks_of,
-    to_float64,
     to_seconds,
-    unscaled_decimals,
 )
 
 Mask = NDArray[np.bool_]
+Sizes = NDArray[np.float64] | float  # One for each row, or one for all.
 INT64_LIMIT = 2**63
 
 _UNITS = {ticks: unit for unit, ticks in PER_SECOND.items()}
@@ -35,6 +35,16 @@ _DESCRIPTIONS = {
     Kind.LABEL: "text",
     Kind.EMPTY: "empty",
 }
+
+
+class Error(NamedTuple):
+    """Each value is within relative·|value| + absolute of what exact arithmetic would give."""
+
+    relative: Sizes = 0.0
+    absolute: Sizes = 0.0
+
+
+EXACT = Error()
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +65,7 @@ class Vector:
     literal: bool | int | float | str | None = None
     category: bool = False
     ordered: bool = False  # Whether `labels` lists the levels in their declared order.
+    error: Error = EXACT  # Kept only by an evaluation that asks for it.
 
     @property
     def is_exact(self) -> bool:
@@ -149,11 +160,7 @@ def to_arrow(vector: Vector, rows: int) -> pa.Array:
 
 
 def _numbers(array: pa.Array) -> NDArray[Any]:
-    if not pa.types.is_decimal(array.type):
-        return stored_numbers(array)
-    # Databases export their integer keys as decimals of scale 0.
-    integers = unscaled_decimals(array) if array.type.scale == 0 else None
-    return to_float64(array) if integers is None else integers
+    return decimal_numbers(array) if pa.types.is_decimal(array.type) else stored_numbers(array)
 
 
 def _from_dictionary(node: Expression, array: pa.DictionaryArray) -> Vector:
