@@ -8,6 +8,7 @@ import pytest
 
 from gramfit.errors import DataError, FormulaError, SourceError
 from gramfit.scan import Runner, open_any
+from gramfit.sources import Request
 from tests.scan.toy_passes import Total
 
 NAME = "a.`b"  # Spark reads both marks as syntax.
@@ -80,6 +81,19 @@ def test_spark_reduces_on_its_own_workers(spark, process_pool):
     assert os.getpid() not in Runner().fold(Total("id"), source)["processes"]
     with pytest.raises(FormulaError, match="Leave out executor="):
         Runner(executor=process_pool).fold(Total("id"), source)
+
+
+def test_spark_s_timestamps_are_instants_in_utc_whatever_the_session_s_zone(spark):
+    frame = spark.range(1).selectExpr("timestamp_seconds(3600) T", "array(now()) a", "id")
+    source, request = open_any(frame), Request(("t",))
+    zone = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", "America/New_York")
+    try:
+        (batch,) = (batch for piece in source.pieces(request) for batch in piece.batches())
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", zone)
+    assert batch.data["t"] == pa.array([3_600 * 10**6], pa.timestamp("us", "UTC"))
+    assert source.schema(request).field("t").type == batch.data["t"].type
 
 
 def test_file_options_are_refused_for_a_frame(spark):

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.feather as feather
 import pytest
 
+import gramfit
 from gramfit.errors import SourceError
 from gramfit.kinds import Kind
 from gramfit.sources import Request, open_source
@@ -113,3 +114,26 @@ def test_feather_gives_the_requested_columns_in_order(read, tmp_path):
     os.truncate(tmp_path / "a.arrow", 5_000)
     with pytest.raises(SourceError, match=r"Cannot read .*a\.arrow"):
         open_source(tmp_path).schema(Request(()))
+
+
+@pytest.mark.parametrize("pattern", ["month=0[^1]", "month=0[!1]", "**/month=0[^1]/*"])
+def test_a_pattern_negates_as_a_shell_does(write, read, tmp_path, pattern):
+    for month in (1, 2, 3):
+        write(f"month=0{month}/a.parquet", {"x": [month]})
+    assert read(tmp_path / pattern, "x") == [2, 3]
+
+
+@pytest.mark.parametrize("name", ["a.dat", "a.DATA"])
+def test_a_file_named_as_data_may_be_text_or_parquet(write, read, name):
+    path = write(name, {"x": [1], "y": [2]})
+    assert read(path, "y") == [2]
+    path.write_text("x\ty\n3\t4\n")
+    assert read(path, "y") == [4]
+
+
+def test_a_column_that_only_later_files_have_is_an_error_that_names_a_file(write, tmp_path):
+    write("year=1/a.parquet", {"y": [7]})
+    write("year=2/a.parquet", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 5]})
+    with pytest.raises(SourceError, match=r"no column 'x' in .*year=1/a\.parquet"):
+        gramfit.fit("y ~ x", tmp_path)
+    assert gramfit.fit("y ~ x", tmp_path, where="year > 1").coef == pytest.approx([1.1, 1.1])

@@ -211,6 +211,9 @@ def test_packed_records_in_a_memory_map_are_read_by_field(read, tmp_path):
 def test_arrays_are_never_copied_whole(wrap):
     matrix = np.ones((1_000_000, 4))
     data = wrap(matrix)
+    few = open_source(wrap(matrix[:9_000]))  # So that loading a kernel or a module is not counted.
+    for piece in few.pieces(Request(tuple(few.schema(Request(())).names))):
+        list(piece.batches())
     before = pa.total_allocated_bytes()
     tracemalloc.start()
     source = open_source(data)

@@ -5,6 +5,7 @@ import socket
 import threading
 import traceback
 import uuid
+import zipfile
 
 import boto3
 import fsspec
@@ -16,8 +17,9 @@ import pytest
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import WSGIRequestHandler, make_server
 
+import gramfit
 from gramfit.errors import SourceError
-from gramfit.sources import Request, open_source
+from gramfit.sources import Request, open_source, remote
 
 X = Request(("x",))
 KEY, SECRET, REGION = "dummy-key", "dummy/secret", "us-east-1"
@@ -29,9 +31,11 @@ class Server:
     def __init__(self):
         self.moto = DomainDispatcherApplication(create_backend_app)
         self.fetches = []
+        self.requests = 0
         self.hang_ups = 0
 
     def __call__(self, environ, start_response):
+        self.requests += 1
         body = b"".join(self.moto(environ, start_response))
         if environ["REQUEST_METHOD"] == "GET" and "HTTP_RANGE" in environ:
             self.fetches.append(len(body))
@@ -171,6 +175,35 @@ def test_a_delta_table_in_a_bucket_is_refused(s3, bucket, put):
         open_source(f"{bucket}/t/*.parquet", filesystem=s3)
 
 
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json"])
+def test_a_table_deep_in_a_listed_folder_is_refused(s3, bucket, put, log):
+    put("lake/a/t/data/a.parquet", parquet({"x": [1]}))
+    put(f"lake/a/t/{log}", b"{}")
+    with pytest.raises(SourceError, match=r"lake/a/t is an? \w+ table"):
+        open_source(f"{bucket}/lake", filesystem=s3)
+
+
+def test_listing_costs_no_more_requests_for_more_folders(server, s3, bucket, put):
+    for day in range(12):
+        put(f"many/2024/{day}/a.parquet", b"")
+    put("one/2024/0/a.parquet", b"")
+
+    def requests(folder):
+        before = server.requests
+        open_source(f"{bucket}/{folder}", filesystem=s3)
+        return server.requests - before
+
+    assert requests("many") == requests("one")
+
+
+def test_a_uri_may_spell_a_key_as_it_is_stored_or_escape_it(server, s3, bucket, put, read):
+    put("city=New%20York/a.parquet", parquet({"x": [1]}))
+    put("city=San Jose/a.parquet", parquet({"x": [2]}))
+    options = f"?region={REGION}&scheme=http&endpoint_override={server.address}"
+    for path, x in [("city=New%20York", 1), ("*=New%20York/*", 1), ("city=San%20Jose", 2)]:
+        assert read(f"s3://{KEY}:{SECRET}@{bucket}/{path}{options}", "x") == [x]
+
+
 def test_any_fsspec_filesystem_serves(read):
     memory, root = fsspec.filesystem("memory"), uuid.uuid4().hex
     memory.pipe(f"/{root}/k=1/a.parquet", parquet({"x": range(100_000)}))
@@ -210,6 +243,54 @@ def test_a_signed_url_is_named_without_its_signature(read):
     with pytest.raises(SourceError, match="Cannot read signed://host/expired") as caught:
         read(url.format("expired"), "x", filesystem=filesystem)
     assert "dummy" not in repr(source) + "".join(traceback.format_exception(caught.value))
+
+
+class Exports(SignedUrls):
+    """A web server whose query chooses the rows."""
+
+    protocol = "https"
+
+    def open(self, path, mode):
+        return io.BytesIO(parquet({"x": [2 if "month=2" in path else 1]}))
+
+
+def test_a_query_tells_files_apart_and_a_signature_does_not(read):
+    def urls(grant):
+        return [f"https://host/a.parquet?month={month}&pin=dummy&{grant}" for month in (1, 2)]
+
+    source = open_source(urls("token=dummy"), filesystem=Exports())
+    assert read(source, "x") == [1, 2]
+    paths = [file.path for file in source.files]
+    assert "dummy" not in repr(source)
+    for grant in ("X-Amz-Date=1&X-Amz-Signature=2", "se=2030&sp=r&sig=3"):
+        assert [file.path for file in open_source(urls(grant), filesystem=Exports()).files] == paths
+
+
+@pytest.mark.parametrize("kind", ["zip", "zip in memory", "dir"])
+def test_one_path_within_two_archives_or_roots_is_two_files(tmp_path, kind):
+    def filesystem(month, rows):
+        body, place = parquet({"y": range(rows)}), tmp_path / month
+        if kind == "dir":
+            place.mkdir(exist_ok=True)
+            (place / "a.parquet").write_bytes(body)
+            return fsspec.filesystem("dir", path=str(place), fs=fsspec.filesystem("file"))
+        archive = str(place) if kind == "zip" else io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as writer:
+            writer.writestr("a.parquet", body)
+        return fsspec.filesystem("zip", fo=archive)
+
+    january, february = filesystem("jan", 10), filesystem("feb", 20)
+    state = gramfit.Accumulator("y ~ 1", per_file=True)
+    for month in (january, february, january):
+        state.update("a.parquet", filesystem=month)
+    assert state.n == 30
+    assert state.remove(state.files[0]).n == 20
+
+
+def test_a_file_uri_follows_the_rules_of_windows_there(monkeypatch):
+    monkeypatch.setattr(remote, "url2pathname", pytest.importorskip("nturl2path").url2pathname)
+    _, location = remote.Locator(None, None).locate("file:///C:/my%20data/a.parquet")
+    assert location == r"C:\my data\a.parquet"
 
 
 def test_local_filesystem_objects_give_plain_paths(write, tmp_path):

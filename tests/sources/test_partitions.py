@@ -11,8 +11,15 @@ from gramfit.sources import Request, open_source
     ("texts", "kind", "expected"),
     [
         (["-3", "10", "2"], None, [-3, 10, 2]),
-        (["01", "1"], None, ["01", "1"]),
-        (["1.0", "1"], None, ["1.0", "1"]),
+        (["01", "10", "1"], None, [1, 10, 1]),
+        (["01", "1"], Kind.LABEL, ["01", "1"]),
+        (["1.0", "2"], None, [1.0, 2.0]),
+        (["0.5", "nan", "NULL", "-inf"], None, [0.5, None, None, float("-inf")]),
+        (["1e-07", "100000000000000000000.0"], None, [1e-7, 1e20]),
+        (["1", "<NA>"], Kind.LABEL, ["1", None]),
+        (["Some", "None", "nan"], None, ["Some", "None", "nan"]),
+        (["None"], Kind.LABEL, ["None"]),
+        (["2024-01-01", "NaT"], None, [date(2024, 1, 1), None]),
         (["0.5", "2"], None, [0.5, 2.0]),
         (["1", "a"], None, ["1", "a"]),
         (["1" * 20, "1" * 19 + "2"], None, ["1" * 20, "1" * 19 + "2"]),
@@ -25,9 +32,16 @@ from gramfit.sources import Request, open_source
         (["1", "2"], Kind.LABEL, ["1", "2"]),
     ],
 )
-def test_a_key_has_one_type_that_keeps_its_values_apart(write, read, texts, kind, expected):
+def test_a_key_has_the_one_type_that_its_values_spell(write, read, texts, kind, expected):
     paths = [write(f"k={text}/a.parquet", {"x": [0]}) for text in texts]
     assert repr(read(paths, "k", kinds={"k": kind} if kind else {})) == repr(expected)
+
+
+def test_a_key_that_the_filter_quotes_is_text(write, read, tmp_path):
+    for month in ("02", "03", "10"):
+        write(f"month={month}/a.parquet", {"x": [0]})
+    assert read(tmp_path, "month", where="month >= '03'") == ["03", "10"]
+    assert read(tmp_path, "month", where="month >= 3") == [3, 10]
 
 
 def test_a_word_in_a_numeric_key_is_an_error(write, read):

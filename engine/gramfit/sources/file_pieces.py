@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +19,8 @@ from gramfit.sources.piece import Batch, Portion, Request
 from gramfit.sources.pruning import Bounds, may_match
 from gramfit.sources.stores import File
 from gramfit.sources.text import TextReader, is_text_name
+
+_ANY_FORMAT = re.compile(r"\.data?(\.\w+)?$", re.IGNORECASE)  # Compressed or not.
 
 
 class SequentialReader(Protocol):
@@ -38,7 +41,15 @@ def sequential_reader(file: File, csv: Mapping[str, Any] | None) -> SequentialRe
     if is_ipc_name(name):
         return IpcReader()
     declared = isinstance(csv, Mapping) and csv.get("format")
-    return TextReader(csv) if declared or is_text_name(name) else None
+    return TextReader(csv) if declared or is_text_name(name) or _is_text_data(file) else None
+
+
+def _is_text_data(file: File) -> bool:
+    """Whether it is named as data of any format, and does not start as Parquet does."""
+    if not _ANY_FORMAT.search(file.name):
+        return False
+    with file.reading() as stream:
+        return bool(stream.read(4) != b"PAR1")
 
 
 class Selection(NamedTuple):

@@ -28,12 +28,15 @@ from gramfit.sources.piece import Batch, Piece, Portion, Request
 from gramfit.sources.projection import offered
 from gramfit.sources.stores import File
 from gramfit.sources.text import is_text_name
+from gramfit.sources.text.options import format_of
 
 _PIECE_BYTES = 64 << 20
 _PIECE_FILES = 256
 _PIECE_OBJECTS = 8
 _GIANT_CELLS = 1 << 21  # A row group with fewer is decoded in milliseconds by one core.
 _SCHEMA_SEARCH = 32  # How many files are searched for the type of a column that no one named.
+_SCHEMA_SAMPLE = 16  # How many are searched for a column that the first lacks.
+_EMPTY_BYTES = 64  # The most that nothing takes when it is compressed.
 _TELLING_BYTES = 1 << 16  # A shorter text file may hold little but a stray word in some column.
 
 
@@ -79,11 +82,14 @@ class FileSource:
         return Selection(self._counted.get(file.path, ()), self._shards)
 
     def schema(self, request: Request) -> pa.Schema:
-        first, *later = self._listed
+        first, later = self._listed[self._first], self._listed[self._first + 1 :]
         keys = self._keys(request)
-        of_file = partial(self._file_schema, request=request.without(keys.types))
+        stored_request = request.without(keys.types)
+        of_file = partial(self._file_schema, request=stored_request)
         schema = of_file(first)
         if later:
+            spread = later[:: -(len(later) // _SCHEMA_SAMPLE + 1)]  # So that a typo costs little.
+            schema = _with_later_columns(schema, map(of_file, spread), stored_request, first)
             if first.size < _TELLING_BYTES and is_text_name(first.name):
                 schema = _without_stray_labels(schema, partial(of_file, later[0]), request)
             schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
@@ -94,7 +100,7 @@ class FileSource:
             if key in keys.types:
                 schema = schema.append(pa.field(key, keys.types[key].arrow))
             elif key not in stored and len(texts) > 1:
-                schema = schema.append(pa.field(key, key_type(key, texts, None).arrow))
+                schema = schema.append(pa.field(key, key_type(key, texts, request).arrow))
         return schema
 
     def stored_schema(self, file: File, request: Request) -> pa.Schema:
@@ -116,13 +122,22 @@ class FileSource:
         if keys:  # But a key that is spelt exactly wins over a column that is not.
             stored = request.without(self._key_texts.names).renamed(self._first_names)
             keys = [key for key in keys if key not in stored]
-        types = {key: key_type(key, texts[key], request.kinds.get(key)) for key in keys}
+        types = {key: key_type(key, texts[key], request) for key in keys}
         return PartitionColumns(request, types)
 
     @cached_property
     def _first_names(self) -> list[str]:
-        names: list[str] = self._file_schema(self._listed[0], Request(())).names
+        names: list[str] = self._file_schema(self._listed[self._first], Request(())).names
         return names
+
+    @cached_property
+    def _first(self) -> int:
+        """The place of the first file that can show the columns. Spark writes empty text files."""
+        for at, file in enumerate(self._listed):
+            is_tiny_text = file.size <= _EMPTY_BYTES and is_text_name(file.name)
+            if not is_tiny_text or self._file_schema(file, Request(())).names:
+                return at
+        return 0
 
     @cached_property
     def _first_footer(self) -> tuple[Any, pa.Schema]:
@@ -182,6 +197,25 @@ class FileSource:
                 yield from [whole] if portable else run_pieces(_runs(plan, file, reader), whole)
         if small:
             yield WholeFiles(plan, small)
+
+
+def _with_later_columns(
+    schema: pa.Schema, later: Iterable[pa.Schema], request: Request, first: File
+) -> pa.Schema:
+    """With the requested columns that only later files have, so that errors can name a file.
+
+    Spark leaves out of a JSON part any key that is null throughout, so there all columns count.
+    """
+    takes_all = format_of(first.name) == "jsonl" and "/part-" in first.name
+    absent = set(request.columns).difference(schema.names)
+    for other in later if absent or takes_all else ():
+        known = set(schema.names)
+        for column in other:
+            if column.name not in known and (takes_all or column.name in absent):
+                schema = schema.append(column)
+        if not takes_all and absent.issubset(schema.names):
+            break
+    return schema
 
 
 def _without_stray_labels(

@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
+from urllib.parse import unquote
 
 from gramfit.errors import SourceError
 from gramfit.sources.stores import File, LocalStore, Store, is_hidden, is_hidden_folder
+from gramfit.sources.table_logs import Folder, folders_without_logs, live_files
 
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -22,12 +24,27 @@ def list_files(paths: Iterable[str | os.PathLike[str]], filesystem: Any = None) 
 
         places = map(Locator(filesystem, local).locate, texts)
     files: dict[str, File] = {}
-    for store, location in places:
-        for file in _files_at(store, _absolute(location) if store is local else location):
+    without_logs: set[Folder] = set()
+    for text, (store, location) in zip(texts, places, strict=True):
+        location = _absolute(location) if store is local else location
+        found = _files_at(store, location, without_logs)
+        # Writers put "%20" in keys as it is, but a URI may also mean a space by it.
+        if not found and store.remote and "://" in text and unquote(location) != location:
+            found = _files_at(store, unquote(location), without_logs)
+        if not found:
+            raise _no_files(store.name_of(location), exists=found is not None)
+        for file in found:
             files.setdefault(file.path, file)
-    listed = list(files.values())
-    _refuse_table_formats(listed)
-    return listed
+    return live_files(list(files.values()), without_logs)
+
+
+def _no_files(name: str, *, exists: bool) -> SourceError:
+    if not exists:
+        return SourceError(f"There is no file or folder {name}. Check the path.")
+    return SourceError(
+        f"No data file was found at {name}. Check the path; names that start with "
+        '"_" or "." are read only when given in full.'
+    )
 
 
 def _absolute(path: str) -> str:
@@ -38,34 +55,33 @@ def _absolute(path: str) -> str:
     return (os.path.realpath if ".." in path else os.path.abspath)(path).replace(os.sep, "/")
 
 
-def _files_at(store: Store, location: str) -> list[File]:
+def _files_at(store: Store, location: str, without_logs: set[Folder]) -> list[File] | None:
+    """None if it is neither a pattern nor the location of anything."""
     name = store.name_of(location)
     try:
         found = store.find(location)
         if isinstance(found, File):
             return [found]
         if found is not None:
-            files = list(_contents(store, found))
+            walked = list(store.walk(found))
+            files = list(_visible(walked, found))
+            if store.remote:  # A local walk skips hidden folders.
+                without_logs |= folders_without_logs(store, found, walked)
         elif _WILDCARD.search(name):
             files = list(_matches(store, *_split_pattern(store, location)))
         else:
-            raise SourceError(f"There is no file or folder {name}. Check the path.")
+            return None
     except SourceError:
         raise
     except store.errors as error:
         store.fail("list", location, error, "Check the path and the permissions")
-    if not files:
-        raise SourceError(
-            f"No data file was found at {name}. Check the path; names that start with "
-            '"_" or "." are read only when given in full.'
-        )
     for file in files:
         file.given = name
     return sorted(files, key=attrgetter("location"))
 
 
-def _contents(store: Store, folder: str) -> Iterator[File]:
-    for file in store.walk(folder):
+def _visible(walked: Iterable[File], folder: str) -> Iterator[File]:
+    for file in walked:
         *folders, name = file.location[len(folder) :].split("/")
         if not is_hidden(name) and not (folders and any(map(is_hidden_folder, folders))):
             yield file
@@ -77,7 +93,9 @@ def _split_pattern(store: Store, pattern: str) -> tuple[str, list[str]]:
     for depth, segment in enumerate(segments):
         if _WILDCARD.search(segment) and not store.find("/".join(segments[: depth + 1])):
             break
-    return "/".join(segments[:depth]) or ("/" if depth else ""), segments[depth:]
+    # A shell takes both for "none of", and fnmatch only one.
+    below = [segment.replace("[^", "[!") for segment in segments[depth:]]
+    return "/".join(segments[:depth]) or ("/" if depth else ""), below
 
 
 def _matches(store: Store, place: File | str | None, segments: Sequence[str]) -> Iterator[File]:
@@ -88,9 +106,9 @@ def _matches(store: Store, place: File | str | None, segments: Sequence[str]) ->
     if not isinstance(place, str):
         return
     if not segments:
-        yield from _contents(store, place)
+        yield from _visible(store.walk(place), place)
     elif "**" in segments:
-        for file in _contents(store, place):
+        for file in _visible(store.walk(place), place):
             if _fits(file.location[len(place) :].lstrip("/").split("/"), segments):
                 yield file
     elif not _WILDCARD.search(segments[0]):
@@ -110,34 +128,3 @@ def _fits(names: Sequence[str], segments: Sequence[str]) -> bool:
     if segments[0] == "**":
         return _fits(names, segments[1:]) or _fits(names[1:], segments)
     return fnmatch.fnmatchcase(names[0], segments[0]) and _fits(names[1:], segments[1:])
-
-
-def _refuse_table_formats(files: Sequence[File]) -> None:
-    """Refuse files of a table whose log says which of its rows are live."""
-    seen = set()
-    for store, folder in {(file.store, file.location.rpartition("/")[0]) for file in files}:
-        # Web servers have no folders to look in.
-        while folder and "://" not in folder and (store, folder) not in seen:
-            seen.add((store, folder))
-            parent, _, name = folder.rpartition("/")
-            if "=" not in name and (table := _table_format(store, folder)):
-                raise SourceError(
-                    f"{store.name_of(folder)} is {table[0]} table. Read as bare files, it would "
-                    f"count rows that were deleted or replaced. Pass {table[1]} as the source."
-                )
-            folder = parent
-
-
-def _table_format(store: Store, folder: str) -> tuple[str, str] | None:
-    try:
-        if store.find(f"{folder}/_delta_log"):
-            return "a Delta", "deltalake.DeltaTable(path).to_pyarrow_dataset()"
-        if store.find(f"{folder}/.hoodie"):
-            return "a Hudi", "a Spark DataFrame of it"
-        if isinstance(store.find(f"{folder}/metadata"), str) and any(
-            _matches(store, f"{folder}/metadata", ["*.metadata.json*"])
-        ):
-            return "an Iceberg", "PyIceberg's table.scan().to_arrow_batch_reader()"
-    except store.errors:
-        pass  # Permission may cover the data and not the folders above it.
-    return None

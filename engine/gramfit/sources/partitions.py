@@ -1,7 +1,7 @@
 """Hive partitions: folders named `key=value`, whose keys are columns."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,12 +12,16 @@ import pyarrow as pa
 
 from gramfit.buffers import from_numpy, from_strings
 from gramfit.errors import SourceError
+from gramfit.formula.syntax import Call, Column, Constant, walk
 from gramfit.kinds import Kind
 from gramfit.sources.piece import Batch, Request
 from gramfit.sources.pruning import Bounds
 from gramfit.sources.stores import File
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+# What pandas, Dask, Polars and DuckDB call a missing number, time or boolean.
+_MARKERS = frozenset({"NULL", "null", "None", "nan", "NaN", "<NA>", "NaT"})
+_DECIMAL = r"-?(\d{1,15}|\d+\.\d+|\d+(\.\d+)?[eE][-+]?\d+|inf|Infinity)"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -70,36 +74,53 @@ class _KeyType(NamedTuple):
     arrow: pa.DataType
     parse: Callable[[str], Any]
     spelling: str  # What every value must look like, unless the model asks for this kind.
+    missing: frozenset[str] = _MARKERS
+
+    def holds(self, texts: Collection[str], *, strictly: bool) -> bool:
+        try:
+            list(map(self.parse, texts))
+        except (ValueError, OverflowError):
+            return False
+        return not strictly or all(re.fullmatch(self.spelling, text) for text in texts)
 
 
 _TEXT = _KeyType(Kind.LABEL, pa.string(), str, "")
 _KEY_TYPES = (
-    _KeyType(Kind.NUMBER, pa.int64(), np.int64, r"0|-?[1-9]\d*"),
-    _KeyType(Kind.NUMBER, pa.float64(), float, r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?"),
+    _KeyType(Kind.NUMBER, pa.int64(), np.int64, r"-?\d+"),
+    # Longer whole numbers are codes, which would round to the same float.
+    _KeyType(Kind.NUMBER, pa.float64(), float, _DECIMAL),
     _KeyType(Kind.TIME, pa.date32(), _days, r"\d{4}-\d\d-\d\d"),
-    _KeyType(Kind.TIME, pa.timestamp("us"), _microseconds, r"\d{4}-\d\d-\d\d[ T]\d\d:.*"),
+    _KeyType(Kind.TIME, pa.timestamp("us"), _microseconds, r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?"),
     _KeyType(Kind.BOOLEAN, pa.bool_(), _boolean, r"(?i)true|false"),
 )
 
 
-def key_type(key: str, texts: Iterable[str | None], kind: Kind | None) -> _KeyType:
-    """The one type of a key in all files: the kind asked for, or one that keeps values apart."""
-    present = [text for text in texts if text is not None]
-    asked = [candidate for candidate in _KEY_TYPES if candidate.kind == kind]
-    for candidate in asked or (() if kind == Kind.LABEL else _KEY_TYPES):
-        if asked or all(re.fullmatch(candidate.spelling, text) for text in present):
-            try:
-                values = set(map(candidate.parse, present))
-            except (ValueError, OverflowError):
-                continue
-            if asked or len(values) == len(present):
+def key_type(key: str, texts: Iterable[str | None], request: Request) -> _KeyType:
+    """The one type of a key in all files: the kind asked for, or the one that its values spell."""
+    present = [text for text in texts if text is not None and text not in _MARKERS]
+    kind = request.kinds.get(key) or (Kind.LABEL if _is_quoted_digits(key, request) else None)
+    if asked := [candidate for candidate in _KEY_TYPES if candidate.kind == kind]:
+        for candidate in asked:
+            if candidate.holds(present, strictly=False):
                 return candidate
-    if asked:
         raise SourceError(
             f"The model uses the partition key {key!r} as a {kind}, but not all of its values "
             f"{sorted(present)[-5:]} are. Write C({key}) to use it as a category."
         )
-    return _TEXT
+    for candidate in _KEY_TYPES if present or kind is None else ():
+        if candidate.holds(present, strictly=True):
+            return _TEXT if kind == Kind.LABEL else candidate
+    return _TEXT._replace(missing=frozenset())  # Among words, "None" is one more.
+
+
+def _is_quoted_digits(key: str, request: Request) -> bool:
+    """Whether the filter compares the key with text, as in `month >= '03'`."""
+    return any(
+        isinstance(operand, Constant) and isinstance(operand.value, str) and operand.value.isdigit()
+        for node in walk(filter(None, [request.where]))
+        if isinstance(node, Call) and Column(key) in node.arguments
+        for operand in walk(node.arguments)
+    )
 
 
 class PartitionColumns(NamedTuple):
@@ -117,8 +138,8 @@ class PartitionColumns(NamedTuple):
                 f"There is no column {key!r} for {file.name}, which lies in no folder {key}=.... "
                 "Move it into its partition, or leave it out."
             )
-        text = keys[key]
-        return None if text is None else self.types[key].parse(text)
+        text, of_type = keys[key], self.types[key]
+        return None if text is None or text in of_type.missing else of_type.parse(text)
 
     def bounds(self, file: File, key: str) -> Bounds | None:
         value = self._value(file, key) if key in self.types else None
@@ -129,7 +150,7 @@ class PartitionColumns(NamedTuple):
             value = int(value) * 86_400 if arrow == pa.date32() else int(value) / 1e6
         elif isinstance(value, np.integer):
             value = int(value)
-        return Bounds(kind, value, value, inexact=value != value)
+        return Bounds(kind, value, value)
 
     def add_to(self, batches: Iterable[Batch], file: File) -> Iterable[Batch]:
         if not self.types:

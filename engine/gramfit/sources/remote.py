@@ -1,12 +1,15 @@
 """Object stores: the filesystems of pyarrow and of fsspec, and the URIs that name them."""
 
+import hashlib
+import os
 import posixpath
 import re
 import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote
+from urllib.request import url2pathname
 
 import pyarrow as pa
 import pyarrow.fs as pafs
@@ -22,6 +25,13 @@ _URI = re.compile(
     re.DOTALL,
 )
 _SCHEMES = {"gcs": "gs", "s3a": "s3"}
+# Parameters that grant access to a web address, and may change while its contents do not.
+_GRANTS = re.compile(
+    r"x-(amz|goog)-.*|(access_|auth_)?token|api_?key|sig(nature)?|expires|policy|key-pair-id"
+    r"|(awsaccesskey|googleaccess)id",
+    re.IGNORECASE,
+)
+_AZURE_GRANTS = re.compile(r"s(v|s|rt?|pr?|t|e|ip?|k\w+|dd)")  # Beside "sig".
 _CLOCK_SKEW = 900  # Seconds. S3 refuses a client whose clock is further out.
 _VERSION_KEYS = (
     "ETag",
@@ -40,8 +50,25 @@ def without_credentials(text: str) -> str:
     uri = _URI.fullmatch(text)
     if uri is None:
         return "the URI"
-    path = unquote(uri["path"].partition("?")[0])
-    return path if uri["scheme"] == "file" else _prefix(uri["scheme"]) + uri["host"] + path
+    path, _, query = (uri["path"] + (uri["query"] or "")).partition("?")
+    if uri["scheme"] == "file":
+        return url2pathname(path)
+    # In a URI that pyarrow opens, the query holds only the options of the connection.
+    is_web = uri["scheme"] in ("http", "https")
+    return _prefix(uri["scheme"]) + uri["host"] + (_query_mark(query) if is_web else "") + path
+
+
+def _query_mark(query: str) -> str:
+    """Tells apart the queries that may choose other rows: by a hash, since any may be secret."""
+    pairs = parse_qsl(query, keep_blank_values=True)
+    if "sig" in dict(pairs):
+        pairs = [pair for pair in pairs if not _AZURE_GRANTS.fullmatch(pair[0])]
+    chosen = [pair for pair in pairs if not _GRANTS.fullmatch(pair[0])]
+    return f"(query {_short_hash(chosen)})" if chosen else ""
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 class ArrowStore(Store):
@@ -96,10 +123,8 @@ class FsspecStore(Store):
         filesystem.invalidate_cache()
 
     def name_of(self, location: str) -> str:
-        uri = _URI.fullmatch(location)  # Filesystems such as HTTP's keep the whole of it.
-        if uri is None:
-            return self.prefix + location
-        return f"{uri['scheme']}://{uri['host']}{uri['path'].partition('?')[0]}"
+        # Filesystems such as HTTP's keep the whole URI.
+        return without_credentials(location) if _URI.fullmatch(location) else self.prefix + location
 
     def location_of(self, text: str) -> str:
         location: str = self._filesystem._strip_protocol(text)
@@ -156,9 +181,9 @@ class Locator:
         elif uri is None:
             return self._local, text
         elif uri["scheme"] == "file":
-            return self._local, unquote(uri["path"])
+            return self._local, url2pathname(uri["path"])
         else:
-            key, path = uri.group("scheme", "user", "host", "query"), unquote(uri["path"])
+            key, path = uri.group("scheme", "user", "host", "query"), uri["path"]
         if key not in self._stores:
             self._stores[key] = _connect(*key) if key else self._adopt(self._filesystem)
         store, root = self._stores[key]
@@ -185,7 +210,28 @@ class Locator:
         protocol = protocol if isinstance(protocol, str) else protocol[0]
         if protocol == "file":
             return self._local, ""
-        return FsspecStore(filesystem, _prefix(protocol)), ""
+        if protocol == "dir":
+            store, root = self._adopt(filesystem.fs)
+            return store, posixpath.join(root, filesystem.path)
+        return FsspecStore(filesystem, _prefix(protocol) + _container(filesystem)), ""
+
+
+def _container(filesystem: Any) -> str:
+    """The archive or the server that an fsspec filesystem's paths lie in and do not name."""
+    from fsspec.archive import AbstractArchiveFileSystem  # The filesystem is fsspec's own.
+
+    options = filesystem.storage_options
+    if not isinstance(filesystem, AbstractArchiveFileSystem):
+        return str(options.get("host", ""))
+    archive = options.get("fo") or filesystem.storage_args[0]
+    if not isinstance(archive, str | os.PathLike):
+        archive = getattr(archive, "full_name", None) or getattr(archive, "name", None)
+    if not isinstance(archive, str | os.PathLike):
+        return f"({_short_hash(filesystem.find('', detail=True))})!/"
+    text = os.fspath(archive).rpartition("::")[2]
+    if "://" not in text and "target_protocol" in options:
+        text = f"{options['target_protocol']}://{text}"
+    return (without_credentials(text) if "://" in text else os.path.realpath(text)) + "!/"
 
 
 def _prefix(scheme: str) -> str:
