@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Integral
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
-from gramfit import limits
 from gramfit.binding import checked_functions, submodel
 from gramfit.design import Options
 from gramfit.errors import DataError, FormulaError, StateError
@@ -23,6 +21,7 @@ from gramfit.solve.basis import Basis
 from gramfit.solve.solution import normal_equations
 from gramfit.sources import FileSource, Source
 from gramfit.sums import file_format
+from gramfit.sums.defaults import Defaults
 from gramfit.sums.folds import Fold, Rowless, fold_of, summed
 from gramfit.sums.ledger import ID_PREFIX, Ledger, Shard
 from gramfit.sums.recipe import Recipe
@@ -32,9 +31,10 @@ from gramfit.sums.subtraction import check_digits_remain, doubt_of_rank
 from gramfit.sums.sums import Sums
 from gramfit.tally.backlog import Backlog, small_batch
 from gramfit.terms.expressions import Functions
-from gramfit.updates import describing
+from gramfit.updates import describing, merging
+from gramfit.updates.entries import entries_of, key_of
 from gramfit.updates.intake import Checkpoint, Intake, Update, members_of
-from gramfit.updates.reconciling import entries_of
+from gramfit.updates.remembering import Unset, solving_options, told
 from gramfit_kernels.arrays import Floats
 
 if TYPE_CHECKING:
@@ -73,14 +73,17 @@ class Accumulator:
         self._summed, self._changing = state, threading.RLock()
         self._backlog: Backlog | None = None
         self._intake = Intake({f: functions.get(f, _Absent(f)) for f in state.recipe.functions})
+        self._checksums: dict[Path, bytes | None] = {}  # Of the files that it came from or went to.
         self.last_update: Update | None = None
         return self
 
     @property
     def _state(self) -> State:
-        with self._changing:
-            self._sum_backlog()
-            return self._summed
+        # No backlog waits during an update, whose source may itself be asking, on another thread.
+        if self._backlog and self._backlog.rows:
+            with self._changing:
+                self._sum_backlog()
+        return self._summed
 
     def _sum_backlog(self) -> None:
         backlog, state = self._backlog, self._summed
@@ -110,7 +113,7 @@ class Accumulator:
         """The model's columns, with the levels seen so far. There are none until there are rows."""
         if not self.n:
             return ()
-        sums = self._total()
+        sums = _total(self._state)
         return Basis.of(sums.design, sums).names
 
     @property
@@ -129,6 +132,8 @@ class Accumulator:
         *,
         id: str | int | None = None,
         shard: Shard | None = None,
+        duplicates: str | None = None,
+        deleted: str | None = None,
         threads: int | None = None,
         executor: Any = None,
         progress: bool | None = None,
@@ -139,13 +144,18 @@ class Accumulator:
 
         Files are known by path, and other data by its `id`, if it has one. `shard=(i, n)` reads
         only share i of n of the files, counting from 0. `last_update` then says what was done.
+        `duplicates` is "skip" or "count", for a copy of a counted file. `deleted` is "keep" or
+        "remove", for the rows of counted files that have vanished. The state remembers both, and
+        the options in `csv`, as defaults for later calls.
         """
         plain = threads is None and executor is None and progress is None
-        if plain and id is None and shard is None and self._defer(source):
+        unasked = csv is None and duplicates is None and deleted is None
+        if plain and unasked and id is None and shard is None and self._defer(source):
             return self
         runner = _DEFAULT_RUNNER if plain else Runner(threads, executor, progress)
-        rows = open_any(source, filesystem=filesystem, csv=csv)
-        take_into(self, rows, runner, id, shard)
+        defaults = told(self._summed.recipe.defaults, csv, duplicates, deleted)
+        rows = open_any(source, filesystem=filesystem, csv=defaults.csv_for(source, csv))
+        take_into(self, rows, runner, defaults, id, shard)
         return self
 
     def _defer(self, source: Any) -> bool:
@@ -171,7 +181,7 @@ class Accumulator:
                 "with per_file=True, or subtract an Accumulator of that file."
             )
         with self._changing:
-            self._summed = self._state.without([_key_of(path, self._state.ledger)])
+            self._summed = self._state.without([key_of(path, self._state.ledger)])
         return self
 
     def __add__(self, other: Accumulator) -> Accumulator:
@@ -184,45 +194,67 @@ class Accumulator:
     def __sub__(self, other: Accumulator) -> Accumulator:
         if not isinstance(other, Accumulator):
             return NotImplemented
-        return _holding(self._state.less(other._state), other._present() | self._present())
+        state, functions = self._state.less(other._state), other._present() | self._present()
+        return _holding(state, functions, other._checksums | self._checksums)
 
     def solve(
-        self, formula: str | None = None, *, se: str | None = None, penalty: Any = None
+        self,
+        formula: str | None = None,
+        *,
+        se: str | None = None,
+        penalty: Any = Unset.AS_SAVED,
+        allow_incomplete: bool = False,
     ) -> Fit:
-        """The fit of the model, or of a smaller one on the same rows."""
-        sums = self._total()
-        fit = solve_sums(sums, self._intake.functions, formula, se=se, penalty=penalty)
+        """The fit of the model, or of a smaller one on the same rows.
+
+        `se` and `penalty` default to those of the fit that saved the state, if one did.
+        """
+        state = self._complete(allow_incomplete)
+        sums, options = _total(state), solving_options(state.recipe.defaults, se, penalty)
+        fit = solve_sums(sums, self._intake.functions, formula, **options)
         if (doubt := doubt_of_rank(sums)) and fit.aliased:
             raise StateError(f"{fit.aliased[0]} looks aliased. {doubt}")
         return fit
 
     def solve_many(
-        self, formula: str | None = None, *, se: str | None = None, penalty: Any = None
+        self,
+        formula: str | None = None,
+        *,
+        se: str | None = None,
+        penalty: Any = Unset.AS_SAVED,
+        allow_incomplete: bool = False,
     ) -> Fits:
         """A fit for each group of `by=`, and for each response."""
         from gramfit.many import solve_many
 
-        sums = self._total()
-        fits = solve_many(sums, self._intake.functions, formula, se=se, penalty=penalty)
+        state = self._complete(allow_incomplete)
+        sums, options = _total(state), solving_options(state.recipe.defaults, se, penalty)
+        fits = solve_many(sums, self._intake.functions, formula, **options)
         if (doubt := doubt_of_rank(sums)) and np.isnan(fits.coef).any():
             # Not an error, since one such group must not cost the others their fits.
             warnings.warn(f"Some fits lack a coefficient. {doubt}", RuntimeWarning, stacklevel=2)
         return fits
 
-    def path(self, penalty: Any, formula: str | None = None) -> PenaltyPath:
+    def path(
+        self, penalty: Any, formula: str | None = None, *, allow_incomplete: bool = False
+    ) -> PenaltyPath:
         """A penalised fit for each of the penalty's alphas, or for its default grid."""
         from gramfit.selection.penalties import path
 
-        sums = self._total()
+        sums = _total(self._complete(allow_incomplete))
         return path(sums, submodel(sums.design, formula), self._intake.functions, penalty)
 
     def cross_validate(
-        self, formulas: Sequence[str] | None = None, *, penalty: Any = None
+        self,
+        formulas: Sequence[str] | None = None,
+        *,
+        penalty: Any = None,
+        allow_incomplete: bool = False,
     ) -> CrossValidation:
         """Compare formulas or penalties by their error on each fold, fitted to the others."""
         from gramfit.selection.validation import cross_validate
 
-        state = self._state
+        state = self._complete(allow_incomplete)
         if not state.recipe.options.folds:
             raise FormulaError("This state has no folds to hold out. Make it with folds=5, say.")
         parts = [_solvable(state, fold) for fold in state.folds]
@@ -230,16 +262,21 @@ class Accumulator:
 
     def gram(self) -> Floats:
         """XᵀWX, for the columns in `names`."""
-        return normal_equations(self._total())[0]
+        return normal_equations(_total(self._state))[0]
 
     def rhs(self) -> Floats:
         """XᵀWy, with a column for each response if there are several."""
-        rhs = normal_equations(self._total())[1]
+        rhs = normal_equations(_total(self._state))[1]
         return rhs[:, 0] if rhs.shape[1] == 1 else rhs
 
     def save(self, path: PathLike) -> None:
-        """Write the state, at a stroke and durably. It names functions, but holds no code."""
-        StateFile(path).write(self._state)
+        """Write the state, at a stroke and durably. It names functions, but holds no code.
+
+        Refuses to replace a file that has changed since this state was loaded from it.
+        """
+        file = StateFile(path)
+        file.checksum = self._checksums.get(file.path)
+        save_to(self, file)
 
     def describe(self) -> str:
         """The model, the rows and the ledger, in a few lines."""
@@ -249,7 +286,7 @@ class Accumulator:
         return f"<Accumulator {describing.summarise(self._state)}>"
 
     def __copy__(self) -> Accumulator:
-        return _holding(self._state, self._intake.functions)
+        return _holding(self._state, self._intake.functions, self._checksums)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (b"".join(file_format.to_chunks(self._state)), self._present())
@@ -258,16 +295,24 @@ class Accumulator:
         functions = self._intake.functions
         return {name: f for name, f in functions.items() if not isinstance(f, _Absent)}
 
-    def _total(self) -> Sums:
+    def _complete(self, allow_incomplete: bool) -> State:
         state = self._state
-        folds = state.folds
-        total = folds[0] if len(folds) == 1 else summed((fold,) for fold in folds)[0]
-        return _solvable(state, total)
+        if not allow_incomplete and (gaps := describing.gaps_in(state.ledger)):
+            raise StateError(
+                f"The state is incomplete: {'; '.join(gaps)}. Merge the shards that it lacks, or "
+                "update it with all the data; or give allow_incomplete=True to fit the rows that "
+                "it has."
+            )
+        return state
 
 
-def merge(accumulators: Iterable[Accumulator]) -> Accumulator:
-    """A new accumulator of all their rows. A generator of them is taken one at a time."""
+def merge(accumulators: Iterable[Accumulator], *, duplicates: str | None = None) -> Accumulator:
+    """A new accumulator of all their rows. A generator of them is taken one at a time.
+
+    `duplicates` is "skip" or "count", for a file whose copy another of them has counted.
+    """
     functions: dict[str, Any] = {}
+    checksums: dict[Path, bytes | None] = {}
 
     def states() -> Iterator[State]:
         for each in accumulators if isinstance(accumulators, Iterable) else [None]:
@@ -277,26 +322,41 @@ def merge(accumulators: Iterable[Accumulator]) -> Accumulator:
                     "gramfit.merge(map(gramfit.load, paths))."
                 )
             functions.update(each._present() | functions)
+            checksums.update(each._checksums)
             yield each._state
 
-    return _holding(State.merged(states()), functions)
+    return _holding(merging.merged(states(), duplicates), functions, checksums)
 
 
 def load(path: PathLike, *, functions: Functions | None = None) -> Accumulator:
     """Read a saved state. To update or predict, give again any `functions` that it calls."""
-    return _holding(StateFile(path).read(), checked_functions(functions))
+    return load_from(StateFile(path), functions)
 
 
-def accumulator_of(sums: Sums, functions: Functions, source: Source) -> Accumulator:
+def load_from(file: StateFile, functions: Functions | None) -> Accumulator:
+    state = file.read()
+    return _holding(state, checked_functions(functions), {file.path: file.checksum})
+
+
+def save_to(accumulator: Accumulator, file: StateFile) -> None:
+    file.write(accumulator._state)
+    accumulator._checksums[file.path] = file.checksum
+
+
+def accumulator_of(
+    sums: Sums, functions: Functions, source: Source, defaults: Defaults | None = None
+) -> Accumulator:
     """An accumulator of sums of the whole source, whose files it marks as counted."""
     design, ledger = sums.design, Ledger()
     for member in members_of(source):
         if isinstance(member, FileSource):
             files = {file.path: file for file in member.files}
             ledger = ledger.with_entries(entries_of(member.portions(), files))
+        else:
+            ledger = replace(ledger, unnamed=True)
     empty = State.empty(Recipe.of(design.text, design.options, False, functions))
     state = State(empty.recipe, design, ledger, ((fold_of(sums),),), empty.unnamed)
-    return _holding(state, functions)
+    return _holding(state.with_defaults(defaults or Defaults()), functions)
 
 
 def state_of(accumulator: Accumulator) -> State:
@@ -307,6 +367,7 @@ def take_into(
     accumulator: Accumulator,
     source: Source,
     runner: Runner,
+    defaults: Defaults,
     id: str | int | None,
     shard: Shard | None,
     checkpoint: Checkpoint | None = None,
@@ -316,19 +377,34 @@ def take_into(
     for function in intake.functions.values():
         if isinstance(function, _Absent):
             function()
-    if id is not None or shard is not None:
-        id, shard = _checked_id(id, shard), _checked_shard(shard)
+    if defaults.deleted == "remove" and not accumulator._summed.recipe.per_file:
+        raise StateError(
+            'deleted="remove" needs each file\'s own sums, which this state does not keep. Make it '
+            "again with per_file=True."
+        )
     with accumulator._changing:
-        taken = intake.take(accumulator._state, source, runner, id, shard, checkpoint)
+        state = accumulator._state
+        if defaults is not state.recipe.defaults:
+            state = state.with_defaults(defaults)
+        taken = intake.take(state, source, runner, id, shard, checkpoint)
         accumulator._summed, accumulator.last_update = taken
 
 
-def _holding(state: State, functions: Functions) -> Accumulator:
-    return Accumulator.__new__(Accumulator)._hold(state, functions)
+def _holding(
+    state: State, functions: Functions, checksums: Mapping[Path, bytes | None] | None = None
+) -> Accumulator:
+    accumulator = Accumulator.__new__(Accumulator)._hold(state, functions)
+    accumulator._checksums.update(checksums or {})
+    return accumulator
 
 
 def _unpickled(data: bytes, functions: Functions) -> Accumulator:
     return _holding(file_format.from_bytes(data, "The pickled state"), functions)
+
+
+def _total(state: State) -> Sums:
+    folds = state.folds
+    return _solvable(state, folds[0] if len(folds) == 1 else summed((fold,) for fold in folds)[0])
 
 
 def _solvable(state: State, fold: Fold) -> Sums:
@@ -354,38 +430,3 @@ class _Absent:
             f"The model calls {self.name}(), and a saved state holds no code. Give it again, as "
             f"in gramfit.load(path, functions={{{self.name!r}: ...}})."
         )
-
-
-def _checked_id(id: object, shard: object) -> str | None:
-    if id is not None and (not isinstance(id, str | Integral) or shard is not None):
-        raise FormulaError(
-            "id= takes text or a whole number, and names data that is not split into shards. "
-            'Write id="2024-01", say.'
-        )
-    return None if id is None else str(id)
-
-
-def _checked_shard(shard: Any) -> Shard | None:
-    if shard is None:
-        return None
-    pair = isinstance(shard, tuple | list) and len(shard) == 2
-    if not (pair and all(isinstance(number, Integral) for number in shard)) or not (
-        0 <= shard[0] < shard[1] <= limits.SHARDS
-    ):
-        raise FormulaError(
-            f"There is no shard {shard!r}. Give its index, from 0, and the number of shards, up "
-            f"to {limits.SHARDS:,}: the last of eight is (7, 8)."
-        )
-    return int(shard[0]), int(shard[1])
-
-
-def _key_of(given: PathLike | int, ledger: Ledger) -> str:
-    text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
-    if "://" in text:
-        from gramfit.sources.remote import without_credentials
-
-        text = without_credentials(text)
-    for key in (ID_PREFIX + text, text, os.path.realpath(os.path.expanduser(text))):
-        if ledger.get(key):
-            return key
-    raise StateError(f"The state has not counted {text}. Its `files` lists those that it has.")

@@ -11,9 +11,12 @@ from gramfit.result import Fit
 from gramfit.scan import Runner, open_any
 from gramfit.solve.solution import Solution
 from gramfit.sources import Source
-from gramfit.summing import scan_and_solve
+from gramfit.sources.copies import without_repeats
+from gramfit.summing import scan_and_solve, solve_accurately
+from gramfit.sums.defaults import Defaults
 from gramfit.sums.sums import Sums
 from gramfit.terms.expressions import Functions
+from gramfit.updates.remembering import fitted_with, told
 
 FROM_RESIDUALS = ("HC0", "HC1", "HC2", "HC3")
 
@@ -29,6 +32,7 @@ def fit(
     cluster: str | Sequence[str] | None = None,
     penalty: Any = None,
     save: str | PathLike[str] | None = None,
+    duplicates: str | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
     executor: Any = None,
@@ -40,12 +44,14 @@ def fit(
 
     `se` is "classical" or "HC0" to "HC3"; `cluster` gives one- or two-way clustered errors instead.
     `save` names a file for the sums, which `load` reads as an Accumulator.
+    `duplicates` is "skip" or "count", for a file that has the same contents as another.
     """
     options = Options(where, weights, weight_kind, cluster=cluster)  # type: ignore[arg-type]
     functions, kind = checked_functions(functions), error_kind(se, options, penalty)
     check_penalty(penalty)
     runner = Runner(threads, executor, progress)
-    rows = open_any(source, filesystem=filesystem, csv=csv)
+    defaults = told(Defaults(), csv, duplicates)
+    rows = without_repeats(open_any(source, filesystem=filesystem, csv=csv), duplicates)
     check_rereadable(kind, rows)
     design, rows = design_for(formula, options, rows, functions, runner)
     check_model(design, penalty)
@@ -62,10 +68,10 @@ def fit(
     if save is not None:
         from gramfit.accumulator import accumulator_of
 
-        accumulator_of(sums, functions, rows).save(save)
+        accumulator_of(sums, functions, rows, fitted_with(defaults, kind, penalty)).save(save)
     if penalty is not None:
         return solve_sums(sums, functions, se=se, penalty=penalty)
-    solution = solution or Solution.of(sums)
+    solution = solve_accurately(sums, functions, rows, runner, solution)
     if kind in FROM_RESIDUALS or (kind == "clustered" and not design.layout.partition):
         from gramfit.inference.second_pass import robust_errors
 

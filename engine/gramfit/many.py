@@ -11,6 +11,7 @@ from gramfit.fitting import (
     check_from_sums,
     check_rereadable,
     error_kind,
+    fit_of,
 )
 from gramfit.groups.fits import Fits
 from gramfit.groups.members import Method
@@ -19,11 +20,13 @@ from gramfit.groups.solving import by_response, count_groups, solve_fits
 from gramfit.inference.second_pass import robust_errors
 from gramfit.result import Fit
 from gramfit.scan import Runner, open_any
-from gramfit.solve.solution import Solution
-from gramfit.summing import scan_sums
+from gramfit.sources.copies import without_repeats
+from gramfit.summing import scan_sums, solve_accurately
+from gramfit.sums.defaults import Defaults
 from gramfit.sums.sums import Sums
 from gramfit.terms.expressions import Functions
 from gramfit.terms.reader import reader_for
+from gramfit.updates.remembering import fitted_with, told
 
 __all__ = ["Fits", "fit_many", "solve_many"]
 
@@ -40,6 +43,7 @@ def fit_many(
     cluster: str | Sequence[str] | None = None,
     penalty: Any = None,
     save: str | PathLike[str] | None = None,
+    duplicates: str | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
     executor: Any = None,
@@ -54,7 +58,8 @@ def fit_many(
     options = Options(where, weights, weight_kind, by, cluster)  # type: ignore[arg-type]
     functions, kind = checked_functions(functions), error_kind(se, options, penalty)
     runner = Runner(threads, executor, progress)
-    rows = open_any(source, filesystem=filesystem, csv=csv)
+    defaults = told(Defaults(), csv, duplicates)
+    rows = without_repeats(open_any(source, filesystem=filesystem, csv=csv), duplicates)
     check_rereadable(kind, rows)
     design, rows = design_for(formula, options, rows, functions, runner)
     method = Method(design, functions, kind, penalty)
@@ -62,11 +67,13 @@ def fit_many(
     if save is not None:
         from gramfit.accumulator import accumulator_of
 
-        accumulator_of(sums, functions, rows).save(save)
-    if kind in FROM_RESIDUALS and not design.by:
-        solution = Solution.of(sums)
+        accumulator_of(sums, functions, rows, fitted_with(defaults, kind, penalty)).save(save)
+    if penalty is None and not design.by:
+        solution = solve_accurately(sums, functions, rows, runner)
         fits = [
             Fit(solution, functions, at, robust_errors(solution, kind, functions, rows, runner, at))
+            if kind in FROM_RESIDUALS
+            else fit_of(solution, functions, kind, at)
             for at in range(len(design.responses))
         ]
         return by_response(sums, method, fits)

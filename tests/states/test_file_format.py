@@ -149,7 +149,7 @@ def is_refused(data):
         (lambda data: b"", "only 0 bytes"),
         (lambda data: data[:-1], "where it should have"),
         (lambda data: data[:99] + b"?" + data[100:], "checksum"),
-        (lambda data: data[:8] + b"\2" + data[9:], "version 2.*Upgrade"),
+        (lambda data: data[:8] + b"\3" + data[9:], "version 3.*Upgrade"),
         (lambda data: pickle.dumps(print), "not a gramfit state"),
     ],
 )
@@ -173,7 +173,7 @@ def sealed(header, heads, arrays, rest):
     total = struct.pack("<Q", len(heads)) + heads + arrays
     header = json.dumps({**header, "total": len(total)}).encode()
     body = header + total + rest
-    body = struct.pack("<8sQQQ", b"\x89GRAMFIT", 1, len(body) + 64, len(header)) + body
+    body = struct.pack("<8sQQQ", b"\x89GRAMFIT", 2, len(body) + 64, len(header)) + body
     return body + hashlib.sha256(body).digest()
 
 

@@ -1,5 +1,4 @@
 import os
-import shutil
 
 import pyarrow as pa
 import pyarrow.csv
@@ -46,15 +45,6 @@ def test_a_changed_file_is_refused_but_a_touched_one_is_not(days, data):
     with pytest.raises(StateError, match=r"0\.parquet has changed.*per_file=True"):
         state.update(data)
     assert_fits(state.solve(), *days.values())
-
-
-def test_a_copy_counts_but_a_renamed_file_is_refused(days, data):
-    state, (first, second, *_) = of(data), days
-    shutil.copy(first, data / "copy.parquet")
-    assert_fits(state.update(data).solve(), *days.values(), days[first])
-    second.rename(data / "renamed.parquet")
-    with pytest.raises(StateError, match=r"renamed\.parquet has the contents of .*1\.parquet"):
-        state.update(data)
 
 
 @pytest.mark.parametrize("name", ["empty.parquet", "empty.csv"])

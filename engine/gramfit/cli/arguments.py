@@ -44,8 +44,11 @@ _OPTIONS = {
     "fold_by": _value("COLUMN", "keep rows that share its value in one fold"),
     "per_file": _flag("keep sums by file, so that a file can be removed or rewritten"),
     "shard": _value("I/N", "read only share I of N, counting from 0", type=_shard),
+    "duplicates": _value("WHAT", "for a file with the contents of another: skip or count"),
+    "deleted": _value("WHAT", "for the rows of counted files that have vanished: keep or remove"),
+    "allow_incomplete": _flag("solve although a shard or the end of an update is missing"),
     "se": _value("KIND", "standard errors: classical, HC0, HC1, HC2 or HC3"),
-    "penalty": _value("PENALTY", '"Ridge(0.1)", "Lasso(0.1)" or "ElasticNet(0.1, l1_ratio=0.5)"'),
+    "penalty": _value("PENALTY", '"Ridge(0.1)", "Lasso(0.1)", "ElasticNet(0.1, 0.5)" or none'),
     "json": _flag("print the result as JSON"),
     "all": _flag("print every term of a long table"),
     "plot": _value("FILE", "draw the fit to a .png, .svg or .pdf file"),
@@ -105,6 +108,17 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+def respelt(message: str) -> str:
+    """A message of the library's, with the options that it recommends spelt as they are here."""
+
+    def spell(match: re.Match[str]) -> str:
+        value = {"=True": "", "=None": " none", "=": ""}.get(match[2], f" {match[2][2:-1]}")
+        return f"--{match[1].replace('_', '-')}{value}"
+
+    recommended = rf'(?<![^ ])({"|".join(_OPTIONS)})(=True|=None|="\w+"|=)(?=[ .,;]|$)'
+    return re.sub(recommended, spell, message)
+
+
 def parse(words: Sequence[str]) -> argparse.Namespace:
     """The arguments; an option that was not given is None. Exits after help or a usage error."""
     top, commands = _parsers()
@@ -137,12 +151,13 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     fit = command("fit", "fit a formula to data")
     fit.add_argument("formula", metavar="FORMULA", help=_FORMULA)
     fit.add_sources()
-    fit.add_options(*ROWS, *SOLVING, *_SHOWING, "plot_x", "save", "force", *READING)
+    fit.add_options(*ROWS, *SOLVING, *_SHOWING, "plot_x", "save", "force")
+    fit.add_options("duplicates", *READING)
 
     update = command("update", "add to a state the files that it has not counted")
     update.add_argument("state", metavar="STATE", help=f"{_STATE}, which --formula creates")
     update.add_sources()
-    update.add_options("formula", *ROWS, *KEEPING, "shard", *READING)
+    update.add_options("formula", *ROWS, *KEEPING, "shard", "duplicates", "deleted", *READING)
 
     remove = command("remove", "take files out of a state that was made with --per-file")
     remove.add_argument("state", metavar="STATE", help=_STATE)
@@ -151,7 +166,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     merge = command("merge", "add states together")
     merge.add_argument("states", nargs="+", metavar="STATE", help="files of saved sums")
     merge.add_argument("-o", "--output", required=True, metavar="STATE", help="the new state")
-    merge.add_options("force")
+    merge.add_options("duplicates", "force")
 
     solve = command("solve", "fit from a state, reading no data")
     solve.add_argument("state", metavar="STATE", help=_STATE)
@@ -161,7 +176,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         help=f"{_SUBMODEL}; repeat it to choose among several by cross-validation",
     )
     solve.add_argument("--cross-validate", **_flag("score the model or penalty on the folds"))
-    solve.add_options(*SOLVING, *_SHOWING)
+    solve.add_options(*SOLVING, "allow_incomplete", *_SHOWING)
 
     show = command("show", "say what a state holds")
     show.add_argument("state", metavar="STATE", help=_STATE)
@@ -171,5 +186,5 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     predict.add_sources()
     predict.add_argument("-o", "--output", required=True, metavar="OUT", help="the file to write")
     predict.add_argument("--formula", action="append", help=_SUBMODEL)
-    predict.add_options(*SOLVING, *PREDICTING, "force", *READING)
+    predict.add_options(*SOLVING, "allow_incomplete", *PREDICTING, "force", *READING)
     return top, dict(commands.choices)

@@ -10,11 +10,12 @@ from gramfit.cli.arguments import KEEPING, PREDICTING, READING, ROWS, SOLVING
 from gramfit.cli.outputs import check_output, is_parquet
 from gramfit.cli.printing import print_result, say, tell
 from gramfit.errors import FormulaError, GramfitError
-from gramfit.formula import Call, constant_value, parse_expression, parse_formula
+from gramfit.fitting import FROM_RESIDUALS
+from gramfit.formula import parse_formula
 from gramfit.result import Fit
+from gramfit.updates.remembering import parse_penalty
 from gramfit_kernels.compiling import before_compiling
 
-_PENALTIES = ("Ridge", "Lasso", "ElasticNet")
 _ONE_FIT = (
     "{} takes one fit, not several. Use one response, one alpha, and --where in place of --by."
 )
@@ -42,7 +43,7 @@ def _demo(arguments: Namespace) -> None:
 
 
 def _fit(arguments: Namespace) -> None:
-    options = _given(arguments, *ROWS, *SOLVING, *READING, "save")
+    options = _given(arguments, *ROWS, *SOLVING, *READING, "save", "duplicates")
     several = _is_several(arguments.formula, arguments.by)
     if arguments.save is not None:
         check_output(arguments.save, arguments.sources, may_replace=bool(arguments.force))
@@ -60,6 +61,7 @@ def _update(arguments: Namespace) -> None:
     from gramfit.updates.updating import update_state
 
     options = _given(arguments, "formula", "shard", *ROWS, *KEEPING, *READING)
+    options |= _given(arguments, "duplicates", "deleted")
     say(update_state(arguments.state, _source(arguments), **options).last_update)
 
 
@@ -76,7 +78,7 @@ def _remove(arguments: Namespace) -> None:
 
 def _merge(arguments: Namespace) -> None:
     check_output(arguments.output, arguments.states, may_replace=bool(arguments.force))
-    merged = gramfit.merge(map(gramfit.load, arguments.states))
+    merged = gramfit.merge(map(gramfit.load, arguments.states), duplicates=arguments.duplicates)
     merged.save(arguments.output)
     say(merged.describe())
     _warn_of_gaps(merged)
@@ -84,7 +86,7 @@ def _merge(arguments: Namespace) -> None:
 
 def _solve(arguments: Namespace) -> None:
     _check_plot(arguments, [arguments.state])
-    result = _solved(arguments, arguments.cross_validate)
+    result = _solved(gramfit.load(arguments.state), arguments, arguments.cross_validate)
     print_result(result, as_json=arguments.json, every_term=arguments.all)
     if arguments.plot is None:
         return
@@ -99,27 +101,35 @@ def _show(arguments: Namespace) -> None:
 
 
 def _predict(arguments: Namespace) -> None:
+    from gramfit.accumulator import state_of
+
     may_replace = arguments.force or is_parquet(arguments.output)
     check_output(arguments.output, [arguments.state, *arguments.sources], may_replace=may_replace)
-    fit = _one_fit(_solved(arguments), "predict")
-    options = _given(arguments, *PREDICTING, *READING)
-    say(fit.predict_to(_source(arguments), arguments.output, **options))
+    sums, source = gramfit.load(arguments.state), _source(arguments)
+    defaults, options = state_of(sums).recipe.defaults, _given(arguments, *PREDICTING, *READING)
+    if set(defaults.se).intersection(FROM_RESIDUALS) and not arguments.interval:
+        arguments.se = arguments.se or "classical"  # Only an interval depends on the errors.
+    fit = _one_fit(_solved(sums, arguments), "predict")
+    options["csv"] = defaults.csv_for(source, options.get("csv"))
+    say(fit.predict_to(source, arguments.output, **options))
 
 
-def _solved(arguments: Namespace, cross_validate: bool = False) -> Any:
+def _solved(sums: "gramfit.Accumulator", arguments: Namespace, cross_validate: bool = False) -> Any:
     """A Fit or Fits; given a choice, a CrossValidation, or with no folds a PenaltyPath."""
     from gramfit.accumulator import state_of
 
-    sums, options = gramfit.load(arguments.state), _given(arguments, *SOLVING)
-    _warn_of_gaps(sums)
+    options = _given(arguments, *SOLVING, "allow_incomplete")
+    if arguments.allow_incomplete:
+        _warn_of_gaps(sums)
     formula, *others = arguments.formula or [None]
-    choice_of_alpha = "penalty" in options and not isinstance(options["penalty"].alpha, float)
+    penalty = options.get("penalty")
+    choice_of_alpha = penalty is not None and not isinstance(penalty.alpha, float)
     kept = state_of(sums).recipe.options
     if cross_validate or others or choice_of_alpha:
         if arguments.se is not None:
             raise FormulaError("--se does not apply to a choice among models. Leave it out.")
         if not (cross_validate or others or kept.folds):
-            return sums.path(options["penalty"], formula)
+            return sums.path(formula=formula, **options)
         return sums.cross_validate(arguments.formula, **options)
     several = _is_several(formula or sums.formula, kept.by)
     return (sums.solve_many if several else sums.solve)(formula, **options)
@@ -150,22 +160,8 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
     if "csv" in given:
         given["csv"] = dict(given["csv"])
     if "penalty" in given:
-        given["penalty"] = _penalty(given["penalty"])
+        given["penalty"] = parse_penalty(given["penalty"])
     return given
-
-
-def _penalty(text: str) -> Any:
-    call = parse_expression(text)
-    if isinstance(call, Call) and call.function in _PENALTIES:
-        keywords = {name: constant_value(value) for name, value in call.keywords}
-        try:
-            return getattr(gramfit, call.function)(*map(constant_value, call.arguments), **keywords)
-        except TypeError:
-            pass
-    raise FormulaError(
-        f"--penalty {text!r} is not understood. Write it as in Python: "
-        '"Ridge(0.1)", "Lasso(0.1)" or "ElasticNet(0.1, l1_ratio=0.5)".'
-    )
 
 
 def _source(arguments: Namespace) -> Any:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from gramfit.cli.arguments import parse
+from gramfit.cli.arguments import parse, respelt
 from gramfit.errors import GramfitError
 from gramfit.terminal import printable_lines
 
@@ -51,7 +51,7 @@ def run(words: Sequence[str]) -> int:
     except BrokenPipeError:
         return PIPE_CLOSED
     except GramfitError as error:
-        return _fail(str(error))
+        return _fail(respelt(str(error)))
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         return _fail(f"{place}{error.strerror or error}")

@@ -44,10 +44,6 @@ class File:
         """What messages call it, which also tells its format and its partition."""
         return self.store.name_of(self.location)
 
-    def exists(self, path: str) -> bool:
-        """Whether this file's store has a file at another file's `path`."""
-        return self.store.exists(path)
-
     def fingerprint(self) -> str:
         """The object's version, or else a hash of the bytes: of a large file, 1 MiB of them."""
         if self._fingerprint is None:
@@ -172,10 +168,20 @@ class Store(ABC):
         now = self.find(file.location)
         return isinstance(now, File) and now.stamp == file.stamp
 
-    def exists(self, path: str) -> bool:
-        return path.startswith(self.prefix) and isinstance(
-            self.find(path.removeprefix(self.prefix)), File
-        )
+    def reaches(self, path: str) -> bool:
+        """Whether a file's `path` or `name` is one of this store's."""
+        return path.startswith(self.prefix) if self.prefix else "://" not in path
+
+    def file_at(self, path: str) -> File | None:
+        """The file that is now at a path which this store reaches."""
+        location = path.removeprefix(self.prefix)
+        try:
+            found = self.find(location)
+        except FileNotFoundError:  # A link that leads nowhere.
+            return None
+        except self.errors as error:
+            self.fail("reach", location, error, "Check the connection and the permissions")
+        return found if isinstance(found, File) else None
 
 
 def is_hidden(name: str) -> bool:
@@ -243,9 +249,6 @@ class LocalStore(Store):
 
     def is_unchanged(self, file: File) -> bool:
         return _stamp(os.stat(file.path)) == file.stamp
-
-    def exists(self, path: str) -> bool:
-        return os.path.isfile(path)
 
 
 def _stamp(status: os.stat_result) -> str:

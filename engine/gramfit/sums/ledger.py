@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,41 +13,62 @@ Ranges = tuple[tuple[int, int], ...]
 """(start, stop) runs of a file's parts: ascending, and neither overlapping nor touching."""
 
 Shard = tuple[int, int]
+Listing = tuple[Shard, str, str]
+"""A shard, and hashes of the folders that it read and of the files that it found in them."""
+
 ID_PREFIX = "id="  # Starts the key of data in memory. No absolute path or URI starts so.
 SAMPLED = "~"  # Starts a fingerprint that leaves some of a file's bytes out.
 _MOST_RECENT = 512
 
 
 class Entry(NamedTuple):
-    """What was counted of one file, or of data with an id."""
+    """What was counted of one file, or of data with an id. What is not known is empty or 0."""
 
     fingerprint: str
     stamp: str  # Proves the file unchanged without opening it. Empty if nothing does.
     parts: int
     ranges: Ranges
     own: tuple[bytes, ...] = ()  # With per_file, encoded sums that add up to this entry's.
+    size: int = 0
+    sample: str = ""  # `File.sample`, or for an id a checksum of its rows.
+    link: str = ""  # The name under which it was listed, if that is not its key.
+    inode: int = 0
+    ctime: int = 0
+    rowless: bool = False  # Whether reading it gave no row.
+    copies: tuple[str, ...] = ()  # The stamps and paths of files found to have its contents.
 
     @property
     def whole(self) -> bool:
         return self.ranges[0] == (0, self.parts)
+
+    def holds(self, other: Entry) -> bool:
+        """Whether it has all the other's parts."""
+        return all(any(a <= c and d <= b for a, b in self.ranges) for c, d in other.ranges)
+
+    def overlaps(self, other: Entry) -> bool:
+        return any(a < d and c < b for a, b in self.ranges for c, d in other.ranges)
 
     def may_differ_unseen(self, stamp: str) -> bool:
         """Whether a file with this fingerprint and that stamp may yet hold other rows."""
         return self.fingerprint.startswith(SAMPLED) and self.stamp not in ("", stamp)
 
     def joined(self, other: Entry, key: str) -> Entry:
+        if self.overlaps(other):
+            raise StateError(
+                f"Both states have counted {key}, so merging would count its rows twice. "
+                "Merge only states of different data, or different shards of one split."
+            )
+        self._check_same_version(other, key)
         runs = sorted(self.ranges + other.ranges)
         ranges = runs[:1]
         for start, stop in runs[1:]:
-            if start < ranges[-1][1]:
-                raise StateError(
-                    f"Both states have counted {key}, so merging would count its rows twice. "
-                    "Merge only states of different data, or different shards of one split."
-                )
             ranges.append((ranges.pop()[0] if start == ranges[-1][1] else start, stop))
-        self._check_same_version(other, key)
-        stamp = self.stamp if self.stamp == other.stamp else ""
-        return Entry(self.fingerprint, stamp, self.parts, tuple(ranges), self.own + other.own)
+        return self._replace(
+            stamp=self.stamp if self.stamp == other.stamp else "",
+            ranges=tuple(ranges),
+            own=self.own + other.own,
+            rowless=self.rowless and other.rowless,
+        )
 
     def less(self, other: Entry, key: str) -> Entry | None:
         self._check_same_version(other, key)
@@ -74,8 +95,8 @@ class Entry(NamedTuple):
         return self._replace(ranges=tuple(sorted(ranges)), own=own)
 
     def _check_same_version(self, other: Entry, key: str) -> None:
-        fingerprints = {self.fingerprint, other.fingerprint} - {""}  # A stream has none.
-        if self.parts != other.parts or len(fingerprints) > 1:
+        hashes = ({self.fingerprint, other.fingerprint}, {self.sample, other.sample})
+        if self.parts != other.parts or any(len(pair - {""}) > 1 for pair in hashes):
             raise StateError(
                 f"The states counted different versions of {key}. Make both from the same data."
             )
@@ -87,7 +108,10 @@ class Ledger:
 
     _older: Mapping[str, Entry] = field(default_factory=dict)
     shards: frozenset[Shard] = frozenset()  # Those whose updates ran to their end.
+    listings: frozenset[Listing] = frozenset()
     interrupted: bool = False  # Whether this is a checkpoint of an update.
+    pending: frozenset[str] = frozenset()  # The paths that such an update set out to read.
+    unnamed: bool = False  # Whether the state may hold rows that no entry accounts for.
     _recent: Mapping[str, Entry] = field(default_factory=dict)
 
     @property
@@ -99,9 +123,18 @@ class Ledger:
         counts = sorted({count for _, count in self.shards})
         return [(i, n) for n in counts for i in range(n) if (i, n) not in self.shards]
 
+    @property
+    def shards_disagree(self) -> bool:
+        """Whether the shards of a split found different files."""
+        found: dict[Shard, set[str]] = {}
+        for shard, _, files in self.listings:
+            found.setdefault(shard, set()).add(files)
+        versions = {(count, frozenset(files)) for (_, count), files in found.items()}
+        return len(versions) > len({count for _, count in found})
+
     def equals(self, other: Ledger) -> bool:
-        marks = (self.shards, self.interrupted) == (other.shards, other.interrupted)
-        return marks and self.entries == other.entries
+        ours, theirs = (replace(each, _older=each.entries, _recent={}) for each in (self, other))
+        return ours == theirs
 
     def get(self, key: str) -> Entry | None:
         return self._recent.get(key) or self._older.get(key)
@@ -110,8 +143,8 @@ class Ledger:
         """With these in place of any under the same keys."""
         recent = {**self._recent, **entries}
         if len(recent) <= _MOST_RECENT:
-            return Ledger(self._older, self.shards, self.interrupted, recent)
-        return Ledger({**self._older, **recent}, self.shards, self.interrupted)
+            return replace(self, _recent=recent)
+        return replace(self, _older={**self._older, **recent}, _recent={})
 
     def without(self, keys: Iterable[str]) -> Ledger:
         entries = dict(self.entries)
@@ -128,22 +161,27 @@ class Ledger:
                 entries[key] = rest
             else:
                 del entries[key]
-        return Ledger(entries, self.shards - other.shards, self.interrupted)
+        shards, listings = self.shards - other.shards, self.listings - other.listings
+        unnamed = self.unnamed or other.unnamed
+        return Ledger(entries, shards, listings, self.interrupted, self.pending, unnamed)
 
     @staticmethod
-    def merged(ledgers: Iterable[Ledger]) -> Ledger:
+    def merged(ledgers: Sequence[Ledger]) -> Ledger:
         entries: dict[str, Entry] = {}
-        shards: set[Shard] = set()
-        interrupted = False
         for ledger in ledgers:
             theirs = ledger.entries
             shared = sorted(theirs.keys() & entries.keys())
             joined = {key: entries[key].joined(theirs[key], key) for key in shared}
             entries.update(theirs)
             entries.update(joined)
-            shards |= ledger.shards
-            interrupted |= ledger.interrupted
-        return Ledger(entries, frozenset(shards), interrupted)
+        return Ledger(
+            entries,
+            frozenset(shard for ledger in ledgers for shard in ledger.shards),
+            frozenset(listing for ledger in ledgers for listing in ledger.listings),
+            any(ledger.interrupted for ledger in ledgers),
+            frozenset(path for ledger in ledgers for path in ledger.pending),
+            any(ledger.unnamed for ledger in ledgers),
+        )
 
 
 def _never_counted(what: str) -> StateError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gramfit.design import Options, factors_of
 from gramfit.design.design import with_factors
@@ -20,6 +20,7 @@ from gramfit.formula import (
     uses_dot,
     walk,
 )
+from gramfit.sums.defaults import Defaults
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,7 @@ class Recipe:
     options: Options
     per_file: bool
     functions: tuple[str, ...]  # The user's, by name.
+    defaults: Defaults = field(default=Defaults(), compare=False)
 
     @staticmethod
     def of(formula: str, options: Options, per_file: bool, offered: Collection[str]) -> Recipe:

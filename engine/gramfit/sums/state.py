@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 
 from gramfit.design import Design
 from gramfit.errors import StateError
 from gramfit.sums import encoding
+from gramfit.sums.defaults import Defaults
 from gramfit.sums.folds import NO_ROWS, Folds, stacked, summed
 from gramfit.sums.ledger import Ledger
 from gramfit.sums.recipe import Recipe
 from gramfit.sums.subtraction import difference
-from gramfit.sums.sums import Sums, check_alike
+from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
 
@@ -71,6 +73,10 @@ class State:
     def with_ledger(self, ledger: Ledger) -> State:
         return State(self.recipe, self.design, ledger, self._layers, self.unnamed)
 
+    def with_defaults(self, defaults: Defaults) -> State:
+        recipe = replace(self.recipe, defaults=defaults)
+        return State(recipe, self.design, self.ledger, self._layers, self.unnamed)
+
     @property
     def centres(self) -> Floats | None:
         """Those of the latest sums. New sums about them merge with no move."""
@@ -80,53 +86,58 @@ class State:
     def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, named: bool) -> State:
         """With more rows, whose sums are used up, and the ledger that accounts for them."""
         unnamed = self.unnamed
+        if not (named or ledger.unnamed):
+            ledger = replace(ledger, unnamed=True)
         if self.recipe.per_file and not named:
             unnamed = summed((unnamed, fresh))
         return State(self.recipe, design, ledger, stacked(self.layers, fresh), unnamed)
 
-    def without(self, keys: Iterable[str]) -> State:
-        """Without these entries of a per_file ledger. The rest are summed again when needed."""
-        return State(self.recipe, self.design, self.ledger.without(keys), (), self.unnamed)
+    def without(self, keys: Collection[str]) -> State:
+        """Without these entries, which have their own sums or no rows."""
+        if not keys:
+            return self
+        layers = () if self.recipe.per_file else self._layers  # Summed again when needed.
+        return State(self.recipe, self.design, self.ledger.without(keys), layers, self.unnamed)
 
     def less(self, other: State) -> State:
-        self._check_alike(other)
-        ledger = self.ledger.less(other.ledger)
+        design, ledger = self._joined(other).design, self.ledger.less(other.ledger)
         if self.recipe.per_file:
             unnamed = tuple(map(difference, self.unnamed, other.unnamed))
-            return State(self.recipe, self.design, ledger, (), unnamed)
+            return State(self.recipe, design, ledger, (), unnamed)
         rest = tuple(map(difference, self.folds, other.folds))
-        return State(self.recipe, self.design, ledger, (rest,), self.unnamed)
+        return State(self.recipe, design, ledger, (rest,), self.unnamed)
 
     @staticmethod
     def merged(states: Iterable[State]) -> State:
         """Takes the states one at a time, so that they need not all be in memory."""
         ledgers: list[Ledger] = []
         unnamed: list[Folds] = []
+        defaults: list[Defaults] = []
         leader: State | None = None  # The first with rows, or else the first.
 
         def checked() -> Iterator[Folds]:
             nonlocal leader
             for state in states:
-                leader = leader or state
-                leader._check_alike(state)
+                leader = (leader or state)._joined(state)
                 if leader.settled_design is None and (state.n or leader.design is None):
                     leader = state
                 ledgers.append(state.ledger)
                 unnamed.append(state.unnamed)
+                defaults.append(state.recipe.defaults)
                 yield from state.layers
             if leader is None:
                 raise StateError("There are no states to merge. Give at least one.")
 
         total = summed(checked())
         assert leader is not None
-        return State(
-            leader.recipe, leader.design, Ledger.merged(ledgers), (total,), summed(unnamed)
-        )
+        recipe = replace(leader.recipe, defaults=Defaults.merged(defaults))
+        return State(recipe, leader.design, Ledger.merged(ledgers), (total,), summed(unnamed))
 
-    def _check_alike(self, other: State) -> None:
+    def _joined(self, other: State) -> State:
+        """With what the other's design knows too. Refuses sums that mean something else."""
         if self.design is other.design and self.recipe == other.recipe:
-            return
+            return self
         ours, theirs = self.settled_design, other.settled_design
-        if ours and theirs:
-            check_alike(ours, theirs)
+        design = ours.joined(theirs) if ours and theirs else self.design
         self.recipe.check_alike(other.recipe, formulas=not (ours and theirs))
+        return State(self.recipe, design, self.ledger, self._layers, self.unnamed)

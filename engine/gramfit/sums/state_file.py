@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gramfit.drafts import replacing
@@ -17,6 +17,8 @@ PathLike = str | os.PathLike[str]
 
 
 class StateFile:
+    """`checksum` is that of the state last read or written here, which alone a write replaces."""
+
     def __init__(self, path: PathLike) -> None:
         name = os.fspath(path) if isinstance(path, os.PathLike) else path
         if not isinstance(name, str) or not name or "\0" in name:
@@ -28,6 +30,7 @@ class StateFile:
             )
         self.name = name
         self.path = Path(os.path.realpath(os.path.expanduser(name)))  # A link stays a link.
+        self.checksum: bytes | None = None
         self._locked = False
 
     def read(self) -> State:
@@ -38,16 +41,31 @@ class StateFile:
                 file_format.check_prefix(stream.read(file_format.PREFIX.size), size, self.name)
                 stream.seek(0)
                 data = stream.readall()
+        self.checksum = data[-file_format.CHECKSUM_BYTES :]
         return file_format.from_bytes(data, self.name)
 
     def write(self, state: State) -> None:
         """After any crash, the file holds either the old state or the new one."""
         chunks = file_format.to_chunks(state)
         remedy = "Any earlier state there is whole; check the folder, the space and the permissions"
-        with self._failing("save", remedy):
+        with self._failing("save", remedy), self._sole_writer():
             self._require_replaceable()
             with replacing(self.path, locked=self._locked) as stream:
                 stream.writelines(chunks)
+        self.checksum = chunks[-1]
+
+    @contextmanager
+    def _sole_writer(self) -> Iterator[None]:
+        """Where files can be locked, let no other save come between the check and the rename."""
+        with ExitStack() as stack:
+            with suppress(ImportError, OSError):
+                import fcntl
+
+                self._require_plain_file(self.path.stat())
+                old = stack.enter_context(self.path.open("r+b"))
+                fcntl.flock(old, fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, old, fcntl.LOCK_UN)
+            yield
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -83,6 +101,13 @@ class StateFile:
                 raise StateError(
                     f"{self.name} exists and is not a gramfit state, so it was left alone. "
                     "Save under another name, or delete it first."
+                )
+            stream.seek(max(0, status.st_size - file_format.CHECKSUM_BYTES))
+            if self.checksum not in (None, stream.read()):
+                raise StateError(
+                    f"{self.name} has changed since this state was loaded from it or saved to it, "
+                    "and saving would lose that change. Load it again and repeat the update, as "
+                    "update_state does under a lock; or save under another name."
                 )
 
     def _require_plain_file(self, status: os.stat_result) -> None:

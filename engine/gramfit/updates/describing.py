@@ -2,6 +2,7 @@
 
 from gramfit.design.variables import Local
 from gramfit.formula import name_of
+from gramfit.sums.defaults import Defaults
 from gramfit.sums.folds import summed, with_rows
 from gramfit.sums.ledger import ID_PREFIX, Ledger
 from gramfit.sums.state import State
@@ -21,6 +22,7 @@ def summarise(state: State) -> str:
 def describe(state: State) -> str:
     ledger = state.ledger
     lines = [("formula", _formula(state)), *state.recipe.settings().items()]
+    lines += _remembered(state.recipe.defaults)
     lines.append(("rows", f"{state.n:,} used, {state.dropped:,} left out"))
     for sums in with_rows(summed((fold,) for fold in state.folds)):
         for number, label in enumerate(sums.design.labels):
@@ -43,11 +45,24 @@ def gaps_in(ledger: Ledger) -> list[str]:
         listed = ", ".join(f"{index}/{count}" for index, count in missing[: 4 * _MOST_LISTED])
         more = ", ..." * (len(missing) > 4 * _MOST_LISTED)
         gaps.append(f"missing {counted(len(missing), 'shard')}: {listed}{more}")
+    if ledger.shards_disagree:
+        gaps.append("its shards were made from different listings of the files")
     if ledger.interrupted:
         gaps.append("an update was interrupted, and running it again will finish it")
     if partial := sum(not entry.whole for entry in ledger.entries.values()):
         gaps.append(f"{counted(partial, 'file')} counted only in part")
     return gaps
+
+
+def _remembered(defaults: Defaults) -> list[tuple[str, str]]:
+    settings = {
+        "penalty": " or ".join(defaults.penalty) if defaults.penalty != ("None",) else "",
+        "se": " or ".join(defaults.se) if defaults.se != ("classical",) else "",
+        "csv": ", ".join(f"{name}={value!r}" for name, value in defaults.csv),
+        "duplicates": defaults.duplicates,
+        "deleted": defaults.deleted,
+    }
+    return [(name, text) for name, text in settings.items() if text]
 
 
 def _formula(state: State) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from gramfit.accumulator import Accumulator, load, state_of, take_into
+from gramfit.accumulator import Accumulator, load_from, save_to, state_of, take_into
 from gramfit.design import Options
 from gramfit.errors import SourceError, StateError
 from gramfit.scan import Runner, open_any
@@ -16,6 +16,7 @@ from gramfit.sums.ledger import Shard
 from gramfit.sums.recipe import Recipe
 from gramfit.sums.state import State
 from gramfit.sums.state_file import PathLike, StateFile
+from gramfit.updates.remembering import told
 
 CHECKPOINT_SECONDS = 5.0
 _WORK_PER_SAVE = 20  # So that saving a large state takes only a twentieth of the time.
@@ -27,6 +28,8 @@ def update_state(
     *,
     formula: str | None = None,
     shard: Shard | None = None,
+    duplicates: str | None = None,
+    deleted: str | None = None,
     threads: int | None = None,
     executor: Any = None,
     progress: bool | None = None,
@@ -45,14 +48,17 @@ def update_state(
     with file.locked():
         existed = file.path.exists()
         accumulator = _reopened(file, formula, options) if existed else _new(file, formula, options)
-        before = state_of(accumulator).ledger
+        before = state_of(accumulator)
+        defaults = told(before.recipe.defaults, csv, duplicates, deleted)
+        csv = defaults.csv_for(sources, csv)
         # Listed under the lock, since an update that waited for it would have a stale list.
         source = _apart_from(file, open_any(sources, filesystem=filesystem, csv=csv), csv)
         saver = _Saver(file, checkpoint_seconds)
-        take_into(accumulator, source, runner, None, shard, saver.offer)
-        after = state_of(accumulator)
-        if not (existed and isinstance(source, FileSource) and after.ledger.equals(before)):
-            file.write(after)
+        take_into(accumulator, source, runner, defaults, None, shard, saver.offer)
+        ledger = state_of(accumulator).ledger
+        same = defaults == before.recipe.defaults and ledger.equals(before.ledger)
+        if not (existed and isinstance(source, FileSource) and same):
+            save_to(accumulator, file)
     return accumulator
 
 
@@ -63,7 +69,7 @@ def _new(file: StateFile, formula: str | None, options: dict[str, Any]) -> Accum
 
 
 def _reopened(file: StateFile, formula: str | None, options: dict[str, Any]) -> Accumulator:
-    accumulator = load(file.name, functions=options.pop("functions", None))
+    accumulator = load_from(file, options.pop("functions", None))
     saved = state_of(accumulator).recipe
     if formula is None or formula == accumulator.formula:
         formula = saved.formula

@@ -1,0 +1,71 @@
+"""What a state was told once and goes on assuming. A call overrides it; no merge compares it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gramfit.errors import FormulaError
+
+_ANSWERS = {"duplicates": ("skip", "count"), "deleted": ("keep", "remove")}
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    csv: tuple[tuple[str, Any], ...] = ()
+    duplicates: str | None = None
+    deleted: str | None = None
+    # Of the fits that saved the sums, as text. There are several if unlike ones were merged.
+    se: tuple[str, ...] = ()
+    penalty: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, (one, other) in _ANSWERS.items():
+            if (answer := getattr(self, name)) not in (None, one, other):
+                raise FormulaError(f'{name}={answer!r} is unknown. Use "{one}" or "{other}".')
+
+    def overridden(
+        self,
+        csv: Mapping[str, Any] | None = None,
+        duplicates: str | None = None,
+        deleted: str | None = None,
+    ) -> Defaults:
+        """With what a call gave. A text option that it gave as None is forgotten."""
+        options = {**dict(self.csv), **(csv or {})}
+        return replace(
+            self,
+            csv=tuple(sorted((k, _plain(v)) for k, v in options.items() if v is not None)),
+            duplicates=self.duplicates if duplicates is None else duplicates,
+            deleted=self.deleted if deleted is None else deleted,
+        )
+
+    def csv_for(self, source: Any, csv: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        """The text options to open a source with. One that can name no file takes no defaults."""
+        if self.csv and isinstance(source, str | os.PathLike | Sequence | Iterator):
+            return {**dict(self.csv), **(csv or {})} if isinstance(csv, Mapping | None) else csv
+        return csv
+
+    @staticmethod
+    def merged(every: Sequence[Defaults]) -> Defaults:
+        """Each text option is the first state's that has it. Unlike answers are asked for again."""
+        return Defaults(
+            tuple(sorted({k: v for each in reversed(every) for k, v in each.csv}.items())),
+            _agreed(each.duplicates for each in every),
+            _agreed(each.deleted for each in every),
+            tuple(sorted({kind for each in every for kind in each.se})),
+            tuple(sorted({penalty for each in every for penalty in each.penalty})),
+        )
+
+
+def _agreed(answers: Iterable[str | None]) -> str | None:
+    given = set(answers) - {None}
+    return given.pop() if len(given) == 1 else None
+
+
+def _plain(value: Any) -> Any:
+    """An option's value as JSON can hold it. The readers take numbers as text too."""
+    if isinstance(value, str | bool) or not isinstance(value, Iterable):
+        return value if isinstance(value, bool) else str(value)
+    return tuple(sorted(map(str, value)) if isinstance(value, set) else map(str, value))
