@@ -57,8 +57,8 @@ def split_format(format: str) -> tuple[str, str]:
     format = re.sub("%-?(.)", lambda m: _SYNONYMS.get(f"%{m[1]}", f"%{m[1]}"), format)
     pattern, stretches = "", list[str]()
     for token in re.findall(r"(?:%[^HIMSfpzZ]|[^%]|%$)+|%.", format):
-        if token in CLOCK and CLOCK[token] not in pattern:
-            pattern += CLOCK[token]
+        if token in CLOCK:  # One that is repeated fits no text.
+            pattern += r"[^\s\S]" if CLOCK[token] in pattern else CLOCK[token]
         elif "%" in token:
             pattern += f"(?P<date{len(stretches)}>.+?)"
             stretches.append(token)

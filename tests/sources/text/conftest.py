@@ -4,16 +4,16 @@ import pytest
 from gramfit import limits
 from gramfit.kinds import kind_of
 from gramfit.sources.piece import Request
-from gramfit.sources.text import TextReader, blocks, header
+from gramfit.sources.text import TextReader, blocks, table
 
 
 @pytest.fixture
 def read():
     """Reads text as a fit does, schema first, and gives the named columns as lists."""
 
-    def read(content, names, kinds=None, name="data.csv", **options):
+    def read(content, columns, kinds=None, name="data.csv", **options):
         raw = content.encode() if isinstance(content, str) else content
-        reader, names = TextReader(options), tuple(names.split())
+        reader, names = TextReader(options), tuple(columns.split())
         schema = reader.schema(lambda: pa.BufferReader(raw), name, Request(names, kinds or {}))
         request = Request(names, {field.name: kind_of(field.type) for field in schema})
         runs = list(reader.runs(lambda: pa.BufferReader(raw), name, request))
@@ -31,5 +31,5 @@ def small_blocks(monkeypatch):
     """Makes a file of a few kilobytes span many blocks, with a sample shorter than the first."""
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1024)
     monkeypatch.setattr(blocks, "SAMPLE_BYTES", 256)
-    monkeypatch.setattr(header, "SAMPLE_BYTES", 512)
+    monkeypatch.setattr(table, "SAMPLE_BYTES", 512)
     monkeypatch.setattr(limits, "ROW_BYTES", 8192)

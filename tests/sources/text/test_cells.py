@@ -57,7 +57,7 @@ def test_a_stray_word_is_an_error_with_its_place(read, small_blocks, row, word):
         read("Title\n\n" + column(*cells), "x")
 
 
-@pytest.mark.parametrize("cells", [["?", "?", "?", "1", "2"], ["$5", "$6"], ["a", "1"]])
+@pytest.mark.parametrize("cells", [["-", "-", "-", "1", "2"], ["$5", "$6"], ["a", "1"]])
 def test_spoilt_numbers_never_become_categories(read, cells):
     with pytest.raises(DataError, match="line 2"):
         read(column(*cells), "x")
@@ -81,8 +81,8 @@ def test_clean_and_untidy_blocks_give_the_same_bits(read, small_blocks):
     [
         (["007", "7", " 7 ", "NA", ""], {}, ["007", "7", "7", None, None]),
         (["1" * 20, "1" * 19 + "2"], {}, ["1" * 20, "1" * 19 + "2"]),
-        (["NA", "ZA", "", "NULL"], {}, ["NA", "ZA", None, None]),
-        (["NA", "NA"], {}, ["NA", "NA"]),
+        (['"NA"', "ZA", "", "NULL"], {}, ["NA", "ZA", None, None]),
+        (["NA", "NA"], {"missing": ""}, ["NA", "NA"]),
         (["NA", "ZA"], {"missing": "NA"}, [None, "ZA"]),
         (["NULL", "a", ""], {"missing": ""}, ["NULL", "a", None]),
     ],

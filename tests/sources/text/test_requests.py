@@ -47,7 +47,8 @@ def test_a_local_time_reports_the_offsets_that_it_spelt(cells, options, offsets)
 
 
 def test_offsets_that_begin_after_the_first_rows_are_reported(small_blocks):
-    text = "t\n" + "2024-01-01 12:00\n" * 200 + "2024-01-01 12:00+01:00\n"
+    text = "t\n" + "2024-01-01 12:00\n" * 200 + "2024-01-01 12:00+01:00\n" * 200
     _, batches = opened(text, Request(("t",), local_times=frozenset("t")))
-    assert batches[-1].schema.field("t").metadata == {OFFSETS_KEY: b"+01:00,none"}
+    spelt = [(batch.schema.field("t").metadata or {}).get(OFFSETS_KEY) for batch in batches]
+    assert list(dict.fromkeys(spelt)) == [None, b"+01:00,none", b"+01:00"]
     assert batches[-1]["t"][-1].as_py() == datetime(2024, 1, 1, 11, tzinfo=UTC)

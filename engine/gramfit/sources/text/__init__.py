@@ -5,7 +5,7 @@ settles how each column is spelt. Arrow converts a clean block directly; any oth
 text and converted by the same spellings.
 """
 
-from gramfit.sources.text.options import is_text_name
+from gramfit.sources.text.options import DECIMAL_KEY, is_text_name
 from gramfit.sources.text.reader import TextReader, standard_input
 
-__all__ = ["TextReader", "is_text_name", "standard_input"]
+__all__ = ["DECIMAL_KEY", "TextReader", "is_text_name", "standard_input"]

@@ -4,7 +4,8 @@ import codecs
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -16,21 +17,26 @@ from gramfit.sources.text.options import compression_of, setting
 BLOCK_BYTES = 4 << 20
 SAMPLE_BYTES = 1 << 20
 
+OpenStream = Callable[[], pa.NativeFile]
 Bytes = bytes | bytearray
 # Where the last whole row of data[:stop] ends; 0 if there is none.
 RowEnd = Callable[[Bytes, int], int]
 
 
-class Block(NamedTuple):
+@dataclass(frozen=True)
+class Block:
     data: Bytes
     line: int  # Of its first byte, counted from 1 as editors do.
     line_ends: int
     last: bool
 
+    @cached_property
+    def may_group_digits(self) -> bool:
+        """Whether it may hold a cell such as 1.500, as opposed to a fraction of a second."""
+        return b"." in self.data and bool(re.search(rb"\.\d{3}(?!\d)(?<!:\d\d\....)", self.data))
 
-def read_chunks(
-    open_stream: Callable[[], pa.NativeFile], name: str, encoding: str
-) -> Generator[bytes, None, None]:
+
+def read_chunks(open_stream: OpenStream, name: str, encoding: str) -> Generator[bytes, None, None]:
     """The text in UTF-8, without a byte-order mark, cut anywhere."""
     with ExitStack() as stack:
         stream = stack.enter_context(open_stream())
@@ -74,32 +80,23 @@ def decode(data: Bytes, name: str, line: int) -> str:
 
 
 def cut_blocks(chunks: Iterable[bytes], row_end: RowEnd, name: str, line: int) -> Iterator[Block]:
-    """At least one block. The last holds the file's closing lines together, for the footer."""
-    data = bytearray()
+    """At least one block. The first is a short sample, and the last holds the footer whole."""
+    data, first, footer = bytearray(), True, BLOCK_BYTES // 128
     for chunk in chunks:
         data += chunk
-        if len(data) < BLOCK_BYTES * 3 // 4:
-            continue
-        if end := row_end(data, len(data) - BLOCK_BYTES // 128):
+        while len(data) > SAMPLE_BYTES + footer and (
+            end := (first and row_end(data, SAMPLE_BYTES)) or row_end(data, len(data) - footer)
+        ):
             rows, data = data, data[end:]
             del rows[end:]  # In place, since a copy would hold up the other threads.
-            line_ends = count_line_ends(rows)
-            yield Block(rows, line, line_ends, last=False)
-            line += line_ends
-        elif len(data) > limits.ROW_BYTES:
+            yield (block := Block(rows, line, count_line_ends(rows), last=False))
+            line, first = line + block.line_ends, False
+        if len(data) > limits.ROW_BYTES:
             raise LimitError(
                 f"{name}, line {line}: the row does not end within {limits.ROW_BYTES >> 20} MiB. "
                 f"Close its open quote, or set {setting('quote', '')} if quotes are ordinary text."
             )
     yield Block(data, line, count_line_ends(data), last=True)
-
-
-def sample_of(block: Block, row_end: RowEnd) -> Block:
-    """The first rows, which settle the kinds and spellings of the columns."""
-    if len(block.data) <= SAMPLE_BYTES or not (end := row_end(block.data, SAMPLE_BYTES)):
-        return block
-    data = block.data[:end]
-    return Block(data, block.line, count_line_ends(data), last=False)
 
 
 def line_end(data: Bytes, stop: int) -> int:
@@ -117,9 +114,3 @@ def count_line_ends(data: Bytes) -> int:
         returns = codes == ord("\r")
         count += np.count_nonzero(returns[:-1] > feeds[1:]) + returns[-1]
     return int(count)
-
-
-def first_lines(data: bytes, count: int) -> list[bytes]:
-    """Up to `count` lines with their ends, without splitting all the rest."""
-    match = re.match(rb"(?:[^\r\n]*+(?:\r\n?|\n|\Z)){0,%d}" % count, data)
-    return match[0].splitlines(keepends=True) if match else []

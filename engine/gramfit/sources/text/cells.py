@@ -3,10 +3,12 @@
 They use patterns, not Python values: making an Arrow value from one imports pandas, which is slow.
 """
 
-import re
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from gramfit.buffers import from_strings
 
 GLANCE = 50  # Cells that usually show how a column is spelt.
 
@@ -20,27 +22,27 @@ def cast_or_none(text: pa.Array, arrow_type: pa.DataType) -> pa.Array | None:
         return None
 
 
+def _blanked(text: pa.Array, mask: pa.Array) -> pa.Array:
+    return pc.if_else(mask, pa.nulls(len(text), text.type), text) if mask.true_count else text
+
+
 def keep_matches(text: pa.Array, pattern: str, *, invert: bool = False) -> pa.Array:
     """The cells that match, and null for the others."""
-    matches, nulls = pc.match_substring_regex(text, pattern), pa.nulls(len(text), text.type)
-    return pc.if_else(matches, nulls, text) if invert else pc.if_else(matches, text, nulls)
+    matches = pc.match_substring_regex(text, pattern)
+    return _blanked(text, matches if invert else pc.invert(matches))
 
 
 def count_matches(text: pa.Array, pattern: str) -> int:
     return int(pc.match_substring_regex(text, pattern).true_count)
 
 
-def without_markers(text: pa.Array, missing: tuple[str, ...]) -> pa.Array:
-    return keep_matches(text, f"^(?:{'|'.join(map(re.escape, missing))})$", invert=True)
+def without(text: pa.Array, markers: Sequence[str]) -> pa.Array:
+    return _blanked(text, pc.is_in(text, from_strings(markers).cast(text.type)))
 
 
 def clean(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     """Without padding, and null where a cell is a marker of a missing value."""
-    text = pc.utf8_trim_whitespace(cells)
-    if pc.starts_with(text, '"').true_count:
-        # Arrow takes a quote that follows padding for part of the cell.
-        text = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1"))
-    return without_markers(pc.utf8_rtrim(text, "\0"), missing)
+    return without(pc.utf8_rtrim(pc.utf8_trim_whitespace(cells), "\0"), missing)
 
 
 def one_array(column: pa.ChunkedArray) -> pa.Array:

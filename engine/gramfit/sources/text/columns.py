@@ -1,26 +1,23 @@
 """Settles from a file's first rows what each column holds, and converts its cells accordingly."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramfit.kinds import Kind
-from gramfit.sources.piece import OFFSETS_KEY
+from gramfit.sources.piece import OFFSETS_KEY, Request
 from gramfit.sources.text import numbers, times
-from gramfit.sources.text.cells import (
-    clean,
-    count_matches,
-    keep_matches,
-    without_markers,
-)
-from gramfit.sources.text.options import Options
+from gramfit.sources.text.blocks import Block
+from gramfit.sources.text.cells import cast_or_none, clean, count_matches, keep_matches, without
+from gramfit.sources.text.numbers import Numbers
+from gramfit.sources.text.options import DECIMAL_KEY, QUOTED_NA, Options, setting
 
 LABELS = pa.dictionary(pa.int32(), pa.string())
-_GLANCE = 50
 _ISO_TYPES = tuple(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))
 _SHAPES = {  # In order of precedence: 1.2.2025 has the shape of a number too.
     Kind.TIME: times.DATE_SHAPE,
@@ -28,15 +25,17 @@ _SHAPES = {  # In order of precedence: 1.2.2025 has the shape of a number too.
     Kind.BOOLEAN: r"^(?i:true|false)$",
     Kind.DURATION: times.CLOCK_SHAPE,
 }
+_CODE = "|".join(_SHAPES.values())
+_CAPITALS = r"^\p{Lu}[^\p{Ll}\pN]*$"
+_GAP = rf"^([.:?*…]+|NA|{QUOTED_NA}|None)$"  # Missing among numbers, but perhaps a label.
 
 
 class UnreadableCellError(Exception):
-    """Gives the row within its block, and the complaint; the caller knows the file and line."""
+    """Gives a block's cells, with null for those that are fine, and words for one that is not."""
 
 
-@dataclass(frozen=True, slots=True)
 class Booleans:
-    type: pa.DataType = pa.bool_()  # noqa: RUF009
+    type = pa.bool_()
 
     def parse(self, text: pa.Array) -> pa.Array:
         return keep_matches(text, r"^(?i:true|false|0|1)$").cast(self.type)
@@ -45,147 +44,149 @@ class Booleans:
         return "which is neither true nor false. Correct it, or use C() for a column of labels."
 
 
-Spelling = numbers.Numbers | times.Dates | times.Clocks | Booleans
-
-
 @dataclass(frozen=True, slots=True)
-class Column:
+class Values:
+    """A column of anything but labels."""
+
     name: str
-    missing: tuple[str, ...]
-    spelling: Spelling | None  # None for labels.
+    options: Options
+    spelling: Numbers | times.Dates | times.Clocks | Booleans
     native: bool = False  # Whether Arrow's own conversion gives what `spelling` would.
+    local: bool = False  # Whether to report the offsets of its times.
 
     @property
     def type(self) -> pa.DataType:
-        return self.spelling.type if self.spelling else LABELS
+        return self.spelling.type
 
-    def local_field(self, cells: pa.Array) -> pa.Field:
-        """The field of a time whose local clock is read, with the offsets that its cells spell."""
-        if isinstance(self.spelling, times.Dates) and cells.type == pa.string():
-            offsets = self.spelling.offsets(clean(cells, self.missing))
-            if set(offsets) - {"none"} or (offsets and self.type.tz):
-                zoned = pa.timestamp(self.type.unit, "UTC")
-                return pa.field(self.name, zoned, metadata={OFFSETS_KEY: ",".join(offsets)})
-        return pa.field(self.name, self.type)
-
-    def convert(self, cells: pa.Array) -> pa.Array:
+    def read(self, cells: pa.Array) -> pa.Array:
         """The values of cells that came as text; others are converted already."""
-        if self.spelling is None:
-            cells = cells if cells.type == LABELS else cells.cast(pa.string()).dictionary_encode()
-            labels = clean(cells.dictionary, self.missing)
-            if labels.equals(cells.dictionary):
-                return cells
-            return labels.take(cells.indices).dictionary_encode()
-        values = self._parse(cells, self.spelling) if cells.type == pa.string() else cells
-        if isinstance(self.spelling, numbers.Numbers):
-            return numbers.without_sentinels(values, self.missing)
+        values = cells
+        if cells.type == pa.string():
+            text = clean(cells, self.options.markers())
+            values = self.spelling.parse(text)
+            if values.null_count > text.null_count:
+                unread = pc.if_else(values.is_null(), text, None)
+                if self.options.missing != ():
+                    unread = keep_matches(unread, _GAP, invert=True)
+                if unread.null_count < len(unread):
+                    raise UnreadableCellError(self.name, unread, self.spelling.complaint)
+        if isinstance(self.spelling, Numbers):
+            return numbers.without_sentinels(values, self.options.missing or ())
         return values
 
-    def _parse(self, cells: pa.Array, spelling: Spelling) -> pa.Array:
-        text = clean(cells, self.missing)
-        values = spelling.parse(text)
-        if values.null_count > text.null_count:
-            row = pc.indices_nonzero(pc.and_(values.is_null(), text.is_valid()))[0].as_py()
-            value = text[row].as_py()
-            value = value if len(value) <= 60 else value[:60] + "…"
-            complaint = spelling.complaint(value)
-            raise UnreadableCellError(row, f"column {self.name!r} holds {value!r}, {complaint}")
-        return values
+    def field(self, cells: pa.Array, arrow_type: pa.DataType, block: Block) -> pa.Field:
+        """With what the model must compare between blocks and files."""
+        spelling, metadata = self.spelling, None
+        if self.local and isinstance(spelling, times.Dates) and cells.type == pa.string():
+            offsets = ",".join(spelling.offsets(clean(cells, self.options.markers())))
+            if offsets and (offsets != "none" or arrow_type.tz):
+                arrow_type, metadata = pa.timestamp(arrow_type.unit, "UTC"), {OFFSETS_KEY: offsets}
+        elif isinstance(spelling, Numbers) and spelling.decimal == ",":
+            given = self.options.decimal or self.options.thousands == "."
+            metadata = None if given else {DECIMAL_KEY: ","}
+        elif isinstance(spelling, Numbers) and not spelling.decimal and spelling.guess:
+            metadata = {DECIMAL_KEY: "?"} if block.may_group_digits else None
+        return pa.field(self.name, arrow_type, metadata=metadata)
 
 
-def needs_text(cells: pa.Array) -> bool:
-    """Whether Arrow's conversion may have rounded integers that int64 would hold."""
-    return bool(cells.type == pa.float64() and numbers.may_be_rounded(cells))
+@dataclass(frozen=True, slots=True)
+class Labels:
+    name: str
+    options: Options
+    first: pa.Array  # The distinct labels of the first rows, without markers.
+    quoted: bool  # Whether the file puts these in quotes.
+    type = LABELS
+
+    def read(self, cells: pa.Array) -> pa.Array:
+        cells = cells if cells.type == LABELS else cells.cast(pa.string()).dictionary_encode()
+        labels = clean(cells.dictionary, self.options.markers(among_words=True))
+        markers = keep_matches(labels, _GAP).drop_null().unique().to_pylist()
+        if markers and self.options.missing != ():
+            others = pa.concat_arrays([without(labels, markers).drop_null(), self.first]).unique()
+            gaps = {marker: self._is_gap(marker, others, len(markers)) for marker in markers}
+            if unclear := [re.escape(marker) for marker in markers if gaps[marker] is None]:
+                unread = keep_matches(labels, f"^{unclear[0]}$").take(cells.indices)
+                raise UnreadableCellError(self.name, unread, self.complaint)
+            labels = without(labels, [marker for marker in markers if gaps[marker]])
+            labels = pc.replace_substring_regex(labels, f"^{QUOTED_NA}$", "NA")
+        same = labels.equals(cells.dictionary)
+        return cells if same else labels.take(cells.indices).dictionary_encode()
+
+    def _is_gap(self, marker: str, others: pa.Array, markers: int) -> bool | None:
+        """None if in doubt, or if another cut of the rows into blocks could reverse the answer."""
+        codes = count_matches(others, _CODE)
+        if 0 < codes == len(others):
+            return True
+        if marker == "NA" and self.options.format != "jsonl":
+            return self.quoted or 2 * count_matches(others, _CAPITALS) < len(others) or None
+        alone = not len(others) and markers == 1 and marker not in ("NA", QUOTED_NA)
+        return None if codes or alone else False
+
+    def complaint(self, value: str) -> str:
+        missing = setting("missing", value.strip('"'))
+        return f"which may be a label. Set {missing} if it is missing, or missing='' if not."
+
+    def field(self, cells: pa.Array, arrow_type: pa.DataType, block: Block) -> pa.Field:
+        return pa.field(self.name, arrow_type)
+
+
+Column = Values | Labels
 
 
 class Survey:
     """A file's first rows as text. It raises nothing: only a column in use may be an error."""
 
-    def __init__(self, cells: Mapping[str, pa.Array], options: Options, *, european: bool) -> None:
+    def __init__(
+        self, cells: Mapping[str, pa.Array], options: Options, request: Request, head: bytes
+    ) -> None:
         self.names = tuple(cells)
-        self._cells = defaultdict(lambda: pa.nulls(0, pa.string()), cells)
-        self._options = options
-        self._european = european  # Semicolons suggest, but do not prove, decimal commas.
-        self._missing = options.markers()
+        self.cells = defaultdict(lambda: pa.nulls(0, pa.string()), cells)
+        self._options, self._request, self._head = options, request, head
 
-    def is_empty(self, name: str) -> bool:
-        return not len(self._present(name))
-
-    def column(self, name: str, asked: Kind | None) -> Column:
+    def column(self, name: str) -> Column:
+        options, asked = self._options, self._request.kinds.get(name)
         asked = None if asked in (Kind.EMPTY, Kind.OTHER) else asked
-        if asked in (None, Kind.NUMBER) and (column := self._plain_numbers(name)):
-            return column
-        if asked in (None, Kind.NUMBER, Kind.TIME) and (column := self._iso_dates(name)):
-            return column
-        text = self._present(name)
-        shape = self._shape(text)
-        kind = self._kind(text, shape, asked)
-        if kind is Kind.LABEL:
-            among_words = shape in (Kind.LABEL, Kind.EMPTY)
-            return Column(name, self._options.markers(among_words=among_words), None)
-        if kind is Kind.NUMBER:
-            return self._numbers(name, text)
-        if kind is Kind.TIME:
-            return Column(name, self._missing, times.dates_like(text, self._options.date_format))
-        if kind is Kind.BOOLEAN:
-            native = self._cast(name, pa.bool_()) is not None
-            return Column(name, self._missing, Booleans(), native)
-        return Column(name, self._missing, times.Clocks())
+        cells = without(self.cells[name], options.markers()).drop_null()
+        local = name in self._request.local_times
+        # Short cuts for what Arrow reads as it stands.
+        if len(cells) and not options.date_format:
+            plain = asked in (None, Kind.NUMBER) and cast_or_none(cells, pa.float64()) is not None
+            if plain and (asked or not count_matches(cells, r"^0\d")):
+                return self._numbers(name, cells)
+            for iso in _ISO_TYPES if asked in (None, Kind.NUMBER, Kind.TIME) and not plain else ():
+                if cast_or_none(cells, iso) is not None:
+                    native = not (local and iso.tz)  # Arrow would discard the offsets.
+                    return Values(name, options, times.Dates(iso), native, local)
+        text = clean(cells, options.markers()).drop_null()
+        match self._kind(name, text, asked):
+            case Kind.LABEL:
+                return self._labels(name, text)
+            case Kind.NUMBER:
+                return self._numbers(name, cells)
+            case Kind.TIME:
+                dates = times.dates_like(text, options.date_format)
+                return Values(name, options, dates, local=local)
+            case Kind.BOOLEAN:
+                native = cast_or_none(cells, pa.bool_()) is not None
+                return Values(name, options, Booleans(), native)
+        return Values(name, options, times.Clocks())
 
-    @cached_property
-    def _decimal(self) -> str | None:
-        """The file's decimal mark, as far as the options or any of the columns show it."""
-        if self._given_decimal:
-            return self._given_decimal
-        votes = sum(numbers.decimal_votes(self._present(name)) for name in self.names)
-        return _elected(votes)
-
-    @property
-    def _given_decimal(self) -> str | None:
-        return self._options.decimal or numbers.OTHER_MARK.get(self._options.thousands or "")
-
-    def _plain_numbers(self, name: str) -> Column | None:
-        """A short cut for the commonest column: numbers that leave no room for doubt."""
-        if self._european or self._given_decimal == "," or self._options.date_format:
-            return None
-        values = self._cast(name, pa.float64())
-        if values is None or needs_text(values):
-            return None
-        # A few cells usually prove the decimal point. Failing that, none may be 1.234 or 007.
-        cells = self._cells[name]
-        sure = count_matches(cells[:_GLANCE], r"\.(\d{0,2}|\d{4,})$|^-?0\.")
-        if not sure and count_matches(cells, rf"^0\d|{numbers.EITHER_WAY}"):
-            return None
-        return Column(name, self._missing, numbers.Numbers(), native=True)
-
-    def _iso_dates(self, name: str) -> Column | None:
-        for arrow_type in () if self._options.date_format else _ISO_TYPES:
-            values = self._cast(name, arrow_type)
-            if values is not None and values.null_count < len(values):
-                return Column(name, self._missing, times.Dates(arrow_type), native=True)
-        return None
-
-    def _cast(self, name: str, arrow_type: pa.DataType) -> pa.Array | None:
-        """The column by Arrow's own conversion, if that reads every cell."""
-        cells = self._cells[name]
-        try:
-            # A cast that fails is slow, so let it fail on a few cells.
-            without_markers(cells[:_GLANCE], self._missing).cast(arrow_type)
-            return without_markers(cells, self._missing).cast(arrow_type)
-        except pa.ArrowInvalid:
-            return None
-
-    def _present(self, name: str) -> pa.Array:
-        return clean(self._cells[name], self._missing).drop_null()
+    def _kind(self, name: str, text: pa.Array, asked: Kind | None) -> Kind:
+        if asked not in (None, Kind.NUMBER):
+            return asked
+        if not len(words := keep_matches(text, r"[\pL\pN]").drop_null()):
+            # Marks such as "-" and "?" stand for gaps, unless several are all there is.
+            marks = keep_matches(self.cells[name], r"^[\pP\pS]+$").drop_null().unique()
+            return Kind.LABEL if len(marks) > 1 and not asked else Kind.NUMBER
+        kind = self._shape(words)
+        if not asked and kind is Kind.NUMBER and count_matches(words, r"^\d+$") == len(words):
+            codes = words.unique()
+            if len(pc.utf8_ltrim(codes, "0").unique()) < len(codes):
+                return Kind.LABEL  # Such as 007 beside 7, which numbers would merge.
+        return Kind.NUMBER if asked and kind is Kind.LABEL else kind
 
     def _shape(self, text: pa.Array) -> Kind:
         """What most rows, or most distinct values, look like. A stray word does not change it."""
-        if not len(text):
-            return Kind.EMPTY
-        # Marks such as "-" and "?" stand for gaps, however many there are.
-        marks, text = text, keep_matches(text, r"[\pL\pN]").drop_null()
-        if not len(text):
-            return Kind.LABEL if len(marks.unique()) > 1 else Kind.EMPTY
         values, counts = text.value_counts().flatten()
         if self._options.date_format and times.fits_format(values, self._options.date_format):
             return Kind.TIME
@@ -196,33 +197,31 @@ class Survey:
                 return kind
         return Kind.LABEL
 
-    def _kind(self, text: pa.Array, shape: Kind, asked: Kind | None) -> Kind:
-        if asked is Kind.NUMBER:
-            return Kind.NUMBER if shape in (Kind.LABEL, Kind.EMPTY) else shape
-        if asked:
-            return asked
-        if shape is Kind.NUMBER and count_matches(text, r"^\d+$") == len(text):
-            codes = text.unique()
-            if len(pc.utf8_ltrim(codes, "0").unique()) < len(codes):
-                return Kind.LABEL  # Such as 007 beside 7, which numbers would merge.
-        return Kind.NUMBER if shape is Kind.EMPTY else shape
+    def _labels(self, name: str, text: pa.Array) -> Labels:
+        first = keep_matches(text.unique(), _GAP, invert=True).drop_null()
+        # A word that needs no quotes shows whether the writer quotes all text, as R does.
+        words = keep_matches(first, r"^\pL+$").drop_null()
+        quote, word = self._options.quote, words[0].as_py() if len(words) else name
+        quoted = bool(quote) and f"{quote}{word}{quote}".encode() in self._head
+        return Labels(name, self._options, first, quoted)
 
-    def _numbers(self, name: str, text: pa.Array) -> Column:
-        decimal = self._given_decimal or _elected(numbers.decimal_votes(text))
-        in_doubt = count_matches(text, numbers.EITHER_WAY) > 0
-        if not decimal and (in_doubt or self._european):
-            decimal = self._decimal
-        if not decimal and not (in_doubt and self._european):
-            decimal = "."
-        mark = decimal or "."
-        grouped = self._options.thousands in (".", ",") or numbers.shows_grouping(text, mark)
-        spelling = numbers.Numbers(decimal, grouped)
-        if (arrow_type := spelling.parse(text).type) == pa.int64():
-            return Column(name, self._missing, numbers.Numbers(decimal, grouped, arrow_type))
-        cells = without_markers(self._cells[name], self._missing).drop_null()
-        simple = count_matches(cells, rf"^ *[-+]?[\d{mark}]+([eE][-+]?\d+)? *$") == len(cells)
-        return Column(name, self._missing, spelling, native=simple and decimal is not None)
+    @cached_property
+    def _decimal(self) -> str | None:
+        """The file's decimal mark, as far as any of its columns show it."""
+        return numbers.decimal_shown(self.cells.values())
 
-
-def _elected(votes: int) -> str | None:
-    return None if not votes else "," if votes > 0 else "."
+    def _numbers(self, name: str, cells: pa.Array) -> Values:
+        options = self._options
+        given = options.decimal or numbers.OTHER_MARK.get(options.thousands or "")
+        decimal = given or numbers.decimal_shown([cells]) or self._decimal
+        # Semicolons suggest, but do not prove, decimal commas.
+        spelling = Numbers(decimal, options.delimiter != ";", options.thousands in (".", ","))
+        pointed = pc.replace_substring(cells, ",", ".") if decimal == "," else cells
+        values = cast_or_none(pc.ascii_trim_whitespace(pointed), pa.float64())
+        if values is not None and not numbers.may_be_rounded(values):
+            return Values(name, options, spelling, native=True)
+        text = clean(cells, options.markers())
+        # A cell such as 1,234.5 or 1,234,567 proves that the other mark is for thousands.
+        if count_matches(text, rf"\d[{numbers.OTHER_MARK[decimal or '.']}]\d{{3}}[.,]\d"):
+            spelling = replace(spelling, grouped=True)
+        return Values(name, options, replace(spelling, type=spelling.parse(text).type))

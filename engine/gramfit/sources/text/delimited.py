@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,25 +11,47 @@ from pyarrow import csv
 from gramfit.errors import SourceError
 from gramfit.sources.text.blocks import Block, Bytes, decode, line_end
 from gramfit.sources.text.cells import one_array
-from gramfit.sources.text.columns import LABELS, Column, Survey
-from gramfit.sources.text.header import Header
-from gramfit.sources.text.numbers import Numbers
+from gramfit.sources.text.columns import LABELS, Column, Values
+from gramfit.sources.text.header import ALIGNED, single_spaced
+from gramfit.sources.text.numbers import Numbers, may_be_rounded
 from gramfit.sources.text.options import Options, setting
 
+Cells = dict[str, pa.Array]
 _TOTAL = re.compile(rb"\W*(grand total|totals?|sum)\W*", re.IGNORECASE)
+_NUMBER = re.compile(rb"\s*[-+]?\d[\d.,eE+-]*\s*")
 
 
-@dataclass(frozen=True, slots=True)
 class Delimited:
-    name: str
-    options: Options
-    header: Header
+    def __init__(self, name: str, options: Options) -> None:
+        self.name, self._options, self._columns = name, options, len(options.names)
+        self._delimiter = (options.delimiter or ",")[0].encode()
+        self._quote = options.quote.encode() or b"\xff"  # Which UTF-8 never holds.
+        self._pad = b"" if self._delimiter == b" " else b" "
+
+    def _pattern(self, pattern: bytes) -> re.Pattern[bytes]:
+        """A pattern written for commas and double quotes, in this file's own."""
+        own = {b",": re.escape(self._delimiter), b'"': self._quote}
+        return re.compile(re.sub(rb'[,"]', lambda mark: own[mark[0]], pattern))
+
+    def _holds(self, data: Bytes, text: bytes) -> bool:
+        # Python finds one byte far faster than several.
+        return self._quote in data and text.replace(b'"', self._quote) in data
 
     def row_end(self, data: Bytes, stop: int) -> int:
-        end = line_end(data, stop)
+        data, end = self._unescaped(data), line_end(data, stop)
         while (opening := self._open_quote(data, end)) is not None:
             end = line_end(data, opening + 1)
         return end
+
+    def _unescaped(self, data: Bytes) -> Bytes:
+        """With quotes doubled in the lines that make sense only if a backslash escapes them."""
+        if b"\\" not in data or not self._holds(data, rb"\""):
+            return data
+        doubled = rb'(?: *"(?:[^"\n]|"")*+" *|[^",\n]*+)'
+        escaped = rb'(?:"(?:[^"\\\n]|\\.)*+"|[^",\n]*+)'
+        rows = (rb"%b(?:,%b)*+\r?$" % (cell, cell) for cell in (doubled, escaped))
+        lines, escape = self._pattern(rb"(?m)^(?!%b)%b" % (*rows,)), self._pattern(rb'(\\\\)|\\(")')
+        return lines.sub(lambda line: escape.sub(rb"\1\2\2", line[0]), data)
 
     def _open_quote(self, data: Bytes, stop: int) -> int | None:
         """Where the quoted cell that is still open at `stop` begins.
@@ -38,159 +60,149 @@ class Delimited:
         within a cell closes it or is plain text, so no cell is open after it, whatever came
         before. Each later odd run follows a delimiter or line end, and opens or closes in turn.
         """
-        quote, edges = self.options.quote.encode(), b"\r\n" + self.header.delimiter.encode()
+        quote, edges = self._quote, b"\r\n" + self._delimiter
         turns = []
-        while quote and (last := data.rfind(quote, 0, stop)) >= 0:
+        while (last := data.rfind(quote, 0, stop)) >= 0:
             stop = last
             while stop and data[stop - 1] == quote[0]:
                 stop -= 1
             if (last - stop) % 2 == 0:
-                if stop and data[stop - 1] not in edges:
+                if data[max(stop - 100, 0) : stop].rstrip(self._pad)[-1:] not in edges:
                     break
                 turns.append(stop)
         return turns[0] if len(turns) % 2 else None
 
     def without_footer(self, block: Block) -> Block:
         """The last block, checked for an open quote and a row of totals."""
-        data, footer = block.data, self.options.footer
-        blank = b" \t\r\n" + self.header.delimiter.encode()
+        data, footer = self._unescaped(block.data), self._options.footer
+        blank = b" \t\r\n" + self._delimiter
         for _ in range(footer or 0):
             data = data[: line_end(data, len(data.rstrip(blank)))]
         if (opening := self._open_quote(data, len(data))) is not None:
             raise self._quote_error(block.line + len(data[: opening + 1].splitlines()) - 1)
         start = line_end(data, len(data.rstrip(blank)))
-        cell = data[start:].lstrip(blank).split(self.header.delimiter.encode())[0].strip()
+        cell = data[start:].lstrip(blank).split(self._delimiter)[0].strip()
         if footer is None and start and _TOTAL.fullmatch(cell) and cell not in data[:start]:
             raise SourceError(
                 f"{self.name}, line {block.line + len(data[:start].splitlines())}: the last row "
                 f"begins with {cell.decode(errors='replace')!r}, so it may sum the others. Set "
                 f"{setting('footer', '1')} to leave it out, or '0' to keep it."
             )
-        return block._replace(data=data)
+        return replace(block, data=data)
 
-    def survey(self, sample: Block) -> Survey:
-        names = tuple(dict.fromkeys(filter(None, self.header.names)))
-        types = dict.fromkeys(names, pa.string())
-        cells = self._read_untouched(sample, types, ".") or self._read_tidied(sample, types)
-        return Survey(cells, self.options, european=self.header.delimiter == ";")
+    def first_cells(self, sample: Block) -> Cells:
+        named = filter(None, self._options.names)
+        return self._read_text(sample, dict.fromkeys(named, pa.string()))
 
-    def check(self, names: Sequence[str], sample: Block) -> None:
-        """Refuse columns that this file does not hold exactly once."""
-        for name in names:
-            if name not in self.header.names:
-                known = ", ".join(map(repr, self.header.names[:20]))
-                raise SourceError(f"{self.name} has no column {name!r}. Its header holds {known}.")
-            if self.header.names.count(name) > 1:
-                raise SourceError(f"{self.name} has several columns named {name!r}. Rename one.")
-
-    def read_native(self, block: Block, columns: Sequence[Column]) -> dict[str, pa.Array] | None:
-        """Cells converted by Arrow where their column allows; None if the block needs care."""
-        marks = {
-            column.name: column.spelling.decimal
-            for column in columns
-            if column.native and isinstance(column.spelling, Numbers)
-        }
-        # Arrow takes one decimal mark for all the columns.
-        decimal = "," if "," in marks.values() else "."
-        types = {}
-        for column in columns:
-            native = column.native and marks.get(column.name, decimal) == decimal
-            types[column.name] = column.type if native or not column.spelling else pa.string()
-        return self._read_untouched(block, types, decimal)
-
-    def read_text(self, block: Block, names: Sequence[str]) -> dict[str, pa.Array]:
-        return self._read_tidied(block, dict.fromkeys(names, pa.string()))
-
-    def rows(self, block: Block) -> Iterator[tuple[int, Bytes]]:
-        """Each row that is not empty, with the line on which it begins."""
-        delimiter, quote = self.header.delimiter.encode(), self.options.quote.encode()
-        # With one column, a pair of quotes is how a missing value differs from an empty line.
-        blank = b" \t\r\n\x1a" + delimiter + (quote if len(self.header.names) > 1 else b"")
-        if not quote or quote not in block.data:
-            lines = enumerate(bytes(block.data).splitlines(keepends=True), block.line)
-            yield from ((line, row) for line, row in lines if row.strip(blank))
-            return
-        edges = rb"\r\n" + re.escape(delimiter)
-        quoted = re.compile(rb'(?<![^%b])"(?:[^"]++|"")*+"'.replace(b'"', quote) % edges)
-        whole_row = rb'(?:[^"\r\n]++|%b|")*+(?:\r\n?|\n|\Z)'.replace(b'"', quote) % quoted.pattern
-        line = block.line
-        for row in re.findall(whole_row, block.data):
-            lines_taken = len(row.splitlines())
-            # A stray quote swallows rows up to the next quote, which is then in mid-cell.
-            for cell in quoted.finditer(row) if lines_taken > 1 else ():
-                after = row[cell.end() :].lstrip(b" ")[:1]
-                if len(cell[0].splitlines()) > 1 and after not in b"\r\n" + delimiter:
-                    raise self._quote_error(line)
-            if row.strip(blank):
-                yield line, row
-            line += lines_taken
-
-    def _read_untouched(
-        self, block: Block, types: dict[str, pa.DataType], decimal: str
-    ) -> dict[str, pa.Array] | None:
-        try:
-            cells = self._read(block.data, types, decimal)
-        except pa.ArrowInvalid:
-            return None
-        quote = self.options.quote.encode()
-        lines = block.line_ends + (not block.data.endswith((b"\r", b"\n")))
-        if quote and len(next(iter(cells.values()))) != lines and quote in block.data:
-            return None
-        if all(map(_has_gaps, cells.values())):
-            empty = rb"[ \t%b]++(?:[\r\n]|\Z)" % re.escape(self.header.delimiter.encode() + quote)
-            starts = (b"\n", b"\r") if b"\r" in block.data else (b"\n",)
-            if re.match(empty, block.data) or any(re.search(s + empty, block.data) for s in starts):
-                return None
+    def read(self, block: Block, columns: Sequence[Column]) -> Cells:
+        """Cells converted by Arrow where their column allows, and otherwise as text."""
+        text = {c.name: LABELS if c.type == LABELS else pa.string() for c in columns}
+        native = {c.name: c.spelling for c in columns if isinstance(c, Values) and c.native}
+        numbers = {name: each for name, each in native.items() if isinstance(each, Numbers)}
+        # Arrow takes one decimal mark for all the columns, and has no doubts about it.
+        decimal = "," if any(each.decimal == "," for each in numbers.values()) else "."
+        for name, each in numbers.items():
+            in_doubt = not each.decimal and not each.guess and block.may_group_digits
+            if in_doubt or (each.decimal or ".") != decimal:
+                del native[name]
+        cells = self._read(block, text | {name: native[name].type for name in native}, decimal)
+        if cells is None or any(map(may_be_rounded, cells.values())):
+            return self._read_text(block, text)
         return cells
 
-    def _read_tidied(self, block: Block, types: dict[str, pa.DataType]) -> dict[str, pa.Array]:
-        rows = list(self.rows(block))
-        ragged: list[csv.InvalidRow] = []
+    def rows(self, block: Block) -> Iterator[tuple[int, bytes]]:
+        """Each row, with the line on which it begins, in the form that Arrow expects."""
+        data, line = bytes(self._unescaped(block.data)), block.line
+        # With one column, a pair of quotes is how a missing value differs from an empty line.
+        blank = b" \t\r\n\x1a" + self._delimiter + (self._quote if self._columns > 1 else b"")
+        pad, inside = self._pad and b" *", rb'(?:[^"]++|"")*+'
+        quoted = self._pattern(rb'(?<![^,\r\n])%b("%b")' % (pad, inside))
+        cell = rb'(?:%b"%b")?[^,\r\n]*+' % (pad, inside)
+        whole_row = self._pattern(rb"%b(?:,%b)*+(?:\r\n?|\n|\Z)" % (cell, cell))
+        for row in whole_row.findall(data) if self._quote in data else data.splitlines(True):
+            if len(lines := row.splitlines()) > 1 and self._swallows_rows(row, quoted):
+                raise self._quote_error(line)
+            if self._options.delimiter == ALIGNED:
+                row = single_spaced(row, self._quote)
+            elif b" " + self._quote in row:
+                row = quoted.sub(rb"\1", row)
+            if row.strip(blank) and not (row.startswith(b"#") and self._is_comment(row)):
+                yield line, row
+            line += len(lines)
+
+    def _width(self, row: bytes) -> int:
+        return self._pattern(rb'(?<![^,])"(?:[^"]|"")*+"').sub(b"", row).count(self._delimiter) + 1
+
+    def _is_comment(self, row: bytes) -> bool:
+        """A label may begin with # too, so a comment must not pass for a row."""
+        prose = row.startswith(b"# ") and (not self._pad or not re.search(rb"\d", row))
+        return prose or self._width(row) != self._columns
+
+    def _swallows_rows(self, row: bytes, quoted: re.Pattern[bytes]) -> bool:
+        """Whether a row of several lines is really several rows, joined by a stray quote."""
+        for cell in quoted.finditer(row):
+            after = row[cell.end() :].lstrip(self._pad)[:1]
+            if len(cell[0].splitlines()) > 1 and after not in b"\r\n" + self._delimiter:
+                return True
+        table = [line.split(self._delimiter) for line in row.splitlines() if line]
+        if any(len(cells) != self._columns for cells in table):
+            return False
+        return any(len(list(filter(_NUMBER.fullmatch, c))) > 1 for c in zip(*table, strict=True))
+
+    def _read_text(self, block: Block, types: dict[str, pa.DataType]) -> Cells:
+        if (cells := self._read(block, types, ".")) is not None:
+            return cells
         decode(block.data, self.name, block.line)
-        try:
-            return self._read(b"".join(row for _, row in rows), types, ".", ragged)
-        except pa.ArrowInvalid as error:
-            if not ragged:
-                raise SourceError(f"{self.name} cannot be read as CSV: {error}") from None
-            row = ragged[0]
-            raise SourceError(
-                f"{self.name}, line {rows[row.number - 1][0]}: the header on line "
-                f"{self.header.lines} has {row.expected_columns} cells, split at "
-                f"{self.header.delimiter!r}, but {row.text[:60]!r} has {row.actual_columns}. "
-                "Correct the row, or set the csv option delimiter, or footer for closing lines."
-            ) from None
+        for line, row in self.rows(block):
+            if (width := self._width(row)) != self._columns:
+                raise SourceError(
+                    f"{self.name}, line {line}: a row needs {self._columns} cells, split at "
+                    f"{self._delimiter.decode()!r}, but {row.decode().rstrip()[:60]!r} has "
+                    f"{width}. Correct the row, or set the csv option delimiter, names, or "
+                    "footer for closing lines."
+                )
+        raise self._quote_error(block.line)
 
-    def _read(
-        self,
-        data: Bytes,
-        types: dict[str, pa.DataType],
-        decimal: str,
-        ragged: "list[csv.InvalidRow] | None" = None,
-    ) -> dict[str, pa.Array]:
-        def note(row: csv.InvalidRow) -> str:
-            if ragged is not None:
-                ragged.append(row)
-            return "error"
+    def _read(self, block: Block, types: dict[str, pa.DataType], decimal: str) -> Cells | None:
+        """As the block stands if it is tidy, which is far faster, and otherwise row by row."""
+        data = self._unescaped(block.data)
+        cells = None if self._options.delimiter == ALIGNED else self._parse(data, types, decimal)
+        if cells is not None and self._was_tidy(block, cells):
+            return cells
+        return self._parse(b"".join(row for _, row in self.rows(block)), types, decimal)
 
+    def _was_tidy(self, block: Block, cells: Cells) -> bool:
+        """Whether Arrow met no cell of several lines, padded quote, comment or empty row."""
+        data = block.data
+        lines = block.line_ends + (not data.endswith((b"\r", b"\n")))
+        if len(next(iter(cells.values()))) != lines and self._quote in data:
+            return False
+        untidy = [rb' "(?<![^ ,\r\n] ")'] if self._pad and self._holds(data, b' "') else []
+        untidy += [rb"# (?<![^\r\n]# )"] if b"#" in data else []
+        if all(map(_has_gaps, cells.values())):
+            starts = (rb"\A", rb"\n", rb"\r") if b"\r" in data else (rb"\A", rb"\n")
+            untidy += [start + rb'[ \t,"]++(?:[\r\n]|\Z)' for start in starts]
+        return not any(self._pattern(pattern).search(data) for pattern in untidy)
+
+    def _parse(self, data: Bytes, types: dict[str, pa.DataType], decimal: str) -> Cells | None:
+        doubts_na = self._options.missing != () and "NA" not in (self._options.missing or ())
+        if doubts_na and LABELS in types.values() and self._holds(data, b'"NA"'):
+            # This cell alone keeps its quotes, since they tell a label from a missing value.
+            kept = b'"""NA"""' if self._quote == b'"' else b'"NA"'
+            data = self._pattern(rb'"NA"(?<![^,\r\n]"NA")').sub(kept, data)
         # Positions serve as names, since a header's own may be empty or repeated.
-        keys = [str(position) for position in range(len(self.header.names))]
-        key_of = dict(zip(self.header.names, keys, strict=True))
-        table = csv.read_csv(
-            pa.BufferReader(data or b"\n"),
-            csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=keys),
-            csv.ParseOptions(
-                delimiter=self.header.delimiter,
-                quote_char=self.options.quote or False,
-                newlines_in_values=True,
-                invalid_row_handler=None if ragged is None else note,
-            ),
-            csv.ConvertOptions(
-                column_types={key_of[name]: arrow_type for name, arrow_type in types.items()},
-                include_columns=[key_of[name] for name in types],
-                null_values=self.options.markers(),
-                decimal_point=decimal,
-            ),
-        )
+        keys = [str(position) for position in range(self._columns)]
+        key_of = dict(zip(self._options.names, keys, strict=True))
+        reading = csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=keys)
+        parsing = csv.ParseOptions(delimiter=self._delimiter.decode(), newlines_in_values=True)
+        parsing.quote_char = self._options.quote or False
+        converting = csv.ConvertOptions(null_values=self._options.markers(), decimal_point=decimal)
+        converting.column_types = {key_of[name]: types[name] for name in types}
+        converting.include_columns = [key_of[name] for name in types]
+        try:
+            table = csv.read_csv(pa.BufferReader(data or b"\n"), reading, parsing, converting)
+        except pa.ArrowInvalid:
+            return None
         return dict(zip(types, map(one_array, table.columns), strict=True))
 
     def _quote_error(self, line: int) -> SourceError:

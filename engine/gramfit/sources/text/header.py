@@ -2,73 +2,106 @@
 
 import csv
 import re
-from collections import Counter
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import replace
+from itertools import takewhile
 
-from gramfit.sources.text.blocks import SAMPLE_BYTES, decode, first_lines, line_end
-from gramfit.sources.text.options import Options
+from gramfit.errors import SourceError
+from gramfit.sources.piece import Request
+from gramfit.sources.text.blocks import decode
+from gramfit.sources.text.options import Options, setting
 
-_DELIMITERS = ",\t;|"
-_LINES_SEARCHED = 500
-_LINES_PREFERRED = 20
+ALIGNED = "  "  # As a delimiter: any run of spaces and tabs.
+_DELIMITERS = {None: (",", "\t", ";", "|", ALIGNED), " ": (" ", ALIGNED)}
 _WORD = re.compile(r"[^\W\d_]")
 
 
-class Header(NamedTuple):
-    names: tuple[str, ...]  # One for each cell of a row; empty where a column has no name.
-    delimiter: str
-    lines: int  # Taken by the header and all above it,
-    size: int  # and likewise in bytes.
-
-
-def find_header(head: bytes, name: str, wanted: tuple[str, ...], options: Options) -> Header:
-    """The row with most of the wanted names; of equals, the one most like a table's header."""
-    folded = {column.casefold() for column in wanted}
-    if len(head) > SAMPLE_BYTES:
-        head = head[: line_end(head, SAMPLE_BYTES)] or head
-    for count in (_LINES_PREFERRED, _LINES_SEARCHED):
-        lines = first_lines(head, count)
-        text = [decode(line, name, number) for number, line in enumerate(lines, 1)]
-        (found, fits, *_), names, delimiter, stop = max(
-            _best_row(text, delimiter, options.quote, folded)
-            for delimiter in options.delimiter or _DELIMITERS
-        )
-        if found == len(folded) and fits and len(names) > 1:
+def find_header(
+    lines: list[bytes], name: str, request: Request, options: Options
+) -> tuple[Options, int]:
+    """The options with the file's delimiter and names, and the number of lines above its rows."""
+    wanted = {column.casefold() for column in request.columns}
+    delimiters = _DELIMITERS.get(options.delimiter, options.delimiter or "")
+    for count in (20, 500):
+        splits = [_Split(lines[:count], name, each, options.quote) for each in delimiters]
+        if names := list(options.names):
+            split = max(splits, key=lambda split: split.fit_without_header(len(names)))
+            stop = len(list(takewhile(lambda line: line.startswith(b"# "), lines)))
             break
-    if names and names[0] not in wanted and names[0].lstrip("# ") in wanted:
-        names[0] = names[0].lstrip("# ")  # As numpy.savetxt writes it.
-    return Header(tuple(names), delimiter, stop, sum(map(len, lines[:stop])))
+        split = max(splits, key=lambda split: split.best_row(wanted))
+        found, fit, words, earliness = split.best_row(wanted)
+        names = split.names(stop := -earliness, wanted)
+        if found == len(wanted) and fit == 2 and len(names) > 1:
+            break
+    if not options.names and (not names or (wanted and not found and not words)):
+        remedy = setting("names", "x,y")
+        raise SourceError(f"{name} has no header. Name its columns in order, as with {remedy}.")
+    return replace(options, delimiter=split.delimiter, names=tuple(request.renamed(names))), stop
 
 
-def _best_row(
-    lines: list[str], delimiter: str, quote: str, wanted: set[str]
-) -> tuple[tuple[int, ...], list[str], str, int]:
-    """A score, the row's cells, the delimiter, and the number of lines up to the row's end."""
-    reader = csv.reader(
-        lines,
-        delimiter=delimiter,
-        quotechar=quote or None,
-        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
-        skipinitialspace=delimiter != " ",
-    )
-    rows = []
-    with suppress(csv.Error):  # A wrong delimiter can make a cell too long for this module.
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                rows.append((cells, reader.line_num))
-    if not rows:
-        return (0, 0), [], delimiter, len(lines)
-    width = Counter(len(cells) for cells, _ in rows[len(rows) // 2 :]).most_common(1)[0][0]
+def single_spaced(row: bytes, quote: bytes) -> bytes:
+    cell = rb'(?:"[^"]*")+|\S+'.replace(b'"', quote)
+    return b" ".join(re.findall(cell, row) if quote and quote in row else row.split()) + b"\n"
 
-    def score(cells: list[str], stop: int) -> tuple[int, ...]:
-        folded = [cell.casefold() for cell in cells]
-        found = len(wanted.intersection([*folded, folded[0].lstrip("# ")]))
-        words = sum(1 for cell in cells if _WORD.match(cell))
-        return found, len(cells) == width, words, -stop, -_DELIMITERS.find(delimiter)
 
-    best, names, stop = max((score(cells, stop), cells, stop) for cells, stop in rows)
-    below = [cells for cells, line in rows if line > stop]
-    if below and all(cells[len(names) :] == [""] for cells in below):
-        names.append("")  # The rows end with a delimiter, and the header does not.
-    return best, names, delimiter, stop
+class _Split:
+    """The first lines as one delimiter divides them."""
+
+    def __init__(self, lines: list[bytes], name: str, delimiter: str, quote: str) -> None:
+        comments = {n for n, line in enumerate(lines, 1) if line.startswith(b"# ")}
+        if delimiter == ALIGNED:
+            lines = [single_spaced(line.removeprefix(b"# "), quote.encode()) for line in lines]
+        self.delimiter, self._quote = delimiter, quote
+        self._lines = [decode(line, name, number) for number, line in enumerate(lines, 1)]
+        reader = csv.reader(
+            self._lines,
+            delimiter=delimiter[0],
+            quotechar=quote or None,
+            quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+            skipinitialspace=delimiter != " ",
+        )
+        self._rows: dict[int, list[str]] = {}  # By their last line.
+        with suppress(csv.Error):  # A wrong delimiter can make a cell too long for this module.
+            for row in reader:
+                if any(cells := [cell.strip() for cell in row]):
+                    self._rows[reader.line_num] = cells
+        widths = [len(cells) for n, cells in self._rows.items() if n not in comments]
+        widths = widths[len(widths) // 2 :]
+        self._width = max(sorted({*widths}, reverse=True), key=widths.count, default=0)
+
+    def fit_without_header(self, width: int) -> tuple[int, ...]:
+        return self._width == width > 1, self._width, self.delimiter != ","  # It may be decimal.
+
+    def best_row(self, wanted: set[str]) -> tuple[int, ...]:
+        """The score of the row with most of the wanted names; of equals, the most like a header."""
+
+        def score(stop: int, cells: list[str]) -> tuple[int, ...]:
+            folded = [cell.casefold() for cell in cells]
+            found = len(wanted.intersection([*folded, folded[0].lstrip("# ")]))
+            fit = {0: 2, 1: 1}.get(self._width - len(cells), 0)
+            words = sum(1 for cell in cells if _WORD.match(cell))
+            if self.delimiter == ALIGNED:  # Any title has spaces, so they win only by finding more.
+                return found if fit else 0, min(fit, 1), min(words, 1), -stop
+            return found, 0 if self.delimiter == " " and "" in cells[1:-1] else fit, words, -stop
+
+        return max((score(*row) for row in self._rows.items()), default=(-1, 0, 0, 0))
+
+    def names(self, stop: int, wanted: set[str]) -> list[str]:
+        """One for each cell of a row; empty where a column has no name."""
+        names = self._rows.get(stop, [])
+        if (
+            names
+            and names[0].casefold() not in wanted
+            and names[0].lstrip("# ").casefold() in wanted
+        ):
+            names = [names[0].lstrip("# "), *names[1:]]  # As numpy.savetxt writes it.
+        below = {n: row for n, row in self._rows.items() if n > stop and len(row) == self._width}
+        if not below or self._width != len(names) + 1:
+            return names
+        if not any(row[-1] for row in below.values()):
+            return [*names, ""]  # The rows end with a delimiter, and the header does not.
+        # R's write.table begins rows with distinct names: in quotes, or words, or a count from 1.
+        first, *_ = starts = [row[0] for row in below.values()]
+        quoted = self._lines[min(below) - 1][0] == self._quote
+        bare = self.delimiter != "," and (first == "1" or _WORD.match(first))
+        return ["", *names] if (quoted or bare) and len(set(starts)) == len(starts) else names

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -10,18 +11,14 @@ import pyarrow.json
 
 from gramfit.errors import SourceError
 from gramfit.sources.piece import Request
-from gramfit.sources.text.blocks import Block, Bytes, decode, line_end
+from gramfit.sources.text.blocks import Block, decode
 from gramfit.sources.text.cells import one_array
-from gramfit.sources.text.columns import Column, Survey
-from gramfit.sources.text.options import Options
+from gramfit.sources.text.columns import LABELS, Column
+from gramfit.sources.text.numbers import may_be_rounded
 
 
-class _Integer(str):
+class _Number(str):
     """A number is kept as it was written, as in a CSV file; its class tells it from a string."""
-
-
-class _Float(str):
-    pass
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -31,82 +28,64 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _DECODER = json.JSONDecoder(
-    parse_int=_Integer, parse_float=_Float, parse_constant=_Float, object_pairs_hook=_unique_keys
+    parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_unique_keys
 )
 
 
-@dataclass(frozen=True, slots=True)
 class JsonLines:
-    name: str
-    options: Options
-    request: Request
-    # By the column's name, and filled by `survey`.
-    keys: dict[str, str] = field(default_factory=dict)
-    classes: dict[str, set[type]] = field(default_factory=dict)
+    def __init__(self, name: str, request: Request) -> None:
+        self.name, self._request = name, request
+        # By the column's name, and filled by `first_cells`.
+        self._keys: dict[str, str] = {}
+        self._classes: dict[str, set[type]] = {}
 
-    def row_end(self, data: Bytes, stop: int) -> int:
-        return line_end(data, stop)
-
-    def without_footer(self, block: Block) -> Block:
-        return block
-
-    def survey(self, sample: Block) -> Survey:
-        records = self._records(sample)
-        keys = list(dict.fromkeys(key for record in records for key in record))
-        self.keys.update(zip(self.request.renamed(keys), keys, strict=True))
-        for name, key in self.keys.items():
-            self.classes[name] = {type(record.get(key)) for record in records} - {type(None)}
-        cells = {key: self._cells(records, key) for key in self.classes}
-        options = replace(self.options, decimal=".", thousands=None)
-        return Survey(cells, options, european=False)
+    def first_cells(self, sample: Block) -> dict[str, pa.Array]:
+        records = self._records(sample, self._keys)
+        for name in self._keys:
+            self._classes[name] = {type(record.get(name)) for record in records} - {type(None)}
+        return {name: self._cells(records, name) for name in self._keys}
 
     def is_nested(self, name: str) -> bool:
-        classes = self.classes.get(name, set())
-        return bool(classes) and classes <= {list, dict}
+        return bool(self._classes[name]) and self._classes[name] <= {list, dict}
 
-    def check(self, names: Sequence[str], sample: Block) -> None:
-        """Refuse keys that the whole file lacks; a longer file may have them further on."""
-        for name in names:
-            if name not in self.classes and sample.last and self.classes:
-                known = ", ".join(map(repr, list(self.classes)[:20]))
-                raise SourceError(f"{self.name} has no key {name!r}. Its objects hold {known}.")
-
-    def read_native(self, block: Block, columns: Sequence[Column]) -> dict[str, pa.Array] | None:
-        """Values as Arrow reads them; None if they are not of the types in the first rows."""
-        types = {self.keys.get(c.name, c.name): self._stored_type(c) for c in columns}
-        try:
-            table = pyarrow.json.read_json(
-                pa.BufferReader(block.data),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 2),
-                pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore"),
-            )
-        except pa.ArrowInvalid:
-            return None
-        return {c.name: one_array(table[key]) for c, key in zip(columns, types, strict=True)}
+    def read(self, block: Block, columns: Sequence[Column]) -> dict[str, pa.Array]:
+        """Values as Arrow reads them if keys and types are as in the first rows, or else text."""
+        types = {self._keys.get(c.name, c.name): self._stored_type(c) for c in columns}
+        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 2)
+        parsing = pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore")
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.json.read_json(pa.BufferReader(block.data), reading, parsing)
+            arrays = [one_array(table[key]) for key in types]
+            # A gap may hide the key in another case.
+            gaps = [f'"{key}":'.encode() for key in types if table[key].null_count]
+            recased = any(block.data.lower().count(k.lower()) > block.data.count(k) for k in gaps)
+            if not recased and not any(map(may_be_rounded, arrays)):
+                return {column.name: a for column, a in zip(columns, arrays, strict=True)}
+        records = self._records(block, {})
+        return {column.name: self._cells(records, column.name) for column in columns}
 
     def _stored_type(self, column: Column) -> pa.DataType:
-        classes = self.classes.get(column.name, set())
-        if column.type == pa.float64() and classes <= {_Integer, _Float}:
+        classes = self._classes.get(column.name, set())
+        if column.type == pa.float64() and classes <= {_Number}:
             return pa.float64()
-        if classes == {_Integer} and (not column.spelling or column.type == pa.int64()):
+        if classes == {_Number} and column.type in (LABELS, pa.int64()):
             return pa.int64()
-        if classes == {bool} and (not column.spelling or column.type == pa.bool_()):
-            return pa.bool_()
-        return pa.string()
+        as_boolean = classes == {bool} and column.type in (LABELS, pa.bool_())
+        return pa.bool_() if as_boolean else pa.string()
 
-    def read_text(self, block: Block, names: Sequence[str]) -> dict[str, pa.Array]:
-        records = self._records(block)
-        return {name: self._cells(records, name) for name in names}
-
-    def rows(self, block: Block) -> Iterator[tuple[int, Bytes]]:
+    def rows(self, block: Block) -> Iterator[tuple[int, bytes]]:
         """Each line that is not empty, with its number."""
-        return (
-            pair
-            for pair in enumerate(bytes(block.data).splitlines(), block.line)
-            if pair[1].strip()
-        )
+        lines = enumerate(bytes(block.data).splitlines(), block.line)
+        return ((line, row) for line, row in lines if row.strip())
 
-    def _records(self, block: Block) -> list[dict[str, Any]]:
+    def _records(self, block: Block, keys: dict[str, str]) -> list[dict[str, Any]]:
+        """The objects under the requested names, whose keys are noted in `keys`."""
+
+        @cache
+        def renamed(*stored: str) -> list[str]:
+            keys.update(zip(names := self._request.renamed(stored), stored, strict=True))
+            return names
+
         records = []
         for line, row in self.rows(block):
             try:
@@ -118,11 +97,10 @@ class JsonLines:
                     f"{self.name}, line {line}, is not a JSON object "
                     f"({getattr(error, 'msg', error)}). Write one whole object on each line."
                 ) from None
-            records.append(record)
+            records.append(dict(zip(renamed(*record), record.values(), strict=True)))
         return records
 
-    def _cells(self, records: list[dict[str, Any]], name: str) -> pa.Array:
-        key = self.keys.get(name, name)
+    def _cells(self, records: list[dict[str, Any]], key: str) -> pa.Array:
         values = (record.get(key) for record in records)
         cells = [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]
         try:

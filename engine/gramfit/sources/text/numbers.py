@@ -1,14 +1,15 @@
 """Numbers as people write them: with a decimal point or comma, and digits in groups."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramfit.sources.text.cells import count_matches, keep_matches
+from gramfit.buffers import view_values
+from gramfit.sources.text.cells import GLANCE, cast_or_none, count_matches, keep_matches
 from gramfit.sources.text.options import setting
 
 # Wider than what can be read, so that `$5` or `12%` is an error and never a category.
@@ -23,24 +24,24 @@ _ALWAYS_GROUPING = r"'’\pZ"
 
 @dataclass(frozen=True, slots=True)
 class Numbers:
-    decimal: str | None = "."  # None where a point may as well separate thousands.
+    decimal: str | None  # None where nothing shows it.
+    guess: bool  # Whether 1.500 then has a decimal point, or is refused.
     grouped: bool = False  # Whether the other mark separates thousands.
     type: pa.DataType = pa.float64()  # noqa: RUF009
 
     def parse(self, text: pa.Array) -> pa.Array:
         """Null where a cell is not a number."""
         decimal = self.decimal or "."
-        if self.decimal is None:
+        if not self.decimal and not self.guess:
             text = keep_matches(text, EITHER_WAY, invert=True)
         grouping = _ALWAYS_GROUPING + (OTHER_MARK[decimal] if self.grouped else "")
         text = keep_matches(text, _pattern(decimal, grouping))
         text = pc.replace_substring_regex(text, rf"^\+|[{grouping}]", "")
         text = pc.replace_substring(pc.replace_substring(text, "−", "-"), ",", ".")
         values = text.cast(pa.float64())
-        if self.type == pa.int64() or may_be_rounded(values):
-            with suppress(pa.ArrowInvalid):
-                return text.cast(pa.int64())
-        return values
+        wants_integers = self.type == pa.int64() or may_be_rounded(values)
+        integers = cast_or_none(text, pa.int64()) if wants_integers else None
+        return values if integers is None else integers
 
     def complaint(self, value: str) -> str:
         if re.match(EITHER_WAY, value):
@@ -61,11 +62,10 @@ class Numbers:
 
 
 def may_be_rounded(values: pa.Array) -> bool:
-    """Whether float64 values are whole, and reach the size at which they skip integers."""
-    if values.null_count == len(values):
+    """Whether these are whole floats, and reach the size at which they skip integers."""
+    if values.type != pa.float64() or values.null_count == len(values):
         return False
-    present = values.drop_null() if values.null_count else values
-    x = np.frombuffer(present.buffers()[1], np.float64, len(present), 8 * present.offset)
+    x = view_values(values.drop_null() if values.null_count else values, np.float64)
     return bool(2**53 <= max(x.max(), -x.min()) <= 2**63 and (x == np.floor(x)).all())
 
 
@@ -78,16 +78,16 @@ def without_sentinels(values: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     return values
 
 
-def decimal_votes(text: pa.Array) -> int:
-    """Cells that read only with a decimal comma, less those that read only with a point."""
-    text = keep_matches(text, EITHER_WAY, invert=True)
+def decimal_shown(columns: Iterable[pa.Array]) -> str | None:
+    """The mark with which more of the cells that read only one way do so."""
     comma, point = (_pattern(mark, _ALWAYS_GROUPING + OTHER_MARK[mark]) for mark in ",.")
-    return count_matches(text, comma) - count_matches(text, point)
-
-
-def shows_grouping(text: pa.Array, decimal: str) -> bool:
-    """Whether a cell such as 1,234.5 or 1,234,567 proves that the other mark is for thousands."""
-    return count_matches(text, rf"\d[{OTHER_MARK[decimal]}]\d{{3}}[.,]\d") > 0
+    columns = [cells for cells in columns if re.search(rb"[.,]", cells.buffers()[-1] or b"")]
+    for rows in (GLANCE, None) if columns else ():
+        text = pc.utf8_trim_whitespace(pa.concat_arrays([cells[:rows] for cells in columns]))
+        text = keep_matches(text, EITHER_WAY, invert=True)
+        if lead := count_matches(text, comma) - count_matches(text, point):
+            return "," if lead > 0 else "."
+    return None
 
 
 def _pattern(decimal: str, grouping: str) -> str:

@@ -1,12 +1,17 @@
 """What a text file's name and the user's `csv` options say about it."""
 
 import codecs
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import PurePosixPath
 from typing import Any, Self
 
 from gramfit.errors import SourceError
+
+# Of a number's field: b"," if the cells showed a decimal comma, b"?" if a point was a guess.
+DECIMAL_KEY = b"gramfit.decimal"
 
 _FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt"), "csv"),
@@ -17,8 +22,21 @@ _MISSING = (
     *("", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "\\N"),
     *("NaN", "nan", "-NaN", "-nan", "NaT"),
 )
-_ALSO_WORDS = ("NA", "None")  # Among words, NA may be Namibia, and None an answer.
+QUOTED_NA = '"NA"'
+# Among words, NA may be Namibia, None an answer and *** a rating.
+_ALSO_WORDS = ("NA", QUOTED_NA, "None", ".", "..", "...", ":", "?", "*", "**", "***")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_VALID = {  # A pattern for each option's text, and what it means.
+    "format": ("csv|jsonl", "'csv' or 'jsonl'"),
+    "encoding": ("(?!)", "the name of an encoding, such as 'cp1252' or 'utf-16'"),
+    "delimiter": (r"""[^\0\r\n"'\x80-\U0010ffff]""", "one ASCII character, 'tab' or 'space'"),
+    "quote": ("[\"']?", "a double or a single quote, or '' for none"),
+    "decimal": ("[.,]", "'.' or ','"),
+    "thousands": ("[., ']", "'.', ',', a space or an apostrophe"),
+    "date_format": (".*%.*", "a format such as '%d/%m/%Y'; a time of day may follow the date"),
+    "footer": (r"\d+", "a number of lines"),
+    "names": ("(?s).*[^,].*", "the columns' names, as a list or separated by commas"),
+}
 
 
 def compression_of(name: str) -> str | None:
@@ -52,19 +70,16 @@ class Options:
     date_format: str | None = None
     missing: tuple[str, ...] | None = None  # Besides the usual markers, or () to have none.
     footer: int | None = None
+    names: tuple[str, ...] = ()  # Of the columns, for a file with no header.
 
     @classmethod
     def parse(cls, given: Mapping[str, Any] | None) -> Self:
         if not isinstance(given, Mapping | None):
             raise SourceError("The csv options must be a mapping, such as {'delimiter': ';'}.")
-        known = [field.name for field in fields(cls)]
-        values = {}
-        for name, value in (given or {}).items():
-            if name not in known:
-                raise SourceError(f"There is no csv option {name!r}. Use {', '.join(known)}.")
-            if value is not None:
-                values[name] = _checked(name, value)
-        options = cls(**values)
+        given, known = given or {}, [field.name for field in fields(cls)]
+        if unknown := [name for name in given if name not in known]:
+            raise SourceError(f"There is no csv option {unknown[0]!r}. Use {', '.join(known)}.")
+        options = cls(**{name: _checked(name, v) for name, v in given.items() if v is not None})
         if options.decimal and options.decimal == options.thousands:
             raise SourceError("The csv options decimal and thousands are equal. Change one.")
         return options
@@ -77,36 +92,17 @@ class Options:
 
 
 def _checked(name: str, value: Any) -> Any:
-    text = value if isinstance(value, str) else None
-    match name:
-        case "format":
-            valid, wanted = text in ("csv", "jsonl"), "'csv' or 'jsonl'"
-        case "encoding":
-            try:
-                "a".encode(value)  # Unlike a look-up, this refuses codecs such as hex.
-                return codecs.lookup(value).name
-            except (LookupError, TypeError, ValueError):
-                valid, wanted = False, "the name of an encoding, such as 'cp1252' or 'utf-16'"
-        case "delimiter":
-            value = _DELIMITER_NAMES.get(text or "", text or "")
-            valid = len(value) == 1 and value.isascii() and value not in "\0\r\n\"'"
-            wanted = "one ASCII character, 'tab' or 'space'"
-        case "quote":
-            valid, wanted = text in ('"', "'", ""), "a double or a single quote, or '' for none"
-        case "decimal":
-            valid, wanted = text in (".", ","), "'.' or ','"
-        case "thousands":
-            valid, wanted = text in (".", ",", " ", "'"), "'.', ',', a space or an apostrophe"
-        case "date_format":
-            valid = text is not None and "%" in text
-            wanted = "a format such as '%d/%m/%Y'; a time of day may follow the date"
-        case "missing":
-            markers = value if isinstance(value, list | tuple | set) else str(value).split(",")
-            return tuple(sorted({str(marker).strip() for marker in markers} - {""}))
-        case _:
-            if str(value).isdecimal():
-                return int(value)
-            valid, wanted = False, "a number of lines"
-    if not valid:
-        raise SourceError(f"The csv option {name} cannot be {text or value!r}. Give {wanted}.")
-    return value
+    if name == "encoding":
+        with suppress(LookupError, TypeError, ValueError):
+            "a".encode(value)  # Unlike a look-up, this refuses codecs such as hex.
+            return codecs.lookup(value).name
+    listed = value if isinstance(value, list | tuple | set) else str(value).split(",")
+    items = tuple(str(item).strip() for item in listed)
+    if name == "missing":
+        return tuple(sorted(set(items) - {""}))
+    text = ",".join(items) if name == "names" else str(value)
+    text = _DELIMITER_NAMES.get(text, text) if name == "delimiter" else text
+    pattern, wanted = _VALID[name]
+    if not re.fullmatch(pattern, text):
+        raise SourceError(f"The csv option {name} cannot be {value!r}. Give {wanted}.")
+    return items if name == "names" else int(text) if name == "footer" else text

@@ -7,12 +7,13 @@ from functools import partial
 from itertools import chain, islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gramfit.errors import DataError, SourceError
-from gramfit.kinds import Kind
 from gramfit.sources.piece import Batch, Request
-from gramfit.sources.text.blocks import Block, cut_blocks, encoding_error, sample_of
-from gramfit.sources.text.columns import Column, UnreadableCellError, needs_text
+from gramfit.sources.text.blocks import SAMPLE_BYTES, Block, cut_blocks, encoding_error, line_end
+from gramfit.sources.text.cells import clean
+from gramfit.sources.text.columns import LABELS, Column, Survey, UnreadableCellError
 from gramfit.sources.text.delimited import Delimited
 from gramfit.sources.text.header import find_header
 from gramfit.sources.text.json_lines import JsonLines
@@ -27,92 +28,75 @@ class TextTable:
         self, chunks: Iterator[bytes], name: str, options: Options, request: Request
     ) -> None:
         head = next(chunks)
-        if not head or head.isspace():
+        # One task's share of Spark's output may have no rows, or lack a key that is always null.
+        self._is_part = bool(re.search(r"(^|[/\\])part-[^/\\]*$", name))
+        if (empty := not head or head.isspace()) and not self._is_part:
             raise SourceError(f"{name} is empty. Check the step that wrote it.")
         if b"\0" in head[:4]:  # UTF-16 without a byte-order mark can pass for UTF-8.
             raise encoding_error(name, options.encoding)
+        start = head[: line_end(head, SAMPLE_BYTES)] or head if len(head) > SAMPLE_BYTES else head
+        shown = "jsonl" if re.match(rb'\s*\{\s*"', head) else "csv"
         self._syntax: Syntax
-        if (options.format or format_of(name) or _format_shown(head)) == "jsonl":
-            self._syntax, line = JsonLines(name, options, request), 1
+        # JSON Lines has no header, and so can be empty.
+        if empty or (options.format or format_of(name) or shown) == "jsonl":
+            options = replace(options, format="jsonl", decimal=".", thousands=None, names=())
+            self._syntax = JsonLines(name, request)
+            self._blocks = cut_blocks(chain([head], chunks), line_end, name, 1)
         else:
-            header = find_header(head, name, request.columns, options)
-            if not header.names:
-                raise SourceError(f"{name} has no header. Put the columns' names above the rows.")
-            header = header._replace(names=tuple(request.renamed(header.names)))
-            self._syntax, line = Delimited(name, options, header), header.lines + 1
-            head = head[header.size :]
-        self._request = request
-        self._blocks = (
-            self._syntax.without_footer(block) if block.last else block
-            for block in cut_blocks(chain([head], chunks), self._syntax.row_end, name, line)
-        )
-        self._first = next(self._blocks)
-        self._sample = sample_of(self._first, self._syntax.row_end)
-        self._survey = self._syntax.survey(self._sample)
+            lines = start.splitlines(keepends=True)
+            options, above = find_header(lines, name, request, options)
+            self._syntax = csv = Delimited(name, options)
+            rows = chain([head[sum(map(len, lines[:above])) :]], chunks)
+            blocks = cut_blocks(rows, csv.row_end, name, above + 1)
+            self._blocks = (csv.without_footer(block) if block.last else block for block in blocks)
+        self._request, self._options, self._first = request, options, next(self._blocks)
+        self._survey = Survey(self._syntax.first_cells(self._first), options, request, start)
 
     def schema(self) -> pa.Schema:
         return pa.schema(map(self._field, self._survey.names))
 
     def _field(self, name: str) -> pa.Field:
-        asked = self._request.kinds.get(name)
+        column, cells = self._survey.column(name), self._survey.cells[name]
         if isinstance(self._syntax, JsonLines) and self._syntax.is_nested(name):
             return pa.field(name, pa.struct([]))
-        if self._sample.last and asked is None and self._survey.is_empty(name):
+        if column.type == LABELS:
+            return pa.field(name, pa.string())
+        unasked = self._first.last and name not in self._request.kinds
+        if unasked and clean(cells, self._options.markers()).null_count == len(cells):
             return pa.field(name, pa.null())
-        column = self._survey.column(name, asked)
-        if column.spelling and name in self._request.local_times:
-            return column.local_field(self._survey._cells[name])
-        return pa.field(name, column.type if column.spelling else pa.string())
+        return column.field(cells, column.type, self._first)
 
     def runs(self) -> Iterator[Callable[[], Iterator[Batch]]]:
-        names, kinds = self._request.columns, self._request.kinds
-        self._syntax.check(names, self._sample)
-        columns = [self._survey.column(name, kinds.get(name)) for name in names]
+        names, held, file = self._request.columns, self._survey.names, self._syntax.name
+        # A key of JSON Lines may first appear further on.
+        complete = self._options.names or (self._first.last and not self._is_part)
+        for name in names:
+            if complete and held and name not in held:
+                known = ", ".join(map(repr, held[:20]))
+                raise SourceError(f"{file} has no column {name!r}. It holds {known}.")
+            if self._options.names.count(name) > 1:
+                raise SourceError(f"{file} has several columns named {name!r}. Rename one.")
         # Where no column is wanted, one is read all the same, to count the rows.
-        columns = columns or [self._survey.column(n, Kind.LABEL) for n in self._survey.names[:1]]
-        # Arrow's own conversion would discard the offsets.
-        local = self._request.local_times
-        columns = [
-            replace(c, native=False) if c.name in local and getattr(c.type, "tz", None) else c
-            for c in columns
-        ]
+        columns = list(map(self._survey.column, names or held[:1]))
         for block in chain([self._first], self._blocks):
             first_row = block.line - self._first.line
-            yield partial(_batches, self._syntax, columns, self._request, block, first_row)
-
-
-def _format_shown(head: bytes) -> str:
-    return "jsonl" if re.match(rb'\s*\{\s*"', head) else "csv"
+            yield partial(_batches, self._syntax, columns, names, block, first_row)
 
 
 def _batches(
-    syntax: Syntax, columns: list[Column], request: Request, block: Block, first_row: int
+    syntax: Syntax, columns: list[Column], names: tuple[str, ...], block: Block, first_row: int
 ) -> Iterator[Batch]:
-    if not columns:
-        return
-    cells = syntax.read_native(block, columns)
-    if cells is None or any(map(needs_text, cells.values())):
-        cells = syntax.read_text(block, [column.name for column in columns])
+    cells = syntax.read(block, columns) if columns else {}
     try:
-        data = pa.record_batch({c.name: c.convert(cells[c.name]) for c in columns})
+        read = [(column, column.read(cells[column.name])) for column in columns if names]
     except UnreadableCellError as error:
-        row, complaint = error.args
+        name, unread, complaint = error.args
+        row = pc.indices_nonzero(unread.is_valid())[0].as_py()
         line, _ = next(islice(syntax.rows(block), row, None))
-        raise DataError(f"{syntax.name}, line {line}: {complaint}") from None
-    if request.local_times:
-        fields = [
-            c.local_field(cells[c.name]) if c.name in request.local_times else c.type
-            for c in columns
-        ]
-        fields = [
-            f if isinstance(f, pa.Field) else old
-            for f, old in zip(fields, data.schema, strict=True)
-        ]
-        arrays = [
-            a.cast(f.type) if f.metadata else a for a, f in zip(data.columns, fields, strict=True)
-        ]
-        fields = [f.with_type(a.type) for a, f in zip(arrays, fields, strict=True)]
-        data = pa.record_batch(arrays, schema=pa.schema(fields))
-    names = request.columns
+        value = re.sub(r"(?s)(.{60}).+", r"\1…", unread[row].as_py())
+        place = f"{syntax.name}, line {line}: column {name!r}"
+        raise DataError(f"{place} holds {value!r}, {complaint(value)}") from None
+    schema = pa.schema(column.field(cells[column.name], a.type, block) for column, a in read)
+    data = pa.record_batch([a for _, a in read], schema=schema) if names else pa.record_batch(cells)
     for start in range(0, data.num_rows, _BATCH_ROWS):
         yield Batch(data.select(names).slice(start, _BATCH_ROWS), syntax.name, first_row + start)

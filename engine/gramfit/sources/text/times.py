@@ -26,7 +26,7 @@ _PARTS = (
 )
 _UNMISTAKABLE = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d%b%Y")
 _UNMISTAKABLE += tuple(form.replace("%b", "%B") for form in _UNMISTAKABLE[1:])
-_DAY_FIRST, _MONTH_FIRST = "%d %m %Y", "%m %d %Y"
+_ORDERS = ("%d %m %Y", "%m %d %Y")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,22 +64,16 @@ class Dates:
         return sorted(set(map(_offset_name, spelt.unique().drop_null().to_pylist())))
 
     def complaint(self, value: str) -> str:
-        parts = re.match(r"\d\d?([-./])\d\d?\1(\d{4}|\d\d)\b", value)
-        if parts and not self.format and not self.order:
-            year = "%Y" if len(parts[2]) == 4 else "%y"
-            day_first, month_first = (
-                parts[1].join([*order.split()[:2], year]) for order in (_DAY_FIRST, _MONTH_FIRST)
-            )
-            century = "" if year == "%Y" else ", or the century"
+        parts = re.match(rf"\d\d?([-./, ]*)(\d\d?|{_MONTH})(\1)(\d{{4}}|\d\d)\b", value)
+        if parts and not self.format and parts[2].isalpha() and len(parts[4]) == 2:
+            form = setting("date_format", parts[1].join(["%d", "%b", "%y"]))
+            return f"whose year has only two digits. If it comes last, set {form}."
+        if parts and parts[1] and parts[2].isdigit() and not self.format and not self.order:
+            year, century = ("%Y", "") if len(parts[4]) == 4 else ("%y", ", or the century")
+            day_first, month_first = (parts[1].join([*o.split()[:2], year]) for o in _ORDERS)
             return (
                 f"and the first rows do not settle the order of day and month{century}. "
                 f"Set {setting('date_format', day_first)} or {month_first!r}."
-            )
-        named = re.match(rf"\d\d?([-./, ]*){_MONTH}([-./, ]*)\d\d\b", value)
-        if named and not self.format:
-            return (
-                "whose year has only two digits. If it comes last, set "
-                f"{setting('date_format', f'%d{named[1]}%b{named[2]}%y')}."
             )
         like = f"in the format {self.format!r}" if self.format else "like the others"
         return (
@@ -88,9 +82,8 @@ class Dates:
         )
 
 
-@dataclass(frozen=True, slots=True)
 class Clocks:
-    type: pa.DataType = pa.duration("us")  # noqa: RUF009
+    type = pa.duration("us")
 
     def parse(self, text: pa.Array) -> pa.Array:
         dated = pc.utf8_replace_slice(keep_matches(text, CLOCK_SHAPE), 0, 0, "1970 ")
@@ -107,10 +100,8 @@ def dates_like(text: pa.Array, date_format: str | None) -> Dates:
     arrow_type = pa.timestamp(unit, "UTC" if zoned else None)
     if date_format and (not len(text) or fits_format(text, date_format)):
         return Dates(arrow_type, date_format)
-    orders, text = (_DAY_FIRST, _MONTH_FIRST), text.unique()
-    unread = {order: Dates(arrow_type, None, order).parse(text).null_count for order in orders}
-    best = min(orders, key=unread.__getitem__)
-    return Dates(arrow_type, order=best if len(set(unread.values())) > 1 else None)
+    unread = {Dates(arrow_type, None, order).parse(text).null_count: order for order in _ORDERS}
+    return Dates(arrow_type, order=unread[min(unread)] if len(unread) > 1 else None)
 
 
 def fits_format(text: pa.Array, date_format: str) -> bool:
