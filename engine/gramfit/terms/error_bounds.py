@@ -26,17 +26,24 @@ _UNBOUNDED = 1e100
 
 
 class _Operand(NamedTuple):
-    values: Floats
+    vector: Vector
     error: Error
 
     @property
+    def values(self) -> Floats:
+        return self.vector.floats()
+
+    @property
     def total(self) -> Sizes:
-        return total(self.error, self.values)
+        return 0.0 if _is_exact(self.error) else total(self.error, self.values)
 
 
 def total(error: Error, values: Floats) -> Sizes:
     """The bound on each value's error."""
-    return _sum(_times(error.relative, lambda: np.abs(values)), error.absolute)
+    if _is_zero(error.relative):
+        return error.absolute
+    sizes = np.abs(values)
+    return _sum(np.multiply(sizes, error.relative, out=sizes), error.absolute)
 
 
 def as_floats(vector: Vector) -> Error:
@@ -59,12 +66,11 @@ def propagated(name: str, result: Vector, *operands: Vector) -> Error:
         if name in ("//", "%"):  # Floats only because some divisor is 0.
             return Error(EPSILON)
     name = name.replace("arc", "a")
-    given = [_Operand(operand.floats(), as_floats(operand)) for operand in operands]
+    given = [_Operand(operand, as_floats(operand)) for operand in operands]
     if name in _SLOPES:
         (x,), y = given, result.values
         error = x.total
-        own = ULP if name in ("sin", "cos") else 2 * ULP
-        return Error(own, _times(error, lambda: _SLOPES[name](x.values, y, error)))
+        return Error(2 * ULP, _times(error, lambda: _SLOPES[name](x.values, y, error)))
     return _RULES[name](result.values, *given)
 
 
@@ -106,12 +112,16 @@ def _is_zero(sizes: Sizes) -> bool:
     return isinstance(sizes, float) and not sizes
 
 
+def _is_exact(error: Error) -> bool:
+    return all(map(_is_zero, error))
+
+
 def _times(error: Sizes, slope: Callable[[], Any]) -> Sizes:
     """The product, with 0·∞ as 0. The slope is not even computed for an exact operand."""
     if _is_zero(error):
         return 0.0
     product: Sizes = error * slope()
-    return np.fmax(product, 0.0, out=product) if isinstance(product, np.ndarray) else product
+    return np.fmax(product, 0.0) if np.isnan(np.max(product, initial=0.0)) else product
 
 
 def _sum(a: Sizes, b: Sizes) -> Sizes:
@@ -119,6 +129,15 @@ def _sum(a: Sizes, b: Sizes) -> Sizes:
 
 
 def _add(y: Floats, a: _Operand, b: _Operand) -> Error:
+    if _is_exact(a.error) and _is_exact(b.error):
+        return Error(EPSILON)
+    if not all(x.values.min(initial=0.0) >= 0 for x in (a, b)):
+        return _subtract(y, a, b)
+    relative = np.maximum(a.error.relative, b.error.relative)  # Nothing cancels.
+    return Error(relative + EPSILON, _sum(a.error.absolute, b.error.absolute))
+
+
+def _subtract(y: Floats, a: _Operand, b: _Operand) -> Error:
     return Error(EPSILON, _sum(a.total, b.total))
 
 
@@ -145,7 +164,8 @@ def _power(y: Floats, a: _Operand, b: _Operand) -> Error:
 
 
 def _exp(y: Floats, x: _Operand) -> Error:
-    return Error(ULP + _times(x.total, lambda: np.sign(y)))
+    relative = x.total if y.min(initial=1.0) > 0 else _times(x.total, lambda: y > 0)
+    return Error(ULP + relative)
 
 
 def _sqrt(y: Floats, x: _Operand) -> Error:
@@ -197,7 +217,8 @@ def _remainder(y: Floats, a: _Operand, b: _Operand) -> Error:
 
 
 _RULES: dict[str, Callable[..., Error]] = {
-    **dict.fromkeys(("+", "-"), _add),
+    "+": _add,
+    "-": _subtract,
     "*": _multiply,
     "/": _divide,
     "//": _floor_divide,
@@ -205,6 +226,7 @@ _RULES: dict[str, Callable[..., Error]] = {
     "**": _power,
     "abs": lambda y, x: x.error,
     "sign": lambda y, x: EXACT,
+    **dict.fromkeys(("sin", "cos"), lambda y, x: Error(ULP, x.total)),
     "exp": _exp,
     "sqrt": _sqrt,
     "log": _logarithm(math.e, ULP),
@@ -217,7 +239,6 @@ _RULES: dict[str, Callable[..., Error]] = {
 
 # Bounds on |f′(x)|, given x, f(x) and the error of x, which keeps a vertical tangent's finite.
 _SLOPES: dict[str, Callable[[Floats, Floats, Sizes], Any]] = {
-    **dict.fromkeys(("sin", "cos"), lambda x, y, error: 1.0),
     **dict.fromkeys(("sinh", "cosh"), lambda x, y, error: 1 + np.abs(y)),
     **dict.fromkeys(
         ("asin", "acos", "acosh"), lambda x, y, error: 2 / np.sqrt(np.abs(1 - x * x) + error)

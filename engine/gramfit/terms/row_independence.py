@@ -52,7 +52,7 @@ class RowSample:
         for own in np.arange(2 * _HALF).reshape(2, _HALF):
             company = np.concatenate([own + 2 * _HALF, own])
             wanted, found, rows = expected[:, own], again(company), self._rows[own]
-            if not _differ(wanted, found, unit).any():
+            if (wanted == found).all() or not _differ(wanted, found, unit).any():
                 continue
             # Vector and scalar code may round differently, and a step or a cancellation may magnify
             # that. It cannot change most rows by much, nor any row that keeps its place.
