@@ -155,3 +155,9 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[sklearn\]"'):
         importlib.import_module("gramfit.sklearn")
+
+
+def test_a_float_index_does_not_choose_the_rows_to_predict():
+    X = pd.DataFrame({"x": [0, 1, 2, 3]}, index=[-2.5, -0.5, 0.5, 2.5])
+    predicted = GramRegressor().fit(X, [1, 3, 2, 5]).predict(X)
+    assert predicted == pytest.approx([1.1, 2.2, 3.3, 4.4])

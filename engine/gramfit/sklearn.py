@@ -27,7 +27,7 @@ from gramfit.errors import DataError, GramfitError
 from gramfit.scan import Runner, open_any
 from gramfit.selection.penalties import ElasticNet, Lasso, Penalty, Ridge
 from gramfit.solve.penalised import Penalised, system_of
-from gramfit.sources.conversion import arrow_column
+from gramfit.sources.conversion import arrow_column, polars_column
 from gramfit.summing import scan_sums
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
@@ -87,9 +87,10 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         X = X if _is_frame(X) else self._numbers(X, "X")
         validate_data(self, X, reset=False, skip_check_array=True)
         step = max(1, _SLAB_CELLS // self.n_features_in_)
+        rows = getattr(X, "iloc", X)  # pandas 2 slices a float index by its values.
         slabs = (
-            check_array(X[start : start + step], dtype=np.float64, input_name="X", estimator=self)
-            for start in range(0, max(len(X), 1), step)
+            check_array(rows[at : at + step], dtype=np.float64, input_name="X", estimator=self)
+            for at in range(0, max(len(X), 1), step)
         )
         predicted: Floats = np.concatenate([slab @ self.coef_.T for slab in slabs])
         predicted += self.intercept_
@@ -183,7 +184,7 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         if hasattr(X, "iloc"):
             return [s if s.dtype.kind in "iuf" else converted(s) for _, s in X.items()]
         return [
-            pa.chunked_array(series) if series.dtype.is_numeric() else converted(series)
+            polars_column(series) if series.dtype.is_numeric() else converted(series)
             for series in X
         ]
 

@@ -1,5 +1,5 @@
 import tracemalloc
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import duckdb
 import numpy as np
@@ -110,6 +110,12 @@ def test_lazy_queries_compute_only_the_columns_used(read):
         assert read(source, "x") == [1]
         with pytest.raises(SourceError, match="failed"):
             read(source, "bad")
+
+
+def test_polars_times_keep_their_values(read):
+    columns = {"t": [datetime(2024, 1, 1, 6, tzinfo=UTC)], "d": [date(2024, 1, 2)]}
+    for source in (pl.DataFrame(columns), pl.LazyFrame(columns)):
+        assert read(source, "t", "d") == columns
 
 
 def test_a_dataset_keeps_its_filter(write, read):

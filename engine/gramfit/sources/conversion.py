@@ -81,14 +81,17 @@ def _inferred(values: Any) -> pa.Array | pa.ChunkedArray:
 def polars_column(series: Any) -> pa.ChunkedArray:
     import polars  # Loaded already: the series is its own.
 
-    if series.dtype in (polars.Enum, polars.Categorical):  # Polars 1.31 cannot stream these.
-        column = series.to_arrow(compat_level=polars.CompatLevel.newest())
-        return pa.chunked_array([with_order(column, series.dtype == polars.Enum)])
     if str(series.dtype) in ("Int128", "UInt128"):  # Arrow has no such integers.
         series = series.cast(polars.Decimal(38, 0))
     with suppress(pa.ArrowInvalid):
         if series.dtype != polars.Object:  # Objects would come as their addresses.
-            return pa.chunked_array(series)
+            try:
+                return pa.chunked_array(series)
+            except OSError:  # Polars 1.31 cannot stream times, decimals or categories.
+                newest = polars.CompatLevel.newest()
+                chunks = [chunk.to_arrow(compat_level=newest) for chunk in series.get_chunks()]
+                is_enum = series.dtype == polars.Enum
+                return pa.chunked_array([with_order(c, True) if is_enum else c for c in chunks])
     return pa.chunked_array([UNUSABLE.wrap_array(pa.nulls(len(series)))])
 
 

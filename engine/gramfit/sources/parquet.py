@@ -93,7 +93,8 @@ class ParquetFile:
             if (is_ordered or stored == _UUID_STORAGE) and self.metadata.num_row_groups:
                 field = schema.field(at)
                 leaf = self._reader.column_paths.index([field.name])
-                if is_ordered and not self.metadata.row_group(0).column(leaf).has_dictionary_page:
+                encodings = self.metadata.row_group(0).column(leaf).encodings
+                if is_ordered and not any("DICTIONARY" in encoding for encoding in encodings):
                     # The levels would come in the order in which the rows meet them.
                     schema = schema.set(at, unordered_field(field))
                 elif ParquetSchema(self.metadata).column(leaf).logical_type.type == "UUID":
