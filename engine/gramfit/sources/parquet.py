@@ -13,7 +13,7 @@ from gramfit.kinds import Kind, is_text, kind_of
 from gramfit.sources.arrow_types import unordered_field
 from gramfit.sources.batching import even_batch_rows, numbered, resized
 from gramfit.sources.piece import Batch, Request
-from gramfit.sources.projection import Projection, declared, with_categoricals
+from gramfit.sources.projection import Projection, declared, projection, with_categoricals
 from gramfit.sources.pruning import Bounds
 from gramfit.sources.stores import File
 
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
     """Where the requested columns lie in files of one Parquet schema."""
 
     stored_schema: ParquetSchema
-    writer_metadata: dict[bytes, bytes] | None  # Which says whether text has a declared order.
+    declarations: object  # What else settles the types of its labels.
     columns: Projection
     leaves: list[int]
     flat: dict[str, int]  # The leaf of each column that is not nested.
@@ -93,23 +93,37 @@ class ParquetFile:
             if (is_ordered or stored == _UUID_STORAGE) and self.metadata.num_row_groups:
                 field = schema.field(at)
                 leaf = self._reader.column_paths.index([field.name])
-                encodings = self.metadata.row_group(0).column(leaf).encodings
-                if is_ordered and not any("DICTIONARY" in encoding for encoding in encodings):
+                if is_ordered and not self._has_dictionary(leaf):
                     # The levels would come in the order in which the rows meet them.
                     schema = schema.set(at, unordered_field(field))
                 elif ParquetSchema(self.metadata).column(leaf).logical_type.type == "UUID":
                     schema = schema.set(at, field.with_type(pa.uuid()))
         return schema
 
+    def _has_dictionary(self, leaf: int) -> bool:
+        encodings = self.metadata.row_group(0).column(leaf).encodings
+        return any("DICTIONARY" in encoding for encoding in encodings)
+
+    def _declarations(self, columns: Projection, flat: dict[str, int], text: list[int]) -> object:
+        """Equal for files of one Parquet schema whose labels have the same types."""
+        if not (text or columns.converted) or not self.metadata.num_row_groups:
+            return None
+        written = self.metadata.metadata or {}
+        # pandas also counts each file's rows and levels there.
+        types = written.get(b"pandas", b"").translate(None, b"0123456789")
+        leaves = (flat.get(self._columns[at]) for at in columns.converted)
+        encoded = [self._has_dictionary(leaf) for leaf in leaves if leaf is not None]
+        return types or written.get(b"ARROW:schema"), encoded
+
     def _has_layout(self, stored: ParquetSchema, layout: Layout) -> bool:
-        if layout.columns.converted or not stored.equals(layout.stored_schema):
-            return False
-        return not layout.text or self.metadata.metadata == layout.writer_metadata
+        return stored.equals(layout.stored_schema) and layout.declarations == self._declarations(
+            layout.columns, layout.flat, layout.text
+        )
 
     def _layout(self, stored: ParquetSchema, request: Request) -> Layout:
         if not request.columns:
             return Layout(stored, None, _NO_PROJECTION, [], {}, [], [])
-        columns = Projection(self.schema, request, self._file.name)
+        columns = projection(self.schema, request, self._file.name)
         rank = {name: at for at, name in enumerate(columns.stored_names)}
         paths = self._reader.column_paths
         leaves = [leaf for leaf, path in enumerate(paths) if path[0] in rank]
@@ -118,7 +132,8 @@ class ParquetFile:
         physical = {name: stored.column(leaf).physical_type for name, leaf in flat.items()}
         text = [leaf for name, leaf in flat.items() if physical[name] == "BYTE_ARRAY"]
         int96 = [name for name in flat if physical[name] == "INT96"]
-        return Layout(stored, self.metadata.metadata, columns, leaves, flat, text, int96)
+        declarations = self._declarations(columns, flat, text)
+        return Layout(stored, declarations, columns, leaves, flat, text, int96)
 
     def row_starts(self) -> list[int]:
         """The first row of each row group, then the number of rows."""
