@@ -150,10 +150,10 @@ class Survey:
         local = name in self._request.local_times
         # Short cuts for what Arrow reads as it stands.
         if len(cells) and not options.date_format:
-            plain = asked in (None, Kind.NUMBER) and cast_or_none(cells, pa.float64()) is not None
-            if plain and (asked or not count_matches(cells, r"^0\d")):
-                return self._numbers(name, cells)
-            for iso in _ISO_TYPES if asked in (None, Kind.NUMBER, Kind.TIME) and not plain else ():
+            floats = cast_or_none(cells, pa.float64()) if asked in (None, Kind.NUMBER) else None
+            if floats is not None and (asked or not count_matches(cells, r"^0\d")):
+                return self._numbers(name, cells, floats)
+            for iso in _ISO_TYPES if asked in (None, Kind.NUMBER, Kind.TIME) else ():
                 if cast_or_none(cells, iso) is not None:
                     native = not (local and iso.tz)  # Arrow would discard the offsets.
                     return Values(name, options, times.Dates(iso), native, local)
@@ -210,15 +210,16 @@ class Survey:
         """The file's decimal mark, as far as any of its columns show it."""
         return numbers.decimal_shown(self.cells.values())
 
-    def _numbers(self, name: str, cells: pa.Array) -> Values:
+    def _numbers(self, name: str, cells: pa.Array, floats: pa.Array | None = None) -> Values:
         options = self._options
         given = options.decimal or numbers.OTHER_MARK.get(options.thousands or "")
         decimal = given or numbers.decimal_shown([cells]) or self._decimal
         # Semicolons suggest, but do not prove, decimal commas.
         spelling = Numbers(decimal, options.delimiter != ";", options.thousands in (".", ","))
-        pointed = pc.replace_substring(cells, ",", ".") if decimal == "," else cells
-        values = cast_or_none(pc.ascii_trim_whitespace(pointed), pa.float64())
-        if values is not None and not numbers.may_be_rounded(values):
+        if floats is None:
+            pointed = pc.replace_substring(cells, ",", ".") if decimal == "," else cells
+            floats = cast_or_none(pc.ascii_trim_whitespace(pointed), pa.float64())
+        if floats is not None and not numbers.may_be_rounded(floats):
             return Values(name, options, spelling, native=True)
         text = clean(cells, options.markers())
         # A cell such as 1,234.5 or 1,234,567 proves that the other mark is for thousands.

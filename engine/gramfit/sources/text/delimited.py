@@ -10,7 +10,7 @@ from pyarrow import csv
 
 from gramfit.errors import SourceError
 from gramfit.sources.text.blocks import Block, Bytes, decode, line_end
-from gramfit.sources.text.cells import one_array
+from gramfit.sources.text.cells import count_matches, one_array
 from gramfit.sources.text.columns import LABELS, Column, Values
 from gramfit.sources.text.header import ALIGNED, single_spaced
 from gramfit.sources.text.numbers import Numbers, may_be_rounded
@@ -33,10 +33,6 @@ class Delimited:
         own = {b",": re.escape(self._delimiter), b'"': self._quote}
         return re.compile(re.sub(rb'[,"]', lambda mark: own[mark[0]], pattern))
 
-    def _holds(self, data: Bytes, text: bytes) -> bool:
-        # Python finds one byte far faster than several.
-        return self._quote in data and text.replace(b'"', self._quote) in data
-
     def row_end(self, data: Bytes, stop: int) -> int:
         data, end = self._unescaped(data), line_end(data, stop)
         while (opening := self._open_quote(data, end)) is not None:
@@ -45,7 +41,7 @@ class Delimited:
 
     def _unescaped(self, data: Bytes) -> Bytes:
         """With quotes doubled in the lines that make sense only if a backslash escapes them."""
-        if b"\\" not in data or not self._holds(data, rb"\""):
+        if b"\\" not in data or b"\\" + self._quote not in data:  # One byte is found far faster.
             return data
         doubled = rb'(?: *"(?:[^"\n]|"")*+" *|[^",\n]*+)'
         escaped = rb'(?:"(?:[^"\\\n]|\\.)*+"|[^",\n]*+)'
@@ -167,29 +163,34 @@ class Delimited:
         """As the block stands if it is tidy, which is far faster, and otherwise row by row."""
         data = self._unescaped(block.data)
         cells = None if self._options.delimiter == ALIGNED else self._parse(data, types, decimal)
-        if cells is not None and self._was_tidy(block, cells):
+        if cells is None or not self._was_tidy(block, cells):
+            data = b"".join(row for _, row in self.rows(block))
+            cells = self._parse(data, types, decimal)
+        labels = [c.dictionary for c in (cells or {}).values() if c.type == LABELS]
+        doubts = self._options.missing != () and "NA" not in (self._options.missing or ())
+        if not doubts or not any(count_matches(each, "^NA$") for each in labels):
             return cells
-        return self._parse(b"".join(row for _, row in self.rows(block)), types, decimal)
+        # This cell alone keeps its quotes, since they tell a label from a missing value.
+        kept = b'"""NA"""' if self._quote == b'"' else b'"NA"'
+        data, changes = self._pattern(rb'"NA"(?<![^,\r\n]"NA")').subn(kept, data)
+        return self._parse(data, types, decimal) if changes else cells
 
     def _was_tidy(self, block: Block, cells: Cells) -> bool:
         """Whether Arrow met no cell of several lines, padded quote, comment or empty row."""
-        data = block.data
-        lines = block.line_ends + (not data.endswith((b"\r", b"\n")))
-        if len(next(iter(cells.values()))) != lines and self._quote in data:
-            return False
-        untidy = [rb' "(?<![^ ,\r\n] ")'] if self._pad and self._holds(data, b' "') else []
-        untidy += [rb"# (?<![^\r\n]# )"] if b"#" in data else []
-        if all(map(_has_gaps, cells.values())):
+        data, untidy = block.data, [rb"# (?<![^\r\n]# )"] if b"#" in block.data else []
+        columns = [c.dictionary if c.type == LABELS else c for c in cells.values()]
+        if self._quote in data:
+            lines = block.line_ends + (not data.endswith((b"\r", b"\n")))
+            if len(next(iter(cells.values()))) != lines:
+                return False
+            if any(pc.starts_with(c, " ").true_count for c in columns if c.type == pa.string()):
+                untidy.append(rb' "')
+        if all(map(_has_gaps, columns)):
             starts = (rb"\A", rb"\n", rb"\r") if b"\r" in data else (rb"\A", rb"\n")
             untidy += [start + rb'[ \t,"]++(?:[\r\n]|\Z)' for start in starts]
         return not any(self._pattern(pattern).search(data) for pattern in untidy)
 
     def _parse(self, data: Bytes, types: dict[str, pa.DataType], decimal: str) -> Cells | None:
-        doubts_na = self._options.missing != () and "NA" not in (self._options.missing or ())
-        if doubts_na and LABELS in types.values() and self._holds(data, b'"NA"'):
-            # This cell alone keeps its quotes, since they tell a label from a missing value.
-            kept = b'"""NA"""' if self._quote == b'"' else b'"NA"'
-            data = self._pattern(rb'"NA"(?<![^,\r\n]"NA")').sub(kept, data)
         # Positions serve as names, since a header's own may be empty or repeated.
         keys = [str(position) for position in range(self._columns)]
         key_of = dict(zip(self._options.names, keys, strict=True))
@@ -214,7 +215,6 @@ class Delimited:
 
 def _has_gaps(cells: pa.Array) -> bool:
     """Whether an empty row could have given one of these cells."""
-    cells = cells.dictionary if cells.type == LABELS else cells
     if cells.type != pa.string():
         return bool(cells.null_count)
     return bool(pc.min(pc.binary_length(pc.ascii_trim_whitespace(cells))).as_py() == 0)

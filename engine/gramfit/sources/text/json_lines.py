@@ -58,7 +58,8 @@ class JsonLines:
             arrays = [one_array(table[key]) for key in types]
             # A gap may hide the key in another case.
             gaps = [f'"{key}":'.encode() for key in types if table[key].null_count]
-            recased = any(block.data.lower().count(k.lower()) > block.data.count(k) for k in gaps)
+            counts = ((key.lower(), block.data.count(key)) for key in gaps)
+            recased = any(n < len(table) and n < block.data.lower().count(k) for k, n in counts)
             if not recased and not any(map(may_be_rounded, arrays)):
                 return {column.name: a for column, a in zip(columns, arrays, strict=True)}
         records = self._records(block, {})
@@ -82,9 +83,9 @@ class JsonLines:
         """The objects under the requested names, whose keys are noted in `keys`."""
 
         @cache
-        def renamed(*stored: str) -> list[str]:
+        def renamed(*stored: str) -> list[str] | None:
             keys.update(zip(names := self._request.renamed(stored), stored, strict=True))
-            return names
+            return names if names != list(stored) else None
 
         records = []
         for line, row in self.rows(block):
@@ -97,7 +98,8 @@ class JsonLines:
                     f"{self.name}, line {line}, is not a JSON object "
                     f"({getattr(error, 'msg', error)}). Write one whole object on each line."
                 ) from None
-            records.append(dict(zip(renamed(*record), record.values(), strict=True)))
+            names = renamed(*record)
+            records.append(dict(zip(names, record.values(), strict=True)) if names else record)
         return records
 
     def _cells(self, records: list[dict[str, Any]], key: str) -> pa.Array:

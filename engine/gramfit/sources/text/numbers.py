@@ -81,7 +81,8 @@ def without_sentinels(values: pa.Array, missing: tuple[str, ...]) -> pa.Array:
 def decimal_shown(columns: Iterable[pa.Array]) -> str | None:
     """The mark with which more of the cells that read only one way do so."""
     comma, point = (_pattern(mark, _ALWAYS_GROUPING + OTHER_MARK[mark]) for mark in ",.")
-    columns = [cells for cells in columns if re.search(rb"[.,]", cells.buffers()[-1] or b"")]
+    raw = ((cells, bytes(cells.buffers()[-1] or b"")) for cells in columns)
+    columns = [cells for cells, data in raw if b"." in data or b"," in data]
     for rows in (GLANCE, None) if columns else ():
         text = pc.utf8_trim_whitespace(pa.concat_arrays([cells[:rows] for cells in columns]))
         text = keep_matches(text, EITHER_WAY, invert=True)
