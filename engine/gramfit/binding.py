@@ -10,7 +10,6 @@ from itertools import islice
 import pyarrow as pa
 
 from gramfit.design import Design, Options, Shape, factors_of, unknowns, with_factors
-from gramfit.design.arguments import PARAMETERS
 from gramfit.design.bases import Probe
 from gramfit.design.meanings import Meanings
 from gramfit.errors import FormulaError
@@ -35,6 +34,7 @@ from gramfit.sources.streams import OneShotSource
 from gramfit.terms.expressions import Functions, evaluate_columns, keep_mask
 from gramfit.terms.reader import reader_for
 from gramfit.terms.screening import blanked
+from gramfit.terms.user_functions import UserFunction
 
 
 def checked_functions(functions: Functions | None) -> Functions:
@@ -42,22 +42,20 @@ def checked_functions(functions: Functions | None) -> Functions:
         return {}
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise FormulaError('functions= must map names to functions. Write functions={"f": f}.')
-    if taken := sorted(PARAMETERS.keys() & functions.keys()):
-        raise FormulaError(f"{taken[0]}() is a built-in basis. Give your function another name.")
-    return dict(functions)
+    return {name: UserFunction(function) for name, function in functions.items()}
 
 
 def design_for(
     text: str, options: Options, source: Source, functions: Functions, ahead: Runner | None = None
 ) -> tuple[Design, Source]:
     """The design, and the source to read from then on. `ahead` may run passes to find ranges."""
-    formula, schema, others = _formula_on(text, options, source)
+    formula, schema, others = _formula_on(text, options, source, tuple(functions))
     # An iterator's first table may be empty or all null, and so show no types.
     if isinstance(source, OneShotSource) and pa.null() in schema.types:
         rows = FirstRows(source, Request(tuple(schema.names), others=frozenset(others)))
         later = (batch.data.schema for batch in islice(rows.batches(), MOST_BATCHES))
         schema, source = resolved(schema, later, schema.names), rows.source
-    looks_ahead = ahead is not None and source.rereadable and _has_unknowns(text)
+    looks_ahead = ahead is not None and source.rereadable and _has_unknowns(text, formula.functions)
     if functions or looks_ahead:
         # With made-up ranges, so that a mistake is refused before any pass and not after.
         examples = unknowns.with_examples(factors_of(formula)) if looks_ahead else {}
@@ -92,11 +90,12 @@ def submodel(design: Design, text: str | None) -> Design:
     """The model that the text names, to be solved from the design's sums."""
     if text is None:
         return design
-    return design.submodel(parse_formula(text, columns_of(*factors_of(design.formula))))
+    columns = columns_of(*factors_of(design.formula))
+    return design.submodel(parse_formula(text, columns, design.formula.functions))
 
 
 def _formula_on(
-    text: str, options: Options, source: Source
+    text: str, options: Options, source: Source, functions: tuple[str, ...]
 ) -> tuple[Formula, pa.Schema, tuple[str, ...]]:
     """The formula with `.` expanded, the schema of the columns used, and their namesakes."""
     if not isinstance(text, str):
@@ -104,10 +103,10 @@ def _formula_on(
             f"The formula is a {type(text).__name__}, not text. Give it first, as in "
             'gramfit.fit("y ~ x", source).'
         )
-    formula = parse_formula(text)
+    formula = parse_formula(text, None, functions)
     schema = source.schema(_hints(formula, options))
     if uses_dot(text):
-        formula = _with_dot(text, options, tuple(schema.names))
+        formula = _with_dot(text, options, tuple(schema.names), functions)
         schema = source.schema(_hints(formula, options))
     return formula, *_used_schema(text, formula, options, _SchemaKey(schema))
 
@@ -123,7 +122,7 @@ def _probe(
 
     def probe(expression: Expression) -> Shape:
         kind = kind_of(evaluate_columns(expression, no_rows, functions)[0].type)
-        if rows and isinstance(expression, Call) and expression.function in functions:
+        if rows and isinstance(expression, Call) and expression.user:
             for batch, _, _ in rows.batches():
                 if where is not None:
                     batch = blanked(batch, keep_mask(where, batch, functions))
@@ -149,8 +148,8 @@ class _SchemaKey:
 
 
 @functools.lru_cache(maxsize=16)
-def _has_unknowns(text: str) -> bool:
-    return not unknowns.is_complete(factors_of(parse_formula(text)))
+def _has_unknowns(text: str, functions: tuple[str, ...]) -> bool:
+    return not unknowns.is_complete(factors_of(parse_formula(text, None, functions)))
 
 
 @functools.lru_cache(maxsize=16)
@@ -161,13 +160,15 @@ def _hints(formula: Formula, options: Options) -> Request:
 
 
 @functools.lru_cache(maxsize=16)
-def _with_dot(text: str, options: Options, names: tuple[str, ...]) -> Formula:
+def _with_dot(
+    text: str, options: Options, names: tuple[str, ...], functions: tuple[str, ...]
+) -> Formula:
     """`.` leaves out a column that serves as the weights, a group or a cluster."""
     roles = options.expressions()[options.where is not None :]
     taken = {role.name for role in roles if isinstance(role, Column)}
     with suppress(FormulaError):  # As in `. - w`, which names one of them.
-        return parse_formula(text, [name for name in names if name not in taken])
-    return parse_formula(text, names)
+        return parse_formula(text, [name for name in names if name not in taken], functions)
+    return parse_formula(text, names, functions)
 
 
 # Equal trees may be spelt differently, so the text is part of the next two caches' keys.

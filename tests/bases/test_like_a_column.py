@@ -70,8 +70,3 @@ def test_a_function_gives_several_columns_even_if_the_first_rows_are_missing(tab
     columns = np.c_[np.ones(700), FUNCTIONS["hinges"](x[200:], [3, 5, 7])]
     np.testing.assert_allclose(fit.coef, np.linalg.lstsq(columns, y[200:])[0], rtol=1e-11)
     assert (fit.names[-1], fit.dropped) == ("hinges(x, [3, 5, 7])[2]", 200)
-
-
-def test_a_function_cannot_take_the_name_of_a_basis(table):
-    with pytest.raises(gramfit.GramfitError, match="another name"):
-        gramfit.fit("y ~ scale(x)", table, functions={"scale": np.log})

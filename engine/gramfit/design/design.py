@@ -38,6 +38,7 @@ from gramfit.formula import (
     parse_labels,
     unparse,
     unparse_formula,
+    with_user_calls,
 )
 from gramfit.kinds import Kind
 
@@ -104,7 +105,7 @@ def with_factors(formula: Formula, changed: dict[Expression, Expression]) -> For
         return tuple(changed.get(factor, factor) for factor in term)
 
     terms, absorbed = (tuple(map(change, each)) for each in (formula.terms, formula.absorbed))
-    return Formula(change(formula.responses), formula.intercept, terms, absorbed)
+    return replace(formula, responses=change(formula.responses), terms=terms, absorbed=absorbed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +137,11 @@ class Design:
             text = unparse(expression)
             return shapes.get(text) or shapes.setdefault(text, probe(expression))
 
+        def marked(expression: Expression) -> Expression:
+            return with_user_calls(expression, formula.functions)
+
         def labels_of(text: str) -> tuple[int, ...]:
-            return tuple(binder.category(part).label for part in parse_labels(text))
+            return tuple(binder.category(marked(part)).label for part in parse_labels(text))
 
         for factor in factors_of(formula):
             unknowns.require_complete(factor)
@@ -163,10 +167,10 @@ class Design:
         )
         by = tuple(dict.fromkeys(label for text in options.by for label in labels_of(text)))
         clusters = tuple(map(labels_of, options.cluster))
-        where = None if options.where is None else parse_expression(options.where)
+        where = None if options.where is None else marked(parse_expression(options.where))
         weights = None
         if options.weights is not None:
-            weights = binder.number(parse_expression(options.weights))
+            weights = binder.number(marked(parse_expression(options.weights)))
         return Design(
             formula, options, tuple(shapes.items()), binder.variables.seen, binder.labels.seen,
             responses, runs, absorbed, by, clusters, where, weights,
@@ -289,8 +293,9 @@ class Design:
     @cached_property
     def uses(self) -> Uses:
         factors = {f for run in self.runs for f in run.factors if isinstance(f, Categorical)}
+        options = (with_user_calls(e, self.formula.functions) for e in self.options.expressions())
         return Uses.of(
-            (*factors_of(self.formula), *self.options.expressions()),
+            (*factors_of(self.formula), *options),
             ((self.labels[f.label].expression, f.reference is not None) for f in factors),
             self.columns,
         )
@@ -313,6 +318,7 @@ class Design:
             )
         names = [name_of(factor) for factor in factors_of(self.formula)]
         saved = {"formula": self.text, "names": names, "options": asdict(self.options)}
+        saved["functions"] = self.formula.functions
         return json.dumps({**saved, "shapes": self.shapes, "meanings": self.meanings.to_plain()})
 
     @staticmethod
@@ -320,7 +326,7 @@ class Design:
     def from_json(text: str) -> Design:
         """The inverse of `to_json`. Other text raises a GramfitError or a built-in error."""
         saved = json.loads(text)
-        formula = parse_formula(saved["formula"])
+        formula = parse_formula(saved["formula"], None, saved.get("functions", ()))
         typed = {
             factor: replace(factor, span=Span(name, 0, len(name)))
             for factor, name in zip(factors_of(formula), saved["names"], strict=True)
