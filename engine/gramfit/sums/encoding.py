@@ -28,7 +28,7 @@ RECORD_ROWS = {
     "lowest": record.LOWEST,
     "highest": record.HIGHEST,
     "stored": record.STORED,
-    "computed": record.COMPUTED,
+    "absolute": record.COMPUTED,
     "peak": record.PEAK,
     "dust": record.DUST,
     "bulk": record.BULK,
@@ -157,9 +157,12 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> Fold:
     sums = left_out.under(design)
     sums.subtracted = head["subtracted"] is True
     sums.centres = _finite(cursor.array(_FLOAT, layout.slots))
-    require(sorted(head["record"]) == sorted(RECORD_ROWS), "its record has other rows")
-    rows = [RECORD_ROWS[name] for name in head["record"]]
+    names = ["absolute" if name == "computed" else name for name in head["record"]]
+    require(sorted(names) == sorted(RECORD_ROWS), "its record has other rows")
+    rows = [RECORD_ROWS[name] for name in names]
     sums.record[rows] = cursor.array(_FLOAT, len(rows), layout.slots)
+    if "computed" in head["record"]:  # Version 1's relative bound, which "stored" includes.
+        sums.record[record.COMPUTED] = 0.0
     _check_record(sums)
     require(len(head["levels"]) == len(design.labels), "it has the wrong number of labels")
     listed = [_levels(design, i, saved, cursor) for i, saved in enumerate(head["levels"])]
