@@ -29,7 +29,7 @@ from gramfit.kinds import Kind, kind_of
 from gramfit.labels import folded_name
 from gramfit.scan import Runner
 from gramfit.sources import Request, Source
-from gramfit.sources.batching import positions, resolved
+from gramfit.sources.batching import SchemaKey, positions, resolved
 from gramfit.sources.streams import OneShotSource
 from gramfit.terms.expressions import Functions, evaluate_columns, keep_mask
 from gramfit.terms.reader import reader_for
@@ -62,7 +62,7 @@ def design_for(
         probe = _probe(options, schema, functions, None)
         design = Design.bind(with_factors(formula, examples), options, probe)
     else:
-        design = _bind_plain(text, formula, options, _SchemaKey(schema))
+        design = _bind_plain(text, formula, options, SchemaKey(schema))
     design = design.with_meanings(Meanings(others=others))
     if not (functions or looks_ahead or any(design.uses)):
         return design, source
@@ -108,7 +108,7 @@ def _formula_on(
     if uses_dot(text):
         formula = _with_dot(text, options, tuple(schema.names), functions)
         schema = source.schema(_hints(formula, options))
-    return formula, *_used_schema(text, formula, options, _SchemaKey(schema))
+    return formula, *_used_schema(text, formula, options, SchemaKey(schema))
 
 
 def _probe(
@@ -134,19 +134,6 @@ def _probe(
     return probe
 
 
-class _SchemaKey:
-    """A schema as a key of a cache. Its own hash takes longer than a small fit."""
-
-    def __init__(self, schema: pa.Schema) -> None:
-        self.schema = schema
-
-    def __hash__(self) -> int:
-        return len(self.schema)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _SchemaKey) and bool(self.schema.equals(other.schema))
-
-
 @functools.lru_cache(maxsize=16)
 def _has_unknowns(text: str, functions: tuple[str, ...]) -> bool:
     return not unknowns.is_complete(factors_of(parse_formula(text, None, functions)))
@@ -156,7 +143,8 @@ def _has_unknowns(text: str, functions: tuple[str, ...]) -> bool:
 def _hints(formula: Formula, options: Options) -> Request:
     numbers = [*formula.responses, *map(parse_expression, filter(None, [options.weights]))]
     kinds = {number.name: Kind.NUMBER for number in numbers if isinstance(number, Column)}
-    return Request(columns_of(*factors_of(formula), *options.expressions()), kinds)
+    where = None if options.where is None else parse_expression(options.where)
+    return Request(columns_of(*factors_of(formula), *options.expressions()), kinds, where)
 
 
 @functools.lru_cache(maxsize=16)
@@ -174,7 +162,7 @@ def _with_dot(
 # Equal trees may be spelt differently, so the text is part of the next two caches' keys.
 @functools.lru_cache(maxsize=16)
 def _used_schema(
-    text: str, formula: Formula, options: Options, key: _SchemaKey
+    text: str, formula: Formula, options: Options, key: SchemaKey
 ) -> tuple[pa.Schema, tuple[str, ...]]:
     expressions, schema = (*factors_of(formula), *options.expressions()), key.schema
     check_columns(expressions, schema.names)
@@ -187,5 +175,5 @@ def _used_schema(
 
 
 @functools.lru_cache(maxsize=8)
-def _bind_plain(text: str, formula: Formula, options: Options, key: _SchemaKey) -> Design:
+def _bind_plain(text: str, formula: Formula, options: Options, key: SchemaKey) -> Design:
     return Design.bind(formula, options, _probe(options, key.schema, {}, None))

@@ -52,9 +52,7 @@ class FirstRows:
         """Batches that hold at least these columns, or all that were requested."""
         if self._source.rereadable:
             request = replace(self._request, where=None)
-            if columns is not None:
-                others = request.others.union(request.columns).difference(columns)
-                request = replace(request, columns=columns, others=others)
+            request = request.without({*request.columns}.difference(columns or request.columns))
             yield from (b for piece in self._source.pieces(request) for b in piece.batches())
             return
         self._rest = self._rest or self._source.pieces(self._request)

@@ -16,6 +16,7 @@ from gramfit.buffers import from_numpy, from_strings
 from gramfit.errors import FormulaError, GramfitError
 from gramfit.formula import name_of, suggest
 from gramfit.solve.solution import Solution
+from gramfit.sums.defaults import Defaults
 from gramfit.terms.expressions import Functions
 from gramfit_kernels.arrays import Flags, Floats
 
@@ -42,6 +43,7 @@ class Fit:
     """Arrays follow `names`, and hold NaN for a column that was dropped as collinear."""
 
     penalty: Any = None
+    _defaults = Defaults()  # Of the state that it was solved from.
 
     def __init__(
         self,

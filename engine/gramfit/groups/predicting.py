@@ -40,7 +40,8 @@ def predict_by_group(
     """The columns that the model uses are held in memory, so that each fit is made only once."""
     check_choice("unseen", unseen, "error", "nan")
     check_choice("filtered", filtered, "nan", "predict")
-    rows, sample, design = open_rows(source, filesystem, csv), fit_of(0), partition.sums.design
+    sample, design = fit_of(0), partition.sums.design
+    rows = open_rows(source, filesystem, csv, sample._defaults)
     reader, directory = (
         reader_of(design, sample._functions, (), design.by, None),
         partition.directory,

@@ -56,7 +56,10 @@ def plot(
         across = _checked_axes(fit, across or _natural_axes(fit))
     elif len(across) > 1:
         raise FormulaError("Residuals are drawn against one column. Give one name as x=.")
-    rows, runner = open_rows(source, filesystem, csv), Runner(threads, None, progress)
+    rows, runner = (
+        open_rows(source, filesystem, csv, fit._defaults),
+        Runner(threads, None, progress),
+    )
     survey = Survey(fit, rows, runner, across, residuals=kind == "residuals")
     draw = draw_residuals if kind == "residuals" else (draw_curve, draw_surface)[len(across) - 1]
     draw(canvas, fit, survey)

@@ -107,7 +107,7 @@ class _Job:
         self.keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep or ()))
         self._runner = Runner(threads, None, progress)
         intervals = None if interval is None else Intervals(fit, interval, level)
-        self.source: Source = open_rows(source, filesystem, csv)
+        self.source: Source = open_rows(source, filesystem, csv, fit._defaults)
         self._predictor = Predictor(
             fit,
             self.source,

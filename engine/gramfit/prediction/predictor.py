@@ -78,6 +78,7 @@ class Predictor:
         weights = columns_of(intervals.weights) if intervals and intervals.weights else ()
         kinds = dict.fromkeys(verbatim, Kind.LABEL) | dict.fromkeys(weights, Kind.NUMBER)
         kinds.update(hints.kinds)
+        hints = replace(hints, kept=frozenset(keep).difference(hints.columns, weights))
         self.schema: pa.Schema = source.schema(
             replace(hints, columns=tuple(dict.fromkeys([*kinds, *keep])), kinds=kinds, where=None)
         )

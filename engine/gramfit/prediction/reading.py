@@ -14,6 +14,7 @@ from gramfit.errors import FormulaError
 from gramfit.formula import Call, Column, Expression, columns_of
 from gramfit.scan import open_any
 from gramfit.sources import Batch, Source
+from gramfit.sums.defaults import Defaults
 from gramfit.terms.block import Block
 from gramfit.terms.expressions import Functions
 from gramfit.terms.reader import Reader
@@ -24,7 +25,9 @@ def check_choice(name: str, value: str, *choices: str) -> None:
         raise FormulaError(f'{name}={value!r} is unknown. Use "{choices[0]}" or "{choices[1]}".')
 
 
-def open_rows(source: Any, filesystem: Any, csv: Mapping[str, Any] | None) -> Source:
+def open_rows(
+    source: Any, filesystem: Any, csv: Mapping[str, Any] | None, defaults: Defaults
+) -> Source:
     """Open any source. In a dict, a scalar stands for the same value in every row."""
     if isinstance(source, Mapping) and any(map(_is_scalar, source.values())):
         rows = next((len(values) for values in source.values() if not _is_scalar(values)), 1)
@@ -32,7 +35,7 @@ def open_rows(source: Any, filesystem: Any, csv: Mapping[str, Any] | None) -> So
             name: _repeated(values, rows) if _is_scalar(values) else values
             for name, values in source.items()
         }
-    return open_any(source, filesystem=filesystem, csv=csv)
+    return open_any(source, filesystem=filesystem, csv=defaults.csv_for(source, csv))
 
 
 def _is_scalar(value: Any) -> bool:
@@ -52,7 +55,7 @@ def applicable_filter(design: Design, available: Collection[str]) -> Expression 
     for condition in _conjuncts(design.where):
         names = columns_of(condition)
         if all(name in available for name in names):
-            unknown = [Call("is_null", (Column(name),)) for name in names if name in responses]
+            unknown = [Call("np.is_null", (Column(name),)) for name in names if name in responses]
             conditions.append(Call("or", (condition, *unknown)) if unknown else condition)
     if len(conditions) > 1:
         return Call("and", tuple(conditions))

@@ -162,11 +162,6 @@ class Sums:
         return counts
 
 
-def check_alike(a: Design, b: Design) -> None:
-    """Refuse designs whose sums mean different things."""
-    a.joined(b)
-
-
 def check_level_count(design: Design, label: int, count: int) -> None:
     factors = (factor for run in design.runs for factor in run.factors)
     if any(isinstance(factor, Categorical) and factor.label == label for factor in factors):
