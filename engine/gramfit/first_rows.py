@@ -14,10 +14,11 @@ from gramfit.design import Design
 from gramfit.design.meanings import Meanings
 from gramfit.design.orders import Order
 from gramfit.errors import DataError
-from gramfit.formula import Column, quote
+from gramfit.formula import Column, columns_of, quote
 from gramfit.kinds import Kind, is_text, kind_of
 from gramfit.sources import Batch, Piece, Request, Source
 from gramfit.sources.batching import HeldPiece
+from gramfit.sources.pruning import as_stored
 from gramfit.terms.categories import python_values
 from gramfit.terms.conversion import is_ordered, order_of, refuse_offsets, zone_of
 
@@ -51,8 +52,11 @@ class FirstRows:
     def batches(self, columns: tuple[str, ...] | None = None) -> Iterator[Batch]:
         """Batches that hold at least these columns, or all that were requested."""
         if self._source.rereadable:
-            request = replace(self._request, where=None)
-            request = request.without({*request.columns}.difference(columns or request.columns))
+            request = self._request
+            if columns is not None:  # Whose zones and orders are not known yet.
+                where = as_stored(request.where, ordered=columns, zoned=columns)
+                needed = {*columns, *columns_of(*filter(None, [where]))}
+                request = replace(request, where=where).without({*request.columns} - needed)
             yield from (b for piece in self._source.pieces(request) for b in piece.batches())
             return
         self._rest = self._rest or self._source.pieces(self._request)

@@ -135,7 +135,7 @@ def test_fixed_effects_that_never_meet_cannot_be_combined():
 @pytest.mark.parametrize(
     ("new", "options", "words"),
     [
-        ({"X": 1}, {}, "no column 'x'"),
+        ({"z": 1}, {}, "no column 'x'"),
         ({"x": "one"}, {}, "takes it as a number"),
         ({"x": 1}, {"residuals": True}, "'y', which residuals need"),
         ({"x": 1}, {"keep": "id"}, "'id', which keep= names"),
