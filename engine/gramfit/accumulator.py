@@ -214,6 +214,7 @@ class Accumulator:
         fit = solve_sums(sums, self._intake.functions, formula, **options)
         if (doubt := doubt_of_rank(sums)) and fit.aliased:
             raise StateError(f"{fit.aliased[0]} looks aliased. {doubt}")
+        fit._defaults = state.recipe.defaults
         return fit
 
     def solve_many(
@@ -233,6 +234,7 @@ class Accumulator:
         if (doubt := doubt_of_rank(sums)) and np.isnan(fits.coef).any():
             # Not an error, since one such group must not cost the others their fits.
             warnings.warn(f"Some fits lack a coefficient. {doubt}", RuntimeWarning, stacklevel=2)
+        fits._defaults = state.recipe.defaults
         return fits
 
     def path(
