@@ -234,7 +234,6 @@ class Accumulator:
         if (doubt := doubt_of_rank(sums)) and np.isnan(fits.coef).any():
             # Not an error, since one such group must not cost the others their fits.
             warnings.warn(f"Some fits lack a coefficient. {doubt}", RuntimeWarning, stacklevel=2)
-        fits._defaults = state.recipe.defaults
         return fits
 
     def path(

@@ -107,3 +107,10 @@ def test_fits_with_unlike_penalties_merge_but_must_be_told_which(tmp_path):
     with pytest.raises(StateError, match=r"Lasso\(alpha=0\.5\) and None"):
         state.solve()
     assert_fits(state.solve(penalty=None), table(0), table(1))
+
+
+def test_predictions_read_text_as_the_state_did(tmp_path):
+    (path := tmp_path / "a.csv").write_text("x,y\n0,0\n1,2\n2,4\n-999,1\n")
+    fit = Accumulator("y ~ x").update(path, csv={"missing": -999}).solve()
+    assert fit.predict(path) == pytest.approx([0, 2, 4, np.nan], abs=1e-12, nan_ok=True)
+    assert fit.predict(path, csv={"missing": -1})[3] == pytest.approx(-1998)

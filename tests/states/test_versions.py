@@ -138,8 +138,8 @@ def test_a_checkpoint_of_version_1_resumes(in_place, data, tmp_path):
 
 def test_version_1_keeps_its_sorted_reference_and_learns_its_zone_from_the_next_update(tmp_path):
     saved("hours").update(making.hourly_rows()).save(tmp_path / "state")
-    fit = gramfit.load(tmp_path / "state").update(making.hourly_rows("UTC")).solve()
-    assert fit.n == 288
+    fit = gramfit.load(tmp_path / "state").solve()
+    assert fit.n == 192
     assert fit["grade[T.low]"] == pytest.approx(-100)
     rows = making.hourly_rows("Asia/Tokyo")
     assert fit.predict(rows) == pytest.approx(rows["y"].to_numpy(), abs=1e-10)
@@ -149,3 +149,23 @@ def test_a_caret_among_the_options_of_version_1_stays_a_power():
     fits = saved("by_power").update(making.power_rows()).solve_many()
     assert (fits.labels, list(fits.n)) == ((2, 3, 4), [6, 6, 12])
     assert saved("cluster_power").update(making.power_rows()).solve().df_inference == 2
+
+
+def test_version_2_holds_its_shards_and_the_answers_that_it_was_given(in_place, data):
+    with pytest.raises(StateError, match="missing 1 shard"):
+        saved("shard-0", 2).solve()
+    state = in_place("shard-0", 2) + in_place("shard-1", 2)
+    assert_fits(state.solve(), *ROWS)
+    shutil.copyfile(data / "0.parquet", data / "copy.parquet")
+    (data / "1.parquet").unlink()
+    (data / "4.csv").write_text("x,z,g,y\n1,2,a,-999\n")
+    assert_fits(state.update(data).solve(), *ROWS)
+    assert_fits(state.remove(data / "1.parquet").solve(), ROWS[0], *ROWS[2:])
+
+
+def test_version_2_holds_a_zone_an_order_of_levels_and_a_penalty():
+    state, rows = saved("hours", 2), making.hourly_rows("Asia/Tokyo")
+    assert state.solve().penalty == gramfit.Ridge(2.0)
+    fit = state.update(making.hourly_rows()).solve(penalty=None)
+    assert fit["grade[T.high]"] == pytest.approx(100)
+    assert fit.predict(rows) == pytest.approx(rows["y"].to_numpy(), abs=1e-10)

@@ -41,6 +41,11 @@ class Entry(NamedTuple):
     def whole(self) -> bool:
         return self.ranges[0] == (0, self.parts)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether the whole file gave no row, so that nothing is lost or repeated with it."""
+        return self.rowless and self.whole
+
     def holds(self, other: Entry) -> bool:
         """Whether it has all the other's parts."""
         return all(any(a <= c and d <= b for a, b in self.ranges) for c, d in other.ranges)

@@ -116,7 +116,7 @@ def _suspects(
             yield key, "has the stem of"
     for key in by_sign.get(("inode", file.inode), ()):  # Which an unrelated file may have reused.
         entry = unlisted[key]
-        if entry.size <= file.size and file.head(entry.size).sample() == entry.sample:
+        if entry.size <= file.size and file.head(entry.size).fingerprint() == entry.fingerprint:
             yield key, "begins with the contents of"
 
 

@@ -33,7 +33,7 @@ class _Overlaps:
             for key, entry in state.ledger.entries.items():
                 if earlier := self._entries.get(key):
                     entry = earlier.joined(entry, key)
-                elif not (entry.rowless and entry.whole) and not key.startswith(ID_PREFIX):
+                elif not entry.is_empty and not key.startswith(ID_PREFIX):
                     for digest in {entry.sample, entry.fingerprint} - {""}:
                         self._by_hash.setdefault(digest, []).append(key)
                 self._entries[key] = entry._replace(own=())
@@ -111,7 +111,7 @@ class _Overlaps:
             if state.recipe.per_file:
                 return state.without(held)
             rest = (entry for key, entry in entries.items() if key not in repeats)
-            if not state.ledger.unnamed and all(entry.rowless for entry in rest):
+            if not state.ledger.unnamed and all(entry.is_empty for entry in rest):
                 return State.empty(state.recipe)
         key, twin = next(iter(repeats.items()))
         alias = f", one of them as {key}" * (key != twin)

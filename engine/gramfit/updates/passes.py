@@ -74,7 +74,7 @@ def row_count(batch: Batch) -> int:
 
 def row_checksum(reader: Reader, batch: Batch) -> int:
     """The sum of a hash of each row that counts, which no order or cut of the rows changes."""
-    from gramfit.tally.folds import Dealer  # Its kernels are compiled only for this.
+    from gramfit.tally.folds import Dealer  # Late, to spare other updates its import.
 
     block = reader.read(batch)
     hashes = Dealer(reader, 2**31 - 1).folds_of(batch, block) if block.count else ()

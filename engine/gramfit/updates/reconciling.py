@@ -77,7 +77,7 @@ class _Matching:
         sizes: set[int] = set()
         unsampled: set[int] = set()  # The sizes of entries from version 1; 0 may be any.
         for key, entry in self._entries.items():
-            if not (entry.rowless or key.startswith(ID_PREFIX)):
+            if not (entry.is_empty or key.startswith(ID_PREFIX)):
                 by_hash.setdefault(entry.sample or entry.fingerprint, []).append(key)
                 (sizes if entry.sample else unsampled).add(entry.size)
                 copies.update(dict.fromkeys(entry.copies, key))
@@ -196,7 +196,7 @@ def _rewritten(state: State, source: FileSource, unlisted: dict[str, Entry]) -> 
     keys = []
     for key, entry in unlisted.items():
         if file := listed.get(key) or listed.get(entry.link):
-            if not (state.recipe.per_file or (entry.rowless and entry.whole)):
+            if not (state.recipe.per_file or entry.is_empty):
                 raise _changed(file, key, entry)
             keys.append(key)
     return tuple(keys)
@@ -209,7 +209,7 @@ def _deleted(
     answer, per_file = state.recipe.defaults.deleted, state.recipe.per_file
     if answer == "remove":
         return tuple(key for key, entry in unlisted.items() if folders.have_lost(key, entry))
-    held = {key: entry for key, entry in unlisted.items() if not (entry.rowless and entry.whole)}
+    held = {key: entry for key, entry in unlisted.items() if not entry.is_empty}
     if answer == "keep":
         if new and held:
             deletions.refuse_replacements(new, held, folders, per_file)
