@@ -170,6 +170,15 @@ def test_each_file_says_for_itself_whether_its_text_is_ordered(write, tmp_path):
     assert [is_ordered(array.type) for array in arrays] == [False, True] * 20
 
 
+def test_an_empty_first_file_leaves_the_order_declared(tmp_path):
+    frame = pd.DataFrame({"g": pd.Categorical(VALUES, LEVELS)})
+    frame[:0].to_parquet(tmp_path / "a")
+    frame.to_parquet(tmp_path / "b")
+    offered, (array,) = column(tmp_path, "g")
+    assert is_ordered(offered)
+    assert is_ordered(array.type)
+
+
 def test_small_batches_with_unlike_levels_do_not_make_up_an_order():
     frames = [pd.DataFrame({"g": pd.Categorical(levels)}) for levels in (["b", "c"], ["a", "b"])]
     _, arrays = column(iter(frames), "g")
@@ -341,6 +350,12 @@ def test_an_encrypted_dataset_is_read_with_its_own_keys(read, tmp_path, plain_fo
     dataset = ds.dataset(tmp_path, format=ds.ParquetFileFormat(None, scanning))
     assert read(dataset, "x") == [1, 2]
     assert dataset.format.default_fragment_scan_options.pre_buffer  # As its owner left it.
+
+
+def test_a_dataset_may_lie_in_a_buffer(write, read):
+    parquet = ds.ParquetFileFormat()
+    fragment = parquet.make_fragment(pa.py_buffer(write("a", {"x": [1]}).read_bytes()))
+    assert read(ds.FileSystemDataset([fragment], fragment.physical_schema, parquet), "x") == [1]
 
 
 def test_a_plain_dataset_has_its_checksums_verified(write, read):

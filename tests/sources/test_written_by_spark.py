@@ -1,9 +1,11 @@
 """Folders as Spark and Databricks leave them, laid out by hand."""
 
+import gzip
 import json
 
 import pytest
 
+import gramfit
 from gramfit.errors import SourceError
 
 
@@ -45,3 +47,13 @@ def test_databricks_markers_leave_out_unfinished_and_removed_files(write, read, 
         commit = json.dumps({"added": added, "removed": removed})
         (tmp_path / f"k=1/_committed_{tid}").write_text(commit)
     assert read(tmp_path, "x") == [2, 4]
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ ."])
+@pytest.mark.parametrize(("suffix", "pack"), [("json", bytes), ("json.gz", gzip.compress)])
+def test_the_first_parts_may_be_empty_or_lack_a_null_key(tmp_path, formula, suffix, pack):
+    rows = [{"x": x, "y": y} for x, y in enumerate([1, 3, 2, 5])]
+    for index, part in enumerate([[], [{"y": 9}], rows, [{"y": 8}], []]):
+        text = "".join(json.dumps(row) + "\n" for row in part)
+        (tmp_path / f"part-{index:05}.{suffix}").write_bytes(pack(text.encode()))
+    assert gramfit.fit(formula, tmp_path).coef == pytest.approx([1.1, 1.1])

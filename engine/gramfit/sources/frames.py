@@ -124,7 +124,7 @@ def _arrow_dataset(dataset: Any) -> Source:
     if isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat):
         schema = with_categoricals(schema)
         # Only its own options hold the keys to its files, and pyarrow cannot copy them.
-        if not dataset.files or _opens_without_keys(dataset.filesystem, dataset.files[0]):
+        if not _may_need_keys(dataset):
             options = ds.ParquetFragmentScanOptions(
                 use_buffered_stream=True,
                 buffer_size=1 << 20,
@@ -144,16 +144,19 @@ def _arrow_dataset(dataset: Any) -> Source:
     return StreamSource(schema, read, "the dataset", rereadable=True)
 
 
-def _opens_without_keys(filesystem: Any, path: str) -> bool:
+def _may_need_keys(dataset: Any) -> bool:
     """An encrypted Parquet file has a footer that is unreadable, or followed by a signature."""
     import pyarrow.parquet as pq
 
+    # Asking for the filesystem of a buffer crashes pyarrow.
+    if (path := next(iter(dataset.files), "<Buffer>")) == "<Buffer>":
+        return True
     try:
-        with filesystem.open_input_file(path) as stream:
+        with dataset.filesystem.open_input_file(path) as stream:
             footer_bytes = int.from_bytes(stream.read_at(4, stream.size() - 8), "little")
-            return bool(pq.read_metadata(stream).serialized_size == footer_bytes)
-    except (OSError, pa.ArrowException, AttributeError):  # A buffer has no filesystem.
-        return False
+            return bool(pq.read_metadata(stream).serialized_size != footer_bytes)
+    except (OSError, pa.ArrowException):
+        return True
 
 
 def _arrow_stream(stream: Any) -> Source:

@@ -90,7 +90,7 @@ class ParquetFile:
         schema = with_categoricals(declared(self._reader.schema_arrow))
         for at, stored in enumerate(schema.types):
             is_ordered = pa.types.is_dictionary(stored) and stored.ordered
-            if (is_ordered or stored == _UUID_STORAGE) and self.metadata.num_row_groups:
+            if is_ordered or stored == _UUID_STORAGE:
                 field = schema.field(at)
                 leaf = self._reader.column_paths.index([field.name])
                 if is_ordered and not self._has_dictionary(leaf):
@@ -101,12 +101,15 @@ class ParquetFile:
         return schema
 
     def _has_dictionary(self, leaf: int) -> bool:
-        encodings = self.metadata.row_group(0).column(leaf).encodings
-        return any("DICTIONARY" in encoding for encoding in encodings)
+        """Judged by the first row group with rows; true if there is none."""
+        for group in map(self.metadata.row_group, range(self.metadata.num_row_groups)):
+            if group.num_rows:
+                return any("DICTIONARY" in encoding for encoding in group.column(leaf).encodings)
+        return True
 
     def _declarations(self, columns: Projection, flat: dict[str, int], text: list[int]) -> object:
         """Equal for files of one Parquet schema whose labels have the same types."""
-        if not (text or columns.converted) or not self.metadata.num_row_groups:
+        if not (text or columns.converted):
             return None
         written = self.metadata.metadata or {}
         # pandas also counts each file's rows and levels there.
