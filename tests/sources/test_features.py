@@ -159,10 +159,16 @@ def test_a_spreadsheets_dates_are_read_as_the_message_says(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "z.csv"])
-@pytest.mark.parametrize("stray", ["unknown", "?"])
-def test_a_stray_word_in_a_file_of_its_own_is_an_error_in_either_order(name, stray, tmp_path):
-    (tmp_path / name).write_text(f"x,y\n{stray},1\n")
+def test_a_stray_word_in_a_file_of_its_own_is_an_error_in_either_order(name, tmp_path):
+    (tmp_path / name).write_text("x,y\nunknown,1\n")
     (tmp_path / "m.csv").write_text("x,y\n1.5,1\n2.5,3\n2.5,5\n")
     with pytest.raises(DataError, match=rf"{name}, line 2: column 'x' holds"):
         gramfit.fit("y ~ x", tmp_path)
     assert list(gramfit.fit("y ~ 0 + C(x)", tmp_path).coef) == [1, 4, 1]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "z.csv"])
+def test_a_gap_in_a_file_of_its_own_is_missing_in_either_order(name, tmp_path):
+    (tmp_path / name).write_text("x,y\n?,1\n")
+    (tmp_path / "m.csv").write_text("x,y\n0,1\n1,3\n2,2\n3,5\n")
+    assert gramfit.fit("y ~ x", tmp_path).coef == pytest.approx([1.1, 1.1])

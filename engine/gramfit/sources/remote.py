@@ -218,7 +218,7 @@ class Locator:
 
 def _container(filesystem: Any) -> str:
     """The archive or the server that an fsspec filesystem's paths lie in and do not name."""
-    from fsspec.archive import AbstractArchiveFileSystem  # The filesystem is fsspec's own.
+    from fsspec.archive import AbstractArchiveFileSystem  # type: ignore[import-untyped]
 
     options = filesystem.storage_options
     if not isinstance(filesystem, AbstractArchiveFileSystem):
