@@ -113,7 +113,7 @@ def _mapped(text: pa.Array, value_of: Callable[[str], int]) -> NDArray[np.int64]
     """A function of each cell, called once for each distinct one. A null is no date."""
     encoded = text.dictionary_encode(null_encoding="encode")
     values = [_NO_DATE if t is None else value_of(t) for t in encoded.dictionary.to_pylist()]
-    return np.array(values, np.int64)[view_values(encoded.indices, np.int32)]
+    return np.take(np.array(values, np.int64), view_values(encoded.indices, np.int32))
 
 
 @lru_cache(maxsize=1 << 16)

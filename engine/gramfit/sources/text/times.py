@@ -24,8 +24,8 @@ _PARTS = (
     rf"(?::(?P<second>[0-5]\d)(?:[.,]{CLOCK['%f']})?)?\pZ?{CLOCK['%p']}?"
     rf" ?{CLOCK['%Z']}?{CLOCK['%z']}?)?$"
 )
-_UNMISTAKABLE = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d%b%Y")
-_UNMISTAKABLE += tuple(form.replace("%b", "%B") for form in _UNMISTAKABLE[1:])
+_NAMED = ("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d%b%Y")
+_UNMISTAKABLE = ("%Y %m %d", *_NAMED, *(form.replace("%b", "%B") for form in _NAMED))
 _ORDERS = ("%d %m %Y", "%m %d %Y")
 
 
