@@ -34,6 +34,7 @@ _SYNONYMS = {
     **{"%T": "%H:%M:%S", "%X": "%H:%M:%S", "%R": "%H:%M", "%r": "%I:%M:%S %p"},
     **{"%e": "%d", "%h": "%b", "%k": "%H", "%l": "%I"},
 }
+_NUMERIC = re.compile(r"(%Y.%m.%d|%d.%m.%Y|%m.%d.%Y)(.%H:%M(:%S)?)?")
 _DAY = 86_400
 _EPOCH = date(1970, 1, 1).toordinal()
 _NO_DATE = -_EPOCH  # The day before the year 1.
@@ -45,8 +46,17 @@ Parts = dict[str, pa.Array]
 
 def parse_times(text: pa.Array, format: str, digits: int) -> pa.Array:
     """Times since 1970 UTC, with `digits` decimals of a second; null where the format fails."""
+    import pyarrow.compute as pc
+
     pattern, date_format = split_format(format)
-    return ticks_from(parts_of(text, pattern), (date_format,), digits)
+    if digits or not _NUMERIC.fullmatch(format):
+        return ticks_from(parts_of(text, pattern), (date_format,), digits)
+    # Arrow is far faster, and errs here only by a short year or by running into the next month.
+    quick = pc.strptime(text, format, "s", error_is_null=True)
+    year, day = (view_values(field(quick), np.int64) for field in (pc.year, pc.day))
+    doubtful = from_numpy((year < 1000) | (day <= 3) | view_values(quick.is_null(), np.bool_))
+    careful = ticks_from(parts_of(text.filter(doubtful), pattern), (date_format,), 0)
+    return pc.replace_with_mask(quick.view(pa.int64()), doubtful, careful)
 
 
 @lru_cache(maxsize=64)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from gramfit.buffers import from_strings, validity, view_values
 from gramfit.errors import DataError
-from gramfit.formula import Call, error_at, name_of
+from gramfit.formula import Call, Constant, error_at, name_of, walk
 from gramfit.kinds import Kind
 from gramfit.terms.floats import PER_SECOND, SECONDS_A_DAY, ticks_of
 from gramfit.terms.vectors import INT64_LIMIT, Mask, Vector, to_arrow
@@ -52,6 +52,10 @@ def calendar_field(call: Call, t: Vector, tz: Vector | None = None) -> Vector:
             f"{call.function}() needs a time, but {t.describe()}. Convert it, as in "
             f'date({name}, "%Y%m%d") or date({name}, unit="s").',
         )
+    texts = (str(node.value) for node in walk([t.node]) if isinstance(node, Constant))
+    if tz is None and any("%z" in text for text in texts):
+        message = 'An offset does not say when the clocks change. Add a zone: tz="Europe/Paris".'
+        raise error_at(call, message)
     seconds = (t.values // t.per_second).astype(np.int64, copy=False)
     if (zone := t.zone if tz is None else _string(tz, '"Europe/Paris"')) and zone != "UTC":
         try:

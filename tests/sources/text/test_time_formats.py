@@ -70,6 +70,12 @@ def test_text_that_names_no_one_moment_is_refused(parse, text, form):
         parse(text, form)
 
 
+def test_every_day_of_a_leap_year_is_read():
+    moments = [datetime(2024, 1, 1) + timedelta(minutes=1441 * i) for i in range(366)]
+    text = [f"{m.day}/{m.month}/{m:%Y %H:%M}" for m in moments]
+    assert values("date(d, '%d/%m/%Y %H:%M')", d=text) == moments
+
+
 def test_dates_as_stata_and_sas_write_them_are_dates(tmp_path, read):
     text = "day,y\n28feb2021,1\n03mar2021,2\n03MAR2021:12:30:00,4\n1APR2021,6\n"
     assert read(text, "day")["day"][1:3] == [datetime(2021, 3, 3), datetime(2021, 3, 3, 12, 30)]
@@ -96,3 +102,10 @@ def test_a_quoted_time_after_2037_is_on_the_local_clock():
     assert values("t == '2040-03-11 02:30'", t=column(2040, 3, 11, 7)) == [True]
     with pytest.raises(FormulaError, match="one moment"):
         values("t > '2040-11-04 01:30'", t=column(2040, 1, 1))
+
+
+def test_the_hour_of_a_time_read_with_its_offset_needs_a_zone():
+    t, text = "date(d, '%F %R%z')", ["2024-07-01 12:00+02:00"]
+    assert values(f"hour({t}, tz='Europe/Paris')", d=text) == [12]
+    with pytest.raises(FormulaError, match="tz="):
+        values(f"hour({t})", d=text)

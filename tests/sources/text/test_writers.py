@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gramfit
+from gramfit.cli import run
 from gramfit.errors import DataError, SourceError
 from gramfit.kinds import Kind
 
@@ -116,3 +117,10 @@ def test_a_guessed_point_settles_no_later_cell_between_semicolons(read, small_bl
 def test_decimal_commas_elsewhere_keep_a_later_point_from_being_decimal(read, small_blocks):
     with pytest.raises(DataError, match=r"1\.500.*thousands="):
         read("x\ty\n" + "1\t2,5\n" * 500 + "1.500\t2,5\n", "x")
+
+
+@pytest.mark.parametrize("name", ["a.dat", "a.data"])
+def test_names_come_from_the_command_line(tmp_path, capsys, name):
+    (tmp_path / name).write_text(saved())
+    assert run(["fit", "y ~ x", str(tmp_path / name), "--csv", "names=x,y", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["coef"] == pytest.approx([1.1, 1.1])

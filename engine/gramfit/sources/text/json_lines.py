@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from gramfit.errors import SourceError
@@ -60,7 +61,8 @@ class JsonLines:
             gaps = [f'"{key}":'.encode() for key in types if table[key].null_count]
             counts = ((key.lower(), block.data.count(key)) for key in gaps)
             recased = any(n < len(table) and n < block.data.lower().count(k) for k, n in counts)
-            if not recased and not any(map(may_be_rounded, arrays)):
+            nan = any(pc.is_nan(a).true_count for a in arrays if a.type == pa.float64())
+            if not (recased or nan or any(map(may_be_rounded, arrays))):
                 return {column.name: a for column, a in zip(columns, arrays, strict=True)}
         records = self._records(block, {})
         return {column.name: self._cells(records, column.name) for column in columns}

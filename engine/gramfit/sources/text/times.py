@@ -15,8 +15,8 @@ _WEEKDAY = r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _GAP = r"[-./, ]+"
 _NAME = rf"{_MONTH}(?i:[a-z]*){_GAP}"
 DATE_SHAPE = (
-    rf"(^|{_WEEKDAY})((\d{{4}}|\d\d?)[-./]\d\d?[-./](\d{{4}}|\d\d?)|\d\d?{_MONTH}(\d\d){{1,2}}"
-    rf"|\d{{1,4}}{_GAP}{_NAME}\d{{1,4}}|{_NAME}\d\d?{_GAP}\d{{2,4}})($|[T ,:])"
+    rf"(^|{_WEEKDAY})((\d{{4}}|\d\d?)[-./]\d\d?[-./](\d{{4}}|\d\d?)|{_NAME}\d\d?{_GAP}\d{{2,4}}"
+    rf"|\d{{1,4}}{_GAP}{_NAME}\d{{1,4}}|\d\d?{_MONTH}(\d\d){{1,2}}(:.*)?)($|[T ,])"
 )
 CLOCK_SHAPE = r"^\d\d?:\d\d(:\d\d([.,]\d+)?)?\pZ?(?i:[ap]m)?$"
 _PARTS = (
@@ -100,7 +100,8 @@ def dates_like(text: pa.Array, date_format: str | None) -> Dates:
     arrow_type = pa.timestamp(unit, "UTC" if zoned else None)
     if date_format and (not len(text) or fits_format(text, date_format)):
         return Dates(arrow_type, date_format)
-    unread = {Dates(arrow_type, None, order).parse(text).null_count: order for order in _ORDERS}
+    days = parts_of(text, _PARTS)["date"].unique()
+    unread = {Dates(arrow_type, None, order).parse(days).null_count: order for order in _ORDERS}
     return Dates(arrow_type, order=unread[min(unread)] if len(unread) > 1 else None)
 
 
