@@ -8,23 +8,28 @@ from contextlib import suppress
 import numpy as np
 
 from gramfit.design import Design
-from gramfit.errors import LimitError
+from gramfit.errors import GramfitError, LimitError
 from gramfit.inference.second_pass import changed, residual_squares
 from gramfit.scan import Runner
-from gramfit.solve.far_levels import level_centres
+from gramfit.solve.basis import Basis
+from gramfit.solve.far_levels import cells_of, level_centres
 from gramfit.solve.solution import Solution
 from gramfit.sources import Source
 from gramfit.sums.level_centres import LevelCentres, LevelSums, crossed_runs, with_products
 from gramfit.sums.sums import Sums
 from gramfit.tally import Care, GramPass
+from gramfit.tally.key_counts import KeyCountPass, tables_at_risk
 from gramfit.tally.level_pass import LevelPass
 from gramfit.terms.expressions import Functions
-from gramfit.terms.reader import reader_for
+from gramfit.terms.reader import Reader, reader_for
 from gramfit_kernels import record
 
 # The estimate allows for the worst rows, and understates by about half a digit even on those.
 ENOUGH_DIGITS = 11.7
 _RSS_FLOORS = 1e15  # A residual sum of squares under this many floors may lack the twelfth digit.
+_WELL_CONDITIONED = 1e-23  # The relative error of an inverse that no other centre need improve.
+# With many levels, solving takes long, and is not tried on columns that have this relative error.
+_MANY_LEVELS, _HOPELESS = 50, 1e-8
 
 
 def scan_sums(
@@ -47,6 +52,8 @@ def scan_and_solve(
 ) -> tuple[Sums, Solution | None]:
     """The sums, and their solution if it was needed in order to judge them."""
     reader = reader_for(design, functions)
+    if design.labels and source.rereadable:
+        _check_table_sizes(reader, source, runner)
     care = Care.IN_THE_END if source.rereadable else Care.BY_BATCH
     sums = runner.fold(GramPass(reader, care), source, on_merged)
     if not source.rereadable or not sums.record[record.PEAK].any():
@@ -55,6 +62,15 @@ def scan_and_solve(
     if solution.digits(0, solution.errors(0).fast)[0] >= ENOUGH_DIGITS:
         return sums, solution
     return runner.fold(GramPass(reader, Care.EXACT), source), None
+
+
+def _check_table_sizes(reader: Reader, source: Source, runner: Runner) -> None:
+    if keys := tables_at_risk(reader.design, source):
+        labels = Reader(reader.design, reader.functions, (), sorted(set().union(*keys)))
+        try:
+            runner.fold(KeyCountPass(labels, keys), source)
+        except GramfitError:  # Perhaps only because of rows that lack another column.
+            runner.fold(KeyCountPass(reader, keys), source)
 
 
 def solve_accurately(
@@ -68,30 +84,38 @@ def solve_accurately(
 
     Then far levels are summed again about their own centres, and tiny residuals row by row.
     """
-    solution = first or Solution.unchecked(sums)
     if not source.rereadable:
-        return solution.checked()
-    if centres := _wanted_centres(solution):
+        return (first or Solution.unchecked(sums)).checked()
+    centres, solution = _level_centres(sums, first)
+    if centres:
         with suppress(LimitError):  # Then the first sums serve, or are refused.
             solution = Solution.unchecked(_about(centres, sums, functions, source, runner))
-    solution.checked()
+    solution = (solution or Solution.unchecked(sums)).checked()
     rss = solution.rss
-    if (solution.hides_residuals | (rss > 0) & (_RSS_FLOORS * solution.rss_floor > rss)).any():
+    vague = rss < _RSS_FLOORS * solution.rss_floor
+    if np.count_nonzero(vague) and (solution.hides_residuals | vague & (rss > 0)).any():
         responses = range(rss.shape[1])
         found = [residual_squares(solution, functions, source, runner, at) for at in responses]
         return solution.with_rss(found)
     return solution
 
 
-def _wanted_centres(solution: Solution) -> LevelCentres:
-    if not any(s.factors and len(s.monomials) > 1 for s in solution.basis.segments.values()):
-        return {}
-    responses = range(len(solution.basis.responses))
-    if solution.solved.aliased[0, solution.shown].any() or any(
-        solution.digits(at, solution.errors(at).exact)[0] < ENOUGH_DIGITS for at in responses
-    ):
-        return level_centres(solution.basis, solution.sums)
-    return {}
+def _level_centres(sums: Sums, solution: Solution | None) -> tuple[LevelCentres, Solution | None]:
+    """Centres for any far levels that cost digits, and the solution if that was needed to tell."""
+    blocks = sums.design.layout.blocks
+    if not sums.n or not any(factors and len(each) > 1 for factors, each in blocks.items()):
+        return {}, solution
+    if max(map(len, sums.levels)) > _MANY_LEVELS:
+        basis = Basis.of(sums.design, sums)
+        if any(cells.errors().max() > _HOPELESS for cells in cells_of(basis, sums)):
+            return level_centres(basis, sums), solution
+    solution = solution or Solution.unchecked(sums)
+    solved, responses = solution.solved, range(len(sums.design.responses))
+    is_wanting = solved.aliased[0, solution.shown].any() or (
+        ((solved.basis_root[0] * solution.system.dust[0]) ** 2).sum() > _WELL_CONDITIONED
+        and any(solution.digits(at, solution.errors(at).exact) < ENOUGH_DIGITS for at in responses)
+    )
+    return level_centres(solution.basis, sums) if is_wanting else {}, solution
 
 
 def _about(

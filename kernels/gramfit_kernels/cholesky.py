@@ -4,6 +4,7 @@ A matrix is (rows, 2, columns). The inverse of a Gram matrix A is kept as its `r
 triangular R with A⁻¹ = RᵀR, whose row and column are zero for a column that was dropped.
 """
 
+import itertools
 import math
 
 from gramfit_kernels.arrays import Flags, Floats
@@ -12,6 +13,7 @@ from gramfit_kernels.double_double import Pair, add_product, inverse_root, multi
 
 MARGIN = 32.0  # A column is aliased if what is new in it is within this many times its noise.
 _MOST_STEPS = 20
+_MOST_WORK = 1 << 25  # Products in one call, which take about a tenth of a second.
 
 
 @step
@@ -34,18 +36,38 @@ def _dot(a: Floats, b: Floats, length: int) -> Pair:
     return high, low
 
 
-@kernel("f8[4] f8[2] f8[3]! f8[4]! b1[2]!")
 def factor(grams: Floats, noise: Floats, upper: Floats, roots: Floats, aliased: Flags) -> None:
     """For each Gram matrix, the root of its first k columns, dropping the later of collinear ones.
 
     `noise` (systems, k) is the norm of each column's rounding error. `roots` (systems, k, 2, k)
     starts as zeros, and `upper` (k + 1, 2, k) is scratch.
     """
-    k = roots.shape[1]
-    rest = upper[k]
+    count, k = noise.shape
+    # Python hears Ctrl-C only between kernels, so a wide system is taken a few columns at a time.
+    step = max(1, _MOST_WORK // max(k, 1) ** 2)
+    if step >= k:
+        factor_columns(grams, noise, 0, k, upper, roots, aliased)
+        return
+    for system, start in itertools.product(range(count), range(0, k, step)):
+        one, stop = slice(system, system + 1), min(start + step, k)
+        factor_columns(grams[one], noise[one], start, stop, upper, roots[one], aliased[one])
+
+
+@kernel("f8[4] f8[2] i8 i8 f8[3]! f8[4]! b1[2]!")
+def factor_columns(
+    grams: Floats,
+    noise: Floats,
+    start: int,
+    stop: int,
+    upper: Floats,
+    roots: Floats,
+    aliased: Flags,
+) -> None:
+    """As `factor`, for some columns. `upper` holds what the earlier ones of the system left."""
+    rest = upper[roots.shape[1]]
     for system in range(len(grams)):
         gram, root = grams[system], roots[system]
-        for j in range(k):
+        for j in range(start, stop):
             for i in range(j):
                 rest[0, i], rest[1, i] = gram[j, 0, i], gram[j, 1, i]
             pivot, pivot_low, row = gram[j, 0, j], gram[j, 1, j], root[j]

@@ -1,11 +1,13 @@
 """Random problems, by every route to a fit, against exact arithmetic and statsmodels.
 
-GRAMFIT_SEEDS=START:STOP chooses the cases.
+GRAMFIT_SEEDS=START:STOP chooses the cases. With -s, each run of seeds prints how many of them
+reached each comparison.
 """
 
 import itertools
 import os
 import pickle
+from collections import Counter
 from functools import reduce
 
 import numpy as np
@@ -20,8 +22,22 @@ from tests.trust.cases import Case
 
 SEEDS = range(*map(int, os.environ.get("GRAMFIT_SEEDS", "0:200").split(":")))
 SHARED_ENTRIES = [4816, 7277]  # Most rows lie at the centre, and the fit rests on the others.
+NEAR_THE_LIMITS = [6840, 13894, 16506, 18712]  # Of sigma's digits, and of the rank test.
+RUN = 200  # Seeds in one test.
+# How many of a run must reach each comparison, so that none can lapse unseen.
+FEWEST = {
+    "rank": 185,
+    "aliased": 15,
+    "digits claimed": 185,
+    "errors": 185,
+    "11 digits": 90,
+    "11 digits of products": 40,
+    "statsmodels": 25,
+    "robust errors": 20,
+}
 PRIME = 2**61 - 31  # Ranks are found modulo this, which is quicker and all but certain.
 ROUTES = ["table", "file", "stream", "updated", "merged", "saved", "smaller", "subtracted"]
+READ_TWICE = ["table", "file"]
 
 
 def fit_by(route, case, folder):
@@ -61,6 +77,7 @@ class Truth:
         self.factors = {factor for term in case.terms for factor in term}
         parts = {factor: factor.columns(kept) for factor in self.factors}
         columns = {frozenset(["Intercept"]): np.ones(kept.sum(), int)}
+        self.reaches = [1.0]
         self.spanning = [0] if case.intercept else []
         for term in case.terms:
             # A term with a category may be coded with the help of the same term without it.
@@ -68,10 +85,13 @@ class Truth:
                 for factors in itertools.combinations(term, size):
                     for chosen in itertools.product(*(parts[f].items() for f in factors)):
                         key = frozenset(name for name, _ in chosen)
-                        columns.setdefault(key, Product(column for _, column in chosen))
+                        if key not in columns:
+                            columns[key] = Product(column for _, column in chosen)
+                            self.reaches.append(np.prod([*map(_reach, factors, columns[key])]))
                         self.spanning += [list(columns).index(key)] * (size == len(term))
         effects = list(case.absorbed.columns(kept).values()) if case.absorbed else []
         self.effects = list(range(len(columns), len(columns) + len(effects)))
+        self.reaches += [1.0] * len(effects)
         self.places = {key: place for place, key in enumerate(columns)}
         self.columns = [*columns.values(), *effects, case.y.exact[kept]]
         self.weights = None if case.weights is None else case.weights[kept]
@@ -99,22 +119,46 @@ class Truth:
         fit = solve_gram(self.part(places), 1)
         multiples = np.abs(np.array([*fit.coef, 1], float))
         norms = np.sqrt([float(self.gram[i][i]) for i in places])
-        reaches = (
-            np.array([_reach(self.columns[i]) for i in places]) * float(self.gram[0][0]) ** 0.5
+        reaches = [self.reaches[i] * float(self.gram[0][0]) ** 0.5 for i in places]
+        rounding = max(2.0**-50, *(factor.rounding for factor in self.factors))
+        return float(fit.rss) ** 0.5 <= 300 * multiples @ (
+            rounding * norms + np.ldexp(reaches, -50)
         )
-        stored = max(factor.rounding for factor in self.factors)
-        summed = 2.0**-50 * max(factor.magnifies for factor in self.factors)
-        return float(fit.rss) ** 0.5 <= 300 * multiples @ (stored * norms + summed * reaches)
+
+    def suits(self, route, columns):
+        """Whether the rows are spread well enough for products of variables to keep 11 digits."""
+        weights = np.ones(self.case.kept.sum()) if self.weights is None else self.weights
+        rests_on_light_rows = (weights > 1e-10 * weights.max()).sum() < columns
+        has_products = max(map(len, self.case.terms)) > 1
+        return not (has_products and rests_on_light_rows) and not self.has_clumps(route)
+
+    def has_clumps(self, route):
+        """Whether a product has a variable in clumps too far apart for the centres that it gets.
+
+        Only a second pass gives each level of g a centre, and only to a variable crossed with g.
+        """
+        case = self.case
+        g = case.categories["g"]
+        multiplied = {f for t in case.terms for f in t if len(t) > 1 or f.width > 1}
+        for factor in multiplied - {*case.categories.values()}:
+            own = route in READ_TWICE and any(factor in t and g in t for t in case.terms)
+            values, levels = factor.number.exact[case.kept], g.codes[case.kept] * own
+            for level in np.unique(levels):
+                gaps = np.sort(np.diff(np.unique(values[levels == level])).astype(float))
+                if (gaps[1:] > 30 * gaps[:-1].cumsum())[-3:].any():
+                    return True
+        return False
 
 
-def _reach(column):
-    """How large a column is at any centre, which may lie among the rows of another level."""
-    if isinstance(column, Product):
-        return np.prod([_reach(factor) for factor in column])
-    return np.abs(as_floats(column)).max()
+def _reach(factor, column):
+    """How large a column is at any centre, which may lie among the rows of another level.
+
+    A spline or a wave is evaluated to within the rounding of 1, however small it is on the rows.
+    """
+    return max(np.abs(as_floats(column)).max(), float(factor.computed))
 
 
-def check_against_exact_arithmetic(fit, truth, route):
+def check_against_exact_arithmetic(fit, truth, route, reached):
     case, present = truth.case, ~np.isnan(fit.coef)
     assert fit.n == case.kept.sum()
     assert fit.aliased == tuple(np.array(fit.names)[~present])
@@ -127,6 +171,7 @@ def check_against_exact_arithmetic(fit, truth, route):
             used.append(place)
         else:
             assert truth.is_nearly_spanned(place, used), "a real column was dropped"
+    reached.update(["rank", *["aliased"] * bool(fit.aliased)])
     assert fit.df_resid == truth.observations - len(used)
     if not present.any():
         return used
@@ -138,16 +183,19 @@ def check_against_exact_arithmetic(fit, truth, route):
         return used
     digits = exact.digits(fit.coef[present])
     assert fit.digits <= max(digits, 0)
-    if all(len(term) == term[0].width == 1 and not term[0].computed for term in case.terms):
+    reached["digits claimed"] += 1
+    if not any(factor.computed for factor in truth.factors) and truth.suits(route, len(used)):
         assert digits >= 11
+        reached.update(["11 digits", *["11 digits of products"] * (max(map(len, case.terms)) > 1)])
     if fit.df_resid > 0:
-        cancelled = np.ptp(as_floats(truth.columns[-1])) ** 2 * float(truth.gram[0][0] / exact.rss)
-        tolerance = 10 ** (4 - min(fit.digits, 12)) + 1e-28 * cancelled
-        assert fit.se[present] == pytest.approx(exact.se, rel=tolerance, abs=0)
+        reached["errors"] += 1
+        assert fit.se[present] == pytest.approx(exact.se, rel=10**-fit.digits, abs=0)
+        sigma = float(exact.rss / fit.df_resid) ** 0.5
+        assert fit.sigma == pytest.approx(sigma, rel=10**-fit.digits, abs=0)
     return used
 
 
-def check_against_statsmodels(fit, truth, used):
+def check_against_statsmodels(fit, truth, used, reached):
     """Only where float64 is enough for statsmodels, and it counts the observations as we do."""
     case, present = truth.case, ~np.isnan(fit.coef)
     if case.large or truth.frequency or fit.df_resid < 5 or not present.any():
@@ -158,9 +206,8 @@ def check_against_statsmodels(fit, truth, used):
     norms = np.linalg.norm(whole, axis=0)
     if not norms.all() or np.linalg.cond(whole / norms) > 1e4 or w.max() > 1e4 * w.min():
         return
-    if fit.digits < 8:  # Products are formed about one centre, which may not suit every level.
-        assert any(len(term) > 1 or term[0].computed for term in case.terms)
-        return
+    assert fit.digits >= 8 or any(factor.computed for factor in truth.factors)
+    reached["statsmodels"] += 1
     scales, shown = norms[:-1], slice(len(truth.effects), None)
     theirs = WLS(y, np.column_stack(x) / scales, w).fit()
     assert fit.t[present] == pytest.approx(theirs.tvalues[shown], rel=1e-6, abs=1e-6)
@@ -171,29 +218,55 @@ def check_against_statsmodels(fit, truth, used):
     if (np.linalg.qr(whole[:, :-1] / scales).Q ** 2).sum(axis=1).max() < 0.99:
         robust = gramfit.fit(case.formula(), case.table, se=kind, **case.options)
         expected = (getattr(theirs, f"{kind}_se") / scales)[shown]
-        if robust.aliased != fit.aliased:  # A subtraction can blur a column that one pass keeps.
-            assert len(robust.aliased) < len(fit.aliased)
-            return
+        reached["robust errors"] += 1
         clear = expected > 1e-6 * fit.se[present]  # A variance that vanishes is NaN.
         assert robust.se[present][clear] == pytest.approx(expected[clear], rel=1e-5, abs=0)
 
 
-@pytest.mark.parametrize("seed", sorted({*SEEDS, *SHARED_ENTRIES}))
-def test_a_random_problem_is_solved_to_the_digits_claimed(seed, folder):
+def fit_or_refusal(route, case, folder):
+    try:
+        return fit_by(route, case, folder), ""
+    except gramfit.GramfitError as error:
+        return None, str(error)
+
+
+def check_seed(seed, folder, reached):
     case = Case(seed)
     route, truth = ROUTES[case.rng.integers(len(ROUTES))], Truth(case)
-    print(route, case.formula(), case.options, case.table.schema.types)
     try:
-        fit = fit_by(route, case, folder)
-    except gramfit.GramfitError as error:
-        fit, refusal = None, str(error)
-    if fit is None:
-        if route == "subtracted" and "Subtraction cancelled" in refusal:
+        fit, refusal = fit_or_refusal(route, case, folder)
+        if "fewer than" in refusal:
+            assert truth.observations < len(truth.spanning) + len(truth.effects)
             return
-        assert "fewer than" in refusal
-        assert truth.observations < len(truth.spanning) + len(truth.effects)
-        return
-    check_against_statsmodels(fit, truth, check_against_exact_arithmetic(fit, truth, route))
+        if refusal:  # Sums may not tell whether a column is aliased. Then the rows must settle it.
+            cancelled = route == "subtracted" and "Subtraction cancelled" in refusal
+            assert cancelled or ("sums cannot tell" in refusal and truth.has_clumps(route)), refusal
+            assert route not in READ_TWICE
+            reached["refused"] += 1
+            route, fit = "table", fit_by("table", case, folder)
+        used = check_against_exact_arithmetic(fit, truth, route, reached)
+        check_against_statsmodels(fit, truth, used, reached)
+    except Exception as error:
+        error.add_note(f"Seed {seed}, {route}: {case.formula()} {case.options}")
+        raise
+
+
+@pytest.mark.parametrize("start", SEEDS[::RUN])
+def test_random_problems_are_solved_to_the_digits_claimed(start, folder):
+    seeds, reached = range(start, min(start + RUN, SEEDS.stop)), Counter()
+    for seed in seeds:
+        check_seed(seed, folder, reached)
+    print(f"Of {len(seeds)} seeds: {dict(reached)}")
+    assert reached["refused"] <= 6
+    if len(seeds) == RUN:
+        assert not Counter(FEWEST) - reached
+
+
+@pytest.mark.parametrize("seed", SHARED_ENTRIES + NEAR_THE_LIMITS)
+def test_a_hard_problem_is_solved_to_the_digits_claimed(seed, folder):
+    reached = Counter()
+    check_seed(seed, folder, reached)
+    assert reached["errors"]
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from gramfit.groups.absences import absences_in
 from gramfit.groups.figures import Figures, Status
 from gramfit.groups.members import Method
 from gramfit.groups.partition import Partition
-from gramfit.solve import rounding
+from gramfit.solve import far_levels, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import System
@@ -83,6 +83,11 @@ def _solve_run(
     doubtful[too_few] = False
     if (suspects := np.asarray(doubtful.any(axis=1))).any():
         doubtful[suspects] &= remoteness.is_remote(system, suspects)[:, None]
+    if collinear.any():
+        for cells in far_levels.cells_of(basis, sums, partition.split):
+            groups = partition.groups_of(cells.key, cells.codes) - start
+            lost = groups[cells.unresolved().any(axis=0)]
+            doubtful[lost[collinear[lost]]] = True
     by_levels = np.where(widths < basis.width, Status.ABSENT_LEVELS, Status.OK).astype(np.uint8)
     by_levels[unanchored.any(axis=1)] = Status.NO_REFERENCE_LEVEL
     faults = {

@@ -38,6 +38,8 @@ class Probe(NamedTuple):
         if penalised:  # Too weakly to settle every coefficient.
             solved = system.solve()
         aliased, root = solved.aliased[0], solved.basis_root[0]
+        if (order := solution.basis.elimination_order) is not None:
+            aliased = aliased[order]
         echelon, norms = system.echelon(), system.norms[0]
         stored = rounding.of_values(solution.basis, solution.sums, system.norms, record.STORED)
         noise = np.hypot(stored, system.dust)[0]

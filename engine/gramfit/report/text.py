@@ -20,9 +20,11 @@ _WIDTH, _LABEL_WIDTH = 100, 11
 def as_text(fit: Fit, *, every_term: bool = False, for_shell: bool = False) -> str:
     """`for_shell` spells a suggested filter as the command line takes it."""
     headings, *rows = summary.table(fit, every_term)
-    names, *numbers = zip(*rows, strict=True)
-    aligned = zip(names, *map(points_aligned, numbers), strict=True)
-    lines = [printable(summary.title(fit)), "", *columns([headings, *aligned]), ""]
+    lines = [printable(summary.title(fit)), ""]
+    if rows:  # A model may be nothing but fixed effects.
+        names, *numbers = zip(*rows, strict=True)
+        aligned = zip(names, *map(points_aligned, numbers), strict=True)
+        lines += [*columns([headings, *aligned]), ""]
     lines += [_labelled(label, text) for label, text in summary.facts(fit).items()]
     lines += [_labelled("Note", note) for note in fit.notes]
     if outliers := outliers_of(fit):

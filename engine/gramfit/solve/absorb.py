@@ -13,12 +13,12 @@ import numpy as np
 
 from gramfit import limits
 from gramfit.design import Design
-from gramfit.design.coding import Coded
+from gramfit.design.coding import SPARE, Coded
 from gramfit.design.factors import Categorical, Discrete
-from gramfit.design.layout import Key, blocks_of
+from gramfit.design.layout import Key, blocks_of, numeric_parts
 from gramfit.errors import LimitError
 from gramfit.solve.basis import Basis, Loadings
-from gramfit.solve.coding import UNIT_WEIGHTS, coding_of
+from gramfit.solve.coding import UNIT_WEIGHTS, coding_of, named_level
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.system import Solved, System
 from gramfit.solve.vectors import (
@@ -37,6 +37,7 @@ from gramfit_kernels import sparse_rows
 from gramfit_kernels.arrays import Floats, Indices, Integers
 
 _CONSTANT = np.zeros(1, np.int32)
+_LARGE = 1e3  # Times a column's size about the centre: its value at the centre then costs digits.
 
 
 class FixedEffect:
@@ -137,12 +138,12 @@ class Effects:
                     f"{term.name}, the others make {start - 1:,} columns, and the limit is "
                     f"{limits.COLUMNS:,}. Use coarser factors for them."
                 )
-        for factors in blocks_of(crossed_runs(model.runs, level_centres_of(sums)), ()):
+        for factors in _large_constants(model, sums):
             labels = {factor.label for factor in factors}
             if owner := next((t for t in self.terms if labels and labels <= {*t.key}), None):
                 cells = math.prod(coding_of(factor, sums).size for factor in factors)
                 owner.spanned.append((factors, slice(start, start + cells)))
-                runs.append(Coded(-1, factors, (False,) * len(factors)))
+                runs.append(Coded(SPARE, factors, (False,) * len(factors)))
                 start += cells
         return replace(model, runs=(model.runs[0], *runs, *model.runs[1:]))
 
@@ -168,11 +169,29 @@ class Effects:
         return means, weights
 
     def _reference_columns(self, basis: Basis) -> frozenset[int]:
-        """Each hidden factor's first level that has rows, which the absorbed factor stands for."""
-        rows, squares = basis.rows(self.system.sums.centres), self.gram[0, :, 0].diagonal()
-        spans = (range(term.columns.start, term.columns.stop) for term in self.terms)
-        return frozenset(
-            next(column for column in span if squares[min(rows[column])] > 0)
-            for span in spans
-            if span
-        )
+        """A level of each hidden factor, which the absorbed factor stands for.
+
+        It is the one that ref= names, or else the first that has rows.
+        """
+        sums, squares, left_out = self.system.sums, self.gram[0, :, 0].diagonal(), set()
+        rows = basis.rows(sums.centres)
+        for term in self.terms:
+            if span := range(term.columns.start, term.columns.stop):
+                shape = [basis.codings[factor].size for factor in term.factors]
+                named = [max(0, named_level(f, sums, basis.codings[f].order)) for f in term.factors]
+                first = span[np.ravel_multi_index(named, shape, order="F")]
+                left_out.add(next(at for at in (first, *span) if squares[min(rows[at])] > 0))
+        return frozenset(left_out)
+
+
+def _large_constants(model: Design, sums: Sums) -> list[tuple[Discrete, ...]]:
+    """The blocks in which writing a column about its centre leaves large constants by level."""
+    slot, far = sums.design.layout.slot, list(crossed_runs(model.runs, level_centres_of(sums)))
+    for run in model.runs:
+        if any(isinstance(factor, Categorical) for factor in run.factors):
+            monomials = {m for part in numeric_parts(run) for m, _ in part if m and m in slot}
+            for monomial in monomials:
+                constant = abs(math.prod(sums.centres[v + 1] ** power for v, power in monomial))
+                if constant > _LARGE * math.sqrt(sums.squares[slot[monomial]] / sums.dense[0]):
+                    far.append(run)
+    return list(blocks_of(far, ())) if far else []

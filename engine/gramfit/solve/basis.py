@@ -14,7 +14,7 @@ import numpy as np
 from gramfit import labels
 from gramfit.design import Design, polynomials
 from gramfit.design.budget import check_width
-from gramfit.design.coding import Coded
+from gramfit.design.coding import SPARE, Coded
 from gramfit.design.factors import Categorical, Discrete, Factor, Numeric
 from gramfit.design.layout import ABSENT, Key, blocks_of, in_order, numeric_parts
 from gramfit.design.polynomials import Monomial, Polynomial, Rational
@@ -72,7 +72,10 @@ class Basis:
         if self.codings:
             widest = max(self.codings, key=lambda factor: self.codings[factor].size)
             count = self._width(widest, True)
-            check_width(f"The formula, with the {count:,} levels of {widest.name},", self.width)
+            own = sum(
+                w for run, w in zip(model.runs, self.widths, strict=True) if run.term != SPARE
+            )
+            check_width(f"The formula, with the {count:,} levels of {widest.name},", own)
         self.segments: dict[tuple[Discrete, ...], Segment] = {}
         self.size = 0
         for block, monomials in blocks.items():
@@ -141,9 +144,8 @@ class Basis:
             rows.append({place: 1, 0: exact[response]} if exact[response] else {place: 1})
         return rows
 
-    def _run_rows(self, run: Coded, centres: list[Rational]) -> Iterator[Row]:
-        parts, centring = numeric_parts(run), centring_factors(run, self.offsets)
-        recentred: dict[tuple[int, ...], list[Polynomial]] = {}
+    def columns_of(self, run: Coded) -> Iterator[tuple[int, dict[Discrete, int]]]:
+        """Each column's place among the run's numeric parts, and among each factor's levels."""
         widths = list(map(self._width, run.factors, run.full))
         for backwards in itertools.product(*map(range, reversed(widths))):
             part, stride, levels = 0, 1, dict[Discrete, int]()
@@ -155,6 +157,29 @@ class Basis:
                 else:
                     skips = not full and 0 <= self.codings[factor].reference <= column
                     levels[factor] = column + skips
+            yield part, levels
+
+    @cached_property
+    def elimination_order(self) -> Indices | None:
+        """The columns, with those of any level named by ref= last, since the later is dropped.
+
+        None if that is the formula's own order.
+        """
+        named = [f for f in self._levels if f.reference is not None and not f.absorbed]
+        if not named:
+            return None
+        at_reference = [
+            sum(levels.get(factor) == self.codings[factor].reference for factor in named)
+            for run in self.model.runs
+            for _, levels in self.columns_of(run)
+        ]
+        order = np.argsort(at_reference, kind="stable").astype(np.int32)
+        return order if any(at_reference) else None
+
+    def _run_rows(self, run: Coded, centres: list[Rational]) -> Iterator[Row]:
+        parts, centring = numeric_parts(run), centring_factors(run, self.offsets)
+        recentred: dict[tuple[int, ...], list[Polynomial]] = {}
+        for part, levels in self.columns_of(run):
             row: Row = {}
             # A column is the sum of its parts in the cells that have centres of their own.
             choices = (

@@ -54,21 +54,25 @@ def coding_of(factor: Discrete, sums: Sums) -> Coding:
     return _spline(factor)._replace(positions=intervals)
 
 
+def named_level(factor: Categorical, sums: Sums, order: Indices | None) -> int:
+    """The place in `order` of the level that ref= names: 0 with no ref=, and -1 with no rows."""
+    if factor.reference is None:
+        return 0
+    code = sums.levels[factor.label].encode([factor.reference], insert=False)[0]
+    return int(np.flatnonzero(order == code).max(initial=-1))
+
+
 def _category(factor: Categorical, sums: Sums) -> Coding:
-    levels = sums.levels[factor.label]
-    order = sums.level_order(factor.label)
+    levels, order = sums.levels[factor.label], sums.level_order(factor.label)
     order = order[sums.level_counts(factor.label)[order] > 0]
-    reference = -1 if factor.absorbed else 0
-    if factor.reference is not None and not factor.absorbed:
-        found = np.flatnonzero(order == levels.encode([factor.reference], insert=False)[0])
-        if not len(found):
-            values = levels.values()
-            nearest = suggest(str(factor.reference), [labels.name(values[code]) for code in order])
-            raise DataError(
-                f"No row has the reference level {factor.reference!r} of {factor.name}. "
-                f"Choose one that occurs, such as {nearest or labels.name(values[order[0]])!r}."
-            )
-        reference = int(found[0])
+    reference = -1 if factor.absorbed else named_level(factor, sums, order)
+    if reference < 0 and not factor.absorbed:
+        values = levels.values()
+        nearest = suggest(str(factor.reference), [labels.name(values[code]) for code in order])
+        raise DataError(
+            f"No row has the reference level {factor.reference!r} of {factor.name}. "
+            f"Choose one that occurs, such as {nearest or labels.name(values[order[0]])!r}."
+        )
     omitted = _omitted(factor, sums, order, reference)
     places = _numbered(order, omitted, len(levels))[:, None]
     size = len(order) - (omitted >= 0)
@@ -84,7 +88,8 @@ def _numbered(order: Indices, without: int, codes: int) -> Indices:
 
 def _omitted(factor: Categorical, sums: Sums, order: Indices, reference: int) -> int:
     """The reference level, unless its sums would drown in the difference that gives them."""
-    if reference < 0 or sums.design.by:
+    centres = level_centres_of(sums)
+    if reference < 0 or sums.design.by or not (centres or sums.design.weights):
         return reference
     sizes: Floats = np.ones(len(order))
     if sums.design.layout.weight >= 0:
@@ -92,7 +97,7 @@ def _omitted(factor: Categorical, sums: Sums, order: Indices, reference: int) ->
         table, entry = sums.tables[key], sums.design.layout.tables[key].entry[0, 0]
         codes = table.codes()[key.index(factor.label)]
         sizes = np.bincount(codes, table.sums[:, 0, entry])[order].astype(float)
-    for factors, _, spreads in level_centres_of(sums).values():
+    for factors, _, spreads in centres.values():
         if factor in factors:
             own = np.moveaxis(spreads, factors.index(factor), 0)
             sizes = own.reshape(len(own), -1).sum(axis=1)[order]

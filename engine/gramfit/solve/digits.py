@@ -11,6 +11,7 @@ from gramfit_kernels.appraisal import LANE_ERROR
 from gramfit_kernels.arrays import Floats
 
 MOST_DIGITS = 15.0
+_COLUMNS_AT_ONCE = 256  # Python hears Ctrl-C only between products.
 
 
 class Error(NamedTuple):
@@ -37,7 +38,8 @@ def errors_of(system: System, solved: Solved, response: int) -> Errors:
     residual·E·residual.
     """
     sums, basis = system.sums, system.basis
-    influence = np.abs(solved.root.swapaxes(1, 2) @ solved.basis_root)
+    parts = np.array_split(solved.root, basis.width // _COLUMNS_AT_ONCE + 1, axis=2)
+    influence = np.abs(np.hstack([part.swapaxes(1, 2) @ solved.basis_root for part in parts]))
     residual, rss = solved.residual[:, response, 0], np.abs(solved.rss[:, response, :1])
     variances = (solved.root**2).sum(axis=1)
 

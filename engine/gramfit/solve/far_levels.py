@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from itertools import compress
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from gramfit.design.factors import Categorical
+from gramfit.design.factors import Categorical, Discrete
 from gramfit.design.layout import Key
 from gramfit.design.polynomials import Monomial, degree
 from gramfit.design.variables import Value
@@ -78,14 +79,30 @@ class Cells:
         moments = self.moments[variable]
         return np.where(self.counts > 1, np.abs(moments.offset) / moments.scale, 0.0)
 
-    def unresolved(self) -> Iterator[tuple[Monomial, Flags]]:
-        """For each monomial, the cells in which rounding could hide what it adds to lower ones."""
-        for monomial in self.monomials:
-            error = np.full(len(self.counts), record.ROUNDING)
+    def errors(self) -> Floats:
+        """(monomials, cells): the sums' rounding, as a fraction of each one's size in the cell."""
+        errors = np.full((len(self.monomials), len(self.counts)), record.ROUNDING)
+        for error, monomial in zip(errors, self.monomials, strict=True):
             for variable, power in monomial:
                 varies = self.moments[variable].spread > 0
                 error *= (1 + self.distance(variable)) ** np.where(varies, power, 1)
-            yield monomial, (error > _MOST_ERROR) & (self.counts > degree(monomial))
+            error[self.counts <= degree(monomial)] = 0.0  # Lower powers fit so few rows exactly.
+        return errors
+
+    def unresolved(self) -> Flags:
+        """Where rounding could hide what a monomial adds to the lower ones."""
+        return self.errors() > _MOST_ERROR
+
+    def beneath(self, basis: Basis, levels: Mapping[Discrete, int]) -> Flags:
+        """The cells that a column at these levels rests on: its own, and its baselines'."""
+        found = np.ones(len(self.counts), np.bool_)
+        for factor in levels.keys() & self.factors:
+            coding = basis.codings[factor]
+            codes = [
+                coding.code_at(at) for at in (levels[factor], coding.reference, coding.omitted)
+            ]
+            found &= np.isin(self.codes[self.key.index(factor.label)], codes)
+        return found
 
 
 def cells_of(basis: Basis, sums: Sums, split: Key = ()) -> Iterator[Cells]:
@@ -121,18 +138,19 @@ def level_centres(basis: Basis, sums: Sums) -> LevelCentres:
 
 def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
     """Refuse to call a column aliased that may only be lost in its level's distance."""
-    runs = np.repeat(np.arange(len(basis.widths)), basis.widths)
-    first = {run: column for column, run in reversed(list(enumerate(runs))) if aliased[column]}
     for cells in cells_of(basis, sums):
-        for monomial, unresolved in cells.unresolved():
-            for run, column in first.items() if unresolved.any() else ():
-                if far := variables_of(basis.model.runs[run]) & {v for v, _ in monomial}:
-                    source = basis.layout.variables[min(far)]
-                    assert isinstance(source, Value)
-                    name, levels = name_of(source.expression), cells.factors[-1].name
+        for monomial, unresolved in zip(cells.monomials, cells.unresolved(), strict=True):
+            if not unresolved.any():
+                continue
+            columns = ((run, at) for run in basis.model.runs for _, at in basis.columns_of(run))
+            for column, (run, levels) in compress(enumerate(columns), aliased):
+                far = variables_of(run) & {variable for variable, _ in monomial}
+                if far and (unresolved & cells.beneath(basis, levels)).any():
+                    name = name_of(cast(Value, basis.layout.variables[min(far)]).expression)
                     raise DataError(
                         f"The sums cannot tell whether {basis.names[column]} is aliased: some "
-                        f"levels of {levels} lie too far from the others in {name}, for their own "
-                        f"spread. Use fit() on data that can be read twice, measure {name} from "
-                        "each level's own start, or fit a level at a time with where=."
+                        f"levels of {cells.factors[-1].name} lie too far from the others in "
+                        f"{name}, for their own spread. Use fit() on data that can be read twice, "
+                        f"measure {name} from each level's start, or fit a level at a time with "
+                        "where=."
                     )

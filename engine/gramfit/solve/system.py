@@ -61,11 +61,15 @@ class System:
         return _restored, (own, self.sums, self.gram, self.norms, self.dust, self.start)
 
     def echelon(self, excluded: Collection[int] = ()) -> Echelon:
+        """Its rows are in the basis's order of elimination."""
         centres = self.sums.centres
         last = _last_echelon.get(self.basis)
         if last and not excluded and last[0] == centres.tobytes():
             return last[1]
         rows, norms = self.basis.rows(centres), self.norms.max(axis=0)
+        if (order := self.basis.elimination_order) is not None:
+            rows[: len(order)] = [rows[column] for column in order]
+            excluded = set(np.argsort(order)[list(excluded)].tolist())
         echelon = Echelon(rows, self.basis.width, norms, excluded)
         if not excluded and not echelon.depends_on_norms:
             _last_echelon[self.basis] = centres.tobytes(), echelon
@@ -88,13 +92,15 @@ class System:
         # The errors of x and x² are correlated, and may cancel. Repeat the rank test with that.
         slots, suspects = rounding.correlated_slots(self.basis, self.sums), solved.aliased[0]
         gram = (self.gram[0] if whole_gram is None else whole_gram)[:, 0]
+        order = self.basis.elimination_order
+        order = np.arange(len(suspects), dtype=np.int32) if order is None else order
         while slots:
             solved = self._solve(excluded, spare, slots)
             # Each row of the root is what is new in its column, scaled to length 1.
             noise = rounding.of_combinations(
                 self.basis, self.sums, slots, gram, solved.basis_root[0]
             )
-            blurred = np.flatnonzero(cholesky.MARGIN * noise >= 1)
+            blurred = order[cholesky.MARGIN * noise[order] >= 1]
             if not len(blurred):
                 break
             # A blurred column blurs later ones, so each has its own trial while solving is cheap.
@@ -112,6 +118,8 @@ class System:
         variances = np.zeros((count, 2, self.basis.size))
         variances[:, 0] = np.minimum(np.hypot(stored, self.dust / 8), _MOST_NOISE) ** 2
         noise = np.sqrt(echelon.squared(variances)[:, 0, :k])
+        if spare:  # Hidden columns have the same places in either order.
+            noise[:, spare] = _MOST_NOISE
 
         rss = np.empty((count, responses, 2))
         for self.start, begin in STARTS:
@@ -127,6 +135,12 @@ class System:
         for response in range(responses):
             both[:, response, 0, k + response] = -1.0
         columns, basis = echelon.to_columns(both)[:, :, 0, :k].copy(), echelon.to_basis(both)
+        used = echelon.used
+        if (order := self.basis.elimination_order) is not None:
+            back = np.argsort(order)
+            rows = np.append(np.arange(responses), responses + back)
+            columns, basis = columns[:, rows].take(back, axis=2), basis[:, rows]
+            aliased, used = aliased[:, back], used[back]
         solved = Solved(
             aliased,
             columns[:, :responses],
@@ -137,7 +151,7 @@ class System:
             basis[:, responses:, 1],
         )
         if np.count_nonzero(aliased):
-            tainted = aliased & echelon.used
+            tainted = aliased & used
             tainted[:, list(spare)] = False
             self._solve_again(solved, tainted, excluded, spare, unrounded)
         return solved

@@ -78,15 +78,25 @@ class Table:
 
     def _reserve(self, size: int) -> None:
         entries = self._sums.shape[2]
-        row_bytes = 16 * entries + 8 * self.width
-        if size * row_bytes > limits.STATE_BYTES:
-            raise LimitError(
-                f"Sums for {size:,} or more combinations of levels, groups and clusters, at "
-                f"{row_bytes:,} bytes each, pass the limit of {limits.STATE_BYTES >> 30} GiB. "
-                "Use coarser groups or fewer terms, or fit parts of the data with where=."
-            )
-        # Pages that are never touched cost nothing, so growing in big steps is cheap.
-        capacity = min(4 * size, limits.STATE_BYTES // row_bytes)
+        each = row_bytes(self.width, entries)
+        check_table_size(size, each)
+        # Pages that are never touched cost nothing, so growing in big steps is cheap. The last
+        # step is early, because it copies the table.
+        most = limits.STATE_BYTES // each
+        capacity = 4 * size if 16 * size < most else most
         counts, sums = np.zeros(capacity, np.int64), aligned_zeros(capacity, 2, entries)
         counts[: self.size], sums[: self.size] = self.counts, self.sums
         self._counts, self._sums = counts, sums
+
+
+def row_bytes(width: int, entries: int) -> int:
+    return 16 * entries + 8 * width
+
+
+def check_table_size(size: int, each: int) -> None:
+    if size * each > limits.STATE_BYTES:
+        raise LimitError(
+            f"Sums for {size:,} or more combinations of levels, groups and clusters, at "
+            f"{each:,} bytes each, pass the limit of {limits.STATE_BYTES >> 30} GiB. "
+            "Use coarser groups or fewer terms, or fit parts of the data with where=."
+        )
