@@ -31,6 +31,7 @@ from gramfit.scan import Runner
 from gramfit.sources import Request, Source
 from gramfit.sources.batching import SchemaKey, positions, resolved
 from gramfit.sources.streams import OneShotSource
+from gramfit.terms.conversion import decimal_of
 from gramfit.terms.expressions import Functions, evaluate_columns, keep_mask
 from gramfit.terms.reader import reader_for
 from gramfit.terms.screening import blanked
@@ -49,10 +50,10 @@ def design_for(
     text: str, options: Options, source: Source, functions: Functions, ahead: Runner | None = None
 ) -> tuple[Design, Source]:
     """The design, and the source to read from then on. `ahead` may run passes to find ranges."""
-    formula, schema, others = _formula_on(text, options, source, tuple(functions))
+    formula, schema, meanings = _formula_on(text, options, source, tuple(functions))
     # An iterator's first table may be empty or all null, and so show no types.
     if isinstance(source, OneShotSource) and pa.null() in schema.types:
-        rows = FirstRows(source, Request(tuple(schema.names), others=frozenset(others)))
+        rows = FirstRows(source, Request(tuple(schema.names), others=frozenset(meanings.others)))
         later = (batch.data.schema for batch in islice(rows.batches(), MOST_BATCHES))
         schema, source = resolved(schema, later, schema.names), rows.source
     looks_ahead = ahead is not None and source.rereadable and _has_unknowns(text, formula.functions)
@@ -63,7 +64,7 @@ def design_for(
         design = Design.bind(with_factors(formula, examples), options, probe)
     else:
         design = _bind_plain(text, formula, options, SchemaKey(schema))
-    design = design.with_meanings(Meanings(others=others))
+    design = design.with_meanings(meanings)
     if not (functions or looks_ahead or any(design.uses)):
         return design, source
     rows = FirstRows(source, reader_for(design, functions).request)
@@ -96,8 +97,8 @@ def submodel(design: Design, text: str | None) -> Design:
 
 def _formula_on(
     text: str, options: Options, source: Source, functions: tuple[str, ...]
-) -> tuple[Formula, pa.Schema, tuple[str, ...]]:
-    """The formula with `.` expanded, the schema of the columns used, and their namesakes."""
+) -> tuple[Formula, pa.Schema, Meanings]:
+    """The formula with `.` expanded, the schema of the columns used, and what it says of them."""
     if not isinstance(text, str):
         raise FormulaError(
             f"The formula is a {type(text).__name__}, not text. Give it first, as in "
@@ -108,7 +109,10 @@ def _formula_on(
     if uses_dot(text):
         formula = _with_dot(text, options, tuple(schema.names), functions)
         schema = source.schema(_hints(formula, options))
-    return formula, *_used_schema(text, formula, options, SchemaKey(schema))
+    used, others = _used_schema(text, formula, options, SchemaKey(schema))
+    # The cache takes no account of metadata.
+    marks = ((name, decimal_of(schema.field(name))) for name in sorted(used.names))
+    return formula, used, Meanings(others=others, decimals=tuple(m for m in marks if m[1]))
 
 
 def _probe(

@@ -11,6 +11,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,9 @@ def canonical(value: Any) -> Value:
     """The label that a Python or NumPy value stands for."""
     if value is None or type(value) in (int, bool):
         return value  # type: ignore[no-any-return]
+    if isinstance(value, bytes) and is_uuid(value):
+        digits = value.hex()
+        return "-".join(digits[a:b] for a, b in pairwise((0, 8, 12, 16, 20, 32)))
     if isinstance(value, str | bytes):
         text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
         return unicodedata.normalize("NFC", text)
@@ -39,6 +43,16 @@ def canonical(value: Any) -> Value:
     if isinstance(value, datetime.date):
         return value
     return canonical(value.item()) if hasattr(value, "item") else str(value)
+
+
+def is_uuid(data: bytes) -> bool:
+    """Whether the bytes are 16, and no text. Many writers store a UUID so, with no type to say."""
+    if len(data) != 16:
+        return False
+    try:
+        return not data.decode().isprintable() and data[8] >> 6 == 0b10  # RFC 9562's variant.
+    except UnicodeDecodeError:
+        return True
 
 
 def _as_typed(value: float | decimal.Decimal) -> float:

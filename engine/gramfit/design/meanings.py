@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gramfit import labels
@@ -17,6 +17,10 @@ from gramfit.kinds import Kind
 
 UTC = "UTC"
 NO_ZONE = ""
+DECIMAL_CONFLICT = (
+    "has decimal commas in some rows, and in others cells such as 1.500, whose point may separate "
+    "thousands. Read each file with the csv option thousands='.' or decimal='.', as fits it."
+)
 INEQUALITIES = ("<", "<=", ">", ">=")
 
 _CALENDAR_FIELDS = ("hour", "weekday", "month")
@@ -129,6 +133,7 @@ class Meanings:
     zones: tuple[tuple[str, str], ...] = ()
     orders: tuple[tuple[str, Order], ...] = ()  # An empty order is sorted order, for good.
     others: tuple[str, ...] = ()  # Columns seen beside the model's, that differ only by case.
+    decimals: tuple[tuple[str, str], ...] = ()  # "," where text showed it, "?" for a guessed point.
 
     @staticmethod
     def of(
@@ -144,17 +149,24 @@ class Meanings:
             zones[name] = _joined_zone(name, zones.get(name, theirs), theirs)
         for name, order in other.orders:
             ordered[name] = _joined_order(name, ordered.get(name, order), order, uses)
-        return Meanings.of(zones, ordered, self.others + other.others)
+        decimals = dict(self.decimals)
+        for name, mark in other.decimals:
+            if decimals.setdefault(name, mark) != mark:
+                raise StateError(f"Column {name!r} {DECIMAL_CONFLICT}")
+        joined = Meanings.of(zones, ordered, self.others + other.others)
+        return replace(joined, decimals=tuple(sorted(decimals.items())))
 
     def to_plain(self) -> dict[str, Any]:
         ordered = {name: [*map(labels.to_plain, order)] for name, order in self.orders}
-        return {"zones": dict(self.zones), "orders": ordered, "others": self.others}
+        zones, decimals = dict(self.zones), dict(self.decimals)
+        return {"zones": zones, "orders": ordered, "others": self.others, "decimals": decimals}
 
     @staticmethod
     def from_plain(saved: Mapping[str, Any]) -> Meanings:
         zones = {name: zone_name(zone) for name, zone in saved["zones"].items()}
         ordered = {name: (*map(labels.from_plain, o),) for name, o in saved["orders"].items()}
-        return Meanings.of(zones, ordered, map(str, saved["others"]))
+        decimals = tuple((name, str(mark)) for name, mark in saved.get("decimals", {}).items())
+        return replace(Meanings.of(zones, ordered, map(str, saved["others"])), decimals=decimals)
 
 
 def _joined_zone(name: str, ours: str, theirs: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import struct
 from collections import Counter
 from collections.abc import Iterator
@@ -163,6 +164,9 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> Fold:
     sums.record[rows] = cursor.array(_FLOAT, len(rows), layout.slots)
     if "computed" in head["record"]:  # Version 1's relative bound, which "stored" includes.
         sums.record[record.COMPUTED] = 0.0
+        head["levels"] = [
+            [*map(_with_uuid_spelt, s)] if type(s) is list else s for s in head["levels"]
+        ]
     _check_record(sums)
     require(len(head["levels"]) == len(design.labels), "it has the wrong number of labels")
     listed = [_levels(design, i, saved, cursor) for i, saved in enumerate(head["levels"])]
@@ -175,6 +179,14 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> Fold:
     weight = sums.dense[0]
     require(weight > 0 if design.weights else weight == float(n), "its total weight is wrong")
     return sums
+
+
+def _with_uuid_spelt(level: Any) -> Any:
+    """Version 1 held a UUID as its bytes, decoded with escapes."""
+    if not isinstance(level, str):
+        return level
+    data = re.sub(rb"\\x([89a-f][0-9a-f])", lambda m: bytes([int(m[1], 16)]), level.encode())
+    return labels.canonical(data) if labels.is_uuid(data) else level
 
 
 def _check_record(sums: Sums) -> None:

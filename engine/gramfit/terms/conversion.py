@@ -12,12 +12,21 @@ import pyarrow as pa
 from gramfit import labels
 from gramfit.buffers import from_numpy, from_strings
 from gramfit.design import Design, orders
-from gramfit.design.meanings import NO_ZONE, UTC, is_local, order_remedy, zone_name, zone_remedy
+from gramfit.design.meanings import (
+    DECIMAL_CONFLICT,
+    NO_ZONE,
+    UTC,
+    is_local,
+    order_remedy,
+    zone_name,
+    zone_remedy,
+)
 from gramfit.design.orders import Order
 from gramfit.errors import DataError
 from gramfit.kinds import Kind, is_text, kind_of
 from gramfit.sources.piece import OFFSETS_KEY, Batch, Request
 from gramfit.sources.pruning import as_stored
+from gramfit.sources.text import DECIMAL_KEY
 from gramfit.terms.categories import python_values
 
 _Step = Callable[[pa.Array, str], pa.Array]
@@ -41,13 +50,15 @@ class Converter:
             others=frozenset({*design.meanings.others, *design.columns}.difference(names)),
             local_times=self._uses.local_times.intersection(names),
         )
+        self._decimals = dict(design.meanings.decimals)
+        self._reads_metadata = bool(self.request.local_times or self._decimals)
         self._plan: tuple[pa.Schema, dict[int, _Step]] | None = None
         self._agreeing: dict[str, pa.Array] = {}  # The last dictionary checked, by column.
 
     def converted(self, batch: Batch) -> Batch:
         data, plan = batch.data, self._plan
         schema = data.schema
-        if plan is None or not plan[0].equals(schema, bool(self.request.local_times)):
+        if plan is None or not plan[0].equals(schema, self._reads_metadata):
             plan = self._plan = schema, self._steps(schema, batch.origin)
         if not plan[1]:
             return batch
@@ -73,6 +84,11 @@ class Converter:
                     f"Column {name!r} is of type {arrow_type} in {origin}, but the model "
                     f"takes it as a {bound}. Store it alike in all the data."
                 )
+            if (mark := self._decimals.get(name)) and decimal_of(schema.field(place)) not in (
+                mark,
+                "",
+            ):
+                raise DataError(f"With {origin}, column {name!r} {DECIMAL_CONFLICT}")
             if name in self._zones and pa.types.is_timestamp(arrow_type):
                 self._check_zone(schema.field(place), origin)
                 steps[place] = partial(_in_zone, self._zones[name])
@@ -153,6 +169,11 @@ def order_of(column: pa.Array) -> Order | None:
 
 def zone_of(field: pa.Field) -> str:
     return zone_name(getattr(field.type, "tz", None))
+
+
+def decimal_of(field: pa.Field) -> str:
+    """What the text of a column of numbers said of its decimal mark, if anything."""
+    return str((field.metadata or {}).get(DECIMAL_KEY, b"").decode())
 
 
 def offsets_of(field: pa.Field) -> list[str]:
