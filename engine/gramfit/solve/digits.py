@@ -101,6 +101,11 @@ def digits_of(error: Error, coef: Floats, variances: Floats, rss: Floats, df: Fl
         of_variances = np.where(variances > 0, error.variances / variances, 0.0)
         of_se = of_variances.max(axis=1, initial=0.0, keepdims=True) + error.rss / rss
     worst = np.hstack([of_coef, np.where(has_errors, of_se / 2, 0.0)]).max(axis=1)
-    worst += 4 * rounding.EPSILON
-    digits: Floats = np.clip(np.floor(-10 * np.log10(worst)) / 10, 0.0, MOST_DIGITS)
+    return as_digits(worst)
+
+
+def as_digits(relative_error: Floats) -> Floats:
+    """To a tenth of a digit, once the figure is rounded to float64."""
+    tenths = np.floor(-10 * np.log10(relative_error + 4 * rounding.EPSILON))
+    digits: Floats = np.clip(tenths / 10, 0.0, MOST_DIGITS)
     return digits

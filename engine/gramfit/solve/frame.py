@@ -68,6 +68,11 @@ class Frame:
         return self._inflation <= min(MOST_INFLATION, int(self.solution.counts[0]) / 16)
 
     @property
+    def rounding_growth(self) -> float:
+        """How much whitening magnifies the rounding of products that were summed in the basis."""
+        return self._inflation if not self.is_whitened and self._is_well_conditioned else 1.0
+
+    @property
     def _is_well_conditioned(self) -> bool:
         return self._inflation <= MOST_INFLATION
 

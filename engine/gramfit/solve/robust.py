@@ -9,6 +9,7 @@ import numpy as np
 
 from gramfit.design import Design
 from gramfit.solve.clusters import ClusterScores
+from gramfit.solve.digits import as_digits
 from gramfit.solve.frame import Frame
 from gramfit.solve.reasons import listed
 from gramfit.solve.solution import Solution
@@ -17,6 +18,7 @@ from gramfit_kernels.arrays import Flags, Floats
 
 _CANCELLED = 1e-12  # Of the terms that a variance is the sum of: below this it is rounding.
 _VANISHED = 1e-24  # Likewise, of the classical variance.
+_SUM_ERROR = 2.0**-47  # Of a float64 sum of products, allowing for rows that repeat.
 
 
 class Robust:
@@ -39,6 +41,9 @@ class Robust:
         self._basis_root = solved.basis_root[0, frame.wanted]
         self._classical = solution.se[0, frame.response, solution.shown] ** 2
         self._meat = meat * np.sign(solution.variance[0, frame.response])  # NaN with no df left.
+        # In whitened coordinates the classical meat is sigma² times the identity.
+        self._scales = np.fmax(np.abs(meat.diagonal()), solution.variance[0, frame.response])
+        self._scales *= _SUM_ERROR * frame.rounding_growth
         if undefined:
             self._meat = np.full_like(meat, np.nan)
 
@@ -50,6 +55,12 @@ class Robust:
     @property
     def variances(self) -> Floats:
         return self.cov.diagonal()
+
+    @property
+    def digits(self) -> float:
+        """Those that rounding the scores and their products leaves in the worst standard error."""
+        errors = self._scales @ self._root**2 / self.variances / 2
+        return float(as_digits(np.fmax.reduce(errors, initial=0.0)))
 
     def roots(self) -> tuple[Floats, Floats]:
         """R and B, such that the covariance is RᵀR over the columns and BᵀB over the basis."""
