@@ -1,5 +1,6 @@
 """Factoring and solving in double-double, against systems whose answers are known exactly."""
 
+import itertools
 from fractions import Fraction
 
 import numpy as np
@@ -9,11 +10,12 @@ from gramfit_kernels import cholesky
 from tests.kernels.operands import assert_within, exact, joined, random_values, split
 
 
-def factor(grams, k, noise=0.0):
+def factor(grams, k, noise=0.0, cuts=()):
     """The inverse Cholesky factors of the first k columns, and which of those are aliased."""
     roots, aliased = np.zeros((len(grams), k, 2, k)), np.empty((len(grams), k), bool)
     noises, scratch = np.full((len(grams), k), noise), np.empty((k + 1, 2, k))
-    cholesky.factor(split(grams, 2), noises, scratch, roots, aliased)
+    for start, stop in itertools.pairwise([0, *cuts, k]):
+        cholesky.factor_columns(split(grams, 2), noises, start, stop, scratch, roots, aliased)
     return joined(roots, 2), aliased.tolist()
 
 
@@ -31,11 +33,13 @@ def with_responses(gram, beta, rss):
     return combination @ gram @ combination.T + np.diag([0] * len(gram) + rss)
 
 
-def test_the_factor_is_the_inverse_of_a_planted_triangle():
-    lowers = np.tril(random_values(np.random.default_rng(0), 2, 6, 6), -1) + exact(3 * np.eye(6))
-    roots, aliased = factor(np.array([lower @ lower.T for lower in lowers]), 6)
-    assert aliased == [[False] * 6] * 2
-    assert_within(1e-30, roots @ lowers, [np.eye(6)] * 2)
+@pytest.mark.parametrize(("systems", "cuts"), [(2, []), (1, [1, 4])], ids=["stack", "in parts"])
+def test_the_factor_is_the_inverse_of_a_planted_triangle(systems, cuts):
+    rng = np.random.default_rng(0)
+    lowers = np.tril(random_values(rng, systems, 6, 6), -1) + exact(3 * np.eye(6))
+    roots, aliased = factor(np.array([lower @ lower.T for lower in lowers]), 6, cuts=cuts)
+    assert aliased == [[False] * 6] * systems
+    assert_within(1e-30, roots @ lowers, [np.eye(6)] * systems)
 
 
 @pytest.mark.parametrize(("noise", "is_aliased"), [(1e-9, True), (1e-12, False)])

@@ -63,7 +63,7 @@ def test_a_degree_is_chosen_far_from_zero():
     y = 4 * near**3 - near + rng.normal(size=400) / 10
     formulas = [f"y ~ poly(t, {degree})" for degree in range(1, 7)]
     found = by_fold(formulas[-1], {"t": t, "y": y, "fold": fold}).cross_validate(formulas)
-    plain = linear_model.LinearRegression(tol=0)
+    plain = linear_model.LinearRegression()
     expected = [scores(plain, np.vander(near, d + 1)[:, :-1], y, fold) for d in range(1, 7)]
     assert found.fold_mse == pytest.approx(np.array(expected), rel=1e-9)
     assert found.best == formulas[np.mean(expected, axis=1).argmin()] == "y ~ poly(t, 3)"
