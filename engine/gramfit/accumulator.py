@@ -13,7 +13,7 @@ import numpy as np
 
 from gramfit.binding import checked_functions, submodel
 from gramfit.design import Options
-from gramfit.errors import DataError, FormulaError, StateError
+from gramfit.errors import FormulaError, StateError
 from gramfit.fitting import solve_sums
 from gramfit.result import Fit
 from gramfit.scan import Runner, open_any
@@ -22,12 +22,12 @@ from gramfit.solve.solution import normal_equations
 from gramfit.sources import FileSource, Source
 from gramfit.sums import file_format
 from gramfit.sums.defaults import Defaults
-from gramfit.sums.folds import Fold, Rowless, fold_of, summed
+from gramfit.sums.folds import fold_of
 from gramfit.sums.ledger import ID_PREFIX, Ledger, Shard
 from gramfit.sums.recipe import Recipe
 from gramfit.sums.state import State
 from gramfit.sums.state_file import PathLike, StateFile
-from gramfit.sums.subtraction import check_digits_remain, doubt_of_rank
+from gramfit.sums.subtraction import doubt_of_rank
 from gramfit.sums.sums import Sums
 from gramfit.tally.backlog import Backlog, small_batch
 from gramfit.terms.expressions import Functions
@@ -35,6 +35,7 @@ from gramfit.updates import describing, merging
 from gramfit.updates.entries import entries_of, key_of
 from gramfit.updates.intake import Checkpoint, Intake, Update, members_of
 from gramfit.updates.remembering import Unset, solving_options, told
+from gramfit.updates.solvable import complete, sums_of, total_of
 from gramfit_kernels.arrays import Floats
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class Accumulator:
         """The model's columns, with the levels seen so far. There are none until there are rows."""
         if not self.n:
             return ()
-        sums = _total(self._state)
+        sums = total_of(self._state)
         return Basis.of(sums.design, sums).names
 
     @property
@@ -209,8 +210,8 @@ class Accumulator:
 
         `se` and `penalty` default to those of the fit that saved the state, if one did.
         """
-        state = self._complete(allow_incomplete)
-        sums, options = _total(state), solving_options(state.recipe.defaults, se, penalty)
+        state = complete(self._state, allow_incomplete)
+        sums, options = total_of(state), solving_options(state.recipe.defaults, se, penalty)
         fit = solve_sums(sums, self._intake.functions, formula, **options)
         if (doubt := doubt_of_rank(sums)) and fit.aliased:
             raise StateError(f"{fit.aliased[0]} looks aliased. {doubt}")
@@ -228,8 +229,8 @@ class Accumulator:
         """A fit for each group of `by=`, and for each response."""
         from gramfit.many import solve_many
 
-        state = self._complete(allow_incomplete)
-        sums, options = _total(state), solving_options(state.recipe.defaults, se, penalty)
+        state = complete(self._state, allow_incomplete)
+        sums, options = total_of(state), solving_options(state.recipe.defaults, se, penalty)
         fits = solve_many(sums, self._intake.functions, formula, **options)
         if (doubt := doubt_of_rank(sums)) and np.isnan(fits.coef).any():
             # Not an error, since one such group must not cost the others their fits.
@@ -242,7 +243,7 @@ class Accumulator:
         """A penalised fit for each of the penalty's alphas, or for its default grid."""
         from gramfit.selection.penalties import path
 
-        sums = _total(self._complete(allow_incomplete))
+        sums = total_of(complete(self._state, allow_incomplete))
         return path(sums, submodel(sums.design, formula), self._intake.functions, penalty)
 
     def cross_validate(
@@ -255,19 +256,19 @@ class Accumulator:
         """Compare formulas or penalties by their error on each fold, fitted to the others."""
         from gramfit.selection.validation import cross_validate
 
-        state = self._complete(allow_incomplete)
+        state = complete(self._state, allow_incomplete)
         if not state.recipe.options.folds:
             raise FormulaError("This state has no folds to hold out. Make it with folds=5, say.")
-        parts = [_solvable(state, fold) for fold in state.folds]
+        parts = [sums_of(state, fold) for fold in state.folds]
         return cross_validate(parts, self._intake.functions, formulas, penalty=penalty)
 
     def gram(self) -> Floats:
         """XᵀWX, for the columns in `names`."""
-        return normal_equations(_total(self._state))[0]
+        return normal_equations(total_of(self._state))[0]
 
     def rhs(self) -> Floats:
         """XᵀWy, with a column for each response if there are several."""
-        rhs = normal_equations(_total(self._state))[1]
+        rhs = normal_equations(total_of(self._state))[1]
         return rhs[:, 0] if rhs.shape[1] == 1 else rhs
 
     def save(self, path: PathLike) -> None:
@@ -295,16 +296,6 @@ class Accumulator:
     def _present(self) -> dict[str, Any]:
         functions = self._intake.functions
         return {name: f for name, f in functions.items() if not isinstance(f, _Absent)}
-
-    def _complete(self, allow_incomplete: bool) -> State:
-        state = self._state
-        if not allow_incomplete and (gaps := describing.gaps_in(state.ledger)):
-            raise StateError(
-                f"The state is incomplete: {'; '.join(gaps)}. Merge the shards that it lacks, or "
-                "update it with all the data; or give allow_incomplete=True to fit the rows that "
-                "it has."
-            )
-        return state
 
 
 def merge(accumulators: Iterable[Accumulator], *, duplicates: str | None = None) -> Accumulator:
@@ -401,23 +392,6 @@ def _holding(
 
 def _unpickled(data: bytes, functions: Functions) -> Accumulator:
     return _holding(file_format.from_bytes(data, "The pickled state"), functions)
-
-
-def _total(state: State) -> Sums:
-    folds = state.folds
-    return _solvable(state, folds[0] if len(folds) == 1 else summed((fold,) for fold in folds)[0])
-
-
-def _solvable(state: State, fold: Fold) -> Sums:
-    if isinstance(fold, Rowless):
-        if state.design is None:
-            raise DataError(
-                "There are no rows to fit. Update the state with data that has usable rows."
-            )
-        return fold.under(state.design)
-    if fold.subtracted:
-        check_digits_remain(fold)
-    return fold
 
 
 @dataclass(frozen=True, slots=True)
