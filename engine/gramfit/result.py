@@ -204,8 +204,9 @@ class Fit:
 
     @cached_property
     def digits(self) -> float:
-        """The worst coefficient's correct digits, against it or its standard error, if larger."""
-        return float(self._solution.digits(self._response)[0])
+        """The correct digits of the worst among the coefficients, sigma and the standard errors."""
+        digits = float(self._solution.digits(self._response)[0])
+        return min(digits, self._robust.digits) if self._robust else digits
 
     @property
     def orthogonal(self) -> bool:
