@@ -26,6 +26,7 @@ def runs_of(levels=4, seconds=600, days_apart=30, rows=40):
     u, x = (t - start) / seconds, rng.normal(size=run.size)
     y = 3 * u - 4 * u**2 + (5 + run) * u**3 + x + 0.01 * (1 + u) * rng.normal(size=run.size)
     others = {"shop": rng.integers(0, 9, run.size), "w": rng.uniform(0.5, 2, run.size)}
+    others["shift"] = 2 * run + (u > 0.5)
     return {"run": run, "t": t, "u": u, "x": x, "y": y, **others}
 
 
@@ -63,6 +64,7 @@ def assert_exact(fit, rows, absorbed=()):
         (NESTED, ["run"]),
         ("y ~ C(run):poly(t, 3) + x | run + shop", ["run", "shop"]),
         ("y ~ C(run)*poly(t, 3) | shop", ["shop"]),
+        ("y ~ C(run):poly(t, 3) | shift", ["shift"]),
     ],
 )
 def test_coefficients_and_errors_match_exact_arithmetic(formula, absorbed):
@@ -139,7 +141,7 @@ def test_the_analysis_of_variance_is_that_of_the_shifted_model():
     assert added.sum_sq == pytest.approx(rss[1] - rss[2], rel=1e-9)
 
 
-@pytest.mark.parametrize("absorbed", [["run"], ["shop", "run"]])
+@pytest.mark.parametrize("absorbed", [["run"], ["shift"], ["shop", "run"]])
 def test_fixed_effects_match_exact_arithmetic(absorbed):
     rows = runs_of()
     fit = gramfit.fit(f"y ~ C(run):poly(t, 3) | {' + '.join(absorbed)}", rows)
@@ -189,6 +191,11 @@ def test_sums_that_cannot_be_read_again_refuse(formula):
         gramfit.Accumulator(formula).update(rows).solve()
     with pytest.raises(DataError, match="cannot tell"):
         gramfit.fit(formula, pa.table(rows).to_reader())
+
+
+def test_columns_lost_through_a_repeated_category_are_refused():
+    with pytest.raises(DataError, match=r"C\(run\)\[T.1\] repeats.*absorb the finer"):
+        gramfit.fit("y ~ C(shift) + C(run)*poly(t, 3)", runs_of())
 
 
 def test_a_group_with_far_levels_is_not_called_collinear():

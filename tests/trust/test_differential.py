@@ -95,6 +95,8 @@ class Truth:
         self.places = {key: place for place, key in enumerate(columns)}
         self.columns = [*columns.values(), *effects, case.y.exact[kept]]
         self.weights = None if case.weights is None else case.weights[kept]
+        weights = np.ones(kept.sum()) if self.weights is None else self.weights
+        self.is_light = weights < 1e-10 * weights.max(initial=0)
         self.gram = exact_gram(self.columns, self.weights)
         self._residues = np.array(
             [[g.numerator * pow(g.denominator, -1, PRIME) % PRIME for g in r] for r in self.gram]
@@ -125,12 +127,15 @@ class Truth:
             rounding * norms + np.ldexp(reaches, -50)
         )
 
-    def suits(self, route, columns):
+    def suits(self, route, columns, aliased):
         """Whether the rows are spread well enough for products of variables to keep 11 digits."""
-        weights = np.ones(self.case.kept.sum()) if self.weights is None else self.weights
-        rests_on_light_rows = (weights > 1e-10 * weights.max()).sum() < columns
-        has_products = max(map(len, self.case.terms)) > 1
-        return not (has_products and rests_on_light_rows) and not self.has_clumps(route)
+        rests_on_light_rows = np.count_nonzero(~self.is_light) < columns
+        # A level that repeats another category's cannot take up the centre of what multiplies it.
+        levels = {name for c in self.case.categories.values() for name in c.columns(self.case.kept)}
+        repeats_a_level = any({*name.replace("[T.", "[").split(":")} <= levels for name in aliased)
+        if max(map(len, self.case.terms)) > 1 and (rests_on_light_rows or repeats_a_level):
+            return False
+        return not self.has_clumps(route)
 
     def has_clumps(self, route):
         """Whether a product has a variable in clumps too far apart for the centres that it gets.
@@ -184,7 +189,9 @@ def check_against_exact_arithmetic(fit, truth, route, reached):
     digits = exact.digits(fit.coef[present])
     assert fit.digits <= max(digits, 0)
     reached["digits claimed"] += 1
-    if not any(factor.computed for factor in truth.factors) and truth.suits(route, len(used)):
+    if not any(factor.computed for factor in truth.factors) and truth.suits(
+        route, len(used), fit.aliased
+    ):
         assert digits >= 11
         reached.update(["11 digits", *["11 digits of products"] * (max(map(len, case.terms)) > 1)])
     if fit.df_resid > 0:
@@ -238,9 +245,15 @@ def check_seed(seed, folder, reached):
         if "fewer than" in refusal:
             assert truth.observations < len(truth.spanning) + len(truth.effects)
             return
+        if "repeats earlier columns" in refusal:
+            numbers = [f.number.floats for f in truth.factors - {*case.categories.values()}]
+            assert any(np.abs(x).min() > 1e9 * np.ptp(x) for x in numbers), refusal
+            reached["refused"] += 1
+            return
         if refusal:  # Sums may not tell whether a column is aliased. Then the rows must settle it.
             cancelled = route == "subtracted" and "Subtraction cancelled" in refusal
-            assert cancelled or ("sums cannot tell" in refusal and truth.has_clumps(route)), refusal
+            is_far = truth.has_clumps(route) or truth.is_light.any()
+            assert cancelled or ("sums cannot tell" in refusal and is_far), refusal
             assert route not in READ_TWICE
             reached["refused"] += 1
             route, fit = "table", fit_by("table", case, folder)

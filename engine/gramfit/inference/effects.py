@@ -30,8 +30,8 @@ def effects_table(solution: Solution, response: int) -> pa.Table:
             values = solution.effects.by_level(response) + coef[0]
         else:
             values = _by_level(solution, term.factors, codes, coef[term.columns])
-        for factors, span in term.spanned:
-            values = values + _by_level(solution, factors, codes, coef[span])
+        for factors, nesting, span in term.spanned:
+            values = values + _by_level(solution, factors, nesting, coef[span])
         backwards = (factor.label for factor in reversed(term.factors))
         ranks = (np.argsort(solution.sums.level_order(at))[codes[at]] for at in backwards)
         order = np.lexsort(list(ranks))

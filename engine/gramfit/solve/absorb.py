@@ -50,13 +50,24 @@ class FixedEffect:
         self.counts: Integers = self.table.counts
         self.size = int(np.count_nonzero(self.counts))
         self.columns = slice(0, 0)  # Its hidden columns in the model, unless it is absorbed.
-        self.spanned: list[tuple[tuple[Discrete, ...], slice]] = []
-        """Categories that are constant in each of its levels, and their hidden columns."""
+        self.spanned: list[tuple[tuple[Discrete, ...], Codes, slice]] = []
+        """Factors that are constant in each level: their codes there, and their hidden columns."""
 
     def levels(self, codes: Codes) -> Indices:
         """The number of each level, or -1 for a combination that the sums never saw."""
         own = [codes[label] for label in self.key]
         return own[0] if len(own) == 1 else self.table.find(own)
+
+    def nesting_codes(self, labels: set[int], sums: Sums) -> Codes | None:
+        """The labels' codes in each level, unless some level meets more than one."""
+        key = tuple(sorted({*self.key, *labels}))
+        if np.count_nonzero(table_of(sums, key).counts) > self.size:
+            return None
+        found = {label: np.zeros(len(self.counts), np.int32) for label in labels}
+        for codes, _, _ in keys_of(sums, key):
+            for label, own in found.items():
+                own[self.levels(codes)] = codes[label]
+        return found
 
 
 class Effects:
@@ -76,7 +87,7 @@ class Effects:
         within[0] = within[:, :, 0] = 0.0
         self.system = System.of(basis, sums, within[None], reach)
         self.system.dust *= 2  # The means carry the sums' errors twice more.
-        spans = [columns for term in self.terms for _, columns in term.spanned]
+        spans = [columns for term in self.terms for _, _, columns in term.spanned]
         self.spare = sorted([0, *(c for span in spans for c in range(span.start, span.stop))])
         """Hidden columns that the fixed effects span. They take up the other columns' centres."""
         excluded = self._reference_columns(basis)
@@ -140,11 +151,14 @@ class Effects:
                 )
         for factors in _large_constants(model, sums):
             labels = {factor.label for factor in factors}
-            if owner := next((t for t in self.terms if labels and labels <= {*t.key}), None):
-                cells = math.prod(coding_of(factor, sums).size for factor in factors)
-                owner.spanned.append((factors, slice(start, start + cells)))
-                runs.append(Coded(SPARE, factors, (False,) * len(factors)))
-                start += cells
+            is_categorical = labels and all(isinstance(f, Categorical) for f in factors)
+            for term in self.terms if is_categorical else ():
+                if codes := term.nesting_codes(labels, sums):
+                    cells = math.prod(coding_of(factor, sums).size for factor in factors)
+                    term.spanned.append((factors, codes, slice(start, start + cells)))
+                    runs.append(Coded(SPARE, factors, (False,) * len(factors)))
+                    start += cells
+                    break
         return replace(model, runs=(model.runs[0], *runs, *model.runs[1:]))
 
     def _level_means(self, basis: Basis, sums: Sums) -> tuple[Sparse, Floats]:

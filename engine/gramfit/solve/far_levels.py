@@ -9,14 +9,14 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gramfit.design.factors import Categorical, Discrete
-from gramfit.design.layout import Key
+from gramfit.design.layout import Key, blocks_of
 from gramfit.design.polynomials import Monomial, degree
 from gramfit.design.variables import Value
 from gramfit.errors import DataError
 from gramfit.formula import name_of
 from gramfit.solve import rounding
 from gramfit.solve.basis import Basis
-from gramfit.sums.level_centres import LevelCentres, Offsets, variables_of
+from gramfit.sums.level_centres import LevelCentres, Offsets
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, record
 from gramfit_kernels.arrays import Flags, Floats, Indices
@@ -136,6 +136,19 @@ def level_centres(basis: Basis, sums: Sums) -> LevelCentres:
     return centres
 
 
+def _has_rows(basis: Basis, sums: Sums, levels: Mapping[Discrete, int]) -> bool:
+    """If not, a column at these levels is zero, and surely aliased."""
+    own = {
+        f.label: basis.codings[f].code_at(at)
+        for f, at in levels.items()
+        if isinstance(f, Categorical)
+    }
+    if len(own) < 2 or not (table := sums.tables.get(tuple(sorted(own)))):
+        return True
+    (row,) = table.find([np.array([own[label]], np.int32) for label in sorted(own)])
+    return bool(row >= 0 and table.counts[row])
+
+
 def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
     """Refuse to call a column aliased that may only be lost in its level's distance."""
     for cells in cells_of(basis, sums):
@@ -144,9 +157,11 @@ def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
                 continue
             columns = ((run, at) for run in basis.model.runs for _, at in basis.columns_of(run))
             for column, (run, levels) in compress(enumerate(columns), aliased):
-                far = variables_of(run) & {variable for variable, _ in monomial}
-                if far and (unresolved & cells.beneath(basis, levels)).any():
-                    name = name_of(cast(Value, basis.layout.variables[min(far)]).expression)
+                is_involved = any(monomial in each for each in blocks_of([run], ()).values())
+                beneath = unresolved & cells.beneath(basis, levels)
+                if is_involved and beneath.any() and _has_rows(basis, sums, levels):
+                    farthest = max(monomial, key=lambda each: cells.distance(each[0]).max())[0]
+                    name = name_of(cast(Value, basis.layout.variables[farthest]).expression)
                     raise DataError(
                         f"The sums cannot tell whether {basis.names[column]} is aliased: some "
                         f"levels of {cells.factors[-1].name} lie too far from the others in "

@@ -11,6 +11,8 @@ import numpy as np
 
 from gramfit.blas import one_blas_thread
 from gramfit.design.coding import Coded
+from gramfit.design.factors import Categorical
+from gramfit.errors import DataError
 from gramfit.formula import Formula
 from gramfit.solve import rounding
 from gramfit.solve.basis import Basis
@@ -170,8 +172,26 @@ class System:
                     self.basis, self.sums, self.gram[chosen], self.norms[chosen], self.dust[chosen]
                 )
                 again = part._solve(excluded.union(np.flatnonzero(pattern).tolist()), *how)
+                if not self.sums.design.by:  # A group gets a status instead.
+                    self._check_same_rank(solved.aliased[0], again.aliased[0], pattern)
                 for field in fields(Solved):
                     getattr(solved, field.name)[chosen] = getattr(again, field.name)
+
+    def _check_same_rank(self, before: Flags, after: Flags, left_out: Flags) -> None:
+        """Indicators are collinear exactly or not at all, so doing without one can cost no rank."""
+        runs = self.basis.model.runs
+        is_indicator = [all(isinstance(f, Categorical) for f in run.factors) for run in runs]
+        if (
+            after.sum() > before.sum()
+            and np.repeat(is_indicator, self.basis.widths)[left_out].all()
+        ):
+            repeated, lost = (self.basis.names[at.argmax()] for at in (left_out, after & ~before))
+            raise DataError(
+                f"{repeated} repeats earlier columns, and without it {lost} cannot be told from "
+                "an aliased column, because a variable that is crossed with those levels lies so "
+                "far from zero. Subtract a typical value from that variable, or absorb the finer "
+                "category, as in `y ~ C(week):t | day`."
+            )
 
 
 def _restored(own: tuple[Formula, tuple[Coded, ...]] | None, sums: Sums, *rest: Any) -> System:

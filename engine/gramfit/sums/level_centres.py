@@ -48,14 +48,14 @@ def level_centres_of(sums: Sums) -> LevelCentres:
     return sums.offsets if isinstance(sums, LevelSums) else {}
 
 
-def variables_of(run: Coded) -> set[int]:
+def _variables_of(run: Coded) -> set[int]:
     columns = (column for f in run.factors if isinstance(f, Numeric) for column in f.columns)
     return {v for column in columns for monomial, _ in column for v, _ in monomial}
 
 
 def centring_factors(run: Coded, offsets: LevelCentres) -> tuple[Categorical, ...]:
     """The categories on which the centres of the run's variables depend."""
-    own = sorted(variables_of(run) & offsets.keys()) if offsets else ()
+    own = sorted(_variables_of(run) & offsets.keys()) if offsets else ()
     return tuple(dict.fromkeys(factor for v in own for factor in offsets[v].factors))
 
 
