@@ -193,9 +193,30 @@ def test_sums_that_cannot_be_read_again_refuse(formula):
         gramfit.fit(formula, pa.table(rows).to_reader())
 
 
-def test_columns_lost_through_a_repeated_category_are_refused():
-    with pytest.raises(DataError, match=r"C\(run\)\[T.1\] repeats.*absorb the finer"):
-        gramfit.fit("y ~ C(shift) + C(run)*poly(t, 3)", runs_of())
+def test_a_category_that_repeats_a_finer_one_loses_only_its_own_columns():
+    rows = runs_of()
+    fit = gramfit.fit("y ~ C(shift) + C(run)*poly(t, 3)", rows)
+    assert fit.aliased == tuple(f"C(run)[T.{run}]" for run in (1, 2, 3))
+    kept = ~np.isnan(fit.coef)
+    exact = exact_fit([column_named(name, rows) for name in np.array(fit.names)[kept]], rows["y"])
+    assert exact.digits(fit.coef[kept]) >= fit.digits >= 12
+    assert fit.se[kept] == pytest.approx(exact.se, rel=1e-12)
+    for at in (1, 2, -1):
+        expected = (float(exact.coef[at]) / exact.se[at]) ** 2
+        assert fit.wald(f"`{fit.names[at]}` = 0").f == pytest.approx(expected, rel=1e-9)
+    assert ((rows["y"] - fit.predict(rows)) ** 2).sum() == pytest.approx(float(exact.rss))
+    with pytest.raises(DataError, match="cannot estimate"):
+        fit.predict({"shift": [0], "run": [2], "t": [rows["t"][90]]})
+
+
+def test_a_repeated_category_beside_fixed_effects_loses_only_its_own_columns():
+    rows = runs_of()
+    fit = gramfit.fit("y ~ C(shift) + C(run)*poly(t, 3) | shop", rows)
+    assert fit.aliased == tuple(f"C(run)[T.{run}]" for run in (1, 2, 3))
+    kept, shops = ~np.isnan(fit.coef), [(rows["shop"] == shop) * 1 for shop in range(9)]
+    columns = [column_named(name, rows) for name in np.array(fit.names)[kept]]
+    found = [*fit.coef[kept], *fit.effects()["effect"].to_pylist()]
+    assert exact_fit(columns + shops, rows["y"]).digits(found) >= 12
 
 
 def test_a_group_with_far_levels_is_not_called_collinear():

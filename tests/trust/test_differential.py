@@ -23,6 +23,7 @@ from tests.trust.cases import Case
 SEEDS = range(*map(int, os.environ.get("GRAMFIT_SEEDS", "0:200").split(":")))
 SHARED_ENTRIES = [4816, 7277]  # Most rows lie at the centre, and the fit rests on the others.
 NEAR_THE_LIMITS = [6840, 13894, 16506, 18712]  # Of sigma's digits, and of the rank test.
+REPEATED_LEVELS = [874, 1687, 2716]  # One category repeats another, and multiplies a large number.
 RUN = 200  # Seeds in one test.
 # How many of a run must reach each comparison, so that none can lapse unseen.
 FEWEST = {
@@ -127,13 +128,10 @@ class Truth:
             rounding * norms + np.ldexp(reaches, -50)
         )
 
-    def suits(self, route, columns, aliased):
+    def suits(self, route, columns):
         """Whether the rows are spread well enough for products of variables to keep 11 digits."""
         rests_on_light_rows = np.count_nonzero(~self.is_light) < columns
-        # A level that repeats another category's cannot take up the centre of what multiplies it.
-        levels = {name for c in self.case.categories.values() for name in c.columns(self.case.kept)}
-        repeats_a_level = any({*name.replace("[T.", "[").split(":")} <= levels for name in aliased)
-        if max(map(len, self.case.terms)) > 1 and (rests_on_light_rows or repeats_a_level):
+        if rests_on_light_rows and max(map(len, self.case.terms)) > 1:
             return False
         return not self.has_clumps(route)
 
@@ -189,9 +187,7 @@ def check_against_exact_arithmetic(fit, truth, route, reached):
     digits = exact.digits(fit.coef[present])
     assert fit.digits <= max(digits, 0)
     reached["digits claimed"] += 1
-    if not any(factor.computed for factor in truth.factors) and truth.suits(
-        route, len(used), fit.aliased
-    ):
+    if not any(factor.computed for factor in truth.factors) and truth.suits(route, len(used)):
         assert digits >= 11
         reached.update(["11 digits", *["11 digits of products"] * (max(map(len, case.terms)) > 1)])
     if fit.df_resid > 0:
@@ -245,11 +241,6 @@ def check_seed(seed, folder, reached):
         if "fewer than" in refusal:
             assert truth.observations < len(truth.spanning) + len(truth.effects)
             return
-        if "repeats earlier columns" in refusal:
-            numbers = [f.number.floats for f in truth.factors - {*case.categories.values()}]
-            assert any(np.abs(x).min() > 1e9 * np.ptp(x) for x in numbers), refusal
-            reached["refused"] += 1
-            return
         if refusal:  # Sums may not tell whether a column is aliased. Then the rows must settle it.
             cancelled = route == "subtracted" and "Subtraction cancelled" in refusal
             is_far = truth.has_clumps(route) or truth.is_light.any()
@@ -275,7 +266,7 @@ def test_random_problems_are_solved_to_the_digits_claimed(start, folder):
         assert not Counter(FEWEST) - reached
 
 
-@pytest.mark.parametrize("seed", SHARED_ENTRIES + NEAR_THE_LIMITS)
+@pytest.mark.parametrize("seed", SHARED_ENTRIES + NEAR_THE_LIMITS + REPEATED_LEVELS)
 def test_a_hard_problem_is_solved_to_the_digits_claimed(seed, folder):
     reached = Counter()
     check_seed(seed, folder, reached)

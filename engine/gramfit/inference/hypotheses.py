@@ -38,9 +38,9 @@ from gramfit.inference.significance import (
 )
 from gramfit.result import Fit, reach_of
 from gramfit.solve.basis import Row
+from gramfit.solve.indicators import regress
 from gramfit.solve.restrictions import Contradiction, Restrictions
 from gramfit.solve.sparse import Sparse
-from gramfit_kernels import cholesky
 from gramfit_kernels.arrays import Floats
 
 __all__ = ["aic", "anova", "bic", "estimate", "f_test", "vif", "wald"]
@@ -145,11 +145,7 @@ def _squares_beside(baseline: list[Row], rows: list[Row], gram: Floats) -> Float
         return np.empty(0)
     # The baseline spans the constant, so a row's own share of it would only cancel.
     rows = [{f: weight for f, weight in row.items() if f or not k} for row in rows]
-    gram, root = Sparse.of([*baseline, *rows]).congruence(gram), np.zeros((1, k, 2, k))
-    cholesky.factor(gram, np.zeros((1, k)), np.empty((k + 1, 2, k)), root, np.empty((1, k), bool))
-    rss = np.empty((1, count, 2))
-    cholesky.refine(gram, root, np.empty((2, k)), np.zeros((1, count, 2, k)), rss)
-    return rss[0, :, 0]
+    return regress(Sparse.of([*baseline, *rows]).congruence(gram), k)[1]
 
 
 def aic(fit: Fit) -> float:

@@ -91,7 +91,7 @@ class Effects:
         self.spare = sorted([0, *(c for span in spans for c in range(span.start, span.stop))])
         """Hidden columns that the fixed effects span. They take up the other columns' centres."""
         excluded = self._reference_columns(basis)
-        self.solved: Solved = self.system.solve(excluded, self.spare, self.gram[0])
+        self.solved: Solved = self.system.solve(excluded, self.spare, self.gram)
         self._fitted: dict[int, Floats] = {}
 
     @property

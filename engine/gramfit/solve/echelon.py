@@ -75,12 +75,12 @@ class Echelon:
             for column in other:
                 if column not in row and column in self._pivots:
                     heapq.heappush(waiting, self._pivots[column])
-            _subtract(row, multiple, other)
-            _subtract(recipe, multiple, self._recipes[earlier])
+            subtract(row, multiple, other)
+            subtract(recipe, multiple, self._recipes[earlier])
         return row, recipe
 
 
-def _subtract(row: Row, multiple: Rational, other: Row) -> None:
+def subtract(row: Row, multiple: Rational, other: Row) -> None:
     for column, value in other.items():
         if rest := row.get(column, 0) - (multiple if value == 1 else multiple * value):
             row[column] = rest

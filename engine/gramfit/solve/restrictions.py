@@ -15,7 +15,7 @@ import numpy as np
 
 from gramfit.design.polynomials import two_words
 from gramfit.solve.basis import Row
-from gramfit.solve.echelon import Echelon
+from gramfit.solve.echelon import Echelon, subtract
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse import Sparse
 from gramfit_kernels.arrays import Flags, Floats
@@ -116,7 +116,13 @@ class Restrictions:
         relations: list[Row] = [{place: 1} for place in range(self._width, self.one)]
         # An absorbed intercept counts as aliased, yet still takes up the other columns' centres.
         kept = ~solution.solved.aliased[0] | (basis.terms < 0)
-        for column, row in enumerate(basis.rows(solution.sums.centres)[: self._width]):
+        rows = basis.rows(solution.sums.centres)[: self._width]
+        # The fit may hold any multiple of a repeated column less those that it repeats.
+        for column, parts in (solution.solved.repeats or {}).items():
+            kept[column] = True
+            for part, multiple in parts.items():
+                subtract(rows[column], multiple, rows[part])
+        for column, row in enumerate(rows):
             for function, weight in row.items() if kept[column] else ():
                 relations[function][column] = -weight
         return relations[::-1]  # The highest powers involve the fewest columns.

@@ -11,10 +11,8 @@ import numpy as np
 
 from gramfit.blas import one_blas_thread
 from gramfit.design.coding import Coded
-from gramfit.design.factors import Categorical
-from gramfit.errors import DataError
 from gramfit.formula import Formula
-from gramfit.solve import rounding
+from gramfit.solve import indicators, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.echelon import Echelon
 from gramfit.sums.sums import Sums
@@ -38,6 +36,7 @@ class Solved:
     root: Floats  # (k, k): the inverse of the columns' Gram matrix is rootᵀ·root.
     basis_root: Floats  # (k, s): the same for the basis, where it is well conditioned.
     basis_root_low: Floats  # Its low words.
+    repeats: indicators.Repeats | None = None  # Only for a single system.
 
 
 @dataclass(slots=True)
@@ -88,16 +87,17 @@ class System:
         The `spare` columns are known to be aliased, yet may be taken from the others.
         `whole_gram` is the Gram matrix before any fixed effects were absorbed.
         """
-        solved = self._solve(excluded, spare)
+        whole = self.gram if whole_gram is None else whole_gram
+        solved = self._solve(excluded, spare, whole)
         if len(self.gram) > 1 or np.count_nonzero(solved.aliased) <= len(excluded) + len(spare):
             return solved
         # The errors of x and x² are correlated, and may cancel. Repeat the rank test with that.
         slots, suspects = rounding.correlated_slots(self.basis, self.sums), solved.aliased[0]
-        gram = (self.gram[0] if whole_gram is None else whole_gram)[:, 0]
+        gram = whole[0, :, 0]
         order = self.basis.elimination_order
         order = np.arange(len(suspects), dtype=np.int32) if order is None else order
         while slots:
-            solved = self._solve(excluded, spare, slots)
+            solved = self._solve(excluded, spare, whole, slots)
             # Each row of the root is what is new in its column, scaled to length 1.
             noise = rounding.of_combinations(
                 self.basis, self.sums, slots, gram, solved.basis_root[0]
@@ -111,7 +111,11 @@ class System:
         return solved
 
     def _solve(
-        self, excluded: frozenset[int], spare: Sequence[int], unrounded: Sequence[int] = ()
+        self,
+        excluded: frozenset[int],
+        spare: Sequence[int],
+        whole: Floats,
+        unrounded: Sequence[int] = (),
     ) -> Solved:
         echelon, k = self.echelon(excluded), self.basis.width
         reduced = echelon.forward.congruence(self.gram)
@@ -136,13 +140,25 @@ class System:
         both[:, :responses, :, :k], both[:, responses:, :, :k] = beta, root
         for response in range(responses):
             both[:, response, 0, k + response] = -1.0
-        columns, basis = echelon.to_columns(both)[:, :, 0, :k].copy(), echelon.to_basis(both)
-        used = echelon.used
+        columns, basis, used = echelon.to_columns(both), echelon.to_basis(both), echelon.used
         if (order := self.basis.elimination_order) is not None:
             back = np.argsort(order)
             rows = np.append(np.arange(responses), responses + back)
-            columns, basis = columns[:, rows].take(back, axis=2), basis[:, rows]
+            columns, basis = columns[:, rows].take(back, axis=3), basis[:, rows]
             aliased, used = aliased[:, back], used[back]
+        tainted, repeats = None, None
+        if np.count_nonzero(aliased):
+            tainted = aliased & used
+            tainted[:, list(spare)] = False
+            if tainted.any() and not self.sums.design.by:
+                dropped = aliased[0].copy()
+                dropped[:1] &= not spare  # The absorbed intercept may be part of a repeat.
+                repeats = indicators.repeats_among(
+                    tainted[0], dropped, self.basis, self.sums.centres, whole
+                )
+                tainted[0, list(repeats)] = False
+                columns = indicators.passed_on(np.ascontiguousarray(columns), repeats, k)
+        columns = columns[:, :, 0, :k].copy()
         solved = Solved(
             aliased,
             columns[:, :responses],
@@ -151,11 +167,10 @@ class System:
             columns[:, responses:],
             basis[:, responses:, 0].copy(),
             basis[:, responses:, 1],
+            repeats,
         )
-        if np.count_nonzero(aliased):
-            tainted = aliased & used
-            tainted[:, list(spare)] = False
-            self._solve_again(solved, tainted, excluded, spare, unrounded)
+        if tainted is not None:
+            self._solve_again(solved, tainted, excluded, spare, whole, unrounded)
         return solved
 
     def _solve_again(
@@ -172,26 +187,9 @@ class System:
                     self.basis, self.sums, self.gram[chosen], self.norms[chosen], self.dust[chosen]
                 )
                 again = part._solve(excluded.union(np.flatnonzero(pattern).tolist()), *how)
-                if not self.sums.design.by:  # A group gets a status instead.
-                    self._check_same_rank(solved.aliased[0], again.aliased[0], pattern)
-                for field in fields(Solved):
+                solved.repeats = again.repeats
+                for field in fields(Solved)[:-1]:
                     getattr(solved, field.name)[chosen] = getattr(again, field.name)
-
-    def _check_same_rank(self, before: Flags, after: Flags, left_out: Flags) -> None:
-        """Indicators are collinear exactly or not at all, so doing without one can cost no rank."""
-        runs = self.basis.model.runs
-        is_indicator = [all(isinstance(f, Categorical) for f in run.factors) for run in runs]
-        if (
-            after.sum() > before.sum()
-            and np.repeat(is_indicator, self.basis.widths)[left_out].all()
-        ):
-            repeated, lost = (self.basis.names[at.argmax()] for at in (left_out, after & ~before))
-            raise DataError(
-                f"{repeated} repeats earlier columns, and without it {lost} cannot be told from "
-                "an aliased column, because a variable that is crossed with those levels lies so "
-                "far from zero. Subtract a typical value from that variable, or absorb the finer "
-                "category, as in `y ~ C(week):t | day`."
-            )
 
 
 def _restored(own: tuple[Formula, tuple[Coded, ...]] | None, sums: Sums, *rest: Any) -> System:
