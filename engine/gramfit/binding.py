@@ -31,7 +31,6 @@ from gramfit.scan import Runner
 from gramfit.sources import Request, Source
 from gramfit.sources.batching import SchemaKey, positions, resolved
 from gramfit.sources.streams import OneShotSource
-from gramfit.terms.conversion import decimal_of
 from gramfit.terms.expressions import Functions, evaluate_columns, keep_mask
 from gramfit.terms.reader import reader_for
 from gramfit.terms.screening import blanked
@@ -80,11 +79,11 @@ def design_for(
 
 
 def refined(design: Design, source: Source, functions: Functions) -> tuple[Design, Source]:
-    """The design with any zone or order that it lacks and the source has, and the source."""
-    if design.is_fully_bound:
+    """The design with any zone that it lacks and the source has, and the source."""
+    if design.uses.local_times <= dict(design.meanings.zones).keys():
         return design, source
     rows = FirstRows(source, reader_for(design, functions).request)
-    return design.with_meanings(meanings_in(rows, design)), rows.source
+    return design.with_meanings(meanings_in(rows, design, None)), rows.source
 
 
 def submodel(design: Design, text: str | None) -> Design:
@@ -98,7 +97,7 @@ def submodel(design: Design, text: str | None) -> Design:
 def _formula_on(
     text: str, options: Options, source: Source, functions: tuple[str, ...]
 ) -> tuple[Formula, pa.Schema, Meanings]:
-    """The formula with `.` expanded, the schema of the columns used, and what it says of them."""
+    """The formula with `.` expanded, the schema of the columns used, and their namesakes."""
     if not isinstance(text, str):
         raise FormulaError(
             f"The formula is a {type(text).__name__}, not text. Give it first, as in "
@@ -109,10 +108,7 @@ def _formula_on(
     if uses_dot(text):
         formula = _with_dot(text, options, tuple(schema.names), functions)
         schema = source.schema(_hints(formula, options))
-    used, others = _used_schema(text, formula, options, SchemaKey(schema))
-    # The cache takes no account of metadata.
-    marks = ((name, decimal_of(schema.field(name))) for name in sorted(used.names))
-    return formula, used, Meanings(others=others, decimals=tuple(m for m in marks if m[1]))
+    return formula, *_used_schema(text, formula, options, SchemaKey(schema))
 
 
 def _probe(
@@ -167,7 +163,7 @@ def _with_dot(
 @functools.lru_cache(maxsize=16)
 def _used_schema(
     text: str, formula: Formula, options: Options, key: SchemaKey
-) -> tuple[pa.Schema, tuple[str, ...]]:
+) -> tuple[pa.Schema, Meanings]:
     expressions, schema = (*factors_of(formula), *options.expressions()), key.schema
     check_columns(expressions, schema.names)
     used = columns_of(*expressions)
@@ -175,7 +171,7 @@ def _used_schema(
     others = sorted(
         name for name in {*schema.names}.difference(used) if folded_name(name) in folded
     )
-    return pa.schema([schema.field(place) for place in places]), tuple(others)
+    return pa.schema([schema.field(place) for place in places]), Meanings(others=tuple(others))
 
 
 @functools.lru_cache(maxsize=8)

@@ -86,23 +86,24 @@ class FirstRows:
         return chain(self._held, self._rest)
 
 
-def meanings_in(rows: FirstRows, design: Design, schema: pa.Schema | None = None) -> Meanings:
-    """The zones and orders that the design lacks and the rows show.
+def meanings_in(rows: FirstRows, design: Design, schema: pa.Schema | None) -> Meanings:
+    """What must be known before a row is summed: local zones, and the orders that are compared.
 
-    A `schema` is that of the first source of all. It spares reading a column that has nothing to
-    show, and tells plain text, which is checked for measurements, from a dictionary.
+    The `schema` is that of the first source of all, if this is it. Its plain text is checked for
+    measurements.
     """
-    uses, known = design.uses, design.meanings
-    wanted = uses.local_times.difference(dict(known.zones))
-    wanted |= uses.ordered.difference(dict(known.orders))
-    texts: set[str] = set()
+    uses = design.uses
+    wanted, texts = uses.local_times.difference(dict(design.meanings.zones)), set[str]()
+    zones: dict[str, str] = {}
+    ordered: dict[str, Order] = {}
     if schema is not None:
         types = dict(zip(schema.names, schema.types, strict=True))
         bare = {f.name for term in design.formula.terms for f in term if isinstance(f, Column)}
         texts = {name for name in bare if is_text(types[name])}
-        wanted = frozenset(n for n in wanted if n in uses.local_times or is_ordered(types[n]))
-    zones: dict[str, str] = {}
-    ordered: dict[str, Order] = dict.fromkeys(uses.compared.difference(dict(known.orders)), ())
+        wanted |= {
+            n for n in uses.compared if is_ordered(types[n]) and is_text(types[n].value_type)
+        }
+        ordered = dict.fromkeys(uses.compared, ())
     for field, column, origin in rows.first_values(tuple(sorted(wanted | texts))):
         if field.name in texts:
             _refuse_measurements(field.name, column, origin)

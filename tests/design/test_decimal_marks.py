@@ -15,11 +15,13 @@ def files(request, tmp_path):
 
 
 def test_files_that_may_mean_other_things_by_a_point_are_refused(files, tmp_path):
-    with pytest.raises(DataError, match=r"\.tsv.*'y'.*thousands="):
-        gramfit.fit("y ~ x", files)
+    (whole := tmp_path / "whole.tsv").write_text("x\ty\n0\t7\n")
+    for source in (files, [whole, *files]):
+        with pytest.raises(gramfit.GramfitError, match=r"'y' has decimal commas.*thousands="):
+            gramfit.fit("y ~ x", source)
     first, second = (gramfit.Accumulator("y ~ x").update(file) for file in files)
     first.save(tmp_path / "state")
-    with pytest.raises(DataError, match="thousands="):
+    with pytest.raises(DataError, match=r"\.tsv.*thousands="):
         gramfit.load(tmp_path / "state").update(files[1])
     with pytest.raises(StateError, match="thousands="):
         first + second

@@ -78,9 +78,9 @@ def test_a_level_outside_the_order_cannot_be_compared():
 
 def test_rows_compared_as_text_cannot_join_rows_that_declare_an_order():
     options = {"formula": "y ~ 1", "where": "grade > 'low'"}
-    with pytest.raises(DataError, match="the model has sorted order"):
+    with pytest.raises(DataError, match="has sorted order in some rows"):
         state_of(as_text(graded()), **options).update(graded())
-    with pytest.raises(StateError, match=r"order the levels of 'grade' differently"):
+    with pytest.raises(StateError, match="'grade' has sorted order in some rows"):
         state_of(as_text(graded()), **options) + state_of(graded(), **options)
 
 
@@ -88,13 +88,14 @@ def test_a_sorted_list_declares_nothing():
     declared, alphabetical = graded(), graded(sorted(GRADES))
     assert gramfit.fit("y ~ 1", alphabetical, where="grade > 'i'").n == 8
     for first, second in [(declared, alphabetical), (alphabetical, declared)]:
-        for state in (state_of(first).update(second), state_of(first) + state_of(second)):
+        whole = gramfit.fit("y ~ grade", [first, second])
+        for state in (whole, state_of(first).update(second), state_of(first) + state_of(second)):
             assert state.names[1:] == ("grade[T.medium]", "grade[T.high]")
 
 
 def test_conflicting_orders_are_refused_until_a_reference_is_named():
     parts = [graded(), graded(["medium", "low", "high"])]
-    with pytest.raises(DataError, match=r"medium < low < high.*C\(grade, ref="):
+    with pytest.raises(gramfit.GramfitError, match=r"medium < low < high.*C\(grade, ref="):
         gramfit.fit("y ~ grade", parts)
     with pytest.raises(StateError, match=r"C\(grade, ref="):
         gramfit.merge(map(state_of, parts))

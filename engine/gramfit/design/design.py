@@ -300,12 +300,6 @@ class Design:
             self.columns,
         )
 
-    @cached_property
-    def is_fully_bound(self) -> bool:
-        """Whether no later rows could show a zone or an order that it lacks."""
-        zones, orders = dict(self.meanings.zones), dict(self.meanings.orders)
-        return self.uses.local_times <= zones.keys() and self.uses.ordered <= orders.keys()
-
     def to_json(self) -> str:
         return self._json
 

@@ -17,10 +17,6 @@ from gramfit.kinds import Kind
 
 UTC = "UTC"
 NO_ZONE = ""
-DECIMAL_CONFLICT = (
-    "has decimal commas in some rows, and in others cells such as 1.500, whose point may separate "
-    "thousands. Read each file with the csv option thousands='.' or decimal='.', as fits it."
-)
 INEQUALITIES = ("<", "<=", ">", ">=")
 
 _CALENDAR_FIELDS = ("hour", "weekday", "month")
@@ -143,7 +139,7 @@ class Meanings:
         return Meanings(tuple(sorted(zones.items())), pairs, tuple(sorted({*others})))
 
     def joined(self, other: Meanings, uses: Uses) -> Meanings:
-        """The meanings of two states' rows together."""
+        """The meanings of two sets of rows together."""
         zones, ordered = dict(self.zones), dict(self.orders)
         for name, theirs in other.zones:
             zones[name] = _joined_zone(name, zones.get(name, theirs), theirs)
@@ -152,7 +148,11 @@ class Meanings:
         decimals = dict(self.decimals)
         for name, mark in other.decimals:
             if decimals.setdefault(name, mark) != mark:
-                raise StateError(f"Column {name!r} {DECIMAL_CONFLICT}")
+                raise StateError(
+                    f"Column {name!r} has decimal commas in some rows, and in others cells such as "
+                    "1.500, whose point may separate thousands. Read each file with the csv "
+                    "option thousands='.' or decimal='.', as fits it."
+                )
         joined = Meanings.of(zones, ordered, self.others + other.others)
         return replace(joined, decimals=tuple(sorted(decimals.items())))
 
@@ -165,7 +165,7 @@ class Meanings:
     def from_plain(saved: Mapping[str, Any]) -> Meanings:
         zones = {name: zone_name(zone) for name, zone in saved["zones"].items()}
         ordered = {name: (*map(labels.from_plain, o),) for name, o in saved["orders"].items()}
-        decimals = tuple((name, str(mark)) for name, mark in saved.get("decimals", {}).items())
+        decimals = tuple((name, str(mark)) for name, mark in saved["decimals"].items())
         return replace(Meanings.of(zones, ordered, map(str, saved["others"])), decimals=decimals)
 
 
@@ -189,7 +189,7 @@ def _joined_order(name: str, ours: Order, theirs: Order, uses: Uses) -> Order:
         agree = merged is not None or name not in uses.referenced
     if not agree:
         raise StateError(
-            f"The states order the levels of {name!r} differently: one has {orders.spelt(ours)}, "
-            f"the other {orders.spelt(theirs)}. {order_remedy(name, uses)}"
+            f"Column {name!r} has {orders.spelt(ours)} in some rows, and "
+            f"{orders.spelt(theirs)} in others. {order_remedy(name, uses)}"
         )
     return merged or ()

@@ -112,7 +112,7 @@ class Survey:
     def reduce(self, batches: Iterable[Batch], position: int) -> list[Any]:
         summaries = self.empty()
         for batch in batches:
-            samples = self._samples(self._converter.converted(batch))
+            samples = self._samples(self._converter.converted(batch)[0])
             for (variable, _), summary in zip(self._blanks, summaries, strict=True):
                 summary.add(samples[variable])
         for summary in summaries:

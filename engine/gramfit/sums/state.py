@@ -10,7 +10,7 @@ from gramfit.design import Design
 from gramfit.errors import StateError
 from gramfit.sums import encoding
 from gramfit.sums.defaults import Defaults
-from gramfit.sums.folds import NO_ROWS, Folds, stacked, summed
+from gramfit.sums.folds import NO_ROWS, Folds, stacked, summed, with_rows
 from gramfit.sums.ledger import Ledger
 from gramfit.sums.recipe import Recipe
 from gramfit.sums.subtraction import difference
@@ -85,6 +85,8 @@ class State:
 
     def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, named: bool) -> State:
         """With more rows, whose sums are used up, and the ledger that accounts for them."""
+        for sums in with_rows(fresh):  # Which may have learnt more of their columns.
+            design = design.joined(sums.design)
         unnamed = self.unnamed
         if not (named or ledger.unnamed):
             ledger = replace(ledger, unnamed=True)

@@ -101,7 +101,7 @@ class Dealer:
     def folds_of(self, batch: Batch, block: Block) -> Indices:
         hashes, functions = np.zeros(block.count, np.int64), self._reader.functions
         if self._followed:
-            data = self._converter.converted(batch).data
+            data = self._converter.converted(batch)[0].data
             values = (evaluate_columns(part, data, functions)[0] for part in self._followed)
             columns = [as_labels(column, missing_is_level=True)[0] for column in values]
         else:

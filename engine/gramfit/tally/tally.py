@@ -57,9 +57,12 @@ class Tally:
         self._guess: Floats | None = None  # Coefficients that suited the last batch,
         self._guess_centres = layout.origins  # about these centres.
         self._failures = self._wait = 0
+        self._learnt = self._design  # With what the blocks have shown of their columns.
 
     def add(self, block: Block) -> bool:
         """Add the rows that count; or say False, changing nothing, if it needs screening first."""
+        if block.shown:
+            self._learnt = self._learnt.with_meanings(block.shown)
         done = not block.count or (self._suits_fast(block) and self._add_fast(block))
         done = done or self._add_exact(block)
         self._rows += done * block.count
@@ -75,7 +78,9 @@ class Tally:
     def finish(self) -> Sums:
         if self._keyed:
             self._keyed.finish()
-        return self._current if self._earlier is None else self._earlier.absorb(self._current)
+        sums = self._current if self._earlier is None else self._earlier.absorb(self._current)
+        sums.design = self._learnt
+        return sums
 
     def _suits_fast(self, block: Block) -> bool:
         count = self._design.layout.count

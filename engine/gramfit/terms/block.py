@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from gramfit.design.meanings import Meanings
 from gramfit_kernels.arrays import Flags, Floats, Indices, Integers
 from gramfit_kernels.key_index import list_rows
 
@@ -30,6 +31,7 @@ class Block:
     weightless: int = 0
     outside: int = 0  # Rows for which a term has no value; an error except when predicting.
     missing: Counter[str] | None = None
+    shown: Meanings | None = None  # What the batch showed of its columns, for the model to learn.
 
     def keep(self, flags: Flags | None) -> None:
         self.count = self.size

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +14,16 @@ from gramfit import labels
 from gramfit.buffers import from_numpy, from_strings
 from gramfit.design import Design, orders
 from gramfit.design.meanings import (
-    DECIMAL_CONFLICT,
     NO_ZONE,
     UTC,
+    Meanings,
     is_local,
     order_remedy,
     zone_name,
     zone_remedy,
 )
 from gramfit.design.orders import Order
-from gramfit.errors import DataError
+from gramfit.errors import DataError, StateError
 from gramfit.kinds import Kind, is_text, kind_of
 from gramfit.sources.piece import OFFSETS_KEY, Batch, Request
 from gramfit.sources.pruning import as_stored
@@ -31,6 +32,15 @@ from gramfit.terms.categories import python_values
 
 _Step = Callable[[pa.Array, str], pa.Array]
 """Converts a column of a batch, given the batch's origin."""
+
+
+class _Plan(NamedTuple):
+    """What the batches of one schema need."""
+
+    schema: pa.Schema
+    steps: dict[int, _Step]  # By the column's place.
+    ordered: list[str]  # The columns whose dictionaries may declare an order that matters.
+    decimals: Meanings | None
 
 
 class Converter:
@@ -50,22 +60,28 @@ class Converter:
             others=frozenset({*design.meanings.others, *design.columns}.difference(names)),
             local_times=self._uses.local_times.intersection(names),
         )
-        self._decimals = dict(design.meanings.decimals)
-        self._reads_metadata = bool(self.request.local_times or self._decimals)
-        self._plan: tuple[pa.Schema, dict[int, _Step]] | None = None
-        self._agreeing: dict[str, pa.Array] = {}  # The last dictionary checked, by column.
+        self._plan: _Plan | None = None
+        self._declared: dict[str, tuple[pa.Array, Order | None]] = {}  # The last, by column.
 
-    def converted(self, batch: Batch) -> Batch:
+    def converted(self, batch: Batch) -> tuple[Batch, Meanings | None]:
+        """The batch, and anything that it shows of its columns and the model has yet to learn."""
         data, plan = batch.data, self._plan
         schema = data.schema
-        if plan is None or not plan[0].equals(schema, self._reads_metadata):
-            plan = self._plan = schema, self._steps(schema, batch.origin)
-        if not plan[1]:
-            return batch
-        columns = data.columns
-        for place, step in plan[1].items():
-            columns[place] = step(columns[place], batch.origin)
-        return batch._replace(data=pa.RecordBatch.from_arrays(columns, schema.names))
+        if plan is None or not plan.schema.equals(schema, True):
+            plan = self._plan = self._plan_for(schema, batch.origin)
+        shown = plan.decimals
+        if plan.ordered:
+            found = {
+                name: order for name in plan.ordered if (order := self._order(name, data[name]))
+            }
+            shown = replace(shown or Meanings(), orders=tuple(found.items()))
+            self._check(shown, batch.origin)
+        if plan.steps:
+            columns = data.columns
+            for place, step in plan.steps.items():
+                columns[place] = step(columns[place], batch.origin)
+            batch = batch._replace(data=pa.RecordBatch.from_arrays(columns, schema.names))
+        return batch, shown
 
     def _kind_wanted(self, name: str) -> Kind:
         kind = self._design.columns[name]
@@ -73,8 +89,7 @@ class Converter:
             return Kind.LABEL if name in self._design.label_columns else Kind.NUMBER
         return kind
 
-    def _steps(self, schema: pa.Schema, origin: str) -> dict[int, _Step]:
-        """What each batch of this schema needs, by the column's place."""
+    def _plan_for(self, schema: pa.Schema, origin: str) -> _Plan:
         steps: dict[int, _Step] = {}
         for place, (name, arrow_type) in enumerate(zip(schema.names, schema.types, strict=True)):
             kind, bound = kind_of(arrow_type), self.request.kinds[name]
@@ -84,19 +99,37 @@ class Converter:
                     f"Column {name!r} is of type {arrow_type} in {origin}, but the model "
                     f"takes it as a {bound}. Store it alike in all the data."
                 )
-            if (mark := self._decimals.get(name)) and decimal_of(schema.field(place)) not in (
-                mark,
-                "",
-            ):
-                raise DataError(f"With {origin}, column {name!r} {DECIMAL_CONFLICT}")
             if name in self._zones and pa.types.is_timestamp(arrow_type):
                 self._check_zone(schema.field(place), origin)
                 steps[place] = partial(_in_zone, self._zones[name])
             elif name in self._uses.compared and kind is Kind.LABEL:
                 steps[place] = partial(self._in_order, name)
-            elif name in self._uses.referenced and is_ordered(arrow_type) and not self._predicting:
-                steps[place] = partial(self._checked, name)
-        return steps
+        wanted = self._uses.compared if self._predicting else self._uses.ordered
+        ordered = [
+            name
+            for name in sorted(wanted.intersection(schema.names))
+            if is_ordered(schema.field(name).type)
+        ]
+        marks = sorted((field.name, mark) for field in schema if (mark := _decimal_of(field)))
+        decimals = Meanings(decimals=tuple(marks)) if marks else None
+        if decimals:
+            self._check(decimals, origin)
+        return _Plan(schema, steps, ordered, decimals)
+
+    def _check(self, shown: Meanings, origin: str) -> None:
+        try:
+            self._design.with_meanings(shown)
+        except StateError as conflict:
+            raise DataError(f"In {origin}: {conflict}") from None
+
+    def _order(self, name: str, column: pa.DictionaryArray) -> Order | None:
+        last = self._declared.get(name)
+        if last is None or not last[0].equals(column.dictionary):
+            last = self._declared[name] = column.dictionary, order_of(column)
+        # Numbers compare as numbers, whatever order they declare.
+        return (
+            None if name in self._uses.compared and not is_text(column.type.value_type) else last[1]
+        )
 
     def _check_zone(self, field: pa.Field, origin: str) -> None:
         """An instant converts to any zone, but rows from another clock may be meant by theirs."""
@@ -115,31 +148,9 @@ class Converter:
                 f"{ours or 'no zone'}, as in its first rows. {zone_remedy(field.name)}"
             )
 
-    def _checked(self, name: str, column: pa.Array, origin: str) -> pa.Array:
-        """The column, if the order that it declares agrees with the model's."""
-        known = self._agreeing.get(name)
-        if not is_ordered(column.type) or (known is not None and known.equals(column.dictionary)):
-            return column
-        ours, theirs = self._orders.get(name), order_of(column)
-        if ours and theirs:
-            merged = orders.union(ours, theirs)
-            if not merged or labels.identity(merged[0]) != labels.identity(ours[0]):
-                self._refuse_order(name, theirs, origin)
-        elif theirs and name in self._uses.compared and is_text(column.type.value_type):
-            self._refuse_order(name, theirs, origin)
-        self._agreeing[name] = column.dictionary
-        return column
-
-    def _refuse_order(self, name: str, theirs: Order, origin: str) -> NoReturn:
-        raise DataError(
-            f"Column {name!r} declares the order {orders.spelt(theirs)} in {origin}, but the "
-            f"model has {orders.spelt(self._orders.get(name, ()))}, as in its first rows. "
-            f"{order_remedy(name, self._uses)}"
-        )
-
     def _in_order(self, name: str, column: pa.Array, origin: str) -> pa.Array:
         """The column as a dictionary that lists the model's levels in order, if it has any."""
-        column, order = self._checked(name, column, origin), self._orders.get(name)
+        order = self._orders.get(name)
         if not order or not isinstance(order[0], str):
             return column
         column = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
@@ -171,7 +182,7 @@ def zone_of(field: pa.Field) -> str:
     return zone_name(getattr(field.type, "tz", None))
 
 
-def decimal_of(field: pa.Field) -> str:
+def _decimal_of(field: pa.Field) -> str:
     """What the text of a column of numbers said of its decimal mark, if anything."""
     return str((field.metadata or {}).get(DECIMAL_KEY, b"").decode())
 

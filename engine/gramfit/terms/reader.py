@@ -82,7 +82,12 @@ class Reader:
 
     def read(self, batch: Batch, *, screen: bool = True) -> Block:
         """The batch as a block. Unless told to `screen`, it may leave NaNs for a sweep to meet."""
-        batch = self._converter.converted(batch)
+        batch, shown = self._converter.converted(batch)
+        block = self._block(batch, screen)
+        block.shown = shown
+        return block
+
+    def _block(self, batch: Batch, screen: bool) -> Block:
         data = batch.data
         known = self._schema
         if known is None or not known[0].equals(data.schema):
