@@ -97,7 +97,7 @@ def assert_sums_of_numbers(path, name, values):
 
 def assert_counts_of_labels(path, name, values):
     term = quote(name)
-    sums = gramfit.Accumulator(f"I(1*is_null({term})) ~ 0 + {term}").update(path)
+    sums = gramfit.Accumulator(f"I(1*is_null({term})) ~ 0 + C({term})").update(path)
     assert sums.n == len(values)
     if values:
         assert sorted(sums.gram().diagonal()) == sorted(Counter(values).values())

@@ -41,7 +41,7 @@ FAITHFUL = {  # These keep the zone and the order of levels.
 }
 LOSSY = {
     "CSV": written(".csv", lambda rows, path: rows.to_csv(path, index=False)),
-    "DuckDB": lambda rows, _: duckdb.connect().from_df(rows),
+    "DuckDB": lambda rows, _: duckdb.from_df(rows),
     "UTC": lambda rows, _: rows.assign(t=rows.t.dt.tz_convert("UTC")),
     "plain text": lambda rows, _: rows.astype({"grade": str}),
     "sorted categories": lambda rows, _: rows.assign(grade=pd.Categorical(rows.grade.astype(str))),
@@ -63,7 +63,7 @@ class Case:
         self.rows = rows = pd.DataFrame({
             "t": (pd.Timestamp("2024-02-20", tz="UTC") + hours).tz_convert(zone),
             "grade": pd.Categorical(random.choice(GRADES, n), GRADES, ordered=True),
-            "city": [random.choice(CITIES[name]) for name in city],
+            "city": [str(random.choice(CITIES[name])) for name in city],
             "dose": random.choice([0.1, 0.2, 1.7], n),
             "x": random.normal(size=n),
             "y": random.normal(size=n),
