@@ -20,6 +20,7 @@ Value = bool | int | float | str | datetime.date | None
 """A label. None is the level of missing values, where a formula asks for one."""
 
 MISSING_NAME = "NA"
+_EXPONENT_FORM = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{2}")  # R writes 100000 as 1e+05.
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]{0,30})?")
 
 
@@ -103,7 +104,8 @@ def from_untyped(text: str) -> Value:
         number = int(text) if text.lstrip("-").isdigit() else float(text)
     except ValueError:
         return text
-    return canonical(number) if str(number) == text and abs(number) < math.inf else text
+    is_usual = str(number) == text or _EXPONENT_FORM.fullmatch(text)
+    return canonical(number) if is_usual and abs(number) < math.inf else text
 
 
 def alike(labels: Sequence[Value]) -> list[Value]:

@@ -3,6 +3,8 @@
 The expected fit is NumPy's least squares on a design matrix that pandas builds from the rows.
 """
 
+import pickle
+
 import duckdb
 import numpy as np
 import pandas as pd
@@ -37,10 +39,19 @@ FAITHFUL = {  # These keep the zone and the order of levels.
     "Polars": lambda rows, _: in_polars(rows),
     "Parquet": written(".parquet", lambda rows, path: rows.to_parquet(path, row_group_size=16)),
     "Polars' Parquet": written(".parquet", lambda rows, path: in_polars(rows).write_parquet(path)),
+    "only its own levels": lambda rows, _: rows.assign(
+        grade=rows.grade.cat.remove_unused_categories()
+    ),
     "Feather": written(".feather", pyarrow.feather.write_feather),
 }
 LOSSY = {
     "CSV": written(".csv", lambda rows, path: rows.to_csv(path, index=False)),
+    "JSON Lines": written(
+        ".jsonl",
+        lambda rows, path: rows.to_json(
+            path, orient="records", lines=True, date_format="iso", double_precision=15
+        ),
+    ),
     "DuckDB": lambda rows, _: duckdb.from_df(rows),
     "UTC": lambda rows, _: rows.assign(t=rows.t.dt.tz_convert("UTC")),
     "plain text": lambda rows, _: rows.astype({"grade": str}),
@@ -88,7 +99,7 @@ class Case:
     def sources(self, routes, folder):
         """The rows cut into parts, each by a route of its own, in any order."""
         folder.mkdir()
-        parts = np.array_split(self.random.permutation(len(self.rows)), self.random.integers(1, 4))
+        parts = np.array_split(self.random.permutation(len(self.rows)), self.random.integers(1, 6))
         ways = self.random.choice(list(routes), len(parts))
         return [
             routes[way](self.rows.iloc[part].reset_index(drop=True), folder / str(number))
@@ -106,7 +117,7 @@ class Case:
                 return gramfit.merge(empty().update(source) for source in sources).solve()
         state = empty()
         for source in sources:
-            state.update(source)
+            state = pickle.loads(pickle.dumps(state.update(source)))  # As saved and loaded.
         return state.solve()
 
 

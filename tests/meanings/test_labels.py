@@ -42,7 +42,7 @@ def test_a_code_that_lost_its_zeros_in_one_file_is_refused(tmp_path, codes):
         gramfit.fit("y ~ x | county", paths)
     with pytest.raises(DataError, match=both):
         gramfit.merge(gramfit.Accumulator("y ~ x | county").update(path) for path in paths)
-    fit = gramfit.fit("y ~ x | C(round(county, 6))", paths)
+    fit = gramfit.fit("y ~ x | C(county + 0)", paths)
     assert (fit["x"], fit.effects().num_rows) == (pytest.approx(1.1), 1)
 
 
@@ -132,3 +132,8 @@ def test_a_column_that_the_model_also_names_never_stands_in():
         gramfit.fit("y ~ x + X", {"x": X, "y": Y})
     with pytest.raises(SourceError, match="no column 'x'"):
         gramfit.fit("X ~ x", {"x": X, "X": Y}).predict({"X": Y})
+
+
+def test_a_code_that_r_writes_with_an_exponent_is_one_level(tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,y\n1e+05,1\n100000,3\n7,2\n7,5\n")
+    assert gramfit.fit("y ~ 0 + C(id)", path).coef == pytest.approx([3.5, 2])

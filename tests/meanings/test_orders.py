@@ -128,3 +128,26 @@ def test_a_declared_level_with_no_rows_is_passed_over():
 def test_orders_unite_alike_from_either_side(a, b, both):
     expected = both and tuple(both)
     assert orders.union(tuple(a), tuple(b)) == orders.union(tuple(b), tuple(a)) == expected
+
+
+def test_an_order_outlasts_an_update_whose_rows_all_fail_the_filter(tmp_path):
+    options = {"formula": "y ~ 1", "where": "grade >= 'medium'"}
+    state_of(graded(values=["low"]), **options).save(tmp_path / "state")
+    assert gramfit.load(tmp_path / "state").update(as_text(graded())).n == 8
+    with pytest.raises(StateError, match="has low < medium < high in some rows"):
+        gramfit.load(tmp_path / "state") + state_of(as_text(graded()), **options)
+
+
+def test_numbers_that_declare_another_order_cannot_be_compared():
+    rows = pd.DataFrame({"rank": pd.Categorical([1, 2, 3], [3, 2, 1], True), "y": [1.0, 2, 4]})
+    with pytest.raises(DataError, match=r"3 < 2 < 1.*rank \+ 0"):
+        gramfit.fit("y ~ 1", rows, where="rank > 1")
+    assert gramfit.fit("y ~ 1", rows, where="rank + 0 > 1").coef == pytest.approx([3])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_reference_does_not_depend_on_which_file_declares_it(tmp_path, step):
+    paths = [tmp_path / "a.parquet", tmp_path / "b.parquet"]
+    graded(["medium", "high"], ["medium", "high"]).to_parquet(paths[0])
+    graded().to_parquet(paths[1])
+    assert gramfit.fit("y ~ grade", paths[::step]).names[1:] == ("grade[T.medium]", "grade[T.high]")

@@ -98,3 +98,9 @@ def test_a_quoted_date_is_midnight_on_the_model_s_clock_in_every_file(tmp_path):
 def test_a_model_that_reads_no_clock_takes_any_zone():
     parts = [stored_in(noon_peak(), zone) for zone in (NEW_YORK, "Europe/Paris")]
     assert gramfit.fit('y ~ t + fourier(t, 1, period="1d")', parts).n == 480
+
+
+def test_a_zone_outlasts_an_update_whose_rows_all_fail_the_filter():
+    rows = noon_peak()
+    state = gramfit.Accumulator("y ~ 1", where="t >= '2024-03-08'").update(rows[:24])
+    assert state.update(stored_in(rows[24:], "UTC")).n == (rows.t >= "2024-03-08").sum()

@@ -109,7 +109,8 @@ def is_local(zone: str) -> bool:
 def zone_remedy(name: str) -> str:
     return (
         f'Name the zone in the model, as in hour({quote(name)}, tz="Europe/Paris"), and give any '
-        'quoted time an offset, as in "2024-01-31 00:00+01:00".'
+        'quoted time an offset, as in "2024-01-31 00:00+01:00". Stored times '
+        "with no zone then count as UTC, so first give local ones their zone."
     )
 
 

@@ -67,8 +67,13 @@ class State:
 
     @property
     def settled_design(self) -> Design | None:
-        """The design, once there are rows to hold it in place."""
-        return self.design if isinstance(self.layers[0][0], Sums) or self.n else None
+        """The design, once there are rows to hold it in place, or a filter has relied on it."""
+        design = self.design
+        if design is None or isinstance(self.layers[0][0], Sums) or self.n:
+            return design
+        filtered = any(fold.filtered for layer in self.layers for fold in layer)
+        zones, orders = design.meanings.zones, design.meanings.orders
+        return design if zones or any(order or filtered for _, order in orders) else None
 
     def with_ledger(self, ledger: Ledger) -> State:
         return State(self.recipe, self.design, ledger, self._layers, self.unnamed)
@@ -121,7 +126,7 @@ class State:
             nonlocal leader
             for state in states:
                 leader = (leader or state)._joined(state)
-                if leader.settled_design is None and (state.n or leader.design is None):
+                if leader.settled_design is None and (state.settled_design or not leader.design):
                     leader = state
                 ledgers.append(state.ledger)
                 unnamed.append(state.unnamed)

@@ -137,10 +137,11 @@ class Sums:
             check_level_count(self.design, label, len(levels))
         if before < len(levels) and (pair := levels.spelt_twice()):
             name = name_of(self.design.labels[label].expression)
+            as_number = f"round({name}, 6)" if float in map(type, pair) else f"{name} + 0"
             raise DataError(
                 f"{name} has the levels {pair[0]!r} and {pair[1]!r}, which may be one value that "
-                f"was written in two ways. If so, write it alike, or use C(round({name}, 6)). If "
-                "not, store the column as text in a typed format, such as Parquet."
+                f"was written in two ways. If so, write it alike, or read it as a number, with "
+                f"C({as_number}). If not, store it as text in a typed format, such as Parquet."
             )
         return codes
 

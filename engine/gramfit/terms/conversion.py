@@ -24,7 +24,8 @@ from gramfit.design.meanings import (
 )
 from gramfit.design.orders import Order
 from gramfit.errors import DataError, StateError
-from gramfit.kinds import Kind, is_text, kind_of
+from gramfit.formula import quote
+from gramfit.kinds import Kind, kind_of
 from gramfit.sources.piece import OFFSETS_KEY, Batch, Request
 from gramfit.sources.pruning import as_stored
 from gramfit.sources.text import DECIMAL_KEY
@@ -126,10 +127,13 @@ class Converter:
         last = self._declared.get(name)
         if last is None or not last[0].equals(column.dictionary):
             last = self._declared[name] = column.dictionary, order_of(column)
-        # Numbers compare as numbers, whatever order they declare.
-        return (
-            None if name in self._uses.compared and not is_text(column.type.value_type) else last[1]
-        )
+        if last[1] and name in self._uses.compared and not isinstance(last[1][0], str):
+            raise DataError(
+                f"Column {name!r} declares the order {orders.spelt(last[1])}, which is not that of "
+                f"its values. Compare {quote(name)} + 0 for the values, or list the levels "
+                f"that are meant, as in {quote(name)} in [1, 2]."
+            )
+        return last[1]
 
     def _check_zone(self, field: pa.Field, origin: str) -> None:
         """An instant converts to any zone, but rows from another clock may be meant by theirs."""
@@ -137,8 +141,7 @@ class Converter:
         if is_local(ours) and NO_ZONE in (theirs, *offsets_of(field)):
             raise DataError(
                 f"The model reads {field.name!r} in {ours}, and its times in {origin} have no "
-                f"zone, so they may be local or UTC. Give them a zone or an offset. Or "
-                f"{_lowered(zone_remedy(field.name))}"
+                f"zone, so they may be local or UTC. Give them a zone or an offset."
             )
         if not is_local(ours) and not (self._predicting and ours == UTC):
             refuse_offsets(field, origin)
@@ -204,7 +207,3 @@ def refuse_offsets(field: pa.Field, origin: str) -> None:
 
 def _in_zone(zone: str, times: pa.Array, origin: str) -> pa.Array:
     return times.view(pa.timestamp(times.type.unit, zone or None))
-
-
-def _lowered(sentence: str) -> str:
-    return sentence[0].lower() + sentence[1:]
