@@ -22,7 +22,7 @@ from tests.trust.cases import Case
 
 SEEDS = range(*map(int, os.environ.get("GRAMFIT_SEEDS", "0:200").split(":")))
 SHARED_ENTRIES = [4816, 7277]  # Most rows lie at the centre, and the fit rests on the others.
-NEAR_THE_LIMITS = [6840, 13894, 16506, 18712]  # Of sigma's digits, and of the rank test.
+NEAR_THE_LIMITS = [5970, 6567, 6840, 13894, 16506, 18712]  # Of sigma's digits, or the rank test.
 REPEATED_LEVELS = [874, 1687, 2716]  # One category repeats another, and multiplies a large number.
 RUN = 200  # Seeds in one test.
 # How many of a run must reach each comparison, so that none can lapse unseen.
@@ -198,7 +198,7 @@ def check_against_exact_arithmetic(fit, truth, route, reached):
     return used
 
 
-def check_against_statsmodels(fit, truth, used, reached):
+def check_against_statsmodels(fit, truth, route, used, reached):
     """Only where float64 is enough for statsmodels, and it counts the observations as we do."""
     case, present = truth.case, ~np.isnan(fit.coef)
     if case.large or truth.frequency or fit.df_resid < 5 or not present.any():
@@ -221,6 +221,10 @@ def check_against_statsmodels(fit, truth, used, reached):
     if (np.linalg.qr(whole[:, :-1] / scales).Q ** 2).sum(axis=1).max() < 0.99:
         robust = gramfit.fit(case.formula(), case.table, se=kind, **case.options)
         expected = (getattr(theirs, f"{kind}_se") / scales)[shown]
+        if robust.aliased != fit.aliased:  # A subtraction can blur a column that one pass keeps.
+            assert route == "subtracted"
+            assert len(robust.aliased) < len(fit.aliased)
+            return
         reached["robust errors"] += 1
         clear = expected > 1e-6 * fit.se[present]  # A variance that vanishes is NaN.
         assert robust.se[present][clear] == pytest.approx(expected[clear], rel=1e-5, abs=0)
@@ -249,7 +253,7 @@ def check_seed(seed, folder, reached):
             reached["refused"] += 1
             route, fit = "table", fit_by("table", case, folder)
         used = check_against_exact_arithmetic(fit, truth, route, reached)
-        check_against_statsmodels(fit, truth, used, reached)
+        check_against_statsmodels(fit, truth, route, used, reached)
     except Exception as error:
         error.add_note(f"Seed {seed}, {route}: {case.formula()} {case.options}")
         raise

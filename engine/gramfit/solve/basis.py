@@ -182,16 +182,38 @@ class Basis:
         for part, levels in self.columns_of(run):
             row: Row = {}
             # A column is the sum of its parts in the cells that have centres of their own.
-            choices = (
-                [levels[f]] if f in levels else range(self._width(f, True)) for f in centring
-            )
-            for cell in itertools.product(*choices):
-                here = levels | dict(zip(centring, cell, strict=True))
+            for here in self._cells(levels, centring):
+                cell = tuple(here[factor] for factor in centring)
                 if cell not in recentred:
                     about = self._centres_at(here, centres) if cell else centres
                     recentred[cell] = [polynomials.about(each, about) for each in parts]
                 self._add_product(row, here, recentred[cell][part])
             yield {place: value for place, value in row.items() if value} if centring else row
+
+    def times_centre(self, variable: int, centre: float) -> list[Row]:
+        """Each function that the variable multiplies, times the variable's centre in each cell."""
+        centring, rows = self.offsets[variable].factors, [Row() for _ in range(self.size)]
+        shared: list[Rational] = [Fraction(centre)] * len(self.layout.variables)
+        for factors, monomials, _ in self.segments.values():
+            lower = [m for m in monomials if polynomials.times(m, ((variable, 1),)) in monomials]
+            codings = {factor: self.codings[factor] for factor in reversed(factors)}
+            kept = ([at + (0 <= c.omitted <= at) for at in range(c.size)] for c in codings.values())
+            for cell, chosen in enumerate(itertools.product(*kept) if lower else ()):
+                for here in self._cells(dict(zip(codings, chosen, strict=True)), centring):
+                    own = self._centres_at(here, shared)[variable]
+                    for monomial in lower:
+                        self._add_product(
+                            rows[monomials[monomial] + cell], here, ((monomial, own),)
+                        )
+        return rows
+
+    def _cells(
+        self, levels: dict[Discrete, int], centring: tuple[Categorical, ...]
+    ) -> Iterator[dict[Discrete, int]]:
+        """The levels, with each combination of those of the other centring factors."""
+        free = [factor for factor in centring if factor not in levels]
+        for cell in itertools.product(*(range(self._width(factor, True)) for factor in free)):
+            yield levels | dict(zip(free, cell, strict=True))
 
     def _centres_at(self, levels: Mapping[Discrete, int], shared: list[Rational]) -> list[Rational]:
         centres = shared.copy()

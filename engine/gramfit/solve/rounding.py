@@ -12,6 +12,7 @@ from gramfit.design.variables import Local, Orthogonal, Wave
 from gramfit.errors import DataError
 from gramfit.formula import Column, name_of
 from gramfit.solve.basis import Basis
+from gramfit.solve.sparse import Sparse
 from gramfit.sums.level_centres import Offsets
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, noise, record
@@ -144,13 +145,10 @@ def correlated_slots(basis: Basis, sums: Sums) -> list[int]:
     return [
         slot
         for slot in layout.centred.tolist()
-        if slot - 1 not in basis.offsets
-        and (
-            stored[slot] >= _FLOAT32
-            or (
-                layout.powered[slot]
-                and stored[slot] * abs(sums.centres[slot]) > EPSILON * spreads[slot]
-            )
+        if stored[slot] >= (EPSILON if slot - 1 in basis.offsets else _FLOAT32)
+        or (
+            layout.powered[slot]
+            and stored[slot] * abs(sums.centres[slot]) > EPSILON * spreads[slot]
         )
     ]
 
@@ -168,8 +166,16 @@ def of_combinations(
         n, functions = np.nonzero(parts.variables == slot)
         relative = min(sums.record[record.STORED, slot], _FLOAT32)
         scaled = relative * combinations[:, functions] * parts.powers[n, functions]
-        moved = np.hstack([scaled, scaled * sums.centres[slot]])
-        places = np.concatenate([functions, parts.divided[n, functions]])
+        lower, centre = parts.divided[n, functions], sums.centres[slot]
+        moved = np.zeros((len(combinations), 2, basis.size))
+        if slot - 1 in basis.offsets:
+            moved[:, 0, lower] = scaled
+            moved = Sparse.of(basis.times_centre(slot - 1, centre)).transposed(basis.size)(moved)
+        else:
+            moved[:, 0, lower] = scaled * centre
+        moved[:, 0, functions] += scaled
+        places = np.flatnonzero(moved[:, 0].any(axis=0))
+        moved = moved[:, 0, places]
         squares += np.abs((moved @ gram[np.ix_(places, places)] * moved).sum(axis=1))
     return np.sqrt(squares)
 
