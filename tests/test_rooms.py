@@ -70,7 +70,7 @@ def test_kernels_never_import_the_engine():
     "code",
     [
         "import gramfit",
-        "import gramfit.scan.runner",
+        "import gramfit.parallel.runner",
         "from gramfit import solve",
         "from gramfit import Accumulator",
         "from ..terms import Block",

@@ -4,37 +4,37 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # Importing `typing` for this would slow `gramfit --help`.
 if TYPE_CHECKING:
-    from gramfit.accumulator import Accumulator as Accumulator
-    from gramfit.accumulator import load as load
-    from gramfit.accumulator import merge as merge
+    from gramfit.api.accumulator import Accumulator as Accumulator
+    from gramfit.api.accumulator import load as load
+    from gramfit.api.accumulator import merge as merge
+    from gramfit.api.fit import fit as fit
+    from gramfit.api.fit_many import Fits as Fits
+    from gramfit.api.fit_many import fit_many as fit_many
+    from gramfit.api.result import Fit as Fit
+    from gramfit.api.update_state import update_state as update_state
     from gramfit.errors import GramfitError as GramfitError
-    from gramfit.fitting import fit as fit
-    from gramfit.many import Fits as Fits
-    from gramfit.many import fit_many as fit_many
-    from gramfit.result import Fit as Fit
-    from gramfit.selection.penalties import ElasticNet as ElasticNet
-    from gramfit.selection.penalties import Lasso as Lasso
-    from gramfit.selection.penalties import PenaltyPath as PenaltyPath
-    from gramfit.selection.penalties import Ridge as Ridge
-    from gramfit.selection.validation import CrossValidation as CrossValidation
-    from gramfit.updates.updating import update_state as update_state
+    from gramfit.estimators.penalties import ElasticNet as ElasticNet
+    from gramfit.estimators.penalties import Lasso as Lasso
+    from gramfit.estimators.penalties import PenaltyPath as PenaltyPath
+    from gramfit.estimators.penalties import Ridge as Ridge
+    from gramfit.estimators.validation import CrossValidation as CrossValidation
 
 # Each public name, and the module that is imported when it is first used.
 _HOMES = {
-    "Accumulator": "accumulator",
-    "CrossValidation": "selection.validation",
-    "ElasticNet": "selection.penalties",
-    "Fit": "result",
-    "Fits": "many",
+    "Accumulator": "api.accumulator",
+    "CrossValidation": "estimators.validation",
+    "ElasticNet": "estimators.penalties",
+    "Fit": "api.result",
+    "Fits": "api.fit_many",
     "GramfitError": "errors",
-    "Lasso": "selection.penalties",
-    "PenaltyPath": "selection.penalties",
-    "Ridge": "selection.penalties",
-    "fit": "fitting",
-    "fit_many": "many",
-    "load": "accumulator",
-    "merge": "accumulator",
-    "update_state": "updates.updating",
+    "Lasso": "estimators.penalties",
+    "PenaltyPath": "estimators.penalties",
+    "Ridge": "estimators.penalties",
+    "fit": "api.fit",
+    "fit_many": "api.fit_many",
+    "load": "api.accumulator",
+    "merge": "api.accumulator",
+    "update_state": "api.update_state",
 }
 __all__ = list(_HOMES)
 

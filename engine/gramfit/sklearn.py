@@ -21,14 +21,14 @@ except ImportError as error:
         '`pip install scikit-learn`, or with `pip install ".[sklearn]"` in a clone of gramfit.'
     ) from error
 
-from gramfit.binding import design_for
 from gramfit.design import Options
 from gramfit.errors import DataError, GramfitError
-from gramfit.scan import Runner, open_any
-from gramfit.selection.penalties import ElasticNet, Lasso, Penalty, Ridge
+from gramfit.estimators.least_squares import scan_sums
+from gramfit.estimators.penalties import ElasticNet, Lasso, Penalty, Ridge
+from gramfit.parallel import Runner, open_any
+from gramfit.passes.binding import design_for
 from gramfit.solve.penalised import Penalised, system_of
 from gramfit.sources.conversion import arrow_column, polars_column
-from gramfit.summing import scan_sums
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 

@@ -9,7 +9,7 @@ import pytest
 from flint import arb, ctx
 
 import gramfit
-from gramfit.tally.sweeper import Sweeper
+from gramfit.passes.sweeper import Sweeper
 from tests.accuracy.designs import HARD
 from tests.exact import Product, exact_fit
 

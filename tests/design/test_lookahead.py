@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import gramfit
-from gramfit.binding import design_for
 from gramfit.design import Options
 from gramfit.errors import DataError, FormulaError, SourceError
 from gramfit.formula import constant_value, parse_formula
-from gramfit.lookahead import quantiles
-from gramfit.scan import Runner, open_any
+from gramfit.parallel import Runner, open_any
+from gramfit.passes.binding import design_for
+from gramfit.passes.lookahead import quantiles
 
 
 class Recorder:

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pytest
 
 import gramfit
-from gramfit.binding import design_for
 from gramfit.design import Options
 from gramfit.design.arguments import PARAMETERS
 from gramfit.errors import LimitError
-from gramfit.scan import Runner, open_any
+from gramfit.parallel import Runner, open_any
+from gramfit.passes.binding import design_for
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.errors import FormulaError, GramfitError, LimitError
 from gramfit.formula import (
     Call,

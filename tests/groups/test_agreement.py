@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
 import gramfit
-from gramfit.groups import stack
+from gramfit.estimators.groups import stack
 
 
 def assert_matches(fits, label, theirs):

@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import gramfit
-from gramfit import limits
+from gramfit.base import limits
 from tests.exact import Product, exact_fit
 
 

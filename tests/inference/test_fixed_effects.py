@@ -6,7 +6,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import gramfit
-from gramfit import GramfitError, limits
+from gramfit import GramfitError
+from gramfit.base import limits
 from gramfit.errors import LimitError
 from tests.exact import Product, exact_fit
 from tests.inference.sandwiches import HC, dummies, exact_sandwich, panel

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose
 from statsmodels.stats.sandwich_covariance import cov_cluster_2groups
 
 import gramfit
-from gramfit import GramfitError, limits
+from gramfit import GramfitError
+from gramfit.base import limits
 from gramfit.errors import LimitError
 from gramfit.inference import cluster_sums, second_pass
 from tests.inference.sandwiches import HC, dummies, exact_sandwich, panel
@@ -204,7 +205,7 @@ def test_rows_that_change_between_the_passes_are_refused(data, tmp_path, monkeyp
     real = second_pass.robust_errors
 
     def on_other_rows(solution, kind, functions, _, runner):
-        other = gramfit.scan.open_any(CHANGES[change](data))
+        other = gramfit.parallel.open_any(CHANGES[change](data))
         return real(solution, kind, functions, other, runner)
 
     monkeypatch.setattr(second_pass, "robust_errors", on_other_rows)
@@ -264,7 +265,7 @@ def test_a_fit_pickles(data, either_route, formula, errors):
 def test_many_rows_of_many_levels_match_statsmodels(
     formula, clusters, dense_bytes, either_route, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("gramfit.solve.clusters.MOST_DENSE_BYTES", dense_bytes)
+    monkeypatch.setattr("gramfit.inference.clusters.MOST_DENSE_BYTES", dense_bytes)
     # With this many rows for each level, products are rounded; files make several pieces.
     data = panel(12_000).assign(team=lambda d: d.index * 7919 % 9973 % max(clusters, 1))
     for part in range(3):

@@ -3,12 +3,12 @@ import pyarrow as pa
 import pytest
 
 import gramfit
-from gramfit import limits
-from gramfit.binding import design_for
+from gramfit.base import limits
 from gramfit.design import Options
-from gramfit.scan import Runner, open_any
-from gramfit.tally.folds import FoldPass
-from gramfit.terms.reader import reader_for
+from gramfit.parallel import Runner, open_any
+from gramfit.passes.binding import design_for
+from gramfit.passes.folds import FoldPass
+from gramfit.passes.reading.reader import reader_for
 
 
 def folds_of(formula, source, threads=1, folds=5, **options):

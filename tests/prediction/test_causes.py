@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import gramfit
 from gramfit.errors import DataError, UnknownLevelError
-from gramfit.prediction import predict_table
+from gramfit.predict import predict_table
 
 X = np.linspace(1, 9, 40)
 LINE = {"x": X, "g": ["a", "b"] * 20, "year": [2019] * 40, "y": 2 * X}

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gramfit
-from gramfit.prediction import calls, output
+from gramfit.predict import calls, output
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import gramfit
-from gramfit.prediction import predict_table
+from gramfit.predict import predict_table
 from tests.exact import Product, exact_fit
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import gramfit
-from gramfit.report import as_text
+from gramfit.display.report import as_text
 
 ROWS = 20_000
 

@@ -7,8 +7,9 @@ import pytest
 import statsmodels.api as sm
 
 import gramfit
-from gramfit.report import as_dict, as_html, as_text, figures, summary
-from gramfit.terminal import columns
+from gramfit.base.terminal import columns
+from gramfit.display.report import as_dict, as_html, as_text, summary
+from gramfit.display.report import rounding as figures
 
 HOSTILE = "<script>alert(1)</script>\x1b[2J\r\n\u202e"
 

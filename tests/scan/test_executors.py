@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gramfit.errors import DataError, FormulaError, SourceError, StateError
-from gramfit.scan import Runner, job, open_any
+from gramfit.parallel import Runner, job, open_any
 from tests.scan.toy_passes import BlasThreads, Fatal, Listed, Numbers, Shape, Total, counting
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from gramfit.errors import DataError, FormulaError, SourceError
-from gramfit.scan import Runner, open_any
+from gramfit.parallel import Runner, open_any
 from gramfit.sources import Request
 from tests.scan.toy_passes import Total
 
@@ -103,7 +103,7 @@ def test_file_options_are_refused_for_a_frame(spark):
 
 def test_other_sources_import_neither_engine():
     script = (
-        "import sys, pyarrow, gramfit.scan; gramfit.scan.open_any(pyarrow.table({'x': [1]}));"
+        "import sys, pyarrow, gramfit.parallel; gramfit.parallel.open_any(pyarrow.table({'x': [1]}));"
         "print(sorted({'dask', 'distributed', 'pyspark', 'tqdm'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

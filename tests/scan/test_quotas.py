@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gramfit.scan import threads
+from gramfit.parallel import threads
 
 
 def version_2(group, quota):

@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from gramfit.errors import DataError, FormulaError, SourceError
-from gramfit.scan import Runner, progress
-from gramfit.scan.threads import usable_cores
+from gramfit.parallel import Runner, progress
+from gramfit.parallel.threads import usable_cores
 from tests.scan.toy_passes import Listed, Numbers, Shape, Total, counting
 
 PATIENCE = 20  # Seconds; reached only when a test is about to fail.

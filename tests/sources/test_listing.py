@@ -6,8 +6,8 @@ import pyarrow.feather as feather
 import pytest
 
 import gramfit
+from gramfit.base.kinds import Kind
 from gramfit.errors import SourceError
-from gramfit.kinds import Kind
 from gramfit.sources import Request, open_source
 
 

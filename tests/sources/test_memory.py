@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 
+from gramfit.base.kinds import Kind, kind_of
 from gramfit.errors import SourceError
-from gramfit.kinds import Kind, kind_of
 from gramfit.sources import Request, open_source
 from gramfit.sources.conversion import UNUSABLE
 

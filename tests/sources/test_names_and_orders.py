@@ -16,9 +16,9 @@ import pyarrow.feather as feather
 import pytest
 
 import gramfit
+from gramfit.base.kinds import Kind, kind_of
 from gramfit.errors import SourceError
-from gramfit.kinds import Kind, kind_of
-from gramfit.scan import open_any
+from gramfit.parallel import open_any
 from gramfit.sources import Request
 
 LEVELS = ["low", "unused", "medium", "high"]

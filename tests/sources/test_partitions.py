@@ -2,8 +2,8 @@ from datetime import date, datetime
 
 import pytest
 
+from gramfit.base.kinds import Kind
 from gramfit.errors import SourceError
-from gramfit.kinds import Kind
 from gramfit.sources import Request, open_source
 
 

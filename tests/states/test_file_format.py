@@ -18,7 +18,7 @@ from gramfit import Accumulator, GramfitError
 from gramfit.design import factors_of
 from gramfit.errors import FormulaError, StateError
 from gramfit.formula import parse_formula, unparse, walk
-from gramfit.sums import encoding, file_format
+from gramfit.state import encoding, file_format
 from gramfit_kernels import record
 from tests.exact import Product, exact_fit
 from tests.states.rows import FORMULA, assert_fits, table

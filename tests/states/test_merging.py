@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gramfit
-from gramfit import Accumulator, limits
+from gramfit import Accumulator
+from gramfit.base import limits
 from gramfit.errors import DataError, FormulaError, LimitError, SourceError, StateError
 from gramfit.sums.table import Table
 from tests.exact import Product, exact_fit, exact_gram

@@ -12,9 +12,9 @@ import pyarrow.csv
 import pytest
 
 import gramfit
+from gramfit.api.update_state import update_state
 from gramfit.errors import SourceError, StateError
-from gramfit.sums.state_file import StateFile
-from gramfit.updates.updating import update_state
+from gramfit.state.state_file import StateFile
 from tests.states.rows import FORMULA, assert_fits, table, write
 
 
@@ -34,7 +34,7 @@ def lake(tmp_path_factory):
 # It warms up first, so that what follows the word to go is the update alone.
 UPDATE = f"""
 import sys, gramfit
-from gramfit.updates.updating import update_state
+from gramfit.api.update_state import update_state
 gramfit.Accumulator({FORMULA!r}).update(sys.argv[2])
 input("ready\\n")
 update_state(*sys.argv[1:], formula={FORMULA!r}, checkpoint_seconds=0)

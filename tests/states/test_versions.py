@@ -15,7 +15,7 @@ import pytest
 
 import gramfit
 from gramfit import Accumulator
-from gramfit.accumulator import state_of
+from gramfit.api.accumulator import state_of
 from gramfit.errors import StateError
 from gramfit.sources import File
 from tests.states.rows import FORMULA, assert_fits, table, write

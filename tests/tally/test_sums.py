@@ -9,11 +9,11 @@ import pytest
 from flint import arb, ctx, fmpq
 
 import gramfit
-from gramfit.binding import design_for
 from gramfit.design import Options
+from gramfit.passes.binding import design_for
+from gramfit.passes.gram_pass import GramPass
+from gramfit.passes.reading.reader import Reader
 from gramfit.sources import Batch, open_source
-from gramfit.tally import GramPass
-from gramfit.terms.reader import Reader
 from tests.exact import Product, exact_gram
 
 

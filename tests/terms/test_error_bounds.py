@@ -9,10 +9,10 @@ import pytest
 from flint import arb, arb_mat, ctx
 
 import gramfit
+from gramfit.expressions import error_bounds
+from gramfit.expressions.evaluation import evaluate_with_error
 from gramfit.formula import Column, Constant, parse_expression
-from gramfit.sums import encoding
-from gramfit.terms import error_bounds
-from gramfit.terms.expressions import evaluate_with_error
+from gramfit.state import encoding
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 

@@ -12,8 +12,14 @@ import pyarrow as pa
 import pytest
 
 from gramfit.errors import DataError, FormulaError, GramfitError
+from gramfit.expressions.evaluation import (
+    BUILT_IN,
+    evaluate,
+    evaluate_columns,
+    keep_mask,
+    to_float64,
+)
 from gramfit.formula import parse_expression
-from gramfit.terms.expressions import BUILT_IN, evaluate, evaluate_columns, keep_mask, to_float64
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -285,9 +291,9 @@ def test_random_expressions_give_each_row_what_it_gives_alone():
 def test_evaluating_does_not_import_pandas():
     script = """
 import sys, numpy, pyarrow
-from gramfit.buffers import from_numpy, from_strings
+from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.formula import parse_expression
-from gramfit.terms.expressions import evaluate
+from gramfit.expressions.evaluation import evaluate
 columns = [from_numpy(numpy.array([20240131])), from_strings(["a"])]
 batch = pyarrow.RecordBatch.from_arrays(columns, ["x", "s"])
 for text in ("hour(date(x, '%Y%m%d'), tz='Asia/Tokyo')", "s == 'a'", "fill_null(s, 'b')"):

@@ -7,7 +7,7 @@ import pytest
 
 import gramfit
 from gramfit.design.arguments import PARAMETERS
-from gramfit.terms.expressions import BUILT_IN
+from gramfit.expressions.evaluation import BUILT_IN
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=1000)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gramfit import limits
+from gramfit.base import limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps need Linux")
 

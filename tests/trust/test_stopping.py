@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.errors import LimitError
 from gramfit_kernels import cholesky
 

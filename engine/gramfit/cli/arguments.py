@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from gramfit.terminal import printable
+from gramfit.base.terminal import printable
 
 TYPE_CHECKING = False  # Importing `typing` for this would slow `gramfit --help`.
 if TYPE_CHECKING:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import gramfit
+from gramfit.api.fit import FROM_RESIDUALS
+from gramfit.api.result import Fit
 from gramfit.cli.arguments import KEEPING, PREDICTING, READING, ROWS, SOLVING
 from gramfit.cli.outputs import check_output, is_parquet
 from gramfit.cli.printing import print_result, say, tell
 from gramfit.errors import FormulaError, GramfitError
-from gramfit.fitting import FROM_RESIDUALS
 from gramfit.formula import parse_formula
-from gramfit.result import Fit
-from gramfit.updates.remembering import parse_penalty
+from gramfit.state.remembering import parse_penalty
 from gramfit_kernels.compiling import before_compiling
 
 _ONE_FIT = (
@@ -36,7 +36,7 @@ def perform(arguments: Namespace) -> None:
 
 
 def _demo(arguments: Namespace) -> None:
-    from gramfit.demo import demonstrate
+    from gramfit.cli.demo import demonstrate
 
     for line in demonstrate():
         print(line, flush=True)
@@ -58,7 +58,7 @@ def _fit(arguments: Namespace) -> None:
 
 
 def _update(arguments: Namespace) -> None:
-    from gramfit.updates.updating import update_state
+    from gramfit.api.update_state import update_state
 
     options = _given(arguments, "formula", "shard", *ROWS, *KEEPING, *READING)
     options |= _given(arguments, "duplicates", "deleted")
@@ -66,7 +66,7 @@ def _update(arguments: Namespace) -> None:
 
 
 def _remove(arguments: Namespace) -> None:
-    from gramfit.sums.state_file import StateFile
+    from gramfit.state.state_file import StateFile
 
     with StateFile(arguments.state).locked():
         sums = gramfit.load(arguments.state)
@@ -101,7 +101,7 @@ def _show(arguments: Namespace) -> None:
 
 
 def _predict(arguments: Namespace) -> None:
-    from gramfit.accumulator import state_of
+    from gramfit.api.accumulator import state_of
 
     may_replace = arguments.force or is_parquet(arguments.output)
     check_output(arguments.output, [arguments.state, *arguments.sources], may_replace=may_replace)
@@ -116,7 +116,7 @@ def _predict(arguments: Namespace) -> None:
 
 def _solved(sums: "gramfit.Accumulator", arguments: Namespace, cross_validate: bool = False) -> Any:
     """A Fit or Fits; given a choice, a CrossValidation, or with no folds a PenaltyPath."""
-    from gramfit.accumulator import state_of
+    from gramfit.api.accumulator import state_of
 
     options = _given(arguments, *SOLVING, "allow_incomplete")
     if arguments.allow_incomplete:
@@ -147,8 +147,8 @@ def _is_several(formula: str, by: Sequence[str] | None) -> bool:
 
 
 def _warn_of_gaps(sums: "gramfit.Accumulator") -> None:
-    from gramfit.accumulator import state_of
-    from gramfit.updates.describing import gaps_in
+    from gramfit.api.accumulator import state_of
+    from gramfit.state.describing import gaps_in
 
     if gaps := gaps_in(state_of(sums).ledger):
         tell(f"The state is incomplete: {'; '.join(gaps)}.")
@@ -182,7 +182,7 @@ def _check_plot(
         raise GramfitError(_ONE_FIT.format("--plot"))
     if saved is not None and os.path.realpath(saved) == os.path.realpath(arguments.plot):
         raise GramfitError("--plot and --save name the same file. Change one.")
-    from gramfit.plots.canvas import Canvas
+    from gramfit.display.plots.canvas import Canvas
 
     check_output(arguments.plot, inputs, may_replace=True)
     Canvas(None, arguments.plot)  # Needs matplotlib, and a picture's name.

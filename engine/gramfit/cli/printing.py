@@ -5,10 +5,10 @@ import sys
 from typing import Any
 
 import gramfit
-from gramfit.report import as_dict, as_text
-from gramfit.report.plain import plain
-from gramfit.result import Fit
-from gramfit.terminal import printable_lines
+from gramfit.api.result import Fit
+from gramfit.base.terminal import printable_lines
+from gramfit.display.report import as_dict, as_text
+from gramfit.display.report.plain import plain
 
 
 def print_result(result: Any, *, as_json: bool, every_term: bool) -> None:

@@ -11,9 +11,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from gramfit.base.terminal import printable_lines
 from gramfit.cli.arguments import parse, respelt
 from gramfit.errors import GramfitError
-from gramfit.terminal import printable_lines
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141  # The last two are 128 + the signal, as in shells.
 _SECONDS_TO_UNWIND = 0.7

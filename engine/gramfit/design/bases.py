@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from gramfit import labels, limits
+from gramfit.base import labels, limits
+from gramfit.base.kinds import Kind
 from gramfit.design import polynomials, splines
 from gramfit.design.arguments import PARAMETERS, Arguments
 from gramfit.design.budget import Budget, check_width
@@ -24,7 +25,6 @@ from gramfit.design.variables import (
     without_identity,
 )
 from gramfit.formula import Call, Expression, columns_of, error_at, name_of
-from gramfit.kinds import Kind
 
 
 class Shape(NamedTuple):

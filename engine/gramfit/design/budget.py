@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.design import polynomials
 from gramfit.design.polynomials import Polynomial
 from gramfit.errors import LimitError

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.design.factors import Categorical, Factor
 from gramfit.errors import LimitError
 

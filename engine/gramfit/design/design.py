@@ -13,7 +13,8 @@ from numbers import Integral
 from textwrap import shorten
 from typing import Any
 
-from gramfit import limits
+from gramfit.base import limits
+from gramfit.base.kinds import Kind
 from gramfit.design import unknowns
 from gramfit.design.bases import Binder, Probe, Shape
 from gramfit.design.budget import check_products, check_width
@@ -40,7 +41,6 @@ from gramfit.formula import (
     unparse_formula,
     with_user_calls,
 )
-from gramfit.kinds import Kind
 
 WEIGHT_KINDS = ("precision", "frequency")
 _UNBOUND = Meanings()

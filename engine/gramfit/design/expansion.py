@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.design import polynomials
 from gramfit.design.arguments import Arguments
 from gramfit.design.polynomials import Polynomial

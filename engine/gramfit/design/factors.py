@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from gramfit import labels
+from gramfit.base import labels
 from gramfit.design.polynomials import Polynomial
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.design import polynomials
 from gramfit.design.coding import Coded
 from gramfit.design.factors import Categorical, Discrete, Numeric, Spline

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from gramfit import labels
+from gramfit.base import labels
+from gramfit.base.kinds import Kind
 from gramfit.design import orders
 from gramfit.design.orders import Order
 from gramfit.design.variables import without_identity
 from gramfit.errors import StateError
 from gramfit.formula import Call, Column, Constant, Expression, Items, columns_of, quote, walk
-from gramfit.kinds import Kind
 
 UTC = "UTC"
 NO_ZONE = ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from gramfit import labels
+from gramfit.base import labels
 
 Order = tuple[labels.Value, ...]
 

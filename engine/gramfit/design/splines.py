@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.design.arguments import Arguments
 from gramfit.design.factors import Spline
 from gramfit.design.variables import Local

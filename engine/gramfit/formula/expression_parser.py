@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
 from functools import lru_cache
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.errors import FormulaError
 from gramfit.formula.marks import error_at, marked
 from gramfit.formula.syntax import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.errors import FormulaError, LimitError
 from gramfit.formula.expression_parser import INFIX, ExpressionParser
 from gramfit.formula.marks import marked

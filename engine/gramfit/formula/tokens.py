@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.errors import FormulaError, LimitError
 from gramfit.formula.marks import marked
 from gramfit.formula.syntax import Span

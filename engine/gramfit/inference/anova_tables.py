@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gramfit.binding import submodel
 from gramfit.design import Design
 from gramfit.errors import FormulaError
-from gramfit.inference.findings import Anova, AnovaRow
+from gramfit.inference.restrictions import Restrictions
 from gramfit.inference.significance import (
     columns_by_term,
     joint_test,
@@ -21,13 +20,14 @@ from gramfit.inference.significance import (
     term_name,
     why_untestable,
 )
+from gramfit.inference.test_results import Anova, AnovaRow
+from gramfit.passes.binding import submodel
 from gramfit.solve.basis import Basis
 from gramfit.solve.echelon import Echelon
-from gramfit.solve.restrictions import Restrictions
 from gramfit.solve.solution import Solution
 
 if TYPE_CHECKING:
-    from gramfit.result import Fit
+    from gramfit.api.result import Fit
 
 
 def anova(fit: Fit, against: str | None = None, *, type: int = 1) -> Anova:

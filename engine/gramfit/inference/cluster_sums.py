@@ -11,12 +11,13 @@ from typing import Any
 
 from gramfit.design import Design
 from gramfit.design.layout import Layout
-from gramfit.scan import Runner
+from gramfit.expressions.evaluation import Functions
+from gramfit.parallel import Runner
+from gramfit.passes.accumulate import Care
+from gramfit.passes.gram_pass import GramPass
+from gramfit.passes.reading.reader import reader_for
 from gramfit.sources import Batch, Request, Source
 from gramfit.sums.sums import Sums
-from gramfit.tally import Care, GramPass
-from gramfit.terms.expressions import Functions
-from gramfit.terms.reader import reader_for
 
 MOST_BYTES = 64 << 20
 _MOST_ENTRIES = 128  # For each key. With more, summing them takes longer than reading again.

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gramfit.expressions.arithmetic import UNARY
 from gramfit.formula import Call, Column, Constant, Expression, error_at
-from gramfit.terms.arithmetic import UNARY
 
 _MOST_BITS = 4096  # Past this a fraction is rounded, so that nested powers stay cheap.
 _MOST_EXACT_POWER = 64

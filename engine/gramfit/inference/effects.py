@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramfit import labels
-from gramfit.buffers import from_numpy, from_strings
+from gramfit.base import labels
+from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.design.factors import Discrete
 from gramfit.errors import FormulaError
 from gramfit.solve.solution import Solution
-from gramfit.solve.vectors import Codes
+from gramfit.solve.sparse_vectors import Codes
 from gramfit.sums.levels import Levels
 from gramfit_kernels.arrays import Floats
 

@@ -9,6 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from gramfit.api.result import Fit, reach_of
 from gramfit.design.factors import Categorical
 from gramfit.errors import DataError, FormulaError
 from gramfit.formula import (
@@ -25,7 +26,7 @@ from gramfit.formula import (
 from gramfit.formula.expression_parser import ExpressionParser
 from gramfit.inference.anova_tables import anova
 from gramfit.inference.derivatives import Dual, differentiate, subtract
-from gramfit.inference.findings import Estimate, FTest
+from gramfit.inference.restrictions import Contradiction, Restrictions
 from gramfit.inference.significance import (
     SINGULAR,
     columns_by_name,
@@ -36,10 +37,9 @@ from gramfit.inference.significance import (
     restrictions_of,
     why_untestable,
 )
-from gramfit.result import Fit, reach_of
+from gramfit.inference.test_results import Estimate, FTest
 from gramfit.solve.basis import Row
 from gramfit.solve.indicators import regress
-from gramfit.solve.restrictions import Contradiction, Restrictions
 from gramfit.solve.sparse import Sparse
 from gramfit_kernels.arrays import Floats
 

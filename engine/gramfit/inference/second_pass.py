@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit.blas import one_blas_thread
+from gramfit.base.blas import one_blas_thread
 from gramfit.design.layout import Weight
 from gramfit.errors import DataError
-from gramfit.scan import Runner
-from gramfit.solve import robust
-from gramfit.solve.clusters import ClusterScores
-from gramfit.solve.frame import Frame
-from gramfit.solve.row_products import Exact, Rounded, Whitened, products_for
-from gramfit.solve.rows import RowBasis, Rows
+from gramfit.expressions.evaluation import Functions
+from gramfit.expressions.floats import to_float64
+from gramfit.inference import robust
+from gramfit.inference.clusters import ClusterScores
+from gramfit.inference.frame import Frame
+from gramfit.inference.row_products import Exact, Rounded, Whitened, products_for
+from gramfit.parallel import Runner
+from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.reader import Reader, reader_for
+from gramfit.passes.rows import RowBasis, Rows
 from gramfit.solve.solution import Solution
-from gramfit.solve.vectors import Codes
+from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources import Batch, Request, Source
-from gramfit.terms.block import Block
-from gramfit.terms.expressions import Functions
-from gramfit.terms.floats import to_float64
-from gramfit.terms.reader import Reader, reader_for
 from gramfit_kernels import linear_maps, record, rounded_products, sparse_rows, sweep
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.compiling import warm

@@ -9,11 +9,11 @@ import numpy as np
 
 from gramfit.errors import FormulaError
 from gramfit.formula import Term, name_of
-from gramfit.inference.findings import FTest
-from gramfit.solve.restrictions import Restrictions
+from gramfit.inference.restrictions import Restrictions
+from gramfit.inference.test_results import FTest
 
 if TYPE_CHECKING:
-    from gramfit.result import Fit
+    from gramfit.api.result import Fit
 
 SINGULAR = (
     "The covariance is singular or undefined in what is asked, as it is with too few clusters, or "

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gramfit.buffers import from_numpy, from_strings
+from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.design.factors import Factor, Harmonic, Numeric
 from gramfit.errors import FormulaError
 
 if TYPE_CHECKING:
-    from gramfit.result import Fit
+    from gramfit.api.result import Fit
 
 _LISTED = 4
 

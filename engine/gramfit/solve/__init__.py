@@ -1,1 +1,1 @@
-"""Sums to a solution: the basis, Cholesky, rank, digits and covariance."""
+"""The algebra of sums: the basis, rank, elimination, Cholesky and digits."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.design import Design
 from gramfit.design.coding import SPARE, Coded
 from gramfit.design.factors import Categorical, Discrete
@@ -20,8 +20,7 @@ from gramfit.errors import LimitError
 from gramfit.solve.basis import Basis, Loadings
 from gramfit.solve.coding import UNIT_WEIGHTS, coding_of, named_level
 from gramfit.solve.sparse import Sparse
-from gramfit.solve.system import Solved, System
-from gramfit.solve.vectors import (
+from gramfit.solve.sparse_vectors import (
     Codes,
     Family,
     OuterProducts,
@@ -31,6 +30,7 @@ from gramfit.solve.vectors import (
     keys_of,
     table_of,
 )
+from gramfit.solve.system import Solved, System
 from gramfit.sums.level_centres import crossed_runs, level_centres_of
 from gramfit.sums.sums import Sums
 from gramfit_kernels import sparse_rows

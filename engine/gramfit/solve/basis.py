@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit import labels
+from gramfit.base import labels
 from gramfit.design import Design, polynomials
 from gramfit.design.budget import check_width
 from gramfit.design.coding import SPARE, Coded

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit import labels
+from gramfit.base import labels
 from gramfit.design import polynomials, splines
 from gramfit.design.factors import Categorical, Discrete, Spline
 from gramfit.design.polynomials import Monomial

@@ -15,8 +15,8 @@ from gramfit.errors import DataError
 from gramfit.solve import digits, far_levels, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.sparse import Sparse
+from gramfit.solve.sparse_vectors import as_sparse
 from gramfit.solve.system import Solved, System, is_diagonal
-from gramfit.solve.vectors import as_sparse
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, record
 from gramfit_kernels.arrays import Flags, Floats, Integers

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gramfit.blas import one_blas_thread
+from gramfit.base.blas import one_blas_thread
 from gramfit.design.coding import Coded
 from gramfit.formula import Formula
 from gramfit.solve import indicators, rounding

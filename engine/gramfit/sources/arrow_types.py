@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gramfit.buffers import from_numpy, from_strings, validity, view_values
+from gramfit.base.buffers import from_numpy, from_strings, validity, view_values
 from gramfit.errors import SourceError
 
 _PANDAS_TYPES = ("pandas.period", "pandas.interval")

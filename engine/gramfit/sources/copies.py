@@ -10,7 +10,7 @@ from gramfit.sources.partitions import keys_in
 from gramfit.sources.piece import Request, Source
 from gramfit.sources.stores import File
 from gramfit.sources.streams import ChainSource
-from gramfit.sums.ledger import SAMPLED
+from gramfit.state.ledger import SAMPLED
 
 V = TypeVar("V")
 

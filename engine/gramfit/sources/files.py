@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from gramfit.base.kinds import Kind, kind_of
 from gramfit.errors import SourceError
-from gramfit.kinds import Kind, kind_of
 from gramfit.sources.batching import FEWEST_BATCH_ROWS, PIECES, held_runs, piece_rows, resolved
 from gramfit.sources.file_pieces import (
     Plan,

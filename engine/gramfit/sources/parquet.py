@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow._parquet import FileMetaData, ParquetReader, ParquetSchema
 
-from gramfit.kinds import Kind, is_text, kind_of
+from gramfit.base.kinds import Kind, is_text, kind_of
 from gramfit.sources.arrow_types import unordered_field
 from gramfit.sources.batching import even_batch_rows, numbered, resized
 from gramfit.sources.piece import Batch, Request

@@ -10,10 +10,10 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from gramfit.buffers import from_numpy, from_strings
+from gramfit.base.buffers import from_numpy, from_strings
+from gramfit.base.kinds import Kind
 from gramfit.errors import SourceError
 from gramfit.formula.syntax import Call, Column, Constant, walk
-from gramfit.kinds import Kind
 from gramfit.sources.piece import Batch, Request
 from gramfit.sources.pruning import Bounds
 from gramfit.sources.stores import File

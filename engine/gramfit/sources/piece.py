@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
+from gramfit.base.kinds import Kind
+from gramfit.base.labels import folded_name
 from gramfit.formula.syntax import Expression
-from gramfit.kinds import Kind
-from gramfit.labels import folded_name
 
 # Of a time's field: the distinct offsets that its text spelt, such as b"+01:00,+02:00".
 OFFSETS_KEY = b"gramfit.offsets"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gramfit.kinds import Kind, kind_of
+from gramfit.base.kinds import Kind, kind_of
 from gramfit.sources.arrow_types import (
     decoded,
     decoded_type,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from gramfit.base.kinds import Kind
 from gramfit.errors import FormulaError
 from gramfit.formula import (
     Call,
@@ -17,7 +18,6 @@ from gramfit.formula import (
     constant_value,
     with_operands,
 )
-from gramfit.kinds import Kind
 
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NEGATED = {"!=": "==", "not in": "in"}

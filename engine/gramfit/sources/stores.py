@@ -14,7 +14,7 @@ from typing import NoReturn
 import pyarrow as pa
 
 from gramfit.errors import GramfitError, SourceError
-from gramfit.sums.ledger import SAMPLED
+from gramfit.state.ledger import SAMPLED
 
 _SAMPLES = 16
 _FEW_SAMPLES = 4  # Each is a request to an object store.

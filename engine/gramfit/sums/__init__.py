@@ -1,1 +1,1 @@
-"""The mergeable state, its ledger of sources, and its file format."""
+"""Mergeable sums, in tables keyed by labels."""

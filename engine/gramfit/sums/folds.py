@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.design import Design
 from gramfit.errors import DataError, LimitError, StateError
 from gramfit.sums.sums import Sums, check_level_count

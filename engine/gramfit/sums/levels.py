@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gramfit import labels
+from gramfit.base import labels
 from gramfit.sums.key_index import KeyIndex
 from gramfit.sums.texts import TextIndex, Texts
 from gramfit_kernels.arrays import Indices, Integers

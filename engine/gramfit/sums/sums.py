@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.design import Design
 from gramfit.design.factors import Categorical
 from gramfit.design.layout import Key

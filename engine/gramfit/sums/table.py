@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.errors import LimitError
 from gramfit.sums.key_index import TupleIndex
 from gramfit_kernels.arrays import Floats, Indices, Integers, aligned_zeros

@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from gramfit import limits
-from gramfit.kinds import kind_of
+from gramfit.base import limits
+from gramfit.base.kinds import kind_of
 from gramfit.sources.piece import Request
 from gramfit.sources.text import TextReader, blocks, table
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
+from gramfit.base.kinds import Kind
 from gramfit.errors import DataError
-from gramfit.kinds import Kind
 
 
 def column(*cells, delimiter="\t"):

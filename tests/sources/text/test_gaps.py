@@ -6,8 +6,8 @@ from datetime import datetime
 import pytest
 
 import gramfit
+from gramfit.base.kinds import Kind
 from gramfit.errors import DataError
-from gramfit.kinds import Kind
 
 LABEL = {"x": Kind.LABEL}
 

@@ -3,8 +3,8 @@ from datetime import datetime
 
 import pytest
 
+from gramfit.base.kinds import Kind
 from gramfit.errors import DataError, SourceError
-from gramfit.kinds import Kind
 
 ROWS = "".join(f'{{"y": {i}, "g": {i % 3}}}\n' for i in range(200))
 

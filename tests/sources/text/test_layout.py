@@ -11,8 +11,8 @@ import random
 import pyarrow as pa
 import pytest
 
+from gramfit.base.kinds import Kind
 from gramfit.errors import DataError, LimitError, SourceError
-from gramfit.kinds import Kind
 from gramfit.sources.piece import Request
 from gramfit.sources.text import TextReader, is_text_name, standard_input
 

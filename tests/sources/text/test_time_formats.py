@@ -7,10 +7,10 @@ import pyarrow as pa
 import pytest
 
 import gramfit
+from gramfit.base.kinds import Kind
 from gramfit.errors import DataError, FormulaError
+from gramfit.expressions.evaluation import evaluate
 from gramfit.formula import parse_expression
-from gramfit.kinds import Kind
-from gramfit.terms.expressions import evaluate
 
 
 def values(expression, **columns):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import gramfit
+from gramfit.base.kinds import Kind
 from gramfit.cli import run
 from gramfit.errors import DataError, SourceError
-from gramfit.kinds import Kind
 
 XY = {"x": [0, 1, 2, 3], "y": [1, 3, 2, 5]}
 PAIRS = list(zip(*XY.values(), strict=True))

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from gramfit import limits
+from gramfit.base import limits
 from gramfit.errors import LimitError, SourceError
 from gramfit.sources.text.options import compression_of, setting
 

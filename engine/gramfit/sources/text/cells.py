@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramfit.buffers import from_strings
+from gramfit.base.buffers import from_strings
 
 GLANCE = 50  # Cells that usually show how a column is spelt.
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramfit.kinds import Kind
+from gramfit.base.kinds import Kind
 from gramfit.sources.piece import OFFSETS_KEY, Request
 from gramfit.sources.text import numbers, times
 from gramfit.sources.text.blocks import Block

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramfit.buffers import view_values
+from gramfit.base.buffers import view_values
 from gramfit.sources.text.cells import GLANCE, cast_or_none, count_matches, keep_matches
 from gramfit.sources.text.options import setting
 

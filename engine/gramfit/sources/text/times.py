@@ -6,9 +6,17 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramfit.base.times import (
+    CLOCK,
+    Parts,
+    joined,
+    offset_minutes,
+    parts_of,
+    split_format,
+    ticks_from,
+)
 from gramfit.sources.text.cells import GLANCE, cast_or_none, count_matches, keep_matches
 from gramfit.sources.text.options import setting
-from gramfit.times import CLOCK, Parts, joined, offset_minutes, parts_of, split_format, ticks_from
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _WEEKDAY = r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "

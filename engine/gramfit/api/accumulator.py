@@ -1,0 +1,406 @@
+"""`Accumulator`: sums that take more rows, merge, and solve without reading data."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+import numpy as np
+
+from gramfit.api.fit import solve_sums
+from gramfit.api.result import Fit
+from gramfit.design import Options
+from gramfit.errors import FormulaError, StateError
+from gramfit.expressions.evaluation import Functions
+from gramfit.parallel import Runner, open_any
+from gramfit.passes.binding import checked_functions, submodel
+from gramfit.passes.row_buffer import Backlog, small_batch
+from gramfit.solve.basis import Basis
+from gramfit.solve.solution import normal_equations
+from gramfit.sources import FileSource, Source
+from gramfit.state import describing, file_format, merging
+from gramfit.state.defaults import Defaults
+from gramfit.state.entries import entries_of, key_of
+from gramfit.state.ingest import Checkpoint, Intake, Update, members_of
+from gramfit.state.ledger import ID_PREFIX, Ledger, Shard
+from gramfit.state.recipe import Recipe
+from gramfit.state.remembering import Unset, solving_options, told
+from gramfit.state.solvable import complete, sums_of, total_of
+from gramfit.state.state import State
+from gramfit.state.state_file import PathLike, StateFile
+from gramfit.sums.downdating import doubt_of_rank
+from gramfit.sums.folds import fold_of
+from gramfit.sums.sums import Sums
+from gramfit_kernels.arrays import Floats
+
+if TYPE_CHECKING:
+    from gramfit.api.fit_many import Fits
+    from gramfit.estimators.penalties import PenaltyPath
+    from gramfit.estimators.validation import CrossValidation
+
+_DEFAULT_RUNNER = Runner()
+
+
+class Accumulator:
+    """The sums of a model over the rows seen so far, and a ledger of where they came from.
+
+    `update` and `remove` change it, wholly or not at all. Nothing else does.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        *,
+        where: str | None = None,
+        weights: str | None = None,
+        weight_kind: str = "precision",
+        by: Any = None,
+        cluster: Any = None,
+        folds: int | None = None,
+        fold_by: str | None = None,
+        per_file: bool = False,
+        functions: Functions | None = None,
+    ) -> None:
+        options = Options(where, weights, weight_kind, by, cluster, folds, fold_by)
+        functions = checked_functions(functions)
+        self._hold(State.empty(Recipe.of(formula, options, per_file, functions)), functions)
+
+    def _hold(self, state: State, functions: Functions) -> Accumulator:
+        self._summed, self._changing = state, threading.RLock()
+        self._backlog: Backlog | None = None
+        self._intake = Intake({f: functions.get(f, _Absent(f)) for f in state.recipe.functions})
+        self._checksums: dict[Path, bytes | None] = {}  # Of the files that it came from or went to.
+        self.last_update: Update | None = None
+        return self
+
+    @property
+    def _state(self) -> State:
+        # No backlog waits during an update, whose source may itself be asking, on another thread.
+        if self._backlog and self._backlog.rows:
+            with self._changing:
+                self._sum_backlog()
+        return self._summed
+
+    def _sum_backlog(self) -> None:
+        backlog, state = self._backlog, self._summed
+        if backlog and backlog.rows:
+            fresh = backlog.sums(state.centres)
+            state = state.plus(fresh.design, (fresh,), state.ledger, named=False)
+            self._summed, backlog.rows = state, 0
+
+    @property
+    def n(self) -> int:
+        """The rows in the sums."""
+        return self._state.n
+
+    @property
+    def dropped(self) -> int:
+        """The rows that were read and left out."""
+        return self._state.dropped
+
+    @property
+    def formula(self) -> str:
+        """As given until there are rows; then with `.` spelt out."""
+        design = self._state.settled_design
+        return design.text if design else self._state.recipe.formula
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The model's columns, with the levels seen so far. There are none until there are rows."""
+        if not self.n:
+            return ()
+        sums = total_of(self._state)
+        return Basis.of(sums.design, sums).names
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The paths that have been counted, wholly or in part."""
+        return tuple(key for key in self._state.ledger.entries if not key.startswith(ID_PREFIX))
+
+    @property
+    def missing_shards(self) -> list[Shard]:
+        """The (index, count) of each shard that is absent although others of its split are here."""
+        return self._state.ledger.missing_shards
+
+    def update(
+        self,
+        source: Any,
+        *,
+        id: str | int | None = None,
+        shard: Shard | None = None,
+        duplicates: str | None = None,
+        deleted: str | None = None,
+        threads: int | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
+        filesystem: Any = None,
+        csv: Mapping[str, Any] | None = None,
+    ) -> Accumulator:
+        """Add the rows that have not been counted yet, and return self.
+
+        Files are known by path, and other data by its `id`, if it has one. `shard=(i, n)` reads
+        only share i of n of the files, counting from 0. `last_update` then says what was done.
+        `duplicates` is "skip" or "count", for a copy of a counted file. `deleted` is "keep" or
+        "remove", for the rows of counted files that have vanished. The state remembers both, and
+        the options in `csv`, as defaults for later calls.
+        """
+        plain = threads is None and executor is None and progress is None
+        unasked = csv is None and duplicates is None and deleted is None
+        if plain and unasked and id is None and shard is None and self._defer(source):
+            return self
+        runner = _DEFAULT_RUNNER if plain else Runner(threads, executor, progress)
+        defaults = told(self._summed.recipe.defaults, csv, duplicates, deleted)
+        rows = open_any(source, filesystem=filesystem, csv=defaults.csv_for(source, csv))
+        take_into(self, rows, runner, defaults, id, shard)
+        return self
+
+    def _defer(self, source: Any) -> bool:
+        """Put a small Arrow batch or table in the backlog, if it can wait there."""
+        if (data := small_batch(source)) is None:
+            return False
+        with self._changing:
+            backlog = self._backlog
+            if backlog is None or not backlog.suits(data):
+                backlog = self._backlog = self._intake.backlog_for(self._state, data)
+            elif not backlog.has_room():
+                self._sum_backlog()
+            if backlog is None or not backlog.take(data):
+                return False
+            self.last_update = Update(data.num_rows)
+            return True
+
+    def remove(self, path: PathLike | int) -> Accumulator:
+        """Take out a file, which need not exist, or the data with an id. Needs `per_file`."""
+        if not self._state.recipe.per_file:
+            raise StateError(
+                "This state does not keep each file's own sums, so it cannot remove one. Make it "
+                "with per_file=True, or subtract an Accumulator of that file."
+            )
+        with self._changing:
+            self._summed = self._state.without([key_of(path, self._state.ledger)])
+        return self
+
+    def __add__(self, other: Accumulator) -> Accumulator:
+        return merge((self, other)) if isinstance(other, Accumulator) else NotImplemented
+
+    def __radd__(self, other: Literal[0]) -> Accumulator:
+        """Lets `sum` start from 0."""
+        return self.__copy__() if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __sub__(self, other: Accumulator) -> Accumulator:
+        if not isinstance(other, Accumulator):
+            return NotImplemented
+        state, functions = self._state.less(other._state), other._present() | self._present()
+        return _holding(state, functions, other._checksums | self._checksums)
+
+    def solve(
+        self,
+        formula: str | None = None,
+        *,
+        se: str | None = None,
+        penalty: Any = Unset.AS_SAVED,
+        allow_incomplete: bool = False,
+    ) -> Fit:
+        """The fit of the model, or of a smaller one on the same rows.
+
+        `se` and `penalty` default to those of the fit that saved the state, if one did.
+        """
+        state = complete(self._state, allow_incomplete)
+        sums, options = total_of(state), solving_options(state.recipe.defaults, se, penalty)
+        fit = solve_sums(sums, self._intake.functions, formula, **options)
+        if (doubt := doubt_of_rank(sums)) and fit.aliased:
+            raise StateError(f"{fit.aliased[0]} looks aliased. {doubt}")
+        fit._defaults = state.recipe.defaults
+        return fit
+
+    def solve_many(
+        self,
+        formula: str | None = None,
+        *,
+        se: str | None = None,
+        penalty: Any = Unset.AS_SAVED,
+        allow_incomplete: bool = False,
+    ) -> Fits:
+        """A fit for each group of `by=`, and for each response."""
+        from gramfit.api.fit_many import solve_many
+
+        state = complete(self._state, allow_incomplete)
+        sums, options = total_of(state), solving_options(state.recipe.defaults, se, penalty)
+        fits = solve_many(sums, self._intake.functions, formula, **options)
+        if (doubt := doubt_of_rank(sums)) and np.isnan(fits.coef).any():
+            # Not an error, since one such group must not cost the others their fits.
+            warnings.warn(f"Some fits lack a coefficient. {doubt}", RuntimeWarning, stacklevel=2)
+        return fits
+
+    def path(
+        self, penalty: Any, formula: str | None = None, *, allow_incomplete: bool = False
+    ) -> PenaltyPath:
+        """A penalised fit for each of the penalty's alphas, or for its default grid."""
+        from gramfit.estimators.penalties import path
+
+        sums = total_of(complete(self._state, allow_incomplete))
+        return path(sums, submodel(sums.design, formula), self._intake.functions, penalty)
+
+    def cross_validate(
+        self,
+        formulas: Sequence[str] | None = None,
+        *,
+        penalty: Any = None,
+        allow_incomplete: bool = False,
+    ) -> CrossValidation:
+        """Compare formulas or penalties by their error on each fold, fitted to the others."""
+        from gramfit.estimators.validation import cross_validate
+
+        state = complete(self._state, allow_incomplete)
+        if not state.recipe.options.folds:
+            raise FormulaError("This state has no folds to hold out. Make it with folds=5, say.")
+        parts = [sums_of(state, fold) for fold in state.folds]
+        return cross_validate(parts, self._intake.functions, formulas, penalty=penalty)
+
+    def gram(self) -> Floats:
+        """XᵀWX, for the columns in `names`."""
+        return normal_equations(total_of(self._state))[0]
+
+    def rhs(self) -> Floats:
+        """XᵀWy, with a column for each response if there are several."""
+        rhs = normal_equations(total_of(self._state))[1]
+        return rhs[:, 0] if rhs.shape[1] == 1 else rhs
+
+    def save(self, path: PathLike) -> None:
+        """Write the state, at a stroke and durably. It names functions, but holds no code.
+
+        Refuses to replace a file that has changed since this state was loaded from it.
+        """
+        file = StateFile(path)
+        file.checksum = self._checksums.get(file.path)
+        save_to(self, file)
+
+    def describe(self) -> str:
+        """The model, the rows and the ledger, in a few lines."""
+        return describing.describe(self._state)
+
+    def __repr__(self) -> str:
+        return f"<Accumulator {describing.summarise(self._state)}>"
+
+    def __copy__(self) -> Accumulator:
+        return _holding(self._state, self._intake.functions, self._checksums)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (b"".join(file_format.to_chunks(self._state)), self._present())
+
+    def _present(self) -> dict[str, Any]:
+        functions = self._intake.functions
+        return {name: f for name, f in functions.items() if not isinstance(f, _Absent)}
+
+
+def merge(accumulators: Iterable[Accumulator], *, duplicates: str | None = None) -> Accumulator:
+    """A new accumulator of all their rows. A generator of them is taken one at a time.
+
+    `duplicates` is "skip" or "count", for a file whose copy another of them has counted.
+    """
+    functions: dict[str, Any] = {}
+    checksums: dict[Path, bytes | None] = {}
+
+    def states() -> Iterator[State]:
+        for each in accumulators if isinstance(accumulators, Iterable) else [None]:
+            if not isinstance(each, Accumulator):
+                raise StateError(
+                    "merge takes a list of Accumulators. Load saved ones first, as in "
+                    "gramfit.merge(map(gramfit.load, paths))."
+                )
+            functions.update(each._present() | functions)
+            checksums.update(each._checksums)
+            yield each._state
+
+    return _holding(merging.merged(states(), duplicates), functions, checksums)
+
+
+def load(path: PathLike, *, functions: Functions | None = None) -> Accumulator:
+    """Read a saved state. To update or predict, give again any `functions` that it calls."""
+    return load_from(StateFile(path), functions)
+
+
+def load_from(file: StateFile, functions: Functions | None) -> Accumulator:
+    state = file.read()
+    return _holding(state, checked_functions(functions), {file.path: file.checksum})
+
+
+def save_to(accumulator: Accumulator, file: StateFile) -> None:
+    file.write(accumulator._state)
+    accumulator._checksums[file.path] = file.checksum
+
+
+def accumulator_of(
+    sums: Sums, functions: Functions, source: Source, defaults: Defaults | None = None
+) -> Accumulator:
+    """An accumulator of sums of the whole source, whose files it marks as counted."""
+    design, ledger = sums.design, Ledger()
+    for member in members_of(source):
+        if isinstance(member, FileSource):
+            files = {file.path: file for file in member.files}
+            ledger = ledger.with_entries(entries_of(member.portions(), files))
+        else:
+            ledger = replace(ledger, unnamed=True)
+    empty = State.empty(Recipe.of(design.text, design.options, False, functions))
+    state = State(empty.recipe, design, ledger, ((fold_of(sums),),), empty.unnamed)
+    return _holding(state.with_defaults(defaults or Defaults()), functions)
+
+
+def state_of(accumulator: Accumulator) -> State:
+    return accumulator._state
+
+
+def take_into(
+    accumulator: Accumulator,
+    source: Source,
+    runner: Runner,
+    defaults: Defaults,
+    id: str | int | None,
+    shard: Shard | None,
+    checkpoint: Checkpoint | None = None,
+) -> None:
+    """`update`, from a source that is open already."""
+    intake = accumulator._intake
+    for function in intake.functions.values():
+        if isinstance(function, _Absent):
+            function()
+    if defaults.deleted == "remove" and not accumulator._summed.recipe.per_file:
+        raise StateError(
+            'deleted="remove" needs each file\'s own sums, which this state does not keep. Make it '
+            "again with per_file=True."
+        )
+    with accumulator._changing:
+        state = accumulator._state
+        if defaults is not state.recipe.defaults:
+            state = state.with_defaults(defaults)
+        taken = intake.take(state, source, runner, id, shard, checkpoint)
+        accumulator._summed, accumulator.last_update = taken
+
+
+def _holding(
+    state: State, functions: Functions, checksums: Mapping[Path, bytes | None] | None = None
+) -> Accumulator:
+    accumulator = Accumulator.__new__(Accumulator)._hold(state, functions)
+    accumulator._checksums.update(checksums or {})
+    return accumulator
+
+
+def _unpickled(data: bytes, functions: Functions) -> Accumulator:
+    return _holding(file_format.from_bytes(data, "The pickled state"), functions)
+
+
+@dataclass(frozen=True, slots=True)
+class _Absent:
+    """Holds the place of a user's function, so that no built-in one of that name takes it."""
+
+    name: str
+
+    def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise FormulaError(
+            f"The model calls {self.name}(), and a saved state holds no code. Give it again, as "
+            f"in gramfit.load(path, functions={{{self.name!r}: ...}})."
+        )

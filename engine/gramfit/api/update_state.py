@@ -1,0 +1,109 @@
+"""Updating a saved state, safely enough for cron: under a lock, and with checkpoints."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from gramfit.api.accumulator import Accumulator, load_from, save_to, state_of, take_into
+from gramfit.design import Options
+from gramfit.errors import SourceError, StateError
+from gramfit.parallel import Runner, open_any
+from gramfit.sources import FileSource, Source
+from gramfit.state.ledger import Shard
+from gramfit.state.recipe import Recipe
+from gramfit.state.remembering import told
+from gramfit.state.state import State
+from gramfit.state.state_file import PathLike, StateFile
+
+CHECKPOINT_SECONDS = 5.0
+_WORK_PER_SAVE = 20  # So that saving a large state takes only a twentieth of the time.
+
+
+def update_state(
+    path: PathLike,
+    sources: Any,
+    *,
+    formula: str | None = None,
+    shard: Shard | None = None,
+    duplicates: str | None = None,
+    deleted: str | None = None,
+    threads: int | None = None,
+    executor: Any = None,
+    progress: bool | None = None,
+    filesystem: Any = None,
+    csv: Mapping[str, Any] | None = None,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+    **options: Any,
+) -> Accumulator:
+    """Add what is new in the sources to the state at `path`, which is made if it is absent.
+
+    `formula` and `options` are those of `Accumulator`. A state that exists needs none, and must
+    agree with any that are given. If the update is cut short, the same call resumes it.
+    """
+    runner, file = Runner(threads, executor, progress), StateFile(path)
+    options = {name: value for name, value in options.items() if value is not None}
+    with file.locked():
+        existed = file.path.exists()
+        accumulator = _reopened(file, formula, options) if existed else _new(file, formula, options)
+        before = state_of(accumulator)
+        defaults = told(before.recipe.defaults, csv, duplicates, deleted)
+        csv = defaults.csv_for(sources, csv)
+        # Listed under the lock, since an update that waited for it would have a stale list.
+        source = _apart_from(file, open_any(sources, filesystem=filesystem, csv=csv), csv)
+        saver = _Saver(file, checkpoint_seconds)
+        take_into(accumulator, source, runner, defaults, None, shard, saver.offer)
+        ledger = state_of(accumulator).ledger
+        same = defaults == before.recipe.defaults and ledger.equals(before.ledger)
+        if not (existed and isinstance(source, FileSource) and same):
+            save_to(accumulator, file)
+    return accumulator
+
+
+def _new(file: StateFile, formula: str | None, options: dict[str, Any]) -> Accumulator:
+    if formula is None:
+        raise StateError(f"There is no state {file.name} yet. Give a formula to start one.")
+    return Accumulator(formula, **options)
+
+
+def _reopened(file: StateFile, formula: str | None, options: dict[str, Any]) -> Accumulator:
+    accumulator = load_from(file, options.pop("functions", None))
+    saved = state_of(accumulator).recipe
+    if formula is None or formula == accumulator.formula:
+        formula = saved.formula
+    per_file = options.pop("per_file", saved.per_file)
+    asked = Recipe.of(
+        formula, Options(**asdict(saved.options) | options), per_file, saved.functions
+    )
+    if difference := saved.difference(asked):
+        name, ours, theirs = difference
+        raise StateError(
+            f"{file.name} has {name} {ours}, not {theirs}. Leave that out to go on with this "
+            "state, or start a new one under another name."
+        )
+    return accumulator
+
+
+def _apart_from(file: StateFile, source: Source, csv: Mapping[str, Any] | None) -> Source:
+    """The source without the state's own file, which may lie in the folder of the data."""
+    if not isinstance(source, FileSource):
+        return source
+    own = file.path.as_posix()
+    others = [listed for listed in source.files if listed.path != own]
+    if not others:
+        raise SourceError(f"The only file given is the state {file.name}. Give data files too.")
+    return source if len(others) == len(source.files) else FileSource.of(others, csv)
+
+
+class _Saver:
+    def __init__(self, file: StateFile, seconds: float) -> None:
+        self._file, self._seconds = file, seconds
+        self._due = time.monotonic() + seconds
+
+    def offer(self, state_so_far: Callable[[], State]) -> None:
+        if (start := time.monotonic()) >= self._due:
+            self._file.write(state_so_far())
+            end = time.monotonic()
+            self._due = end + (self._seconds and max(self._seconds, _WORK_PER_SAVE * (end - start)))

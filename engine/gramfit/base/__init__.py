@@ -1,0 +1,1 @@
+"""The shared vocabulary: limits, kinds, labels, times and safe writing."""

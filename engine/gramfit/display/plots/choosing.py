@@ -1,0 +1,110 @@
+"""Which picture tells most about a model, and against which columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gramfit.base.kinds import Kind
+from gramfit.design.variables import Phase
+from gramfit.display.plots.axes import MOST_CYCLES, cycles_of, date_of
+from gramfit.display.plots.binned import draw_curve, draw_residuals, draw_surface
+from gramfit.display.plots.canvas import Canvas, Destination
+from gramfit.display.plots.coefficients import draw_coefficients
+from gramfit.display.plots.sample import Survey
+from gramfit.display.plots.spectrum import draw_spectrum
+from gramfit.errors import FormulaError
+from gramfit.formula import Column, columns_of
+from gramfit.parallel import Runner
+from gramfit.passes.rows import predictor_inputs
+from gramfit.predict.reading import open_rows
+
+if TYPE_CHECKING:
+    from gramfit.api.result import Fit
+
+KINDS = ("coefficients", "fit", "residuals", "spectrum")
+
+
+def plot(
+    fit: Fit,
+    kind: str | None = None,
+    source: Any = None,
+    *,
+    x: str | Sequence[str] | None = None,
+    path: Destination = None,
+    ax: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    filesystem: Any = None,
+    csv: Mapping[str, Any] | None = None,
+) -> Any:
+    """Draw on `ax` or a new figure, save it to `path` if given, and return the figure."""
+    if kind is not None and not (isinstance(kind, str) and kind in KINDS):
+        given = repr(kind) if isinstance(kind, str) else f"a {type(kind).__name__}"
+        raise FormulaError(
+            f"The kind of plot is {given}. Use one of {', '.join(KINDS)}, and give rows as source=."
+        )
+    canvas = Canvas(ax, path)
+    across = (x,) if isinstance(x, str) else tuple(x or ())
+    kind = kind or ("fit" if across else _most_telling(fit, source is not None))
+    if kind in ("coefficients", "spectrum"):
+        (draw_spectrum if kind == "spectrum" else draw_coefficients)(canvas, fit)
+        return canvas.finish()
+    if source is None:
+        raise FormulaError(f'A "{kind}" plot shows rows, which a fit does not keep. Give source=.')
+    if kind == "fit":
+        across = _checked_axes(fit, across or _natural_axes(fit))
+    elif len(across) > 1:
+        raise FormulaError("Residuals are drawn against one column. Give one name as x=.")
+    rows, runner = (
+        open_rows(source, filesystem, csv, fit._defaults),
+        Runner(threads, None, progress),
+    )
+    survey = Survey(fit, rows, runner, across, residuals=kind == "residuals")
+    draw = draw_residuals if kind == "residuals" else (draw_curve, draw_surface)[len(across) - 1]
+    draw(canvas, fit, survey)
+    return canvas.finish()
+
+
+def _most_telling(fit: Fit, has_rows: bool) -> str:
+    inputs = predictor_inputs(fit._solution.basis)[0]
+    cycles = [cycles_of(fit, source) for source in inputs if isinstance(source, Phase)]
+    if cycles and (not has_rows or max(cycles) > MOST_CYCLES):
+        return "spectrum"
+    curved, straight = _numeric_columns(fit)
+    return "fit" if has_rows and (curved or len(straight) == 1) else "coefficients"
+
+
+def _numeric_columns(fit: Fit) -> tuple[list[str], list[str]]:
+    """The predictors that the model may bend along, and those in which it is a straight line."""
+    basis = fit._solution.basis
+    inputs = predictor_inputs(basis)[0]
+    numbers = set(columns_of(*(source.expression for source in inputs)))
+    factors = [factor for term in basis.model.formula.terms for factor in term]
+    bent = columns_of(*(factor for factor in factors if not isinstance(factor, Column)))
+    continuous = (Kind.NUMBER, Kind.TIME, Kind.DURATION)
+    names = [
+        n
+        for n in columns_of(*factors)
+        if n in numbers and (basis.model.columns[n] in continuous or date_of(fit, n))
+    ]
+    return [n for n in names if n in bent], [n for n in names if n not in bent]
+
+
+def _natural_axes(fit: Fit) -> tuple[str, ...]:
+    curved, straight = _numeric_columns(fit)
+    return tuple(curved if len(curved) == 2 else (curved + straight)[:1])
+
+
+def _checked_axes(fit: Fit, across: tuple[str, ...]) -> tuple[str, ...]:
+    curved, straight = _numeric_columns(fit)
+    if not curved + straight:
+        raise FormulaError(
+            'The model has no numeric predictor to draw a curve along. Plot its "coefficients".'
+        )
+    if len(across) > 2 or len({*across} & {*curved, *straight}) < len(across):
+        raise FormulaError(
+            f"x={list(across)} is not one or two of the model's numeric predictors. Choose from "
+            f"{', '.join((curved + straight)[:20])}."
+        )
+    return across

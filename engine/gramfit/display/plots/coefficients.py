@@ -1,0 +1,61 @@
+"""Coefficients with their intervals, one a line."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gramfit.display.plots.canvas import DATA, FAINT, INK, Canvas
+
+if TYPE_CHECKING:
+    from gramfit.api.result import Fit
+
+_MOST_SHOWN = 30
+
+
+def draw_coefficients(canvas: Canvas, fit: Fit) -> None:
+    ax, names, coef = canvas.ax, fit.names, fit.coef
+    has_errors = bool(np.isfinite(fit.se).any())
+    shown, notes = np.flatnonzero(np.isfinite(coef)), [f"{fit.n:,} rows"]
+    notes += [f"95% intervals, from {fit.se_kind} errors"] * has_errors
+    if len(shown) > 1 and names[shown[0]] == "Intercept":  # It would dwarf the rest.
+        shown = shown[1:]
+        notes.append(f"intercept {coef[0]:.4g}")
+    if len(shown) > _MOST_SHOWN:
+        notes.append(
+            f"the {_MOST_SHOWN} of {len(shown):,} with the largest |t|"
+            if has_errors
+            else f"the largest {_MOST_SHOWN} of {len(shown):,}"
+        )
+        strength = np.abs(fit.t if has_errors else coef)[shown]
+        shown = np.sort(shown[np.argsort(-strength, kind="stable")[:_MOST_SHOWN]])
+    notes += [f"{len(fit.aliased):,} dropped as collinear"] * bool(fit.aliased)
+
+    lines = np.arange(len(shown))
+    canvas.fit_rows(len(shown))
+    ax.axvline(0, color=INK, lw=0.8, zorder=1)
+    ax.grid(axis="y", color=FAINT, alpha=0.35, lw=0.6)
+    texts = [f"{value:.4g}" for value in coef[shown]]
+    if has_errors:
+        low, high = fit.conf_int()[shown].T
+        ax.hlines(lines, low, high, color=DATA, lw=1.6, zorder=3)
+        texts = list(map(_with_margin, coef[shown], (high - low) / 2))
+    ax.plot(coef[shown], lines, "o", color=DATA, ms=5.5, mec="white", mew=0.6, zorder=4)
+    ax.set_ylim(len(shown) - 0.4, -0.6)
+    canvas.name_ticks(ax.yaxis, [names[at] for at in shown])
+    values = ax.secondary_yaxis("right")
+    canvas.name_ticks(values.yaxis, [text.replace("-", "−") for text in texts], color=INK)
+    values.tick_params(length=0, labelsize=8.5)
+    ax.tick_params(axis="y", length=0)
+    for spine in (ax.spines["left"], values.spines["right"]):
+        spine.set_visible(False)
+    canvas.label(f"Coefficients for {fit.response}", "; ".join(notes) + ".", "Coefficient", "")
+
+
+def _with_margin(value: float, margin: float) -> str:
+    """Both to the margin's second digit, where that takes only a few places."""
+    if not 1e-5 < margin < 1e5 or abs(value) > 1e6:
+        return f"{value:.4g} ± {margin:.2g}"
+    places = max(0, 1 - int(np.floor(np.log10(margin))))
+    return f"{value:.{places}f} ± {margin:.{places}f}"

@@ -1,0 +1,228 @@
+"""What a picture needs of any number of rows: a sample to set its scales, then sums by bin."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit.base.buffers import from_numpy
+from gramfit.base.kinds import Kind, kind_of
+from gramfit.display.plots.axes import Axis
+from gramfit.errors import DataError, FormulaError
+from gramfit.expressions.evaluation import evaluate_columns
+from gramfit.expressions.floats import to_float64
+from gramfit.formula import columns_of
+from gramfit.parallel import Runner
+from gramfit.predict.output_table import kept_column, kept_fields
+from gramfit.predict.predictor import Predicted, Predictor
+from gramfit.sources import Batch, Source, open_source
+from gramfit_kernels.arrays import Floats
+
+if TYPE_CHECKING:
+    from gramfit.api.result import Fit
+
+SAMPLE_ROWS = 20_000
+_SAMPLE_CELLS = 1 << 21
+_TAIL = 0.01  # The share of rows at each end that cannot set a scale.
+
+
+class Points(NamedTuple):
+    across: Floats  # (axes, rows)
+    y: Floats
+    weights: Floats
+
+
+class Bins(NamedTuple):
+    """Arrays have an axis for each of the survey's, and NaN for a bin with too few rows."""
+
+    across: Floats  # The mean position along the first axis.
+    mean: Floats
+    spread: Floats  # The standard deviation of the rows.
+    error: Floats  # The standard error of the mean.
+    rows: int
+    beyond: int  # Rows that lie outside all the bins.
+
+
+class _Sample(NamedTuple):
+    """The rows with the lowest tickets, in order. Tickets are random, so the rows are too."""
+
+    rows: pa.RecordBatch
+    tickets: Floats
+    among: int
+
+
+class Survey:
+    """The points are residuals, or else the response with the other predictors made typical."""
+
+    def __init__(
+        self, fit: Fit, source: Source, runner: Runner, across: Sequence[str], *, residuals: bool
+    ) -> None:
+        self._fit, self._source, self._runner = fit, source, runner
+        self.across, self._residuals = across, residuals
+        design = fit._solution.sums.design
+        self._weights = design.weights
+        self._frequencies = design.options.weight_kind == "frequency"
+        wanted = [*across, *columns_of(*filter(None, [design.weights]))]
+        self._predictor = Predictor(fit, source, keep=wanted, residuals=True)
+        self._fields = kept_fields(self._predictor, source, self._predictor.request.columns)
+        self._most = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(self._fields))
+        self._sample = self._take_sample()
+        self.axes = [Axis.of(fit, name) for name in across]
+        self.types = [axis.shown_type(self._sample.rows) for axis in self.axes]
+        for name, stored in zip(across, self.types, strict=True):
+            if kind_of(stored) not in (Kind.NUMBER, Kind.TIME, Kind.DURATION):
+                raise FormulaError(f"x={name!r} is of type {stored}. Choose a number or a time.")
+        formula = fit._solution.basis.model.formula
+        used = columns_of(*(f for term in formula.terms + formula.absorbed for f in term))
+        self.others = [] if residuals else [name for name in used if name not in across]
+        self._typical = _typical(self._sample.rows, self.others, design.label_columns)
+        self._unfiltered = Predictor(fit, open_source(self._sample.rows), filtered=False)
+        self.points = next(self._points([Batch(self._sample.rows, "the sample", 0)]))
+        if not len(self.points.y):
+            raise DataError(
+                f"The fit cannot vary {' and '.join(across)} with its other predictors held fixed. "
+                'Choose another x=, or plot the "residuals".'
+            )
+
+    @property
+    def rows(self) -> int:
+        return self._sample.among
+
+    def near(self, grid: Sequence[Floats]) -> tuple[Floats, pa.RecordBatch]:
+        """Rows at or near these points, and their positions along the first axis."""
+        found = [axis.near(at, self._sample.rows) for axis, at in zip(self.axes, grid, strict=True)]
+        moving = {name: column for name, (_, column) in zip(self.across, found, strict=True)}
+        return found[0][0], self._held(moving)
+
+    def _held(self, moving: dict[str, pa.Array]) -> pa.RecordBatch:
+        """Rows with these columns, and the other predictors at their typical values."""
+        first = from_numpy(np.zeros(len(next(iter(moving.values()))), np.int32))
+        others = {name: value.take(first) for name, value in self._typical.items()}
+        return pa.RecordBatch.from_pydict({**others, **moving})
+
+    def bins(self, edges: Sequence[Floats]) -> Bins:
+        """Over all the rows, or over the sample if the source cannot be read again."""
+        centre = float(np.median(self.points.y))
+
+        def summed(points: Points) -> Floats:
+            return _sums_by_bin(points._replace(y=points.y - centre), edges)
+
+        sums = summed(self.points)
+        if self._source.rereadable and self.rows > len(self._sample.tickets):
+            nothing = np.zeros_like(sums)
+            parts = self._runner.each(
+                lambda batches: sum(map(summed, self._points(batches)), nothing),
+                self._source,
+                self._predictor.request,
+            )
+            sums = sum(parts, nothing)
+        inside = sums[:, :-1].reshape(len(sums), *(len(each) - 1 for each in edges))
+        _, weight, squared_weight, across, y, squares = inside
+        with np.errstate(divide="ignore", invalid="ignore"):
+            mean, size = y / weight, weight if self._frequencies else weight**2 / squared_weight
+            spare = np.where(size > 1 + 1e-9, size - 1, np.nan)
+            error = np.sqrt(np.maximum(squares / weight - mean**2, 0) / spare)
+            rows, beyond = int(sums[0].sum()), int(sums[0, -1])
+            return Bins(across / weight, mean + centre, error * np.sqrt(size), error, rows, beyond)
+
+    def _take_sample(self) -> _Sample:
+        def of_piece(batches: Iterable[Batch]) -> _Sample | None:
+            samples = map(self._sample_of, self._predictor.predicted(batches))
+            return reduce(self._merged, samples, None)
+
+        pieces = self._runner.each(of_piece, self._source, self._predictor.request)
+        sample = reduce(self._merged, pieces, None)
+        if sample is None or not sample.among:
+            raise DataError(
+                "No row of the source has both a response and a prediction. Give rows like those "
+                "that were fitted."
+            )
+        return sample
+
+    def _sample_of(self, predicted: Predicted) -> _Sample:
+        batch, usable = predicted.batch, np.flatnonzero(np.isfinite(predicted.columns["residual"]))
+        seed = [zlib.crc32(ascii(batch.origin.rpartition("/")[2]).encode()), batch.first_row]
+        rows = pa.RecordBatch.from_arrays(
+            [kept_column(batch, field) for field in self._fields], schema=pa.schema(self._fields)
+        )
+        if len(usable) < len(rows):
+            rows = rows.take(from_numpy(usable))
+        return _Sample(rows, np.random.default_rng(seed).random(len(usable)), len(usable))
+
+    def _merged(self, total: _Sample | None, part: _Sample | None) -> _Sample | None:
+        if part is None:
+            return total
+        total = total or _Sample(part.rows.slice(0, 0), np.empty(0), 0)
+        bar = total.tickets[-1] if len(total.tickets) == self._most else 1.0
+        entering = np.flatnonzero(part.tickets < bar)
+        tickets = np.concatenate([total.tickets, part.tickets[entering]])
+        rows = pa.concat_batches([total.rows, part.rows.take(from_numpy(entering))])
+        lowest = np.argsort(tickets, kind="stable")[: self._most]
+        return _Sample(rows.take(from_numpy(lowest)), tickets[lowest], total.among + part.among)
+
+    def _points(self, batches: Iterable[Batch]) -> Iterator[Points]:
+        for batch, columns, _ in self._predictor.predicted(batches):
+            moving = {name: batch.data.column(name) for name in self.across}
+            fitted, y = columns["prediction"], columns["residual"]
+            if self.others:
+                held = batch._replace(data=self._held(moving))
+                fitted = next(self._unfiltered.predicted([held])).columns["prediction"]
+            y = y if self._residuals else y + fitted
+            across = np.stack([axis.positions(batch.data) for axis in self.axes] or [fitted])
+            weights = np.ones(len(y))
+            if self._weights:
+                functions = self._fit._functions
+                weights = to_float64(evaluate_columns(self._weights, batch.data, functions)[0])
+            usable = np.isfinite(across).all(axis=0) & np.isfinite(y * weights) & (weights > 0)
+            yield Points(across[:, usable], y[usable], weights[usable])
+
+
+def _sums_by_bin(points: Points, edges: Sequence[Floats]) -> Floats:
+    """(6, bins + 1), where the last bin takes the rows beyond the edges."""
+    cell, inside, cells = np.zeros(len(points.y), np.intp), np.ones(len(points.y), np.bool_), 1
+    for values, own in zip(points.across, edges, strict=True):
+        count = len(own) - 1
+        slack = _TAIL * (own[-1] - own[0])  # The edges are a sample's, so a few rows just miss.
+        inside &= (values >= own[0] - slack) & (values <= own[-1] + slack)
+        place = np.clip((values - own[0]) * (count / (own[-1] - own[0])), 0, count - 1)
+        cell, cells = cell * count + place.astype(np.intp), cells * count
+    cell[~inside] = cells
+    w, y = points.weights, points.y
+    with np.errstate(over="ignore"):
+        terms = (None, w, w * w, w * points.across[0], w * y, w * y * y)
+    return np.array([np.bincount(cell, term, cells + 1) for term in terms], np.float64)
+
+
+def _typical(
+    rows: pa.RecordBatch, names: Sequence[str], labels: frozenset[str]
+) -> dict[str, pa.Array]:
+    """Each number's median, and the commonest combination of the categories, as one row."""
+    measured = (Kind.NUMBER, Kind.TIME, Kind.DURATION)
+    numbers = [n for n in names if kind_of(rows[n].type) in measured and n not in labels]
+    categories = [name for name in names if name not in numbers]
+    cells = list(zip(*(rows[name].to_pylist() for name in categories), strict=True))
+    places = dict.fromkeys(
+        categories, cells.index(Counter(cells).most_common(1)[0][0]) if cells else 0
+    )
+    for name in numbers:
+        values = to_float64(rows[name])
+        places[name] = int(np.argsort(values)[np.count_nonzero(~np.isnan(values)) // 2])
+    return {name: rows[name].slice(place, 1) for name, place in places.items()}
+
+
+def bulk_of(values: Floats) -> tuple[float, float]:
+    """The range of the values, without any that lie far beyond nearly all the others."""
+    low = float(np.quantile(values, _TAIL, method="higher"))
+    high = float(np.quantile(values, 1 - _TAIL, method="lower"))
+    if low < high:
+        reach = (high - low) * (0.5 + 20 / len(values))  # Few values say little of their tails.
+        values = values[(values >= low - reach) & (values <= high + reach)]
+    low, high = float(values.min()), float(values.max())
+    margin = max(0.5, abs(low) * 1e-6) if low == high else 0.0
+    return low - margin, high + margin

@@ -1,0 +1,46 @@
+"""The report for a notebook."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+from gramfit.base.terminal import printable
+from gramfit.display.report import summary
+from gramfit.display.report.outliers import outliers_of
+
+if TYPE_CHECKING:
+    from gramfit.api.result import Fit
+
+_LEFT = ' style="text-align: left"'
+
+
+def as_html(fit: Fit) -> str:
+    headings, *rows = summary.table(fit, every_term=False)
+    said = [*summary.facts(fit).items(), *(("Note", note) for note in fit.notes)]
+    if outliers := outliers_of(fit):
+        said.append(
+            ("Note", f"{outliers.sentence} To leave them out, use where={outliers.where!r}")
+        )
+    facts = (f"<tr>{_tag('th', a, _LEFT)}{_tag('td', b, _LEFT)}</tr>" for a, b in said)
+    return "\n".join(
+        [
+            # These classes stop a notebook from typesetting a name with dollar signs as TeX.
+            '<div class="tex2jax_ignore mathjax_ignore">',
+            f"<p>{_tag('code', summary.title(fit))}</p>",
+            f"<table><thead>{_row('th', headings)}</thead><tbody>",
+            *(_row("td", row) for row in rows),
+            "</tbody></table><table>",
+            *facts,
+            "</table></div>",
+        ]
+    )
+
+
+def _row(tag: str, cells: Sequence[str]) -> str:
+    return f"<tr>{_tag('th', cells[0], _LEFT)}{''.join(_tag(tag, c) for c in cells[1:])}</tr>"
+
+
+def _tag(tag: str, text: str, attributes: str = "") -> str:
+    return f"<{tag}{attributes}>{escape(printable(text))}</{tag}>"

@@ -1,0 +1,128 @@
+"""Values far from the rest of their column, found from the sums, and a filter without them."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gramfit.base.kinds import Kind
+from gramfit.design.variables import Value
+from gramfit.formula import Call, Constant, Expression, columns_of, name_of, unparse
+from gramfit.sums.level_centres import LevelSums
+from gramfit_kernels import record
+
+if TYPE_CHECKING:
+    from gramfit.api.result import Fit
+    from gramfit.sums.sums import Sums
+
+FAR, KEPT = 20, 15  # Standard deviations from the mean: to be pointed out, and to pass the filter.
+# A value WILD times a block's usual largest has inflated the standard deviation, so the filter
+# keeps only HEADROOM times that largest. The bar is high because sorted data has small blocks.
+WILD, HEADROOM = 1000, 4
+MOST_NAMED = 5
+_DAY = 86_400
+
+
+class Extreme(NamedTuple):
+    """One end of a column's range."""
+
+    slot: int
+    value: float
+    deviations: float
+    bound: float
+    reach: float  # From the bulk of the values to the bound; negative at the low end.
+
+
+class Outliers(NamedTuple):
+    sentence: str
+    where: str  # Includes the fit's own filter.
+
+
+def outliers_of(fit: Fit) -> Outliers | None:
+    sums, model = fit._solution.sums, fit._solution.basis.model
+    sums = sums.shared if isinstance(sums, LevelSums) else sums
+    if sums.subtracted or fit.n != sums.n:  # The ranges would describe other rows.
+        return None
+    factors = (factor for term in model.formula.terms for factor in term)
+    used = set(columns_of(model.formula.responses[fit._response], *factors))
+    kinds = {text: shape.kind for text, shape in sums.design.shapes}
+    phrases, conditions = [], []
+    for extreme in sorted(_extremes(sums), key=lambda extreme: -extreme.deviations):
+        variable = sums.design.variables[extreme.slot - 1]
+        if not isinstance(variable, Value) or variable.output is not None:
+            continue
+        expression = variable.expression
+        if used.issuperset(columns_of(expression)):
+            is_time = kinds.get(unparse(expression)) == Kind.TIME
+            phrases.append(_phrase(expression, extreme, is_time))
+            conditions.append(_condition(expression, extreme, is_time))
+    if not phrases:
+        return None
+    if len(phrases) > MOST_NAMED:
+        phrases[MOST_NAMED:] = [f"and {len(phrases) - MOST_NAMED} more"]
+    if own := sums.design.where:
+        conditions[:0] = own.arguments if isinstance(own, Call) and own.function == "and" else [own]
+    where = conditions[0] if len(conditions) == 1 else Call("and", tuple(conditions))
+    return Outliers(f"Far-out values can decide a fit: {'; '.join(phrases)}.", unparse(where))
+
+
+def _extremes(sums: Sums) -> list[Extreme]:
+    layout, slots = sums.design.layout, sums.design.layout.centred
+    low, high = sums.record[record.LOWEST, slots], sums.record[record.HIGHEST, slots]
+    totals = sums.dense[layout.tables[()].entry[0]]
+    with np.errstate(all="ignore"):
+        shift = totals[slots] / totals[0]
+        mean, sd = sums.centres[slots] + shift, np.sqrt(sums.squares[slots] / totals[0] - shift**2)
+        usual = 2 ** (sums.record[record.BULK, slots] / sums.record[record.BULK_ROWS, slots])
+        wild = np.maximum(high, -low) > WILD * usual
+        # Only a column with nothing between its ends has this variance. A rare flag is no outlier.
+        two_valued = ~wild & ((high - mean) * (mean - low) <= sd**2 * (1 + 1e-9))
+        extremes = []
+        for side, ends in ((-1, low), (1, high)):
+            deviations = side * (ends - mean) / sd
+            for at in np.flatnonzero((deviations > FAR) & (sd > 0) & ~two_valued):
+                centre, reach = mean[at], side * KEPT * sd[at]
+                if wild[at] and HEADROOM * usual[at] < side * (centre + reach):
+                    centre, reach = 0, side * HEADROOM * usual[at]
+                numbers = map(float, (ends[at], deviations[at], centre + reach, reach))
+                extremes.append(Extreme(int(slots[at]), *numbers))
+    return extremes
+
+
+def _phrase(expression: Expression, extreme: Extreme, is_time: bool) -> str:
+    value = f"{extreme.value:,.{max(6, _decimals(extreme) + len(f'{extreme.value:.0f}'))}g}"
+    if abs(extreme.value) >= 1e15:
+        value = f"{extreme.value:.6g}"
+    side = "above" if extreme.reach > 0 else "below"
+    return (
+        f"{name_of(expression)} reaches {(is_time and _moment(extreme.value, False)) or value}, "
+        f"{extreme.deviations:,.0f} standard deviations {side} its mean"
+    )
+
+
+def _condition(expression: Expression, extreme: Extreme, is_time: bool) -> Expression:
+    decimals = _decimals(extreme)
+    number = round(extreme.bound, decimals)
+    bound: float | str = int(number) if number.is_integer() and abs(number) < 1e15 else number
+    if is_time:
+        # A bare date is read in the column's zone, which matters only when the reach is short.
+        bound = _moment(extreme.bound, abs(extreme.reach) < 10 * _DAY) or bound
+    return Call("<=" if extreme.reach > 0 else ">=", (expression, Constant(bound)))
+
+
+def _decimals(extreme: Extreme) -> int:
+    """As many as give the reach two figures."""
+    return 1 - math.floor(math.log10(abs(extreme.reach)))
+
+
+def _moment(seconds: float, exact: bool) -> str | None:
+    """None beyond the years 1 to 9999."""
+    try:
+        epoch = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+        moment = epoch + datetime.timedelta(seconds=seconds)
+    except OverflowError:
+        return None
+    return str(moment if exact else moment.date())

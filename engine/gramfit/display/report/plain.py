@@ -1,0 +1,49 @@
+"""The report for programs: only values that JSON can hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.display.report.outliers import outliers_of
+from gramfit.display.report.summary import overall_test
+
+if TYPE_CHECKING:
+    from gramfit.api.result import Fit
+
+_ATTRIBUTES = (
+    *("formula", "response", "names", "coef", "se", "t", "p", "cov", "n", "dropped", "missing"),
+    *("aliased", "weight_sum", "df_resid", "df_inference", "rss", "sigma", "r2", "r2_within"),
+    *("digits", "orthogonal", "se_kind", "penalty", "notes"),
+)
+
+
+def as_dict(fit: Fit) -> dict[str, Any]:
+    values = {name: plain(getattr(fit, name)) for name in _ATTRIBUTES}
+    outliers, test = outliers_of(fit), overall_test(fit)
+    if outliers:
+        values["notes"].append(outliers.sentence)
+    return values | {
+        "f": plain(test and test.f),
+        "f_p": plain(test and test.p),
+        "conf_int": plain(fit.conf_int()),
+        "suggested_where": outliers.where if outliers else None,
+    }
+
+
+def plain(value: Any) -> Any:
+    """The value as lists, dicts, text and numbers, with None for one that is not finite."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        return np.where(np.isfinite(value), value.astype(object), np.array(None)).tolist()
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value if isinstance(value, int | None) else str(value)

@@ -1,0 +1,46 @@
+"""The report for a terminal. Its own words are ASCII, so that any encoding can show them."""
+
+from __future__ import annotations
+
+import shlex
+import textwrap
+from typing import TYPE_CHECKING
+
+from gramfit.base.terminal import columns, printable
+from gramfit.display.report import summary
+from gramfit.display.report.outliers import outliers_of
+from gramfit.display.report.rounding import points_aligned
+
+if TYPE_CHECKING:
+    from gramfit.api.result import Fit
+
+_WIDTH, _LABEL_WIDTH = 100, 11
+
+
+def as_text(fit: Fit, *, every_term: bool = False, for_shell: bool = False) -> str:
+    """`for_shell` spells a suggested filter as the command line takes it."""
+    headings, *rows = summary.table(fit, every_term)
+    lines = [printable(summary.title(fit)), ""]
+    if rows:  # A model may be nothing but fixed effects.
+        names, *numbers = zip(*rows, strict=True)
+        aligned = zip(names, *map(points_aligned, numbers), strict=True)
+        lines += [*columns([headings, *aligned]), ""]
+    lines += [_labelled(label, text) for label, text in summary.facts(fit).items()]
+    lines += [_labelled("Note", note) for note in fit.notes]
+    if outliers := outliers_of(fit):
+        where = outliers.where
+        option = f"--where {shlex.quote(where)}" if for_shell else f"where={where!r}"
+        lines.append(_labelled("Note", f"{outliers.sentence} To leave them out, use"))
+        lines.append(" " * _LABEL_WIDTH + printable(option))  # Never wrapped, so that it pastes.
+    return "\n".join(lines)
+
+
+def _labelled(label: str, text: str) -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=label.ljust(_LABEL_WIDTH),
+        subsequent_indent=" " * _LABEL_WIDTH,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

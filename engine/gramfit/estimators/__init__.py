@@ -1,0 +1,1 @@
+"""One file for each way from sums to estimates."""

@@ -1,0 +1,1 @@
+"""The estimates of many groups from one state."""

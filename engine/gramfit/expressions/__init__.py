@@ -1,0 +1,1 @@
+"""Evaluating an expression's tree on a batch of rows."""

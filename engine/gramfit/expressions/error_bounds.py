@@ -1,0 +1,253 @@
+"""Running error analysis: a first-order bound on each value's rounding error, carried with it.
+
+Stored values and typed numbers count as exact. A step, as in floor(x) or x > 0, is taken where the
+computed value puts it, since floor(0.3 * 10) is meant to be 3.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramfit.expressions.floats import EXACT_INTEGERS, magnitude
+from gramfit.expressions.values import EXACT, Error, Sizes, Vector
+from gramfit.passes.reading.storage import EPSILON
+from gramfit_kernels.arrays import Floats
+
+ULP = 2 * EPSILON
+_SHARP_STEP = 2.0**-10  # Past this error, as a share of a step, values land on the wrong one.
+_FEW_ROUNDINGS = 64 * EPSILON
+_MOST_RELATIVE = 2.0**-26  # Any more, and the solver would take the column for a float32 one.
+_SKEWED = 16
+_UNBOUNDED = 1e100
+
+
+class _Operand(NamedTuple):
+    vector: Vector
+    error: Error
+
+    @property
+    def values(self) -> Floats:
+        return self.vector.floats()
+
+    @property
+    def total(self) -> Sizes:
+        return 0.0 if _is_exact(self.error) else total(self.error, self.values)
+
+
+def total(error: Error, values: Floats) -> Sizes:
+    """The bound on each value's error."""
+    if _is_zero(error.relative):
+        return error.absolute
+    sizes = np.abs(values)
+    return _sum(np.multiply(sizes, error.relative, out=sizes), error.absolute)
+
+
+def as_floats(vector: Vector) -> Error:
+    """The error of `vector.floats()`."""
+    if not vector.is_exact:
+        return vector.error
+    is_whole = vector.per_second == 1 and magnitude(vector.values) <= EXACT_INTEGERS
+    return EXACT if is_whole else Error(ULP)
+
+
+def propagated(name: str, result: Vector, *operands: Vector) -> Error:
+    """The error of what an operator or a built-in function made of its operands."""
+    if result.is_exact:
+        return EXACT
+    if name == "I" or (name == "-" and len(operands) == 1):
+        return operands[0].error
+    if all(operand.is_exact and operand.per_second == 1 for operand in operands):
+        if name == "*" and np.abs(result.values).max(initial=0) < EXACT_INTEGERS:
+            return EXACT
+        if name in ("//", "%"):  # Floats only because some divisor is 0.
+            return Error(EPSILON)
+    name = name.replace("arc", "a")
+    given = [_Operand(operand, as_floats(operand)) for operand in operands]
+    if name in _SLOPES:
+        (x,), y = given, result.values
+        error = x.total
+        return Error(2 * ULP, _times(error, lambda: _SLOPES[name](x.values, y, error)))
+    return _RULES[name](result.values, *given)
+
+
+def over_rows(error: Error, values: Floats) -> tuple[float, float]:
+    """One relative and one absolute bound, which together hold for every one of the values.
+
+    A relative bound alone would be huge wherever digits cancel. An absolute one alone would swamp
+    the small values of a column that spans many orders, and a group may have only those.
+    """
+    relative, absolute = largest(error.relative), error.absolute
+    if relative > _MOST_RELATIVE:
+        excess = np.maximum(error.relative - _MOST_RELATIVE, 0.0)
+        relative, absolute = _MOST_RELATIVE, absolute + excess * np.abs(values)
+    worst = largest(absolute)
+    if isinstance(absolute, float) or not worst:
+        return relative, worst
+    sizes = np.abs(values)
+    if (ratio := largest(absolute / sizes)) <= _FEW_ROUNDINGS:
+        return relative + ratio, 0.0
+    if (top := largest(sizes)) <= _SKEWED * sizes.mean():
+        return relative, worst
+    ratio = min(2 * worst / top, _MOST_RELATIVE)
+    return relative + ratio, largest(absolute - ratio * sizes)
+
+
+def of_weights(error: Error, weights: Floats) -> float:
+    """One relative bound. A weight that is 0 but for rounding is measured against the largest."""
+    if _is_zero(error.absolute):
+        return largest(error.relative)
+    errors = total(error, weights)
+    return largest(errors / np.where(weights > 32 * errors, weights, largest(weights)))
+
+
+def largest(sizes: Sizes) -> float:
+    return min(float(np.fmax.reduce(sizes, axis=None, initial=0.0)), _UNBOUNDED)
+
+
+def _is_zero(sizes: Sizes) -> bool:
+    return isinstance(sizes, float) and not sizes
+
+
+def _is_exact(error: Error) -> bool:
+    return all(map(_is_zero, error))
+
+
+def _times(error: Sizes, slope: Callable[[], Any]) -> Sizes:
+    """The product, with 0·∞ as 0. The slope is not even computed for an exact operand."""
+    if _is_zero(error):
+        return 0.0
+    product: Sizes = error * slope()
+    return np.fmax(product, 0.0) if np.isnan(np.max(product, initial=0.0)) else product
+
+
+def _sum(a: Sizes, b: Sizes) -> Sizes:
+    return b if _is_zero(a) else a if _is_zero(b) else a + b
+
+
+def _add(y: Floats, a: _Operand, b: _Operand) -> Error:
+    if _is_exact(a.error) and _is_exact(b.error):
+        return Error(EPSILON)
+    if not all(x.values.min(initial=0.0) >= 0 for x in (a, b)):
+        return _subtract(y, a, b)
+    relative = np.maximum(a.error.relative, b.error.relative)  # Nothing cancels.
+    return Error(relative + EPSILON, _sum(a.error.absolute, b.error.absolute))
+
+
+def _subtract(y: Floats, a: _Operand, b: _Operand) -> Error:
+    return Error(EPSILON, _sum(a.total, b.total))
+
+
+def _multiply(y: Floats, a: _Operand, b: _Operand) -> Error:
+    from_a = _times(a.error.absolute, lambda: _sum(np.abs(b.values), b.error.absolute))
+    from_b = _times(b.error.absolute, lambda: np.abs(a.values))
+    return Error(a.error.relative + b.error.relative + EPSILON, _sum(from_a, from_b))
+
+
+def _divide(y: Floats, a: _Operand, b: _Operand) -> Error:
+    absolute = _sum(a.error.absolute, _times(b.error.absolute, lambda: np.abs(y)))
+    relative = a.error.relative + b.error.relative + EPSILON
+    return Error(relative, _times(absolute, lambda: 1 / np.abs(b.values)))
+
+
+def _power(y: Floats, a: _Operand, b: _Operand) -> Error:
+    def slope() -> Sizes:
+        base = np.abs(a.values) + a.error.absolute * (b.values > 0)
+        return np.maximum(np.abs(b.values), 1.0) * base ** (b.values - 1)
+
+    from_base = _times(a.error.relative, lambda: np.abs(b.values))
+    from_exponent = _times(b.total, lambda: np.abs(np.log(np.abs(a.values))) * (y != 0))
+    return Error(ULP + from_base + from_exponent, _times(a.error.absolute, slope))
+
+
+def _exp(y: Floats, x: _Operand) -> Error:
+    relative = x.total if y.min(initial=1.0) > 0 else _times(x.total, lambda: y > 0)
+    return Error(ULP + relative)
+
+
+def _sqrt(y: Floats, x: _Operand) -> Error:
+    relative, absolute = x.error
+    return Error(relative / 2 + EPSILON, _times(absolute, lambda: 1 / np.sqrt(x.values + absolute)))
+
+
+def _logarithm(base: float, own: float) -> Callable[[Floats, _Operand], Error]:
+    def rule(y: Floats, x: _Operand) -> Error:
+        relative = _sum(x.error.relative, _times(x.error.absolute, lambda: 1 / x.values))
+        return Error(own, relative / math.log(base))
+
+    return rule
+
+
+def _atan2(angle: Floats, y: _Operand, x: _Operand) -> Error:
+    moved = _sum(
+        _times(y.total, lambda: np.abs(x.values)), _times(x.total, lambda: np.abs(y.values))
+    )
+    return Error(2 * ULP, _times(moved, lambda: np.hypot(y.values, x.values) ** -2))
+
+
+def _choice(y: Floats, *operands: _Operand) -> Error:
+    """An operand that was not chosen matters only if it is within its error of the one that was."""
+    if all(_is_zero(x.error.absolute) and isinstance(x.error.relative, float) for x in operands):
+        return Error(max(largest(x.error.relative) for x in operands))
+    a, b = (x.total - np.abs(x.values - y) for x in operands)
+    return Error(0.0, np.fmax(np.fmax(a, b), 0.0))
+
+
+def _jumps(error: Sizes, step: Sizes) -> Sizes:
+    return _times(error, lambda: (error > _SHARP_STEP * step) * (1 + step / error))
+
+
+def _round(y: Floats, x: _Operand, digits: _Operand | None = None) -> Error:
+    if digits is None:
+        return Error(0.0, _jumps(x.total, 1.0))
+    return Error(ULP, _jumps(x.total, 10.0 ** -float(digits.values[0])))
+
+
+def _floor_divide(y: Floats, a: _Operand, b: _Operand) -> Error:
+    moved = _sum(a.total, _times(b.total, lambda: np.abs(y)))
+    return Error(ULP, _jumps(_times(moved, lambda: 1 / np.abs(b.values)), 1.0))
+
+
+def _remainder(y: Floats, a: _Operand, b: _Operand) -> Error:
+    moved = _sum(a.total, _times(b.total, lambda: np.abs(a.values // b.values)))
+    return Error(EPSILON, _sum(moved, _jumps(moved, np.abs(b.values))))
+
+
+_RULES: dict[str, Callable[..., Error]] = {
+    "+": _add,
+    "-": _subtract,
+    "*": _multiply,
+    "/": _divide,
+    "//": _floor_divide,
+    "%": _remainder,
+    "**": _power,
+    "abs": lambda y, x: x.error,
+    "sign": lambda y, x: EXACT,
+    **dict.fromkeys(("sin", "cos"), lambda y, x: Error(ULP, x.total)),
+    "exp": _exp,
+    "sqrt": _sqrt,
+    "log": _logarithm(math.e, ULP),
+    "log2": _logarithm(2, ULP),
+    "log10": _logarithm(10, 2 * ULP),
+    "atan2": _atan2,
+    **dict.fromkeys(("floor", "ceil", "round"), _round),
+    **dict.fromkeys(("minimum", "maximum", "fill_null"), _choice),
+}
+
+# Bounds on |f′(x)|, given x, f(x) and the error of x, which keeps a vertical tangent's finite.
+_SLOPES: dict[str, Callable[[Floats, Floats, Sizes], Any]] = {
+    **dict.fromkeys(("sinh", "cosh"), lambda x, y, error: 1 + np.abs(y)),
+    **dict.fromkeys(
+        ("asin", "acos", "acosh"), lambda x, y, error: 2 / np.sqrt(np.abs(1 - x * x) + error)
+    ),
+    "tan": lambda x, y, error: 1 + y * y,
+    "tanh": lambda x, y, error: 1 - y * y,
+    "atan": lambda x, y, error: 1 / (1 + x * x),
+    "asinh": lambda x, y, error: 1 / np.hypot(1, x),
+    "atanh": lambda x, y, error: 1 / (1 - x * x),
+    "log1p": lambda x, y, error: 1 / (1 + x),
+    "expm1": lambda x, y, error: 1 + y,
+}

@@ -1,0 +1,110 @@
+"""The small frozen results of tests and estimates, and how they print."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from gramfit.api.result import UnknownTermError
+from gramfit.base.terminal import columns, printable
+from gramfit.solve.notes import listed
+
+_LEAST_P = 1e-300  # Stands for a p-value that underflowed to zero.
+
+
+@dataclass(frozen=True, slots=True)
+class FTest:
+    """Where `f` and `p` are NaN, `reason` says why."""
+
+    f: float
+    df: int
+    df_denom: float
+    p: float
+    reason: str = ""
+
+    def __str__(self) -> str:
+        if self.reason:
+            return f"No F test. {self.reason}"
+        return f"F({self.df:,}, {self.df_denom:,.15g}) = {self.f:.6g}, {_p_is(self.p)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A function of the coefficients. Where `se` is NaN, `reason` says why."""
+
+    text: str
+    value: float
+    se: float
+    t: float
+    p: float
+    low: float
+    high: float
+    level: float
+    reason: str = ""
+
+    def __str__(self) -> str:
+        value, low, high = (_against(x, self.se) for x in (self.value, self.low, self.high))
+        head = f"{printable(self.text)} = {value}"
+        if self.reason:
+            return f"{head}, with no standard error. {self.reason}"
+        return (
+            f"{head}, se = {self.se:.4g}, t = {self.t:.4g}, {_p_is(self.p)}, "
+            f"{100 * self.level:g}% interval {low} to {high}"
+        )
+
+
+class AnovaRow(NamedTuple):
+    term: str
+    df: float
+    sum_sq: float
+    f: float
+    p: float
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Anova:
+    """A row for each term, then one for the residual. `table["x"]` is the row of a term."""
+
+    title: str
+    rows: tuple[AnovaRow, ...]
+    notes: tuple[str, ...] = ()
+
+    def __getitem__(self, term: str) -> AnovaRow:
+        rows = {row.term: row for row in self.rows}
+        if term not in rows:
+            raise UnknownTermError(f"The table has no row {term!r}. It has {listed(rows)}.")
+        return rows[term]
+
+    def to_arrow(self) -> pa.Table:
+        return pa.Table.from_pylist([row._asdict() for row in self.rows])
+
+    def __repr__(self) -> str:
+        cells = [
+            [
+                term,
+                f"{df:,.15g}",
+                _cell(sum_sq),
+                _cell(f),
+                _cell(p, ".3g") if p else f"<{_LEAST_P:g}",
+            ]
+            for term, df, sum_sq, f, p in self.rows
+        ]
+        table = columns([["", "df", "sum of squares", "F", "p"], *cells])
+        return "\n".join([printable(self.title), *table, *map(printable, self.notes)])
+
+
+def _p_is(p: float) -> str:
+    return f"p = {p:.3g}" if p else f"p < {_LEAST_P:g}"
+
+
+def _cell(number: float, form: str = ".6g") -> str:
+    return "" if math.isnan(number) else format(number, form)
+
+
+def _against(number: float, se: float) -> str:
+    """With enough digits to show a change of a fraction of the standard error."""
+    spare = math.log10(abs(number) / se) if abs(number) > se > 0 else 0
+    return f"{number:.{min(max(6, int(spare) + 4), 17)}g}"

@@ -1,5 +1,0 @@
-"""The earlier passes that find a formula's domains, knots, means and standard deviations."""
-
-from gramfit.lookahead.finding import look_ahead
-
-__all__ = ["look_ahead"]

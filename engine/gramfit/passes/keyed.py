@@ -1,0 +1,83 @@
+"""Sending each row to its place in the keyed tables."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.categories import Coder
+from gramfit.passes.reading.reader import Reader
+from gramfit.sums.sums import Sums
+from gramfit.sums.table import Table
+from gramfit_kernels.arrays import Indices, Integers
+from gramfit_kernels.keyed import count_keys
+
+_FEWEST_POOLED_ROWS = 8192
+_MOST_POOLED_BYTES = 4 << 20
+
+
+class KeyedTally:
+    """Adds blocks to the keyed tables of some sums.
+
+    While the labels have few combinations, a row goes only to a pool that is keyed by them all,
+    and the tables are totalled from that at the end.
+    """
+
+    def __init__(self, sums: Sums, reader: Reader) -> None:
+        self._sums, self._layout = sums, sums.design.layout
+        self._coders = [
+            Coder(partial(sums.encode, label), untyped=reader.is_untyped(label))
+            for label in range(len(sums.levels))
+        ]
+        self._pool: Table | None = None
+        self._may_pool = True
+        self._keys: list[Indices] = []  # The kernel is given only their addresses.
+
+    def prepare(self, block: Block) -> tuple[Integers, bool]:
+        """Count the rows by key. Gives the kernel's tables, and whether they are the pool."""
+        codes = [coder.codes(block.labels[n], block.rows) for n, coder in enumerate(self._coders)]
+        layout, self._keys = self._layout, []
+        if pooled := self._pools(block):
+            assert self._pool is not None
+            described = [self._describe(self._pool, layout.finest.pairs, codes)]
+        else:
+            described = []
+            for key, table in self._sums.tables.items():
+                if key:
+                    own = [codes[label] for label in key]
+                    described.append(self._describe(table, layout.tables[key].pairs, own))
+        return np.array([row for row in described if row[-1]], np.int64).reshape(-1, 5), pooled
+
+    def finish(self) -> None:
+        """Empty the pool into the tables."""
+        pool, self._pool = self._pool, None
+        if pool is None:
+            return
+        codes, counts = pool.codes(), pool.counts
+        for key, table in self._sums.tables.items():
+            places = self._layout.in_finest(key)
+            sums = np.zeros((pool.size, 2, len(places)))
+            sums[:, :, places >= 0] = pool.sums[:, :, places[places >= 0]]
+            if key:
+                table.add(table.rows_for([codes[label] for label in key]), counts, sums)
+            else:  # It has its count, and its other entries, from the sweeps.
+                table.add(np.zeros_like(codes[0]), np.zeros_like(counts), sums)
+
+    def _pools(self, block: Block) -> bool:
+        if not self._may_pool or (self._pool is None and block.count < _FEWEST_POOLED_ROWS):
+            return False
+        entries = len(self._layout.finest.pairs)
+        combinations = math.prod(map(len, self._sums.levels))
+        size = min(combinations, block.count) + (self._pool.size if self._pool else 0)
+        if min(size, combinations) * 16 * entries > _MOST_POOLED_BYTES:
+            self._may_pool = False
+            return False
+        self._pool = self._pool or Table(len(self._coders), entries)
+        return True
+
+    def _describe(self, table: Table, pairs: Indices, codes: list[Indices]) -> tuple[int, ...]:
+        keys = table.rows_for(codes)
+        count_keys(keys, table.counts)
+        self._keys.append(keys)
+        return table.sums.ctypes.data, keys.ctypes.data, pairs.ctypes.data, table.size, len(pairs)

@@ -1,0 +1,109 @@
+"""Exact counts of values by their leading bits, keeping as many bits as there is room for."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gramfit.passes.lookahead.summaries import Sample
+from gramfit_kernels.arrays import Floats, Integers
+from gramfit_kernels.surveying import count_bins, select_bins
+
+_BUFFERED = 1 << 17
+_SLOTS = 1 << 16
+_SIEVE = 1 << 15
+
+
+def ordered(words: Integers) -> Integers:
+    """The bits of floats to keys that sort as the floats do, or back."""
+    return words ^ ((words >> 63) & np.iinfo(np.int64).max)
+
+
+class Bins:
+    """Some values of key >> shift, sorted."""
+
+    def __init__(self, bins: Integers, shift: int) -> None:
+        self._bins, self._shift, self._sieve = bins, shift, np.zeros(_SIEVE, np.bool_)
+        self._sieve[bins % _SIEVE] = True
+
+    def places_in(self, words: Integers) -> Integers:
+        places = np.empty(len(words), np.int64)
+        return places[: select_bins(words, self._shift, self._bins, self._sieve, places)]
+
+
+class Histogram:
+    """Counts the values inside `domain` and `within` some coarser bins, by key >> shift."""
+
+    def __init__(self, room: int, domain: tuple[float, float] | None, within: Bins | None) -> None:
+        self._room, self._domain, self._within = room, domain, within
+        self.shift = 0
+        self._words: list[Integers] = []  # One a row.
+        self._runs: list[tuple[Integers, Floats]] = []  # Keys with counts.
+        self._held = 0
+        # Sorting every row would be slow, so once the shift is known roughly, most go in here.
+        self._slots: tuple[Integers, Floats] | None = None
+
+    def add(self, sample: Sample) -> None:
+        if self._domain and not self._domain[0] <= sample.low <= sample.high <= self._domain[1]:
+            sample = sample.between(*self._domain)
+        words, repeats = sample.values.view(np.int64), sample.repeats
+        if self._within:
+            places = self._within.places_in(words)
+            words, repeats = words[places], None if repeats is None else repeats[places]
+        elif self._slots:
+            left = np.empty(len(words), np.int64)
+            words = words[left[: count_bins(words, self.shift, *self._slots, left)]]
+        if repeats is None:
+            self._words.append(words.copy())  # A view would keep its whole batch alive.
+        else:
+            self._runs.append((ordered(words), repeats.copy()))
+        self._held += len(words)
+        if self._within or repeats is not None:
+            self._stay_small()
+        elif self._held >= self._room * (2 if self._slots else 1):
+            self._merge(self._room // 2)
+            self._slots = np.zeros(_SLOTS, np.int64), np.zeros(_SLOTS)
+
+    def finish(self) -> None:
+        if self._slots:
+            self.counts()
+
+    def absorb(self, other: Histogram) -> None:
+        self.shift = max(self.shift, other.shift)
+        self._words += other._words
+        self._runs += other._runs
+        self._held += other._held
+        self._stay_small()
+
+    def _stay_small(self) -> None:
+        if self._held > 2 * self._room + _BUFFERED:
+            self.counts()
+
+    def counts(self) -> tuple[Integers, Floats]:
+        """A key from each bin that has rows, in order, and the bin's count."""
+        self._merge(self._room)
+        return self._runs[0]
+
+    def _merge(self, room: int) -> None:
+        keys = ordered(np.concatenate([np.empty(0, np.int64), *self._words]))
+        keys.sort()
+        starts = self._bin_starts(keys, room)
+        runs = [*self._runs, (keys[starts], np.diff(starts, append=len(keys)).astype(np.float64))]
+        if self._slots:
+            used = np.flatnonzero(self._slots[1] > 0)
+            used = np.concatenate([used[used & 1 > 0][::-1], used[used & 1 == 0]])  # Nearly sorted.
+            runs.append((self._slots[0][used], self._slots[1][used]))
+        keys, counts = (np.concatenate(parts) for parts in zip(*runs, strict=True))
+        order = keys.argsort(kind="stable")  # Which merges sorted runs in linear time.
+        keys = keys[order]
+        starts = self._bin_starts(keys, room)
+        self._runs = [(keys[starts], np.add.reduceat(counts[order], starts))]
+        self._words, self._slots, self._held = [], None, len(starts)
+
+    def _bin_starts(self, keys: Integers, room: int) -> Integers:
+        """Where sorted keys enter a new bin, once enough bits are dropped for the bins to fit."""
+        changes = (keys[1:] ^ keys[:-1]).view(np.uint64)
+        fresh = changes >= 1 << self.shift
+        if np.count_nonzero(fresh) >= room:
+            self.shift = int(np.partition(changes, -room)[-room]).bit_length()
+            fresh = changes >= 1 << self.shift
+        return np.flatnonzero(np.concatenate([np.ones(min(len(keys), 1), np.bool_), fresh]))

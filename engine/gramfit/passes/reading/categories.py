@@ -1,0 +1,125 @@
+"""A column of labels, of any type, to level codes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gramfit.base import labels
+from gramfit.base.buffers import validity, view_values
+from gramfit.base.kinds import is_text
+from gramfit.expressions.floats import stored_numbers
+from gramfit.expressions.label_values import is_composed, python_values
+from gramfit.sums.levels import Values
+from gramfit.sums.texts import Texts
+from gramfit_kernels.arrays import Flags, Indices
+from gramfit_kernels.key_index import gather, look_up
+from gramfit_kernels.keyed import count_keys
+
+Encode = Callable[[Values], Indices]
+_UNMAPPED = -2
+
+
+class Coder:
+    """Codes one label's columns, batch after batch. Only the rows used make levels."""
+
+    def __init__(self, encode: Encode, *, untyped: bool) -> None:
+        """`untyped` says that text stands for numbers or booleans, as in a CSV file."""
+        self._encode, self._untyped = encode, untyped
+        self._dictionary: pa.Array | None = None
+        self._mapped = np.empty(0, np.int32)
+
+    def codes(self, column: pa.Array | Indices, rows: Indices) -> Indices:
+        """The codes of the listed rows, or of all if none is listed."""
+        if isinstance(column, pa.Array) and pa.types.is_dictionary(column.type):
+            return self._from_dictionary(column, rows)
+        values = column if isinstance(column, np.ndarray) else _whole_numbers(column)
+        assert values is not None
+        whole: NDArray[Any] = values.astype(
+            np.int32 if np.can_cast(values.dtype, np.int32) else np.int64, copy=False
+        )
+        if not len(rows):
+            return self._encode(whole)
+        used = np.empty_like(whole, shape=len(rows))
+        gather(whole.ctypes.data, whole.itemsize, len(whole), rows, used.ctypes.data)
+        return self._encode(used)
+
+    def _from_dictionary(self, column: pa.DictionaryArray, rows: Indices) -> Indices:
+        dictionary, indices = column.dictionary, column.indices
+        self._remember(dictionary)
+        places = stored_numbers(indices).astype(np.int32, copy=False)
+        if (valid := validity(indices)) is not None:
+            places = np.where(valid, places, np.int32(len(dictionary)))
+        codes = np.empty(len(rows) or len(places), np.int32)
+        if not look_up(places, rows, self._mapped, codes):
+            # Looking up the places themselves gives those of the rows used.
+            look_up(places, rows, np.arange(len(self._mapped), dtype=np.int32), codes)
+            counts = np.zeros(len(self._mapped), np.int64)
+            count_keys(codes, counts)
+            fresh = np.flatnonzero((counts > 0) & (self._mapped == _UNMAPPED)).astype(np.int32)
+            self._mapped[fresh] = self._encode(self._labels(dictionary, fresh))
+            look_up(places, rows, self._mapped, codes)
+        return codes
+
+    def _remember(self, dictionary: pa.Array) -> None:
+        """Keep the codes of the last dictionary where this one begins with it, as Parquet's do."""
+        last = self._dictionary
+        continues = last is not None and dictionary.slice(0, len(last)).equals(last)
+        kept = self._mapped[:-1] if continues else self._mapped[:0]
+        if not continues or len(kept) != len(dictionary):
+            self._mapped = np.full(len(dictionary) + 1, _UNMAPPED, np.int32)  # Null comes last.
+            self._mapped[: len(kept)] = kept
+        self._dictionary = dictionary
+
+    def _labels(self, dictionary: pa.Array, places: Indices) -> Values:
+        null = [None] * int(len(places) and places[-1] == len(dictionary))
+        present = places[: len(places) - len(null)]
+        is_plain = dictionary.type in (pa.string(), pa.large_string()) and not dictionary.null_count
+        if is_plain and not (null or self._untyped) and is_composed(dictionary):
+            return Texts.within(dictionary, places)
+        if len(dictionary) <= 4 * len(present) + 64:
+            every = python_values(dictionary)
+            values = [every[place] for place in present.tolist()]
+        else:
+            values = python_values(dictionary.take(present))
+        if self._untyped and is_text(dictionary.type):
+            values = [labels.from_untyped(v) if isinstance(v, str) else v for v in values]
+        return [*values, *null]
+
+
+def as_labels(column: pa.Array, *, missing_is_level: bool) -> tuple[pa.Array, Flags | None]:
+    """The column in a form that a Coder takes, and which rows have a label (None if all do)."""
+    if pa.types.is_null(column.type) or column.type == pa.float16():
+        column = column.cast(pa.float64())
+    if not pa.types.is_dictionary(column.type):
+        if not (missing_is_level and column.null_count) and _whole_numbers(column) is not None:
+            return column, None if missing_is_level else validity(column)
+        if pa.types.is_decimal(column.type) and column.type.byte_width < 16:
+            column = column.cast(pa.decimal128(column.type.precision, column.type.scale))
+        column = column.dictionary_encode()
+    if missing_is_level:
+        return column, None
+    valid, dictionary = validity(column), column.dictionary
+    if pa.types.is_string_view(dictionary.type) or pa.types.is_binary_view(dictionary.type):
+        dictionary = dictionary.cast(pa.large_binary())
+        column = pa.DictionaryArray.from_arrays(column.indices, dictionary, safe=False)
+    if len(dictionary) and (dictionary.null_count or pa.types.is_floating(dictionary.type)):
+        absent = view_values(dictionary.is_null(nan_is_null=True), np.bool_)
+        if absent.any():
+            present = ~absent.take(stored_numbers(column.indices).astype(np.intp), mode="clip")
+            valid = present if valid is None else valid & present
+    return column, valid
+
+
+def _whole_numbers(column: pa.Array) -> NDArray[np.number] | None:
+    """The values, if every one present is an integer that int64 holds."""
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        return None
+    values = stored_numbers(column)
+    if values.dtype.kind != "f" and values.dtype != np.uint64:
+        return values
+    if (valid := validity(column)) is not None:
+        values = np.where(valid, values, 0)
+    return values if np.all((np.abs(values) < 2.0**63) & (values == np.rint(values))) else None

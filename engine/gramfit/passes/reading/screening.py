@@ -1,0 +1,301 @@
+"""One row mask over the filter, the terms, the labels and the weights."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit.base.buffers import from_numpy, validity, view_values
+from gramfit.base.kinds import is_text
+from gramfit.design.layout import Input, Weight
+from gramfit.design.variables import Local, Orthogonal, Value
+from gramfit.errors import DataError
+from gramfit.expressions import error_bounds
+from gramfit.expressions.evaluation import evaluate_with_error, keep_mask
+from gramfit.expressions.floats import stored_numbers, to_float64
+from gramfit.expressions.orthogonal import intervals, series
+from gramfit.expressions.values import EXACT, Error
+from gramfit.formula import Call, Column, Expression, columns_of, name_of, unparse, walk
+from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.categories import as_labels
+from gramfit.passes.reading.storage import storage_of, widened
+from gramfit.sources.piece import Batch
+from gramfit_kernels import columns, record
+from gramfit_kernels.arrays import Flags, Floats, Indices
+
+if TYPE_CHECKING:
+    from gramfit.passes.reading.reader import Reader
+
+# Once glibc's allocator has freed a block this large, it keeps smaller ones for reuse. Otherwise it
+# returns each batch's masks and codes to the system, and they are faulted in again for the next.
+np.empty(8 << 20, np.uint8)
+
+
+class Screening:
+    """The careful reading of one batch, which finds every row that cannot count."""
+
+    def __init__(self, reader: Reader, batch: Batch, stored: list[pa.Array]) -> None:
+        self._reader, self._batch, self._stored = reader, batch, stored
+        self._size, where = batch.data.num_rows, reader.design.where
+        self._wanted = None if where is None else keep_mask(where, batch.data, reader.functions)
+        self._keep = None if self._wanted is None else self._wanted.copy()
+        self._lacking: dict[str, Flags] = {}
+        self._evaluated: dict[Expression, list[pa.Array]] = {}
+        self._errors: dict[Expression, Error] = {}
+        self._series: dict[tuple[object, ...], Floats] = {}
+        self._intervals: dict[Local, Indices] = {}
+
+    def block(self) -> Block:
+        reader = self._reader
+        arrays, storages = [], []
+        for source, place in zip(reader.sources, reader.stored, strict=True):
+            array = self._input(source) if place < 0 else self._stored[place]
+            if array.null_count:
+                self._lack(source.expression, validity(array))
+            storage = storage_of(array.type)
+            if storage.code < 0:
+                array, storage = widened(array)
+            arrays.append(array)
+            storages.append(storage)
+        block = reader.block_of(self._size, arrays, tuple(storages))
+        block.labels = {label: self._label(label) for label in reader.labels}
+
+        faults = self._non_finite(block)
+        if self._wanted is not None:
+            block.filtered = self._size - int(np.count_nonzero(self._wanted))
+        block.missing = Counter({name: self._count(rows) for name, rows in self._lacking.items()})
+        for source, array in zip(reader.sources, arrays, strict=True):
+            if isinstance(source, Weight):
+                weights = to_float64(array)
+                block.weightless = self._drop(weights == 0)
+                faults.append((source, weights, weights < 0))
+        for source, values, bad in faults + self._outside_domains():
+            if reader.predicting:
+                block.outside += self._drop(bad)
+            elif (bad := bad if self._keep is None else bad & self._keep).any():
+                self._refuse(source, values, int(bad.argmax()))
+        block.keep(self._keep)
+        block.screened = True
+        if block.count and not reader.predicting:
+            self._refuse_slopes(block)
+            self._record_errors(block)
+        return block
+
+    def _evaluate(self, expression: Expression, *, bounded: bool = False) -> list[pa.Array]:
+        if isinstance(expression, Column):
+            return [self._stored[self._reader.places[expression.name]]]
+        if expression not in self._evaluated:
+            data = self._batch.data
+            if self._wanted is not None and self._may_raise(expression):
+                data = blanked(data, self._wanted)
+            try:
+                found, self._errors[expression] = evaluate_with_error(
+                    expression, data, self._reader.functions, bounded=bounded
+                )
+            except DataError as error:
+                raise DataError(f"In {self._batch.origin}: {error}") from error.__cause__
+            self._evaluated[expression] = found
+        return self._evaluated[expression]
+
+    def _may_raise(self, expression: Expression) -> bool:
+        calls = (node for node in walk([expression]) if isinstance(node, Call))
+        return any(c.user or c.function in ("date", *self._reader.functions) for c in calls)
+
+    def _input(self, source: Input) -> pa.Array:
+        found = self._evaluate(source.expression, bounded=not self._reader.predicting)
+        output = source.output if isinstance(source, Value) else None
+        if found[0].null_count == self._size:
+            return found[0]
+        width = (
+            dict(self._reader.design.shapes)[unparse(source.expression)].width
+            if output is not None
+            else 1
+        )
+        if len(found) != width:
+            raise DataError(
+                f"{name_of(source.expression)} gave {len(found)} columns in {self._batch.origin}, "
+                f"and {width} before. Have it return the same number for any rows."
+            )
+        array = found[output or 0]
+        if isinstance(source, Local):
+            self._intervals[source], values = intervals(array, source)
+        elif isinstance(source, Orthogonal):
+            family = (source.expression, source.family, source.domain)
+            if family not in self._series:
+                members = (s for s in self._reader.sources if isinstance(s, Orthogonal))
+                top = max(s.degree for s in members if s.expression == source.expression)
+                self._series[family] = series(array, source.family, source.domain, top)
+            values = self._series[family][source.degree]
+        else:
+            return array
+        return from_numpy(values, validity(array))
+
+    def _label(self, number: int) -> pa.Array | Indices:
+        label = self._reader.design.labels[number]
+        if isinstance(label.source, Local):
+            return self._intervals.get(label.source, np.zeros(self._size, np.int32))
+        column = self._evaluate(label.source)[0]
+        column, valid = as_labels(column, missing_is_level=label.missing_is_level)
+        self._lack(label.source, valid)
+        return column
+
+    def _refuse_slopes(self, block: Block) -> None:
+        """`| firm:x` may be meant as a slope for each firm, but would be a constant for each x."""
+        design = self._reader.design
+        for term, factors in zip(design.formula.absorbed, design.absorbed, strict=True):
+            for expression, factor in zip(term, factors, strict=True) if term[1:] else ():
+                is_explicit = isinstance(expression, Call) and expression.function == "C"
+                if is_explicit or factor.label not in block.labels:
+                    continue
+                untyped = self._reader.is_untyped(factor.label)
+                if value := first_fraction(block.labels[factor.label], block.rows, untyped=untyped):
+                    name, typed = name_of(expression), ":".join(map(name_of, term))
+                    raise DataError(
+                        f"{name} is {value} in {self._batch.origin}, so {typed} after the bar "
+                        f"would absorb a constant for each value of {name}, and no slopes. For "
+                        f"slopes, put the term before the bar; for constants, write C({name})."
+                    )
+
+    def _record_errors(self, block: Block) -> None:
+        """Put in the block's record the error bounds of what was computed, over the rows kept."""
+        reader, shared = self._reader, block.record
+        with np.errstate(all="ignore"):
+            for source, place in zip(reader.sources, reader.stored, strict=True):
+                if place < 0 and any(bounds := self._bounds(source, block.rows)):
+                    if block.record is shared:
+                        block.record = shared.copy()
+                    slot = block.record[:, reader.design.layout.inputs[source]]
+                    slot[record.STORED] = max(slot[record.STORED], bounds[0])
+                    slot[record.COMPUTED] = bounds[1]
+
+    def _bounds(self, source: Input, rows: Indices) -> tuple[float, float]:
+        """The relative and the absolute error of an input."""
+        own = error_bounds.ULP * isinstance(source, Local)
+        relative, absolute = self._errors.get(source.expression, EXACT)
+        is_uniform = isinstance(relative, float) and isinstance(absolute, float)
+        if is_uniform and (isinstance(source, Value) or not (relative or absolute)):
+            return own + float(relative), float(absolute)
+
+        def kept(sizes: Any) -> Any:
+            return sizes.take(rows) if len(rows) and np.size(sizes) > 1 else sizes
+
+        error = Error(kept(relative), kept(absolute))
+        values = kept(stored_numbers(self._evaluate(source.expression)[0]))
+        if isinstance(source, Weight):
+            return error_bounds.of_weights(error, values), 0.0
+        if isinstance(source, Local):  # A B-spline's slope is at most its degree, as a rule 3.
+            scales = np.take(source.scales, kept(self._intervals[source]))
+            return own + 4 * error_bounds.largest(error_bounds.total(error, values) * scales), 0.0
+        if isinstance(source, Orthogonal):  # By Markov's inequality.
+            worst = error_bounds.largest(error.relative) * np.abs(source.domain).max()
+            worst += error_bounds.largest(error.absolute)
+            return 0.0, worst * 2 * source.degree**2 / (source.domain[1] - source.domain[0])
+        return error_bounds.over_rows(error, values)
+
+    def _non_finite(self, block: Block) -> list[tuple[Input, Floats, Flags]]:
+        """Drop the rows with a stored NaN, and list every other value that is not finite."""
+        suspects, faults = np.empty(len(block.inputs), np.int64), []
+        for at in suspects[: columns.find_suspects(block.inputs, self._size, suspects)]:
+            source, values = self._reader.sources[at], stored_numbers(block.arrays[at])
+            if isinstance(source.expression, Column):
+                stored = to_float64(self._evaluate(source.expression)[0])
+                self._lack(source.expression, ~np.isnan(stored))
+                values = stored if isinstance(source, Local | Orthogonal) else values
+            faults.append((source, values, ~np.isfinite(stored_numbers(block.arrays[at]))))
+        return faults
+
+    def _outside_domains(self) -> list[tuple[Input, Floats, Flags]]:
+        bounded = {
+            (source.expression, source.domain): source
+            for source in self._reader.sources
+            if isinstance(source, Local | Orthogonal) and source.domain
+        }
+        faults: list[tuple[Input, Floats, Flags]] = []
+        for (expression, (low, high)), source in bounded.items():
+            values = to_float64(self._evaluate(expression)[0])
+            faults.append((source, values, (values < low) | (values > high)))
+        return faults
+
+    def _lack(self, expression: Expression, valid: Flags | None) -> None:
+        """Drop the rows where the expression is missing, and note which columns they lack."""
+        if valid is None:
+            return
+        self._keep = (
+            valid.copy()
+            if self._keep is None
+            else np.logical_and(self._keep, valid, out=self._keep)
+        )
+        names = columns_of(expression)
+        for name in names:
+            absent = ~valid
+            if len(names) > 1:
+                column = self._stored[self._reader.places[name]]
+                absent &= view_values(column.is_null(nan_is_null=True), np.bool_)
+            self._lacking[name] = absent | self._lacking[name] if name in self._lacking else absent
+
+    def _count(self, rows: Flags) -> int:
+        return int(np.count_nonzero(rows if self._wanted is None else rows & self._wanted))
+
+    def _drop(self, rows: Flags) -> int:
+        """Leave these rows out, and return how many of them counted till now."""
+        rows = rows if self._keep is None else rows & self._keep
+        count = int(np.count_nonzero(rows))
+        if count:
+            self._keep = ~rows if self._keep is None else self._keep & ~rows
+        return count
+
+    def _refuse(self, source: Input, values: Floats, row: int) -> NoReturn:
+        expression, value = source.expression, float(values[row])
+        name = name_of(expression)
+        place = f"row {self._batch.first_row + row + 1:,} of {self._batch.origin}"
+        if not isinstance(expression, Column):
+            stored = (
+                (c, self._stored[self._reader.places[c]][row]) for c in columns_of(expression)
+            )
+            place += f", where {' and '.join(f'{c} is {cell}' for c, cell in stored)}"
+        if isinstance(source, Weight):
+            raise DataError(
+                f"The weight {name} is {value:g} in {place}. Weights must be finite and not "
+                "negative: correct it, or leave such rows out with where=."
+            )
+        if isinstance(source, Local | Orthogonal) and source.domain and np.isfinite(value):
+            raise DataError(
+                f"{name} is {value!r} in {place}, outside the domain {list(source.domain)} of its "
+                "basis. Widen domain=, or leave such rows out with where=."
+            )
+        raise DataError(
+            f"{name} is {value} in {place}, which cannot be fitted. Correct it, or leave such rows "
+            "out with where=."
+        )
+
+
+def first_fraction(labels: pa.Array, rows: Indices, *, untyped: bool) -> object:
+    """The first label that is a number with a fraction, in these rows or else in all; or None."""
+    if not pa.types.is_dictionary(labels.type) or not len(values := labels.dictionary):
+        return None  # `as_labels` leaves only whole numbers plain.
+    if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
+        fractions = to_float64(values) % 1 > 0
+    elif untyped and is_text(values.type):
+        import pyarrow.compute as pc
+
+        matches = pc.match_substring_regex(values, r"^[-+]?\d*[.,]\d*[1-9]\d*$")
+        fractions = view_values(matches, np.bool_)
+    else:
+        return None
+    if not fractions.any():
+        return None
+    codes = stored_numbers(labels.indices)
+    codes = codes[rows] if len(rows) else codes
+    found = codes[fractions[codes]]
+    return values[found[0]].as_py() if len(found) else None
+
+
+def blanked(data: pa.RecordBatch, wanted: Flags) -> pa.RecordBatch:
+    """The batch with nulls in the rows not wanted, so that no transform meets their values."""
+    views = (pa.string_view(), pa.binary_view())
+    plain = [c.cast(pa.large_string()) if c.type in views else c for c in data.columns]
+    rows = from_numpy(np.arange(len(wanted)), wanted)
+    return pa.RecordBatch.from_arrays([column.take(rows) for column in plain], data.schema.names)

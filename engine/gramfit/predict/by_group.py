@@ -1,0 +1,85 @@
+"""Predicting each row by the fit of its own group."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit.api.result import Fit
+from gramfit.base.buffers import from_numpy
+from gramfit.errors import UnknownLevelError
+from gramfit.formula import columns_of
+from gramfit.parallel import Runner
+from gramfit.predict.output_table import without_views
+from gramfit.predict.predictor import Predictor, require_columns
+from gramfit.predict.reading import check_choice, open_rows, read, reader_of
+from gramfit.solve.groups.partition import Partition
+from gramfit.sources import Batch
+from gramfit_kernels.arrays import Floats, Indices
+
+_Share = tuple[int, Indices, pa.RecordBatch]  # A group, where its rows lie in a batch, and they.
+
+
+def predict_by_group(
+    partition: Partition,
+    fit_of: Callable[[int], Fit],
+    source: Any,
+    *,
+    unseen: str = "error",
+    filtered: str = "nan",
+    threads: int | None = None,
+    progress: bool | None = None,
+    filesystem: Any = None,
+    csv: Mapping[str, Any] | None = None,
+) -> Floats:
+    """The columns that the model uses are held in memory, so that each fit is made only once."""
+    check_choice("unseen", unseen, "error", "nan")
+    check_choice("filtered", filtered, "nan", "predict")
+    sample, design = fit_of(0), partition.sums.design
+    rows = open_rows(source, filesystem, csv, sample._defaults)
+    reader, directory = (
+        reader_of(design, sample._functions, (), design.by, None),
+        partition.directory,
+    )
+    by = columns_of(*(design.labels[label].expression for label in design.by))
+    present = rows.schema(reader.request).names
+    require_columns(by, present, "says which group a row is in", "Add it to the rows.")
+    wanted = Predictor(sample, rows, keep=by).request
+    request = replace(
+        wanted, kinds={**reader.request.kinds, **wanted.kinds}, local_times=design.uses.local_times
+    )
+
+    def deal(batches: Iterable[Batch]) -> list[tuple[int, list[_Share]]]:
+        coders, dealt = directory.coders(reader), []
+        for batch in batches:
+            block = read(reader, batch)
+            used, data = block.positions(), without_views(batch.data)
+            own = [(group, used[places]) for group, places in directory.split(block, coders)]
+            dealt.append((block.size, [(g, at, data.take(from_numpy(at))) for g, at in own]))
+        return dealt
+
+    count, shares = 0, defaultdict(list)
+    for dealt in Runner(threads, None, progress).each(deal, rows, request):
+        for size, own in dealt:
+            for group, at, data in own:
+                shares[group].append((at + np.int64(count), data))
+            count += size
+    if (strangers := shares.pop(-1, None)) and unseen == "error":
+        at, data = strangers[0]
+        raise UnknownLevelError(
+            f"No fit is for the group of {sum(len(at) for at, _ in strangers):,} of the rows, such "
+            f"as {data.select(by).slice(0, 1).to_pylist()[0]} in row {at[0] + 1:,}. Fit on data "
+            'that has such rows, or pass unseen="nan" to get NaN for them.'
+        )
+    values = np.full(count, np.nan)
+    for group, held in shares.items():
+        if not np.isnan((fit := fit_of(group)).rss):
+            places, parts = zip(*held, strict=True)
+            options = {"unseen": unseen, "filtered": filtered, "threads": 1, "progress": False}
+            values[np.concatenate(places)] = fit.predict(iter(parts), **options)
+    return values

@@ -1,0 +1,85 @@
+"""How far a confidence or a prediction interval reaches from a prediction."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gramfit.api.result import Fit, reach_of
+from gramfit.errors import FormulaError
+from gramfit.expressions.evaluation import Functions, evaluate_columns
+from gramfit.expressions.floats import to_float64
+from gramfit.formula import Expression
+from gramfit.passes.rows import Rows
+from gramfit.solve.sparse import Sparse
+from gramfit.sources import Batch
+from gramfit_kernels.arrays import Floats, Indices
+
+_CELLS = 1 << 18  # Of a product to hold at a time.
+
+
+class Intervals:
+    """From the fit's own covariance, robust if it is, and Student's t."""
+
+    def __init__(self, fit: Fit, kind: str, level: float) -> None:
+        if kind not in ("confidence", "prediction"):
+            raise FormulaError(
+                f'interval={kind!r} is unknown. Use "confidence" for the mean response, or '
+                '"prediction" for a new observation.'
+            )
+        if obstacle := why_no_intervals(fit):
+            raise FormulaError(obstacle)
+        design = fit._solution.sums.design
+        self._functions: Functions = fit._functions
+        self._root: Floats = fit._covariance_root()[1].T.copy()
+        self._quantile = reach_of(level, fit.df_inference)
+        self._variance: float = fit.sigma**2
+        self._scatter: float = self._variance if kind == "prediction" else 0.0
+        self._effects: Any = fit._solution.effects
+        self._means: Any = self._matrix(self._effects.means) if self._effects else None
+        precision = kind == "prediction" and design.options.weight_kind == "precision"
+        self.weights: Expression | None = design.weights if precision else None
+        """What a new row's own variance is divided by."""
+
+    def variances(self, rows: Rows, levels: Indices | None) -> Floats:
+        """Of the fitted mean at each row, which may lie in these levels of an absorbed factor."""
+        count, step = rows.z.shape[2], _CELLS // self._root.shape[1] + 1
+        if len(rows.loadings) == 1:
+            functions = rows.z[0, rows.loadings[0].columns].T
+        else:
+            functions = self._matrix(rows.vectors(np.ones(count)).as_matrix())
+        variances = np.zeros(count)
+        if levels is not None:  # A level's mean is uncorrelated with what is fitted about it.
+            functions = functions - self._means[levels]
+            with np.errstate(divide="ignore"):
+                variances += self._variance / self._effects.weights[0, levels]
+        for part in (slice(start, start + step) for start in range(0, count, step)):
+            images = functions[part] @ self._root
+            variances[part] += np.einsum("ij,ij->i", images, images)
+        return variances
+
+    def reach(self, variances: Floats, batch: Batch) -> Floats:
+        scatter: Floats | float = self._scatter
+        if self.weights:
+            weights = to_float64(evaluate_columns(self.weights, batch.data, self._functions)[0])
+            scatter = scatter / np.where((weights > 0) & (weights < np.inf), weights, np.nan)
+        reach: Floats = self._quantile * np.sqrt(variances + scatter)
+        return reach
+
+    def _matrix(self, rows: Sparse) -> Any:
+        from scipy.sparse import csr_array
+
+        shape = len(rows.starts) - 1, len(self._root)
+        return csr_array((rows.values[0], rows.indices, rows.starts), shape)
+
+
+def why_no_intervals(fit: Fit) -> str | None:
+    if fit.penalty is not None:
+        return "A penalised fit has no standard errors, and so no intervals. Leave out interval=."
+    if fit._solution.effects and fit.se_kind != "classical":
+        return (
+            "Absorbed effects have no robust errors, so their predictions have no intervals. "
+            "Leave out interval=, use classical errors, or write the factor as a C(...) term."
+        )
+    return None

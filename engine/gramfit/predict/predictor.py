@@ -1,0 +1,222 @@
+"""One fit, applied to the batches of one source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gramfit.base.kinds import Kind
+from gramfit.design.factors import Categorical, Discrete
+from gramfit.errors import SourceError
+from gramfit.formula import columns_of, name_of, suggest
+from gramfit.passes.fitted import FittedFunction
+from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.categories import Coder
+from gramfit.passes.rows import RowBasis, predictor_inputs
+from gramfit.predict.counts import MOST_LEVELS_KEPT, PredictionCounts
+from gramfit.predict.estimability import Probe
+from gramfit.predict.intervals import Intervals
+from gramfit.predict.reading import applicable_filter, read, reader_of
+from gramfit.sources import Batch, Request, Source
+from gramfit.sums.levels import Levels
+from gramfit_kernels.arrays import Flags, Floats, Indices
+
+if TYPE_CHECKING:
+    from gramfit.api.result import Fit
+
+
+class Predicted(NamedTuple):
+    batch: Batch
+    columns: dict[str, Floats]  # By `Predictor.outputs`, with one value for each row of the batch.
+    counts: PredictionCounts
+
+
+class _Absorbed(NamedTuple):
+    """For each row that counts. At an unseen level, the effect is NaN and the level is any."""
+
+    levels: Indices
+    effects: Floats
+
+
+class Predictor:
+    """Threads may share one. Its request never prunes, so that every input row is answered."""
+
+    def __init__(
+        self,
+        fit: Fit,
+        source: Source,
+        *,
+        keep: Sequence[str] = (),
+        verbatim: Sequence[str] = (),
+        residuals: bool = False,
+        intervals: Intervals | None = None,
+        filtered: bool = True,
+    ) -> None:
+        """`keep` adds columns to read. A text file's `verbatim` ones stay text, unless needed."""
+        self._solution = solution = fit._solution
+        self._response, self._intervals = fit._response, intervals
+        basis, design = solution.basis, solution.sums.design
+        variable = basis.model.responses[fit._response]
+        self._centre = solution.sums.centres[variable + 1]
+        self._slot = variable + 1
+        self._effects = solution.effects
+        self._probe = Probe.of(solution, penalised=fit.penalty is not None)
+        wanted = [self._slot] * residuals
+        if intervals or self._probe:
+            wanted += basis.loadings(basis.segments[()], {}).columns.tolist()
+        self._fitted = FittedFunction(solution, fit._response, wanted)
+        self.outputs = ("prediction", *["residual"] * residuals, *["low", "high"] * bool(intervals))
+
+        inputs, labels = predictor_inputs(basis)
+        labels = sorted({*labels, *(self._effects.labels if self._effects else ())})
+        with_response = {*inputs, *(s for s, at in basis.layout.inputs.items() if at == self._slot)}
+        hints = reader_of(design, fit._functions, with_response, labels, design.where).request
+        weights = columns_of(intervals.weights) if intervals and intervals.weights else ()
+        kinds = dict.fromkeys(verbatim, Kind.LABEL) | dict.fromkeys(weights, Kind.NUMBER)
+        kinds.update(hints.kinds)
+        hints = replace(hints, kept=frozenset(keep).difference(hints.columns, weights))
+        self.schema: pa.Schema = source.schema(
+            replace(hints, columns=tuple(dict.fromkeys([*kinds, *keep])), kinds=kinds, where=None)
+        )
+        names = self.schema.names
+        where = applicable_filter(design, names) if filtered else None
+        self._reader = reader_of(design, fit._functions, inputs, labels, where)
+        self._residual_reader = (
+            reader_of(design, fit._functions, with_response, labels, where) if residuals else None
+        )
+        needed = (self._residual_reader or self._reader).request.columns
+        require_columns(
+            self._reader.request.columns, names, "the model uses", "Add it to the rows."
+        )
+        require_columns(needed, names, "residuals need", "Add it, or do without residuals.")
+        require_columns(weights, names, "a prediction interval needs", "Add each row's weight.")
+        require_columns(keep, names, "keep= names", "Check the name.")
+        columns = tuple(dict.fromkeys([*needed, *weights, *keep]))
+        self.request: Request = replace(
+            hints,
+            columns=columns,
+            kinds={name: kinds[name] for name in columns if name in kinds},
+            where=None,
+            others=hints.others.union(hints.columns).difference(columns),
+        )
+
+    def predicted(self, batches: Iterable[Batch]) -> Iterator[Predicted]:
+        evaluator = RowBasis(self._solution.basis, self._solution.sums, self._reader)
+        for batch in batches:
+            block = read(self._reader, batch)
+            lacking = block.size - block.count - block.filtered - block.outside
+            counts = PredictionCounts(block.size, block.filtered, lacking, block.outside)
+            paired = read(self._residual_reader, batch) if self._residual_reader else None
+            if paired is None or paired.count == block.count:
+                columns = self._evaluate(evaluator, batch, paired or block, counts)
+            else:  # Some rows lack only the response, and still get their prediction.
+                columns = self._evaluate(evaluator, batch, block, counts)
+                again = self._evaluate(evaluator, batch, paired, PredictionCounts())
+                columns["residual"] = again["residual"]
+            if self._intervals:
+                reach = self._intervals.reach(columns.pop("variance"), batch)
+                centre = columns["prediction"]
+                columns.update(low=centre - reach, high=centre + reach)
+            yield Predicted(batch, columns, counts)
+
+    def _evaluate(
+        self, evaluator: RowBasis, batch: Batch, block: Block, counts: PredictionCounts
+    ) -> dict[str, Floats]:
+        names: list[str] = [name for name in ("prediction", "residual") if name in self.outputs]
+        names += ["variance"] * bool(self._intervals)
+        if not block.count:
+            return {name: np.full(block.size, np.nan) for name in names}
+        positions, absorbed, unseen = self._look_up(evaluator, block, counts)
+        columns = {name: np.empty(block.count) for name in names}
+        inestimable = np.zeros(block.count, np.bool_)
+        for rows, (high, low) in self._fitted.runs(block, positions):
+            levels = None
+            if absorbed:
+                levels = absorbed.levels[rows.run]
+                low += absorbed.effects[rows.run]
+            prediction = np.add(high, self._centre, out=columns["prediction"][rows.run])
+            prediction += low
+            if "residual" in columns:
+                response, response_low = rows.z[:, self._slot]
+                columns["residual"][rows.run] = (response - high) + (response_low - low)
+            if self._intervals:
+                columns["variance"][rows.run] = self._intervals.variances(rows, levels)
+            if self._probe:
+                inestimable[rows.run] = self._probe.inestimable(rows, levels)
+        inestimable &= ~unseen
+        if inestimable.any():
+            counts.inestimable = int(np.count_nonzero(inestimable))
+            row = batch.first_row + int(block.positions()[inestimable.argmax()]) + 1
+            counts.first_inestimable = f"row {row:,} of {batch.origin}"
+        refused = unseen | inestimable if counts.unseen or counts.inestimable else None
+        return {name: _spread(values, block, refused) for name, values in columns.items()}
+
+    def _look_up(
+        self, evaluator: RowBasis, block: Block, counts: PredictionCounts
+    ) -> tuple[dict[Discrete, Indices], _Absorbed | None, Flags]:
+        """The rows' positions in each factor, their absorbed effects, and which are unseen."""
+        positions, absorbed = evaluator.positions(block), None
+        strangers: dict[tuple[int, ...], Flags] = {
+            (factor.label,): at < 0
+            for factor, at in positions.items()
+            if isinstance(factor, Categorical) and at.min() < 0
+        }
+        if self._effects:
+            codes = [evaluator.codes(block, label) for label in self._effects.labels]
+            effects = self._effects.at(codes, self._response)
+            if (absent := np.isnan(effects)).any():
+                strangers[self._effects.labels] = absent
+            known = (each * ~absent for each in codes)
+            levels = self._effects.absorbed.levels(
+                dict(zip(self._effects.labels, known, strict=True))
+            )
+            absorbed = _Absorbed(np.maximum(levels, 0), effects)
+        unseen = np.zeros(block.count, np.bool_)
+        for labels, flags in strangers.items():
+            unseen |= flags
+            self._name_levels(labels, block, block.positions()[flags], counts)
+        counts.unseen = int(np.count_nonzero(unseen))
+        return positions, absorbed, unseen
+
+    def _name_levels(
+        self, labels: tuple[int, ...], block: Block, rows: Indices, counts: PredictionCounts
+    ) -> None:
+        found = [Levels() for _ in labels]
+        codes = [
+            Coder(levels.encode, untyped=self._reader.is_untyped(label)).codes(
+                block.labels[label], rows
+            )
+            for label, levels in zip(labels, found, strict=True)
+        ]
+        values = [levels.values() for levels in found]
+        if len(labels) > 1:  # An absorbed interaction, whose levels are combinations.
+            cells = np.unique(np.stack(codes, axis=1), axis=0)[:MOST_LEVELS_KEPT].tolist()
+            spelt = (zip(values, cell, strict=True) for cell in cells)
+            values = [[":".join(str(own[code]) for own, code in cell) for cell in spelt]]
+        known = self._solution.sums.design.labels
+        name = ":".join(name_of(known[label].expression) for label in labels)
+        counts.note_unseen(name, values[0][:MOST_LEVELS_KEPT])
+
+
+def _spread(values: Floats, block: Block, refused: Flags | None) -> Floats:
+    """From the rows that count to all the block's rows, with NaN for the others."""
+    if refused is not None:
+        values[refused] = np.nan
+    if block.count == block.size:
+        return values
+    spread = np.full(block.size, np.nan)
+    spread[block.rows] = values
+    return spread
+
+
+def require_columns(wanted: Iterable[str], names: list[str], purpose: str, remedy: str) -> None:
+    present = set(names)
+    for name in wanted:
+        if name not in present:
+            nearest = suggest(name, names)
+            hint = f" The nearest name is {nearest!r}." if nearest else ""
+            raise SourceError(f"There is no column {name!r}, which {purpose}. {remedy}{hint}")

@@ -1,0 +1,92 @@
+"""Which columns of new rows a prediction reads, and how much of the fit's filter applies."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gramfit.design import Design
+from gramfit.design.layout import Input
+from gramfit.errors import FormulaError
+from gramfit.expressions.evaluation import Functions
+from gramfit.formula import Call, Column, Expression, columns_of
+from gramfit.parallel import open_any
+from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.reader import Reader
+from gramfit.sources import Batch, Source
+from gramfit.state.defaults import Defaults
+
+
+def check_choice(name: str, value: str, *choices: str) -> None:
+    if value not in choices:
+        raise FormulaError(f'{name}={value!r} is unknown. Use "{choices[0]}" or "{choices[1]}".')
+
+
+def open_rows(
+    source: Any, filesystem: Any, csv: Mapping[str, Any] | None, defaults: Defaults
+) -> Source:
+    """Open any source. In a dict, a scalar stands for the same value in every row."""
+    if isinstance(source, Mapping) and any(map(_is_scalar, source.values())):
+        rows = next((len(values) for values in source.values() if not _is_scalar(values)), 1)
+        source = {
+            name: _repeated(values, rows) if _is_scalar(values) else values
+            for name, values in source.items()
+        }
+    return open_any(source, filesystem=filesystem, csv=defaults.csv_for(source, csv))
+
+
+def _is_scalar(value: Any) -> bool:
+    sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+    return isinstance(value, str | bytes) or not sized
+
+
+def _repeated(value: Any, rows: int) -> Any:
+    return np.full(rows, value) if hasattr(value, "dtype") else [value] * rows
+
+
+def applicable_filter(design: Design, available: Collection[str]) -> Expression | None:
+    """The conditions of `where=` that the columns can answer. An unknown response passes."""
+    if design.where is None:
+        return None
+    responses, conditions = columns_of(*design.formula.responses), []
+    for condition in _conjuncts(design.where):
+        names = columns_of(condition)
+        if all(name in available for name in names):
+            unknown = [Call("np.is_null", (Column(name),)) for name in names if name in responses]
+            conditions.append(Call("or", (condition, *unknown)) if unknown else condition)
+    if len(conditions) > 1:
+        return Call("and", tuple(conditions))
+    return conditions[0] if conditions else None
+
+
+def _conjuncts(condition: Expression) -> Iterator[Expression]:
+    if isinstance(condition, Call) and condition.function == "and":
+        for part in condition.arguments:
+            yield from _conjuncts(part)
+    else:
+        yield condition
+
+
+def reader_of(
+    design: Design,
+    functions: Functions,
+    inputs: Collection[Input],
+    labels: Collection[int],
+    where: Expression | None,
+) -> Reader:
+    """A reader of these inputs under another filter, kept to spare short calls the cost."""
+    memo = {} if functions else design.layout.memo
+    key = (reader_of, frozenset(inputs), tuple(labels), where)
+    if key not in memo:
+        filtered = design if where == design.where else replace(design, where=where)
+        memo[key] = Reader(filtered, functions, inputs, labels, predicting=True)
+    reader: Reader = memo[key]
+    return reader
+
+
+def read(reader: Reader, batch: Batch) -> Block:
+    """The block of a batch that may hold more columns than the reader's."""
+    return reader.read(batch._replace(data=batch.data.select(reader.request.columns)))

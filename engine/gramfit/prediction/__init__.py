@@ -1,6 +1,0 @@
-"""A fit's predictions for new rows: as an array, as a table, or streamed to a Parquet file."""
-
-from gramfit.prediction.calls import predict, predict_table, predict_to
-from gramfit.prediction.counts import PredictionCounts
-
-__all__ = ["PredictionCounts", "predict", "predict_table", "predict_to"]

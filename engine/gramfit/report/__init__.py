@@ -1,7 +1,0 @@
-"""A fit as people and programs read it: text, HTML and plain values."""
-
-from gramfit.report.html import as_html
-from gramfit.report.plain import as_dict
-from gramfit.report.text import as_text
-
-__all__ = ["as_dict", "as_html", "as_text"]

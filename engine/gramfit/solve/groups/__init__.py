@@ -1,0 +1,1 @@
+"""The sums of many groups in one state."""

@@ -1,0 +1,75 @@
+"""What follows when a group lacks some of a category's levels."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.design import Design
+from gramfit.design.coding import Coded
+from gramfit.design.factors import Categorical, Factor
+from gramfit.solve.basis import Basis
+from gramfit.solve.groups.partition import Partition
+from gramfit.sums.sums import Sums
+from gramfit_kernels.arrays import Flags, Integers
+
+
+class Absences(NamedTuple):
+    widths: Integers  # (groups,): the columns that each would have if it were fitted alone.
+    unanchored: Flags  # (groups, k): the coefficients that refer to a level that it lacks.
+
+
+def absences_in(basis: Basis, partition: Partition, run: Sums, start: int, count: int) -> Absences:
+    """For the `count` groups from `start` on, whose sums are `run`."""
+    unanchored = np.zeros((count, basis.width), np.bool_)
+    levels: dict[Factor, tuple[int, Integers]] = {}  # How many in all, and in each group.
+    for factor, coding in basis.codings.items():
+        if isinstance(factor, Categorical) and coding.order is not None:
+            key = tuple(sorted({*partition.split, factor.label}))
+            codes = run.tables[key].codes()
+            present = np.zeros((count, len(coding.places)), np.bool_)
+            present[partition.groups_of(key, codes) - start, codes[key.index(factor.label)]] = True
+            levels[factor] = len(coding.order), present.sum(axis=1)
+            lacking = ~present[:, coding.order[coding.reference]]
+            unanchored[lacking] |= np.repeat(_anchored_by(factor, basis.model.runs), basis.widths)
+    widths = np.zeros(count, np.int64)
+    for coded, width in zip(basis.model.runs, basis.widths, strict=True):
+        own = np.full(count, width)
+        for term_factor, full in zip(coded.factors, coded.full, strict=True):
+            if width and term_factor in levels:
+                every, seen = levels[term_factor]
+                own = own // (every - (not full)) * (seen - (not full))
+        widths += own
+    return Absences(widths, unanchored)
+
+
+def with_present_references(model: Design, sums: Sums) -> Design:
+    """The model, with the first level in place of any chosen reference that these sums lack."""
+
+    def suited(factor: Factor) -> Factor:
+        if not isinstance(factor, Categorical) or factor.reference is None:
+            return factor
+        code = sums.levels[factor.label].encode([factor.reference], insert=False)[0]
+        return factor if code >= 0 else replace(factor, reference=None)
+
+    runs = tuple(replace(run, factors=tuple(map(suited, run.factors))) for run in model.runs)
+    return model if runs == model.runs else replace(model, runs=runs)
+
+
+def _anchored_by(factor: Categorical, runs: tuple[Coded, ...]) -> list[bool]:
+    """Whether each run is a contrast with the factor's reference level, or a value at it."""
+    contrasts = [run for run in runs if (factor, False) in zip(run.factors, run.full, strict=True)]
+    baselines = {subset - {factor} for run in contrasts for subset in _spanned(run)}
+    return [run in contrasts or not baselines.isdisjoint(_spanned(run)) for run in runs]
+
+
+def _spanned(run: Coded) -> list[frozenset[Factor]]:
+    """The products that the run spans: a category with all its levels spans the constant too."""
+    choices = [
+        (True, False) if full and isinstance(factor, Categorical) else (True,)
+        for factor, full in zip(run.factors, run.full, strict=True)
+    ]
+    return [frozenset(itertools.compress(run.factors, c)) for c in itertools.product(*choices)]

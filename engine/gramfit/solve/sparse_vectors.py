@@ -1,0 +1,159 @@
+"""Sparse vectors over a basis: from rows of data or keys of a table, and their outer products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.base import limits
+from gramfit.design.layout import ABSENT, Key
+from gramfit.errors import FormulaError, LimitError
+from gramfit.solve.basis import Basis, Loadings
+from gramfit.solve.sparse import Sparse
+from gramfit.sums.sums import Sums
+from gramfit.sums.table import Table
+from gramfit_kernels import sparse_rows
+from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.linear_maps import add_rows
+
+Codes = dict[int, Indices]
+"""For each of some labels, its level code in each of a run of keys or rows."""
+
+_CHUNK = 1 << 16  # Entries to hold at a time.
+
+
+class Vectors(NamedTuple):
+    """Vectors with one number of entries, as `gramfit_kernels.sparse_rows` describes."""
+
+    indices: Indices
+    values: Floats
+
+    @staticmethod
+    def empty(count: int, length: int) -> Vectors:
+        return Vectors(np.empty((count, length), np.int32), np.empty((2, count, length)))
+
+    def as_matrix(self) -> Sparse:
+        count, length = self.indices.shape
+        starts = np.arange(count + 1, dtype=np.int32) * length
+        return Sparse(starts, self.indices.ravel(), self.values.reshape(2, -1))
+
+
+class Family(NamedTuple):
+    """Functions that depend on the same labels: a segment of a basis, or an absorbed factor."""
+
+    labels: frozenset[int]
+    breadth: int
+    loadings: Callable[[Key, list[Indices]], Loadings]
+
+
+def families_of(basis: Basis) -> list[Family]:
+    """The first is dense, and starts with the constant."""
+    return [
+        Family(
+            frozenset(factor.label for factor in segment.factors),
+            basis.breadth(segment),
+            partial(basis.table_loadings, segment),
+        )
+        for segment in basis.segments.values()
+    ]
+
+
+def table_of(sums: Sums, key: Key) -> Table:
+    if key not in sums.tables:
+        raise _not_summed()
+    return sums.tables[key]
+
+
+def keys_of(
+    sums: Sums, labels: Iterable[int], step: int = _CHUNK
+) -> Iterator[tuple[Codes, Integers, Floats]]:
+    """Runs of the keys that have rows, in the table of these labels: codes, counts and sums."""
+    key = tuple(sorted(labels))
+    table = table_of(sums, key)
+    for start in range(0, table.size, step):
+        codes, rows = table.codes(start, start + step), slice(start, start + step)
+        counts, values = table.counts[rows], table.sums[rows]
+        if not counts.all():
+            kept = counts > 0
+            codes, counts, values = [each[kept] for each in codes], counts[kept], values[kept]
+        if len(counts):
+            yield dict(zip(key, codes, strict=True)), counts, values
+
+
+def keyed_products(
+    sums: Sums, split: Key, a: Family, b: Family, combination: Floats
+) -> Iterator[tuple[Codes, Vectors]]:
+    """By key, the weighted sum of each function in `a` times a combination of those in `b`."""
+    step = _CHUNK // max(a.breadth, b.breadth) + 1
+    for codes, counts, values in keys_of(sums, {*split, *a.labels, *b.labels}, step):
+        key = tuple(codes)
+        entry = sums.design.layout.tables[key].entry
+        left, right = (family.loadings(key, list(codes.values())) for family in (a, b))
+        if (entry[np.ix_(left.columns, right.columns)] == ABSENT).any():
+            raise _not_summed()
+        vectors = Vectors.empty(len(counts), len(left.columns))
+        sparse_rows.apply_keyed(values, counts, entry, *left, *right, combination, *vectors)
+        yield codes, vectors
+
+
+def as_sparse(matrix: Floats) -> Sparse:
+    """A double-double matrix (rows, 2, columns), without its zeros."""
+    rows, columns = np.nonzero(matrix[:, 0])
+    starts = np.searchsorted(rows, np.arange(len(matrix) + 1)).astype(np.int32)
+    return Sparse(starts, columns.astype(np.int32), matrix[rows, :, columns].T.copy())
+
+
+def by_group(lengths: Integers, parts: Iterable[tuple[Indices, Vectors]]) -> Sparse:
+    """A matrix whose rows are the sums of each group's vectors, which have `lengths` entries."""
+    total = int(lengths.sum())
+    check_bytes(20 * total, f"{len(lengths):,} levels or clusters")
+    starts = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    matrix, cursors = Sparse(starts, np.empty(total, np.int32), np.empty((2, total))), starts.copy()
+    for groups, vectors in parts:
+        sparse_rows.file_by_group(groups, *vectors, cursors, matrix.indices, matrix.values)
+    return matrix
+
+
+class OuterProducts:
+    """A running double-double sum of scale·v·vᵀ."""
+
+    def __init__(self, size: int, start: Floats | None = None) -> None:
+        self._size, self._lower = size, np.zeros((size, 2, size // 4 * 4 + 4))
+        if start is not None:
+            self._lower[:, :, :size] = start
+
+    def add(self, rows: Sparse, scales: Floats | None = None) -> OuterProducts:
+        """Add each of the matrix's rows, with its scale in (2, rows), or else 1."""
+        width = self._lower.shape[2]
+        if scales is None:
+            scales = np.repeat([[1.0], [0.0]], len(rows.starts) - 1, axis=1)
+        scratch = np.zeros((2, width)), np.zeros((2, width), np.int32)
+        sparse_rows.add_outer_products(*rows, scales, *scratch, self._lower.reshape(-1, width))
+        return self
+
+    def merge(self, other: OuterProducts) -> None:
+        rows, ones = np.arange(self._size, dtype=np.int32), np.ones(self._size, np.int64)
+        add_rows(other._lower, ones, 1, rows, self._lower, ones.copy())
+
+    def total(self) -> Floats:
+        """(size, 2, size)"""
+        lower, is_lower = self._lower[:, :, : self._size], np.tri(self._size, dtype=np.bool_)
+        return np.ascontiguousarray(np.where(is_lower[:, None], lower, lower.swapaxes(0, 2)))
+
+
+def check_bytes(needed: int, what: str) -> None:
+    if needed > limits.STATE_BYTES:
+        raise LimitError(
+            f"This model needs {needed / 2**30:.1f} GiB for its {what}, and the limit is "
+            f"{limits.STATE_BYTES / 2**30:g} GiB. Use coarser factors or fewer terms."
+        )
+
+
+def _not_summed() -> FormulaError:
+    return FormulaError(
+        "The sums lack products by level that this model needs. Solve a model made of the state's "
+        "own terms and fixed effects, or fit this one from the data."
+    )

@@ -1,0 +1,1 @@
+"""Sums with a ledger of the rows that they hold, and their file."""

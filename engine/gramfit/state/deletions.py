@@ -1,0 +1,145 @@
+"""Counted files that have vanished from the folders being read, and what may have replaced them."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from posixpath import basename
+
+from gramfit.errors import StateError
+from gramfit.sources import File
+from gramfit.sources.copies import partition_of
+from gramfit.sources.stores import Store, is_hidden
+from gramfit.state.ledger import Entry
+
+_SUFFIXES = re.compile(r"(\.(snappy|gz|zstd))?(\.[a-z]+)?(\.(gz|bz2|zst|lz4|xz))?$", re.IGNORECASE)
+_UP_TO_WILDCARD = re.compile(r"[^*?[]*")
+
+
+class Folders:
+    """The folders that a listing reads, whether it was given them, patterns or single files."""
+
+    def __init__(self, files: Iterable[File]) -> None:
+        self._whole: dict[str, Store] = {}  # Listed entirely.
+        self._partly: dict[str, Store] = {}
+        for file in files:
+            if "://" in file.location:  # Web servers have no folders.
+                continue
+            name, given = file.name, file.given or file.name
+            if name.startswith(given.rstrip("/") + "/"):
+                self._whole[given.rstrip("/")] = file.store
+            else:
+                outright = given if given == name else _UP_TO_WILDCARD.findall(given)[0]
+                self._partly[_parent(outright)] = file.store
+        self._add_parents()
+        for folders in (self._whole, self._partly):
+            folders |= {os.path.realpath(f): s for f, s in folders.items() if f and not s.remote}
+
+    def _add_parents(self) -> None:
+        """A shell's pattern leaves no trace of a folder that is gone, so look in its parent."""
+        folders = self._partly | {f: s for f, s in self._whole.items() if _is_partition(f)}
+        while folders:
+            siblings = Counter(map(_parent, folders))
+            folders = {
+                _parent(name): store
+                for name, store in folders.items()
+                if siblings[_parent(name)] > 1 or (_is_partition(name) and name in self._partly)
+                if len(_parent(name)) > len(store.prefix)  # But not in a whole store.
+            }
+            self._partly |= folders
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._whole | self._partly)
+
+    def have_lost(self, key: str, entry: Entry) -> bool:
+        """Whether a counted file that was not listed has vanished from them."""
+        for name in {key, entry.link or key}:
+            hidden, store = False, None
+            for folder, child in _ancestry(name):
+                hidden = hidden or is_hidden(child)
+                if folder in self._whole and not hidden:
+                    return True
+                store = store or self._partly.get(folder) or self._whole.get(folder)
+            if store and store.file_at(name) is None:
+                return True
+        return False
+
+
+def refusal(vanished: Sequence[str], per_file: bool) -> StateError:
+    others = f" and {len(vanished) - 1:,} more" * (len(vanished) > 1)
+    otherwise = (
+        'deleted="remove" to take their rows out, so that the state mirrors the folders'
+        if per_file
+        else "if they were rewritten or compacted, make the state again from the files that are "
+        'there; with per_file=True it can then mirror them, under deleted="remove"'
+    )
+    return StateError(
+        f"Counted files have vanished: {vanished[0]}{others}. If other files now hold their rows, "
+        f'those would count twice. Give deleted="keep" if the rows are to stay, or {otherwise}.'
+    )
+
+
+def refuse_replacements(
+    new: Sequence[File], unlisted: Mapping[str, Entry], folders: Folders, per_file: bool
+) -> None:
+    """Refuse a new file that seems to hold the rows of a vanished one, which are being kept."""
+    by_sign: dict[tuple[str, object], list[str]] = {}
+    for key, entry in unlisted.items():
+        name = entry.link or key
+        signs = [("stem", _stem(name)), ("inode", entry.inode or None), ("in", _parent(name))]
+        for sign in [*signs, *(("below", folder) for folder in _partitions_above(name))]:
+            by_sign.setdefault(sign, []).append(key)
+    for file in new:
+        for key, reason in _suspects(file, by_sign, unlisted):
+            if folders.have_lost(key, unlisted[key]):
+                remedy = 'give deleted="remove", or remove the old file' * per_file
+                raise StateError(
+                    f"{file.name} {reason} {unlisted[key].link or key}, which was counted and has "
+                    "vanished, so it may hold the same rows. Leave it out, or "
+                    f"{remedy or 'make the state again from the files that are there'}."
+                )
+
+
+def _suspects(
+    file: File, by_sign: Mapping[tuple[str, object], list[str]], unlisted: Mapping[str, Entry]
+) -> Iterator[tuple[str, str]]:
+    """The counted files that this one may replace, each with the sign of it."""
+    name = file.name
+    places = [("below", _parent(name)), *(("in", folder) for folder in _partitions_above(name))]
+    for place in places:
+        yield from ((key, "is new in the partition of") for key in by_sign.get(place, ()))
+    for key in by_sign.get(("stem", _stem(name)), ()):
+        old = unlisted[key].link or key
+        # Writers give the files of every folder the same names, so those alone are no sign.
+        if basename(old) != basename(name) and partition_of(old) == partition_of(name):
+            yield key, "has the stem of"
+    for key in by_sign.get(("inode", file.inode), ()):  # Which an unrelated file may have reused.
+        entry = unlisted[key]
+        if entry.size <= file.size and file.head(entry.size).fingerprint() == entry.fingerprint:
+            yield key, "begins with the contents of"
+
+
+def _parent(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def _stem(name: str) -> str:
+    return _SUFFIXES.sub("", basename(name), count=1)
+
+
+def _is_partition(folder: str) -> bool:
+    return basename(folder).find("=") > 0
+
+
+def _partitions_above(name: str) -> Iterator[str]:
+    """The `key=value` folders that hold the file, up to the first plain folder."""
+    while _is_partition(name := _parent(name)):
+        yield name
+
+
+def _ancestry(name: str) -> Iterator[tuple[str, str]]:
+    """Each folder above the file, from the nearest, with its child on the way there."""
+    while "/" in name:
+        name, _, child = name.rpartition("/")
+        yield name, child

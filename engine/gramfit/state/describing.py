@@ -1,0 +1,76 @@
+"""A state in words, for `gramfit show` and for a repr."""
+
+from gramfit.base.terminal import printable
+from gramfit.design.variables import Local
+from gramfit.formula import name_of
+from gramfit.state.defaults import Defaults
+from gramfit.state.ingest import counted
+from gramfit.state.ledger import ID_PREFIX, Ledger
+from gramfit.state.state import State
+from gramfit.sums.folds import summed, with_rows
+
+_MOST_LISTED = 5
+
+
+def summarise(state: State) -> str:
+    settings = "".join(f", {name}={text}" for name, text in state.recipe.settings().items())
+    sources = f" from {_sources(state.ledger)}" if state.ledger.entries else ""
+    gaps = "".join(f"; {gap}" for gap in gaps_in(state.ledger))
+    return f"{_formula(state)!r}{settings}: {counted(state.n, 'row')}{sources}{gaps}"
+
+
+def describe(state: State) -> str:
+    ledger = state.ledger
+    lines = [("formula", _formula(state)), *state.recipe.settings().items()]
+    lines += _remembered(state.recipe.defaults)
+    lines.append(("rows", f"{state.n:,} used, {state.dropped:,} left out"))
+    for sums in with_rows(summed((fold,) for fold in state.folds)):
+        for number, label in enumerate(sums.design.labels):
+            if not isinstance(label.source, Local):
+                count = int((sums.level_counts(number) > 0).sum())
+                lines.append(("levels", f"{count:,} of {name_of(label.expression)}"))
+    lines.append(("counted", _sources(ledger) or "no files"))
+    keys = list(ledger.entries)
+    if len(keys) > _MOST_LISTED:
+        keys = [*keys[:2], f"({len(keys) - 4:,} more)", *keys[-2:]]
+    lines += [("", key) for key in keys]
+    lines += [("incomplete", gap) for gap in gaps_in(ledger)]
+    return "\n".join(f"{name:<12}{printable(text)}" for name, text in lines)
+
+
+def gaps_in(ledger: Ledger) -> list[str]:
+    """The signs that the state lacks a part of its data."""
+    gaps = []
+    if missing := ledger.missing_shards:
+        listed = ", ".join(f"{index}/{count}" for index, count in missing[: 4 * _MOST_LISTED])
+        more = ", ..." * (len(missing) > 4 * _MOST_LISTED)
+        gaps.append(f"missing {counted(len(missing), 'shard')}: {listed}{more}")
+    if ledger.shards_disagree:
+        gaps.append("its shards were made from different listings of the files")
+    if ledger.interrupted:
+        gaps.append("an update was interrupted, and running it again will finish it")
+    if partial := sum(not entry.whole for entry in ledger.entries.values()):
+        gaps.append(f"{counted(partial, 'file')} counted only in part")
+    return gaps
+
+
+def _remembered(defaults: Defaults) -> list[tuple[str, str]]:
+    settings = {
+        "penalty": " or ".join(defaults.penalty) if defaults.penalty != ("None",) else "",
+        "se": " or ".join(defaults.se) if defaults.se != ("classical",) else "",
+        "csv": ", ".join(f"{name}={value!r}" for name, value in defaults.csv),
+        "duplicates": defaults.duplicates,
+        "deleted": defaults.deleted,
+    }
+    return [(name, text) for name, text in settings.items() if text]
+
+
+def _formula(state: State) -> str:
+    design = state.settled_design
+    return design.text if design else state.recipe.formula
+
+
+def _sources(ledger: Ledger) -> str:
+    ids = sum(key.startswith(ID_PREFIX) for key in ledger.entries)
+    counts = {"file": len(ledger.entries) - ids, "id": ids}
+    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)

@@ -1,0 +1,255 @@
+"""Sums to and from bytes. Kernels do not check bounds, so decoding checks everything."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import struct
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramfit.base import labels
+from gramfit.design import Design
+from gramfit.design.layout import Key
+from gramfit.design.variables import Local
+from gramfit.errors import StateError
+from gramfit.sums.folds import Fold, Folds, Rowless, check_finite
+from gramfit.sums.levels import Levels
+from gramfit.sums.sums import Sums, check_level_count
+from gramfit_kernels import record
+from gramfit_kernels.arrays import Indices
+
+RECORD_ROWS = {
+    "lowest": record.LOWEST,
+    "highest": record.HIGHEST,
+    "stored": record.STORED,
+    "absolute": record.COMPUTED,
+    "peak": record.PEAK,
+    "dust": record.DUST,
+    "bulk": record.BULK,
+    "bulk_rows": record.BULK_ROWS,
+    "spikes": record.SPIKES,
+    "spike_guesses": record.SPIKE_GUESSES,
+    "spike_squares": record.SPIKE_SQUARES,
+}
+_SIZES = [record.STORED, record.COMPUTED, record.PEAK, record.DUST, record.BULK_ROWS, record.SPIKES]
+_LENGTH = struct.Struct("<Q")
+_FLOAT, _INTEGER, _CODE = "<f8", "<i8", "<i4"
+_MOST_ROWS = 2**62
+
+Arrays = list[NDArray[Any]]
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def count_from(value: Any, most: int = _MOST_ROWS) -> int:
+    require(type(value) is int and 0 <= value <= most, "a count is out of range")
+    return int(value)
+
+
+@contextmanager
+def refusing_damage(name: str) -> Iterator[None]:
+    """Bytes that are not what `encode` wrote can make anything go wrong; it all means one thing."""
+    try:
+        yield
+    except Exception as error:
+        fault = str(error)[:200].partition("\n")[0].rstrip(".") or type(error).__name__
+        raise StateError(
+            f"{name} is damaged ({fault}). Restore it from a copy, or make it again from the data."
+        ) from None
+
+
+def encode(folds: Folds) -> bytes:
+    check_finite(folds)
+    arrays: Arrays = []
+    heads = json.dumps([_head(fold, arrays) for fold in folds], separators=(",", ":")).encode()
+    return b"".join([_LENGTH.pack(len(heads)), heads, *(array.tobytes() for array in arrays)])
+
+
+def decode(data: bytes | memoryview, design: Design | None, count: int) -> Folds:
+    with refusing_damage("The state's record of a file"):
+        return decode_or_fail(data, design, count)
+
+
+def decode_or_fail(data: bytes | memoryview, design: Design | None, count: int) -> Folds:
+    """So many folds. Damage may raise any error."""
+    cursor = Cursor(data)
+    heads = json.loads(bytes(cursor.take(*_LENGTH.unpack(cursor.take(_LENGTH.size)))))
+    require(len(heads) == count, "it has the wrong number of folds")
+    folds = tuple(_fold(head, cursor, design) for head in heads)
+    require(not cursor.left, "bytes are left over")
+    return folds
+
+
+class Cursor:
+    """Hands out consecutive stretches of bytes, and never more than there are."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self._data = memoryview(data)
+        self.left = len(self._data)
+
+    def take(self, size: int) -> memoryview:
+        require(type(size) is int and 0 <= size <= self.left, "a size is out of range")
+        start, self.left = len(self._data) - self.left, self.left - size
+        return self._data[start : start + size]
+
+    def array(self, dtype: str, *shape: int) -> NDArray[Any]:
+        """An aligned copy, in the machine's byte order."""
+        stored = np.frombuffer(self.take(math.prod(shape) * int(dtype[2:])), dtype)
+        return stored.astype(dtype[1:]).reshape(shape)
+
+
+def _head(fold: Fold, arrays: Arrays) -> dict[str, Any]:
+    """What JSON says of the fold. Its arrays are appended."""
+    head: dict[str, Any] = {
+        "n": fold.n,
+        "dropped": int(fold.dropped),
+        "filtered": int(fold.filtered),
+        "weightless": int(fold.weightless),
+        "missing": {name: int(count) for name, count in sorted(fold.missing.items()) if count},
+    }
+    if isinstance(fold, Rowless):
+        return head
+    head |= {"subtracted": fold.subtracted, "record": [*RECORD_ROWS], "levels": [], "tables": []}
+    arrays += [np.asarray(a, _FLOAT) for a in (fold.centres, fold.record[[*RECORD_ROWS.values()]])]
+    new_codes = []
+    for label, levels in enumerate(fold.levels):
+        used, stored = fold.level_counts(label) > 0, levels.stored
+        new_codes.append(np.cumsum(used) - 1)
+        if isinstance(stored, np.ndarray):
+            arrays.append(np.asarray(stored[used], _INTEGER))
+            head["levels"].append(len(arrays[-1]))
+        else:
+            head["levels"].append(
+                [labels.to_plain(stored[c]) for c in np.flatnonzero(used).tolist()]
+            )
+    for key, table in fold.tables.items():
+        rows = slice(None) if table.counts.all() else table.counts > 0
+        for label, codes in zip(key, table.codes(), strict=True):
+            arrays.append(new_codes[label][codes[rows]].astype(_CODE))
+        arrays += [np.asarray(table.counts[rows], _INTEGER), np.asarray(table.sums[rows], _FLOAT)]
+        keys, _, entries = arrays[-1].shape
+        head["tables"].append({"labels": key, "keys": keys, "entries": entries})
+    return head
+
+
+def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> Fold:
+    counts = (count_from(head[name]) for name in ("dropped", "filtered", "weightless"))
+    dropped, filtered, weightless = counts
+    missing = Counter({name: count_from(count) for name, count in head["missing"].items()})
+    left_out, n = Rowless(dropped, filtered, weightless, missing), count_from(head["n"])
+    if not n:
+        return left_out
+    require(design, "it has sums but no design")
+    assert design is not None
+    # Laying out the tables costs the square of the columns, so first see that their sums could be
+    # here. By Freiman's lemma, c monomials in d variables have (d + 1)(c - d/2) products or more.
+    layout, d = design.layout, len(design.variables)
+    require(8 * (d + 1) * (2 * layout.count - d) <= cursor.left, "it has too few sums")
+    sums = left_out.under(design)
+    sums.subtracted = head["subtracted"] is True
+    sums.centres = _finite(cursor.array(_FLOAT, layout.slots))
+    names = ["absolute" if name == "computed" else name for name in head["record"]]
+    require(sorted(names) == sorted(RECORD_ROWS), "its record has other rows")
+    rows = [RECORD_ROWS[name] for name in names]
+    sums.record[rows] = cursor.array(_FLOAT, len(rows), layout.slots)
+    if "computed" in head["record"]:  # Version 1's relative bound, which "stored" includes.
+        sums.record[record.COMPUTED] = 0.0
+        head["levels"] = [
+            [*map(_with_uuid_spelt, s)] if type(s) is list else s for s in head["levels"]
+        ]
+    _check_record(sums)
+    require(len(head["levels"]) == len(design.labels), "it has the wrong number of labels")
+    listed = [_levels(design, i, saved, cursor) for i, saved in enumerate(head["levels"])]
+    sums.levels, level_codes = [levels for levels, _ in listed], [codes for _, codes in listed]
+    by_level: dict[int, NDArray[Any]] = {}
+    for key, saved in zip(layout.tables, head["tables"], strict=True):
+        _fill_table(sums, key, saved, cursor, level_codes, by_level)
+        counted = sums.tables[key].counts
+        require(counted.sum() == n and counted.sum(dtype=float) < 2 * n, "its counts disagree")
+    weight = sums.dense[0]
+    require(weight > 0 if design.weights else weight == float(n), "its total weight is wrong")
+    return sums
+
+
+def _with_uuid_spelt(level: Any) -> Any:
+    """Version 1 held a UUID as its bytes, decoded with escapes."""
+    if not isinstance(level, str):
+        return level
+    data = re.sub(rb"\\x([89a-f][0-9a-f])", lambda m: bytes([int(m[1], 16)]), level.encode())
+    return labels.canonical(data) if labels.is_uuid(data) else level
+
+
+def _check_record(sums: Sums) -> None:
+    """Only the extents may be infinite, as they are for a slot that has none."""
+    extents = [record.LOWEST, record.HIGHEST]
+    sound = np.isfinite(sums.record)
+    sound[extents] |= sums.record[extents] == record.blank(sums.record.shape[1])[extents]
+    require(sound.all() and sums.record[_SIZES].min() >= 0, "its record is out of range")
+
+
+def _levels(
+    design: Design, label: int, saved: int | list[Any], cursor: Cursor
+) -> tuple[Levels, Indices]:
+    """The levels, and the code of each saved one.
+
+    Version 1 kept apart some spellings of one level, such as é composed and decomposed.
+    """
+    count = len(saved) if isinstance(saved, list) else count_from(saved)
+    check_level_count(design, label, count)
+    source = design.labels[label].source
+    if isinstance(saved, list):
+        require(len({*map(str, saved)}) == count, "a level is repeated")
+        require(not isinstance(source, Local), "a spline's intervals are not numbers")
+        levels = Levels()
+        return levels, levels.encode([*map(labels.from_plain, saved)])
+    values = cursor.array(_INTEGER, count)
+    ordered = np.sort(values)
+    require((ordered[1:] != ordered[:-1]).all(), "a level is repeated")
+    if isinstance(source, Local):
+        require(ordered[0] >= 0 and ordered[-1] < len(source.edges), "an interval is out of range")
+    return Levels(values), np.arange(count, dtype=np.int32)
+
+
+def _fill_table(
+    sums: Sums,
+    key: Key,
+    saved: dict[str, Any],
+    cursor: Cursor,
+    level_codes: list[Indices],
+    by_level: dict[int, NDArray[Any]],
+) -> None:
+    table, keys = sums.tables[key], count_from(saved["keys"])
+    entries = table.sums.shape[2]
+    fits = saved["labels"] == list(key) and saved["entries"] == entries and (key or keys == 1)
+    require(fits, "a table does not match its formula")
+    codes, counts = cursor.array(_CODE, len(key), keys), cursor.array(_INTEGER, keys)
+    values = _finite(cursor.array(_FLOAT, keys, 2, entries))
+    require(counts.min() > 0, "a count is out of range")
+    for label, its_codes in zip(key, codes, strict=True):
+        size = len(level_codes[label])
+        require(its_codes.min() >= 0 and its_codes.max() < size, "a level's code is out of range")
+        totals = np.zeros(size, np.int64)
+        np.add.at(totals, its_codes, counts)
+        agree = totals.all() and np.array_equal(totals, by_level.setdefault(label, totals))
+        require(agree, "its counts by level disagree")
+    rows = table.rows_for([level_codes[label][own] for label, own in zip(key, codes, strict=True)])
+    if any(len(sums.levels[label]) < len(level_codes[label]) for label in key):
+        table.add(rows, counts, values)
+        return
+    table.counts[rows], table.sums[rows] = counts, values
+    require(np.count_nonzero(table.counts) == keys, "a key is repeated")
+
+
+def _finite(values: NDArray[Any]) -> NDArray[Any]:
+    require(np.isfinite(values).all(), "a sum is not finite")
+    return values

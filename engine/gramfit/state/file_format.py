@@ -1,0 +1,193 @@
+"""A state as bytes: a prefix, a JSON header, encoded sums, and a checksum of all three."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import struct
+from dataclasses import asdict, replace
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any
+
+from gramfit.base import limits
+from gramfit.design import Design, Options
+from gramfit.errors import StateError
+from gramfit.formula import with_carets_as_powers
+from gramfit.state import encoding
+from gramfit.state.defaults import Defaults
+from gramfit.state.encoding import Cursor, count_from, refusing_damage, require
+from gramfit.state.ledger import Entry, Ledger, Ranges, Shard
+from gramfit.state.recipe import Recipe
+from gramfit.state.state import State
+
+MAGIC = b"\x89GRAMFIT"
+VERSION = 2
+PREFIX = struct.Struct("<8sQQQ")  # The magic, the version, and the file's and header's lengths.
+CHECKSUM_BYTES = 32
+# The ledger's parallel lists, with the field of `Entry` and the type that each holds.
+_COLUMNS = {
+    "fingerprints": ("fingerprint", str),
+    "stamps": ("stamp", str),
+    "parts": ("parts", int),
+    "sizes": ("size", int),
+    "samples": ("sample", str),
+    "links": ("link", str),
+    "inodes": ("inode", int),
+    "ctimes": ("ctime", int),
+    "rowless": ("rowless", bool),
+}
+
+
+def to_chunks(state: State) -> list[bytes]:
+    """The file's bytes, in order."""
+    recipe, design, ledger = state.recipe, state.settled_design, state.ledger
+    entries = ledger.entries
+    blobs = [encoding.encode(state.folds), encoding.encode(state.unnamed)]
+    counted = entries.values()
+    header = {
+        "formula": recipe.formula,
+        "options": asdict(recipe.options),
+        "per_file": recipe.per_file,
+        "functions": recipe.functions,
+        "defaults": asdict(recipe.defaults) | {"csv": dict(recipe.defaults.csv)},
+        "design": design and json.loads(design.to_json()),
+        "total": len(blobs[0]),
+        "unnamed": len(blobs[1]),
+        "ledger": {
+            "keys": list(entries),
+            **{name: [*map(attrgetter(field), counted)] for name, (field, _) in _COLUMNS.items()},
+            "partial": {key: entry.ranges for key, entry in entries.items() if not entry.whole},
+            "own": [[*map(len, entry.own)] for entry in counted] if recipe.per_file else None,
+            "copies": {key: entry.copies for key, entry in entries.items() if entry.copies},
+            "shards": sorted(ledger.shards),
+            "listings": sorted(ledger.listings),
+            "interrupted": ledger.interrupted,
+            "pending": sorted(ledger.pending),
+            "unnamed": ledger.unnamed,
+        },
+    }
+    chunks = [json.dumps(header, separators=(",", ":")).encode(), *blobs]
+    chunks += [blob for entry in counted for blob in entry.own]
+    size = PREFIX.size + sum(map(len, chunks)) + CHECKSUM_BYTES
+    chunks.insert(0, PREFIX.pack(MAGIC, VERSION, size, len(chunks[0])))
+    checksum = hashlib.sha256()
+    for chunk in chunks:
+        checksum.update(chunk)
+    return [*chunks, checksum.digest()]
+
+
+def check_prefix(start: bytes, size: int, name: str) -> None:
+    """Refuse, from its first bytes and its size, a file that is not worth reading."""
+    if not MAGIC.startswith(start[: len(MAGIC)]):
+        raise StateError(f"{name} is not a gramfit state. Give a file that gramfit saved.")
+    with refusing_damage(name):
+        require(size >= PREFIX.size + CHECKSUM_BYTES, f"it has only {size} bytes")
+    _, version, promised, _ = PREFIX.unpack_from(start)
+    if version > VERSION:
+        raise StateError(
+            f"{name} is in format version {version}, and this gramfit reads up to {VERSION}. "
+            "Upgrade gramfit; if no newer one wrote the file, it is damaged."
+        )
+    with refusing_damage(name):
+        require(version > 0, "its version is unknown")
+        require(size == promised, f"it has {size:,} bytes where it should have {promised:,}")
+
+
+def from_bytes(data: bytes, name: str) -> State:
+    check_prefix(data[: PREFIX.size], len(data), name)
+    with refusing_damage(name):
+        body = memoryview(data)[:-CHECKSUM_BYTES]
+        require(hashlib.sha256(body).digest() == data[-CHECKSUM_BYTES:], "its checksum is wrong")
+        cursor = Cursor(body[PREFIX.size :])
+        _, version, _, header_size = PREFIX.unpack_from(data)
+        header = json.loads(bytes(cursor.take(header_size)))
+        if version == 1:
+            header = _from_version_1(header)
+        options, names = Options(**header["options"]), _texts(header["functions"])
+        recipe = Recipe.of(header["formula"], options, header["per_file"], names)
+        recipe = replace(recipe, defaults=_defaults(header["defaults"]))
+        design = None
+        if header["design"] is not None:
+            design = Design.from_json(json.dumps(header["design"]))
+            recipe.check_alike(
+                Recipe(recipe.formula, design.options, recipe.per_file, tuple(names))
+            )
+        total, unnamed = (
+            encoding.decode_or_fail(cursor.take(header[part]), design, options.folds or 1)
+            for part in ("total", "unnamed")
+        )
+        ledger = _ledger(header["ledger"], cursor, recipe.per_file)
+        require(not cursor.left, "bytes are left over")
+        return State(recipe, design, ledger, (total,), unnamed)
+
+
+def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+    """The header with what version 1 lacks, as unknown. A file's size is in its stamp."""
+    ledger = header["ledger"]
+    unknown = {name: [kind()] * len(ledger["keys"]) for name, (_, kind) in _COLUMNS.items()}
+    sizes = [int(stamp.partition(":")[0] or 0) for stamp in ledger["stamps"]]
+    marks = {"sizes": sizes, "copies": {}, "listings": [], "pending": [], "unnamed": True}
+    if design := header["design"]:
+        design |= {"options": _with_powers(design["options"]), "functions": header["functions"]}
+    return header | {
+        "options": _with_powers(header["options"]),
+        "defaults": {"csv": {}, "duplicates": None, "deleted": None, "se": [], "penalty": []},
+        "ledger": unknown | marks | ledger,
+    }
+
+
+def _with_powers(options: dict[str, Any]) -> dict[str, Any]:
+    """In version 1, `a^b` in these options was a power and not a combination."""
+    texts = {name: [*map(with_carets_as_powers, options[name])] for name in ("by", "cluster")}
+    fold_by = options["fold_by"] and with_carets_as_powers(options["fold_by"])
+    return options | texts | {"fold_by": fold_by}
+
+
+def _defaults(saved: dict[str, Any]) -> Defaults:
+    fitted = Defaults(se=tuple(_texts(saved["se"])), penalty=tuple(_texts(saved["penalty"])))
+    return fitted.overridden(saved["csv"], saved["duplicates"], saved["deleted"])
+
+
+def _ledger(saved: dict[str, Any], cursor: Cursor, per_file: bool) -> Ledger:
+    keys, parts = _texts(saved["keys"]), saved["parts"]
+    columns = {field: _list_of(kind, saved[name]) for name, (field, kind) in _COLUMNS.items()}
+    require(min(parts, default=1) > 0, "a file has no parts")
+    whole = {count: ((0, count),) for count in {*parts}}
+    own: list[tuple[bytes, ...]] = [()] * len(keys)
+    if per_file:  # These stay encoded until a removal needs them.
+        own = [tuple(bytes(cursor.take(size)) for size in sizes) for sizes in saved["own"]]
+        require(all(own), "a file lacks its own sums")
+    columns |= {"ranges": [*map(whole.get, parts)], "own": own, "copies": [()] * len(keys)}
+    rows = zip(*(columns[field] for field in Entry._fields), strict=True)
+    entries = dict(zip(keys, map(Entry._make, rows), strict=True))
+    require(len(entries) == len(keys), "a file is repeated")
+    for key, ranges in saved["partial"].items():
+        entries[key] = entries[key]._replace(ranges=_ranges(ranges, entries[key].parts))
+    for key, copies in saved["copies"].items():
+        entries[key] = entries[key]._replace(copies=tuple(_texts(copies)))
+    shards = frozenset(_shard(*shard) for shard in saved["shards"])
+    require(sum({n for _, n in shards}) <= 10 * limits.SHARDS, "it has too many shards")
+    listings = frozenset((_shard(*shard), str(a), str(b)) for shard, a, b in saved["listings"])
+    interrupted, pending = saved["interrupted"] is True, frozenset(_texts(saved["pending"]))
+    return Ledger(entries, shards, listings, interrupted, pending, saved["unnamed"] is not False)
+
+
+def _shard(index: int, count: int) -> Shard:
+    return count_from(index, count - 1), count_from(count)
+
+
+def _ranges(saved: list[list[int]], parts: int) -> Ranges:
+    ranges = tuple((count_from(start, parts), count_from(stop, parts)) for start, stop in saved)
+    edges = [edge for run in ranges for edge in run]
+    require(edges and all(a < b for a, b in pairwise(edges)), "row groups are out of order")
+    return ranges
+
+
+def _texts(saved: Any) -> list[str]:
+    return _list_of(str, saved)
+
+
+def _list_of(kind: type, saved: Any) -> list[Any]:
+    require(isinstance(saved, list) and {*map(type, saved)} <= {kind}, "a value has the wrong type")
+    return [*saved]

@@ -1,0 +1,35 @@
+"""A state's sums, once it is known that they may be solved."""
+
+from gramfit.errors import DataError, StateError
+from gramfit.state.describing import gaps_in
+from gramfit.state.state import State
+from gramfit.sums.downdating import check_digits_remain
+from gramfit.sums.folds import Fold, Rowless, summed
+from gramfit.sums.sums import Sums
+
+
+def complete(state: State, allow_incomplete: bool) -> State:
+    if not allow_incomplete and (gaps := gaps_in(state.ledger)):
+        raise StateError(
+            f"The state is incomplete: {'; '.join(gaps)}. Merge the shards that it lacks, or "
+            "update it with all the data; or give allow_incomplete=True to fit the rows that it "
+            "has."
+        )
+    return state
+
+
+def total_of(state: State) -> Sums:
+    folds = state.folds
+    return sums_of(state, folds[0] if len(folds) == 1 else summed((fold,) for fold in folds)[0])
+
+
+def sums_of(state: State, fold: Fold) -> Sums:
+    if isinstance(fold, Rowless):
+        if state.design is None:
+            raise DataError(
+                "There are no rows to fit. Update the state with data that has usable rows."
+            )
+        return fold.under(state.design)
+    if fold.subtracted:
+        check_digits_remain(fold)
+    return fold

@@ -1,0 +1,150 @@
+"""`State`: sums together with the ledger of what they hold. No operation changes one."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+
+from gramfit.design import Design
+from gramfit.errors import StateError
+from gramfit.state import encoding
+from gramfit.state.defaults import Defaults
+from gramfit.state.ledger import Ledger
+from gramfit.state.recipe import Recipe
+from gramfit.sums.downdating import difference
+from gramfit.sums.folds import NO_ROWS, Folds, stacked, summed, with_rows
+from gramfit.sums.sums import Sums
+from gramfit_kernels.arrays import Floats
+
+
+class State:
+    """Until it has rows, its design is provisional: the next source is bound afresh.
+
+    With per_file, `unnamed` holds the rows that came with neither a path nor an id. They and the
+    entries' own sums add up to the total, which is worked out again if there are no `layers`.
+    """
+
+    __slots__ = ("_layers", "design", "ledger", "recipe", "unnamed")
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        design: Design | None,
+        ledger: Ledger,
+        layers: tuple[Folds, ...],
+        unnamed: Folds,
+    ) -> None:
+        self.recipe, self.design, self.ledger = recipe, design, ledger
+        self._layers, self.unnamed = layers, unnamed
+
+    @staticmethod
+    def empty(recipe: Recipe) -> State:
+        nothing = (NO_ROWS,) * (recipe.options.folds or 1)
+        return State(recipe, None, Ledger(), (nothing,), nothing)
+
+    @property
+    def folds(self) -> Folds:
+        if len(self.layers) > 1:
+            self._layers = (summed(self._layers),)
+        return self._layers[0]
+
+    @property
+    def layers(self) -> tuple[Folds, ...]:
+        if not self._layers:
+            own = (blob for entry in self.ledger.entries.values() for blob in entry.own)
+            decoded = (encoding.decode(blob, self.design, len(self.unnamed)) for blob in own)
+            self._layers = (summed(chain([self.unnamed], decoded)),)
+        return self._layers
+
+    @property
+    def n(self) -> int:
+        return sum(fold.n for layer in self.layers for fold in layer)
+
+    @property
+    def dropped(self) -> int:
+        return sum(fold.dropped for layer in self.layers for fold in layer)
+
+    @property
+    def settled_design(self) -> Design | None:
+        """The design, once there are rows to hold it in place, or a filter has relied on it."""
+        design = self.design
+        if design is None or isinstance(self.layers[0][0], Sums) or self.n:
+            return design
+        filtered = any(fold.filtered for layer in self.layers for fold in layer)
+        zones, orders = design.meanings.zones, design.meanings.orders
+        return design if zones or any(order or filtered for _, order in orders) else None
+
+    def with_ledger(self, ledger: Ledger) -> State:
+        return State(self.recipe, self.design, ledger, self._layers, self.unnamed)
+
+    def with_defaults(self, defaults: Defaults) -> State:
+        recipe = replace(self.recipe, defaults=defaults)
+        return State(recipe, self.design, self.ledger, self._layers, self.unnamed)
+
+    @property
+    def centres(self) -> Floats | None:
+        """Those of the latest sums. New sums about them merge with no move."""
+        latest = self.layers[-1][0]
+        return latest.centres if isinstance(latest, Sums) else None
+
+    def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, named: bool) -> State:
+        """With more rows, whose sums are used up, and the ledger that accounts for them."""
+        for sums in with_rows(fresh):  # Which may have learnt more of their columns.
+            design = design.joined(sums.design)
+        unnamed = self.unnamed
+        if not (named or ledger.unnamed):
+            ledger = replace(ledger, unnamed=True)
+        if self.recipe.per_file and not named:
+            unnamed = summed((unnamed, fresh))
+        return State(self.recipe, design, ledger, stacked(self.layers, fresh), unnamed)
+
+    def without(self, keys: Collection[str]) -> State:
+        """Without these entries, which have their own sums or no rows."""
+        if not keys:
+            return self
+        layers = () if self.recipe.per_file else self._layers  # Summed again when needed.
+        return State(self.recipe, self.design, self.ledger.without(keys), layers, self.unnamed)
+
+    def less(self, other: State) -> State:
+        design, ledger = self._joined(other).design, self.ledger.less(other.ledger)
+        if self.recipe.per_file:
+            unnamed = tuple(map(difference, self.unnamed, other.unnamed))
+            return State(self.recipe, design, ledger, (), unnamed)
+        rest = tuple(map(difference, self.folds, other.folds))
+        return State(self.recipe, design, ledger, (rest,), self.unnamed)
+
+    @staticmethod
+    def merged(states: Iterable[State]) -> State:
+        """Takes the states one at a time, so that they need not all be in memory."""
+        ledgers: list[Ledger] = []
+        unnamed: list[Folds] = []
+        defaults: list[Defaults] = []
+        leader: State | None = None  # The first with rows, or else the first.
+
+        def checked() -> Iterator[Folds]:
+            nonlocal leader
+            for state in states:
+                leader = (leader or state)._joined(state)
+                if leader.settled_design is None and (state.settled_design or not leader.design):
+                    leader = state
+                ledgers.append(state.ledger)
+                unnamed.append(state.unnamed)
+                defaults.append(state.recipe.defaults)
+                yield from state.layers
+            if leader is None:
+                raise StateError("There are no states to merge. Give at least one.")
+
+        total = summed(checked())
+        assert leader is not None
+        recipe = replace(leader.recipe, defaults=Defaults.merged(defaults))
+        return State(recipe, leader.design, Ledger.merged(ledgers), (total,), summed(unnamed))
+
+    def _joined(self, other: State) -> State:
+        """With what the other's design knows too. Refuses sums that mean something else."""
+        if self.design is other.design and self.recipe == other.recipe:
+            return self
+        ours, theirs = self.settled_design, other.settled_design
+        design = ours.joined(theirs) if ours and theirs else self.design
+        self.recipe.check_alike(other.recipe, formulas=not (ours and theirs))
+        return State(self.recipe, design, self.ledger, self._layers, self.unnamed)

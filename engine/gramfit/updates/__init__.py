@@ -1,1 +1,0 @@
-"""Bringing sources into a state, and keeping a saved one up to date."""
