@@ -14,9 +14,9 @@ import numpy as np
 
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.column_stats import HIGHEST, LOG_MAX_ROWS, LOG_MAX_SUM, LOWEST
 from gramfit_kernels.compiling import inlined, step
 from gramfit_kernels.double_double import add, multiply, two_product, two_sum
-from gramfit_kernels.record import BULK, BULK_ROWS, HIGHEST, LOWEST
 from gramfit_kernels.vectors import (
     LANES,
     array_at,
@@ -96,8 +96,8 @@ def _centre(
     record[HIGHEST, slot] = max(record[HIGHEST, slot], top)
     if bottom != 0.0 or top != 0.0:
         exponent = np.float64(max(-bottom, top)).view(np.int64) >> 52
-        record[BULK, slot] += rows * (exponent - 1022.5)
-        record[BULK_ROWS, slot] += rows
+        record[LOG_MAX_SUM, slot] += rows * (exponent - 1022.5)
+        record[LOG_MAX_ROWS, slot] += rows
     return not plain and not factor and least_lane(negate(leftover)) != 0.0
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.column_stats import BLOCK_NORMS
 from gramfit_kernels.columns import ADDRESS, STORAGE, WIDTHS
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.keyed import SPARE, add_by_key
@@ -17,7 +18,6 @@ from gramfit_kernels.packing import (
     sum_of_squares,
     weigh,
 )
-from gramfit_kernels.record import SPIKES
 from gramfit_kernels.tiles import add_exact, add_fast
 from gramfit_kernels.vectors import array_at, binade
 
@@ -115,7 +115,7 @@ def sweep(
         if not exact:
             add_fast(z, width, left, tiles, 1.0 / (factor * factor), coming, tile_sums)
             for slot in range(count):
-                record[SPIKES, slot] += (flat[diagonal[slot]] - sizes[slot]) ** 2
+                record[BLOCK_NORMS, slot] += (flat[diagonal[slot]] - sizes[slot]) ** 2
                 sizes[slot] = flat[diagonal[slot]]
             continue
         for offset in range(0, left + 1, max(left, 1)):
@@ -129,7 +129,7 @@ def sweep(
             add_by_key(z, left, tail_of, pairs, keys, lists[2], sums)
 
     for slot in range(count):
-        record[SPIKES, slot] = math.sqrt(record[SPIKES, slot])
+        record[BLOCK_NORMS, slot] = math.sqrt(record[BLOCK_NORMS, slot])
     finite, words = True, tile_sums.shape[1] // 2
     for e in range(len(places)):
         at = places[e]

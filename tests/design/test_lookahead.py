@@ -27,7 +27,7 @@ class Recorder:
     def fold(self, task, source):
         source = open_any(self._later) if self._later and self.passes else source
         self.passes.append(task.request.columns)
-        return Runner().fold(task, source)
+        return Runner().reduce(task, source)
 
 
 def found(term, rows, runner=None, **options):

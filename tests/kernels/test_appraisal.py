@@ -7,16 +7,20 @@ import numpy as np
 import pytest
 from flint import fmpq, fmpq_mat
 
-from gramfit_kernels import appraisal, record
+from gramfit_kernels import batch_error, column_stats
 from gramfit_kernels.arrays import aligned_zeros
 from tests.kernels.operands import assert_within, exact, joined, random_values, split, triangle
 
 
-def appraise(gram, spikes, guess):
+def estimate_error(gram, spikes, guess):
     """The error, the better guess and the record. The response is last."""
-    (pairs, entry), better, kept = triangle(len(gram)), guess.copy(), record.blank(len(gram)).copy()
-    kept[record.SPIKES] = spikes
-    error, _ = appraisal.appraise(
+    (pairs, entry), better, kept = (
+        triangle(len(gram)),
+        guess.copy(),
+        column_stats.blank(len(gram)).copy(),
+    )
+    kept[column_stats.BLOCK_NORMS] = spikes
+    error, _ = batch_error.estimate_error(
         gram[*pairs.T].astype(float), entry, len(gram) - 1, int(gram[0, 0]), guess,
         aligned_zeros(16, 16), aligned_zeros(16, 16), aligned_zeros(4, 16), kept, better,
     )  # fmt: skip
@@ -25,7 +29,7 @@ def appraise(gram, spikes, guess):
 
 def ridge(gram):
     """The coefficients, all but the constant penalised, and their residual sum of squares."""
-    system = gram[:-1, :-1] + np.diag([0, *gram.diagonal()[1:-1] * Fraction(appraisal.RIDGE)])
+    system = gram[:-1, :-1] + np.diag([0, *gram.diagonal()[1:-1] * Fraction(batch_error.RIDGE)])
     left, right = (
         fmpq_mat([[fmpq(*value.as_integer_ratio()) for value in row] for row in matrix])
         for matrix in (system, gram[:-1, -1:])
@@ -45,11 +49,11 @@ def test_the_better_guess_adds_a_ridge_fit_to_the_guess(count):
     x, guess = rng.normal(1, size=(count, 40)), np.append(rng.random(count + 1), 0)
     gram = gram_of(x, 9 + 5 * x.sum(axis=0) + rng.normal(size=40))
     spikes = gram.diagonal().astype(float) / 2
-    _, better, kept = appraise(gram, spikes, guess)
+    _, better, kept = estimate_error(gram, spikes, guess)
     assert_within(1e-11, better, exact(guess) + ridge(gram)[0])
-    assert kept[record.PEAK].tolist() == spikes.tolist()
-    assert kept[record.SPIKE_GUESSES] == pytest.approx(spikes * guess, rel=1e-15)
-    assert kept[record.SPIKE_SQUARES] == pytest.approx(spikes * guess**2, rel=1e-15)
+    assert kept[column_stats.MAX_BLOCK_NORM].tolist() == spikes.tolist()
+    assert kept[column_stats.BLOCK_NORM_GUESSES] == pytest.approx(spikes * guess, rel=1e-15)
+    assert kept[column_stats.BLOCK_NORM_SQUARES] == pytest.approx(spikes * guess**2, rel=1e-15)
 
 
 @pytest.mark.parametrize("apart", [0.3, 0.03])
@@ -60,21 +64,21 @@ def test_the_error_grows_with_the_variance_inflation(apart):
     (beta, rss), squares = ridge(gram), gram.diagonal()
     inflation = 1 / (1 - gram[1, 2] / math.sqrt(squares[1] * squares[2]))
     products = (squares[-1] + beta**2 @ squares) / 4
-    expected = appraisal.LANE_ERROR * math.sqrt(40 / 4 / rss * inflation * products)
-    error = appraise(gram, squares.astype(float) / 4, np.zeros(4))[0]
+    expected = batch_error.LANE_ERROR * math.sqrt(40 / 4 / rss * inflation * products)
+    error = estimate_error(gram, squares.astype(float) / 4, np.zeros(4))[0]
     assert error == pytest.approx(expected, rel=1e-3, abs=0)
 
 
 @pytest.mark.parametrize("scale", [1e-80, 1e80])
 def test_the_error_is_unbounded_where_fourth_powers_leave_the_range(scale):
     x, y = np.random.default_rng(0).normal(size=(2, 20))
-    assert appraise(gram_of(x * scale, y), np.ones(3), np.zeros(3))[0] == math.inf
+    assert estimate_error(gram_of(x * scale, y), np.ones(3), np.zeros(3))[0] == math.inf
 
 
 def restore_response(gram, response, guess):
     pairs, entry = triangle(len(gram))
     sums = split(gram[*pairs.T])
-    appraisal.restore_response(entry, response, guess, sums)
+    batch_error.restore_response(entry, response, guess, sums)
     return joined(sums)[entry]
 
 

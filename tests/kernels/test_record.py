@@ -2,47 +2,56 @@
 
 import numpy as np
 
-from gramfit_kernels import noise, record
+from gramfit_kernels import column_stats, noise
 from tests.kernels.operands import assert_within, exact
 
 
 def merge(part, total):
     total = total.copy()
-    record.merge(part, total)
+    column_stats.merge(part, total)
     return total
 
 
 def test_records_merge_by_minimum_maximum_quadrature_and_sum():
-    a, b = np.random.default_rng(0).random((2, record.ROWS, 9))
+    a, b = np.random.default_rng(0).random((2, column_stats.ROWS, 9))
     expected, found = exact(a) + exact(b), exact(merge(a, b))
-    expected[record.LOWEST] = np.minimum(a, b)[record.LOWEST]
-    for row in (record.HIGHEST, record.STORED, record.COMPUTED, record.PEAK):
+    expected[column_stats.LOWEST] = np.minimum(a, b)[column_stats.LOWEST]
+    for row in (
+        column_stats.HIGHEST,
+        column_stats.STORED,
+        column_stats.COMPUTED,
+        column_stats.MAX_BLOCK_NORM,
+    ):
         expected[row] = np.maximum(a, b)[row]
-    expected[record.DUST] = (exact(a) ** 2 + exact(b) ** 2)[record.DUST]
-    found[record.DUST] **= 2
+    expected[column_stats.ABS_ERROR] = (exact(a) ** 2 + exact(b) ** 2)[column_stats.ABS_ERROR]
+    found[column_stats.ABS_ERROR] **= 2
     assert_within(1e-15, found, expected)
 
 
 def test_the_blank_record_is_the_identity_of_merging():
-    part = np.random.default_rng(0).random((record.ROWS, 9))
-    part[[record.LOWEST, record.HIGHEST]] -= 0.5
-    assert merge(part, record.blank(9)).tolist() == part.tolist()
+    part = np.random.default_rng(0).random((column_stats.ROWS, 9))
+    part[[column_stats.LOWEST, column_stats.HIGHEST]] -= 0.5
+    assert merge(part, column_stats.blank(9)).tolist() == part.tolist()
 
 
-def move_dust(errors, squares, matrix):
-    before = record.blank(len(errors)).copy()
-    before[record.DUST], (rows, columns) = errors, np.int32(np.nonzero(matrix))
+def add_move_error(errors, squares, matrix):
+    before = column_stats.blank(len(errors)).copy()
+    before[column_stats.ABS_ERROR], (rows, columns) = errors, np.int32(np.nonzero(matrix))
     moved, values = before.copy(), np.array([matrix[rows, columns], np.zeros(len(rows))])
     diagonal = np.int32(range(len(errors)))[::-1].copy()
-    record.move_dust(before, squares[::-1].copy(), diagonal, rows, columns, values, moved)
-    return moved[record.DUST]
+    column_stats.add_move_error(
+        before, squares[::-1].copy(), diagonal, rows, columns, values, moved
+    )
+    return moved[column_stats.ABS_ERROR]
 
 
 def test_a_move_carries_each_columns_error_into_the_columns_that_take_from_it():
     errors, norms = np.array([0, 1e-14, 3e-13, 2e-15]), np.array([10.0, 3, 40, 7])
     below = np.tril(np.random.default_rng(0).normal(size=(4, 4)), -1)
-    expected = exact(errors) + abs(exact(below)) @ (exact(errors) + exact(record.ROUNDING * norms))
-    assert_within(1e-15 * expected, move_dust(errors, norms**2, np.eye(4) + below), expected)
+    expected = exact(errors) + abs(exact(below)) @ (
+        exact(errors) + exact(column_stats.ROUNDING * norms)
+    )
+    assert_within(1e-15 * expected, add_move_error(errors, norms**2, np.eye(4) + below), expected)
 
 
 def of_values(norms, factors, splines, relative, centres, floors):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from flint import arb, ctx, fmpq
 
-from gramfit_kernels import combination, record, sweep
+from gramfit_kernels import column_stats, combination, sweep
 from gramfit_kernels.arrays import aligned_zeros
 from gramfit_kernels.columns import LINEAR, PHASE, WEIGHT
 from gramfit_kernels.packing import BLOCK, STRIDE
@@ -88,7 +88,7 @@ def tiling(height, width):
 def run_sweep(rows, weighted=False, guess=None, tables=(), inputs=INPUTS):
     """The Gram matrix, or None unless finite, and the record. A guess asks for the fast kernel."""
     shape, seed = (EXACT_TILE, -1) if guess is None else (FAST_TILE, 5)
-    tiles, kept = tiling(*shape), record.blank(SLOTS).copy()
+    tiles, kept = tiling(*shape), column_stats.blank(SLOTS).copy()
     gram, lists = np.empty((2, SUMMED**2)), np.zeros((3, sweep.list_length(SLOTS)), np.int64)
     finite = sweep.sweep(
         inputs, SIZE, rows, *PACKING, WEIGHT_SLOT if weighted else -1,
@@ -104,7 +104,7 @@ def run_sweep(rows, weighted=False, guess=None, tables=(), inputs=INPUTS):
 def test_exact_sums_are_within_the_stated_rounding(weighted, rows):
     z, weights = used(every_row(), rows), used(WEIGHTS, rows) if weighted else None
     norms = norms_of(z, weights)
-    tolerance = (record.ROUNDING**2 + np.add.outer(ERRORS, ERRORS)) * np.outer(norms, norms)
+    tolerance = (column_stats.ROUNDING**2 + np.add.outer(ERRORS, ERRORS)) * np.outer(norms, norms)
     assert_within(tolerance, run_sweep(rows, weighted)[0], exact_gram(z, weights))
 
 
@@ -139,7 +139,7 @@ def test_each_row_is_added_exactly_to_the_sums_of_its_key(run, height, weighted)
 @ROWS
 @pytest.mark.parametrize("guess", [None, np.zeros(SUMMED)], ids=["exact", "fast"])
 def test_a_sweep_records_the_extents_of_the_rows_used(guess, rows):
-    extents = run_sweep(rows, guess=guess)[1][[record.LOWEST, record.HIGHEST]]
+    extents = run_sweep(rows, guess=guess)[1][[column_stats.LOWEST, column_stats.HIGHEST]]
     assert extents[:, [1, 3]].T.tolist() == [
         [v.min(), v.max()] for v in used(np.array([X, Y]), rows)
     ]
@@ -157,7 +157,7 @@ def combine(rows, start, count, coefficients, copied):
     out, columns = np.empty((2, count)), np.zeros((2, SUMMED, count))
     combination.combine(
         INPUTS, SIZE, rows, start, *PACKING, aligned_zeros(4 * SLOTS, STRIDE),
-        np.zeros(4 * SLOTS, np.int64), record.blank(SLOTS).copy(), split(coefficients),
+        np.zeros(4 * SLOTS, np.int64), column_stats.blank(SLOTS).copy(), split(coefficients),
         np.int32(copied), out, columns,
     )  # fmt: skip
     return joined(out), joined(columns[:, copied])

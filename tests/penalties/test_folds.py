@@ -13,7 +13,7 @@ from gramfit.passes.reading.reader import reader_for
 
 def folds_of(formula, source, threads=1, folds=5, **options):
     design, rows = design_for(formula, Options(folds=folds, **options), open_any(source), {})
-    return Runner(threads).fold(FoldPass(reader_for(design, {})), rows)
+    return Runner(threads).reduce(FoldPass(reader_for(design, {})), rows)
 
 
 def sizes(*arguments, **options):

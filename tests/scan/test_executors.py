@@ -26,7 +26,7 @@ def test_every_piece_counts_once_elsewhere_and_is_reported_in_order(remote, piec
         heard.extend(portion for piece in merged for portion in piece.portions)
         assert total["positions"] == heard
 
-    total = remote.fold(Total(), counting(pieces), listen)
+    total = remote.reduce(Total(), counting(pieces), listen)
     assert total["sum"] == pieces * (pieces - 1) // 2
     assert heard == list(range(pieces))
     assert getpid() not in total["processes"]
@@ -37,36 +37,36 @@ def test_the_tree_has_one_shape_on_every_executor(remote):
         return reduce(lambda left, right: (left, right), values)
 
     sixteen = chain(*(chain(*range(start, start + 4)) for start in (0, 4, 8, 12)))
-    assert remote.fold(Shape(), counting(22)) == (sixteen, (chain(16, 17, 18, 19), (20, 21)))
+    assert remote.reduce(Shape(), counting(22)) == (sixteen, (chain(16, 17, 18, 19), (20, 21)))
 
 
 def test_workers_read_files_and_see_them_rewritten(remote, tmp_path):
     for top in (100, 200):
         for name in "abc":
             pq.write_table(pa.table({"x": range(top)}), tmp_path / f"{name}.parquet", 30)
-        assert remote.fold(Total(), open_any(tmp_path))["sum"] == 3 * sum(range(top))
+        assert remote.reduce(Total(), open_any(tmp_path))["sum"] == 3 * sum(range(top))
 
 
 def test_rows_in_memory_are_sent_to_the_workers(remote):
-    total = remote.fold(Total(), open_any(pa.table({"x": range(1000), "unused": range(1000)})))
+    total = remote.reduce(Total(), open_any(pa.table({"x": range(1000), "unused": range(1000)})))
     assert total["sum"] == 499_500
 
 
 def test_the_earliest_failing_piece_gives_the_error(remote):
     source = Listed([Numbers([1]), Numbers([-1]), Numbers([-2]), SourceError("cut short")])
     with pytest.raises(DataError, match="-1 in the list"):
-        remote.fold(Total(), source)
+        remote.reduce(Total(), source)
 
 
 def test_a_worker_on_another_version_refuses(remote, monkeypatch):
     monkeypatch.setattr(job, "installed_version", lambda: "99.0")
     with pytest.raises(StateError, match=r"driver runs 99\.0"):
-        remote.fold(Total(), counting(2))
+        remote.reduce(Total(), counting(2))
 
 
 def test_a_dask_worker_may_die(dask_client, tmp_path):
     marker = tmp_path / "died"
-    total = Runner(executor=dask_client).fold(Fatal(marker=marker), counting(40))
+    total = Runner(executor=dask_client).reduce(Fatal(marker=marker), counting(40))
     assert marker.exists()
     assert (total["sum"], total["positions"]) == (780, list(range(40)))
     dask_client.wait_for_workers(2)
@@ -96,7 +96,7 @@ def test_work_in_flight_is_bounded():
             return result
 
     executor = Lazy()
-    assert Runner(3, executor).fold(Total(), counting(100))["sum"] == 4950
+    assert Runner(3, executor).reduce(Total(), counting(100))["sum"] == 4950
     assert executor.most == 6
 
 
@@ -105,13 +105,13 @@ def test_kernels_are_warmed_before_any_task_is_sent(monkeypatch):
     monkeypatch.setattr(Shape, "warm", lambda self: events.append("warm"))
     monkeypatch.setattr(Shape, "reduce", lambda *_: events.append("reduce"))
     with ThreadPoolExecutor(2) as pool:
-        Runner(executor=pool).fold(Shape(), counting(2))
+        Runner(executor=pool).reduce(Shape(), counting(2))
     assert events == ["warm", "reduce", "reduce"]
 
 
 def test_a_pass_that_cannot_travel_is_refused(process_pool):
     with pytest.raises(FormulaError, match="cannot be sent"):
-        Runner(executor=process_pool).fold(replace(Total(), column=(c for c in "x")), counting(1))
+        Runner(executor=process_pool).reduce(replace(Total(), column=(c for c in "x")), counting(1))
 
 
 def test_a_slice_travels_without_its_parent():
@@ -122,7 +122,7 @@ def test_a_slice_travels_without_its_parent():
 
 
 def test_a_task_has_one_blas_thread(remote):
-    threads = remote.fold(BlasThreads(), counting(1))
+    threads = remote.reduce(BlasThreads(), counting(1))
     if not threads:
         pytest.skip("this BLAS has no thread limit to set")
     assert threads == {1}

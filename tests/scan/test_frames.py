@@ -43,7 +43,7 @@ def spread(request):
 def test_partitions_are_reduced_once_each_and_merged_in_order(spread):
     runner, numbers = spread
     heard = []
-    total = runner.fold(Total(NAME), numbers(0, 90_000), lambda *report: heard.append(report))
+    total = runner.reduce(Total(NAME), numbers(0, 90_000), lambda *report: heard.append(report))
     assert (total["sum"], total["positions"]) == (sum(range(90_000)), list(range(6)))
     assert heard == [(total, ())]
 
@@ -51,13 +51,13 @@ def test_partitions_are_reduced_once_each_and_merged_in_order(spread):
 @pytest.mark.parametrize("stop", [0, 3])
 def test_partitions_may_be_empty(spread, stop):
     runner, numbers = spread
-    assert runner.fold(Total(NAME), numbers(0, stop))["sum"] == sum(range(stop))
+    assert runner.reduce(Total(NAME), numbers(0, stop))["sum"] == sum(range(stop))
 
 
 def test_bad_data_raises_the_pass_s_own_error_and_names_the_partition(spread):
     runner, numbers = spread
     with pytest.raises(DataError, match="-1 in partition 0"):
-        runner.fold(Total(NAME), numbers(-1, 1000))
+        runner.reduce(Total(NAME), numbers(-1, 1000))
 
 
 def test_the_schema_is_known_and_a_missing_column_refused(spread):
@@ -66,7 +66,7 @@ def test_the_schema_is_known_and_a_missing_column_refused(spread):
     schema = source.schema(Total("absent").request)
     assert (schema.names, schema.field(NAME).type) == ([NAME, "label"], pa.int64())
     with pytest.raises(SourceError, match="no column 'absent'"):
-        runner.fold(Total("absent"), source)
+        runner.reduce(Total("absent"), source)
 
 
 def test_rows_can_be_streamed_in_order(spread):
@@ -78,9 +78,9 @@ def test_rows_can_be_streamed_in_order(spread):
 
 def test_spark_reduces_on_its_own_workers(spark, process_pool):
     source = open_any(spark.range(10))
-    assert os.getpid() not in Runner().fold(Total("id"), source)["processes"]
+    assert os.getpid() not in Runner().reduce(Total("id"), source)["processes"]
     with pytest.raises(FormulaError, match="Leave out executor="):
-        Runner(executor=process_pool).fold(Total("id"), source)
+        Runner(executor=process_pool).reduce(Total("id"), source)
 
 
 def test_spark_s_timestamps_are_instants_in_utc_whatever_the_session_s_zone(spark):
@@ -129,4 +129,4 @@ def test_a_dask_column_of_objects_has_its_values_type_and_a_name_may_be_a_number
         frame = pd.DataFrame({7: [1, 2], "label": pd.Series(["a", "b"], dtype=object)})
         source = open_any(dd.from_pandas(frame, npartitions=2))
         assert source.schema(Total("7").request).field("label").type == pa.string()
-        assert Runner().fold(Total("7"), source)["sum"] == 3
+        assert Runner().reduce(Total("7"), source)["sum"] == 3

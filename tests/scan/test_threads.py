@@ -30,7 +30,7 @@ def first_value(batches):
 @pytest.mark.parametrize("pieces", [0, 1, 2, 100])
 def test_every_piece_counts_once_and_is_reported_in_order(threads, pieces):
     heard = []
-    total = Runner(threads).fold(
+    total = Runner(threads).reduce(
         Total(), counting(pieces), lambda total, new: heard.append((total["sum"], *new[0].portions))
     )
     assert total["sum"] == pieces * (pieces - 1) // 2
@@ -50,7 +50,7 @@ def test_values_merge_in_piece_order_though_they_finish_out_of_it():
                 third_started.set()
             return position
 
-    assert Runner(2).fold(FirstIsSlow(), counting(4)) == (((0, 1), 2), 3)
+    assert Runner(2).reduce(FirstIsSlow(), counting(4)) == (((0, 1), 2), 3)
 
 
 @pytest.mark.parametrize(("threads", "pieces"), [(8, 1), (1, 5)])
@@ -80,7 +80,7 @@ def test_the_earliest_failing_piece_gives_the_error_though_a_later_fails_first()
 
     pieces = [Numbers([1]), Numbers([2, -1], lambda: failed.wait(PATIENCE)), Numbers([3], fail_now)]
     with pytest.raises(DataError, match="-1 in the list"):
-        Runner(3).fold(Total(), Listed(pieces))
+        Runner(3).reduce(Total(), Listed(pieces))
     assert not workers_alive()
 
 
@@ -90,13 +90,13 @@ def test_a_source_that_breaks_reports_the_pieces_before_the_break(threads, good)
     heard = []
     source = Listed([*counting(good).items, SourceError("cut short")])
     with pytest.raises(SourceError, match="cut short"):
-        Runner(threads).fold(Total(), source, lambda _, new: heard.extend(new[0].portions))
+        Runner(threads).reduce(Total(), source, lambda _, new: heard.extend(new[0].portions))
     assert heard == list(range(good))
 
 
 def test_a_bad_first_piece_comes_before_a_source_that_breaks_next():
     with pytest.raises(DataError):
-        Runner(2).fold(Total(), Listed([Numbers([-1]), SourceError("cut short")]))
+        Runner(2).reduce(Total(), Listed([Numbers([-1]), SourceError("cut short")]))
 
 
 def test_ctrl_c_stops_workers_in_the_middle_of_endless_pieces():
@@ -110,7 +110,7 @@ def test_ctrl_c_stops_workers_in_the_middle_of_endless_pieces():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            Runner(2).fold(Total(), endless)
+            Runner(2).reduce(Total(), endless)
     finally:
         signal.signal(signal.SIGINT, previous)
     assert not workers_alive()
@@ -156,6 +156,6 @@ def test_the_bar_shows_on_a_terminal_after_a_moment(
     stderr.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stderr)
     monkeypatch.setattr(progress, "QUIET_SECONDS", quiet_seconds)
-    Runner(progress=wanted).fold(Total(), counting(5))
+    Runner(progress=wanted).reduce(Total(), counting(5))
     text = stderr.getvalue()
     assert ("rows/s" in text and "/1.00k" in text) if shown else text == ""

@@ -19,7 +19,7 @@ from gramfit.design import factors_of
 from gramfit.errors import FormulaError, StateError
 from gramfit.formula import parse_formula, unparse, walk
 from gramfit.state import encoding, file_format
-from gramfit_kernels import record
+from gramfit_kernels import column_stats
 from tests.exact import Product, exact_fit
 from tests.states.rows import FORMULA, assert_fits, table
 
@@ -57,7 +57,7 @@ def test_a_state_of_version_1_still_means_what_it_did():
 
 
 def test_every_row_of_the_record_is_saved():
-    assert sorted(encoding.RECORD_ROWS.values()) == list(range(record.ROWS))
+    assert sorted(encoding.STATS_ROWS.values()) == list(range(column_stats.ROWS))
 
 
 @pytest.mark.parametrize(

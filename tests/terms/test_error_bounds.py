@@ -296,7 +296,7 @@ def test_a_version_1_relative_bound_is_not_read_as_an_absolute_one(tmp_path, mon
     data["tiny"] = 1e-30 * data["u"]
     state = gramfit.Accumulator("u ~ sin(tiny)").update(data)
     with monkeypatch.context() as patch:
-        rows = {k.replace("absolute", "computed"): row for k, row in encoding.RECORD_ROWS.items()}
-        patch.setattr(encoding, "RECORD_ROWS", rows | {"computed": rows["stored"]})
+        rows = {k.replace("absolute", "computed"): row for k, row in encoding.STATS_ROWS.items()}
+        patch.setattr(encoding, "STATS_ROWS", rows | {"computed": rows["stored"]})
         state.save(tmp_path / "state")
     assert gramfit.load(tmp_path / "state").solve().coef[1] == pytest.approx(1e30)

@@ -18,14 +18,14 @@ from gramfit.errors import FormulaError, StateError
 from gramfit.expressions.evaluation import Functions
 from gramfit.parallel import Runner, open_any
 from gramfit.passes.binding import checked_functions, submodel
-from gramfit.passes.row_buffer import Backlog, small_batch
+from gramfit.passes.row_buffer import RowBuffer, small_batch
 from gramfit.solve.basis import Basis
 from gramfit.solve.solution import normal_equations
 from gramfit.sources import FileSource, Source
 from gramfit.state import describing, file_format, merging
 from gramfit.state.defaults import Defaults
 from gramfit.state.entries import entries_of, key_of
-from gramfit.state.ingest import Checkpoint, Intake, Update, members_of
+from gramfit.state.ingest import Checkpoint, Ingestion, Update, members_of
 from gramfit.state.ledger import ID_PREFIX, Ledger, Shard
 from gramfit.state.recipe import Recipe
 from gramfit.state.remembering import Unset, solving_options, told
@@ -71,8 +71,10 @@ class Accumulator:
 
     def _hold(self, state: State, functions: Functions) -> Accumulator:
         self._summed, self._changing = state, threading.RLock()
-        self._backlog: Backlog | None = None
-        self._intake = Intake({f: functions.get(f, _Absent(f)) for f in state.recipe.functions})
+        self._row_buffer: RowBuffer | None = None
+        self._ingestion = Ingestion(
+            {f: functions.get(f, _Absent(f)) for f in state.recipe.functions}
+        )
         self._checksums: dict[Path, bytes | None] = {}  # Of the files that it came from or went to.
         self.last_update: Update | None = None
         return self
@@ -80,13 +82,13 @@ class Accumulator:
     @property
     def _state(self) -> State:
         # No backlog waits during an update, whose source may itself be asking, on another thread.
-        if self._backlog and self._backlog.rows:
+        if self._row_buffer and self._row_buffer.rows:
             with self._changing:
-                self._sum_backlog()
+                self._sum_row_buffer()
         return self._summed
 
-    def _sum_backlog(self) -> None:
-        backlog, state = self._backlog, self._summed
+    def _sum_row_buffer(self) -> None:
+        backlog, state = self._row_buffer, self._summed
         if backlog and backlog.rows:
             fresh = backlog.sums(state.centres)
             state = state.plus(fresh.design, (fresh,), state.ledger, named=False)
@@ -163,11 +165,11 @@ class Accumulator:
         if (data := small_batch(source)) is None:
             return False
         with self._changing:
-            backlog = self._backlog
+            backlog = self._row_buffer
             if backlog is None or not backlog.suits(data):
-                backlog = self._backlog = self._intake.backlog_for(self._state, data)
+                backlog = self._row_buffer = self._ingestion.row_buffer_for(self._state, data)
             elif not backlog.has_room():
-                self._sum_backlog()
+                self._sum_row_buffer()
             if backlog is None or not backlog.take(data):
                 return False
             self.last_update = Update(data.num_rows)
@@ -211,7 +213,7 @@ class Accumulator:
         """
         state = complete(self._state, allow_incomplete)
         sums, options = total_of(state), solving_options(state.recipe.defaults, se, penalty)
-        fit = solve_sums(sums, self._intake.functions, formula, **options)
+        fit = solve_sums(sums, self._ingestion.functions, formula, **options)
         if (doubt := doubt_of_rank(sums)) and fit.aliased:
             raise StateError(f"{fit.aliased[0]} looks aliased. {doubt}")
         fit._defaults = state.recipe.defaults
@@ -230,7 +232,7 @@ class Accumulator:
 
         state = complete(self._state, allow_incomplete)
         sums, options = total_of(state), solving_options(state.recipe.defaults, se, penalty)
-        fits = solve_many(sums, self._intake.functions, formula, **options)
+        fits = solve_many(sums, self._ingestion.functions, formula, **options)
         if (doubt := doubt_of_rank(sums)) and np.isnan(fits.coef).any():
             # Not an error, since one such group must not cost the others their fits.
             warnings.warn(f"Some fits lack a coefficient. {doubt}", RuntimeWarning, stacklevel=2)
@@ -243,7 +245,7 @@ class Accumulator:
         from gramfit.estimators.penalties import path
 
         sums = total_of(complete(self._state, allow_incomplete))
-        return path(sums, submodel(sums.design, formula), self._intake.functions, penalty)
+        return path(sums, submodel(sums.design, formula), self._ingestion.functions, penalty)
 
     def cross_validate(
         self,
@@ -259,7 +261,7 @@ class Accumulator:
         if not state.recipe.options.folds:
             raise FormulaError("This state has no folds to hold out. Make it with folds=5, say.")
         parts = [sums_of(state, fold) for fold in state.folds]
-        return cross_validate(parts, self._intake.functions, formulas, penalty=penalty)
+        return cross_validate(parts, self._ingestion.functions, formulas, penalty=penalty)
 
     def gram(self) -> Floats:
         """XᵀWX, for the columns in `names`."""
@@ -287,13 +289,13 @@ class Accumulator:
         return f"<Accumulator {describing.summarise(self._state)}>"
 
     def __copy__(self) -> Accumulator:
-        return _holding(self._state, self._intake.functions, self._checksums)
+        return _holding(self._state, self._ingestion.functions, self._checksums)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (b"".join(file_format.to_chunks(self._state)), self._present())
 
     def _present(self) -> dict[str, Any]:
-        functions = self._intake.functions
+        functions = self._ingestion.functions
         return {name: f for name, f in functions.items() if not isinstance(f, _Absent)}
 
 
@@ -364,7 +366,7 @@ def take_into(
     checkpoint: Checkpoint | None = None,
 ) -> None:
     """`update`, from a source that is open already."""
-    intake = accumulator._intake
+    intake = accumulator._ingestion
     for function in intake.functions.values():
         if isinstance(function, _Absent):
             function()

@@ -12,7 +12,7 @@ from gramfit.errors import GramfitError, LimitError
 from gramfit.expressions.evaluation import Functions
 from gramfit.inference.second_pass import changed, residual_squares
 from gramfit.parallel import Runner
-from gramfit.passes.accumulate import Care
+from gramfit.passes.accumulate import KernelPolicy
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.key_counts import KeyCountPass, tables_at_risk
 from gramfit.passes.level_pass import LevelPass
@@ -23,7 +23,6 @@ from gramfit.solve.solution import Solution
 from gramfit.sources import Source
 from gramfit.sums.level_centres import LevelCentres, LevelSums, crossed_runs, with_products
 from gramfit.sums.sums import Sums
-from gramfit_kernels import record
 
 # The estimate allows for the worst rows, and understates by about half a digit even on those.
 ENOUGH_DIGITS = 11.7
@@ -55,23 +54,23 @@ def scan_and_solve(
     reader = reader_for(design, functions)
     if design.labels and source.rereadable:
         _check_table_sizes(reader, source, runner)
-    care = Care.IN_THE_END if source.rereadable else Care.BY_BATCH
-    sums = runner.fold(GramPass(reader, care), source, on_merged)
-    if not source.rereadable or not sums.record[record.PEAK].any():
+    care = KernelPolicy.IN_THE_END if source.rereadable else KernelPolicy.BY_BATCH
+    sums = runner.reduce(GramPass(reader, care), source, on_merged)
+    if not source.rereadable or not sums.stats.max_block_norm.any():
         return sums, None
     solution = Solution.unchecked(sums)
     if solution.digits(0, solution.errors(0).fast)[0] >= ENOUGH_DIGITS:
         return sums, solution
-    return runner.fold(GramPass(reader, Care.EXACT), source), None
+    return runner.reduce(GramPass(reader, KernelPolicy.EXACT), source), None
 
 
 def _check_table_sizes(reader: Reader, source: Source, runner: Runner) -> None:
     if keys := tables_at_risk(reader.design, source):
         labels = Reader(reader.design, reader.functions, (), sorted(set().union(*keys)))
         try:
-            runner.fold(KeyCountPass(labels, keys), source)
+            runner.reduce(KeyCountPass(labels, keys), source)
         except GramfitError:  # Perhaps only because of rows that lack another column.
-            runner.fold(KeyCountPass(reader, keys), source)
+            runner.reduce(KeyCountPass(reader, keys), source)
 
 
 def solve_accurately(
@@ -113,7 +112,7 @@ def _level_centres(sums: Sums, solution: Solution | None) -> tuple[LevelCentres,
     solution = solution or Solution.unchecked(sums)
     solved, responses = solution.solved, range(len(sums.design.responses))
     is_wanting = solved.aliased[0, solution.shown].any() or (
-        ((solved.basis_root[0] * solution.system.dust[0]) ** 2).sum() > _WELL_CONDITIONED
+        ((solved.basis_root[0] * solution.system.abs_error[0]) ** 2).sum() > _WELL_CONDITIONED
         and any(solution.digits(at, solution.errors(at).exact) < ENOUGH_DIGITS for at in responses)
     )
     return level_centres(solution.basis, sums) if is_wanting else {}, solution
@@ -126,8 +125,8 @@ def _about(
     labels = {factor.label for offsets in centres.values() for factor in offsets.factors}
     levels = {label: shared.levels[label] for label in labels}
     reader = reader_for(design, functions)
-    task = LevelPass(reader, Care.EXACT, shared.centres, offsets=centres, levels=levels)
-    sums = LevelSums(shared, centres, runner.fold(task, source))
+    task = LevelPass(reader, KernelPolicy.EXACT, shared.centres, offsets=centres, levels=levels)
+    sums = LevelSums(shared, centres, runner.reduce(task, source))
     if sums.n != shared.n or not all(
         np.array_equal(sums.level_counts(label), shared.level_counts(label)) for label in labels
     ):

@@ -13,7 +13,7 @@ from gramfit.design import Design
 from gramfit.design.layout import Layout
 from gramfit.expressions.evaluation import Functions
 from gramfit.parallel import Runner
-from gramfit.passes.accumulate import Care
+from gramfit.passes.accumulate import KernelPolicy
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.reading.reader import reader_for
 from gramfit.sources import Batch, Request, Source
@@ -30,9 +30,9 @@ def scan_if_small(
     layout = design.layout
     if len(layout.tables[layout.partition].pairs) > _MOST_ENTRIES:
         return None
-    task = _BoundedPass(GramPass(reader_for(design, functions), Care.EXACT), MOST_BYTES)
+    task = _BoundedPass(GramPass(reader_for(design, functions), KernelPolicy.EXACT), MOST_BYTES)
     with suppress(_GivenUpError):
-        return runner.fold(task, source, _stop_if_given_up)
+        return runner.reduce(task, source, _stop_if_given_up)
     return None
 
 

@@ -24,7 +24,7 @@ from gramfit.passes.rows import RowBasis, Rows
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources import Batch, Request, Source
-from gramfit_kernels import linear_maps, record, rounded_products, sparse_rows, sweep
+from gramfit_kernels import linear_maps, rounded_products, sparse_rows, sweep
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.compiling import warm
 
@@ -44,7 +44,7 @@ def robust_errors(
     """HC0 to HC3 or clustered errors, by reading the source again."""
     task = ScorePass.of(solution, response, kind, reader_for(solution.sums.design, functions))
     with one_blas_thread():
-        totals = runner.fold(task, source)
+        totals = runner.reduce(task, source)
     return task.errors(totals)
 
 
@@ -53,7 +53,7 @@ def residual_squares(
 ) -> float:
     """The residual sum of squares, from each row's own residual."""
     task = ScorePass.of(solution, response, "none", reader_for(solution.sums.design, functions))
-    totals = runner.fold(task, source)
+    totals = runner.reduce(task, source)
     _check_same_rows(solution, response, totals)
     return totals.rss
 
@@ -77,7 +77,7 @@ class Totals:
         elif kind != "none":
             self.scores = products_for(frame)
 
-    def absorb(self, other: Totals) -> Totals:
+    def merge(self, other: Totals) -> Totals:
         self.n, self.saturated = self.n + other.n, self.saturated + other.saturated
         self.rss += other.rss
         self.columns += other.columns
@@ -112,7 +112,7 @@ class ScorePass:
         return tally.finish()
 
     def merge(self, total: Totals, part: Totals) -> Totals:
-        return total.absorb(part)
+        return total.merge(part)
 
     def warm(self) -> None:
         warm(sweep.expand, linear_maps.add_combination)
@@ -223,12 +223,12 @@ def _check_same_rows(solution: Solution, response: int, totals: Totals) -> None:
     if totals.n != sums.n:
         raise changed(f"{totals.n:,} rows where the first met {sums.n:,}")
     columns = sums.dense[sums.design.layout.tables[()].entry[0]]
-    sizes = np.sqrt(sums.squares) + sums.record[record.DUST, : len(columns)] / _SAME
+    sizes = np.sqrt(sums.squares) + sums.stats.abs_error[: len(columns)] / _SAME
     rss, squares = (
         solution.rss[0, response],
         sums.squares[solution.basis.model.responses[response] + 1],
     )
-    rounding = 1e-13 if sums.record[record.PEAK].any() else 1e-26  # By the first pass's kernel.
+    rounding = 1e-13 if sums.stats.max_block_norm.any() else 1e-26  # By the first pass's kernel.
     slack = _SAME * rss + rounding * squares + 64 * solution.rss_floor[0, response]
     moved = np.abs(totals.columns - columns) > _SAME * sizes * sizes[0]
     if moved.any() or not abs(totals.rss - rss) <= slack:

@@ -83,7 +83,7 @@ class DaskFrame(_Frame):
         for position, partition in enumerate(self._partitions(request)):
             yield _DaskPartition(partition, read, position)
 
-    def fold(self, task: Pass[V], executor: Any, threads: int | None) -> V:
+    def reduce(self, task: Pass[V], executor: Any, threads: int | None) -> V:
         """One graph, on the executor if there is one, else wherever Dask computes by default."""
         from dask import delayed
 
@@ -141,7 +141,7 @@ class SparkFrame(_Frame):
         batches = (decode_rows(bytes(row.rows)) for row in encoded.toLocalIterator())
         return map(_Fetched, _located(batches, request, "the Spark DataFrame"))
 
-    def fold(self, task: Pass[V], executor: Any, threads: int | None) -> V:
+    def reduce(self, task: Pass[V], executor: Any, threads: int | None) -> V:
         """One value a partition comes to the driver, which merges them in order."""
         if executor is not None:
             raise FormulaError("A Spark DataFrame is reduced by Spark itself. Leave out executor=.")

@@ -53,7 +53,7 @@ class Runner:
                 "Give one of them, or leave it out to see a bar on a terminal only."
             )
 
-    def fold(
+    def reduce(
         self,
         task: Pass[V],
         source: Source,
@@ -65,7 +65,7 @@ class Runner:
         the calling thread. A Dask or Spark DataFrame reports once, with no pieces.
         """
         if isinstance(source, FRAMES):
-            return _reported(source.fold(task, self.executor, self.threads), (), on_merged)
+            return _reported(source.reduce(task, self.executor, self.threads), (), on_merged)
         if self.executor is not None:
             runs = reduce_remotely(task, source, self.executor, self.threads, bool(on_merged))
             return self._total(task, source, runs, on_merged)

@@ -9,13 +9,12 @@ import numpy as np
 from gramfit.design import Design
 from gramfit.errors import DataError
 from gramfit.formula import name_of
-from gramfit.passes.keyed import KeyedTally
+from gramfit.passes.keyed import KeyedAccumulation
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.sweeper import NO_TABLES, sweeper_for
 from gramfit.sums.centring import Move
 from gramfit.sums.sums import Sums
-from gramfit_kernels import record
 from gramfit_kernels.arrays import Floats, Indices
 
 # The most error, as a fraction of a standard error, that the fast kernel may leave in a batch.
@@ -27,7 +26,7 @@ _TRIAL_LENIENCE = 4  # A trial's few rows make the columns look more collinear t
 _TRIAL_RUN = 8  # Neighbouring rows that a trial takes together, for they share a cache line.
 
 
-class Care(Enum):
+class KernelPolicy(Enum):
     """When a batch may keep the fast kernel's sums."""
 
     EXACT = "never"
@@ -36,13 +35,13 @@ class Care(Enum):
     IN_THE_END = "likewise, or if it has harmonics; the caller checks the total and can read again"
 
 
-class Tally:
+class Accumulation:
     """Takes a reader's blocks on one thread, then gives their sums."""
 
     def __init__(
         self,
         reader: Reader,
-        care: Care = Care.BY_BATCH,
+        care: KernelPolicy = KernelPolicy.BY_BATCH,
         position: int = 0,
         centres: Floats | None = None,
     ) -> None:
@@ -51,7 +50,7 @@ class Tally:
         self._sweeper = sweeper_for(layout)
         self._earlier: Sums | None = None
         self._current = Sums(self._design, centres)  # The latest blocks, which share a centre.
-        self._keyed: KeyedTally | None = None
+        self._keyed: KeyedAccumulation | None = None
         self._seed, self._rows = position << 40, 0
         self._care = care
         self._guess: Floats | None = None  # Coefficients that suited the last batch,
@@ -78,13 +77,13 @@ class Tally:
     def finish(self) -> Sums:
         if self._keyed:
             self._keyed.finish()
-        sums = self._current if self._earlier is None else self._earlier.absorb(self._current)
+        sums = self._current if self._earlier is None else self._earlier.merge(self._current)
         sums.design = self._learnt
         return sums
 
     def _suits_fast(self, block: Block) -> bool:
         count = self._design.layout.count
-        if block.count < max(_FEWEST_FAST_ROWS, 4 * count) or self._care is Care.EXACT:
+        if block.count < max(_FEWEST_FAST_ROWS, 4 * count) or self._care is KernelPolicy.EXACT:
             return False
         self._wait -= 1
         is_large = (self._rows + block.count) * count**2 >= _SMALL_WORK
@@ -97,7 +96,9 @@ class Tally:
             self._design.layout,
             self._design.responses[0] + 1,
         )
-        tolerance = 1.0 if self._care is Care.IN_THE_END and sweeper.has_waves else TOLERANCE
+        tolerance = (
+            1.0 if self._care is KernelPolicy.IN_THE_END and sweeper.has_waves else TOLERANCE
+        )
         centres = sweeper.centres(block, self._guess_centres, exact=False)
         guess, seed = self._guess, self._seed + self._rows
         tries = 1
@@ -133,7 +134,7 @@ class Tally:
         tables, pooled = NO_TABLES, False
         if block.labels:
             self._centre_on(centres)
-            self._keyed = self._keyed or KeyedTally(self._current, self._reader)
+            self._keyed = self._keyed or KeyedAccumulation(self._current, self._reader)
             tables, pooled = self._keyed.prepare(block)
         if not self._sweeper.exact(block, centres, tables, pooled):
             if not block.screened:
@@ -153,10 +154,10 @@ class Tally:
     def _commit(self, block: Block, centres: Floats) -> None:
         self._centre_on(centres)
         self._current.tables[()].add_dense(block.count, self._sweeper.gram)
-        record.merge(self._sweeper.record, self._current.record)
+        self._current.stats.merge(self._sweeper.stats)
 
     def _refuse_overflow(self) -> NoReturn:
-        extents = self._sweeper.record[[record.LOWEST, record.HIGHEST]]
+        extents = self._sweeper.stats.extents
         sizes = {
             s: np.abs(extents[:, slot]).max() for s, slot in self._design.layout.inputs.items()
         }

@@ -11,7 +11,7 @@ from gramfit.passes.level_pass import recentred
 from gramfit.passes.reading.block import Block
 from gramfit.passes.rows import RowLoadings, Rows
 from gramfit.solve.solution import Solution
-from gramfit_kernels import record
+from gramfit.sums.column_stats import ColumnStats
 from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
 from gramfit_kernels.combination import combine
 from gramfit_kernels.linear_maps import add_combination
@@ -26,7 +26,7 @@ class _Scratch(threading.local):
     def __init__(self, slots: int) -> None:
         self.z = aligned_zeros(4 * slots, STRIDE)
         self.tail_of = np.zeros(4 * slots, np.int64)
-        self.record = record.blank(slots).copy()
+        self.stats = ColumnStats.of_no_rows(slots)
 
 
 class FittedFunction:
@@ -63,7 +63,7 @@ class FittedFunction:
             z = np.empty((2, layout.count, run.stop - start))
             combine(
                 block.inputs, block.size, block.rows, start, self._centres, layout.frequencies,
-                self._waves, layout.products, scratch.z, scratch.tail_of, scratch.record,
+                self._waves, layout.products, scratch.z, scratch.tail_of, scratch.stats.values,
                 self._by_slot, np.fromiter(copied, np.int32), values, z,
             )  # fmt: skip
             for keyed in loadings[1:]:

@@ -15,7 +15,7 @@ from gramfit.base.kinds import Kind
 from gramfit.errors import LimitError
 from gramfit.expressions.evaluation import evaluate_columns
 from gramfit.formula import Column, parse_labels
-from gramfit.passes.accumulate import Care, Tally
+from gramfit.passes.accumulate import Accumulation, KernelPolicy
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder, as_labels
@@ -37,7 +37,7 @@ class FoldPass:
     """Its value is one `Sums` a fold. The first also counts the rows that were dropped."""
 
     reader: Reader
-    care: Care = Care.BY_BATCH
+    care: KernelPolicy = KernelPolicy.BY_BATCH
 
     def __post_init__(self) -> None:
         size = 16 * self.folds * len(self.reader.design.layout.tables[()].pairs)
@@ -59,7 +59,7 @@ class FoldPass:
         return [Sums(self.reader.design) for _ in range(self.folds)]
 
     def reduce(self, batches: Iterable[Batch], position: int) -> list[Sums]:
-        tallies = [Tally(self.reader, self.care, position) for _ in range(self.folds)]
+        tallies = [Accumulation(self.reader, self.care, position) for _ in range(self.folds)]
         dealer = Dealer(self.reader, self.folds, self.reader.design.options.fold_by)
         for batch in batches:
             block = self.reader.read(batch)
@@ -71,7 +71,7 @@ class FoldPass:
         return [tally.finish() for tally in tallies]
 
     def merge(self, total: list[Sums], part: list[Sums]) -> list[Sums]:
-        return [ours.absorb(theirs) for ours, theirs in zip(total, part, strict=True)]
+        return [ours.merge(theirs) for ours, theirs in zip(total, part, strict=True)]
 
     def warm(self) -> None:
         GramPass(self.reader).warm()

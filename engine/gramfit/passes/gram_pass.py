@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gramfit.passes.accumulate import Care, Tally
+from gramfit.passes.accumulate import Accumulation, KernelPolicy
 from gramfit.passes.reading.reader import Reader
 from gramfit.sources.piece import Batch, Request
 from gramfit.sums.sums import Sums
@@ -15,7 +15,7 @@ from gramfit_kernels.compiling import warm
 @dataclass(frozen=True, slots=True)
 class GramPass:
     reader: Reader
-    care: Care = Care.BY_BATCH
+    care: KernelPolicy = KernelPolicy.BY_BATCH
     centres: Floats | None = None
 
     @property
@@ -26,7 +26,7 @@ class GramPass:
         return Sums(self.reader.design)
 
     def reduce(self, batches: Iterable[Batch], position: int) -> Sums:
-        tally, screen = Tally(self.reader, self.care, position, self.centres), False
+        tally, screen = Accumulation(self.reader, self.care, position, self.centres), False
         for batch in batches:
             block = self.reader.read(batch, screen=screen)
             if not tally.add(block):
@@ -38,7 +38,7 @@ class GramPass:
         return tally.finish()
 
     def merge(self, total: Sums, part: Sums) -> Sums:
-        return total.absorb(part)
+        return total.merge(part)
 
     def warm(self) -> None:
         warm(centres.choose, sweep.sweep)

@@ -17,7 +17,7 @@ _FEWEST_POOLED_ROWS = 8192
 _MOST_POOLED_BYTES = 4 << 20
 
 
-class KeyedTally:
+class KeyedAccumulation:
     """Adds blocks to the keyed tables of some sums.
 
     While the labels have few combinations, a row goes only to a pool that is keyed by them all,

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gramfit.design.factors import Discrete
-from gramfit.passes.accumulate import Tally
+from gramfit.passes.accumulate import Accumulation
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder
@@ -38,7 +38,7 @@ class LevelPass(GramPass):
     levels: Mapping[int, Levels]  # By label: those whose codes the offsets go by.
 
     def reduce(self, batches: Iterable[Batch], position: int) -> Sums:
-        tally = Tally(self.reader, self.care, position, self.centres)
+        tally = Accumulation(self.reader, self.care, position, self.centres)
         coders = {
             factor: Coder(
                 partial(self.levels[factor.label].encode, insert=False),

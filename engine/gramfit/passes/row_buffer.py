@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from gramfit.passes.accumulate import Care, Tally
+from gramfit.passes.accumulate import Accumulation, KernelPolicy
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader, point_at
 from gramfit.sources import Batch
@@ -27,11 +27,11 @@ def small_batch(source: object) -> pa.RecordBatch | None:
     return batches[0] if len(batches) == 1 else None
 
 
-class Backlog:
+class RowBuffer:
     """Holds rows of one schema that are sure to sum: none is missing, infinite or huge."""
 
     def __init__(self, reader: Reader, schema: pa.Schema, like: Block) -> None:
-        self._reader, self._schema, self._record = reader, schema, like.record
+        self._reader, self._schema, self._stats = reader, schema, like.stats
         names = [reader.request.columns[place] for place in reader.stored]
         self._places = np.array([schema.get_field_index(name) for name in names], np.int64)
         self._values = np.empty((len(names), _CAPACITY), np.int64)
@@ -40,7 +40,7 @@ class Backlog:
         self.rows = 0
 
     @staticmethod
-    def for_batches_like(data: pa.RecordBatch, reader: Reader) -> Backlog | None:
+    def for_batches_like(data: pa.RecordBatch, reader: Reader) -> RowBuffer | None:
         """None unless the model is a plain sum of columns that the kernels can read as they are."""
         design, columns = reader.design, reader.request.columns
         if not reader.is_plain or design.where or len(design.layout.products):
@@ -48,7 +48,7 @@ class Backlog:
         if len(columns) > _MOST_COLUMNS or -1 in map(data.schema.get_field_index, columns):
             return None
         block = reader.read(Batch(data.select(columns), "the table", 0), screen=False)
-        return None if block.screened else Backlog(reader, data.schema, block)
+        return None if block.screened else RowBuffer(reader, data.schema, block)
 
     def suits(self, data: pa.RecordBatch) -> bool:
         return bool(self._schema.equals(data.schema))
@@ -66,6 +66,6 @@ class Backlog:
 
     def sums(self, centres: Floats | None) -> Sums:
         """Of the rows held, about these centres if they suit."""
-        tally = Tally(self._reader, Care.EXACT, centres=centres)
-        tally.add(Block(self.rows, self._store, [], self._record, count=self.rows, screened=True))
+        tally = Accumulation(self._reader, KernelPolicy.EXACT, centres=centres)
+        tally.add(Block(self.rows, self._store, [], self._stats, count=self.rows, screened=True))
         return tally.finish()

@@ -13,16 +13,17 @@ from gramfit.design.layout import Layout
 from gramfit.passes import harmonics
 from gramfit.passes.reading.block import Block
 from gramfit.passes.tiling import Tiling, tile
-from gramfit_kernels import centres, record, sweep
-from gramfit_kernels.appraisal import appraise, restore_response
+from gramfit.sums.column_stats import ColumnStats
+from gramfit_kernels import centres, sweep
 from gramfit_kernels.arrays import Floats, Integers, aligned_zeros
+from gramfit_kernels.batch_error import estimate_error, restore_response
 from gramfit_kernels.packing import STRIDE
 from gramfit_kernels.tiles import EXACT_TILE, FAST_TILE
 
 NO_TABLES = np.empty((0, 5), np.int64)
 
 
-class Verdict(NamedTuple):
+class ErrorEstimate(NamedTuple):
     """On a fast sweep. Errors are fractions of a standard error."""
 
     error: float
@@ -76,7 +77,7 @@ class Sweeper:
         self.has_waves = len(plans.waves) > 0
         self.no_guess = np.zeros(layout.count)
         self.gram = np.zeros((1, 2, len(layout.tables[()].pairs)))
-        self.record = record.blank(layout.slots).copy()
+        self.stats = ColumnStats.of_no_rows(layout.slots)
 
     def centres(self, block: Block, old: Floats, *, exact: bool) -> Floats:
         """Centres for the block: `old` itself, if those still suit."""
@@ -105,7 +106,7 @@ class Sweeper:
 
     def fast(
         self, block: Block, about: Floats, guess: Floats, response: int, seed: int
-    ) -> Verdict | None:
+    ) -> ErrorEstimate | None:
         """Fill `gram` and `record`, with the response less the guess. None unless finite."""
         tiling, identities = self._plans.fast
         seed += zlib.crc32(guess.data)  # So that separate updates do not share their factors.
@@ -114,17 +115,17 @@ class Sweeper:
         if identities:
             identities.fill(self.gram)
         better, entry = np.empty(len(guess)), self._layout.tables[()].entry
-        error, forecast = appraise(
+        error, forecast = estimate_error(
             self.gram[0, 0],
             entry,
             response,
             block.count,
             guess,
             *self._appraisal,
-            self.record,
+            self.stats.values,
             better,
         )
-        return Verdict(error, forecast, better)
+        return ErrorEstimate(error, forecast, better)
 
     def restore_response(self, guess: Floats, response: int) -> None:
         """Add the guess back to the response in `gram`."""
@@ -136,7 +137,7 @@ class Sweeper:
         out = np.empty((2, layout.count, stop - start))
         sweep.expand(
             block.inputs, block.size, block.rows, start, about, layout.frequencies,
-            self._plans.waves, layout.products, self._z, self._lists[0], self.record, out,
+            self._plans.waves, layout.products, self._z, self._lists[0], self.stats.values, out,
         )  # fmt: skip
         return out
 
@@ -152,11 +153,11 @@ class Sweeper:
         tables: Integers,
     ) -> bool:
         layout = self._layout
-        self.record[:] = block.record
+        self.stats.values[:] = block.stats.values
         return sweep.sweep(
             block.inputs, block.size, block.rows, about, layout.frequencies, self._plans.waves,
             layout.products, layout.weight, guess, response, seed, *tiling,
-            tables, self._z, self._lists, self._sizes, tile_sums, self.record, self.gram[0],
+            tables, self._z, self._lists, self._sizes, tile_sums, self.stats.values, self.gram[0],
         )  # fmt: skip
 
     @cached_property

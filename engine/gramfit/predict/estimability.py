@@ -14,7 +14,7 @@ from gramfit.passes.rows import Rows
 from gramfit.solve import rounding
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import as_sparse
-from gramfit_kernels import record
+from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Flags, Floats, Indices
 
 _MARGIN = 256  # Times the rounding. Well above what makes a column count as collinear.
@@ -41,8 +41,10 @@ class Probe(NamedTuple):
         if (order := solution.basis.elimination_order) is not None:
             aliased = aliased[order]
         echelon, norms = system.echelon(), system.norms[0]
-        stored = rounding.of_values(solution.basis, solution.sums, system.norms, record.STORED)
-        noise = np.hypot(stored, system.dust)[0]
+        stored = rounding.of_values(
+            solution.basis, solution.sums, system.norms, column_stats.STORED
+        )
+        noise = np.hypot(stored, system.abs_error)[0]
         own_noise = np.sqrt(echelon.squared(_two_words(noise**2))[0, : len(aliased)])
         shares = np.random.default_rng(0).uniform(1, 2, len(aliased))
         mixture = echelon.to_basis(_two_words(aliased * shares / np.maximum(own_noise, _EXACT)))

@@ -86,7 +86,7 @@ class Effects:
         within = OuterProducts(basis.size, self.gram[0]).add(self.means, -self.weights).total()
         within[0] = within[:, :, 0] = 0.0
         self.system = System.of(basis, sums, within[None], reach)
-        self.system.dust *= 2  # The means carry the sums' errors twice more.
+        self.system.abs_error *= 2  # The means carry the sums' errors twice more.
         spans = [columns for term in self.terms for _, _, columns in term.spanned]
         self.spare = sorted([0, *(c for span in spans for c in range(span.start, span.stop))])
         """Hidden columns that the fixed effects span. They take up the other columns' centres."""

@@ -33,7 +33,7 @@ class ActiveSet:
         """Entry i, j is right to dust[i]·dust[j]; `stored` is the norm of a column's rounding."""
         self._varies = gram[:, 0].diagonal() > (cholesky.MARGIN * dust / 8) ** 2
         self._gram = gram * (self._varies & self._varies[:, None, None])
-        self._dust, self._stored, self._k = dust, stored, len(gram) - 1
+        self._abs_error, self._stored, self._k = dust, stored, len(gram) - 1
         self._last, self._last_l1 = np.zeros(self._k), self.steepest
         self._factored: tuple[tuple[float, bytes], tuple[Floats, Flags]] | None = None
 
@@ -45,7 +45,7 @@ class ActiveSet:
     def minimise(self, l1: float, l2: float) -> Minimum:
         if not l1:
             # With no penalty to restrain it, a coefficient would fit the columns' own rounding.
-            noise = self._dust / 8 if l2 else np.hypot(self._dust / 8, self._stored)
+            noise = self._abs_error / 8 if l2 else np.hypot(self._abs_error / 8, self._stored)
             active, self._factored = np.flatnonzero(self._varies[:-1]), None
             return self._solve(active, self._k, np.zeros(self._k), l2, noise)
         start, stronger = self._last.copy(), self._last_l1
@@ -79,7 +79,7 @@ class ActiveSet:
             found = self._settle(beta, signs, l1, l2)
             slopes = np.empty_like(found.residual)
             shrinkage.quadratic_form(self._gram, found.residual, slopes)
-            doubt = self._dust * (self._dust @ np.abs(found.residual[0]))
+            doubt = self._abs_error * (self._abs_error @ np.abs(found.residual[0]))
             excess = np.where(signs, 0.0, (np.abs(slopes[0]) - l1 * _TIE - doubt)[:-1])
             # Every round goes downhill, so only the rounding of the sums can bring signs back.
             if excess.max() <= 0 or signs.tobytes() in met:
@@ -124,7 +124,7 @@ class ActiveSet:
             return Minimum(residual, active, np.empty((0, 0)), aliased)
         equations, key = np.empty((1, m + 1, 2, m + 1)), (l2, active.tobytes())
         shrinkage.restrict(self._gram, active, target, pulls[active], l2, equations[0])
-        noise = (self._dust / 8 if noise is None else noise)[None, active]
+        noise = (self._abs_error / 8 if noise is None else noise)[None, active]
         known = [self._factored[1]] if self._factored and self._factored[0] == key else []
         fresh = (begin(equations, noise) for _, begin in STARTS)
         for factored in filter(None, chain(known, fresh)):

@@ -6,9 +6,9 @@ import numpy as np
 
 from gramfit.solve import rounding
 from gramfit.solve.system import Solved, System
-from gramfit_kernels import record
-from gramfit_kernels.appraisal import LANE_ERROR
+from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Floats
+from gramfit_kernels.batch_error import LANE_ERROR
 
 MOST_DIGITS = 15.0
 _COLUMNS_AT_ONCE = 256  # Python hears Ctrl-C only between products.
@@ -46,19 +46,21 @@ def errors_of(system: System, solved: Solved, response: int) -> Errors:
     def along(sizes: Floats) -> tuple[Floats, Floats]:
         return (influence @ sizes[:, :, None])[:, :, 0], (np.abs(residual) * sizes).sum(1)[:, None]
 
-    dust, dust_residual = along(system.dust * rounding.of_shared_entries(basis, sums))
+    dust, dust_residual = along(system.abs_error * rounding.of_shared_entries(basis, sums))
     # Repeated values round alike, so these bounds assume that no errors cancel.
-    moved, moved_residual = along(rounding.of_values(basis, sums, system.norms, record.COMPUTED))
+    moved, moved_residual = along(
+        rounding.of_values(basis, sums, system.norms, column_stats.COMPUTED)
+    )
     lengths, length = np.sqrt(variances), np.sqrt(rss)
     slot = basis.layout.weight
-    weights = sums.record[record.STORED, slot] * rounding.anatomy(basis).computed[slot]
+    weights = sums.stats.stored_error[slot] * rounding.anatomy(basis).computed[slot]
     computed = Error(
         moved * length + lengths * (moved_residual + weights * length),
         lengths * (2 * moved + weights * lengths),
         length * (2 * moved_residual + weights * length),
     )
     fast = Error(np.zeros_like(variances), np.zeros_like(variances), np.zeros_like(rss))
-    if sums.record[record.PEAK].any():
+    if sums.stats.max_block_norm.any():
         fast = _of_fast_batches(system, influence, residual, variances, rss)
     return Errors(fast, Error(dust * dust_residual, dust**2, dust_residual**2), computed)
 
@@ -76,10 +78,10 @@ def _of_fast_batches(
     whole = np.zeros((len(residual), basis.layout.slots))
     whole[:, slots] = residual
     response = whole[:, sums.design.responses[0] + 1, None]
-    spikes, guesses, squares = sums.record[record.SPIKES : record.SPIKE_SQUARES + 1]
+    spikes, guesses, squares = sums.stats.block_norm_moments
     misses = np.abs(spikes * whole**2 + 2 * guesses * whole * response + squares * response**2)
     missed = misses[:, 1:].sum(axis=1)[:, None] + spikes[0] * rss / weight
-    peaks = sums.record[record.PEAK]
+    peaks = sums.stats.max_block_norm
     reached = influence[:, :, 1:] ** 2 @ peaks[slots[1:]] + variances * peaks[0] / weight
     # Each batch's spike is at most the peak, which bounds the sum of their squares.
     in_all = influence[:, :, 1:] ** 2 @ spikes[slots[1:]] + variances * spikes[0] / weight

@@ -18,7 +18,7 @@ from gramfit.solve import rounding
 from gramfit.solve.basis import Basis
 from gramfit.sums.level_centres import LevelCentres, Offsets
 from gramfit.sums.sums import Sums
-from gramfit_kernels import cholesky, record
+from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import Flags, Floats, Indices
 from gramfit_kernels.double_double import multiply_arrays
 
@@ -38,7 +38,7 @@ class Moments(NamedTuple):
     @staticmethod
     def of(gram: Floats, place: int, abs_error: Floats, sums: Sums, variable: int) -> Moments:
         """From Gram matrices that have the constant first, and the variable at `place`."""
-        centre, stored = sums.centres[variable + 1], sums.record[record.STORED, variable + 1]
+        centre, stored = sums.centres[variable + 1], sums.stats.stored_error[variable + 1]
         weight, squares = gram[:, 0, :, 0].T.copy(), np.empty((len(gram), 2))
         cholesky.total_squares(gram, place, centre, True, squares)
         shift = np.empty_like(weight)
@@ -70,8 +70,8 @@ class Cells:
         for variable in sorted({v for monomial in monomials for v, _ in monomial}):
             slots = [0, variable + 1]
             gram = np.ascontiguousarray(values[:, :, entry[np.ix_(slots, slots)]].swapaxes(1, 2))
-            error = record.ROUNDING * np.sqrt(np.abs(gram[:, 1, 0, 1]))
-            error += rounding.dust_in(sums, slice(slots[1], slots[1] + 1), self.weights**0.5)
+            error = column_stats.ROUNDING * np.sqrt(np.abs(gram[:, 1, 0, 1]))
+            error += rounding.abs_error_in(sums, slice(slots[1], slots[1] + 1), self.weights**0.5)
             self.moments[variable] = Moments.of(gram, 1, error, sums, variable)
 
     def distance(self, variable: int) -> Floats:
@@ -81,7 +81,7 @@ class Cells:
 
     def errors(self) -> Floats:
         """(monomials, cells): the sums' rounding, as a fraction of each one's size in the cell."""
-        errors = np.full((len(self.monomials), len(self.counts)), record.ROUNDING)
+        errors = np.full((len(self.monomials), len(self.counts)), column_stats.ROUNDING)
         for error, monomial in zip(errors, self.monomials, strict=True):
             for variable, power in monomial:
                 varies = self.moments[variable].spread > 0

@@ -17,7 +17,7 @@ from gramfit.solve.solution import Solution
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
-from gramfit_kernels import record, shrinkage
+from gramfit_kernels import column_stats, shrinkage
 from gramfit_kernels.arrays import Floats
 
 
@@ -54,9 +54,9 @@ class Penalised:
             rows = [{**row, 0: -mean} for row, mean in zip(varying, means, strict=True)]
         forward = Sparse.of(rows)
         self._to_basis, self._to_columns = forward.transposed(basis.size), Sparse.of(columns)
-        stored = rounding.of_values(basis, system.sums, system.norms, record.STORED)
+        stored = rounding.of_values(basis, system.sums, system.norms, column_stats.STORED)
         sizes = np.zeros((2, 2, basis.size))
-        sizes[:, 0] = system.dust[0], stored[0]
+        sizes[:, 0] = system.abs_error[0], stored[0]
         dust, noise = forward._replace(values=np.abs(forward.values))(sizes)[:, 0]
         self.solver = ActiveSet(forward.congruence(system.gram)[0], dust, noise)
 

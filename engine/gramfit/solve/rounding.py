@@ -15,7 +15,7 @@ from gramfit.solve.basis import Basis
 from gramfit.solve.sparse import Sparse
 from gramfit.sums.level_centres import Offsets
 from gramfit.sums.sums import Sums
-from gramfit_kernels import cholesky, noise, record
+from gramfit_kernels import cholesky, column_stats, noise
 from gramfit_kernels.arrays import Flags, Floats, Indices
 
 EPSILON = 2.0**-53
@@ -91,14 +91,14 @@ def of_values(
 
     The `unrounded` slots count as exact.
     """
-    parts, error, stored = anatomy(basis), np.empty_like(norms), sums.record[record.STORED]
-    absolute = sums.record[record.COMPUTED]
-    if row == record.STORED:
+    parts, error, stored = anatomy(basis), np.empty_like(norms), sums.stats.stored_error
+    absolute = sums.stats.computed_error
+    if row == column_stats.STORED:
         relative = np.minimum(stored, _FLOAT32)
         if unrounded:
             relative[unrounded] = 0.0
         if absolute.any():  # It counts in full only if it could explain all the variation.
-            spread = sums.record[record.HIGHEST] - sums.record[record.LOWEST]
+            spread = sums.stats.highest - sums.stats.lowest
             absolute = np.where(
                 2 * absolute < spread, absolute.clip(max=_MOST_BLUR * spread), absolute
             )
@@ -106,10 +106,10 @@ def of_values(
         relative = stored * np.where(stored < EPSILON, 1 / 16, parts.computed)
     floors = parts.floors + absolute
     if parts.turns:
-        largest = np.abs(sums.record[[record.LOWEST, record.HIGHEST]]).max(axis=0)
+        largest = np.abs(sums.stats.extents).max(axis=0)
         for slot, phase, rate in parts.turns:
             blur = rate * (max(relative[phase], _PHASE_ERROR) * largest[phase] + absolute[phase])
-            floors[slot] += min(blur, _MOST_PHASE_NOISE) if row == record.STORED else blur
+            floors[slot] += min(blur, _MOST_PHASE_NOISE) if row == column_stats.STORED else blur
     centres = sums.centres
     if basis.offsets:
         centres = centres.copy()
@@ -140,7 +140,7 @@ def _offset_sizes(basis: Basis, centre: float, offsets: Offsets) -> Floats:
 
 def correlated_slots(basis: Basis, sums: Sums) -> list[int]:
     """The slots for which `of_values` may overstate the error of a combination, to some effect."""
-    layout, stored = basis.layout, sums.record[record.STORED]
+    layout, stored = basis.layout, sums.stats.stored_error
     spreads = np.sqrt(sums.squares / sums.dense[0])
     return [
         slot
@@ -164,7 +164,7 @@ def of_combinations(
     parts, squares = anatomy(basis), np.zeros(len(combinations))
     for slot in slots:
         n, functions = np.nonzero(parts.variables == slot)
-        relative = min(sums.record[record.STORED, slot], _FLOAT32)
+        relative = min(sums.stats.stored_error[slot], _FLOAT32)
         scaled = relative * combinations[:, functions] * parts.powers[n, functions]
         lower, centre = parts.divided[n, functions], sums.centres[slot]
         moved = np.zeros((len(combinations), 2, basis.size))
@@ -182,9 +182,9 @@ def of_combinations(
 
 def of_sums(basis: Basis, sums: Sums, norms: Floats) -> Floats:
     """d, such that double-double arithmetic leaves the sum of two functions within d[i]·d[j]."""
-    parts, error = anatomy(basis), record.ROUNDING * norms
-    if sums.record[record.DUST].any():
-        error += dust_in(sums, parts.slots, norms[:, parts.units])
+    parts, error = anatomy(basis), column_stats.ROUNDING * norms
+    if sums.stats.abs_error.any():
+        error += abs_error_in(sums, parts.slots, norms[:, parts.units])
     return error
 
 
@@ -203,21 +203,21 @@ def of_shared_entries(basis: Basis, sums: Sums) -> Floats | float:
     return np.array(np.sqrt(np.minimum(ratios, _AS_FLOAT64))[anatomy(basis).slots])
 
 
-def dust_in(sums: Sums, slots: Indices | slice, roots: Floats) -> Floats:
+def abs_error_in(sums: Sums, slots: Indices | slice, roots: Floats) -> Floats:
     """The most of the slots' dust that some of the rows can hold, given the root of their weight.
 
     A subtraction's dust may all lie in one cell. An early move of the centre leaves its dust on the
     rows summed by then, which so have more than their share; but no move was much longer than the
     range of the data.
     """
-    layout, extents = sums.design.layout, sums.record
-    whole = extents[record.DUST, : layout.count][slots]
+    layout, stats = sums.design.layout, sums.stats
+    whole = stats.abs_error[: layout.count][slots]
     if sums.subtracted or not sums.levels:
         return np.array(whole * np.ones_like(roots))
     ranges = np.ones(layout.slots)
-    ranges[layout.centred] = (extents[record.HIGHEST] - extents[record.LOWEST])[layout.centred]
+    ranges[layout.centred] = (stats.highest - stats.lowest)[layout.centred]
     spans = np.array([math.prod(ranges[v + 1] ** p for v, p in m) for m in layout.monomials])
-    by_row = np.maximum(whole / math.sqrt(sums.dense[0]), record.ROUNDING * spans[slots])
+    by_row = np.maximum(whole / math.sqrt(sums.dense[0]), column_stats.ROUNDING * spans[slots])
     return np.array(np.minimum(whole, roots * by_row))
 
 
@@ -226,7 +226,7 @@ def check_range(sums: Sums) -> None:
     layout, squares = sums.design.layout, sums.squares
     if min(squares.tolist()) >= _SMALLEST_SQUARES:
         return
-    lowest, highest = sums.record[[record.LOWEST, record.HIGHEST]]
+    lowest, highest = sums.stats.extents
     sources = {slot: source for source, slot in layout.inputs.items()}
     for slot in np.flatnonzero(squares < _SMALLEST_SQUARES).tolist():
         factors = [(v + 1, 2 * power) for v, power in layout.monomials[slot] if v + 1 in sources]

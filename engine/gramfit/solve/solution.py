@@ -18,7 +18,7 @@ from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import as_sparse
 from gramfit.solve.system import Solved, System, is_diagonal
 from gramfit.sums.sums import Sums
-from gramfit_kernels import cholesky, record
+from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import Flags, Floats, Integers
 
 if TYPE_CHECKING:
@@ -128,15 +128,15 @@ class Solution:
 
     @cached_property
     def rss_floor(self) -> Floats:
-        dust = self.solved.residual[:, :, 0] * self.system.dust[:, None]
+        dust = self.solved.residual[:, :, 0] * self.system.abs_error[:, None]
         floor: Floats = (dust**2).sum(axis=2) / 64
         return floor * 64 * self._residual_error**2 if self._rss_from_rows else floor
 
     @property
     def _residual_error(self) -> float:
         """How far the rows' own residuals may be out, as a fraction of what the sums leave."""
-        along = np.abs(self.solved.basis_root[0]) @ self.system.dust[0]
-        return float(np.linalg.norm(along)) + record.ROUNDING
+        along = np.abs(self.solved.basis_root[0]) @ self.system.abs_error[0]
+        return float(np.linalg.norm(along)) + column_stats.ROUNDING
 
     @cached_property
     def hides_residuals(self) -> Flags:
@@ -144,9 +144,9 @@ class Solution:
         exact: Flags = (self.rss == 0) & (self.df_resid[:, None] > 0)
         if not exact.any():
             return exact
-        stored = rounding.of_values(self.basis, self.sums, self.system.norms, record.STORED)
+        stored = rounding.of_values(self.basis, self.sums, self.system.norms, column_stats.STORED)
         least = np.einsum("grs,gs->gr", np.abs(self.solved.residual[:, :, 0]), stored)
-        types = self.sums.record[record.STORED, np.add(self.basis.model.responses, 1)]
+        types = self.sums.stats.stored_error[np.add(self.basis.model.responses, 1)]
         ticks = np.select([types == 0, types < rounding.EPSILON], [1.0, 1e-9])  # Integers; times.
         least = least * _EXACT_MARGIN + ticks * np.sqrt(self.weight_sum)[:, None] / _EXACT_MARGIN
         return np.array(exact & (self.rss_floor > least**2))
@@ -181,7 +181,7 @@ class Solution:
     @cached_property
     def r2(self) -> Floats:
         """NaN where the response does not vary."""
-        total, floor = self.total[:, :, 0], self.system.dust[:, self.basis.responses] ** 2
+        total, floor = self.total[:, :, 0], self.system.abs_error[:, self.basis.responses] ** 2
         explained = (self.total - self.solved.rss).sum(axis=2)
         explained[explained <= floor] = 0.0
         r2: Floats = np.clip(explained / np.where(total > floor, total, np.nan), 0.0, 1.0)
@@ -196,7 +196,7 @@ class Solution:
         response_row = as_sparse(self.system.gram[0, place][None])
         explained = float((response_row(directions)[self.shown, 0] ** 2).sum())
         total = explained + float(self.rss[0, response])
-        return explained / total if total > self.system.dust[0, place] ** 2 else math.nan
+        return explained / total if total > self.system.abs_error[0, place] ** 2 else math.nan
 
     def errors(self, response: int) -> digits.Errors:
         errors = digits.errors_of(self.system, self.solved, response)
@@ -227,14 +227,14 @@ class Solution:
 
     def vanishing_columns(self) -> Flags:
         """Which of the first system's columns are no more than rounding, once absorbed."""
-        noise = np.hypot(self._stored_noise(), self.system.dust[0])
+        noise = np.hypot(self._stored_noise(), self.system.abs_error[0])
         noise[0] = 0.0
         gram, sizes = self._as_written(noise)
         return np.array(gram[:, 0].diagonal() <= (cholesky.MARGIN * sizes) ** 2)
 
     def _stored_noise(self) -> Floats:
         return np.array(
-            rounding.of_values(self.basis, self.sums, self.system.norms, record.STORED)[0]
+            rounding.of_values(self.basis, self.sums, self.system.norms, column_stats.STORED)[0]
         )
 
     def _as_written(self, noise: Floats) -> tuple[Floats, Floats]:

@@ -16,7 +16,7 @@ from gramfit.solve import indicators, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.echelon import Echelon
 from gramfit.sums.sums import Sums
-from gramfit_kernels import cholesky, record
+from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import Flags, Floats
 
 ORTHOGONAL = 1e-11  # The largest cosine between two columns that counts as a right angle.
@@ -47,7 +47,7 @@ class System:
     sums: Sums
     gram: Floats  # (systems, s, 2, s)
     norms: Floats  # (systems, s)
-    dust: Floats  # (systems, s)
+    abs_error: Floats  # (systems, s)
     start: str = ""  # Where solving began: "diagonal", "LAPACK" or "double-double".
 
     @staticmethod
@@ -59,7 +59,7 @@ class System:
         """A basis holds threads' scratch memory, so it is made afresh."""
         model = self.basis.model
         own = None if model is self.sums.design else (model.formula, model.runs)
-        return _restored, (own, self.sums, self.gram, self.norms, self.dust, self.start)
+        return _restored, (own, self.sums, self.gram, self.norms, self.abs_error, self.start)
 
     def echelon(self, excluded: Collection[int] = ()) -> Echelon:
         """Its rows are in the basis's order of elimination."""
@@ -120,9 +120,11 @@ class System:
         echelon, k = self.echelon(excluded), self.basis.width
         reduced = echelon.forward.congruence(self.gram)
         count, responses = len(reduced), reduced.shape[1] - k
-        stored = rounding.of_values(self.basis, self.sums, self.norms, record.STORED, unrounded)
+        stored = rounding.of_values(
+            self.basis, self.sums, self.norms, column_stats.STORED, unrounded
+        )
         variances = np.zeros((count, 2, self.basis.size))
-        variances[:, 0] = np.minimum(np.hypot(stored, self.dust / 8), _MOST_NOISE) ** 2
+        variances[:, 0] = np.minimum(np.hypot(stored, self.abs_error / 8), _MOST_NOISE) ** 2
         noise = np.sqrt(echelon.squared(variances)[:, 0, :k])
         if spare:  # Hidden columns have the same places in either order.
             noise[:, spare] = _MOST_NOISE
@@ -184,7 +186,11 @@ class System:
             if pattern.any():
                 chosen = pattern_of == number
                 part = System(
-                    self.basis, self.sums, self.gram[chosen], self.norms[chosen], self.dust[chosen]
+                    self.basis,
+                    self.sums,
+                    self.gram[chosen],
+                    self.norms[chosen],
+                    self.abs_error[chosen],
                 )
                 again = part._solve(excluded.union(np.flatnonzero(pattern).tolist()), *how)
                 solved.repeats = again.repeats

@@ -22,23 +22,30 @@ from gramfit.errors import StateError
 from gramfit.sums.folds import Fold, Folds, Rowless, check_finite
 from gramfit.sums.levels import Levels
 from gramfit.sums.sums import Sums, check_level_count
-from gramfit_kernels import record
+from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Indices
 
-RECORD_ROWS = {
-    "lowest": record.LOWEST,
-    "highest": record.HIGHEST,
-    "stored": record.STORED,
-    "absolute": record.COMPUTED,
-    "peak": record.PEAK,
-    "dust": record.DUST,
-    "bulk": record.BULK,
-    "bulk_rows": record.BULK_ROWS,
-    "spikes": record.SPIKES,
-    "spike_guesses": record.SPIKE_GUESSES,
-    "spike_squares": record.SPIKE_SQUARES,
+STATS_ROWS = {
+    "lowest": column_stats.LOWEST,
+    "highest": column_stats.HIGHEST,
+    "stored": column_stats.STORED,
+    "absolute": column_stats.COMPUTED,
+    "peak": column_stats.MAX_BLOCK_NORM,
+    "dust": column_stats.ABS_ERROR,
+    "bulk": column_stats.LOG_MAX_SUM,
+    "bulk_rows": column_stats.LOG_MAX_ROWS,
+    "spikes": column_stats.BLOCK_NORMS,
+    "spike_guesses": column_stats.BLOCK_NORM_GUESSES,
+    "spike_squares": column_stats.BLOCK_NORM_SQUARES,
 }
-_SIZES = [record.STORED, record.COMPUTED, record.PEAK, record.DUST, record.BULK_ROWS, record.SPIKES]
+_SIZES = [
+    column_stats.STORED,
+    column_stats.COMPUTED,
+    column_stats.MAX_BLOCK_NORM,
+    column_stats.ABS_ERROR,
+    column_stats.LOG_MAX_ROWS,
+    column_stats.BLOCK_NORMS,
+]
 _LENGTH = struct.Struct("<Q")
 _FLOAT, _INTEGER, _CODE = "<f8", "<i8", "<i4"
 _MOST_ROWS = 2**62
@@ -119,8 +126,10 @@ def _head(fold: Fold, arrays: Arrays) -> dict[str, Any]:
     }
     if isinstance(fold, Rowless):
         return head
-    head |= {"subtracted": fold.subtracted, "record": [*RECORD_ROWS], "levels": [], "tables": []}
-    arrays += [np.asarray(a, _FLOAT) for a in (fold.centres, fold.record[[*RECORD_ROWS.values()]])]
+    head |= {"subtracted": fold.subtracted, "record": [*STATS_ROWS], "levels": [], "tables": []}
+    arrays += [
+        np.asarray(a, _FLOAT) for a in (fold.centres, fold.stats.values[[*STATS_ROWS.values()]])
+    ]
     new_codes = []
     for label, levels in enumerate(fold.levels):
         used, stored = fold.level_counts(label) > 0, levels.stored
@@ -159,11 +168,11 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> Fold:
     sums.subtracted = head["subtracted"] is True
     sums.centres = _finite(cursor.array(_FLOAT, layout.slots))
     names = ["absolute" if name == "computed" else name for name in head["record"]]
-    require(sorted(names) == sorted(RECORD_ROWS), "its record has other rows")
-    rows = [RECORD_ROWS[name] for name in names]
-    sums.record[rows] = cursor.array(_FLOAT, len(rows), layout.slots)
+    require(sorted(names) == sorted(STATS_ROWS), "its record has other rows")
+    rows = [STATS_ROWS[name] for name in names]
+    sums.stats.values[rows] = cursor.array(_FLOAT, len(rows), layout.slots)
     if "computed" in head["record"]:  # Version 1's relative bound, which "stored" includes.
-        sums.record[record.COMPUTED] = 0.0
+        sums.stats.computed_error[:] = 0.0
         head["levels"] = [
             [*map(_with_uuid_spelt, s)] if type(s) is list else s for s in head["levels"]
         ]
@@ -191,10 +200,12 @@ def _with_uuid_spelt(level: Any) -> Any:
 
 def _check_record(sums: Sums) -> None:
     """Only the extents may be infinite, as they are for a slot that has none."""
-    extents = [record.LOWEST, record.HIGHEST]
-    sound = np.isfinite(sums.record)
-    sound[extents] |= sums.record[extents] == record.blank(sums.record.shape[1])[extents]
-    require(sound.all() and sums.record[_SIZES].min() >= 0, "its record is out of range")
+    extents = [column_stats.LOWEST, column_stats.HIGHEST]
+    sound = np.isfinite(sums.stats.values)
+    sound[extents] |= (
+        sums.stats.values[extents] == column_stats.blank(sums.stats.values.shape[1])[extents]
+    )
+    require(sound.all() and sums.stats.values[_SIZES].min() >= 0, "its record is out of range")
 
 
 def _levels(

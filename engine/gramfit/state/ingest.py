@@ -21,7 +21,7 @@ from gramfit.parallel import Pass, Runner
 from gramfit.passes.binding import design_for, refined
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.reading.reader import reader_for
-from gramfit.passes.row_buffer import Backlog
+from gramfit.passes.row_buffer import RowBuffer
 from gramfit.sources import FileSource, Piece, Portion, Source
 from gramfit.sources.copies import partition_of
 from gramfit.sources.streams import ChainSource
@@ -34,7 +34,6 @@ from gramfit.state.reconciling import reconcile
 from gramfit.state.state import State
 from gramfit.sums.folds import NO_ROWS, Folds, fold_of, summed, with_rows
 from gramfit.sums.sums import Sums
-from gramfit_kernels import record
 
 Checkpoint = Callable[[Callable[[], State]], None]
 """Is offered, between whole pieces, a way to make the state so far."""
@@ -79,7 +78,7 @@ def members_of(source: Source) -> Iterator[Source]:
         yield source
 
 
-class Intake:
+class Ingestion:
     """Reads with a user's functions. Its methods give a new state, and change none."""
 
     def __init__(self, functions: Functions) -> None:
@@ -105,14 +104,14 @@ class Intake:
         if isinstance(source, ChainSource):
             return self._take_each(state, source, runner)
         design, task, source = self._bind(state, source)
-        fresh = _folds_of(runner.fold(_about_centres(task, state), source))
+        fresh = _folds_of(runner.reduce(_about_centres(task, state), source))
         return state.plus(design, fresh, state.ledger, named=False), _update_of(fresh)
 
-    def backlog_for(self, state: State, data: pa.RecordBatch) -> Backlog | None:
+    def row_buffer_for(self, state: State, data: pa.RecordBatch) -> RowBuffer | None:
         design, recipe = state.settled_design, state.recipe
         if design is None or recipe.per_file or recipe.options.folds or self.functions:
             return None
-        return Backlog.for_batches_like(data, reader_for(design, {}))
+        return RowBuffer.for_batches_like(data, reader_for(design, {}))
 
     def _take_each(self, state: State, source: Source, runner: Runner) -> tuple[State, Update]:
         total: tuple[Any, ...] = Update()
@@ -132,7 +131,7 @@ class Intake:
             return state, Update(skipped=(key,))
         design, task, source = self._bind(state, source)
         checksum = partial(row_checksum, reader_for(design, self.functions))
-        value, checksums = runner.fold(Measured(_about_centres(task, state), checksum), source)
+        value, checksums = runner.reduce(Measured(_about_centres(task, state), checksum), source)
         fresh = _folds_of(value)
         update, rows = _update_of(fresh), f"{checksums.total():x}"
         fingerprint = _fingerprint_of(fresh, update)
@@ -240,10 +239,7 @@ def _digest(items: Iterable[object]) -> str:
 
 def _fingerprint_of(fresh: Folds, update: Update) -> str:
     """The number of rows and a checksum of the columns' ranges, which no reordering changes."""
-    ranges = (
-        sums.record[[record.LOWEST, record.HIGHEST]][:, sums.design.layout.centred]
-        for sums in with_rows(fresh)
-    )
+    ranges = (sums.stats.extents[:, sums.design.layout.centred] for sums in with_rows(fresh))
     spelt = " ".join(f"{end + 0.0:.12g}" for ends in ranges for end in ends.flat)
     return f"{counted(update.n + update.dropped, 'row')} (checksum {crc32(spelt.encode()):08x})"
 
@@ -280,7 +276,7 @@ class _Reading:
         self._portions: list[Portion] = []
 
     def run(self, runner: Runner) -> tuple[State, Update]:
-        return self._state_with(runner.fold(self._task, self._source, self._on_merged))
+        return self._state_with(runner.reduce(self._task, self._source, self._on_merged))
 
     def _on_merged(self, value: Measures, pieces: tuple[Piece, ...]) -> None:
         closing: tuple[Portion, ...] = ()

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gramfit.design.layout import Key, Layout
+from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.table import Table
-from gramfit_kernels import centres, record
+from gramfit_kernels import centres, column_stats
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.linear_maps import fill_shift, move_sums
 
@@ -35,12 +36,12 @@ class Move:
         )
         return moved
 
-    def record(self, sums: Sums) -> Floats:
+    def stats(self, sums: Sums) -> ColumnStats:
         """The state's record, with the dust that the move leaves."""
-        shift, moved = self._layout.shift, sums.record.copy()
-        record.move_dust(
-            sums.record, sums.dense, self._layout.diagonal, shift.rows, shift.indices,
-            self._values, moved,
+        shift, moved = self._layout.shift, sums.stats.copy()
+        column_stats.add_move_error(
+            sums.stats.values, sums.dense, self._layout.diagonal, shift.rows, shift.indices,
+            self._values, moved.values,
         )  # fmt: skip
         return moved
 

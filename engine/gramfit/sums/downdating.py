@@ -9,9 +9,9 @@ from gramfit.formula import Column, name_of
 from gramfit.sums.centring import common_centres
 from gramfit.sums.folds import Fold, absorbed
 from gramfit.sums.sums import Sums
-from gramfit_kernels import record
-from gramfit_kernels.appraisal import LANE_ERROR
+from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Flags, Floats
+from gramfit_kernels.batch_error import LANE_ERROR
 
 FEWEST_DIGITS = 4
 _RANK_DIGITS = 20  # With these, a column that looks aliased is so to 10 digits of its values.
@@ -55,7 +55,7 @@ def doubt_of_rank(sums: Sums) -> str | None:
     """Why a column that looks aliased may instead have been cancelled, if it may."""
     if not sums.subtracted:
         return None
-    dust = sums.record[record.DUST, : sums.design.layout.count]
+    dust = sums.stats.abs_error[: sums.design.layout.count]
     worn = _varying(sums, _spreads(sums) < dust**2 * 10.0**_RANK_DIGITS)
     if not worn:
         return None
@@ -77,9 +77,9 @@ def _mark_constants(sums: Sums) -> None:
     for slot in design.layout.centred[flat[design.layout.centred]].tolist():
         column = design.variables[slot - 1].expression
         is_number = isinstance(column, Column) and design.columns[column.name] is Kind.NUMBER
-        if is_number and not sums.record[record.STORED, slot]:
+        if is_number and not sums.stats.stored_error[slot]:
             mean = sums.centres[slot] + sums.dense[design.layout.tables[()].entry[0, slot]] / sums.n
-            sums.record[[record.LOWEST, record.HIGHEST], slot] = np.rint(mean)
+            sums.stats.extents[:, slot] = np.rint(mean)
 
 
 def _spreads(sums: Sums) -> Floats:
@@ -94,14 +94,16 @@ def _spreads(sums: Sums) -> Floats:
 
 def _errors(sums: Sums) -> Floats:
     """The most that each column's sum of squares may be out by."""
-    dust, spikes = sums.record[[record.DUST, record.SPIKES], : sums.design.layout.count]
-    errors: Floats = dust**2 + LANE_ERROR * spikes + record.ROUNDING**2 * sums.squares
+    dust, spikes = (
+        row[: sums.design.layout.count] for row in (sums.stats.abs_error, sums.stats.block_norms)
+    )
+    errors: Floats = dust**2 + LANE_ERROR * spikes + column_stats.ROUNDING**2 * sums.squares
     return errors
 
 
 def _varying(sums: Sums, chosen: Flags) -> list[int]:
     """The chosen slots, but for those that are known to have no spread to lose."""
-    constant = (sums.record[record.LOWEST] == sums.record[record.HIGHEST]) | (sums.n == 1)
+    constant = (sums.stats.lowest == sums.stats.highest) | (sums.n == 1)
     monomials = sums.design.layout.monomials
     slots = np.flatnonzero(chosen).tolist()
     return [slot for slot in slots if not any(constant[v + 1] for v, _ in monomials[slot])]
@@ -120,7 +122,7 @@ def _check_same_rows(total: Sums, part: Sums) -> None:
 def _check_within_range(total: Sums, part: Sums) -> None:
     for slot in total.design.layout.centred.tolist():
         (low, high), (lowest, highest) = (
-            sums.record[[record.LOWEST, record.HIGHEST], slot].tolist() for sums in (part, total)
+            sums.stats.extents[:, slot].tolist() for sums in (part, total)
         )
         slack = 1e-6 * max(abs(lowest), abs(highest))  # The rows may have come in another type.
         if low < lowest - slack or high > highest + slack:

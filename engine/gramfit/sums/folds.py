@@ -47,7 +47,7 @@ def fold_of(sums: Sums) -> Fold:
 def absorbed(total: Fold, part: Fold, sign: int = 1) -> Fold:
     """The sum or the difference. May change and return `total`, but never changes `part`."""
     if isinstance(total, Sums) and isinstance(part, Sums):
-        total.absorb(part, sign)
+        total.merge(part, sign)
         return total if sign > 0 else fold_of(total)
     left_out = _left_out(total, part, sign)
     counts = (left_out.dropped, left_out.filtered, left_out.weightless, *left_out.missing.values())
@@ -87,7 +87,7 @@ def stacked(layers: tuple[Folds, ...], fresh: Folds) -> tuple[Folds, ...]:
         and not new.levels
         and top.centres.tobytes() == new.centres.tobytes()
     ):
-        return ((new.absorb(top),),)  # The same bits as the other way round, with no copy.
+        return ((new.merge(top),),)  # The same bits as the other way round, with no copy.
     kept = list(layers)
     while kept and _bytes(kept[-1]) <= max(_CHEAP_COPY_BYTES, 2 * _bytes(fresh)):
         fresh = summed((kept.pop(), fresh))

@@ -16,7 +16,6 @@ from gramfit.design.coding import Coded
 from gramfit.design.factors import Categorical, Numeric
 from gramfit.design.layout import Layout
 from gramfit.sums.sums import Sums
-from gramfit_kernels import record
 from gramfit_kernels.arrays import Floats
 
 
@@ -39,9 +38,10 @@ class LevelSums(Sums):
         super().__init__(recentred.design)
         self.shared, self.offsets = shared, offsets
         self.levels = [levels.copy() for levels in shared.levels]  # The offsets go by these codes.
-        self.absorb(recentred)
-        extents = [record.LOWEST, record.HIGHEST, record.BULK, record.BULK_ROWS]
-        self.record[extents] = shared.record[extents]
+        self.merge(recentred)
+        self.stats.extents[:] = shared.stats.extents
+        self.stats.log_max_sum[:] = shared.stats.log_max_sum
+        self.stats.log_max_rows[:] = shared.stats.log_max_rows
 
 
 def level_centres_of(sums: Sums) -> LevelCentres:

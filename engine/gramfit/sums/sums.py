@@ -14,17 +14,17 @@ from gramfit.design.meanings import ordering_column
 from gramfit.errors import DataError, LimitError, StateError
 from gramfit.formula import name_of
 from gramfit.sums.centring import Move, common_centres
+from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.levels import Levels, Values
 from gramfit.sums.table import Table
-from gramfit_kernels import record
+from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Floats, Indices
 
 
 class Sums:
-    """Changed only by the pass that makes it and by `absorb`; `+` and `-` give new ones.
+    """Changed only by the pass that makes it and by `merge`; `+` and `-` give new ones.
 
-    `record` has a column for each slot of the layout, and the rows that `gramfit_kernels.record`
-    names. `missing` counts, by column, the rows that lack it; a row may lack several.
+    `missing` counts, by column, the rows that lack it; a row may lack several.
     """
 
     def __init__(self, design: Design, centres: Floats | None = None) -> None:
@@ -33,7 +33,7 @@ class Sums:
         self.centres = layout.origins if centres is None else centres
         self.levels = [Levels() for _ in design.labels]
         self.tables = {key: Table(len(key), len(e.pairs)) for key, e in layout.tables.items()}
-        self.record = record.blank(layout.slots).copy()
+        self.stats = ColumnStats.of_no_rows(layout.slots)
         self.dropped = 0
         self.filtered = 0
         self.weightless = 0
@@ -60,16 +60,16 @@ class Sums:
         copied.__dict__.update(self.__dict__)
         copied.levels = [levels.copy() for levels in self.levels]
         copied.tables = {key: table.copy() for key, table in self.tables.items()}
-        copied.record, copied.missing = self.record.copy(), self.missing.copy()
+        copied.stats, copied.missing = self.stats.copy(), self.missing.copy()
         return copied
 
     def __add__(self, other: Sums) -> Sums:
-        return self.copy().absorb(other)
+        return self.copy().merge(other)
 
     def __sub__(self, other: Sums) -> Sums:
-        return self.copy().absorb(other, sign=-1)
+        return self.copy().merge(other, sign=-1)
 
-    def absorb(self, other: Sums, sign: int = 1) -> Sums:
+    def merge(self, other: Sums, sign: int = 1) -> Sums:
         """Add or subtract in place, and return self. After an error, self is of no use."""
         self.design = self.design.joined(other.design)
         self.dropped += sign * other.dropped
@@ -91,12 +91,12 @@ class Sums:
             if sign > 0:
                 self.move_to(common_centres(self, other))
             move = Move(self.design.layout, other.centres, self.centres)
-        theirs = move.record(other) if move else other.record
-        record.merge(theirs, self.record)
+        theirs = move.stats(other) if move else other.stats
+        self.stats.merge(theirs)
         if sign < 0:
             # What the sums had rounded away stays behind, and is no longer small beside them.
-            dust = self.record[record.DUST, : self.design.layout.count]
-            dust[:] = np.hypot(dust, record.ROUNDING * np.sqrt(2 * self.squares))
+            dust = self.stats.abs_error[: self.design.layout.count]
+            dust[:] = np.hypot(dust, column_stats.ROUNDING * np.sqrt(2 * self.squares))
         self.subtracted |= other.subtracted or sign < 0
         codes = [self.encode(label, levels.packed) for label, levels in enumerate(other.levels)]
         for key, part in other.tables.items():
@@ -118,13 +118,13 @@ class Sums:
                 "below zero. Subtract only a part that was added."
             )
         if not self.n:
-            self.record, self.subtracted = record.blank(self.design.layout.slots).copy(), False
+            self.stats, self.subtracted = ColumnStats.of_no_rows(self.design.layout.slots), False
 
     def move_to(self, centres: Floats) -> None:
         if centres.tobytes() == self.centres.tobytes():
             return
         move = Move(self.design.layout, self.centres, centres)
-        self.record, self.centres = move.record(self), centres
+        self.stats, self.centres = move.stats(self), centres
         for key, table in self.tables.items():
             table.replace_sums(move.sums(key, table))
 

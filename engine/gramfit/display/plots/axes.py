@@ -14,7 +14,6 @@ from gramfit.expressions.evaluation import evaluate
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import Call, Column, Expression, columns_of, walk
 from gramfit.passes.rows import predictor_inputs
-from gramfit_kernels import record
 from gramfit_kernels.arrays import Floats
 
 if TYPE_CHECKING:
@@ -78,7 +77,7 @@ def date_of(fit: Fit, name: str) -> Call | None:
 def cycles_of(fit: Fit, phase: Phase) -> float:
     """How many of its periods the fit's rows span."""
     sums = fit._solution.sums
-    low, high = sums.record[[record.LOWEST, record.HIGHEST], sums.design.layout.inputs[phase]]
+    low, high = sums.stats.extents[:, sums.design.layout.inputs[phase]]
     return float((high - low) * float(phase.frequency))
 
 

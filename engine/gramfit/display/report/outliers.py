@@ -12,7 +12,6 @@ from gramfit.base.kinds import Kind
 from gramfit.design.variables import Value
 from gramfit.formula import Call, Constant, Expression, columns_of, name_of, unparse
 from gramfit.sums.level_centres import LevelSums
-from gramfit_kernels import record
 
 if TYPE_CHECKING:
     from gramfit.api.result import Fit
@@ -71,12 +70,12 @@ def outliers_of(fit: Fit) -> Outliers | None:
 
 def _extremes(sums: Sums) -> list[Extreme]:
     layout, slots = sums.design.layout, sums.design.layout.centred
-    low, high = sums.record[record.LOWEST, slots], sums.record[record.HIGHEST, slots]
+    low, high = sums.stats.lowest[slots], sums.stats.highest[slots]
     totals = sums.dense[layout.tables[()].entry[0]]
     with np.errstate(all="ignore"):
         shift = totals[slots] / totals[0]
         mean, sd = sums.centres[slots] + shift, np.sqrt(sums.squares[slots] / totals[0] - shift**2)
-        usual = 2 ** (sums.record[record.BULK, slots] / sums.record[record.BULK_ROWS, slots])
+        usual = 2 ** (sums.stats.log_max_sum[slots] / sums.stats.log_max_rows[slots])
         wild = np.maximum(high, -low) > WILD * usual
         # Only a column with nothing between its ends has this variance. A rare flag is no outlier.
         two_valued = ~wild & ((high - mean) * (mean - low) <= sd**2 * (1 + 1e-9))

@@ -11,7 +11,7 @@ from gramfit.errors import DataError
 from gramfit.inference.robust import Robust
 from gramfit.inference.second_pass import ScorePass, ScoreTally, Totals
 from gramfit.parallel import Runner
-from gramfit.passes.accumulate import Tally
+from gramfit.passes.accumulate import Accumulation
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.solve.groups.directory import Directory
@@ -40,8 +40,8 @@ class Rereader:
     def sums(self, partition: Partition, groups: Iterable[int]) -> dict[int, Sums]:
         """Each of these groups' sums, about a centre of its own."""
         readers = dict.fromkeys(groups, self.reader)
-        task = _ByGroup(self.reader, partition.directory, readers, Tally, Sums.absorb)
-        found = self.runner.fold(task, self.source)
+        task = _ByGroup(self.reader, partition.directory, readers, Accumulation, Sums.merge)
+        found = self.runner.reduce(task, self.source)
         if any(
             group not in found or found[group].n != partition.counts[group] for group in readers
         ):
@@ -53,9 +53,9 @@ class Rereader:
 
     def errors(self, partition: Partition, passes: Mapping[int, ScorePass]) -> dict[int, Robust]:
         """The robust errors of these groups."""
-        task = _ByGroup(self.reader, partition.directory, passes, ScoreTally, Totals.absorb)
+        task = _ByGroup(self.reader, partition.directory, passes, ScoreTally, Totals.merge)
         with one_blas_thread():
-            found = self.runner.fold(task, self.source)
+            found = self.runner.reduce(task, self.source)
         return {at: each.errors(found.get(at) or each.empty()) for at, each in passes.items()}
 
 
@@ -70,7 +70,7 @@ class _ByGroup(Generic[Setting, V]):
     directory: Directory
     settings: Mapping[int, Setting]
     begin: Callable[[Setting], _Tally[V]]
-    absorb: Callable[[V, V], V]
+    combine: Callable[[V, V], V]
 
     @property
     def request(self) -> Request:
@@ -94,7 +94,7 @@ class _ByGroup(Generic[Setting, V]):
         for group, value in part.items():
             if group not in total:  # Not `value` itself, which a later merge would change.
                 total[group] = self.begin(self.settings[group]).finish()
-            total[group] = self.absorb(total[group], value)
+            total[group] = self.combine(total[group], value)
         return total
 
     def warm(self) -> None:

@@ -15,7 +15,7 @@ from gramfit.solve.groups.missing_levels import absences_in
 from gramfit.solve.groups.partition import Partition
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import System
-from gramfit_kernels import record
+from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Flags
 
 _RUN_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time.
@@ -62,8 +62,8 @@ def _solve_run(
     gram, reach = basis.gram(
         sums, partition.split, count, lambda key, codes: partition.groups_of(key, codes) - start
     )
-    norms, dust = np.sqrt(np.abs(reach)), partition.dust(gram[:, 0, 0, 0])
-    dust = record.ROUNDING * norms + dust[:, rounding.anatomy(basis).slots]
+    norms, dust = np.sqrt(np.abs(reach)), partition.abs_error(gram[:, 0, 0, 0])
+    dust = column_stats.ROUNDING * norms + dust[:, rounding.anatomy(basis).slots]
     system = System(basis, partition.sums, gram, norms, dust)
     solution = Solution(system, system.solve(), partition.counts[start : start + count])
     out.coef[:], out.se[:], out.rss[:], out.r2[:] = (

@@ -67,7 +67,7 @@ class Histogram:
         if self._slots:
             self.counts()
 
-    def absorb(self, other: Histogram) -> None:
+    def merge(self, other: Histogram) -> None:
         self.shift = max(self.shift, other.shift)
         self._words += other._words
         self._runs += other._runs

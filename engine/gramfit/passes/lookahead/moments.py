@@ -55,7 +55,7 @@ class Moments:
         self._limbs.clear()
         self._rows.clear()
 
-    def absorb(self, other: Moments) -> None:
+    def merge(self, other: Moments) -> None:
         self.count += other.count
         self.total += other.total
         self.squares += other.squares

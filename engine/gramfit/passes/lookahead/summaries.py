@@ -72,7 +72,7 @@ class Summary(Protocol):
     def finish(self) -> None:
         """Let go of what only `add` needs."""
 
-    def absorb(self, other: Self) -> None:
+    def merge(self, other: Self) -> None:
         """Take in the other's rows, leaving it as it was."""
 
 
@@ -83,12 +83,12 @@ class Extent:
 
     def add(self, sample: Sample) -> None:
         if len(sample.values):
-            self.absorb(Extent(sample.low, sample.high))
+            self.merge(Extent(sample.low, sample.high))
 
     def finish(self) -> None:
         pass
 
-    def absorb(self, other: Extent) -> None:
+    def merge(self, other: Extent) -> None:
         # Adding 0.0 makes -0.0 the same as 0.0, whichever comes first.
         self.low, self.high = min(self.low, other.low) + 0.0, max(self.high, other.high) + 0.0
 
@@ -147,7 +147,7 @@ class Survey:
 
     def merge(self, total: list[Any], part: list[Any]) -> list[Any]:
         for summary, other in zip(total, part, strict=True):
-            summary.absorb(other)
+            summary.merge(other)
         return total
 
     def warm(self) -> None:

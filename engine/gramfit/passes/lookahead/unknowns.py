@@ -38,7 +38,7 @@ def look_ahead(
     binder = Binder(probe)
     while calls := unknowns.innermost(factors_of(formula)):
         findings = _Findings(calls, binder)
-        findings.gather(lambda blanks: runner.fold(Survey(blanks, draft, functions), source))
+        findings.gather(lambda blanks: runner.reduce(Survey(blanks, draft, functions), source))
         changed = {f: unknowns.completed(f, findings.supply) for f in factors_of(formula)}
         formula = with_factors(formula, changed)
     return formula

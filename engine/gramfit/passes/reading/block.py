@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from gramfit.design.meanings import Meanings
-from gramfit_kernels.arrays import Flags, Floats, Indices, Integers
+from gramfit.sums.column_stats import ColumnStats
+from gramfit_kernels.arrays import Flags, Indices, Integers
 from gramfit_kernels.key_index import list_rows
 
 ALL_ROWS = np.empty(0, np.int32)
@@ -22,7 +23,7 @@ class Block:
     size: int
     inputs: Integers  # As `gramfit_kernels.columns` describes. Reading is all that is allowed.
     arrays: list[pa.Array]  # What `inputs` points into, kept alive here.
-    record: Floats  # Blank but for the rounding of each slot's values.
+    stats: ColumnStats  # Blank but for the rounding of each slot's values.
     labels: dict[int, pa.Array | Indices] = field(default_factory=dict)
     rows: Indices = field(default_factory=lambda: ALL_ROWS)  # Empty if all count, or none does.
     count: int = 0

@@ -20,11 +20,12 @@ from gramfit.passes.reading.conversion import Converter
 from gramfit.passes.reading.screening import Screening
 from gramfit.passes.reading.storage import Storage, storage_of
 from gramfit.sources.piece import Batch
-from gramfit_kernels import columns, record
+from gramfit.sums.column_stats import ColumnStats
+from gramfit_kernels import columns
 from gramfit_kernels.addresses import fill_addresses
-from gramfit_kernels.arrays import Floats, Integers
+from gramfit_kernels.arrays import Integers
 
-_Description = tuple[Integers, Floats, list[int]]
+_Description = tuple[Integers, ColumnStats, list[int]]
 """A block's inputs but for their addresses, its record, and the bytes in each input's values."""
 
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -123,7 +124,7 @@ class Reader:
     def _describe(self, storages: tuple[Storage, ...]) -> _Description:
         layout = self.design.layout
         inputs = np.zeros((len(storages), columns.FIELDS), np.int64)
-        roundings = record.blank(layout.slots).copy()
+        roundings = ColumnStats.of_no_rows(layout.slots)
         for row, source, storage in zip(inputs, self.sources, storages, strict=True):
             slot = layout.inputs[source]
             role = _ROLES.get(type(source), columns.UNCENTRED)
@@ -131,7 +132,7 @@ class Reader:
             row[columns.ROLE], row[columns.SLOT] = role, slot
             if role == columns.LINEAR and layout.powered[slot]:
                 row[columns.ROLE] = columns.POWERED
-            roundings[record.STORED, slot] = storage.rounding
+            roundings.stored_error[slot] = storage.rounding
         return inputs, roundings, [storage.width for storage in storages]
 
 

@@ -23,7 +23,7 @@ from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import as_labels
 from gramfit.passes.reading.storage import storage_of, widened
 from gramfit.sources.piece import Batch
-from gramfit_kernels import columns, record
+from gramfit_kernels import columns
 from gramfit_kernels.arrays import Flags, Floats, Indices
 
 if TYPE_CHECKING:
@@ -161,15 +161,15 @@ class Screening:
 
     def _record_errors(self, block: Block) -> None:
         """Put in the block's record the error bounds of what was computed, over the rows kept."""
-        reader, shared = self._reader, block.record
+        reader, shared = self._reader, block.stats
         with np.errstate(all="ignore"):
             for source, place in zip(reader.sources, reader.stored, strict=True):
                 if place < 0 and any(bounds := self._bounds(source, block.rows)):
-                    if block.record is shared:
-                        block.record = shared.copy()
-                    slot = block.record[:, reader.design.layout.inputs[source]]
-                    slot[record.STORED] = max(slot[record.STORED], bounds[0])
-                    slot[record.COMPUTED] = bounds[1]
+                    if block.stats is shared:
+                        block.stats = shared.copy()
+                    slot = reader.design.layout.inputs[source]
+                    block.stats.stored_error[slot] = max(block.stats.stored_error[slot], bounds[0])
+                    block.stats.computed_error[slot] = bounds[1]
 
     def _bounds(self, source: Input, rows: Indices) -> tuple[float, float]:
         """The relative and the absolute error of an input."""

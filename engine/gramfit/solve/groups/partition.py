@@ -15,7 +15,6 @@ from gramfit.solve.groups.directory import Directory
 from gramfit.sums.key_index import TupleIndex
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import Table
-from gramfit_kernels import record
 from gramfit_kernels.arrays import Floats, Indices, Integers
 
 
@@ -77,13 +76,13 @@ class Partition:
                 counts = part.counts * (place == 0)
                 table.add(np.resize(rows, part.size), counts, padded.take(entries, axis=2))
         # As after a subtraction, the ranges are too wide and the dust may lie in any one cell.
-        own.record, own.subtracted = whole.record.copy(), True
-        own.record[record.DUST, : whole.design.layout.count] = self.dust(own.dense[:1])[0]
+        own.stats, own.subtracted = whole.stats.copy(), True
+        own.stats.abs_error[: whole.design.layout.count] = self.abs_error(own.dense[:1])[0]
         return own
 
-    def dust(self, weights: Floats) -> Floats:
+    def abs_error(self, weights: Floats) -> Floats:
         """(groups, summed columns): the most dust that groups of these weights may hold."""
-        return rounding.dust_in(self.sums, slice(None), np.sqrt(weights)[:, None])
+        return rounding.abs_error_in(self.sums, slice(None), np.sqrt(weights)[:, None])
 
     @cached_property
     def _sources(self) -> dict[Key, list[tuple[Key, Indices]]]:

@@ -11,7 +11,7 @@ from gramfit.solve import rounding
 from gramfit.solve.far_levels import Moments
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import System
-from gramfit_kernels import record
+from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Flags
 
 _MOST_BLUR = 2.0**-30  # Of a column's rounding error, as a fraction of its spread in the group.
@@ -20,7 +20,7 @@ _SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
 
 def has_vague_errors(solution: Solution, tolerance: float) -> Flags:
     """(groups, responses): whether rounding in the sums could move a variance by this share."""
-    solved, dust = solution.solved, solution.system.dust
+    solved, dust = solution.solved, solution.system.abs_error
     of_inverse = np.einsum("gks,gs->gk", np.abs(solved.basis_root), dust) ** 2
     of_rss = np.einsum("grs,gs->gr", np.abs(solved.residual[:, :, 0]), dust) ** 2
     is_sharp = (of_inverse <= tolerance).all(axis=1)[:, None]
@@ -38,16 +38,18 @@ def underflows(system: System) -> Flags:
 def is_remote(system: System, groups: Flags) -> Flags:
     """For these groups, whether some column is far more blurred than in a fit of its own."""
     basis, sums = system.basis, system.sums
-    gram, dust, dense = system.gram[groups], system.dust[groups], basis.segments[()].monomials
+    gram, dust, dense = system.gram[groups], system.abs_error[groups], basis.segments[()].monomials
     root_weight = np.sqrt(gram[:, 0, 0, 0])
-    noise = np.hypot(rounding.of_values(basis, sums, system.norms[groups], record.STORED), dust)
+    noise = np.hypot(
+        rounding.of_values(basis, sums, system.norms[groups], column_stats.STORED), dust
+    )
     scales, own_blurs = {}, {}
     for variable, source in enumerate(basis.layout.variables):
         if isinstance(source, Value) and (place := dense.get(((variable, 1),))):
             own = Moments.of(gram, place, dust[:, place], sums, variable)
-            stored = sums.record[record.STORED, variable + 1]
+            stored = sums.stats.stored_error[variable + 1]
             scales[variable] = own.scale
-            error = stored * (own.size + own.spread) + sums.record[record.COMPUTED, variable + 1]
+            error = stored * (own.size + own.spread) + sums.stats.computed_error[variable + 1]
             own_blurs[variable] = error / own.scale
     remote = np.zeros(len(gram), np.bool_)
     for monomial, place in dense.items():

@@ -11,17 +11,20 @@ from gramfit_kernels.compiling import kernel
 ROUNDING = 2.0**-47
 """The error of an exact sum of z[i]·z[j] is within ROUNDING·‖z[i]‖ · ROUNDING·‖z[j]‖."""
 
-# A record's rows. The first merges by minimum, the next four by maximum, and DUST in quadrature.
+# The first row merges by minimum, the next four by maximum, and ABS_ERROR in quadrature.
 LOWEST, HIGHEST = 0, 1  # Before centring.
 # Each value is within STORED·|value| + COMPUTED of the truth.
 STORED = 2  # The relative rounding of the type that the values came in, or of computing them.
 COMPUTED = 3  # The absolute error of computing them, where that cancelled digits.
-PEAK = 4  # The largest of the fast batches' spikes.
-DUST = 5  # What moves and subtractions have added to ROUNDING·‖z‖.
-BULK, BULK_ROWS = 6, 7  # Σ rows·log2(a block's largest magnitude), and Σ rows, over nonzero blocks.
+MAX_BLOCK_NORM = 4  # The largest of the fast batches' spikes.
+ABS_ERROR = 5  # What moves and subtractions have added to ROUNDING·‖z‖.
+LOG_MAX_SUM, LOG_MAX_ROWS = (
+    6,
+    7,
+)  # Σ rows·log2(a block's largest magnitude), and Σ rows, over nonzero blocks.
 # A fast batch's rounding errors scale with each column's spike √Σ g², where g is a block's sum of
 # squares. These are Σ spike·guess**p over the batches, for p = 0, 1, 2.
-SPIKES, SPIKE_GUESSES, SPIKE_SQUARES = 8, 9, 10
+BLOCK_NORMS, BLOCK_NORM_GUESSES, BLOCK_NORM_SQUARES = 8, 9, 10
 ROWS = 11
 
 
@@ -38,15 +41,15 @@ def blank(slots: int) -> Floats:
 def merge(part: Floats, total: Floats) -> None:
     for slot in range(part.shape[1]):
         total[LOWEST, slot] = min(total[LOWEST, slot], part[LOWEST, slot])
-        for row in range(HIGHEST, DUST):
+        for row in range(HIGHEST, ABS_ERROR):
             total[row, slot] = max(total[row, slot], part[row, slot])
-        total[DUST, slot] = math.sqrt(total[DUST, slot] ** 2 + part[DUST, slot] ** 2)
-        for row in range(DUST + 1, ROWS):
+        total[ABS_ERROR, slot] = math.sqrt(total[ABS_ERROR, slot] ** 2 + part[ABS_ERROR, slot] ** 2)
+        for row in range(ABS_ERROR + 1, ROWS):
             total[row, slot] += part[row, slot]
 
 
 @kernel("f8[2] f8[1] i4[1] i4[1] i4[1] f8[2] f8[2]!", brief=True)
-def move_dust(
+def add_move_error(
     record: Floats,
     gram: Floats,
     diagonal: Indices,
@@ -59,4 +62,6 @@ def move_dust(
     for p in range(len(rows)):
         if columns[p] != rows[p]:
             rounding = ROUNDING * math.sqrt(abs(gram[diagonal[columns[p]]]))
-            moved[DUST, rows[p]] += abs(values[0, p]) * (record[DUST, columns[p]] + rounding)
+            moved[ABS_ERROR, rows[p]] += abs(values[0, p]) * (
+                record[ABS_ERROR, columns[p]] + rounding
+            )

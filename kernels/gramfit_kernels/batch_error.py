@@ -3,10 +3,15 @@
 import math
 
 from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.column_stats import (
+    BLOCK_NORM_GUESSES,
+    BLOCK_NORM_SQUARES,
+    BLOCK_NORMS,
+    MAX_BLOCK_NORM,
+)
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.double_double import add_product
 from gramfit_kernels.packing import GROUP
-from gramfit_kernels.record import PEAK, SPIKE_GUESSES, SPIKE_SQUARES, SPIKES
 from gramfit_kernels.vectors import LANES, fma, lane, load, read_only, splat, totals
 
 # The error of a lane's sum of 64 products, relative to the columns' spikes: three standard
@@ -122,7 +127,7 @@ def _guess_rounding(
 
 
 @kernel("f8[1] i4[2] i8 i8 f8[1] f8[2]! f8[2]! f8[2]! f8[2]! f8[1]!")
-def appraise(
+def estimate_error(
     gram: Floats,
     entry: Indices,
     response: int,
@@ -143,23 +148,26 @@ def appraise(
     residual, inflation = _regress(gram, entry, response, matrix, lower, vectors, better)
     share = missed = 0.0
     for i in range(len(entry)):
-        spike, squares = record[SPIKES, i], gram[entry[i, i]]
+        spike, squares = record[BLOCK_NORMS, i], gram[entry[i, i]]
         if squares != 0.0:
             # A spike is the root of fourth powers, which leave float64's range before squares do.
             share = max(share, spike / squares if 1e-140 < squares < 1e140 else math.inf)
         missed += better[i] ** 2 * spike
         better[i] += guess[i]
-        if better[i] ** 2 * spike * len(entry) < residual * record[SPIKES, 0] / gram[0]:
+        if better[i] ** 2 * spike * len(entry) < residual * record[BLOCK_NORMS, 0] / gram[0]:
             better[i] = 0.0  # Such terms together are smaller than the residual: spare the work.
-        record[PEAK, i] = spike
-        record[SPIKE_GUESSES, i], record[SPIKE_SQUARES, i] = spike * guess[i], spike * guess[i] ** 2
-    own = _guess_rounding(gram, entry, record[SPIKES], share, guess)
-    products = record[SPIKES, response] + missed
-    record[SPIKES, response] += own
+        record[MAX_BLOCK_NORM, i] = spike
+        record[BLOCK_NORM_GUESSES, i], record[BLOCK_NORM_SQUARES, i] = (
+            spike * guess[i],
+            spike * guess[i] ** 2,
+        )
+    own = _guess_rounding(gram, entry, record[BLOCK_NORMS], share, guess)
+    products = record[BLOCK_NORMS, response] + missed
+    record[BLOCK_NORMS, response] += own
     if not (residual > 0.0 and share < math.inf):
         return math.inf, math.inf
     scale = LANE_ERROR * math.sqrt(share * rows / residual)
-    better_own = _guess_rounding(gram, entry, record[SPIKES], share, read_only(better))
+    better_own = _guess_rounding(gram, entry, record[BLOCK_NORMS], share, read_only(better))
     return (
         scale * math.sqrt(inflation * products + own),
         scale * math.sqrt(inflation * share * residual + better_own),
