@@ -12,15 +12,13 @@ KERNELS = ROOT / "kernels" / "gramfit_kernels"
 
 # Whatever else lies in the package is its top, which may use every room.
 ORDER = [
-    {"errors", "limits", "kinds", "labels", "buffers", "drafts", "blas", "times"},
+    {"errors", "base"},
     {"formula"},
     {"design"},
-    {"sums"},
+    {"expressions"},
     {"sources"},
-    {"terms"},
-    {"tally"},
-    {"solve"},
-    {"scan"},
+    {"parallel"},
+    {"sums"},
 ]
 
 
@@ -70,11 +68,11 @@ def test_kernels_never_import_the_engine():
     "code",
     [
         "import gramfit",
-        "import gramfit.parallel.runner",
+        "import gramfit.solve.basis",
         "from gramfit import solve",
         "from gramfit import Accumulator",
-        "from ..terms import Block",
-        "def late():\n    from gramfit.sources.piece import Batch",
+        "from ..passes import Block",
+        "def late():\n    from gramfit.state.ledger import Ledger",
     ],
 )
 def test_every_way_of_importing_is_noticed(code):

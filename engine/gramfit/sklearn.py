@@ -25,8 +25,8 @@ from gramfit.design import Options
 from gramfit.errors import DataError, GramfitError
 from gramfit.estimators.least_squares import scan_sums
 from gramfit.estimators.penalties import ElasticNet, Lasso, Penalty, Ridge
-from gramfit.parallel import Runner, open_any
-from gramfit.passes.binding import design_for
+from gramfit.parallel import Reading, Runner, open_any
+from gramfit.passes.binding import bind
 from gramfit.solve.penalised import Penalised, system_of
 from gramfit.sources.conversion import arrow_column, polars_column
 from gramfit.sums.sums import Sums
@@ -156,8 +156,8 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
             source = open_any(columns)
         formula = f"{' + '.join(targets)} ~ {int(bool(self.fit_intercept))} + ."
         options = Options(weights=None if sample_weight is None else "sample_weight")
-        design, source = design_for(formula, options, source, {})
-        sums = scan_sums(design, {}, source, Runner(self.threads, None, False))
+        model, source = bind(formula, options, source, {})
+        sums = scan_sums(model, Reading(source, Runner(self.threads, None, False)))
         for name, count in sums.missing.items():
             if count:
                 raise DataError(

@@ -14,7 +14,7 @@ from gramfit.design import Options
 from gramfit.errors import DataError, FormulaError, SourceError
 from gramfit.formula import constant_value, parse_formula
 from gramfit.parallel import Runner, open_any
-from gramfit.passes.binding import design_for
+from gramfit.passes.binding import bind
 from gramfit.passes.lookahead import quantiles
 
 
@@ -24,7 +24,7 @@ class Recorder:
     def __init__(self, later=None):
         self.passes, self._later = [], later
 
-    def fold(self, task, source):
+    def reduce(self, task, source):
         source = open_any(self._later) if self._later and self.passes else source
         self.passes.append(task.request.columns)
         return Runner().reduce(task, source)
@@ -32,10 +32,8 @@ class Recorder:
 
 def found(term, rows, runner=None, **options):
     """The named arguments of the term once it is complete."""
-    design, _ = design_for(
-        f"y ~ {term}", Options(**options), open_any(rows), {}, runner or Runner()
-    )
-    ((call,),) = parse_formula(design.text).terms
+    model, _ = bind(f"y ~ {term}", Options(**options), open_any(rows), {}, runner or Runner())
+    ((call,),) = parse_formula(model.design.text).terms
     return {name: constant_value(value) for name, value in call.keywords}
 
 
@@ -164,7 +162,7 @@ def test_bases_share_passes_unless_nested(rows):
         ("scale(x) + chebyshev(x, z, 3) + bs(z, df=5)", [("x", "z")]),
         ("bs(scale(x), df=5) + center(z)", [("x", "z"), ("x",)]),
     ]:
-        design_for(f"y ~ {terms}", Options(), open_any(rows), {}, runner := Recorder())
+        bind(f"y ~ {terms}", Options(), open_any(rows), {}, runner := Recorder())
         assert runner.passes == passes
 
 
@@ -228,7 +226,7 @@ def test_what_cannot_look_ahead_shows_a_call_that_it_accepts(rows, term):
         gramfit.Accumulator(f"y ~ {term}").update(rows)
     shown = re.search("Write (.*) with values", str(refusal.value))[1]
     assert shown.startswith(term.split(")")[0])
-    assert design_for(f"y ~ {shown}", Options(), open_any(rows), {})[0].text == f"y ~ {shown}"
+    assert bind(f"y ~ {shown}", Options(), open_any(rows), {})[0].design.text == f"y ~ {shown}"
 
 
 @pytest.mark.parametrize("term", ["scale(x)", "bs(x, df=4)", "chebyshev(x, 2)"])
@@ -249,7 +247,7 @@ def test_values_that_give_no_range_are_refused(term, x, error, message):
 
 def test_a_mistake_is_refused_before_any_pass(rows):
     with pytest.raises(FormulaError, match="degree"):
-        design_for("y ~ scale(x) + poly(z)", Options(), open_any(rows), {}, runner := Recorder())
+        bind("y ~ scale(x) + poly(z)", Options(), open_any(rows), {}, runner := Recorder())
     assert runner.passes == []
 
 

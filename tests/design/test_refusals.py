@@ -12,7 +12,7 @@ from gramfit.design import Options
 from gramfit.design.arguments import PARAMETERS
 from gramfit.errors import LimitError
 from gramfit.parallel import Runner, open_any
-from gramfit.passes.binding import design_for
+from gramfit.passes import binding
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def rows():
 
 
 def bind(terms, rows):
-    design, _ = design_for(f"y ~ {terms}", Options(), open_any(rows), {}, Runner())
+    design = binding.bind(f"y ~ {terms}", Options(), open_any(rows), {}, Runner())[0].design
     return design.layout
 
 

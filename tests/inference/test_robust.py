@@ -204,9 +204,9 @@ CHANGES = {
 def test_rows_that_change_between_the_passes_are_refused(data, tmp_path, monkeypatch, change):
     real = second_pass.robust_errors
 
-    def on_other_rows(solution, kind, functions, _, runner):
+    def on_other_rows(solution, kind, model, reading):
         other = gramfit.parallel.open_any(CHANGES[change](data))
-        return real(solution, kind, functions, other, runner)
+        return real(solution, kind, model, gramfit.parallel.Reading(other, reading.runner))
 
     monkeypatch.setattr(second_pass, "robust_errors", on_other_rows)
     with pytest.raises(GramfitError, match="second pass over the same rows"):

@@ -6,14 +6,13 @@ import gramfit
 from gramfit.base import limits
 from gramfit.design import Options
 from gramfit.parallel import Runner, open_any
-from gramfit.passes.binding import design_for
+from gramfit.passes.binding import bind
 from gramfit.passes.folds import FoldPass
-from gramfit.passes.reading.reader import reader_for
 
 
 def folds_of(formula, source, threads=1, folds=5, **options):
-    design, rows = design_for(formula, Options(folds=folds, **options), open_any(source), {})
-    return Runner(threads).reduce(FoldPass(reader_for(design, {})), rows)
+    model, rows = bind(formula, Options(folds=folds, **options), open_any(source), {})
+    return Runner(threads).reduce(FoldPass(model.reader), rows)
 
 
 def sizes(*arguments, **options):

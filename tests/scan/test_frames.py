@@ -103,7 +103,8 @@ def test_file_options_are_refused_for_a_frame(spark):
 
 def test_other_sources_import_neither_engine():
     script = (
-        "import sys, pyarrow, gramfit.parallel; gramfit.parallel.open_any(pyarrow.table({'x': [1]}));"
+        "import sys, pyarrow, gramfit.parallel;"
+        "gramfit.parallel.open_any(pyarrow.table({'x': [1]}));"
         "print(sorted({'dask', 'distributed', 'pyspark', 'tqdm'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -9,8 +9,8 @@ from gramfit.design import Design, Options
 from gramfit.errors import FormulaError
 from gramfit.estimators.least_squares import scan_and_solve, solve_accurately
 from gramfit.expressions.evaluation import Functions
-from gramfit.parallel import Runner, open_any
-from gramfit.passes.binding import checked_functions, design_for, submodel
+from gramfit.parallel import Reading, Runner, open_any
+from gramfit.passes.binding import bind, checked_functions, submodel
 from gramfit.solve.solution import Solution
 from gramfit.sources import Source
 from gramfit.sources.copies import without_repeats
@@ -53,29 +53,31 @@ def fit(
     defaults = told(Defaults(), csv, duplicates)
     rows = without_repeats(open_any(source, filesystem=filesystem, csv=csv), duplicates)
     check_rereadable(kind, rows)
-    design, rows = design_for(formula, options, rows, functions, runner)
+    model, rows = bind(formula, options, rows, functions, runner)
+    design, reading = model.design, Reading(rows, runner)
     check_model(design, penalty)
 
     sums = None
     if kind == "clustered" and rows.rereadable and save is None:
         from gramfit.inference import cluster_sums
 
-        sums = cluster_sums.scan_if_small(design, functions, rows, runner)
+        sums = cluster_sums.scan_if_small(model, reading)
         design = cluster_sums.unclustered(design) if sums is None else design
+        model = model.with_design(design)
     solution = None
     if sums is None:
-        sums, solution = scan_and_solve(design, functions, rows, runner)
+        sums, solution = scan_and_solve(model, reading)
     if save is not None:
         from gramfit.api.accumulator import accumulator_of
 
         accumulator_of(sums, functions, rows, fitted_with(defaults, kind, penalty)).save(save)
     if penalty is not None:
         return solve_sums(sums, functions, se=se, penalty=penalty)
-    solution = solve_accurately(sums, functions, rows, runner, solution)
+    solution = solve_accurately(sums, model, reading, solution)
     if kind in FROM_RESIDUALS or (kind == "clustered" and not design.layout.partition):
         from gramfit.inference.second_pass import robust_errors
 
-        return Fit(solution, functions, 0, robust_errors(solution, kind, functions, rows, runner))
+        return Fit(solution, functions, 0, robust_errors(solution, kind, model, reading))
     return fit_of(solution, functions, kind)
 
 

@@ -14,9 +14,8 @@ from gramfit.estimators.groups.solving import by_response, count_groups, solve_f
 from gramfit.estimators.least_squares import scan_sums, solve_accurately
 from gramfit.expressions.evaluation import Functions
 from gramfit.inference.second_pass import robust_errors
-from gramfit.parallel import Runner, open_any
-from gramfit.passes.binding import checked_functions, design_for, submodel
-from gramfit.passes.reading.reader import reader_for
+from gramfit.parallel import Reading, Runner, open_any
+from gramfit.passes.binding import bind, checked_functions, submodel
 from gramfit.sources.copies import without_repeats
 from gramfit.state.defaults import Defaults
 from gramfit.state.remembering import fitted_with, told
@@ -55,23 +54,24 @@ def fit_many(
     defaults = told(Defaults(), csv, duplicates)
     rows = without_repeats(open_any(source, filesystem=filesystem, csv=csv), duplicates)
     check_rereadable(kind, rows)
-    design, rows = design_for(formula, options, rows, functions, runner)
+    model, rows = bind(formula, options, rows, functions, runner)
+    design, reading = model.design, Reading(rows, runner)
     method = Method(design, functions, kind, penalty)
-    sums = scan_sums(design, functions, rows, runner, count_groups if len(design.by) > 1 else None)
+    sums = scan_sums(model, reading, count_groups if len(design.by) > 1 else None)
     if save is not None:
         from gramfit.api.accumulator import accumulator_of
 
         accumulator_of(sums, functions, rows, fitted_with(defaults, kind, penalty)).save(save)
     if penalty is None and not design.by:
-        solution = solve_accurately(sums, functions, rows, runner)
+        solution = solve_accurately(sums, model, reading)
         fits = [
-            Fit(solution, functions, at, robust_errors(solution, kind, functions, rows, runner, at))
+            Fit(solution, functions, at, robust_errors(solution, kind, model, reading, at))
             if kind in FROM_RESIDUALS
             else fit_of(solution, functions, kind, at)
             for at in range(len(design.responses))
         ]
         return by_response(sums, method, fits)
-    again = Rereader(reader_for(design, functions), rows, runner) if rows.rereadable else None
+    again = Rereader(model.reader, reading) if rows.rereadable else None
     return solve_fits(sums, method, threads, again)
 
 

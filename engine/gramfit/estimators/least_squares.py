@@ -7,20 +7,18 @@ from contextlib import suppress
 
 import numpy as np
 
-from gramfit.design import Design
 from gramfit.errors import GramfitError, LimitError
-from gramfit.expressions.evaluation import Functions
 from gramfit.inference.second_pass import changed, residual_squares
-from gramfit.parallel import Runner
+from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.key_counts import KeyCountPass, tables_at_risk
 from gramfit.passes.level_pass import LevelPass
-from gramfit.passes.reading.reader import Reader, reader_for
+from gramfit.passes.model import Model
+from gramfit.passes.reading.reader import Reader
 from gramfit.solve.basis import Basis
 from gramfit.solve.far_levels import cells_of, level_centres
 from gramfit.solve.solution import Solution
-from gramfit.sources import Source
 from gramfit.sums.level_centres import LevelCentres, LevelSums, crossed_runs, with_products
 from gramfit.sums.sums import Sums
 
@@ -33,69 +31,64 @@ _MANY_LEVELS, _HOPELESS = 50, 1e-8
 
 
 def scan_sums(
-    design: Design,
-    functions: Functions,
-    source: Source,
-    runner: Runner,
+    model: Model,
+    reading: Reading,
     on_merged: Callable[[Sums, object], None] | None = None,
 ) -> Sums:
     """The sums of the source's rows, read again with the exact kernel if the model needs it."""
-    return scan_and_solve(design, functions, source, runner, on_merged)[0]
+    return scan_and_solve(model, reading, on_merged)[0]
 
 
 def scan_and_solve(
-    design: Design,
-    functions: Functions,
-    source: Source,
-    runner: Runner,
+    model: Model,
+    reading: Reading,
     on_merged: Callable[[Sums, object], None] | None = None,
 ) -> tuple[Sums, Solution | None]:
     """The sums, and their solution if it was needed in order to judge them."""
-    reader = reader_for(design, functions)
-    if design.labels and source.rereadable:
-        _check_table_sizes(reader, source, runner)
-    care = KernelPolicy.IN_THE_END if source.rereadable else KernelPolicy.BY_BATCH
-    sums = runner.reduce(GramPass(reader, care), source, on_merged)
-    if not source.rereadable or not sums.stats.max_block_norm.any():
+    reader = model.reader
+    if model.design.labels and reading.rereadable:
+        _check_table_sizes(reader, reading)
+    care = KernelPolicy.IN_THE_END if reading.rereadable else KernelPolicy.BY_BATCH
+    sums = reading.reduce(GramPass(reader, care), on_merged)
+    if not reading.rereadable or not sums.stats.max_block_norm.any():
         return sums, None
     solution = Solution.unchecked(sums)
     if solution.digits(0, solution.errors(0).fast)[0] >= ENOUGH_DIGITS:
         return sums, solution
-    return runner.reduce(GramPass(reader, KernelPolicy.EXACT), source), None
+    return reading.reduce(GramPass(reader, KernelPolicy.EXACT)), None
 
 
-def _check_table_sizes(reader: Reader, source: Source, runner: Runner) -> None:
-    if keys := tables_at_risk(reader.design, source):
+def _check_table_sizes(reader: Reader, reading: Reading) -> None:
+    if keys := tables_at_risk(reader.design, reading.source):
         labels = Reader(reader.design, reader.functions, (), sorted(set().union(*keys)))
         try:
-            runner.reduce(KeyCountPass(labels, keys), source)
+            reading.reduce(KeyCountPass(labels, keys))
         except GramfitError:  # Perhaps only because of rows that lack another column.
-            runner.reduce(KeyCountPass(reader, keys), source)
+            reading.reduce(KeyCountPass(reader, keys))
 
 
 def solve_accurately(
     sums: Sums,
-    functions: Functions,
-    source: Source,
-    runner: Runner,
+    model: Model,
+    reading: Reading,
     first: Solution | None = None,
 ) -> Solution:
     """The solution of a source's sums, which is `first` unless they leave it too few digits.
 
     Then far levels are summed again about their own centres, and tiny residuals row by row.
     """
-    if not source.rereadable:
+    if not reading.rereadable:
         return (first or Solution.unchecked(sums)).checked()
     centres, solution = _level_centres(sums, first)
     if centres:
         with suppress(LimitError):  # Then the first sums serve, or are refused.
-            solution = Solution.unchecked(_about(centres, sums, functions, source, runner))
+            solution = Solution.unchecked(_about(centres, sums, model, reading))
     solution = (solution or Solution.unchecked(sums)).checked()
     rss = solution.rss
     vague = rss < _RSS_FLOORS * solution.rss_floor
     if np.count_nonzero(vague) and (solution.hides_residuals | vague & (rss > 0)).any():
         responses = range(rss.shape[1])
-        found = [residual_squares(solution, functions, source, runner, at) for at in responses]
+        found = [residual_squares(solution, model, reading, at) for at in responses]
         return solution.with_rss(found)
     return solution
 
@@ -118,15 +111,13 @@ def _level_centres(sums: Sums, solution: Solution | None) -> tuple[LevelCentres,
     return level_centres(solution.basis, sums) if is_wanting else {}, solution
 
 
-def _about(
-    centres: LevelCentres, shared: Sums, functions: Functions, source: Source, runner: Runner
-) -> Sums:
+def _about(centres: LevelCentres, shared: Sums, model: Model, reading: Reading) -> Sums:
     design = with_products(shared.design, crossed_runs(shared.design.runs, centres))
     labels = {factor.label for offsets in centres.values() for factor in offsets.factors}
     levels = {label: shared.levels[label] for label in labels}
-    reader = reader_for(design, functions)
+    reader = model.with_design(design).reader
     task = LevelPass(reader, KernelPolicy.EXACT, shared.centres, offsets=centres, levels=levels)
-    sums = LevelSums(shared, centres, runner.reduce(task, source))
+    sums = LevelSums(shared, centres, reading.reduce(task))
     if sums.n != shared.n or not all(
         np.array_equal(sums.level_counts(label), shared.level_counts(label)) for label in labels
     ):

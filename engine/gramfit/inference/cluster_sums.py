@@ -11,28 +11,25 @@ from typing import Any
 
 from gramfit.design import Design
 from gramfit.design.layout import Layout
-from gramfit.expressions.evaluation import Functions
-from gramfit.parallel import Runner
+from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy
 from gramfit.passes.gram_pass import GramPass
-from gramfit.passes.reading.reader import reader_for
-from gramfit.sources import Batch, Request, Source
+from gramfit.passes.model import Model
+from gramfit.sources import Batch, Request
 from gramfit.sums.sums import Sums
 
 MOST_BYTES = 64 << 20
 _MOST_ENTRIES = 128  # For each key. With more, summing them takes longer than reading again.
 
 
-def scan_if_small(
-    design: Design, functions: Functions, source: Source, runner: Runner
-) -> Sums | None:
+def scan_if_small(model: Model, reading: Reading) -> Sums | None:
     """The sums by cluster; or None, as soon as they prove large."""
-    layout = design.layout
+    layout = model.design.layout
     if len(layout.tables[layout.partition].pairs) > _MOST_ENTRIES:
         return None
-    task = _BoundedPass(GramPass(reader_for(design, functions), KernelPolicy.EXACT), MOST_BYTES)
+    task = _BoundedPass(GramPass(model.reader, KernelPolicy.EXACT), MOST_BYTES)
     with suppress(_GivenUpError):
-        return runner.reduce(task, source, _stop_if_given_up)
+        return reading.reduce(task, _stop_if_given_up)
     return None
 
 

@@ -11,19 +11,19 @@ import numpy as np
 from gramfit.base.blas import one_blas_thread
 from gramfit.design.layout import Weight
 from gramfit.errors import DataError
-from gramfit.expressions.evaluation import Functions
 from gramfit.expressions.floats import to_float64
 from gramfit.inference import robust
 from gramfit.inference.clusters import ClusterScores
 from gramfit.inference.frame import Frame
 from gramfit.inference.row_products import Exact, Rounded, Whitened, products_for
-from gramfit.parallel import Runner
+from gramfit.parallel import Reading
+from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
-from gramfit.passes.reading.reader import Reader, reader_for
+from gramfit.passes.reading.reader import Reader
 from gramfit.passes.rows import RowBasis, Rows
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes
-from gramfit.sources import Batch, Request, Source
+from gramfit.sources import Batch, Request
 from gramfit_kernels import linear_maps, rounded_products, sparse_rows, sweep
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.compiling import warm
@@ -36,24 +36,21 @@ _SAME = 1e-8  # How far the two passes' totals may differ, relatively.
 def robust_errors(
     solution: Solution,
     kind: str,
-    functions: Functions,
-    source: Source,
-    runner: Runner,
+    model: Model,
+    reading: Reading,
     response: int = 0,
 ) -> robust.Robust:
     """HC0 to HC3 or clustered errors, by reading the source again."""
-    task = ScorePass.of(solution, response, kind, reader_for(solution.sums.design, functions))
+    task = ScorePass.of(solution, response, kind, model.with_design(solution.sums.design).reader)
     with one_blas_thread():
-        totals = runner.reduce(task, source)
+        totals = reading.reduce(task)
     return task.errors(totals)
 
 
-def residual_squares(
-    solution: Solution, functions: Functions, source: Source, runner: Runner, response: int
-) -> float:
+def residual_squares(solution: Solution, model: Model, reading: Reading, response: int) -> float:
     """The residual sum of squares, from each row's own residual."""
-    task = ScorePass.of(solution, response, "none", reader_for(solution.sums.design, functions))
-    totals = runner.reduce(task, source)
+    task = ScorePass.of(solution, response, "none", model.with_design(solution.sums.design).reader)
+    totals = reading.reduce(task)
     _check_same_rows(solution, response, totals)
     return totals.rss
 

@@ -1,7 +1,8 @@
-"""A pass is a fold over pieces: on threads, executors, Dask or Spark, whatever the value is."""
+"""A pass reduces pieces to a value: on threads, executors, Dask or Spark, whatever the value is."""
 
 from gramfit.parallel.frames import open_any
+from gramfit.parallel.reading import Reading
 from gramfit.parallel.runner import Runner
 from gramfit.parallel.task import Pass
 
-__all__ = ["Pass", "Runner", "open_any"]
+__all__ = ["Pass", "Reading", "Runner", "open_any"]

@@ -28,9 +28,9 @@ from gramfit.formula import (
     parse_formula,
     uses_dot,
 )
-from gramfit.parallel import Runner
+from gramfit.parallel import Reading, Runner
 from gramfit.passes.first_rows import MOST_BATCHES, FirstRows, meanings_in
-from gramfit.passes.reading.reader import reader_for
+from gramfit.passes.model import Model
 from gramfit.passes.reading.screening import blanked
 from gramfit.sources import Request, Source
 from gramfit.sources.batching import SchemaKey, positions, resolved
@@ -45,10 +45,10 @@ def checked_functions(functions: Functions | None) -> Functions:
     return {name: UserFunction(function) for name, function in functions.items()}
 
 
-def design_for(
+def bind(
     text: str, options: Options, source: Source, functions: Functions, ahead: Runner | None = None
-) -> tuple[Design, Source]:
-    """The design, and the source to read from then on. `ahead` may run passes to find ranges."""
+) -> tuple[Model, Source]:
+    """The model, and the source to read from then on. `ahead` may run passes to find ranges."""
     formula, schema, meanings = _formula_on(text, options, source, tuple(functions))
     # An iterator's first table may be empty or all null, and so show no types.
     if isinstance(source, OneShotSource) and pa.null() in schema.types:
@@ -65,25 +65,26 @@ def design_for(
         design = _bind_plain(text, formula, options, SchemaKey(schema))
     design = design.with_meanings(meanings)
     if not (functions or looks_ahead or any(design.uses)):
-        return design, source
-    rows = FirstRows(source, reader_for(design, functions).request)
+        return Model(design), source
+    rows = FirstRows(source, Model(design, functions).reader.request)
     design = design.with_meanings(meanings_in(rows, design, schema))
     if ahead is not None and looks_ahead:
         from gramfit.passes.lookahead import look_ahead
 
-        formula = look_ahead(formula, design, source, functions, probe, ahead)
+        formula = look_ahead(formula, Model(design, functions), Reading(source, ahead), probe)
     if functions or looks_ahead:
         probe = _probe(options, schema, functions, rows if functions else None)
         design = Design.bind(formula, options, probe).with_meanings(design.meanings)
-    return design, rows.source
+    return Model(design, functions), rows.source
 
 
-def refined(design: Design, source: Source, functions: Functions) -> tuple[Design, Source]:
-    """The design with any zone that it lacks and the source has, and the source."""
+def refined(model: Model, source: Source) -> tuple[Model, Source]:
+    """The model with any zone that it lacks and the source has, and the source."""
+    design = model.design
     if design.uses.local_times <= dict(design.meanings.zones).keys():
-        return design, source
-    rows = FirstRows(source, reader_for(design, functions).request)
-    return design.with_meanings(meanings_in(rows, design, None)), rows.source
+        return model, source
+    rows = FirstRows(source, model.reader.request)
+    return model.with_design(design.with_meanings(meanings_in(rows, design, None))), rows.source
 
 
 def submodel(design: Design, text: str | None) -> Design:

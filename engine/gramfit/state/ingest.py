@@ -18,9 +18,9 @@ from gramfit.design import Design
 from gramfit.errors import FormulaError, SourceError, StateError
 from gramfit.expressions.evaluation import Functions
 from gramfit.parallel import Pass, Runner
-from gramfit.passes.binding import design_for, refined
+from gramfit.passes.binding import bind, refined
 from gramfit.passes.gram_pass import GramPass
-from gramfit.passes.reading.reader import reader_for
+from gramfit.passes.model import Model
 from gramfit.passes.row_buffer import RowBuffer
 from gramfit.sources import FileSource, Piece, Portion, Source
 from gramfit.sources.copies import partition_of
@@ -111,7 +111,7 @@ class Ingestion:
         design, recipe = state.settled_design, state.recipe
         if design is None or recipe.per_file or recipe.options.folds or self.functions:
             return None
-        return RowBuffer.for_batches_like(data, reader_for(design, {}))
+        return RowBuffer.for_batches_like(data, Model(design).reader)
 
     def _take_each(self, state: State, source: Source, runner: Runner) -> tuple[State, Update]:
         total: tuple[Any, ...] = Update()
@@ -130,7 +130,7 @@ class Ingestion:
         if known and not known.fingerprint:  # Version 1 kept none for a stream.
             return state, Update(skipped=(key,))
         design, task, source = self._bind(state, source)
-        checksum = partial(row_checksum, reader_for(design, self.functions))
+        checksum = partial(row_checksum, Model(design, self.functions).reader)
         value, checksums = runner.reduce(Measured(_about_centres(task, state), checksum), source)
         fresh = _folds_of(value)
         update, rows = _update_of(fresh), f"{checksums.total():x}"
@@ -174,11 +174,12 @@ class Ingestion:
     def _bind(self, state: State, source: Source) -> tuple[Design, Pass[Any], Source]:
         design, recipe = state.settled_design, state.recipe
         if design is None:
-            design, source = design_for(recipe.formula, recipe.options, source, self.functions)
+            model, source = bind(recipe.formula, recipe.options, source, self.functions)
         else:
-            design, source = refined(design, source, self.functions)
+            model, source = refined(Model(design, self.functions), source)
+        design = model.design
         if self._last is None or self._last[0] is not design:
-            reader = reader_for(design, self.functions)
+            reader = model.reader
             if recipe.options.folds:
                 from gramfit.passes.folds import FoldPass
 

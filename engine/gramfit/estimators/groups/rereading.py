@@ -10,13 +10,13 @@ from gramfit.base.blas import one_blas_thread
 from gramfit.errors import DataError
 from gramfit.inference.robust import Robust
 from gramfit.inference.second_pass import ScorePass, ScoreTally, Totals
-from gramfit.parallel import Runner
+from gramfit.parallel import Reading
 from gramfit.passes.accumulate import Accumulation
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.solve.groups.directory import Directory
 from gramfit.solve.groups.partition import Partition
-from gramfit.sources import Batch, Request, Source
+from gramfit.sources import Batch, Request
 from gramfit.sums.sums import Sums
 
 V = TypeVar("V")
@@ -34,14 +34,13 @@ class Rereader:
     """The source that a partition's sums came from."""
 
     reader: Reader
-    source: Source
-    runner: Runner
+    reading: Reading
 
     def sums(self, partition: Partition, groups: Iterable[int]) -> dict[int, Sums]:
         """Each of these groups' sums, about a centre of its own."""
         readers = dict.fromkeys(groups, self.reader)
         task = _ByGroup(self.reader, partition.directory, readers, Accumulation, Sums.merge)
-        found = self.runner.reduce(task, self.source)
+        found = self.reading.reduce(task)
         if any(
             group not in found or found[group].n != partition.counts[group] for group in readers
         ):
@@ -55,7 +54,7 @@ class Rereader:
         """The robust errors of these groups."""
         task = _ByGroup(self.reader, partition.directory, passes, ScoreTally, Totals.merge)
         with one_blas_thread():
-            found = self.runner.reduce(task, self.source)
+            found = self.reading.reduce(task)
         return {at: each.errors(found.get(at) or each.empty()) for at, each in passes.items()}
 
 

@@ -13,11 +13,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gramfit.base.kinds import Kind, kind_of
-from gramfit.design import Design
 from gramfit.errors import DataError
-from gramfit.expressions.evaluation import Functions, evaluate, keep_mask
+from gramfit.expressions.evaluation import evaluate, keep_mask
 from gramfit.expressions.floats import stored_numbers, ticks_of, to_float64
 from gramfit.formula import Column, Expression, columns_of, name_of
+from gramfit.passes.model import Model
 from gramfit.passes.reading.conversion import Converter
 from gramfit.passes.reading.screening import blanked
 from gramfit.sources.piece import Batch
@@ -96,10 +96,9 @@ class Extent:
 class Survey:
     """Fills a copy of each blank summary with the values of its variable."""
 
-    def __init__(
-        self, blanks: list[tuple[Expression, Summary]], design: Design, functions: Functions
-    ) -> None:
-        self._blanks, self._functions = blanks, functions
+    def __init__(self, blanks: list[tuple[Expression, Summary]], model: Model) -> None:
+        design = model.design
+        self._blanks, self._functions = blanks, model.functions
         self._where, self._weights = design.where, design.weights
         self._repeated = design.options.weight_kind == "frequency"
         names = columns_of(*(x for x, _ in blanks), *filter(None, [self._where, self._weights]))

@@ -6,39 +6,31 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from gramfit.design import Design, factors_of, unknowns, with_factors
+from gramfit.design import factors_of, unknowns, with_factors
 from gramfit.design.arguments import Arguments
 from gramfit.design.bases import Binder, Probe
 from gramfit.design.splines import knot_count
 from gramfit.errors import DataError
-from gramfit.expressions.evaluation import Functions
 from gramfit.formula import Expression, Formula, name_of
-from gramfit.parallel import Runner
+from gramfit.parallel import Reading
 from gramfit.passes.lookahead.moments import Moments
 from gramfit.passes.lookahead.quantiles import Search
 from gramfit.passes.lookahead.summaries import Extent, Summary, Survey
-from gramfit.sources import Source
+from gramfit.passes.model import Model
 
 _Fill = Callable[[list[tuple[Expression, Summary]]], list[Any]]
 """Runs one pass, and gives a filled copy of each blank summary."""
 
 
-def look_ahead(
-    formula: Formula,
-    draft: Design,
-    source: Source,
-    functions: Functions,
-    probe: Probe,
-    runner: Runner,
-) -> Formula:
+def look_ahead(formula: Formula, draft: Model, reading: Reading, probe: Probe) -> Formula:
     """The formula with every unknown found. Bases share passes, unless one is inside another.
 
-    The `draft` is its design with made-up values for them.
+    The `draft` is its model with made-up values for them.
     """
     binder = Binder(probe)
     while calls := unknowns.innermost(factors_of(formula)):
         findings = _Findings(calls, binder)
-        findings.gather(lambda blanks: runner.reduce(Survey(blanks, draft, functions), source))
+        findings.gather(lambda blanks: reading.reduce(Survey(blanks, draft)))
         changed = {f: unknowns.completed(f, findings.supply) for f in factors_of(formula)}
         formula = with_factors(formula, changed)
     return formula

@@ -143,13 +143,4 @@ def point_at(data: pa.RecordBatch, places: Integers, inputs: Integers) -> object
     return exported if found else None
 
 
-def reader_for(design: Design, functions: Functions) -> Reader:
-    """The reader of all the design's inputs, which remembers what it has learnt of schemas."""
-    if functions:
-        return Reader(design, functions)
-    memo = design.layout.memo
-    reader: Reader = memo.get(Reader) or memo.setdefault(Reader, Reader(design, functions))
-    return reader
-
-
 _ROLES = {Value: columns.LINEAR, Phase: columns.PHASE, Weight: columns.WEIGHT}
