@@ -8,9 +8,8 @@ from gramfit.errors import SourceError
 from gramfit.sources.files import FileSource
 from gramfit.sources.partitions import keys_in
 from gramfit.sources.piece import Request, Source
-from gramfit.sources.stores import File
+from gramfit.sources.stores import SAMPLED, File
 from gramfit.sources.streams import ChainSource
-from gramfit.state.ledger import SAMPLED
 
 V = TypeVar("V")
 

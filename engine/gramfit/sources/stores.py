@@ -14,8 +14,8 @@ from typing import NoReturn
 import pyarrow as pa
 
 from gramfit.errors import GramfitError, SourceError
-from gramfit.state.ledger import SAMPLED
 
+SAMPLED = "~"  # Starts a fingerprint that leaves some of a file's bytes out.
 _SAMPLES = 16
 _FEW_SAMPLES = 4  # Each is a request to an object store.
 _SAMPLE_BYTES = 1 << 16

@@ -7,8 +7,8 @@ from urllib.parse import unquote
 from gramfit.errors import StateError
 from gramfit.sources import File, Portion
 from gramfit.sources.copies import read_each
-from gramfit.sources.stores import LocalStore, Store
-from gramfit.state.ledger import ID_PREFIX, SAMPLED, Entry, Ledger
+from gramfit.sources.stores import SAMPLED, LocalStore, Store
+from gramfit.state.ledger import ID_PREFIX, Entry, Ledger
 
 
 def entries_of(portions: Iterable[Portion], files: Mapping[str, File]) -> dict[str, Entry]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gramfit.errors import StateError
+from gramfit.sources.stores import SAMPLED
 
 Ranges = tuple[tuple[int, int], ...]
 """(start, stop) runs of a file's parts: ascending, and neither overlapping nor touching."""
@@ -17,7 +18,6 @@ Listing = tuple[Shard, str, str]
 """A shard, and hashes of the folders that it read and of the files that it found in them."""
 
 ID_PREFIX = "id="  # Starts the key of data in memory. No absolute path or URI starts so.
-SAMPLED = "~"  # Starts a fingerprint that leaves some of a file's bytes out.
 _MOST_RECENT = 512
 
 
