@@ -24,7 +24,7 @@ class Recorder:
     def __init__(self, later=None):
         self.passes, self._later = [], later
 
-    def reduce(self, task, source):
+    def reduce(self, task, source, on_merged=None):
         source = open_any(self._later) if self._later and self.passes else source
         self.passes.append(task.request.columns)
         return Runner().reduce(task, source)

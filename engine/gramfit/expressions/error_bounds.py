@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfit.expressions.floats import EXACT_INTEGERS, magnitude
+from gramfit.expressions.storage import EPSILON
 from gramfit.expressions.values import EXACT, Error, Sizes, Vector
-from gramfit.passes.reading.storage import EPSILON
 from gramfit_kernels.arrays import Floats
 
 ULP = 2 * EPSILON

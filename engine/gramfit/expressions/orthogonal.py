@@ -8,7 +8,7 @@ import pyarrow as pa
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.design.variables import Local
 from gramfit.expressions.floats import stored_numbers, ticks_of, to_float64
-from gramfit.passes.reading.storage import widened
+from gramfit.expressions.storage import widened
 from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.intervals import fill_series, locate
 

@@ -14,11 +14,11 @@ from gramfit.design import Design
 from gramfit.design.layout import Input, Weight
 from gramfit.design.variables import Phase, Value
 from gramfit.expressions.evaluation import Functions, keep_mask
+from gramfit.expressions.storage import Storage, storage_of
 from gramfit.formula import Column, columns_of
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.conversion import Converter
 from gramfit.passes.reading.screening import Screening
-from gramfit.passes.reading.storage import Storage, storage_of
 from gramfit.sources.piece import Batch
 from gramfit.sums.column_stats import ColumnStats
 from gramfit_kernels import columns

@@ -17,11 +17,11 @@ from gramfit.expressions import error_bounds
 from gramfit.expressions.evaluation import evaluate_with_error, keep_mask
 from gramfit.expressions.floats import stored_numbers, to_float64
 from gramfit.expressions.orthogonal import intervals, series
+from gramfit.expressions.storage import storage_of, widened
 from gramfit.expressions.values import EXACT, Error
 from gramfit.formula import Call, Column, Expression, columns_of, name_of, unparse, walk
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import as_labels
-from gramfit.passes.reading.storage import storage_of, widened
 from gramfit.sources.piece import Batch
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Flags, Floats, Indices
