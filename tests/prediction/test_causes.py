@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 
 import gramfit
 from gramfit.errors import DataError, UnknownLevelError
-from gramfit.predict import predict_table
 
 X = np.linspace(1, 9, 40)
 LINE = {"x": X, "g": ["a", "b"] * 20, "year": [2019] * 40, "y": 2 * X}
@@ -64,7 +63,7 @@ def test_row_groups_that_the_filter_rules_out_keep_their_places(tmp_path):
 
 
 def test_a_row_without_a_response_lacks_only_its_residual():
-    table = predict_table(gramfit.fit("y ~ x", LINE), {"x": [1, 2], "y": [None, 5]}, residuals=True)
+    table = gramfit.fit("y ~ x", LINE).predict_table({"x": [1, 2], "y": [None, 5]}, residuals=True)
     assert_allclose([table["prediction"], table["residual"]], [[2, 4], [nan, 1]])
 
 
@@ -147,4 +146,4 @@ def test_fixed_effects_that_never_meet_cannot_be_combined():
 )
 def test_bad_requests_name_their_cause(new, options, words):
     with pytest.raises(gramfit.GramfitError, match=words):
-        predict_table(gramfit.fit("y ~ x", LINE), new, **options)
+        gramfit.fit("y ~ x", LINE).predict_table(new, **options)

@@ -11,7 +11,6 @@ import pytest
 import statsmodels.formula.api as smf
 
 import gramfit
-from gramfit.predict import predict_table
 from tests.exact import Product, exact_fit
 
 
@@ -56,7 +55,7 @@ def test_values_and_intervals_match_statsmodels(ours, theirs):
     fit, new = gramfit.fit(ours, OLD), NEW.drop(columns="y")
     assert fit.predict(new) == pytest.approx(expected["mean"], rel=1e-9)
     for interval, prefix in (("confidence", "mean"), ("prediction", "obs")):
-        table = predict_table(fit, new, interval=interval, level=0.9)
+        table = fit.predict_table(new, interval=interval, level=0.9)
         assert table["low"].to_numpy() == pytest.approx(expected[f"{prefix}_ci_lower"], rel=1e-9)
         assert table["high"].to_numpy() == pytest.approx(expected[f"{prefix}_ci_upper"], rel=1e-9)
 
@@ -76,7 +75,7 @@ def test_weighted_and_robust_intervals_match_statsmodels(ours, theirs):
         expected.dist_args = (11,)  # Its predictions forget the G − 1 of its own tests.
     fit = gramfit.fit("y ~ x + g", OLD, weights="w", **ours)
     for interval in ("confidence", "prediction"):
-        table = predict_table(fit, NEW.drop(columns=["y", "firm"]), interval=interval)
+        table = fit.predict_table(NEW.drop(columns=["y", "firm"]), interval=interval)
         limits = np.column_stack([table["low"], table["high"]])
         assert limits == pytest.approx(expected.conf_int(obs=interval == "prediction"), rel=1e-9)
 
@@ -84,13 +83,13 @@ def test_weighted_and_robust_intervals_match_statsmodels(ours, theirs):
 def test_frequency_weights_give_the_intervals_of_repeated_rows():
     repeated = smf.ols("y ~ x", OLD.loc[OLD.index.repeat(OLD.w)]).fit()
     fit = gramfit.fit("y ~ x", OLD, weights="w", weight_kind="frequency")
-    high = predict_table(fit, NEW[["x"]], interval="prediction")["high"].to_numpy()
+    high = fit.predict_table(NEW[["x"]], interval="prediction")["high"].to_numpy()
     assert high == pytest.approx(repeated.get_prediction(NEW).conf_int(obs=True)[:, 1], rel=1e-9)
 
 
 def test_a_weighted_prediction_interval_needs_the_weights():
     with pytest.raises(gramfit.GramfitError, match="'w', which a prediction interval needs"):
-        predict_table(gramfit.fit("y ~ x", OLD, weights="w"), NEW[["x"]], interval="prediction")
+        gramfit.fit("y ~ x", OLD, weights="w").predict_table(NEW[["x"]], interval="prediction")
 
 
 @pytest.mark.parametrize("offset", [1e9, 1_700_000_000_000_000_000])
@@ -101,7 +100,7 @@ def test_offsets_cost_no_digits(offset):
     exact = exact_fit([np.ones(200), x, Product((x, x)), Product((x, x, x))], y).coef
     true = [sum(c * Fraction(value) ** p for p, c in enumerate(exact)) for value in x.tolist()]
     data = {"x": x, "y": y}
-    table = predict_table(gramfit.fit("y ~ poly(x, 3)", data), data, residuals=True)
+    table = gramfit.fit("y ~ poly(x, 3)", data).predict_table(data, residuals=True)
     assert table["prediction"].to_pylist() == pytest.approx(list(map(float, true)), rel=3e-16)
     residuals = [float(Fraction(seen) - fitted) for seen, fitted in zip(y, true, strict=True)]
     assert table["residual"].to_pylist() == pytest.approx(residuals, rel=0, abs=1e-13)
@@ -118,7 +117,7 @@ def test_each_response_and_each_group_predicts():
     assert gramfit.fit_many("y + v ~ x", OLD)["v"].predict(NEW[["x"]]) == pytest.approx(expected)
     expected = smf.ols("y ~ x", OLD[OLD.g == "b"]).fit().get_prediction(NEW).conf_int()
     group = gramfit.fit_many("y ~ x", OLD, by="g")["b"]
-    high = predict_table(group, NEW[["x"]], interval="confidence")["high"].to_numpy()
+    high = group.predict_table(NEW[["x"]], interval="confidence")["high"].to_numpy()
     assert high == pytest.approx(expected[:, 1], rel=1e-10)
 
 
@@ -129,7 +128,7 @@ def test_a_penalised_fit_predicts_but_has_no_intervals():
     fit = gramfit.fit("y ~ x + z", OLD, penalty=gramfit.Ridge(30))
     assert fit.predict(NEW) == pytest.approx(expected, rel=1e-9)
     with pytest.raises(gramfit.GramfitError, match="penalised"):
-        predict_table(fit, NEW, interval="confidence")
+        fit.predict_table(NEW, interval="confidence")
 
 
 @pytest.mark.parametrize(
@@ -139,7 +138,7 @@ def test_a_penalised_fit_predicts_but_has_no_intervals():
 def test_absorbed_effects_predict_as_dummies_do(absorbed, dummies):
     theirs = smf.wls(f"y ~ x + {dummies}", OLD, weights=OLD.w).fit().get_prediction(NEW)
     fit, expected = gramfit.fit(f"y ~ x | {absorbed}", OLD, weights="w"), theirs.predicted_mean
-    table = predict_table(fit, NEW, residuals=True, interval="confidence")
+    table = fit.predict_table(NEW, residuals=True, interval="confidence")
     assert table["low"].to_numpy() == pytest.approx(theirs.conf_int()[:, 0], rel=1e-9)
     assert table["prediction"].to_numpy() == pytest.approx(expected, rel=1e-9)
     assert table["residual"].to_numpy() == pytest.approx(NEW.y - expected, rel=1e-9)

@@ -46,7 +46,10 @@ def test_the_advice_keeps_the_filter_and_quotes_names(rows):
     formula, where = r"y ~ `it's \`x\``", r"""g == "a'\"" or g == "c" """
     fit = gramfit.fit(formula, rows, where=where)
     assert gramfit.fit(formula, rows, where=pasted(fit)).n == ROWS // 2 - 1
-    assert shlex.split(as_text(fit, for_shell=True).splitlines()[-1]) == ["--where", pasted(fit)]
+    assert shlex.split(as_text(fit._estimates, for_shell=True).splitlines()[-1]) == [
+        "--where",
+        pasted(fit),
+    ]
 
 
 @pytest.mark.parametrize(

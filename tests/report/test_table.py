@@ -8,7 +8,7 @@ import statsmodels.api as sm
 
 import gramfit
 from gramfit.base.terminal import columns
-from gramfit.display.report import as_dict, as_html, as_text, summary
+from gramfit.display.report import as_text, summary
 from gramfit.display.report import rounding as figures
 
 HOSTILE = "<script>alert(1)</script>\x1b[2J\r\n\u202e"
@@ -40,7 +40,7 @@ def test_the_printed_numbers_are_those_of_statsmodels(rows):
 def test_no_more_figures_are_printed_than_are_correct(rows):
     fit = gramfit.fit("y ~ x", rows)
     fit.digits = 3.4
-    assert re.fullmatch(r"\d\.\d\d", summary.table(fit, every_term=False)[2][1])
+    assert re.fullmatch(r"\d\.\d\d", summary.table(fit._estimates, every_term=False)[2][1])
 
 
 def test_dropped_rows_are_counted_by_cause(rows):
@@ -77,21 +77,21 @@ def test_a_penalised_fit_shows_no_tests(rows):
 
 def test_a_long_table_is_abridged_unless_every_term_is_wanted(rows):
     fit = gramfit.fit("y ~ C(g)", rows | {"g": np.arange(200) % 100})
-    assert "... 65 more" in as_text(fit)
-    assert "[T.99]" in as_text(fit)
-    assert as_text(fit, every_term=True).count("[T.") == 99
+    assert "... 65 more" in str(fit)
+    assert "[T.99]" in str(fit)
+    assert as_text(fit._estimates, every_term=True).count("[T.") == 99
 
 
 def test_labels_stay_text(rows):
     fit = gramfit.fit("y ~ g", rows | {"g": ["!", HOSTILE] * 100})
-    assert all(line.isprintable() for line in as_text(fit).split("\n"))
-    assert r"\x1b[2J\r\n\u202e" in as_text(fit)
+    assert all(line.isprintable() for line in str(fit).split("\n"))
+    assert r"\x1b[2J\r\n\u202e" in str(fit)
     tags, parser = set(), HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.add(tag)
-    parser.feed(as_html(fit))
+    parser.feed(fit._repr_html_())
     assert "td" in tags
     assert "script" not in tags
-    assert as_dict(fit)["names"][1] == f"g[T.{HOSTILE}]"
+    assert fit.to_dict()["names"][1] == f"g[T.{HOSTILE}]"
 
 
 def test_wide_characters_keep_the_columns_in_line():
@@ -103,7 +103,7 @@ def test_wide_characters_keep_the_columns_in_line():
 
 
 def test_the_plain_form_is_strict_json_with_null_for_nan(rows):
-    values = json.loads(json.dumps(as_dict(gramfit.fit("y ~ x + I(2*x)", rows)), allow_nan=False))
+    values = json.loads(json.dumps(gramfit.fit("y ~ x + I(2*x)", rows).to_dict(), allow_nan=False))
     assert values["coef"][:2] == pytest.approx(np.polyfit(rows["x"], rows["y"], 1)[::-1])
     assert values["coef"][2] is values["cov"][0][2] is values["r2_within"] is None
     assert (values["n"], values["aliased"], values["orthogonal"]) == (200, ["I(2*x)"], False)
@@ -113,7 +113,7 @@ def test_the_plain_form_is_strict_json_with_null_for_nan(rows):
 def test_fits_with_undefined_statistics_print(y):
     fit = gramfit.fit("y ~ x", {"x": np.arange(len(y)), "y": y})
     assert float(cells(str(fit), "x")[0]) == y[1] - y[0]
-    assert not re.search(r"\bnan\b", str(fit) + as_html(fit))
+    assert not re.search(r"\bnan\b", str(fit) + fit._repr_html_())
 
 
 def test_an_exact_fit_prints_its_zeros_as_zeros():
@@ -144,6 +144,6 @@ def test_the_overall_test_is_that_of_statsmodels(rows):
     expected = sm.OLS(rows["y"], sm.add_constant(rows["z"])).fit()
     fit = gramfit.fit("y ~ z", rows)
     f, p = re.search(r"Overall +F\(1, 198\) = (\S+), p = (\S+)", str(fit)).groups()
-    for found in ((float(f), float(p)), (as_dict(fit)["f"], as_dict(fit)["f_p"])):
+    for found in ((float(f), float(p)), (fit.to_dict()["f"], fit.to_dict()["f_p"])):
         assert found == pytest.approx((expected.fvalue, expected.f_pvalue), abs=1e-4)
     assert "Overall" not in str(gramfit.fit("y ~ 1", rows))

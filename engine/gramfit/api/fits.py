@@ -131,7 +131,9 @@ class Fits(Mapping[Any, Fit]):
                 f"Predictions by group have no place for {min(for_one)}=. Ask one group's fit, as "
                 "in fits[label].predict_table(...)."
             )
-        return predict_by_group(partition, lambda group: self._fit_at(group, at), source, **options)
+        return predict_by_group(
+            partition, lambda group: self._fit_at(group, at)._estimates, source, **options
+        )
 
     def to_arrow(self) -> pa.Table:
         """One row for each term of each fit."""

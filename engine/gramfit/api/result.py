@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
 from itertools import compress
 from numbers import Real
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gramfit.base.buffers import from_numpy, from_strings
-from gramfit.errors import FormulaError, GramfitError
+from gramfit.errors import FormulaError
+from gramfit.estimators.covariance import Classical, Covariance, NoCovariance
+from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.evaluation import Functions
 from gramfit.formula import name_of, suggest
+from gramfit.inference.covariance_types import Sandwich
+from gramfit.inference.robust import Robust
+from gramfit.inference.test_results import UnknownTermError
+from gramfit.passes.model import Model
 from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
 from gramfit_kernels.arrays import Flags, Floats
 
-if TYPE_CHECKING:
-    from gramfit.inference.robust import Robust
-
-
-class UnknownTermError(GramfitError, KeyError):
-    """A name that is not among a fit's."""
-
-    __str__ = Exception.__str__
+_ATTRIBUTES = (
+    *("formula", "response", "names", "coef", "se", "t", "p", "cov", "n", "dropped", "missing"),
+    *("aliased", "weight_sum", "df_resid", "df_inference", "rss", "sigma", "r2", "r2_within"),
+    *("digits", "orthogonal", "se_kind", "penalty", "notes"),
+)
 
 
 def reach_of(level: float, df: float) -> float:
@@ -54,6 +56,17 @@ class Fit:
     ) -> None:
         self._solution, self._functions, self._response = solution, functions, response
         self._robust = robust
+
+    @property
+    def _estimates(self) -> Estimates:
+        solution, response = self._solution, self._response
+        covariance: Covariance = (NoCovariance if self.penalty else Classical)(solution, response)
+        if self._robust:
+            covariance = Sandwich(solution, response, self._robust)
+        model = Model(solution.sums.design, self._functions)
+        estimates = Estimates(model, solution, response, covariance, self.penalty, self._defaults)
+        vars(estimates).update({k: v for k, v in vars(self).items() if k in ("notes", "digits")})
+        return estimates
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -110,7 +123,9 @@ class Fit:
         if self._robust:
             return self._robust.roots()
         solved, shown = self._solution.solved, self._solution.shown
-        return solved.root[0, :, shown] * self.sigma, solved.basis_root[0] * self.sigma
+        return solved.inverse_cholesky[0, :, shown] * self.sigma, solved.basis_inverse_cholesky[
+            0
+        ] * self.sigma
 
     def conf_int(self, level: float = 0.95) -> Floats:
         """(k, 2): each coefficient's lower and upper limit."""
@@ -182,25 +197,7 @@ class Fit:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """Sentences that say why a number is missing, or should be read with care."""
-        from gramfit.inference import spectrum
-        from gramfit.solve import notes as solution_notes
-
-        robust = self._robust.notes if self._robust else ()
-        return (
-            *solution_notes.of(self._solution, self._response),
-            *robust,
-            *spectrum.notes(self),
-            *self._level_notes(),
-        )
-
-    def _level_notes(self) -> Iterator[str]:
-        sums = self._solution.sums
-        for label, levels in zip(sums.design.labels, sums.levels, strict=True):
-            if pair := levels.differing_by_case():
-                yield (
-                    f"{name_of(label.expression)} has the levels {pair[0]!r} and {pair[1]!r}, "
-                    "which differ only by case and were kept apart."
-                )
+        return self._estimates.notes
 
     @cached_property
     def digits(self) -> float:
@@ -244,86 +241,89 @@ class Fit:
         """One value an input row; NaN where there is none."""
         from gramfit.predict import predict
 
-        return predict(self, source, **options)
+        return predict(self._estimates, source, **options)
 
     def predict_table(self, source: Any, **options: Any) -> Any:
         """Predictions as an Arrow table, with kept columns, residuals or intervals."""
         from gramfit.predict import predict_table
 
-        return predict_table(self, source, **options)
+        return predict_table(self._estimates, source, **options)
 
     def predict_to(self, source: Any, path: str | PathLike[str], **options: Any) -> Any:
         """Stream predictions to a Parquet file."""
         from gramfit.predict import predict_to
 
-        return predict_to(self, source, path, **options)
+        return predict_to(self._estimates, source, path, **options)
 
     def plot(self, kind: str | None = None, source: Any = None, **options: Any) -> Any:
         """Draw the fit with matplotlib."""
         from gramfit.display.plots import plot
 
-        return plot(self, kind, source, **options)
+        return plot(self._estimates, kind, source, **options)
 
     def harmonics(self) -> pa.Table:
         """The amplitude and phase of each harmonic."""
         from gramfit.inference.spectrum import harmonics
 
-        return harmonics(self)
+        return harmonics(self._estimates)
 
     def anova(self, *args: Any, **options: Any) -> Any:
         """A test of each term."""
         from gramfit.inference.hypotheses import anova
 
-        return anova(self, *args, **options)
+        return anova(self._estimates, *args, **options)
 
     def wald(self, *args: Any, **options: Any) -> Any:
         """A joint test of restrictions on the coefficients."""
         from gramfit.inference.hypotheses import wald
 
-        return wald(self, *args, **options)
+        return wald(self._estimates, *args, **options)
 
     def f_test(self) -> Any:
         """The overall test: that the terms explain nothing beyond a constant or fixed effects."""
         from gramfit.inference.hypotheses import f_test
 
-        return f_test(self)
+        return f_test(self._estimates)
 
     def estimate(self, text: str, **options: Any) -> Any:
         """A function of the coefficients, with its delta-method error."""
         from gramfit.inference.hypotheses import estimate
 
-        return estimate(self, text, **options)
+        return estimate(self._estimates, text, **options)
 
     def vif(self) -> Any:
         """Each column's variance inflation factor."""
         from gramfit.inference.hypotheses import vif
 
-        return vif(self)
+        return vif(self._estimates)
 
     @property
     def aic(self) -> float:
         from gramfit.inference.hypotheses import aic
 
-        return aic(self)
+        return aic(self._estimates)
 
     @property
     def bic(self) -> float:
         from gramfit.inference.hypotheses import bic
 
-        return bic(self)
+        return bic(self._estimates)
 
     def to_dict(self) -> dict[str, Any]:
         """The fit as plain values, ready for JSON."""
-        from gramfit.display.report import as_dict
+        from gramfit.display.report import derived_values
+        from gramfit.display.report.plain import plain
 
-        return as_dict(self)
+        return {name: plain(getattr(self, name)) for name in _ATTRIBUTES} | derived_values(
+            self._estimates
+        )
 
     def __repr__(self) -> str:
         from gramfit.display.report import as_text
 
-        return as_text(self)
+        return as_text(self._estimates)
 
     def _repr_html_(self) -> str:
         from gramfit.display.report import as_html
 
-        return as_html(self)
+        return as_html(self._estimates)

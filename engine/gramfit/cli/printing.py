@@ -7,7 +7,7 @@ from typing import Any
 import gramfit
 from gramfit.api.result import Fit
 from gramfit.base.terminal import printable_lines
-from gramfit.display.report import as_dict, as_text
+from gramfit.display.report import as_text
 from gramfit.display.report.plain import plain
 
 
@@ -16,7 +16,7 @@ def print_result(result: Any, *, as_json: bool, every_term: bool) -> None:
     if as_json:
         print(json.dumps(_as_dict(result), allow_nan=False))
     elif isinstance(result, Fit):
-        print(as_text(result, every_term=every_term, for_shell=True))
+        print(as_text(result._estimates, every_term=every_term, for_shell=True))
     elif isinstance(result, gramfit.CrossValidation):
         say(f"{result}\n")
         print_result(result.fit, as_json=False, every_term=every_term)
@@ -41,4 +41,4 @@ def _as_dict(result: Any) -> Any:
     if isinstance(result, gramfit.PenaltyPath):
         return values("names", "alphas", "coef")
     scores = values("candidates", "mse", "se", "best", "notes")
-    return as_dict(result.fit) | {"cross_validation": scores}
+    return result.fit.to_dict() | {"cross_validation": scores}

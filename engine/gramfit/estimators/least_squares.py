@@ -105,7 +105,8 @@ def _level_centres(sums: Sums, solution: Solution | None) -> tuple[LevelCentres,
     solution = solution or Solution.unchecked(sums)
     solved, responses = solution.solved, range(len(sums.design.responses))
     is_wanting = solved.aliased[0, solution.shown].any() or (
-        ((solved.basis_root[0] * solution.system.abs_error[0]) ** 2).sum() > _WELL_CONDITIONED
+        ((solved.basis_inverse_cholesky[0] * solution.system.abs_error[0]) ** 2).sum()
+        > _WELL_CONDITIONED
         and any(solution.digits(at, solution.errors(at).exact) < ENOUGH_DIGITS for at in responses)
     )
     return level_centres(solution.basis, sums) if is_wanting else {}, solution

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from functools import cached_property
-from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,109 +15,14 @@ from gramfit.base.terminal import columns, printable
 from gramfit.design import Design
 from gramfit.errors import FormulaError
 from gramfit.expressions.evaluation import Functions
-from gramfit.solve.active_set import Minimum
 from gramfit.solve.penalised import Penalised, PenalisedSolution, system_of
+from gramfit.solve.penalties import ElasticNet as ElasticNet
+from gramfit.solve.penalties import Lasso as Lasso
+from gramfit.solve.penalties import Penalty as Penalty
+from gramfit.solve.penalties import Ridge as Ridge
+from gramfit.solve.penalties import checked_penalty as checked_penalty
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
-
-# The default grids are those of scikit-learn's RidgeCV, LassoCV and ElasticNetCV.
-_RIDGE_GRID = (10.0, 1.0, 0.1)
-_GRID_POINTS, _GRID_SPAN, _LEAST_GRID_TOP = 100, 1e-3, 1e-15
-
-
-@dataclass(frozen=True)
-class Penalty:
-    """`alpha` is a number for one fit; for a path, several numbers, or None for a default grid."""
-
-    alpha: float | Sequence[float] | None = None
-
-    def __post_init__(self) -> None:
-        if self.alpha is None:
-            return
-        alpha: Any = self.alpha.tolist() if isinstance(self.alpha, np.ndarray) else self.alpha
-        given = list(alpha) if isinstance(alpha, Iterable) else [alpha]
-        if not given or not all(_is_between(value, 0, math.inf) for value in given):
-            raise FormulaError(
-                f"alpha={self.alpha!r} cannot be used. Give a finite number that is not negative, "
-                "or a sequence of them for a path."
-            )
-        values = tuple(sorted(map(float, given), reverse=True))
-        object.__setattr__(self, "alpha", values if isinstance(alpha, Iterable) else values[0])
-
-    def along(self, problem: Penalised) -> list[Self]:
-        """A penalty for each alpha, from the strongest down."""
-        alphas = self._grid(problem) if self.alpha is None else self.alpha
-        return [replace(self, alpha=alpha) for alpha in np.atleast_1d(alphas).tolist()]
-
-    def strengths(self, weight: float) -> tuple[float, float]:
-        """l1 and l2 of ½·RSS + l1·‖β‖₁ + ½·l2·‖β‖², for rows of this total weight."""
-        if not isinstance(self.alpha, float):
-            name = type(self).__name__
-            raise FormulaError(
-                f"One fit needs one alpha, as in {name}(0.1). For a grid of them, use "
-                "Accumulator.path(), or cross_validate() to choose one."
-            )
-        l1, l2 = (self.alpha * factor for factor in self._factors(weight))
-        if not math.isfinite(l1 + l2):
-            raise FormulaError(f"alpha={self.alpha!r} overflows on these rows. Give a smaller one.")
-        return l1, l2
-
-    def minimise(self, problem: Penalised) -> Minimum:
-        return problem.solver.minimise(*self.strengths(problem.weight))
-
-    def _factors(self, weight: float) -> tuple[float, float]:
-        """The strengths at an alpha of 1."""
-        raise NotImplementedError
-
-    def _grid(self, problem: Penalised) -> Sequence[float] | Floats:
-        """Down from the least alpha that leaves every coefficient at zero."""
-        l1 = self._factors(problem.weight)[0]
-        if not l1:
-            raise FormulaError("With l1_ratio=0 there is no default grid. List the alphas to try.")
-        top = problem.solver.steepest / l1 or _LEAST_GRID_TOP
-        return np.geomspace(top, top * _GRID_SPAN, _GRID_POINTS)
-
-
-@dataclass(frozen=True)
-class Ridge(Penalty):
-    """Minimises Σ w·residual² + alpha·‖β‖². The intercept is free."""
-
-    def _factors(self, weight: float) -> tuple[float, float]:
-        return 0.0, 1.0
-
-    def _grid(self, problem: Penalised) -> Sequence[float]:
-        return _RIDGE_GRID
-
-
-@dataclass(frozen=True)
-class Lasso(Penalty):
-    """Minimises ½·Σ w·residual² / Σ w + alpha·‖β‖₁. The intercept is free."""
-
-    def _factors(self, weight: float) -> tuple[float, float]:
-        return weight, 0.0
-
-
-@dataclass(frozen=True)
-class ElasticNet(Penalty):
-    """As `Lasso`, with the penalty alpha·(l1_ratio·‖β‖₁ + ½·(1 − l1_ratio)·‖β‖²)."""
-
-    l1_ratio: float = 0.5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not _is_between(self.l1_ratio, 0, 1):
-            raise FormulaError(
-                f"l1_ratio={self.l1_ratio!r} is out of range. Give a number from 0 (ridge) to 1 "
-                "(lasso)."
-            )
-        object.__setattr__(self, "l1_ratio", float(self.l1_ratio))
-
-    def _factors(self, weight: float) -> tuple[float, float]:
-        return weight * self.l1_ratio, weight * (1 - self.l1_ratio)
-
-
-def _is_between(value: Any, low: float, high: float) -> bool:
-    return isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high
 
 
 class PenalisedFit(Fit):
@@ -184,15 +86,6 @@ class PenaltyPath(Sequence[Fit]):
         rows = [[str(at), f"{self.alphas[at]:.6g}", str(counts[at])] for at in shown]
         title = f"{type(self._penalties[0]).__name__} path of {printable(model.text)}"
         return "\n".join([title, "", *columns([["Step", "alpha", "Nonzero"], *rows])])
-
-
-def checked_penalty(penalty: Any) -> Penalty:
-    if not isinstance(penalty, Penalty):
-        raise FormulaError(
-            f"penalty={penalty!r} is not a penalty. Give gramfit.Ridge(0.1), gramfit.Lasso(0.1) "
-            "or gramfit.ElasticNet(0.1, l1_ratio=0.5), say."
-        )
-    return penalty
 
 
 def check_one_response(model: Design) -> None:

@@ -196,7 +196,7 @@ def _score(model: _Model, training: Sums, held: Sums) -> tuple[Floats, int]:
         residuals = [problem.residual(each.minimise(problem)) for each in model.penalties]
     else:
         solved = system.solve()
-        residuals, rank = [solved.residual[0, 0]], int((~solved.aliased).sum())
+        residuals, rank = [solved.augmented_coef[0, 0]], int((~solved.aliased).sum())
     return np.array([sum_of_squares(gram, each) for each in residuals]) / gram[0, 0, 0], rank
 
 

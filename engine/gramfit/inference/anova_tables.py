@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gramfit.design import Design
 from gramfit.errors import FormulaError
+from gramfit.estimators.covariance import Classical
+from gramfit.estimators.estimates import Estimates
 from gramfit.inference.restrictions import Restrictions
 from gramfit.inference.significance import (
     columns_by_term,
@@ -26,56 +27,57 @@ from gramfit.solve.basis import Basis
 from gramfit.solve.echelon import Echelon
 from gramfit.solve.solution import Solution
 
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
 
-
-def anova(fit: Fit, against: str | None = None, *, type: int = 1) -> Anova:
+def anova(estimates: Estimates, against: str | None = None, *, type: int = 1) -> Anova:
     """What each term adds to those before it, or with `type=2` to all that do not contain it.
 
     Given the formula of a nested model, what the fit adds to that.
     """
-    require_unpenalised(fit, "an analysis of variance")
+    require_unpenalised(estimates, "an analysis of variance")
     if type not in (1, 2) or (type == 2 and against is not None):
         raise FormulaError(
             "anova() takes type=1 (sequential), type=2 or a smaller formula. Give one of them."
         )
-    if fit.se_kind != "classical" and type == 1:
+    if not isinstance(estimates.covariance, Classical) and type == 1:
         raise FormulaError(
             f"Comparing sums of squares assumes classical errors, and this fit's are "
-            f"{fit.se_kind}. Use anova(type=2) or wald(), which take the fit's own."
+            f"{estimates.covariance.kind}. Use anova(type=2) or wald(), which take the fit's own."
         )
     if against is not None:
-        title, rows = f"against {against}", [_added_to(fit, against)]
+        title, rows = f"against {against}", [_added_to(estimates, against)]
     else:
-        title, rows = "sequential" if type == 1 else "type II", list(_by_term(fit, type))
-    notes = [why_untestable(fit)]
-    if fit.aliased and against is None:
-        notes.append(f"Columns dropped as collinear take no part: {', '.join(fit.aliased)}.")
-    if fit.se_kind != "classical":
-        notes.append(f"F and p use the fit's covariance, which is {fit.se_kind}.")
+        title, rows = "sequential" if type == 1 else "type II", list(_by_term(estimates, type))
+    notes = [why_untestable(estimates)]
+    if estimates.aliased and against is None:
+        notes.append(f"Columns dropped as collinear take no part: {', '.join(estimates.aliased)}.")
+    if not isinstance(estimates.covariance, Classical):
+        notes.append(f"F and p use the fit's covariance, which is {estimates.covariance.kind}.")
         if any(row.df and math.isnan(row.f) for row in rows):
             notes.append("Where that is singular, there is no test.")
-    residual = AnovaRow("Residual", fit.df_resid, fit.rss, math.nan, math.nan)
-    title = f"Analysis of variance of {fit.response}, {title}"
+    residual = AnovaRow("Residual", estimates.df_resid, estimates.rss, math.nan, math.nan)
+    title = f"Analysis of variance of {estimates.response_name}, {title}"
     return Anova(title, (*rows, residual), tuple(filter(None, notes)))
 
 
-def _by_term(fit: Fit, type: int) -> Iterator[AnovaRow]:
-    solution, solved = fit._solution, fit._solution.solved
-    unit_roots = solved.root[0, :, solution.shown], solved.basis_root[0]
-    squares = _shares(fit, type, Restrictions(solution, fit._response, unit_roots, 1.0))
-    robust = None if fit.se_kind == "classical" else _shares(fit, type, restrictions_of(fit))
-    for name, columns in columns_by_term(fit).items():
-        yield _row(fit, name, len(columns), squares[name], robust[name] if robust else None)
+def _by_term(estimates: Estimates, type: int) -> Iterator[AnovaRow]:
+    solution, solved = estimates.solution, estimates.solution.solved
+    unit_roots = solved.inverse_cholesky[0, :, solution.shown], solved.basis_inverse_cholesky[0]
+    squares = _shares(estimates, type, Restrictions(solution, estimates.response, unit_roots, 1.0))
+    robust = (
+        None
+        if isinstance(estimates.covariance, Classical)
+        else _shares(estimates, type, restrictions_of(estimates))
+    )
+    for name, columns in columns_by_term(estimates).items():
+        yield _row(estimates, name, len(columns), squares[name], robust[name] if robust else None)
 
 
-def _shares(fit: Fit, type: int, restrictions: Restrictions) -> dict[str, float]:
+def _shares(estimates: Estimates, type: int, restrictions: Restrictions) -> dict[str, float]:
     """Each term's Wald statistic, once the terms that come after it or contain it are zero.
 
     For errors of unit variance, that is its sum of squares.
     """
-    columns = columns_by_term(fit)
+    columns = columns_by_term(estimates)
 
     def shares_in_order(names: list[str]) -> dict[str, float]:
         scores = restrictions.scores_of_columns([c for name in names for c in columns[name]])
@@ -84,25 +86,27 @@ def _shares(fit: Fit, type: int, restrictions: Restrictions) -> dict[str, float]
 
     if type == 1:
         return shares_in_order(list(columns)[::-1])
-    factors = {term_name(term): set(term) for term in fit._solution.basis.model.formula.terms}
+    factors = {term_name(term): set(term) for term in estimates.solution.basis.model.formula.terms}
     return {
         name: shares_in_order([*(other for other in factors if factors[other] > own), name])[name]
         for name, own in factors.items()
     }
 
 
-def _added_to(fit: Fit, against: str) -> AnovaRow:
-    solution, model = fit._solution, fit._solution.basis.model
+def _added_to(estimates: Estimates, against: str) -> AnovaRow:
+    solution, model = estimates.solution, estimates.solution.basis.model
     smaller = submodel(solution.sums.design, against)
-    if smaller.responses != (model.responses[fit._response],) or not _is_within(smaller, solution):
+    if smaller.responses != (model.responses[estimates.response],) or not _is_within(
+        smaller, solution
+    ):
         raise FormulaError(
             f"{against!r} is not nested in {model.text!r}. Give the same response and fixed "
             "effects, and only terms that the fit's own can make."
         )
     other = Solution.of(solution.sums, smaller)
-    df = round(other.df_resid[0] - fit.df_resid)
-    added = (other.solved.rss[0, 0] - solution.solved.rss[0, fit._response]).sum()
-    return _row(fit, "Added", df, max(float(added), 0.0) if df else 0.0)
+    df = round(other.df_resid[0] - estimates.df_resid)
+    added = (other.solved.rss[0, 0] - solution.solved.rss[0, estimates.response]).sum()
+    return _row(estimates, "Added", df, max(float(added), 0.0) if df else 0.0)
 
 
 def _is_within(smaller: Design, solution: Solution) -> bool:
@@ -116,8 +120,10 @@ def _is_within(smaller: Design, solution: Solution) -> bool:
     return bool(starts[width] == starts[-1])
 
 
-def _row(fit: Fit, name: str, df: int, squares: float, robust: float | None = None) -> AnovaRow:
-    if not df or why_untestable(fit):
+def _row(
+    estimates: Estimates, name: str, df: int, squares: float, robust: float | None = None
+) -> AnovaRow:
+    if not df or why_untestable(estimates):
         return AnovaRow(name, df, squares, math.nan, math.nan)
-    test = joint_test(fit, squares / fit.sigma**2 if robust is None else robust, df)
+    test = joint_test(estimates, squares / estimates.sigma**2 if robust is None else robust, df)
     return AnovaRow(name, df, squares, test.f, test.p)

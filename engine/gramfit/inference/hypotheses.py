@@ -9,9 +9,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from gramfit.api.result import Fit, reach_of
 from gramfit.design.factors import Categorical
 from gramfit.errors import DataError, FormulaError
+from gramfit.estimators.covariance import Classical
+from gramfit.estimators.estimates import Estimates
 from gramfit.formula import (
     Call,
     Column,
@@ -46,35 +47,35 @@ from gramfit_kernels.arrays import Floats
 __all__ = ["aic", "anova", "bic", "estimate", "f_test", "vif", "wald"]
 
 
-def f_test(fit: Fit) -> FTest:
+def f_test(estimates: Estimates) -> FTest:
     """Whether the terms explain anything beyond a constant, or beyond the fixed effects."""
-    solution, model = fit._solution, fit._solution.basis.model
-    slopes = [column for columns in columns_by_term(fit).values() for column in columns]
+    solution, model = estimates.solution, estimates.solution.basis.model
+    slopes = [column for columns in columns_by_term(estimates).values() for column in columns]
     hidden_constant = solution.centred and not (model.formula.intercept or model.absorbed)
     df = len(slopes) - hidden_constant
-    if reason := why_untestable(fit) or ("" if df > 0 else "The model has only a constant."):
-        return no_test(fit, max(df, 0), reason)
-    if fit.se_kind == "classical" and not model.absorbed:
-        explained = (solution.total[0] - solution.solved.rss[0])[fit._response].sum()
-        return joint_test(fit, max(explained, 0.0) / fit.sigma**2, df)
-    restrictions = restrictions_of(fit)
+    if reason := why_untestable(estimates) or ("" if df > 0 else "The model has only a constant."):
+        return no_test(estimates, max(df, 0), reason)
+    if isinstance(estimates.covariance, Classical) and not model.absorbed:
+        explained = (solution.total[0] - solution.solved.rss[0])[estimates.response].sum()
+        return joint_test(estimates, max(explained, 0.0) / estimates.sigma**2, df)
+    restrictions = restrictions_of(estimates)
     if hidden_constant:
         scores = restrictions.scores(restrictions.beside_constant())[0]
     else:
         scores = restrictions.scores_of_columns(slopes)
-    return joint_test(fit, float(scores @ scores), df)
+    return joint_test(estimates, float(scores @ scores), df)
 
 
-def wald(fit: Fit, hypotheses: str | Sequence[str]) -> FTest:
+def wald(estimates: Estimates, hypotheses: str | Sequence[str]) -> FTest:
     """Test jointly that terms or coefficients are zero, and that equations hold."""
-    require_unpenalised(fit, "a Wald test")
+    require_unpenalised(estimates, "a Wald test")
     texts = [hypotheses] if isinstance(hypotheses, str) else hypotheses
     if not (isinstance(texts, Sequence) and texts and all(isinstance(t, str) for t in texts)):
         raise FormulaError(
             'wald() takes text, or a list of texts. Give a term\'s name, or one such as "x = 2*z".'
         )
-    restrictions = restrictions_of(fit)
-    rows = [row for text in texts for row in _restrictions_in(fit, restrictions, text)]
+    restrictions = restrictions_of(estimates)
+    rows = [row for text in texts for row in _restrictions_in(estimates, restrictions, text)]
     try:
         scores, counts = restrictions.scores(rows)
     except Contradiction:
@@ -86,39 +87,45 @@ def wald(fit: Fit, hypotheses: str | Sequence[str]) -> FTest:
             "These hypotheses hold whatever the coefficients are. Name a term, or write an "
             'equation such as "x = 2*z".'
         )
-    return joint_test(fit, float(scores @ scores), int(counts.sum()))
+    return joint_test(estimates, float(scores @ scores), int(counts.sum()))
 
 
-def estimate(fit: Fit, text: str, level: float = 0.95) -> Estimate:
+def estimate(estimates: Estimates, text: str, level: float = 0.95) -> Estimate:
     """A function of the coefficients, with its error by the delta method."""
-    from scipy.special import stdtr
-
-    errors = reach_of(level, fit.df_inference)
-    node = Column(text) if text in fit.names else parse_expression(text)
-    if fit.penalty is not None:
-        _check_names(fit, [node])
-        value = differentiate(node, {name: Fraction(fit[name]) for name in columns_of(node)}).value
-        return _bare_estimate(text, value, level, why_untestable(fit))
-    restrictions = restrictions_of(fit)
-    (dual,), _ = _evaluate(fit, restrictions, [node])
-    gradient = _gradient(fit, dual)
-    reason = why_untestable(fit)
+    reference = estimates.covariance.reference
+    critical_value = reference.critical_value(level)
+    node = Column(text) if text in estimates.names else parse_expression(text)
+    if estimates.penalty is not None:
+        _check_names(estimates, [node])
+        point = {
+            name: Fraction(estimates.coef[estimates.names.index(name)]) for name in columns_of(node)
+        }
+        value = differentiate(node, point).value
+        return _bare_estimate(text, value, level, why_untestable(estimates))
+    restrictions = restrictions_of(estimates)
+    (dual,), _ = _evaluate(estimates, restrictions, [node])
+    gradient = _gradient(estimates, dual)
+    reason = why_untestable(estimates)
     if reason or not gradient:
         reason = reason or "Its derivative by every coefficient is zero."
         return _bare_estimate(text, dual.value, level, reason)
     centre, se = float(dual.value), restrictions.error_of(gradient)
     if not se > 0:
         return _bare_estimate(text, dual.value, level, SINGULAR)
-    t, reach = centre / se, errors * se
-    p = 2 * float(stdtr(fit.df_inference, -abs(t)))
-    return Estimate(text, centre, se, t, p, centre - reach, centre + reach, level)
+    t, half_width = centre / se, critical_value * se
+    p = float(reference.p_values(t))
+    return Estimate(text, centre, se, t, p, centre - half_width, centre + half_width, level)
 
 
-def vif(fit: Fit) -> dict[str, float]:
+def vif(estimates: Estimates) -> dict[str, float]:
     """For each column but the intercept, 1 / (1 − R²) of its fit to the others; inf if aliased."""
-    require_unpenalised(fit, "variance inflation")
-    solution, basis, aliased = fit._solution, fit._solution.basis, fit._solution.solved.aliased[0]
-    rows, shown = basis.rows(solution.sums.centres), columns_by_name(fit)
+    require_unpenalised(estimates, "variance inflation")
+    solution, basis, aliased = (
+        estimates.solution,
+        estimates.solution.basis,
+        estimates.solution.solved.aliased[0],
+    )
+    rows, shown = basis.rows(solution.sums.centres), columns_by_name(estimates)
     wanted = {name: column for name, column in shown.items() if basis.terms[column] >= 0}
     if basis.model.absorbed:
         baseline = [rows[column] for column in range(solution.shown.start) if not aliased[column]]
@@ -129,7 +136,7 @@ def vif(fit: Fit) -> dict[str, float]:
     about_zero = np.repeat(constant, basis.widths)
     own = [rows[column] for column in wanted.values()]
     plain, left = (_squares_beside(base, own, solution.system.gram) for base in ([], baseline))
-    unit_variances = (solution.solved.root[0] ** 2).sum(axis=0)
+    unit_variances = (solution.solved.inverse_cholesky[0] ** 2).sum(axis=0)
     return {
         name: math.inf
         if aliased[column]
@@ -148,24 +155,24 @@ def _squares_beside(baseline: list[Row], rows: list[Row], gram: Floats) -> Float
     return regress(Sparse.of([*baseline, *rows]).congruence(gram), k)[1]
 
 
-def aic(fit: Fit) -> float:
+def aic(estimates: Estimates) -> float:
     """−2·log-likelihood + 2k, where k counts the coefficients and fixed effects estimated."""
-    deviance, _, parameters = _likelihood(fit, "AIC")
+    deviance, _, parameters = _likelihood(estimates, "AIC")
     return deviance + 2 * parameters
 
 
-def bic(fit: Fit) -> float:
+def bic(estimates: Estimates) -> float:
     """−2·log-likelihood + k·log(n)."""
-    deviance, n, parameters = _likelihood(fit, "BIC")
+    deviance, n, parameters = _likelihood(estimates, "BIC")
     return deviance + math.log(n) * parameters
 
 
-def _likelihood(fit: Fit, wanted: str) -> tuple[float, float, float]:
+def _likelihood(estimates: Estimates, wanted: str) -> tuple[float, float, float]:
     """−2·log-likelihood, n and k. Precision weights' constant −Σ log w is left out."""
-    require_unpenalised(fit, wanted)
-    n = float(fit._solution.observations[0])
-    deviance = n * (math.log(math.tau * fit.rss / n) + 1) if fit.rss else -math.inf
-    return deviance, n, n - fit.df_resid
+    require_unpenalised(estimates, wanted)
+    n = float(estimates.solution.observations[0])
+    deviance = n * (math.log(math.tau * estimates.rss / n) + 1) if estimates.rss else -math.inf
+    return deviance, n, n - estimates.df_resid
 
 
 def _only_categories(factors: Sequence[object]) -> bool:
@@ -177,22 +184,22 @@ def _bare_estimate(text: str, value: Fraction, level: float, reason: str) -> Est
     return Estimate(text, float(value), nan, nan, nan, nan, nan, level, reason)
 
 
-def _restrictions_in(fit: Fit, restrictions: Restrictions, text: str) -> Iterator[Row]:
+def _restrictions_in(estimates: Estimates, restrictions: Restrictions, text: str) -> Iterator[Row]:
     """A row for each thing that the text says is zero. A curved one is replaced by its tangent."""
-    terms = columns_by_term(fit)
-    whole = _as_the_fit_spells(text.strip(), [*terms, *fit.names])
+    terms = columns_by_term(estimates)
+    whole = _as_the_fit_spells(text.strip(), [*terms, *estimates.names])
     for name, sides in (
-        [(whole, [Column(whole)])] if whole in (*terms, *fit.names) else _items(text)
+        [(whole, [Column(whole)])] if whole in (*terms, *estimates.names) else _items(text)
     ):
         if (name := _as_the_fit_spells(name, terms)) in terms:
             if not terms[name]:
                 raise _aliased(name)
             yield from (Row({column: 1}) for column in terms[name])
             continue
-        duals, point = _evaluate(fit, restrictions, sides)
+        duals, point = _evaluate(estimates, restrictions, sides)
         for dual in list(itertools.starmap(subtract, itertools.pairwise(duals))) or duals:
             offset = dual.value - sum(slope * point[name] for name, slope in dual.slopes.items())
-            yield _gradient(fit, dual) | ({restrictions.one: offset} if offset else {})
+            yield _gradient(estimates, dual) | ({restrictions.one: offset} if offset else {})
 
 
 def _as_the_fit_spells(text: str, names: Collection[str]) -> str:
@@ -218,29 +225,29 @@ def _items(text: str) -> Iterator[tuple[str, list[Expression]]]:
 
 
 def _evaluate(
-    fit: Fit, restrictions: Restrictions, nodes: Sequence[Expression]
+    estimates: Estimates, restrictions: Restrictions, nodes: Sequence[Expression]
 ) -> tuple[list[Dual], dict[str, Fraction]]:
     """The expressions at the fit, and the coefficients that they name."""
-    _check_names(fit, nodes)
-    names, columns = columns_of(*nodes), columns_by_name(fit)
+    _check_names(estimates, nodes)
+    names, columns = columns_of(*nodes), columns_by_name(estimates)
     values = restrictions.coefficients([columns[name] for name in names])
     point = dict(zip(names, values, strict=True))
     return [differentiate(node, point) for node in nodes], point
 
 
-def _gradient(fit: Fit, dual: Dual) -> Row:
-    columns = columns_by_name(fit)
+def _gradient(estimates: Estimates, dual: Dual) -> Row:
+    columns = columns_by_name(estimates)
     return {columns[name]: slope for name, slope in dual.slopes.items() if slope}
 
 
-def _check_names(fit: Fit, nodes: Sequence[Expression]) -> None:
-    known, aliased = set(fit.names), set(fit.aliased)
+def _check_names(estimates: Estimates, nodes: Sequence[Expression]) -> None:
+    known, aliased = set(estimates.names), set(estimates.aliased)
     for node in walk(nodes):
         if isinstance(node, Call) and node.span.text in known:
             name = quote(node.span.text)
             raise error_at(node, f"This is also a coefficient's name. For that one, write {name}.")
         if isinstance(node, Column) and node.name not in known:
-            nearest = suggest(node.name, fit.names)
+            nearest = suggest(node.name, estimates.names)
             hint = f"Did you mean {quote(nearest)}?" if nearest else "See `names` for those it has."
             raise error_at(node, f"The fit has no coefficient {node.name!r}. {hint}")
         if isinstance(node, Column) and node.name in aliased:

@@ -42,7 +42,7 @@ class Restrictions:
         """
         self._solution, self._response = solution, response
         self._root, self._basis_root = roots
-        self._least_root = _LEAST_ROBUST * sigma * solution.solved.basis_root[0]
+        self._least_root = _LEAST_ROBUST * sigma * solution.solved.basis_inverse_cholesky[0]
         self._width = solution.basis.width
         self.one = self._width + solution.basis.size
 
@@ -96,7 +96,7 @@ class Restrictions:
     def _in_basis(self, rows: Sequence[Row], *, jointly: bool) -> Sparse:
         """The rows with the model's coefficients eliminated, and if `jointly` the earlier rows."""
         relations = self._relations
-        spreads = np.linalg.norm(self._solution.solved.basis_root[0], axis=0)
+        spreads = np.linalg.norm(self._solution.solved.basis_inverse_cholesky[0], axis=0)
         norms = np.concatenate([np.full(self._width, _PIVOT_FIRST), spreads, [0.0]])
         pivots = len(relations) + jointly * len(rows)
         reduced = Echelon([*relations, *rows], pivots, norms).forward
@@ -133,7 +133,7 @@ class Restrictions:
         solution, response = self._solution, self._response
         point = np.zeros((2, self.one + 1))
         fitted = point[:, self._width : self.one]
-        fitted[:] = solution.solved.residual[0, response]
+        fitted[:] = solution.solved.augmented_coef[0, response]
         fitted[0, solution.basis.responses[response]] += 1.0
         centre = solution.sums.centres[solution.basis.model.responses[response] + 1]
         fitted[:, 0] = two_words(sum(map(Fraction, [*fitted[:, 0], centre]), Fraction()))

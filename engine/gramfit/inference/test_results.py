@@ -8,11 +8,17 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gramfit.api.result import UnknownTermError
 from gramfit.base.terminal import columns, printable
+from gramfit.errors import GramfitError
 from gramfit.solve.notes import listed
 
 _LEAST_P = 1e-300  # Stands for a p-value that underflowed to zero.
+
+
+class UnknownTermError(GramfitError, KeyError):
+    """A name that is not among a fit's."""
+
+    __str__ = Exception.__str__
 
 
 @dataclass(frozen=True, slots=True)

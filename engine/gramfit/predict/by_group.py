@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gramfit.api.result import Fit
 from gramfit.base.buffers import from_numpy
 from gramfit.errors import UnknownLevelError
+from gramfit.estimators.estimates import Estimates
 from gramfit.formula import columns_of
 from gramfit.parallel import Runner
+from gramfit.predict.calls import predict
 from gramfit.predict.output_table import without_views
 from gramfit.predict.predictor import Predictor, require_columns
 from gramfit.predict.reading import check_choice, open_rows, read, reader_of
@@ -27,7 +28,7 @@ _Share = tuple[int, Indices, pa.RecordBatch]  # A group, where its rows lie in a
 
 def predict_by_group(
     partition: Partition,
-    fit_of: Callable[[int], Fit],
+    estimates_of: Callable[[int], Estimates],
     source: Any,
     *,
     unseen: str = "error",
@@ -40,10 +41,10 @@ def predict_by_group(
     """The columns that the model uses are held in memory, so that each fit is made only once."""
     check_choice("unseen", unseen, "error", "nan")
     check_choice("filtered", filtered, "nan", "predict")
-    sample, design = fit_of(0), partition.sums.design
-    rows = open_rows(source, filesystem, csv, sample._defaults)
+    sample, design = estimates_of(0), partition.sums.design
+    rows = open_rows(source, filesystem, csv, sample.defaults)
     reader, directory = (
-        reader_of(design, sample._functions, (), design.by, None),
+        reader_of(design, sample.model.functions, (), design.by, None),
         partition.directory,
     )
     by = columns_of(*(design.labels[label].expression for label in design.by))
@@ -78,8 +79,9 @@ def predict_by_group(
         )
     values = np.full(count, np.nan)
     for group, held in shares.items():
-        if not np.isnan((fit := fit_of(group)).rss):
+        if not np.isnan((estimates := estimates_of(group)).rss):
             places, parts = zip(*held, strict=True)
-            options = {"unseen": unseen, "filtered": filtered, "threads": 1, "progress": False}
-            values[np.concatenate(places)] = fit.predict(iter(parts), **options)
+            values[np.concatenate(places)] = predict(
+                estimates, iter(parts), unseen=unseen, filtered=filtered, threads=1, progress=False
+            )
     return values

@@ -6,12 +6,13 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
 
 from gramfit.errors import FormulaError
+from gramfit.estimators.estimates import Estimates
 from gramfit.parallel import Runner
 from gramfit.predict.counts import PredictionCounts
 from gramfit.predict.intervals import Intervals
@@ -21,9 +22,6 @@ from gramfit.predict.reading import check_choice, open_rows
 from gramfit.sources import Batch, Source
 from gramfit_kernels.arrays import Floats
 
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
-
 T = TypeVar("T", Floats, pa.RecordBatch)
 
 _AHEAD_BYTES = 48 << 20  # The most output that a worker makes before its turn to be written.
@@ -31,13 +29,15 @@ _AHEAD_BYTES = 48 << 20  # The most output that a worker makes before its turn t
 
 @overload
 def predict(
-    fit: Fit, source: Any, *, return_counts: Literal[False] = False, **options: Any
+    estimates: Estimates, source: Any, *, return_counts: Literal[False] = False, **options: Any
 ) -> Floats: ...
 @overload
 def predict(
-    fit: Fit, source: Any, *, return_counts: Literal[True], **options: Any
+    estimates: Estimates, source: Any, *, return_counts: Literal[True], **options: Any
 ) -> tuple[Floats, PredictionCounts]: ...
-def predict(fit: Fit, source: Any, *, return_counts: bool = False, **options: Any) -> Any:
+def predict(
+    estimates: Estimates, source: Any, *, return_counts: bool = False, **options: Any
+) -> Any:
     """One value an input row, in order; NaN where there is none.
 
     The options are `unseen`, `filtered`, `threads`, `progress`, `filesystem` and `csv`.
@@ -47,22 +47,24 @@ def predict(fit: Fit, source: Any, *, return_counts: bool = False, **options: An
             f"predict gives a single array, which has no place for {min(wanting_a_table)}=. "
             "Use predict_table or predict_to."
         )
-    job = _Job(fit, source, **options)
+    job = _Job(estimates, source, **options)
     parts = list(job.results(lambda predicted: predicted.columns["prediction"]))
     values = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
     return (values, job.counts) if return_counts else values
 
 
-def predict_table(fit: Fit, source: Any, *, return_counts: bool = False, **options: Any) -> Any:
+def predict_table(
+    estimates: Estimates, source: Any, *, return_counts: bool = False, **options: Any
+) -> Any:
     """What `predict_to` would write, as an Arrow table. It takes the same options."""
-    job = _Job(fit, source, **options)
+    job = _Job(estimates, source, **options)
     schema, batches = job.table()
     table = pa.Table.from_batches(list(batches), schema)
     return (table, job.counts) if return_counts else table
 
 
 def predict_to(
-    fit: Fit, source: Any, path: str | os.PathLike[str], **options: Any
+    estimates: Estimates, source: Any, path: str | os.PathLike[str], **options: Any
 ) -> PredictionCounts:
     """Stream predictions to a Parquet file, which appears whole or not at all.
 
@@ -70,7 +72,7 @@ def predict_to(
     """
     from gramfit.predict.output import checked_target, write_parquet
 
-    job = _Job(fit, source, **options)
+    job = _Job(estimates, source, **options)
     target = checked_target(path, source, job.source)
     schema, batches = job.table()
     with closing(batches):
@@ -84,7 +86,7 @@ class _Job:
 
     def __init__(
         self,
-        fit: Fit,
+        estimates: Estimates,
         source: Any,
         *,
         keep: str | Sequence[str] | None = (),
@@ -103,13 +105,13 @@ class _Job:
             raise TypeError(f"A prediction takes no keyword {min(unknown)!r}. Check its spelling.")
         check_choice("unseen", unseen, "error", "nan")
         check_choice("filtered", filtered, "nan", "predict")
-        self._fit, self._refuses = fit, unseen == "error"
+        self._estimates, self._refuses = estimates, unseen == "error"
         self.keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep or ()))
         self._runner = Runner(threads, None, progress)
-        intervals = None if interval is None else Intervals(fit, interval, level)
-        self.source: Source = open_rows(source, filesystem, csv, fit._defaults)
+        intervals = None if interval is None else Intervals(estimates, interval, level)
+        self.source: Source = open_rows(source, filesystem, csv, estimates.defaults)
         self._predictor = Predictor(
-            fit,
+            estimates,
             self.source,
             keep=self.keep,
             verbatim=self.keep,  # As numbers, 007 and long identifiers would change.
@@ -143,4 +145,4 @@ class _Job:
                 if not refused:
                     yield result
         if refused:
-            raise self.counts.refusal(self._fit.aliased)
+            raise self.counts.refusal(self._estimates.aliased)

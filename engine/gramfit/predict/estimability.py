@@ -37,7 +37,7 @@ class Probe(NamedTuple):
             return None
         if penalised:  # Too weakly to settle every coefficient.
             solved = system.solve()
-        aliased, root = solved.aliased[0], solved.basis_root[0]
+        aliased, root = solved.aliased[0], solved.basis_inverse_cholesky[0]
         if (order := solution.basis.elimination_order) is not None:
             aliased = aliased[order]
         echelon, norms = system.echelon(), system.norms[0]

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gramfit.api.result import Fit, reach_of
 from gramfit.errors import FormulaError
+from gramfit.estimators.covariance import Classical
+from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.evaluation import Functions, evaluate_columns
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import Expression
@@ -22,21 +23,21 @@ _CELLS = 1 << 18  # Of a product to hold at a time.
 class Intervals:
     """From the fit's own covariance, robust if it is, and Student's t."""
 
-    def __init__(self, fit: Fit, kind: str, level: float) -> None:
+    def __init__(self, estimates: Estimates, kind: str, level: float) -> None:
         if kind not in ("confidence", "prediction"):
             raise FormulaError(
                 f'interval={kind!r} is unknown. Use "confidence" for the mean response, or '
                 '"prediction" for a new observation.'
             )
-        if obstacle := why_no_intervals(fit):
+        if obstacle := why_no_intervals(estimates):
             raise FormulaError(obstacle)
-        design = fit._solution.sums.design
-        self._functions: Functions = fit._functions
-        self._root: Floats = fit._covariance_root()[1].T.copy()
-        self._quantile = reach_of(level, fit.df_inference)
-        self._variance: float = fit.sigma**2
+        design = estimates.solution.sums.design
+        self._functions: Functions = estimates.model.functions
+        self._root: Floats = estimates.covariance.roots()[1].T.copy()
+        self._quantile = estimates.covariance.reference.critical_value(level)
+        self._variance: float = estimates.sigma**2
         self._scatter: float = self._variance if kind == "prediction" else 0.0
-        self._effects: Any = fit._solution.effects
+        self._effects: Any = estimates.solution.effects
         self._means: Any = self._matrix(self._effects.means) if self._effects else None
         precision = kind == "prediction" and design.options.weight_kind == "precision"
         self.weights: Expression | None = design.weights if precision else None
@@ -74,10 +75,10 @@ class Intervals:
         return csr_array((rows.values[0], rows.indices, rows.starts), shape)
 
 
-def why_no_intervals(fit: Fit) -> str | None:
-    if fit.penalty is not None:
+def why_no_intervals(estimates: Estimates) -> str | None:
+    if estimates.penalty is not None:
         return "A penalised fit has no standard errors, and so no intervals. Leave out interval=."
-    if fit._solution.effects and fit.se_kind != "classical":
+    if estimates.solution.effects and not isinstance(estimates.covariance, Classical):
         return (
             "Absorbed effects have no robust errors, so their predictions have no intervals. "
             "Leave out interval=, use classical errors, or write the factor as a C(...) term."

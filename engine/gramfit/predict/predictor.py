@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow as pa
 from gramfit.base.kinds import Kind
 from gramfit.design.factors import Categorical, Discrete
 from gramfit.errors import SourceError
+from gramfit.estimators.estimates import Estimates
 from gramfit.formula import columns_of, name_of, suggest
 from gramfit.passes.fitted import FittedFunction
 from gramfit.passes.reading.block import Block
@@ -24,9 +25,6 @@ from gramfit.predict.reading import applicable_filter, read, reader_of
 from gramfit.sources import Batch, Request, Source
 from gramfit.sums.levels import Levels
 from gramfit_kernels.arrays import Flags, Floats, Indices
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
 
 
 class Predicted(NamedTuple):
@@ -47,7 +45,7 @@ class Predictor:
 
     def __init__(
         self,
-        fit: Fit,
+        estimates: Estimates,
         source: Source,
         *,
         keep: Sequence[str] = (),
@@ -57,24 +55,26 @@ class Predictor:
         filtered: bool = True,
     ) -> None:
         """`keep` adds columns to read. A text file's `verbatim` ones stay text, unless needed."""
-        self._solution = solution = fit._solution
-        self._response, self._intervals = fit._response, intervals
+        self._solution = solution = estimates.solution
+        self._response, self._intervals = estimates.response, intervals
         basis, design = solution.basis, solution.sums.design
-        variable = basis.model.responses[fit._response]
+        variable = basis.model.responses[estimates.response]
         self._centre = solution.sums.centres[variable + 1]
         self._slot = variable + 1
         self._effects = solution.effects
-        self._probe = Probe.of(solution, penalised=fit.penalty is not None)
+        self._probe = Probe.of(solution, penalised=estimates.penalty is not None)
         wanted = [self._slot] * residuals
         if intervals or self._probe:
             wanted += basis.loadings(basis.segments[()], {}).columns.tolist()
-        self._fitted = FittedFunction(solution, fit._response, wanted)
+        self._fitted = FittedFunction(solution, estimates.response, wanted)
         self.outputs = ("prediction", *["residual"] * residuals, *["low", "high"] * bool(intervals))
 
         inputs, labels = predictor_inputs(basis)
         labels = sorted({*labels, *(self._effects.labels if self._effects else ())})
         with_response = {*inputs, *(s for s, at in basis.layout.inputs.items() if at == self._slot)}
-        hints = reader_of(design, fit._functions, with_response, labels, design.where).request
+        hints = reader_of(
+            design, estimates.model.functions, with_response, labels, design.where
+        ).request
         weights = columns_of(intervals.weights) if intervals and intervals.weights else ()
         kinds = dict.fromkeys(verbatim, Kind.LABEL) | dict.fromkeys(weights, Kind.NUMBER)
         kinds.update(hints.kinds)
@@ -84,9 +84,11 @@ class Predictor:
         )
         names = self.schema.names
         where = applicable_filter(design, names) if filtered else None
-        self._reader = reader_of(design, fit._functions, inputs, labels, where)
+        self._reader = reader_of(design, estimates.model.functions, inputs, labels, where)
         self._residual_reader = (
-            reader_of(design, fit._functions, with_response, labels, where) if residuals else None
+            reader_of(design, estimates.model.functions, with_response, labels, where)
+            if residuals
+            else None
         )
         needed = (self._residual_reader or self._reader).request.columns
         require_columns(

@@ -122,7 +122,7 @@ class Effects:
     def by_level(self, response: int) -> Floats:
         """What each absorbed level adds to the fit in the centred basis."""
         if response not in self._fitted:
-            self._fitted[response] = self.means(-self.solved.residual[0, response])[0]
+            self._fitted[response] = self.means(-self.solved.augmented_coef[0, response])[0]
         return self._fitted[response]
 
     def at(self, codes: list[Indices], response: int) -> Floats:

@@ -38,10 +38,12 @@ def errors_of(system: System, solved: Solved, response: int) -> Errors:
     residual·E·residual.
     """
     sums, basis = system.sums, system.basis
-    parts = np.array_split(solved.root, basis.width // _COLUMNS_AT_ONCE + 1, axis=2)
-    influence = np.abs(np.hstack([part.swapaxes(1, 2) @ solved.basis_root for part in parts]))
-    residual, rss = solved.residual[:, response, 0], np.abs(solved.rss[:, response, :1])
-    variances = (solved.root**2).sum(axis=1)
+    parts = np.array_split(solved.inverse_cholesky, basis.width // _COLUMNS_AT_ONCE + 1, axis=2)
+    influence = np.abs(
+        np.hstack([part.swapaxes(1, 2) @ solved.basis_inverse_cholesky for part in parts])
+    )
+    residual, rss = solved.augmented_coef[:, response, 0], np.abs(solved.rss[:, response, :1])
+    variances = (solved.inverse_cholesky**2).sum(axis=1)
 
     def along(sizes: Floats) -> tuple[Floats, Floats]:
         return (influence @ sizes[:, :, None])[:, :, 0], (np.abs(residual) * sizes).sum(1)[:, None]

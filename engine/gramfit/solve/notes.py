@@ -4,11 +4,15 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from gramfit.formula import name_of
+from gramfit.solve.harmonic_pairs import harmonic_pairs
 from gramfit.solve.solution import Solution
 
 
-def of(solution: Solution, response: int) -> Iterator[str]:
+def notes_on(solution: Solution, response: int) -> Iterator[str]:
     """A sentence for each statistic that these rows leave undefined."""
+    if np.isnan(solution.rss[0, response]):  # It was never solved, and its maker says why.
+        return
     if solution.df_resid[0] <= 0:
         yield (
             "The model has as many parameters as there are rows, so nothing is left to estimate "
@@ -25,6 +29,24 @@ def of(solution: Solution, response: int) -> Iterator[str]:
         yield "The fixed effects alone fit the response exactly, so the within R² is undefined."
     if solution.effects:
         yield from _absorbed_columns(solution, solution.effects.absorbed.name)
+    yield from _aliased_harmonics(solution)
+    for label, levels in zip(solution.sums.design.labels, solution.sums.levels, strict=True):
+        if pair := levels.differing_by_case():
+            yield (
+                f"{name_of(label.expression)} has the levels {pair[0]!r} and {pair[1]!r}, "
+                "which differ only by case and were kept apart."
+            )
+
+
+def _aliased_harmonics(solution: Solution) -> Iterator[str]:
+    aliased = solution.solved.aliased[0, solution.shown]
+    pairs = harmonic_pairs(solution) if aliased.any() else ()
+    if names := [pair.name for pair in pairs if aliased[pair.cosine] or aliased[pair.sine]]:
+        yield (
+            f"The sampling does not resolve {listed(names, 4)}: on these rows, such a harmonic is "
+            "aliased with earlier terms, whose coefficients include it. Use fewer harmonics, or "
+            "sample more finely."
+        )
 
 
 def _absorbed_columns(solution: Solution, factor: str) -> Iterator[str]:

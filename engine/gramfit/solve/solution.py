@@ -128,14 +128,14 @@ class Solution:
 
     @cached_property
     def rss_floor(self) -> Floats:
-        dust = self.solved.residual[:, :, 0] * self.system.abs_error[:, None]
+        dust = self.solved.augmented_coef[:, :, 0] * self.system.abs_error[:, None]
         floor: Floats = (dust**2).sum(axis=2) / 64
         return floor * 64 * self._residual_error**2 if self._rss_from_rows else floor
 
     @property
     def _residual_error(self) -> float:
         """How far the rows' own residuals may be out, as a fraction of what the sums leave."""
-        along = np.abs(self.solved.basis_root[0]) @ self.system.abs_error[0]
+        along = np.abs(self.solved.basis_inverse_cholesky[0]) @ self.system.abs_error[0]
         return float(np.linalg.norm(along)) + column_stats.ROUNDING
 
     @cached_property
@@ -145,7 +145,7 @@ class Solution:
         if not exact.any():
             return exact
         stored = rounding.of_values(self.basis, self.sums, self.system.norms, column_stats.STORED)
-        least = np.einsum("grs,gs->gr", np.abs(self.solved.residual[:, :, 0]), stored)
+        least = np.einsum("grs,gs->gr", np.abs(self.solved.augmented_coef[:, :, 0]), stored)
         types = self.sums.stats.stored_error[np.add(self.basis.model.responses, 1)]
         ticks = np.select([types == 0, types < rounding.EPSILON], [1.0, 1e-9])  # Integers; times.
         least = least * _EXACT_MARGIN + ticks * np.sqrt(self.weight_sum)[:, None] / _EXACT_MARGIN
@@ -158,7 +158,9 @@ class Solution:
 
     @cached_property
     def se(self) -> Floats:
-        unit = np.where(self.solved.aliased, np.nan, np.sqrt((self.solved.root**2).sum(axis=1)))
+        unit = np.where(
+            self.solved.aliased, np.nan, np.sqrt((self.solved.inverse_cholesky**2).sum(axis=1))
+        )
         se: Floats = np.sqrt(self.variance)[:, :, None] * unit[:, None]
         return se
 
@@ -192,7 +194,9 @@ class Solution:
         if not self.effects:
             return math.nan
         solved, place = self.solved, self.basis.responses[response]
-        directions = np.stack([solved.basis_root[0], solved.basis_root_low[0]], axis=1)
+        directions = np.stack(
+            [solved.basis_inverse_cholesky[0], solved.basis_inverse_cholesky_low[0]], axis=1
+        )
         response_row = as_sparse(self.system.gram[0, place][None])
         explained = float((response_row(directions)[self.shown, 0] ** 2).sum())
         total = explained + float(self.rss[0, response])
@@ -210,7 +214,7 @@ class Solution:
     def digits(self, response: int, error: digits.Error | None = None) -> Floats:
         """The correct digits of the worst figure, given all the errors or only this one."""
         error = error or self.errors(response).total()
-        shown, variances = self.shown, (self.solved.root**2).sum(axis=1)
+        shown, variances = self.shown, (self.solved.inverse_cholesky**2).sum(axis=1)
         found = digits.digits_of(
             digits.Error(error.coef[:, shown], error.variances[:, shown], error.rss),
             self.solved.coef[:, response, shown],

@@ -31,12 +31,28 @@ class Solved:
 
     aliased: Flags  # (k,)
     coef: Floats  # (responses, k), 0 where aliased.
-    residual: Floats  # (responses, 2, s): the fit less the response, as a combination of the basis.
+    augmented_coef: Floats  # (responses, 2, s): the weights of the basis that make Xβ − y.
     rss: Floats  # (responses, 2)
-    root: Floats  # (k, k): the inverse of the columns' Gram matrix is rootᵀ·root.
-    basis_root: Floats  # (k, s): the same for the basis, where it is well conditioned.
-    basis_root_low: Floats  # Its low words.
+    inverse_cholesky: Floats  # (k, k): R, such that RᵀR is the inverse of XᵀWX.
+    basis_inverse_cholesky: Floats  # (k, s): the same for the centred basis.
+    basis_inverse_cholesky_low: Floats  # Its low words.
     repeats: indicators.Repeats | None = None  # Only for a single system.
+
+    @property
+    def root(self) -> Floats:
+        return self.inverse_cholesky
+
+    @property
+    def basis_root(self) -> Floats:
+        return self.basis_inverse_cholesky
+
+    @property
+    def basis_root_low(self) -> Floats:
+        return self.basis_inverse_cholesky_low
+
+    @property
+    def residual(self) -> Floats:
+        return self.augmented_coef
 
 
 @dataclass(slots=True)
@@ -100,7 +116,7 @@ class System:
             solved = self._solve(excluded, spare, whole, slots)
             # Each row of the root is what is new in its column, scaled to length 1.
             noise = rounding.of_combinations(
-                self.basis, self.sums, slots, gram, solved.basis_root[0]
+                self.basis, self.sums, slots, gram, solved.basis_inverse_cholesky[0]
             )
             blurred = order[cholesky.MARGIN * noise[order] >= 1]
             if not len(blurred):

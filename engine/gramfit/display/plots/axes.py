@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +10,12 @@ import pyarrow as pa
 from gramfit.base.buffers import from_numpy
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.design.variables import Phase
+from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.evaluation import evaluate
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import Call, Column, Expression, columns_of, walk
 from gramfit.passes.rows import predictor_inputs
 from gramfit_kernels.arrays import Floats
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
 
 MOST_CYCLES = 60  # More than this across the page is a smear.
 
@@ -28,13 +26,15 @@ class Axis(NamedTuple):
     phase: Phase | None  # If given, all its cycles are laid on one another.
 
     @staticmethod
-    def of(fit: Fit, name: str) -> Axis:
-        expression, basis = date_of(fit, name) or Column(name), fit._solution.basis
+    def of(estimates: Estimates, name: str) -> Axis:
+        expression, basis = date_of(estimates, name) or Column(name), estimates.solution.basis
         inputs, labels = predictor_inputs(basis)
         uses = [*inputs, *(basis.model.labels[label] for label in labels)]
         own = [use for use in uses if name in columns_of(use.expression)]
         if len(own) == 1 and isinstance(only := own[0], Phase) and only.expression == expression:
-            return Axis(name, expression, only if cycles_of(fit, only) > MOST_CYCLES else None)
+            return Axis(
+                name, expression, only if cycles_of(estimates, only) > MOST_CYCLES else None
+            )
         return Axis(name, expression, None)
 
     def shown_type(self, rows: pa.RecordBatch) -> pa.DataType:
@@ -67,16 +67,16 @@ class Axis(NamedTuple):
         return evaluate(self.expression, rows)
 
 
-def date_of(fit: Fit, name: str) -> Call | None:
+def date_of(estimates: Estimates, name: str) -> Call | None:
     """The call by which the model's terms read this column as a date."""
-    inputs = sorted(predictor_inputs(fit._solution.basis)[0], key=repr)
+    inputs = sorted(predictor_inputs(estimates.solution.basis)[0], key=repr)
     calls = (node for node in walk(each.expression for each in inputs) if isinstance(node, Call))
     return next((c for c in calls if c.function == "date" and c.arguments[0] == Column(name)), None)
 
 
-def cycles_of(fit: Fit, phase: Phase) -> float:
+def cycles_of(estimates: Estimates, phase: Phase) -> float:
     """How many of its periods the fit's rows span."""
-    sums = fit._solution.sums
+    sums = estimates.solution.sums
     low, high = sums.stats.extents[:, sums.design.layout.inputs[phase]]
     return float((high - low) * float(phase.frequency))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,36 +11,36 @@ import pyarrow as pa
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.display.plots.canvas import DATA, FAINT, INK, MODEL, Canvas
 from gramfit.display.plots.sample import Bins, Survey, bulk_of
+from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.floats import to_float64
 from gramfit.predict import predict_table
 from gramfit.predict.intervals import why_no_intervals
 from gramfit_kernels.arrays import Floats
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
 
 _MOST_DOTS = 3_000
 _FEWEST_TO_BIN = 200
 _CURVE_POINTS, _SURFACE_POINTS = 1_000, 120
 
 
-def draw_curve(canvas: Canvas, fit: Fit, survey: Survey) -> None:
+def draw_curve(canvas: Canvas, estimates: Estimates, survey: Survey) -> None:
     ax, (stored,) = canvas.ax, survey.types
     edges = _edges(survey.points.across[0], _bin_count(survey, 70))
     bins, grid = survey.bins([edges]), np.linspace(edges[0], edges[-1], _CURVE_POINTS)
-    curve = _model_on(fit, survey, [grid], None if why_no_intervals(fit) else "confidence")
+    curve = _model_on(
+        estimates, survey, [grid], None if why_no_intervals(estimates) else "confidence"
+    )
     x, label = _shown(curve["position"], stored), "Fit"
     if "low" in curve:
         ax.fill_between(x, curve["low"], curve["high"], color=MODEL, alpha=0.2, lw=0, zorder=2)
         label = "Fit, with 95% band"
     ax.plot(x, curve["prediction"], color=MODEL, lw=1.8, zorder=3, label=label)
     _draw_rows(canvas, survey, bins, edges, stored)
-    name = fit.response + ", adjusted" * bool(survey.others)
-    canvas.label(_title(fit), _caption(survey, bins), _axis_name(survey, 0), name)
+    name = estimates.response_name + ", adjusted" * bool(survey.others)
+    canvas.label(_title(estimates), _caption(survey, bins), _axis_name(survey, 0), name)
     canvas.legend()
 
 
-def draw_residuals(canvas: Canvas, fit: Fit, survey: Survey) -> None:
+def draw_residuals(canvas: Canvas, estimates: Estimates, survey: Survey) -> None:
     ax, stored = canvas.ax, survey.types[0] if survey.types else pa.float64()
     edges = _edges(survey.points.across[0], _bin_count(survey, 40))
     bins = survey.bins([edges])
@@ -50,12 +50,12 @@ def draw_residuals(canvas: Canvas, fit: Fit, survey: Survey) -> None:
         for sign, label in ((1, "Mean ± 1 standard deviation"), (-1, None)):
             ax.plot(x, bins.mean + sign * spread, color=MODEL, lw=1.2, zorder=3, label=label)
     _draw_rows(canvas, survey, bins, edges, stored)
-    name = _axis_name(survey, 0) if survey.across else f"Fitted {fit.response}"
-    canvas.label(f"Residuals of {_title(fit)}", _caption(survey, bins), name, "Residual")
+    name = _axis_name(survey, 0) if survey.across else f"Fitted {estimates.response_name}"
+    canvas.label(f"Residuals of {_title(estimates)}", _caption(survey, bins), name, "Residual")
     canvas.legend()
 
 
-def draw_surface(canvas: Canvas, fit: Fit, survey: Survey) -> None:
+def draw_surface(canvas: Canvas, estimates: Estimates, survey: Survey) -> None:
     from matplotlib.ticker import MaxNLocator
 
     ax, count = canvas.ax, int(np.clip(np.sqrt(survey.rows / 10), 5, 48))
@@ -63,7 +63,7 @@ def draw_surface(canvas: Canvas, fit: Fit, survey: Survey) -> None:
     bins = survey.bins(edges)
     axes = [np.linspace(own[0], own[-1], _SURFACE_POINTS) for own in edges]
     grid = [each.ravel() for each in np.meshgrid(*axes, indexing="ij")]
-    surface = _model_on(fit, survey, grid, None)["prediction"].reshape(_SURFACE_POINTS, -1)
+    surface = _model_on(estimates, survey, grid, None)["prediction"].reshape(_SURFACE_POINTS, -1)
     cells = [np.searchsorted(own[1:-1], values) for own, values in zip(edges, axes, strict=True)]
     surface = np.where(np.isnan(bins.mean[np.ix_(*cells)]), np.nan, surface)  # No rows, no claim.
     low, high = bulk_of(bins.mean[np.isfinite(bins.mean)])
@@ -76,9 +76,9 @@ def draw_surface(canvas: Canvas, fit: Fit, survey: Survey) -> None:
         ax.clabel(lines, fontsize=8)
     for axis, stored in zip((ax.xaxis, ax.yaxis), survey.types, strict=True):
         _format_dates(axis, stored)
-    canvas.colour_bar(image, fit.response + ", adjusted" * bool(survey.others))
+    canvas.colour_bar(image, estimates.response_name + ", adjusted" * bool(survey.others))
     caption = f"{_caption(survey, bins)} Colours are bin means; contours are the fit."
-    canvas.label(_title(fit), caption, _axis_name(survey, 0), _axis_name(survey, 1))
+    canvas.label(_title(estimates), caption, _axis_name(survey, 0), _axis_name(survey, 1))
 
 
 def _draw_rows(
@@ -127,10 +127,10 @@ def _edges(values: Floats, count: int) -> Floats:
 
 
 def _model_on(
-    fit: Fit, survey: Survey, grid: list[Floats], interval: str | None
+    estimates: Estimates, survey: Survey, grid: list[Floats], interval: str | None
 ) -> dict[str, Floats]:
     positions, rows = survey.near(grid)
-    table = predict_table(fit, rows, interval=interval, unseen="nan", filtered="predict")
+    table = predict_table(estimates, rows, interval=interval, unseen="nan", filtered="predict")
     columns = {name: to_float64(table[name].combine_chunks()) for name in table.column_names}
     return columns | {"position": positions}
 
@@ -151,9 +151,9 @@ def _axis_name(survey: Survey, axis: int) -> str:
     return survey.axes[axis].title(survey.types[axis])
 
 
-def _title(fit: Fit) -> str:
+def _title(estimates: Estimates) -> str:
     """The formula, without the lists of knots that would fill the line."""
-    return re.sub(r", (knots|domain)=\[[^()]*\]", "", fit.formula)
+    return re.sub(r", (knots|domain)=\[[^()]*\]", "", estimates.formula)
 
 
 def _caption(survey: Survey, bins: Bins) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gramfit.base.kinds import Kind
 from gramfit.design.variables import Phase
@@ -14,19 +14,17 @@ from gramfit.display.plots.coefficients import draw_coefficients
 from gramfit.display.plots.sample import Survey
 from gramfit.display.plots.spectrum import draw_spectrum
 from gramfit.errors import FormulaError
+from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Column, columns_of
 from gramfit.parallel import Runner
 from gramfit.passes.rows import predictor_inputs
 from gramfit.predict.reading import open_rows
 
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
-
 KINDS = ("coefficients", "fit", "residuals", "spectrum")
 
 
 def plot(
-    fit: Fit,
+    estimates: Estimates,
     kind: str | None = None,
     source: Any = None,
     *,
@@ -46,38 +44,38 @@ def plot(
         )
     canvas = Canvas(ax, path)
     across = (x,) if isinstance(x, str) else tuple(x or ())
-    kind = kind or ("fit" if across else _most_telling(fit, source is not None))
+    kind = kind or ("fit" if across else _most_telling(estimates, source is not None))
     if kind in ("coefficients", "spectrum"):
-        (draw_spectrum if kind == "spectrum" else draw_coefficients)(canvas, fit)
+        (draw_spectrum if kind == "spectrum" else draw_coefficients)(canvas, estimates)
         return canvas.finish()
     if source is None:
         raise FormulaError(f'A "{kind}" plot shows rows, which a fit does not keep. Give source=.')
     if kind == "fit":
-        across = _checked_axes(fit, across or _natural_axes(fit))
+        across = _checked_axes(estimates, across or _natural_axes(estimates))
     elif len(across) > 1:
         raise FormulaError("Residuals are drawn against one column. Give one name as x=.")
     rows, runner = (
-        open_rows(source, filesystem, csv, fit._defaults),
+        open_rows(source, filesystem, csv, estimates.defaults),
         Runner(threads, None, progress),
     )
-    survey = Survey(fit, rows, runner, across, residuals=kind == "residuals")
+    survey = Survey(estimates, rows, runner, across, residuals=kind == "residuals")
     draw = draw_residuals if kind == "residuals" else (draw_curve, draw_surface)[len(across) - 1]
-    draw(canvas, fit, survey)
+    draw(canvas, estimates, survey)
     return canvas.finish()
 
 
-def _most_telling(fit: Fit, has_rows: bool) -> str:
-    inputs = predictor_inputs(fit._solution.basis)[0]
-    cycles = [cycles_of(fit, source) for source in inputs if isinstance(source, Phase)]
+def _most_telling(estimates: Estimates, has_rows: bool) -> str:
+    inputs = predictor_inputs(estimates.solution.basis)[0]
+    cycles = [cycles_of(estimates, source) for source in inputs if isinstance(source, Phase)]
     if cycles and (not has_rows or max(cycles) > MOST_CYCLES):
         return "spectrum"
-    curved, straight = _numeric_columns(fit)
+    curved, straight = _numeric_columns(estimates)
     return "fit" if has_rows and (curved or len(straight) == 1) else "coefficients"
 
 
-def _numeric_columns(fit: Fit) -> tuple[list[str], list[str]]:
+def _numeric_columns(estimates: Estimates) -> tuple[list[str], list[str]]:
     """The predictors that the model may bend along, and those in which it is a straight line."""
-    basis = fit._solution.basis
+    basis = estimates.solution.basis
     inputs = predictor_inputs(basis)[0]
     numbers = set(columns_of(*(source.expression for source in inputs)))
     factors = [factor for term in basis.model.formula.terms for factor in term]
@@ -86,18 +84,18 @@ def _numeric_columns(fit: Fit) -> tuple[list[str], list[str]]:
     names = [
         n
         for n in columns_of(*factors)
-        if n in numbers and (basis.model.columns[n] in continuous or date_of(fit, n))
+        if n in numbers and (basis.model.columns[n] in continuous or date_of(estimates, n))
     ]
     return [n for n in names if n in bent], [n for n in names if n not in bent]
 
 
-def _natural_axes(fit: Fit) -> tuple[str, ...]:
-    curved, straight = _numeric_columns(fit)
+def _natural_axes(estimates: Estimates) -> tuple[str, ...]:
+    curved, straight = _numeric_columns(estimates)
     return tuple(curved if len(curved) == 2 else (curved + straight)[:1])
 
 
-def _checked_axes(fit: Fit, across: tuple[str, ...]) -> tuple[str, ...]:
-    curved, straight = _numeric_columns(fit)
+def _checked_axes(estimates: Estimates, across: tuple[str, ...]) -> tuple[str, ...]:
+    curved, straight = _numeric_columns(estimates)
     if not curved + straight:
         raise FormulaError(
             'The model has no numeric predictor to draw a curve along. Plot its "coefficients".'

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from gramfit.display.plots.canvas import DATA, FAINT, INK, Canvas
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
+from gramfit.estimators.estimates import Estimates
 
 _MOST_SHOWN = 30
 
 
-def draw_coefficients(canvas: Canvas, fit: Fit) -> None:
-    ax, names, coef = canvas.ax, fit.names, fit.coef
-    has_errors = bool(np.isfinite(fit.se).any())
-    shown, notes = np.flatnonzero(np.isfinite(coef)), [f"{fit.n:,} rows"]
-    notes += [f"95% intervals, from {fit.se_kind} errors"] * has_errors
+def draw_coefficients(canvas: Canvas, estimates: Estimates) -> None:
+    ax, names, coef = canvas.ax, estimates.names, estimates.coef
+    has_errors = bool(np.isfinite(estimates.se).any())
+    shown, notes = np.flatnonzero(np.isfinite(coef)), [f"{estimates.n:,} rows"]
+    notes += [f"95% intervals, from {estimates.covariance.kind} errors"] * has_errors
     if len(shown) > 1 and names[shown[0]] == "Intercept":  # It would dwarf the rest.
         shown = shown[1:]
         notes.append(f"intercept {coef[0]:.4g}")
@@ -28,9 +24,9 @@ def draw_coefficients(canvas: Canvas, fit: Fit) -> None:
             if has_errors
             else f"the largest {_MOST_SHOWN} of {len(shown):,}"
         )
-        strength = np.abs(fit.t if has_errors else coef)[shown]
+        strength = np.abs(estimates.t if has_errors else coef)[shown]
         shown = np.sort(shown[np.argsort(-strength, kind="stable")[:_MOST_SHOWN]])
-    notes += [f"{len(fit.aliased):,} dropped as collinear"] * bool(fit.aliased)
+    notes += [f"{len(estimates.aliased):,} dropped as collinear"] * bool(estimates.aliased)
 
     lines = np.arange(len(shown))
     canvas.fit_rows(len(shown))
@@ -38,7 +34,7 @@ def draw_coefficients(canvas: Canvas, fit: Fit) -> None:
     ax.grid(axis="y", color=FAINT, alpha=0.35, lw=0.6)
     texts = [f"{value:.4g}" for value in coef[shown]]
     if has_errors:
-        low, high = fit.conf_int()[shown].T
+        low, high = estimates.conf_int()[shown].T
         ax.hlines(lines, low, high, color=DATA, lw=1.6, zorder=3)
         texts = list(map(_with_margin, coef[shown], (high - low) / 2))
     ax.plot(coef[shown], lines, "o", color=DATA, ms=5.5, mec="white", mew=0.6, zorder=4)
@@ -50,7 +46,9 @@ def draw_coefficients(canvas: Canvas, fit: Fit) -> None:
     ax.tick_params(axis="y", length=0)
     for spine in (ax.spines["left"], values.spines["right"]):
         spine.set_visible(False)
-    canvas.label(f"Coefficients for {fit.response}", "; ".join(notes) + ".", "Coefficient", "")
+    canvas.label(
+        f"Coefficients for {estimates.response_name}", "; ".join(notes) + ".", "Coefficient", ""
+    )
 
 
 def _with_margin(value: float, margin: float) -> str:

@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from gramfit.base.buffers import from_numpy
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.display.plots.axes import Axis
 from gramfit.errors import DataError, FormulaError
+from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.evaluation import evaluate_columns
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import columns_of
@@ -23,9 +24,6 @@ from gramfit.predict.output_table import kept_column, kept_fields
 from gramfit.predict.predictor import Predicted, Predictor
 from gramfit.sources import Batch, Source, open_source
 from gramfit_kernels.arrays import Floats
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
 
 SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 1 << 21
@@ -61,28 +59,34 @@ class Survey:
     """The points are residuals, or else the response with the other predictors made typical."""
 
     def __init__(
-        self, fit: Fit, source: Source, runner: Runner, across: Sequence[str], *, residuals: bool
+        self,
+        estimates: Estimates,
+        source: Source,
+        runner: Runner,
+        across: Sequence[str],
+        *,
+        residuals: bool,
     ) -> None:
-        self._fit, self._source, self._runner = fit, source, runner
+        self._estimates, self._source, self._runner = estimates, source, runner
         self.across, self._residuals = across, residuals
-        design = fit._solution.sums.design
+        design = estimates.solution.sums.design
         self._weights = design.weights
         self._frequencies = design.options.weight_kind == "frequency"
         wanted = [*across, *columns_of(*filter(None, [design.weights]))]
-        self._predictor = Predictor(fit, source, keep=wanted, residuals=True)
+        self._predictor = Predictor(estimates, source, keep=wanted, residuals=True)
         self._fields = kept_fields(self._predictor, source, self._predictor.request.columns)
         self._most = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(self._fields))
         self._sample = self._take_sample()
-        self.axes = [Axis.of(fit, name) for name in across]
+        self.axes = [Axis.of(estimates, name) for name in across]
         self.types = [axis.shown_type(self._sample.rows) for axis in self.axes]
         for name, stored in zip(across, self.types, strict=True):
             if kind_of(stored) not in (Kind.NUMBER, Kind.TIME, Kind.DURATION):
                 raise FormulaError(f"x={name!r} is of type {stored}. Choose a number or a time.")
-        formula = fit._solution.basis.model.formula
+        formula = estimates.solution.basis.model.formula
         used = columns_of(*(f for term in formula.terms + formula.absorbed for f in term))
         self.others = [] if residuals else [name for name in used if name not in across]
         self._typical = _typical(self._sample.rows, self.others, design.label_columns)
-        self._unfiltered = Predictor(fit, open_source(self._sample.rows), filtered=False)
+        self._unfiltered = Predictor(estimates, open_source(self._sample.rows), filtered=False)
         self.points = next(self._points([Batch(self._sample.rows, "the sample", 0)]))
         if not len(self.points.y):
             raise DataError(
@@ -177,7 +181,7 @@ class Survey:
             across = np.stack([axis.positions(batch.data) for axis in self.axes] or [fitted])
             weights = np.ones(len(y))
             if self._weights:
-                functions = self._fit._functions
+                functions = self._estimates.model.functions
                 weights = to_float64(evaluate_columns(self._weights, batch.data, functions)[0])
             usable = np.isfinite(across).all(axis=0) & np.isfinite(y * weights) & (weights > 0)
             yield Points(across[:, usable], y[usable], weights[usable])

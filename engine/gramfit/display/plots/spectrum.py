@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from gramfit.base.kinds import Kind
 from gramfit.design.variables import Phase
 from gramfit.display.plots.canvas import DATA, INK, MODEL, Canvas
+from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import unparse
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
+from gramfit.inference.spectrum import harmonics
 
 _MOST_NAMED = 6
 _UNITS = {"s": 1.0, "min": 60.0, "h": 3_600.0, "d": 86_400.0}
 
 
-def draw_spectrum(canvas: Canvas, fit: Fit) -> None:
-    ax, table = canvas.ax, fit.harmonics()
+def draw_spectrum(canvas: Canvas, estimates: Estimates) -> None:
+    ax, table = canvas.ax, harmonics(estimates)
     period, amplitude, error = (
         to_float64(table[name].combine_chunks()) for name in ("period", "amplitude", "amplitude_se")
     )
-    timed, resolved = _is_over_time(fit), np.isfinite(amplitude)
+    timed, resolved = _is_over_time(estimates), np.isfinite(amplitude)
     frequency = (_UNITS["d"] if timed else 1.0) / period
     ax.vlines(frequency, 0, amplitude, color=DATA, lw=1.3)
     ax.plot(frequency, amplitude, "o", color=DATA, ms=4.5, mec="white", mew=0.4)
-    notes = [f"{fit.n:,} rows"]
+    notes = [f"{estimates.n:,} rows"]
     if np.isfinite(error).any():
         ax.errorbar(frequency, amplitude, 2 * error, fmt="none", color=MODEL, lw=1, capsize=2.5)
         notes.append("bars span two standard errors each way")
@@ -53,11 +50,11 @@ def draw_spectrum(canvas: Canvas, fit: Fit) -> None:
             )  # fmt: skip
     caption = "; ".join([*notes, "labels give periods"]) + "."
     across = f"Frequency (cycles per {'day' if timed else 'unit'})"
-    canvas.label(f"Spectrum of {fit.response}", caption, across, "Amplitude")
+    canvas.label(f"Spectrum of {estimates.response_name}", caption, across, "Amplitude")
 
 
-def _is_over_time(fit: Fit) -> bool:
-    design = fit._solution.sums.design
+def _is_over_time(estimates: Estimates) -> bool:
+    design = estimates.solution.sums.design
     shapes = dict(design.shapes)
     phases = [source for source in design.layout.inputs if isinstance(source, Phase)]
     return all(shapes[unparse(p.expression)].kind in (Kind.TIME, Kind.DURATION) for p in phases)

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 from gramfit.base.terminal import printable
 from gramfit.display.report import summary
 from gramfit.display.report.outliers import outliers_of
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
+from gramfit.estimators.estimates import Estimates
 
 _LEFT = ' style="text-align: left"'
 
 
-def as_html(fit: Fit) -> str:
-    headings, *rows = summary.table(fit, every_term=False)
-    said = [*summary.facts(fit).items(), *(("Note", note) for note in fit.notes)]
-    if outliers := outliers_of(fit):
+def as_html(estimates: Estimates) -> str:
+    headings, *rows = summary.table(estimates, every_term=False)
+    said = [*summary.facts(estimates).items(), *(("Note", note) for note in estimates.notes)]
+    if outliers := outliers_of(estimates):
         said.append(
             ("Note", f"{outliers.sentence} To leave them out, use where={outliers.where!r}")
         )
@@ -28,7 +25,7 @@ def as_html(fit: Fit) -> str:
         [
             # These classes stop a notebook from typesetting a name with dollar signs as TeX.
             '<div class="tex2jax_ignore mathjax_ignore">',
-            f"<p>{_tag('code', summary.title(fit))}</p>",
+            f"<p>{_tag('code', summary.title(estimates))}</p>",
             f"<table><thead>{_row('th', headings)}</thead><tbody>",
             *(_row("td", row) for row in rows),
             "</tbody></table><table>",

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import datetime
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gramfit.base.kinds import Kind
 from gramfit.design.variables import Value
+from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Call, Constant, Expression, columns_of, name_of, unparse
 from gramfit.sums.level_centres import LevelSums
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
-    from gramfit.sums.sums import Sums
+from gramfit.sums.sums import Sums
 
 FAR, KEPT = 20, 15  # Standard deviations from the mean: to be pointed out, and to pass the filter.
 # A value WILD times a block's usual largest has inflated the standard deviation, so the filter
@@ -40,13 +38,13 @@ class Outliers(NamedTuple):
     where: str  # Includes the fit's own filter.
 
 
-def outliers_of(fit: Fit) -> Outliers | None:
-    sums, model = fit._solution.sums, fit._solution.basis.model
+def outliers_of(estimates: Estimates) -> Outliers | None:
+    sums, model = estimates.solution.sums, estimates.solution.basis.model
     sums = sums.shared if isinstance(sums, LevelSums) else sums
-    if sums.subtracted or fit.n != sums.n:  # The ranges would describe other rows.
+    if sums.subtracted or estimates.n != sums.n:  # The ranges would describe other rows.
         return None
     factors = (factor for term in model.formula.terms for factor in term)
-    used = set(columns_of(model.formula.responses[fit._response], *factors))
+    used = set(columns_of(model.formula.responses[estimates.response], *factors))
     kinds = {text: shape.kind for text, shape in sums.design.shapes}
     phrases, conditions = [], []
     for extreme in sorted(_extremes(sums), key=lambda extreme: -extreme.deviations):

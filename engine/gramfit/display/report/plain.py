@@ -4,32 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gramfit.display.report.outliers import outliers_of
 from gramfit.display.report.summary import overall_test
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
-
-_ATTRIBUTES = (
-    *("formula", "response", "names", "coef", "se", "t", "p", "cov", "n", "dropped", "missing"),
-    *("aliased", "weight_sum", "df_resid", "df_inference", "rss", "sigma", "r2", "r2_within"),
-    *("digits", "orthogonal", "se_kind", "penalty", "notes"),
-)
+from gramfit.estimators.estimates import Estimates
 
 
-def as_dict(fit: Fit) -> dict[str, Any]:
-    values = {name: plain(getattr(fit, name)) for name in _ATTRIBUTES}
-    outliers, test = outliers_of(fit), overall_test(fit)
-    if outliers:
-        values["notes"].append(outliers.sentence)
-    return values | {
+def derived_values(estimates: Estimates) -> dict[str, Any]:
+    """What the printed report says beyond the fit's own attributes."""
+    outliers, test = outliers_of(estimates), overall_test(estimates)
+    return {
+        "notes": [*estimates.notes, outliers.sentence] if outliers else [*estimates.notes],
         "f": plain(test and test.f),
         "f_p": plain(test and test.p),
-        "conf_int": plain(fit.conf_int()),
+        "conf_int": plain(estimates.conf_int()),
         "suggested_where": outliers.where if outliers else None,
     }
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit.display.report import rounding as figures
 from gramfit.display.report.rounding import count, figures_within, significant
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
+from gramfit.estimators.covariance import Classical
+from gramfit.estimators.estimates import Estimates
+from gramfit.inference.hypotheses import f_test
+from gramfit.inference.test_results import FTest
 
 COEFFICIENT_FIGURES, ERROR_FIGURES = 12, 4
 MOST_ROWS, FIRST_ROWS, LAST_ROWS = 60, 25, 10
@@ -20,27 +20,33 @@ MOST_LISTED = 10
 LONGEST_FORMULA = 500
 
 
-def title(fit: Fit) -> str:
-    formula = fit.formula
+def title(estimates: Estimates) -> str:
+    formula = estimates.formula
     return formula if len(formula) <= LONGEST_FORMULA else f"{formula[:LONGEST_FORMULA]} ..."
 
 
-def table(fit: Fit, every_term: bool) -> list[list[str]]:
+def table(estimates: Estimates, every_term: bool) -> list[list[str]]:
     """The headings, then a row a term."""
-    names, aliased, known = fit.names, set(fit.aliased), fit.digits
-    coef, se = fit.coef.tolist(), fit.se.tolist()
+    names, aliased, known = estimates.names, set(estimates.aliased), estimates.digits
+    coef, se = estimates.coef.tolist(), estimates.se.tolist()
     headings = ["Term", "Estimate"]
-    if fit.penalty is None:
+    if estimates.penalty is None:
         headings += ["Std. error", "t", "p", "95% from", "to"]
-        untestable = np.where(fit.se > 0, 0.0, np.nan)  # With no spread, there is nothing to test.
-        t, p, limits = fit.t + untestable, fit.p + untestable, fit.conf_int() + untestable[:, None]
+        untestable = np.where(
+            estimates.se > 0, 0.0, np.nan
+        )  # With no spread, there is nothing to test.
+        t, p, limits = (
+            estimates.t + untestable,
+            estimates.p + untestable,
+            estimates.conf_int() + untestable[:, None],
+        )
 
     def row(at: int) -> list[str]:
         if names[at] in aliased:
             return [names[at], "aliased"]
         error = max(abs(coef[at]), se[at]) * 10**-known
         cells = [names[at], _rounded(coef[at], COEFFICIENT_FIGURES, error)]
-        if fit.penalty is None:
+        if estimates.penalty is None:
             most = ERROR_FIGURES if math.isnan(known) else max(1, min(ERROR_FIGURES, int(known)))
             cells += [significant(se[at], most), figures.statistic(t[at])]
             cells += [figures.probability(p[at])]
@@ -57,38 +63,45 @@ def table(fit: Fit, every_term: bool) -> list[list[str]]:
     return [headings, *(cells + [""] * (len(headings) - len(cells)) for cells in rows)]
 
 
-def facts(fit: Fit) -> dict[str, str]:
-    model = fit._solution.basis.model
+def facts(estimates: Estimates) -> dict[str, str]:
+    model = estimates.solution.basis.model
     options = model.options
-    weights = f"{options.weights} ({options.weight_kind}), summing to {fit.weight_sum:,.10g}"
-    sigma = significant(fit.sigma, 6)
-    test = overall_test(fit)
+    total = estimates.solution.weight_sum[0]
+    weights = f"{options.weights} ({options.weight_kind}), summing to {total:,.10g}"
+    sigma = significant(estimates.sigma, 6)
+    test = overall_test(estimates)
     said = {
-        "Response": fit.response if len(model.responses) > 1 else "",
-        "Rows": _rows(fit),
+        "Response": estimates.response_name if len(model.responses) > 1 else "",
+        "Rows": _rows(estimates),
         "Where": options.where or "",
         "Weights": weights if options.weights else "",
-        "Penalty": "" if fit.penalty is None else str(fit.penalty),
-        "Errors": _errors(fit) if fit.penalty is None else "",
-        "R-squared": _r_squared(fit),
-        "Sigma": f"{sigma} on {count(fit.df_resid)} degrees of freedom" if fit.sigma >= 0 else "",
+        "Penalty": "" if estimates.penalty is None else str(estimates.penalty),
+        "Errors": _errors(estimates) if estimates.penalty is None else "",
+        "R-squared": _r_squared(estimates),
+        "Sigma": f"{sigma} on {count(estimates.df_resid)} degrees of freedom"
+        if estimates.sigma >= 0
+        else "",
         "Overall": "" if test is None or test.reason else _f_test(test),
-        "Aliased": _listed(fit.aliased),
-        "Digits": f"{math.floor(fit.digits)} or more correct" if fit.digits >= 0 else "",
+        "Aliased": _listed(estimates.aliased),
+        "Digits": f"{math.floor(estimates.digits)} or more correct"
+        if estimates.digits >= 0
+        else "",
     }
-    if fit.aliased:
+    if estimates.aliased:
         said["Aliased"] += " (left out, being determined by earlier terms)"
     return {label: text for label, text in said.items() if text}
 
 
-def overall_test(fit: Fit) -> Any:
+def overall_test(estimates: Estimates) -> FTest | None:
     """The F test, unless the fit has none, or it would take long: robust errors on many terms."""
-    from_sums = fit.se_kind == "classical" and not fit._solution.basis.model.absorbed
-    quick = from_sums or len(fit.names) <= MOST_ROWS
-    return fit.f_test() if quick and fit.penalty is None else None
+    from_sums = (
+        isinstance(estimates.covariance, Classical) and not estimates.solution.basis.model.absorbed
+    )
+    quick = from_sums or len(estimates.names) <= MOST_ROWS
+    return f_test(estimates) if quick and estimates.penalty is None else None
 
 
-def _f_test(test: Any) -> str:
+def _f_test(test: FTest) -> str:
     p = figures.probability(test.p)
     said = f"F({test.df:,}, {count(test.df_denom)}) = {significant(test.f, 6)}"
     return f"{said}, p {f'< {p[1:]}' if p.startswith('<') else f'= {p}'}"
@@ -101,29 +114,32 @@ def _rounded(value: float, most: int, error: float) -> str:
     return significant(value, shown)
 
 
-def _rows(fit: Fit) -> str:
+def _rows(estimates: Estimates) -> str:
     # Rows that fail the filter are not counted, since whole partitions may be skipped unread.
-    passing = " of those that pass the filter" * bool(fit._solution.basis.model.options.where)
-    if not fit.dropped:
-        return f"{fit.n:,} used, none dropped{passing}"
-    by_count = sorted(fit.missing.items(), key=lambda item: -item[1])
-    causes = [f"{rows:,} lack {name}" for name, rows in by_count]
-    if weightless := fit._solution.sums.weightless:
+    passing = " of those that pass the filter" * bool(estimates.solution.basis.model.options.where)
+    sums = estimates.solution.sums
+    if not sums.dropped:
+        return f"{estimates.n:,} used, none dropped{passing}"
+    by_count = sums.missing.most_common()
+    causes = [f"{rows:,} lack {name}" for name, rows in by_count if rows]
+    if weightless := sums.weightless:
         causes.insert(0, f"{weightless:,} have zero weight")
-    return f"{fit.n:,} used, {fit.dropped:,} dropped{passing} ({_listed(causes)})"
+    return f"{estimates.n:,} used, {sums.dropped:,} dropped{passing} ({_listed(causes)})"
 
 
-def _errors(fit: Fit) -> str:
-    if fit.df_inference == fit.df_resid or not fit.df_inference > 0:
-        return fit.se_kind
-    return f"{fit.se_kind}; tests on {count(fit.df_inference)} degrees of freedom"
+def _errors(estimates: Estimates) -> str:
+    if estimates.df_inference == estimates.df_resid or not estimates.df_inference > 0:
+        return estimates.covariance.kind
+    return (
+        f"{estimates.covariance.kind}; tests on {count(estimates.df_inference)} degrees of freedom"
+    )
 
 
-def _r_squared(fit: Fit) -> str:
-    text = "undefined" if math.isnan(fit.r2) else figures.share(fit.r2)
-    if not math.isnan(fit.r2_within):
-        return f"{text}; within {figures.share(fit.r2_within)}"
-    return text if fit._solution.centred else f"{text} (uncentred: the model has no constant)"
+def _r_squared(estimates: Estimates) -> str:
+    text = "undefined" if math.isnan(estimates.r2) else figures.share(estimates.r2)
+    if not math.isnan(within := estimates.solution.r2_within(estimates.response)):
+        return f"{text}; within {figures.share(within)}"
+    return text if estimates.solution.centred else f"{text} (uncentred: the model has no constant)"
 
 
 def _listed(items: Sequence[str]) -> str:

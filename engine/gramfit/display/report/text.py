@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import shlex
 import textwrap
-from typing import TYPE_CHECKING
 
 from gramfit.base.terminal import columns, printable
 from gramfit.display.report import summary
 from gramfit.display.report.outliers import outliers_of
 from gramfit.display.report.rounding import points_aligned
-
-if TYPE_CHECKING:
-    from gramfit.api.result import Fit
+from gramfit.estimators.estimates import Estimates
 
 _WIDTH, _LABEL_WIDTH = 100, 11
 
 
-def as_text(fit: Fit, *, every_term: bool = False, for_shell: bool = False) -> str:
+def as_text(estimates: Estimates, *, every_term: bool = False, for_shell: bool = False) -> str:
     """`for_shell` spells a suggested filter as the command line takes it."""
-    headings, *rows = summary.table(fit, every_term)
-    lines = [printable(summary.title(fit)), ""]
+    headings, *rows = summary.table(estimates, every_term)
+    lines = [printable(summary.title(estimates)), ""]
     if rows:  # A model may be nothing but fixed effects.
         names, *numbers = zip(*rows, strict=True)
         aligned = zip(names, *map(points_aligned, numbers), strict=True)
         lines += [*columns([headings, *aligned]), ""]
-    lines += [_labelled(label, text) for label, text in summary.facts(fit).items()]
-    lines += [_labelled("Note", note) for note in fit.notes]
-    if outliers := outliers_of(fit):
+    lines += [_labelled(label, text) for label, text in summary.facts(estimates).items()]
+    lines += [_labelled("Note", note) for note in estimates.notes]
+    if outliers := outliers_of(estimates):
         where = outliers.where
         option = f"--where {shlex.quote(where)}" if for_shell else f"where={where!r}"
         lines.append(_labelled("Note", f"{outliers.sentence} To leave them out, use"))

@@ -112,7 +112,13 @@ class Method:
         system = System.of(basis, sums, *basis.gram(sums))
         with np.errstate(all="ignore"):
             solved = system.solve()
-        for array in (solved.coef, solved.residual, solved.rss, solved.root, solved.basis_root):
+        for array in (
+            solved.coef,
+            solved.augmented_coef,
+            solved.rss,
+            solved.inverse_cholesky,
+            solved.basis_inverse_cholesky,
+        ):
             array[:] = np.nan
         solved.aliased[:] = False
         solution = Solution(system, solved, sums.tables[()].counts)

@@ -39,7 +39,7 @@ class Rereader:
     def sums(self, partition: Partition, groups: Iterable[int]) -> dict[int, Sums]:
         """Each of these groups' sums, about a centre of its own."""
         readers = dict.fromkeys(groups, self.reader)
-        task = _ByGroup(self.reader, partition.directory, readers, Accumulation, Sums.merge)
+        task = ByGroup(self.reader, partition.directory, readers, Accumulation, Sums.merge)
         found = self.reading.reduce(task)
         if any(
             group not in found or found[group].n != partition.counts[group] for group in readers
@@ -52,7 +52,7 @@ class Rereader:
 
     def errors(self, partition: Partition, passes: Mapping[int, ScorePass]) -> dict[int, Robust]:
         """The robust errors of these groups."""
-        task = _ByGroup(self.reader, partition.directory, passes, ScoreTally, Totals.merge)
+        task = ByGroup(self.reader, partition.directory, passes, ScoreTally, Totals.merge)
         with one_blas_thread():
             found = self.reading.reduce(task)
         return {at: each.errors(found.get(at) or each.empty()) for at, each in passes.items()}
@@ -62,7 +62,7 @@ Setting = TypeVar("Setting")
 
 
 @dataclass(frozen=True)
-class _ByGroup(Generic[Setting, V]):
+class ByGroup(Generic[Setting, V]):
     """A pass with a value for each group that has a setting, which `begin` makes a tally of."""
 
     reader: Reader

@@ -21,8 +21,8 @@ _SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
 def has_vague_errors(solution: Solution, tolerance: float) -> Flags:
     """(groups, responses): whether rounding in the sums could move a variance by this share."""
     solved, dust = solution.solved, solution.system.abs_error
-    of_inverse = np.einsum("gks,gs->gk", np.abs(solved.basis_root), dust) ** 2
-    of_rss = np.einsum("grs,gs->gr", np.abs(solved.residual[:, :, 0]), dust) ** 2
+    of_inverse = np.einsum("gks,gs->gk", np.abs(solved.basis_inverse_cholesky), dust) ** 2
+    of_rss = np.einsum("grs,gs->gr", np.abs(solved.augmented_coef[:, :, 0]), dust) ** 2
     is_sharp = (of_inverse <= tolerance).all(axis=1)[:, None]
     vague: Flags = ~(is_sharp & (of_rss < tolerance * solution.rss))
     return vague

@@ -1,0 +1,166 @@
+"""The covariance of a fit's coefficients, and the distribution that its tests refer to."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.design import Design
+from gramfit.errors import FormulaError
+from gramfit.parallel import Reading
+from gramfit.passes.model import Model
+from gramfit.solve.groups.directory import Directory
+from gramfit.solve.solution import Solution
+from gramfit_kernels.arrays import Floats
+
+
+class StudentT(NamedTuple):
+    """The reference distribution of a coefficient over its standard error."""
+
+    df: float | Floats
+
+    def p_values(self, t: float | Floats) -> Floats:
+        """Two-sided."""
+        from scipy.special import stdtr
+
+        return np.asarray(2 * stdtr(self.df, -np.abs(t)))
+
+    def joint_p_value(self, f: float, restrictions: int) -> float:
+        """Of Wald's statistic divided by the number of restrictions, which follows F."""
+        from scipy.special import fdtrc
+
+        return float(fdtrc(restrictions, self.df, f))
+
+    def critical_value(self, level: float) -> float:
+        """The half-width of a two-sided interval at this level, in standard errors."""
+        from scipy.special import stdtrit
+
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
+        return -float(stdtrit(self.df, (1 - level) / 2))
+
+
+class Covariance(ABC):
+    """Of one response's coefficients, over the columns shown. It is NaN for an aliased one."""
+
+    kind: str  # As `Fit.se_kind` gives it.
+
+    def __init__(self, solution: Solution, response: int) -> None:
+        self.solution, self.response = solution, response
+
+    @abstractmethod
+    def roots(self) -> tuple[Floats, Floats]:
+        """R and B: the covariance is RᵀR over the columns, and BᵀB over the centred basis.
+
+        R's column is zero for an aliased coefficient, and NaN for another that has no error.
+        """
+
+    @property
+    def matrix(self) -> Floats:
+        aliased = self.solution.solved.aliased[0, self.solution.shown]
+        root = np.where(aliased, np.nan, self.roots()[0])
+        return np.array(root.T @ root)
+
+    @property
+    def se(self) -> Floats:
+        return np.sqrt(self.matrix.diagonal())
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of tests and intervals."""
+        return float(self.solution.df_resid[0])
+
+    @property
+    def reference(self) -> StudentT:
+        return StudentT(self.df)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences that say why an error is missing."""
+        return ()
+
+    @property
+    def digits(self) -> float:
+        """A limit on the standard errors' correct digits, beside the solution's own."""
+        return math.inf
+
+
+class Classical(Covariance):
+    """σ²·(XᵀWX)⁻¹"""
+
+    kind = "classical"
+
+    def roots(self) -> tuple[Floats, Floats]:
+        solution, solved = self.solution, self.solution.solved
+        sigma = np.sqrt(solution.variance[0, self.response])
+        return (
+            solved.inverse_cholesky[0, :, solution.shown] * sigma,
+            solved.basis_inverse_cholesky[0] * sigma,
+        )
+
+    @property
+    def se(self) -> Floats:
+        return self.solution.se[0, self.response, self.solution.shown]
+
+
+class NoCovariance(Covariance):
+    """That of a penalised fit, which is NaN throughout."""
+
+    kind = "none"
+
+    def roots(self) -> tuple[Floats, Floats]:
+        width, size = self.solution.basis.width, self.solution.basis.size
+        return np.full((width, width), np.nan), np.full((width, size), np.nan)
+
+    @property
+    def se(self) -> Floats:
+        return np.full(self.solution.basis.width, np.nan)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (
+            "A penalty biases the coefficients towards zero, so classical standard errors and "
+            "p-values do not apply, and none are given.",
+        )
+
+
+@dataclass(frozen=True)
+class CovarianceType:
+    """The covariance that is asked for. This one is the classical; robust ones subclass it."""
+
+    name: str = "classical"  # As `se=` spells it, and a state remembers it.
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether no sums can give it, so that the rows must be read again."""
+        return False
+
+    def kind(self, design: Design) -> str:
+        """The `kind` of the covariances that it makes."""
+        return self.name
+
+    def of(
+        self, solution: Solution, response: int, model: Model, reading: Reading | None
+    ) -> Covariance:
+        """From the solution's sums if they suffice, and otherwise by reading the rows again."""
+        return Classical(solution, response)
+
+    def of_groups(
+        self,
+        solutions: Mapping[int, Solution],
+        response: int,
+        model: Model,
+        reading: Reading,
+        directory: Directory,
+    ) -> Mapping[int, Covariance]:
+        """For each of these groups. One that `needs_rows` reads them once for all the groups."""
+        return {group: self.of(each, response, model, None) for group, each in solutions.items()}
+
+
+CLASSICAL = CovarianceType()

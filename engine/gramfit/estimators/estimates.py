@@ -1,0 +1,111 @@
+"""`Estimates`: what an estimator gives, and all that tests, predictions and reports take."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+
+from gramfit.errors import FormulaError
+from gramfit.estimators.covariance import Covariance
+from gramfit.formula import name_of
+from gramfit.passes.model import Model
+from gramfit.solve.notes import notes_on
+from gramfit.solve.penalties import Penalty
+from gramfit.solve.solution import Solution
+from gramfit.state.defaults import Defaults
+from gramfit_kernels.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Of one response, on one set of rows. Arrays follow `names`, and must not be written to."""
+
+    model: Model  # That of the sums. The solution may be of a sub-model.
+    solution: Solution
+    response: int
+    covariance: Covariance
+    penalty: Penalty | None
+    defaults: Defaults  # For reading new rows as the fitted ones were read.
+    extra_notes: tuple[str, ...] = ()  # On what neither the solution nor the covariance knows.
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.solution.basis.names[self.solution.shown]
+
+    @property
+    def formula(self) -> str:
+        return self.solution.basis.model.text
+
+    @property
+    def response_name(self) -> str:
+        return name_of(self.solution.basis.model.formula.responses[self.response])
+
+    @property
+    def coef(self) -> Floats:
+        return self.solution.coef[0, self.response, self.solution.shown]
+
+    @property
+    def se(self) -> Floats:
+        return self.covariance.se
+
+    @property
+    def t(self) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.coef / self.se
+
+    @property
+    def p(self) -> Floats:
+        return self.covariance.reference.p_values(self.t)
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        half_width = self.covariance.reference.critical_value(level) * self.se
+        if level < 0.5:
+            raise FormulaError(
+                f"conf_int takes the confidence level, not alpha, and {level:g} would give a "
+                f"{100 * level:g}% interval. Write level={1 - level:g}."
+            )
+        return np.stack([self.coef - half_width, self.coef + half_width], axis=1)
+
+    @property
+    def n(self) -> int:
+        return int(self.solution.counts[0])
+
+    @property
+    def aliased(self) -> tuple[str, ...]:
+        return tuple(compress(self.names, self.solution.solved.aliased[0, self.solution.shown]))
+
+    @property
+    def df_resid(self) -> int | float:
+        return _whole_if_possible(float(self.solution.df_resid[0]))
+
+    @property
+    def df_inference(self) -> int | float:
+        return _whole_if_possible(float(self.covariance.df))
+
+    @property
+    def rss(self) -> float:
+        return float(self.solution.rss[0, self.response])
+
+    @property
+    def sigma(self) -> float:
+        return float(np.sqrt(self.solution.variance[0, self.response]))
+
+    @property
+    def r2(self) -> float:
+        return float(self.solution.r2[0, self.response])
+
+    @cached_property
+    def digits(self) -> float:
+        return min(float(self.solution.digits(self.response)[0]), self.covariance.digits)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        least_squares = notes_on(self.solution, self.response) if self.penalty is None else ()
+        return (*least_squares, *self.covariance.notes, *self.extra_notes)
+
+
+def _whole_if_possible(value: float) -> int | float:
+    return int(value) if value.is_integer() else value

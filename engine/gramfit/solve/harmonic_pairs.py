@@ -1,0 +1,42 @@
+"""Which of a solution's columns are the cosine and the sine of one harmonic."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gramfit.design.factors import Factor, Harmonic, Numeric
+from gramfit.solve.solution import Solution
+
+
+class Pair(NamedTuple):
+    """A harmonic, perhaps times other factors, and its two places among the fit's coefficients."""
+
+    name: str
+    harmonic: Harmonic
+    cosine: int
+    sine: int
+
+
+def _waves(factor: Factor) -> tuple[Harmonic, ...]:
+    return factor.harmonics if isinstance(factor, Numeric) else ()
+
+
+def harmonic_pairs(solution: Solution) -> Iterator[Pair]:
+    """In an interaction, the first factor with harmonics pairs up for each column of the rest."""
+    basis = solution.basis
+    if not any(_waves(factor) for run in basis.model.runs for factor in run.factors):
+        return
+    start = -solution.shown.start  # Beside absorbed factors, the intercept is not shown.
+    for run, width in zip(basis.model.runs, basis.widths, strict=True):
+        at = next((i for i, factor in enumerate(run.factors) if _waves(factor)), None)
+        if at is not None:
+            names = list(map(basis.factor_names, run.factors, run.full))
+            strides = [math.prod(map(len, names[:i])) for i in range(len(names))]
+            for column in range(width):
+                chosen = [column // s % len(each) for s, each in zip(strides, names, strict=True)]
+                if chosen[at] % 2 == 0:
+                    harmonic = _waves(run.factors[at])[chosen[at] // 2]
+                    parts = [each[i] for each, i in zip(names, chosen, strict=True)]
+                    parts[at], place = harmonic.name, start + column
+                    yield Pair(":".join(parts), harmonic, place, place + strides[at])
+        start += width
