@@ -29,7 +29,7 @@ NOON = 1_706_702_400  # 2024-01-31 12:00 UTC.
 
 def values(text, functions=None, **columns):
     batch = pa.record_batch(columns)
-    return evaluate(parse_expression(text), batch, functions or {}).to_pylist()
+    return evaluate(parse_expression(text, functions or ()), batch, functions or {}).to_pylist()
 
 
 def test_missing_inputs_give_null_but_made_infinities_and_nans_stay():
@@ -203,7 +203,7 @@ def test_a_users_function_sees_only_present_rows():
 
 @pytest.mark.parametrize("f", [lambda x: (x, -x), lambda x: np.column_stack([x, -x])])
 def test_a_users_function_may_return_several_columns(f):
-    call, batch = parse_expression("f(x)"), pa.record_batch({"x": [1, None, 2]})
+    call, batch = parse_expression("f(x)", ["f"]), pa.record_batch({"x": [1, None, 2]})
     columns = evaluate_columns(call, batch, {"f": f})
     assert [column.to_pylist() for column in columns] == [[1, None, 2], [-1, None, -2]]
     with pytest.raises(FormulaError, match="2 columns"):

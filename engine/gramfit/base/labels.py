@@ -37,7 +37,7 @@ def canonical(value: Any) -> Value:
     if isinstance(value, float | decimal.Decimal):
         if math.isnan(value):
             return None
-        return int(value) if math.isfinite(value) and value == int(value) else _as_typed(value)
+        return int(value) if math.isfinite(value) and value == int(value) else _short_decimal(value)
     if isinstance(value, datetime.datetime):
         moment = value.astimezone(datetime.UTC).replace(tzinfo=None) if value.tzinfo else value
         return moment.date() if moment == moment.combine(moment, datetime.time()) else moment
@@ -56,7 +56,7 @@ def is_uuid(data: bytes) -> bool:
         return True
 
 
-def _as_typed(value: float | decimal.Decimal) -> float:
+def _short_decimal(value: float | decimal.Decimal) -> float:
     """The decimal of up to six digits that float32 rounds to this, or else the value itself."""
     short = float(f"{value:.6g}")
     return short if _to_float32(short) == value else float(value)
@@ -66,7 +66,7 @@ def _to_float32(value: float) -> float:
     return float(np.float32(value)) if abs(value) < 3e38 else math.nan
 
 
-def loosely(label: Value) -> tuple[int | float, bool] | None:
+def as_number(label: Value) -> tuple[int | float, bool] | None:
     """The number that a label may stand for, and whether it is an unusual way to write that.
 
     Text such as "007" is unusual, and so is a fraction that float32 has rounded.
@@ -80,6 +80,9 @@ def loosely(label: Value) -> tuple[int | float, bool] | None:
         rounded = _to_float32(label)
         return rounded, rounded == label != float(f"{label:.14g}")
     return (label, False) if type(label) is int else None
+
+
+loosely = as_number
 
 
 def identity(label: Value) -> str | None:

@@ -9,7 +9,8 @@ from gramfit.design.factors import Categorical, Factor
 from gramfit.errors import LimitError
 
 _MOST_CATEGORIES = limits.COLUMNS.bit_length() - 1
-SPARE = -2  # The term of hidden columns that fixed effects span, and that are never estimated.
+HIDDEN = -2  # The term of columns that fixed effects span, and that are never estimated.
+SPARE = HIDDEN
 
 # Each factor present, by its place in the term, and whether it keeps every level.
 _Choice = dict[int, bool]
@@ -19,7 +20,7 @@ _Choice = dict[int, bool]
 class Coded:
     """A run of model columns: every product of one column from each factor."""
 
-    term: int  # Its place among the formula's terms; -1 for the intercept; or SPARE.
+    term: int  # Its place among the formula's terms; -1 for the intercept; or HIDDEN.
     factors: tuple[Factor, ...]
     full: tuple[bool, ...]  # For each factor, whether its reference level has a column too.
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain
 from numbers import Integral
 from textwrap import shorten
-from typing import Any
+from typing import Any, NamedTuple
 
 from gramfit.base import limits
 from gramfit.base.kinds import Kind
@@ -39,11 +39,11 @@ from gramfit.formula import (
     parse_labels,
     unparse,
     unparse_formula,
-    with_user_calls,
+    walk,
 )
 
 WEIGHT_KINDS = ("precision", "frequency")
-_UNBOUND = Meanings()
+_NO_MEANINGS = Meanings()
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,10 +86,13 @@ class Options:
         if len(self.cluster) > 2:
             raise FormulaError("cluster= takes one or two clusterings. Leave the others out.")
 
-    def expressions(self) -> tuple[Expression, ...]:
-        single = (parse_expression(text) for text in (self.where, self.weights) if text is not None)
-        labels = (*self.by, *self.cluster, *filter(None, [self.fold_by]))
-        return (*single, *(part for text in labels for part in parse_labels(text)))
+    def expressions(self, functions: Collection[str] = ()) -> tuple[Expression, ...]:
+        """Those of every option, beginning with `where`. `functions` names the user's own."""
+        single = [text for text in (self.where, self.weights) if text is not None]
+        found = [parse_expression(text, functions) for text in single]
+        for text in (*self.by, *self.cluster, *filter(None, [self.fold_by])):
+            found += parse_labels(text, functions, clusters=text in self.cluster)
+        return tuple(found)
 
 
 def factors_of(formula: Formula) -> tuple[Expression, ...]:
@@ -106,6 +109,17 @@ def with_factors(formula: Formula, changed: dict[Expression, Expression]) -> For
 
     terms, absorbed = (tuple(map(change, each)) for each in (formula.terms, formula.absorbed))
     return replace(formula, responses=change(formula.responses), terms=terms, absorbed=absorbed)
+
+
+class Summing(NamedTuple):
+    """How the sums of one pass depart from those that a state keeps. Such sums are never saved."""
+
+    by_cluster: bool = True  # If not, the clusters' labels are read but key no table.
+    reweighted: bool = False  # The pass computes a weight for each row.
+    further: tuple[Coded, ...] = ()  # Runs whose products are summed too.
+
+
+_AS_SAVED = Summing()
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +139,7 @@ class Design:
     where: Expression | None
     weights: Expression | None
     meanings: Meanings
+    summing: Summing = _AS_SAVED
 
     @staticmethod
     def bind(
@@ -137,11 +152,9 @@ class Design:
             text = unparse(expression)
             return shapes.get(text) or shapes.setdefault(text, probe(expression))
 
-        def marked(expression: Expression) -> Expression:
-            return with_user_calls(expression, formula.functions)
-
         def labels_of(text: str) -> tuple[int, ...]:
-            return tuple(binder.category(marked(part)).label for part in parse_labels(text))
+            parts = parse_labels(text, formula.functions)
+            return tuple(binder.category(part).label for part in parts)
 
         for factor in factors_of(formula):
             unknowns.require_complete(factor)
@@ -167,10 +180,12 @@ class Design:
         )
         by = tuple(dict.fromkeys(label for text in options.by for label in labels_of(text)))
         clusters = tuple(map(labels_of, options.cluster))
-        where = None if options.where is None else marked(parse_expression(options.where))
+        where = (
+            None if options.where is None else parse_expression(options.where, formula.functions)
+        )
         weights = None
         if options.weights is not None:
-            weights = binder.number(marked(parse_expression(options.weights)))
+            weights = binder.number(parse_expression(options.weights, formula.functions))
         return Design(
             formula, options, tuple(shapes.items()), binder.variables.seen, binder.labels.seen,
             responses, runs, absorbed, by, clusters, where, weights,
@@ -179,7 +194,18 @@ class Design:
 
     def with_meanings(self, more: Meanings) -> Design:
         """The design with more of its columns bound. Its sums are laid out as before."""
-        return self if more in (self.meanings, _UNBOUND) else _with_meanings(self, more)
+        return self if more in (self.meanings, _NO_MEANINGS) else _with_meanings(self, more)
+
+    def summed(
+        self,
+        *,
+        by_cluster: bool | None = None,
+        reweighted: bool | None = None,
+        further: tuple[Coded, ...] | None = None,
+    ) -> Design:
+        """The design with these fields of its `summing` changed."""
+        pairs = zip((by_cluster, reweighted, further), self.summing, strict=True)
+        return _summed(self, Summing._make(old if new is None else new for new, old in pairs))
 
     def joined(self, other: Design) -> Design:
         """The design of two states' rows together. Refuses sums that mean different things."""
@@ -192,6 +218,11 @@ class Design:
                     f"The states differ in their {name}: one has {ours or 'none'}, the other "
                     f"{theirs or 'none'}. Make both with the same formula and options."
                 )
+        if names := self._user_calls ^ other._user_calls:
+            raise StateError(
+                f"One state calls your own {min(names)}(), given in functions=, and the other the "
+                "built-in one. Make both with the same functions."
+            )
         if (self.variables, self.labels) != (other.variables, other.labels):
             raise StateError(
                 "A term of the formula is a category in one state and a number in the other. "
@@ -239,10 +270,12 @@ class Design:
 
     @cached_property
     def layout(self) -> Layout:
-        partition = {*self.by, *(label for cluster in self.clusters for label in cluster)}
+        by_cluster, reweighted, further = self.summing
+        partition = set(self.by).union(*self.clusters) if by_cluster else set(self.by)
         return Layout(
-            self.variables, self.responses, self.runs, self.absorbed, partition, self.weights
-        )
+            self.variables, self.responses, self.runs + further, self.absorbed, partition,
+            self.weights, reweighted,
+        )  # fmt: skip
 
     @cached_property
     def text(self) -> str:
@@ -253,8 +286,15 @@ class Design:
     def columns(self) -> dict[str, Kind]:
         """The stored columns that a pass reads, and the kind that each had when bound."""
         shapes = dict(self.shapes)
-        names = columns_of(*factors_of(self.formula), *self.options.expressions())
-        return {name: shapes[unparse(Column(name))].kind for name in names}
+        return {name: shapes[unparse(Column(name))].kind for name in columns_of(*self._expressions)}
+
+    @cached_property
+    def _expressions(self) -> tuple[Expression, ...]:
+        return (*factors_of(self.formula), *self.options.expressions(self.formula.functions))
+
+    @cached_property
+    def _user_calls(self) -> frozenset[str]:
+        return frozenset(c.user for c in walk(self._expressions) if isinstance(c, Call) and c.user)
 
     @cached_property
     def meaning(self) -> dict[str, str]:
@@ -293,9 +333,8 @@ class Design:
     @cached_property
     def uses(self) -> Uses:
         factors = {f for run in self.runs for f in run.factors if isinstance(f, Categorical)}
-        options = (with_user_calls(e, self.formula.functions) for e in self.options.expressions())
         return Uses.of(
-            (*factors_of(self.formula), *options),
+            self._expressions,
             ((self.labels[f.label].expression, f.reference is not None) for f in factors),
             self.columns,
         )
@@ -334,12 +373,21 @@ class Design:
         return design.with_meanings(Meanings.from_plain(saved["meanings"]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Design.from_json, (self.to_json(),)
+        return _unpickled, (self.to_json(), self.summing)
+
+
+def _unpickled(text: str, summing: Summing) -> Design:
+    return _summed(Design.from_json(text), summing)
+
+
+# The next two are cached, since each design lays out its sums afresh.
+@functools.lru_cache(maxsize=16)
+def _summed(design: Design, summing: Summing) -> Design:
+    return design if summing == design.summing else replace(design, summing=summing)
 
 
 @functools.lru_cache(maxsize=16)
 def _with_meanings(design: Design, more: Meanings) -> Design:
-    """Cached, since each design lays out its sums afresh."""
     meanings = design.meanings.joined(more, design.uses)
     return design if meanings == design.meanings else replace(design, meanings=meanings)
 

@@ -126,6 +126,7 @@ class Layout:
         absorbed: tuple[tuple[Categorical, ...], ...],
         partition: set[int],
         weights: Expression | None,
+        reweighted: bool = False,
     ) -> None:
         self.variables, self.partition = variables, tuple(sorted(partition))
         self.memo: dict[object, Any] = {}  # What other rooms derive from this layout alone.
@@ -149,8 +150,8 @@ class Layout:
         phases = (p for wave in variables if isinstance(wave, Wave) for p, _ in wave.angle)
         unsummed: list[Input] = [*dict.fromkeys(phases), *([Weight(weights)] if weights else [])]
         self.inputs.update((source, slot) for slot, source in enumerate(unsummed, self.count))
-        self.slots = self.count + len(unsummed) + 1
-        self.weight = self.slots - 2 if weights else -1
+        self.slots = self.count + len(unsummed) + (reweighted and not weights) + 1
+        self.weight = self.slots - 2 if weights or reweighted else -1
 
         self.powered = np.zeros(self.slots, np.bool_)
         self.powered[[v + 1 for m in self.monomials[len(variables) + 1 :] for v, _ in m]] = True

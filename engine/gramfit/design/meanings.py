@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from gramfit.base import labels
@@ -13,19 +14,35 @@ from gramfit.design import orders
 from gramfit.design.orders import Order
 from gramfit.design.variables import without_identity
 from gramfit.errors import StateError
-from gramfit.formula import Call, Column, Constant, Expression, Items, columns_of, quote, walk
+from gramfit.formula import (
+    INEQUALITIES,
+    Call,
+    Column,
+    Constant,
+    Expression,
+    Items,
+    columns_of,
+    quote,
+    walk,
+)
 
 UTC = "UTC"
 NO_ZONE = ""
-INEQUALITIES = ("<", "<=", ">", ">=")
 
 _CALENDAR_FIELDS = ("hour", "weekday", "month")
 # These read a quoted time in the zone of the operand beside it.
-_ZONE_LENDERS = (
+_TAKING_QUOTED_TIMES = (
     *INEQUALITIES, "==", "!=", "in", "not in", "+", "-", "minimum", "maximum", "fill_null",
 )  # fmt: skip
 _HAS_OFFSET = re.compile(r"[T ][0-9:.]+[-+Z]")
 _UTC_NAMES = re.compile(r"(etc/)?(utc|uct|gmt|z|zulu|universal)|[-+]00:?00", re.IGNORECASE)
+
+
+class DecimalMark(StrEnum):
+    """What the text of a column of numbers showed of its decimal mark."""
+
+    COMMA = ","
+    GUESSED_POINT = "?"  # As in 1.500, whose point might instead separate thousands.
 
 
 class Uses(NamedTuple):
@@ -34,7 +51,7 @@ class Uses(NamedTuple):
     local_times: frozenset[str]  # Read on their own clock, as by hour(t).
     compared: frozenset[str]  # Labels in an inequality.
     categories: frozenset[str]  # Labels whose order is that of the model's columns.
-    referenced: frozenset[str]  # Those of them whose first level is the reference.
+    without_ref: frozenset[str]  # Those of them whose first level is the reference, by default.
 
     @property
     def ordered(self) -> frozenset[str]:
@@ -83,7 +100,9 @@ def _read_locally(call: Call) -> tuple[str, ...]:
     operands = [*call.arguments, *(value for _, value in call.keywords)]
     if function in _CALENDAR_FIELDS:
         return columns_of(*operands) if len(operands) == 1 else ()
-    if function in _ZONE_LENDERS and any(not _HAS_OFFSET.search(t) for t in _quoted(operands)):
+    if function in _TAKING_QUOTED_TIMES and any(
+        not _HAS_OFFSET.search(t) for t in _quoted(operands)
+    ):
         return columns_of(*operands)
     return ()
 
@@ -102,7 +121,7 @@ def zone_name(zone: str | None) -> str:
     return UTC if zone and _UTC_NAMES.fullmatch(zone) else zone or NO_ZONE
 
 
-def is_local(zone: str) -> bool:
+def is_local_zone(zone: str) -> bool:
     return zone not in (UTC, NO_ZONE)
 
 
@@ -129,15 +148,23 @@ class Meanings:
 
     zones: tuple[tuple[str, str], ...] = ()
     orders: tuple[tuple[str, Order], ...] = ()  # An empty order is sorted order, for good.
-    others: tuple[str, ...] = ()  # Columns seen beside the model's, that differ only by case.
-    decimals: tuple[tuple[str, str], ...] = ()  # "," where text showed it, "?" for a guessed point.
+    case_variants: tuple[str, ...] = ()  # Other columns, whose names differ only by case.
+    decimals: tuple[tuple[str, DecimalMark], ...] = ()
 
     @staticmethod
     def of(
-        zones: Mapping[str, str], ordered: Mapping[str, Order], others: Iterable[str] = ()
+        zones: Mapping[str, str],
+        ordered: Mapping[str, Order],
+        case_variants: Iterable[str] = (),
+        decimals: Iterable[tuple[str, DecimalMark]] = (),
     ) -> Meanings:
-        pairs = tuple(sorted(ordered.items(), key=lambda pair: pair[0]))
-        return Meanings(tuple(sorted(zones.items())), pairs, tuple(sorted({*others})))
+        """With everything sorted by name, so that equal meanings compare equal."""
+        return Meanings(
+            tuple(sorted(zones.items())),
+            tuple(sorted(ordered.items(), key=lambda pair: pair[0])),
+            tuple(sorted({*case_variants})),
+            tuple(sorted(decimals)),
+        )
 
     def joined(self, other: Meanings, uses: Uses) -> Meanings:
         """The meanings of two sets of rows together."""
@@ -154,24 +181,29 @@ class Meanings:
                     "1.500, whose point may separate thousands. Read each file with the csv "
                     "option thousands='.' or decimal='.', as fits it."
                 )
-        joined = Meanings.of(zones, ordered, self.others + other.others)
-        return replace(joined, decimals=tuple(sorted(decimals.items())))
+        variants = self.case_variants + other.case_variants
+        return Meanings.of(zones, ordered, variants, decimals.items())
 
     def to_plain(self) -> dict[str, Any]:
-        ordered = {name: [*map(labels.to_plain, order)] for name, order in self.orders}
-        zones, decimals = dict(self.zones), dict(self.decimals)
-        return {"zones": zones, "orders": ordered, "others": self.others, "decimals": decimals}
+        return {
+            "zones": dict(self.zones),
+            "orders": {name: [*map(labels.to_plain, order)] for name, order in self.orders},
+            "others": self.case_variants,
+            "decimals": dict(self.decimals),
+        }
 
     @staticmethod
     def from_plain(saved: Mapping[str, Any]) -> Meanings:
-        zones = {name: zone_name(zone) for name, zone in saved["zones"].items()}
-        ordered = {name: (*map(labels.from_plain, o),) for name, o in saved["orders"].items()}
-        decimals = tuple((name, str(mark)) for name, mark in saved["decimals"].items())
-        return replace(Meanings.of(zones, ordered, map(str, saved["others"])), decimals=decimals)
+        return Meanings.of(
+            {name: zone_name(zone) for name, zone in saved["zones"].items()},
+            {name: (*map(labels.from_plain, order),) for name, order in saved["orders"].items()},
+            map(str, saved["others"]),
+            ((name, DecimalMark(mark)) for name, mark in saved["decimals"].items()),
+        )
 
 
 def _joined_zone(name: str, ours: str, theirs: str) -> str:
-    if ours != theirs and (is_local(ours) or is_local(theirs)):
+    if ours != theirs and (is_local_zone(ours) or is_local_zone(theirs)):
         first, second = (zone or "no zone" for zone in (ours, theirs))
         raise StateError(
             f"The states read {name!r} on different clocks: one in {first}, the other in "
@@ -183,14 +215,13 @@ def _joined_zone(name: str, ours: str, theirs: str) -> str:
 def _joined_order(name: str, ours: Order, theirs: Order, uses: Uses) -> Order:
     if ours == theirs:
         return ours
-    merged = orders.union(ours, theirs) if ours and theirs else ()
-    if name in uses.compared:
-        agree = merged and len(merged) == max(len(ours), len(theirs))
+    if name in uses.compared:  # Rows have been filtered or coded by the order, so all of it counts.
+        merged = orders.containing(ours, theirs) if ours and theirs else None
     else:
-        agree = merged is not None or name not in uses.referenced
-    if not agree:
+        merged = orders.union(ours, theirs) if ours and theirs else ()
+    if merged is None and name in uses.compared | uses.without_ref:
         raise StateError(
-            f"Column {name!r} has {orders.spelt(ours)} in some rows, and "
-            f"{orders.spelt(theirs)} in others. {order_remedy(name, uses)}"
+            f"Column {name!r} has {orders.describe(ours)} in some rows, and "
+            f"{orders.describe(theirs)} in others. {order_remedy(name, uses)}"
         )
     return merged or ()

@@ -39,10 +39,16 @@ def union(a: Order, b: Order) -> Order | None:
     return (*merged, *ahead_of.get(len(a), ()))
 
 
+def containing(a: Order, b: Order) -> Order | None:
+    """Whichever of the orders has all the other's levels, in the same order; else None."""
+    merged = union(a, b)
+    return merged if merged and len(merged) == max(len(a), len(b)) else None
+
+
 def _starts_within(order: Order, other: Order) -> bool:
     return labels.identity(order[0]) in ranks(other)
 
 
-def spelt(order: Sequence[labels.Value], most: int = 6) -> str:
+def describe(order: Sequence[labels.Value], most: int = 6) -> str:
     shown = [labels.name(level)[:40] for level in order[:most]] + ["…"] * (len(order) > most)
     return " < ".join(shown) or "sorted order"

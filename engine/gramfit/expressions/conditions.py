@@ -16,14 +16,13 @@ from gramfit.base import labels
 from gramfit.base.buffers import from_strings, view_values
 from gramfit.base.kinds import Kind
 from gramfit.design import orders
-from gramfit.design.meanings import INEQUALITIES
 from gramfit.errors import FormulaError
 from gramfit.expressions.arithmetic import combine, common_ticks
 from gramfit.expressions.calendar import as_kind_of
 from gramfit.expressions.floats import EXACT_INTEGERS, magnitude
 from gramfit.expressions.label_values import is_composed, python_values
 from gramfit.expressions.values import INT64_LIMIT, Mask, Vector, all_valid
-from gramfit.formula import Call, error_at
+from gramfit.formula import INEQUALITIES, Call, error_at
 
 COMPARISONS: dict[str, np.ufunc] = {
     "==": np.equal,
@@ -46,9 +45,9 @@ def compare(call: Call, operator: str, left: Vector, right: Vector) -> Vector:
     left, right = as_kind_of(left, right), as_kind_of(right, left)
     kinds = {left.kind, right.kind}
     if kinds == {Kind.LABEL}:
-        left, right = _composed(left), _composed(right)
-        in_order = _compare_in_order(call, left, right) if operator in INEQUALITIES else None
-        values = _compare_text(function, left, right) if in_order is None else function(*in_order)
+        left, right = _normalised(left), _normalised(right)
+        ranks = _ranks(call, left, right) if operator in INEQUALITIES else None
+        values = _compare_text(function, left, right) if ranks is None else function(*ranks)
     elif Kind.LABEL in kinds or (Kind.TIME in kinds and kinds & {Kind.DURATION, Kind.BOOLEAN}):
         raise _mismatch(call, left, right)
     elif (ticks := common_ticks(left, right)) is not None:
@@ -73,7 +72,7 @@ def among_constants(call: Call, x: Vector, constants: Sequence[object]) -> Vecto
         import pyarrow.compute as pc
 
         listed = from_strings([unicodedata.normalize("NFC", text) for text in strings])
-        found = pc.is_in(_composed(x).labels, listed.cast(x.labels.type))
+        found = pc.is_in(_normalised(x).labels, listed.cast(x.labels.type))
         return Vector(call, Kind.BOOLEAN, view_values(found, np.bool_)[x.values], x.valid)
     limit = INT64_LIMIT if x.is_exact else EXACT_INTEGERS
     whole = [value for value in constants if isinstance(value, int) and abs(value) < limit]
@@ -140,21 +139,20 @@ def _mismatch(call: Call, left: Vector, right: Vector) -> FormulaError:
     )
 
 
-def _composed(text: Vector) -> Vector:
+def _normalised(text: Vector) -> Vector:
     assert text.labels is not None
     if text.labels.type != pa.large_string() or is_composed(text.labels):
         return text
     return replace(text, labels=from_strings([str(v or "") for v in python_values(text.labels)]))
 
 
-def _compare_in_order(call: Call, left: Vector, right: Vector) -> list[NDArray[Any]] | None:
+def _ranks(call: Call, left: Vector, right: Vector) -> list[NDArray[Any]] | None:
     """Each side's places in the order that one of them declares; None if neither does."""
     lists = (python_values(side.labels) for side in (left, right) if side.ordered)
     declared = [order for order in map(orders.declared_by, lists) if order]
     if not declared:
         return None
-    order = max(declared, key=len)
-    if orders.union(declared[0], declared[-1]) != order:
+    if (order := orders.containing(declared[0], declared[-1])) is None:
         message = "These columns declare different orders of their levels. Give them the same one."
         raise error_at(call, message)
     ranks, sides = orders.ranks(order), []
@@ -165,7 +163,7 @@ def _compare_in_order(call: Call, left: Vector, right: Vector) -> list[NDArray[A
             level = entries[side.values[unplaced.argmax()]]
             raise error_at(
                 side.node,
-                f"{level!r} has no place in the order {orders.spelt(order)}. Use one of those.",
+                f"{level!r} has no place in the order {orders.describe(order)}. Use one of those.",
             )
         sides.append(places)
     return sides

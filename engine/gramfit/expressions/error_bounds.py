@@ -14,7 +14,7 @@ import numpy as np
 
 from gramfit.expressions.floats import EXACT_INTEGERS, magnitude
 from gramfit.expressions.storage import EPSILON
-from gramfit.expressions.values import EXACT, Error, Sizes, Vector
+from gramfit.expressions.values import EXACT, ErrorBound, Sizes, Vector
 from gramfit_kernels.arrays import Floats
 
 ULP = 2 * EPSILON
@@ -27,7 +27,7 @@ _UNBOUNDED = 1e100
 
 class _Operand(NamedTuple):
     vector: Vector
-    error: Error
+    error: ErrorBound
 
     @property
     def values(self) -> Floats:
@@ -38,7 +38,7 @@ class _Operand(NamedTuple):
         return 0.0 if _is_exact(self.error) else total(self.error, self.values)
 
 
-def total(error: Error, values: Floats) -> Sizes:
+def total(error: ErrorBound, values: Floats) -> Sizes:
     """The bound on each value's error."""
     if _is_zero(error.relative):
         return error.absolute
@@ -46,15 +46,15 @@ def total(error: Error, values: Floats) -> Sizes:
     return _sum(np.multiply(sizes, error.relative, out=sizes), error.absolute)
 
 
-def as_floats(vector: Vector) -> Error:
+def as_floats(vector: Vector) -> ErrorBound:
     """The error of `vector.floats()`."""
     if not vector.is_exact:
         return vector.error
     is_whole = vector.per_second == 1 and magnitude(vector.values) <= EXACT_INTEGERS
-    return EXACT if is_whole else Error(ULP)
+    return EXACT if is_whole else ErrorBound(ULP)
 
 
-def propagated(name: str, result: Vector, *operands: Vector) -> Error:
+def propagated(name: str, result: Vector, *operands: Vector) -> ErrorBound:
     """The error of what an operator or a built-in function made of its operands."""
     if result.is_exact:
         return EXACT
@@ -64,17 +64,17 @@ def propagated(name: str, result: Vector, *operands: Vector) -> Error:
         if name == "*" and np.abs(result.values).max(initial=0) < EXACT_INTEGERS:
             return EXACT
         if name in ("//", "%"):  # Floats only because some divisor is 0.
-            return Error(EPSILON)
+            return ErrorBound(EPSILON)
     name = name.replace("arc", "a")
     given = [_Operand(operand, as_floats(operand)) for operand in operands]
     if name in _SLOPES:
         (x,), y = given, result.values
         error = x.total
-        return Error(2 * ULP, _times(error, lambda: _SLOPES[name](x.values, y, error)))
+        return ErrorBound(2 * ULP, _times(error, lambda: _SLOPES[name](x.values, y, error)))
     return _RULES[name](result.values, *given)
 
 
-def over_rows(error: Error, values: Floats) -> tuple[float, float]:
+def over_rows(error: ErrorBound, values: Floats) -> tuple[float, float]:
     """One relative and one absolute bound, which together hold for every one of the values.
 
     A relative bound alone would be huge wherever digits cancel. An absolute one alone would swamp
@@ -96,7 +96,7 @@ def over_rows(error: Error, values: Floats) -> tuple[float, float]:
     return relative + ratio, largest(absolute - ratio * sizes)
 
 
-def of_weights(error: Error, weights: Floats) -> float:
+def of_weights(error: ErrorBound, weights: Floats) -> float:
     """One relative bound. A weight that is 0 but for rounding is measured against the largest."""
     if _is_zero(error.absolute):
         return largest(error.relative)
@@ -112,7 +112,7 @@ def _is_zero(sizes: Sizes) -> bool:
     return isinstance(sizes, float) and not sizes
 
 
-def _is_exact(error: Error) -> bool:
+def _is_exact(error: ErrorBound) -> bool:
     return all(map(_is_zero, error))
 
 
@@ -128,95 +128,97 @@ def _sum(a: Sizes, b: Sizes) -> Sizes:
     return b if _is_zero(a) else a if _is_zero(b) else a + b
 
 
-def _add(y: Floats, a: _Operand, b: _Operand) -> Error:
+def _add(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
     if _is_exact(a.error) and _is_exact(b.error):
-        return Error(EPSILON)
+        return ErrorBound(EPSILON)
     if not all(x.values.min(initial=0.0) >= 0 for x in (a, b)):
         return _subtract(y, a, b)
     relative = np.maximum(a.error.relative, b.error.relative)  # Nothing cancels.
-    return Error(relative + EPSILON, _sum(a.error.absolute, b.error.absolute))
+    return ErrorBound(relative + EPSILON, _sum(a.error.absolute, b.error.absolute))
 
 
-def _subtract(y: Floats, a: _Operand, b: _Operand) -> Error:
-    return Error(EPSILON, _sum(a.total, b.total))
+def _subtract(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
+    return ErrorBound(EPSILON, _sum(a.total, b.total))
 
 
-def _multiply(y: Floats, a: _Operand, b: _Operand) -> Error:
+def _multiply(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
     from_a = _times(a.error.absolute, lambda: _sum(np.abs(b.values), b.error.absolute))
     from_b = _times(b.error.absolute, lambda: np.abs(a.values))
-    return Error(a.error.relative + b.error.relative + EPSILON, _sum(from_a, from_b))
+    return ErrorBound(a.error.relative + b.error.relative + EPSILON, _sum(from_a, from_b))
 
 
-def _divide(y: Floats, a: _Operand, b: _Operand) -> Error:
+def _divide(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
     absolute = _sum(a.error.absolute, _times(b.error.absolute, lambda: np.abs(y)))
     relative = a.error.relative + b.error.relative + EPSILON
-    return Error(relative, _times(absolute, lambda: 1 / np.abs(b.values)))
+    return ErrorBound(relative, _times(absolute, lambda: 1 / np.abs(b.values)))
 
 
-def _power(y: Floats, a: _Operand, b: _Operand) -> Error:
+def _power(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
     def slope() -> Sizes:
         base = np.abs(a.values) + a.error.absolute * (b.values > 0)
         return np.maximum(np.abs(b.values), 1.0) * base ** (b.values - 1)
 
     from_base = _times(a.error.relative, lambda: np.abs(b.values))
     from_exponent = _times(b.total, lambda: np.abs(np.log(np.abs(a.values))) * (y != 0))
-    return Error(ULP + from_base + from_exponent, _times(a.error.absolute, slope))
+    return ErrorBound(ULP + from_base + from_exponent, _times(a.error.absolute, slope))
 
 
-def _exp(y: Floats, x: _Operand) -> Error:
+def _exp(y: Floats, x: _Operand) -> ErrorBound:
     relative = x.total if y.min(initial=1.0) > 0 else _times(x.total, lambda: y > 0)
-    return Error(ULP + relative)
+    return ErrorBound(ULP + relative)
 
 
-def _sqrt(y: Floats, x: _Operand) -> Error:
+def _sqrt(y: Floats, x: _Operand) -> ErrorBound:
     relative, absolute = x.error
-    return Error(relative / 2 + EPSILON, _times(absolute, lambda: 1 / np.sqrt(x.values + absolute)))
+    return ErrorBound(
+        relative / 2 + EPSILON, _times(absolute, lambda: 1 / np.sqrt(x.values + absolute))
+    )
 
 
-def _logarithm(base: float, own: float) -> Callable[[Floats, _Operand], Error]:
-    def rule(y: Floats, x: _Operand) -> Error:
+def _logarithm(base: float, own: float) -> Callable[[Floats, _Operand], ErrorBound]:
+    def rule(y: Floats, x: _Operand) -> ErrorBound:
         relative = _sum(x.error.relative, _times(x.error.absolute, lambda: 1 / x.values))
-        return Error(own, relative / math.log(base))
+        return ErrorBound(own, relative / math.log(base))
 
     return rule
 
 
-def _atan2(angle: Floats, y: _Operand, x: _Operand) -> Error:
+def _atan2(angle: Floats, y: _Operand, x: _Operand) -> ErrorBound:
     moved = _sum(
         _times(y.total, lambda: np.abs(x.values)), _times(x.total, lambda: np.abs(y.values))
     )
-    return Error(2 * ULP, _times(moved, lambda: np.hypot(y.values, x.values) ** -2))
+    return ErrorBound(2 * ULP, _times(moved, lambda: np.hypot(y.values, x.values) ** -2))
 
 
-def _choice(y: Floats, *operands: _Operand) -> Error:
+def _choice(y: Floats, *operands: _Operand) -> ErrorBound:
     """An operand that was not chosen matters only if it is within its error of the one that was."""
     if all(_is_zero(x.error.absolute) and isinstance(x.error.relative, float) for x in operands):
-        return Error(max(largest(x.error.relative) for x in operands))
+        return ErrorBound(max(largest(x.error.relative) for x in operands))
     a, b = (x.total - np.abs(x.values - y) for x in operands)
-    return Error(0.0, np.fmax(np.fmax(a, b), 0.0))
+    return ErrorBound(0.0, np.fmax(np.fmax(a, b), 0.0))
 
 
 def _jumps(error: Sizes, step: Sizes) -> Sizes:
     return _times(error, lambda: (error > _SHARP_STEP * step) * (1 + step / error))
 
 
-def _round(y: Floats, x: _Operand, digits: _Operand | None = None) -> Error:
+def _round(y: Floats, x: _Operand, digits: _Operand | None = None) -> ErrorBound:
     if digits is None:
-        return Error(0.0, _jumps(x.total, 1.0))
-    return Error(ULP, _jumps(x.total, 10.0 ** -float(digits.values[0])))
+        return ErrorBound(0.0, _jumps(x.total, 1.0))
+    return ErrorBound(ULP, _jumps(x.total, 10.0 ** -float(digits.values[0])))
 
 
-def _floor_divide(y: Floats, a: _Operand, b: _Operand) -> Error:
+def _floor_divide(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
     moved = _sum(a.total, _times(b.total, lambda: np.abs(y)))
-    return Error(ULP, _jumps(_times(moved, lambda: 1 / np.abs(b.values)), 1.0))
+    return ErrorBound(ULP, _jumps(_times(moved, lambda: 1 / np.abs(b.values)), 1.0))
 
 
-def _remainder(y: Floats, a: _Operand, b: _Operand) -> Error:
+def _remainder(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
     moved = _sum(a.total, _times(b.total, lambda: np.abs(a.values // b.values)))
-    return Error(EPSILON, _sum(moved, _jumps(moved, np.abs(b.values))))
+    return ErrorBound(EPSILON, _sum(moved, _jumps(moved, np.abs(b.values))))
 
 
-_RULES: dict[str, Callable[..., Error]] = {
+_RULES: dict[str, Callable[..., ErrorBound]] = {
     "+": _add,
     "-": _subtract,
     "*": _multiply,
@@ -226,7 +228,7 @@ _RULES: dict[str, Callable[..., Error]] = {
     "**": _power,
     "abs": lambda y, x: x.error,
     "sign": lambda y, x: EXACT,
-    **dict.fromkeys(("sin", "cos"), lambda y, x: Error(ULP, x.total)),
+    **dict.fromkeys(("sin", "cos"), lambda y, x: ErrorBound(ULP, x.total)),
     "exp": _exp,
     "sqrt": _sqrt,
     "log": _logarithm(math.e, ULP),

@@ -23,7 +23,7 @@ from gramfit.expressions.floats import to_float64
 from gramfit.expressions.user_functions import Functions, call_function
 from gramfit.expressions.values import (
     EXACT,
-    Error,
+    ErrorBound,
     Mask,
     Vector,
     from_arrow,
@@ -83,7 +83,7 @@ def evaluate(
     if isinstance(expression, Column):
         return evaluator.column(expression)
     with np.errstate(all="ignore"):
-        return to_arrow(evaluator.vector(with_user_calls(expression, functions)), batch.num_rows)
+        return to_arrow(evaluator.vector(expression), batch.num_rows)
 
 
 def evaluate_columns(
@@ -93,14 +93,14 @@ def evaluate_columns(
 
     Their number is unknown if no row has all its inputs; the result is then one column of nulls.
     """
-    return evaluate_with_error(call, batch, functions, bounded=False)[0]
+    return evaluate_with_error(with_user_calls(call, functions), batch, functions, bounded=False)[0]
 
 
 def evaluate_with_error(
     call: Expression, batch: pa.RecordBatch, functions: Functions, *, bounded: bool = True
-) -> tuple[list[pa.Array], Error]:
+) -> tuple[list[pa.Array], ErrorBound]:
     """As `evaluate_columns`, with a bound on their rounding errors unless it is not wanted."""
-    evaluator, call = _Evaluator(batch, functions, bounded), with_user_calls(call, functions)
+    evaluator = _Evaluator(batch, functions, bounded)
     if isinstance(call, Column):
         return [evaluator.column(call)], EXACT
     with np.errstate(all="ignore"):
@@ -121,7 +121,7 @@ def keep_mask(
 ) -> Mask:
     """The rows for which the condition is true, and so neither false nor missing."""
     with np.errstate(all="ignore"):
-        condition = _Evaluator(batch, functions).vector(with_user_calls(where, functions))
+        condition = _Evaluator(batch, functions).vector(where)
     keep = np.empty(batch.num_rows, np.bool_)
     keep[:] = conditions.truth(condition)
     return keep if condition.valid is None else keep & condition.valid

@@ -12,7 +12,7 @@ from gramfit.base.kinds import Kind
 from gramfit.errors import DataError
 from gramfit.expressions.error_bounds import ULP
 from gramfit.expressions.row_independence import Arrays, RowSample
-from gramfit.expressions.values import Error, Mask, Vector, all_valid
+from gramfit.expressions.values import ErrorBound, Mask, Vector, all_valid
 from gramfit.formula import Call, Expression, columns_of, constant_value, error_at, name_of
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -105,4 +105,4 @@ def _spread(call: Call, column: NDArray[Any], present: Mask) -> Vector:
     values[present] = column
     if hasattr(column, "mask"):
         valid[present] = ~np.ma.getmaskarray(column)
-    return Vector(call, Kind.NUMBER, values, None if valid.all() else valid, error=Error(ULP))
+    return Vector(call, Kind.NUMBER, values, None if valid.all() else valid, error=ErrorBound(ULP))

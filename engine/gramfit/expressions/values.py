@@ -37,14 +37,14 @@ _DESCRIPTIONS = {
 }
 
 
-class Error(NamedTuple):
+class ErrorBound(NamedTuple):
     """Each value is within relative·|value| + absolute of what exact arithmetic would give."""
 
     relative: Sizes = 0.0
     absolute: Sizes = 0.0
 
 
-EXACT = Error()
+EXACT = ErrorBound()
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ class Vector:
     literal: bool | int | float | str | None = None
     category: bool = False
     ordered: bool = False  # Whether `labels` lists the levels in their declared order.
-    error: Error = EXACT  # Kept only by an evaluation that asks for it.
+    error: ErrorBound = EXACT  # Kept only by an evaluation that asks for it.
 
     @property
     def is_exact(self) -> bool:

@@ -7,6 +7,7 @@ from gramfit.formula.marks import error_at, suggest
 from gramfit.formula.names import check_columns
 from gramfit.formula.spelling import name_of, quote, unparse, unparse_formula
 from gramfit.formula.syntax import (
+    INEQUALITIES,
     Call,
     Column,
     Constant,
@@ -22,6 +23,7 @@ from gramfit.formula.syntax import (
 )
 
 __all__ = [
+    "INEQUALITIES",
     "Call",
     "Column",
     "Constant",

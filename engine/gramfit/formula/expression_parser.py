@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
 from functools import lru_cache
+from itertools import pairwise
 
 from gramfit.base import limits
 from gramfit.errors import FormulaError
 from gramfit.formula.marks import error_at, marked
 from gramfit.formula.syntax import (
+    INEQUALITIES,
     Call,
     Column,
     Constant,
@@ -20,6 +23,7 @@ from gramfit.formula.syntax import (
     Term,
     children,
     columns_of,
+    with_user_calls,
 )
 from gramfit.formula.tokens import KEYWORDS, Token, require_text, tokenize, too_deep, unenclose
 
@@ -41,7 +45,7 @@ class Binding(IntEnum):
 INFIX = {
     "or": Binding.OR,
     "and": Binding.AND,
-    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">=", "in", "not in"), Binding.COMPARISON),
+    **dict.fromkeys(("==", "!=", *INEQUALITIES, "in", "not in"), Binding.COMPARISON),
     **dict.fromkeys(("+", "-"), Binding.SUM),
     **dict.fromkeys(("*", "/", "//", "%"), Binding.PRODUCT),
     "**": Binding.POWER,
@@ -62,12 +66,13 @@ _HINTS = {
 _LONGEST_NUMBER = 400
 
 
-def parse_expression(text: str) -> Expression:
-    """One expression, as `where=` and `weights=` take."""
-    return _parse_expression(require_text(text, "an expression as text, such as 'x > 0'"))
+def parse_expression(text: str, functions: Collection[str] = ()) -> Expression:
+    """One expression, as `where=` and `weights=` take. `functions` names the user's own."""
+    tree = _parse_expression(require_text(text, "an expression as text, such as 'x > 0'"))
+    return with_user_calls(tree, functions)
 
 
-def parse_labels(text: str) -> Term:
+def parse_labels(text: str, functions: Collection[str] = (), *, clusters: bool = False) -> Term:
     """Expressions joined by colons, as `by=` and `cluster=` take, or by carets, as in fixest."""
     factors = _joined(require_text(text, "labels as text, such as 'month:day'"))
     if "^" in text:
@@ -75,9 +80,22 @@ def parse_labels(text: str) -> Term:
     for factor in factors:
         if isinstance(factor, Constant | Items):
             raise error_at(factor, "Labels must come from a column. Name one, without quotes.")
+        if isinstance(factor, Call) and factor.function == "+" and clusters:
+            raise error_at(
+                factor,
+                f"For two-way clustering, write cluster={_summands(text)}. For one cluster for "
+                "each combination of labels, write a:b, and for arithmetic I(...).",
+            )
         if isinstance(factor, Call) and factor.function in ("+", "*"):
             raise error_at(factor, "Write a:b to combine labels, or I(...) for arithmetic.")
-    return tuple(dict.fromkeys(factors))
+    return tuple(dict.fromkeys(with_user_calls(factor, functions) for factor in factors))
+
+
+def _summands(text: str) -> str:
+    """`a + b` as the list `["a", "b"]`."""
+    cuts = [token.start for token in tokenize(text) if token.kind == "+" and not token.depth]
+    parts = [text[start + 1 : end].strip() for start, end in pairwise([-1, *cuts, len(text)])]
+    return json.dumps(parts if cuts else ["a", "b"], ensure_ascii=False)
 
 
 def with_carets_as_powers(text: str) -> str:

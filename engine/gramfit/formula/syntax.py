@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+INEQUALITIES = ("<", "<=", ">", ">=")
+
 
 @dataclass(frozen=True, slots=True)
 class Span:

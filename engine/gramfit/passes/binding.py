@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import pyarrow as pa
@@ -30,6 +30,7 @@ from gramfit.formula import (
 )
 from gramfit.parallel import Reading, Runner
 from gramfit.passes.first_rows import MOST_BATCHES, FirstRows, meanings_in
+from gramfit.passes.lookahead import look_ahead
 from gramfit.passes.model import Model
 from gramfit.passes.reading.screening import blanked
 from gramfit.sources import Request, Source
@@ -48,43 +49,34 @@ def checked_functions(functions: Functions | None) -> Functions:
 def bind(
     text: str, options: Options, source: Source, functions: Functions, ahead: Runner | None = None
 ) -> tuple[Model, Source]:
-    """The model, and the source to read from then on. `ahead` may run passes to find ranges."""
-    formula, schema, meanings = _formula_on(text, options, source, tuple(functions))
-    # An iterator's first table may be empty or all null, and so show no types.
-    if isinstance(source, OneShotSource) and pa.null() in schema.types:
-        rows = FirstRows(source, Request(tuple(schema.names), others=frozenset(meanings.others)))
-        later = (batch.data.schema for batch in islice(rows.batches(), MOST_BATCHES))
-        schema, source = resolved(schema, later, schema.names), rows.source
-    looks_ahead = ahead is not None and source.rereadable and _has_unknowns(text, formula.functions)
-    if functions or looks_ahead:
-        # With made-up ranges, so that a mistake is refused before any pass and not after.
-        examples = unknowns.with_examples(factors_of(formula)) if looks_ahead else {}
-        probe = _probe(options, schema, functions, None)
-        design = Design.bind(with_factors(formula, examples), options, probe)
-    else:
-        design = _bind_plain(text, formula, options, SchemaKey(schema))
-    design = design.with_meanings(meanings)
-    if not (functions or looks_ahead or any(design.uses)):
-        return Model(design), source
-    rows = FirstRows(source, Model(design, functions).reader.request)
-    design = design.with_meanings(meanings_in(rows, design, schema))
-    if ahead is not None and looks_ahead:
-        from gramfit.passes.lookahead import look_ahead
+    """The model, and the source to read from then on. `ahead` may run passes to find ranges.
 
-        formula = look_ahead(formula, Model(design, functions), Reading(source, ahead), probe)
-    if functions or looks_ahead:
-        probe = _probe(options, schema, functions, rows if functions else None)
-        design = Design.bind(formula, options, probe).with_meanings(design.meanings)
-    return Model(design, functions), rows.source
-
-
-def refined(model: Model, source: Source) -> tuple[Model, Source]:
-    """The model with any zone that it lacks and the source has, and the source."""
-    design = model.design
-    if design.uses.local_times <= dict(design.meanings.zones).keys():
+    The columns' types settle most of a model. The first rows add time zones, orders of levels and
+    the widths of the user's functions, and whole passes add domains, knots and means.
+    """
+    parsed = _parse(text, options, source, tuple(functions))
+    if isinstance(source, OneShotSource) and pa.null() in parsed.schema.types:
+        parsed, source = _with_later_types(parsed, source)
+    if ahead is not None and source.rereadable and parsed.has_unknowns:
+        return _bind_to_rows(parsed, source, functions, ahead)
+    if functions:
+        return _bind_to_rows(parsed, source, functions, None)
+    model = Model(parsed.design)
+    if not any(model.design.uses):
         return model, source
-    rows = FirstRows(source, model.reader.request)
-    return model.with_design(design.with_meanings(meanings_in(rows, design, None))), rows.source
+    model, rows = _with_first_rows(model, source, parsed.schema)
+    return model, rows.source
+
+
+def bind_zones(model: Model, source: Source) -> tuple[Model, Source]:
+    """For a later source: the model with any time zone that it still lacks, and the source."""
+    if model.design.uses.local_times <= dict(model.design.meanings.zones).keys():
+        return model, source
+    model, rows = _with_first_rows(model, source, None)
+    return model, rows.source
+
+
+refined = bind_zones
 
 
 def submodel(design: Design, text: str | None) -> Design:
@@ -95,86 +87,128 @@ def submodel(design: Design, text: str | None) -> Design:
     return design.submodel(parse_formula(text, columns, design.formula.functions))
 
 
-def _formula_on(
-    text: str, options: Options, source: Source, functions: tuple[str, ...]
-) -> tuple[Formula, pa.Schema, Meanings]:
-    """The formula with `.` expanded, the schema of the columns used, and their namesakes."""
+@dataclass(frozen=True, eq=False)
+class _Parsed:
+    """A formula and its options, checked against a source's names."""
+
+    formula: Formula
+    options: Options
+    schema: pa.Schema  # Of the columns used.
+    case_variants: tuple[str, ...]  # The source's other columns that differ from those by case.
+
+    @functools.cached_property
+    def has_unknowns(self) -> bool:
+        return not unknowns.is_complete(factors_of(self.formula))
+
+    @functools.cached_property
+    def design(self) -> Design:
+        """The design, if it has no unknowns and calls none of the user's functions."""
+        return self.bind(self.formula, self.probe({}))
+
+    def bind(self, formula: Formula, probe: Probe) -> Design:
+        design = Design.bind(formula, self.options, probe)
+        return design.with_meanings(Meanings(case_variants=self.case_variants))
+
+    def probe(self, functions: Functions, rows: FirstRows | None = None) -> Probe:
+        """Finds shapes from the types, but only real `rows` show how wide a user's function is."""
+        nulls = [pa.nulls(0, field.type) for field in self.schema]
+        no_rows, where = pa.RecordBatch.from_arrays(nulls, self.schema.names), None
+        if self.options.where is not None:
+            where = parse_expression(self.options.where, functions)
+            keep_mask(where, no_rows, functions)
+
+        def shape_of(expression: Expression) -> Shape:
+            kind = kind_of(evaluate_columns(expression, no_rows, functions)[0].type)
+            if rows and isinstance(expression, Call) and expression.user:
+                for batch, _, _ in rows.batches():
+                    if where is not None:
+                        batch = blanked(batch, keep_mask(where, batch, functions))
+                    columns = evaluate_columns(expression, batch, functions)
+                    if columns[0].null_count < len(batch):
+                        return Shape(kind_of(columns[0].type), len(columns))
+            return Shape(kind)
+
+        return shape_of
+
+
+def _bind_to_rows(
+    parsed: _Parsed, source: Source, functions: Functions, ahead: Runner | None
+) -> tuple[Model, Source]:
+    # A draft with made-up ranges comes first, so that a mistake is refused before any pass.
+    formula, probe = parsed.formula, parsed.probe(functions)
+    examples = unknowns.with_examples(factors_of(formula)) if ahead else {}
+    draft = Model(parsed.bind(with_factors(formula, examples), probe), functions)
+    draft, rows = _with_first_rows(draft, source, parsed.schema)
+    if ahead:
+        formula = look_ahead(formula, draft, Reading(source, ahead), probe)
+    design = parsed.bind(formula, parsed.probe(functions, rows))
+    return Model(design.with_meanings(draft.design.meanings), functions), rows.source
+
+
+def _with_first_rows(
+    model: Model, source: Source, schema: pa.Schema | None
+) -> tuple[Model, FirstRows]:
+    rows, design = FirstRows(source, model.reader.request), model.design
+    return model.with_design(design.with_meanings(meanings_in(rows, design, schema))), rows
+
+
+def _with_later_types(parsed: _Parsed, source: Source) -> tuple[_Parsed, Source]:
+    """An iterator's first table may be empty or all null, and so show no types."""
+    names = parsed.schema.names
+    rows = FirstRows(source, Request(tuple(names), others=frozenset(parsed.case_variants)))
+    later = (batch.data.schema for batch in islice(rows.batches(), MOST_BATCHES))
+    return replace(parsed, schema=resolved(parsed.schema, later, names)), rows.source
+
+
+def _parse(text: str, options: Options, source: Source, functions: tuple[str, ...]) -> _Parsed:
     if not isinstance(text, str):
         raise FormulaError(
             f"The formula is a {type(text).__name__}, not text. Give it first, as in "
             'gramfit.fit("y ~ x", source).'
         )
-    formula = parse_formula(text, None, functions)
-    schema = source.schema(_hints(formula, options))
+    query = _query(text, options, functions, None)
+    schema = source.schema(query.hints)
     if uses_dot(text):
-        formula = _with_dot(text, options, tuple(schema.names), functions)
-        schema = source.schema(_hints(formula, options))
-    return formula, *_used_schema(text, formula, options, SchemaKey(schema))
+        query = _query(text, options, functions, tuple(schema.names))
+        schema = source.schema(query.hints)
+    return _checked(query, SchemaKey(schema))
 
 
-def _probe(
-    options: Options, schema: pa.Schema, functions: Functions, rows: FirstRows | None
-) -> Probe:
-    """Finds shapes from the types alone, but only real rows show how wide a user's function is."""
-    no_rows = pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in schema], schema.names)
-    where = None if options.where is None else parse_expression(options.where)
-    if where is not None:
-        keep_mask(where, no_rows, functions)
+@dataclass(frozen=True, slots=True, eq=False)
+class _Query:
+    """A formula and its options, and what a source needs to know of them to give its schema."""
 
-    def probe(expression: Expression) -> Shape:
-        kind = kind_of(evaluate_columns(expression, no_rows, functions)[0].type)
-        if rows and isinstance(expression, Call) and expression.user:
-            for batch, _, _ in rows.batches():
-                if where is not None:
-                    batch = blanked(batch, keep_mask(where, batch, functions))
-                columns = evaluate_columns(expression, batch, functions)
-                if columns[0].null_count < len(batch):
-                    return Shape(kind_of(columns[0].type), len(columns))
-        return Shape(kind)
-
-    return probe
+    formula: Formula
+    options: Options
+    hints: Request
 
 
+# The next two are cached, since binding afresh takes several times as long as a small fit.
 @functools.lru_cache(maxsize=16)
-def _has_unknowns(text: str, functions: tuple[str, ...]) -> bool:
-    return not unknowns.is_complete(factors_of(parse_formula(text, None, functions)))
-
-
-@functools.lru_cache(maxsize=16)
-def _hints(formula: Formula, options: Options) -> Request:
+def _query(
+    text: str, options: Options, functions: tuple[str, ...], names: tuple[str, ...] | None
+) -> _Query:
+    """`.` stands for the `names`, less any that serves as the weights, a group or a cluster."""
+    formula = parse_formula(text, None, functions)
+    if names is not None:
+        roles = options.expressions()[options.where is not None :]
+        taken = {role.name for role in roles if isinstance(role, Column)}
+        try:
+            formula = parse_formula(text, [name for name in names if name not in taken], functions)
+        except FormulaError:  # As in `. - w`, which names one of them.
+            formula = parse_formula(text, names, functions)
     numbers = [*formula.responses, *map(parse_expression, filter(None, [options.weights]))]
     kinds = {number.name: Kind.NUMBER for number in numbers if isinstance(number, Column)}
-    where = None if options.where is None else parse_expression(options.where)
-    return Request(columns_of(*factors_of(formula), *options.expressions()), kinds, where)
+    where = None if options.where is None else parse_expression(options.where, functions)
+    columns = columns_of(*factors_of(formula), *options.expressions())
+    return _Query(formula, options, Request(columns, kinds, where))
 
 
 @functools.lru_cache(maxsize=16)
-def _with_dot(
-    text: str, options: Options, names: tuple[str, ...], functions: tuple[str, ...]
-) -> Formula:
-    """`.` leaves out a column that serves as the weights, a group or a cluster."""
-    roles = options.expressions()[options.where is not None :]
-    taken = {role.name for role in roles if isinstance(role, Column)}
-    with suppress(FormulaError):  # As in `. - w`, which names one of them.
-        return parse_formula(text, [name for name in names if name not in taken], functions)
-    return parse_formula(text, names, functions)
-
-
-# Equal trees may be spelt differently, so the text is part of the next two caches' keys.
-@functools.lru_cache(maxsize=16)
-def _used_schema(
-    text: str, formula: Formula, options: Options, key: SchemaKey
-) -> tuple[pa.Schema, Meanings]:
-    expressions, schema = (*factors_of(formula), *options.expressions()), key.schema
-    check_columns(expressions, schema.names)
-    used = columns_of(*expressions)
-    places, folded = positions(schema.names, used, "the source"), {*map(folded_name, used)}
-    others = sorted(
-        name for name in {*schema.names}.difference(used) if folded_name(name) in folded
-    )
-    return pa.schema([schema.field(place) for place in places]), Meanings(others=tuple(others))
-
-
-@functools.lru_cache(maxsize=8)
-def _bind_plain(text: str, formula: Formula, options: Options, key: SchemaKey) -> Design:
-    return Design.bind(formula, options, _probe(options, key.schema, {}, None))
+def _checked(query: _Query, key: SchemaKey) -> _Parsed:
+    schema, used = key.schema, query.hints.columns
+    check_columns((*factors_of(query.formula), *query.options.expressions()), schema.names)
+    fields = [schema.field(place) for place in positions(schema.names, used, "the source")]
+    folded = {*map(folded_name, used)}
+    variants = sorted(name for name in {*schema.names} - {*used} if folded_name(name) in folded)
+    return _Parsed(query.formula, query.options, pa.schema(fields), tuple(variants))

@@ -93,7 +93,7 @@ class Extent:
         self.low, self.high = min(self.low, other.low) + 0.0, max(self.high, other.high) + 0.0
 
 
-class Survey:
+class SummaryPass:
     """Fills a copy of each blank summary with the values of its variable."""
 
     def __init__(self, blanks: list[tuple[Expression, Summary]], model: Model) -> None:

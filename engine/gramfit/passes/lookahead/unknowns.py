@@ -15,7 +15,7 @@ from gramfit.formula import Expression, Formula, name_of
 from gramfit.parallel import Reading
 from gramfit.passes.lookahead.moments import Moments
 from gramfit.passes.lookahead.quantiles import Search
-from gramfit.passes.lookahead.summaries import Extent, Summary, Survey
+from gramfit.passes.lookahead.summaries import Extent, Summary, SummaryPass
 from gramfit.passes.model import Model
 
 _Fill = Callable[[list[tuple[Expression, Summary]]], list[Any]]
@@ -29,14 +29,14 @@ def look_ahead(formula: Formula, draft: Model, reading: Reading, probe: Probe) -
     """
     binder = Binder(probe)
     while calls := unknowns.innermost(factors_of(formula)):
-        findings = _Findings(calls, binder)
-        findings.gather(lambda blanks: reading.reduce(Survey(blanks, draft)))
-        changed = {f: unknowns.completed(f, findings.supply) for f in factors_of(formula)}
+        statistics = _Statistics(calls, binder)
+        statistics.gather(lambda blanks: reading.reduce(SummaryPass(blanks, draft)))
+        changed = {f: unknowns.completed(f, statistics.supply) for f in factors_of(formula)}
         formula = with_factors(formula, changed)
     return formula
 
 
-class _Findings:
+class _Statistics:
     def __init__(self, calls: list[Arguments], binder: Binder) -> None:
         self._variables = {each.call: list(map(binder.number, each.variables)) for each in calls}
         self._summaries: dict[tuple[Expression, type], Any] = {}

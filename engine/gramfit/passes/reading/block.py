@@ -24,22 +24,15 @@ class Block:
     inputs: Integers  # As `gramfit_kernels.columns` describes. Reading is all that is allowed.
     arrays: list[pa.Array]  # What `inputs` points into, kept alive here.
     stats: ColumnStats  # Blank but for the rounding of each slot's values.
-    labels: dict[int, pa.Array | Indices] = field(default_factory=dict)
+    count: int
     rows: Indices = field(default_factory=lambda: ALL_ROWS)  # Empty if all count, or none does.
-    count: int = 0
+    labels: dict[int, pa.Array | Indices] = field(default_factory=dict)
     screened: bool = False  # If not, no value is null, but some may be NaN or infinite.
     filtered: int = 0
     weightless: int = 0
     outside: int = 0  # Rows for which a term has no value; an error except when predicting.
     missing: Counter[str] | None = None
     shown: Meanings | None = None  # What the batch showed of its columns, for the model to learn.
-
-    def keep(self, flags: Flags | None) -> None:
-        self.count = self.size
-        if flags is not None:
-            rows = np.empty(self.size, np.int32)
-            self.count = list_rows(flags, rows)
-            self.rows = rows[: self.count] if self.count < self.size else ALL_ROWS
 
     def positions(self) -> Indices:
         """The rows that count, listed even if all do."""
@@ -49,3 +42,12 @@ class Block:
         """Those of the rows that count which have these places among them."""
         rows = self.rows[chosen] if len(self.rows) else np.ascontiguousarray(chosen, np.int32)
         return replace(self, rows=rows, count=len(rows))
+
+
+def listed(keep: Flags | None, size: int) -> tuple[Indices, int]:
+    """A block's `rows` and `count`, given which of its rows count, or None if all do."""
+    if keep is None:
+        return ALL_ROWS, size
+    rows = np.empty(size, np.int32)
+    count = list_rows(keep, rows)
+    return rows[:count] if count < size else ALL_ROWS, count

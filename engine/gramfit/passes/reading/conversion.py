@@ -16,9 +16,9 @@ from gramfit.base.kinds import Kind, kind_of
 from gramfit.design import Design, orders
 from gramfit.design.meanings import (
     NO_ZONE,
-    UTC,
+    DecimalMark,
     Meanings,
-    is_local,
+    is_local_zone,
     order_remedy,
     zone_name,
     zone_remedy,
@@ -56,9 +56,9 @@ class Converter:
             as_stored(
                 design.where,
                 ordered={name for name, order in self._orders.items() if order},
-                zoned={name for name, zone in self._zones.items() if is_local(zone)},
+                zoned={name for name, zone in self._zones.items() if is_local_zone(zone)},
             ),
-            others=frozenset({*design.meanings.others, *design.columns}.difference(names)),
+            others=frozenset({*design.meanings.case_variants, *design.columns}.difference(names)),
             local_times=self._uses.local_times.intersection(names),
         )
         self._plan: _Plan | None = None
@@ -94,8 +94,8 @@ class Converter:
         steps: dict[int, _Step] = {}
         for place, (name, arrow_type) in enumerate(zip(schema.names, schema.types, strict=True)):
             kind, bound = kind_of(arrow_type), self.request.kinds[name]
-            anything = name in self._design.label_columns and kind is not Kind.OTHER
-            if kind not in (bound, Kind.EMPTY) and not anything:
+            only_labels = name in self._design.label_columns and kind is not Kind.OTHER
+            if kind not in (bound, Kind.EMPTY) and not only_labels:
                 raise DataError(
                     f"Column {name!r} is of type {arrow_type} in {origin}, but the model "
                     f"takes it as a {bound}. Store it alike in all the data."
@@ -111,8 +111,8 @@ class Converter:
             for name in sorted(wanted.intersection(schema.names))
             if is_ordered(schema.field(name).type)
         ]
-        marks = sorted((field.name, mark) for field in schema if (mark := _decimal_of(field)))
-        decimals = Meanings(decimals=tuple(marks)) if marks else None
+        marks = [(field.name, mark) for field in schema if (mark := _decimal_of(field))]
+        decimals = Meanings.of({}, {}, decimals=marks) if marks else None
         if decimals:
             self._check(decimals, origin)
         return _Plan(schema, steps, ordered, decimals)
@@ -129,23 +129,25 @@ class Converter:
             last = self._declared[name] = column.dictionary, order_of(column)
         if last[1] and name in self._uses.compared and not isinstance(last[1][0], str):
             raise DataError(
-                f"Column {name!r} declares the order {orders.spelt(last[1])}, which is not that of "
-                f"its values. Compare {quote(name)} + 0 for the values, or list the levels "
-                f"that are meant, as in {quote(name)} in [1, 2]."
+                f"Column {name!r} declares the order {orders.describe(last[1])}, which is not "
+                f"that of its values. Compare {quote(name)} + 0 for the values, or list the "
+                f"levels that are meant, as in {quote(name)} in [1, 2]."
             )
         return last[1]
 
     def _check_zone(self, field: pa.Field, origin: str) -> None:
         """An instant converts to any zone, but rows from another clock may be meant by theirs."""
         ours, theirs = self._zones[field.name], zone_of(field)
-        if is_local(ours) and NO_ZONE in (theirs, *offsets_of(field)):
+        if is_local_zone(ours) and NO_ZONE in (theirs, *offsets_of(field)):
             raise DataError(
                 f"The model reads {field.name!r} in {ours}, and its times in {origin} have no "
                 f"zone, so they may be local or UTC. Give them a zone or an offset."
             )
-        if not is_local(ours) and not (self._predicting and ours == UTC):
+        if self._predicting and ours != NO_ZONE:
+            return  # The fit has settled the clock.
+        if not is_local_zone(ours):
             refuse_offsets(field, origin)
-        if is_local(theirs) and theirs != ours and not (self._predicting and ours != NO_ZONE):
+        if is_local_zone(theirs) and theirs != ours:
             raise DataError(
                 f"Column {field.name!r} is in {theirs} in {origin}, but the model reads it in "
                 f"{ours or 'no zone'}, as in its first rows. {zone_remedy(field.name)}"
@@ -166,7 +168,7 @@ class Converter:
                 if level is not None and labels.identity(level) not in ranks:
                     raise DataError(
                         f"Column {name!r} holds {level!r} in {origin}, which has no place in its "
-                        f"order, {orders.spelt(order)}. {order_remedy(name, self._uses)}"
+                        f"order, {orders.describe(order)}. {order_remedy(name, self._uses)}"
                     )
         listed = from_strings([*map(labels.name, order)])
         return pa.DictionaryArray.from_arrays(known, listed, ordered=True, safe=False)
@@ -185,9 +187,10 @@ def zone_of(field: pa.Field) -> str:
     return zone_name(getattr(field.type, "tz", None))
 
 
-def _decimal_of(field: pa.Field) -> str:
+def _decimal_of(field: pa.Field) -> DecimalMark | None:
     """What the text of a column of numbers said of its decimal mark, if anything."""
-    return str((field.metadata or {}).get(DECIMAL_KEY, b"").decode())
+    mark = (field.metadata or {}).get(DECIMAL_KEY)
+    return DecimalMark(mark.decode()) if mark else None
 
 
 def offsets_of(field: pa.Field) -> list[str]:
@@ -198,7 +201,7 @@ def offsets_of(field: pa.Field) -> list[str]:
 
 def refuse_offsets(field: pa.Field, origin: str) -> None:
     """An offset is no zone: it does not say when the clocks change."""
-    if offsets := [offset for offset in offsets_of(field) if is_local(offset)]:
+    if offsets := [offset for offset in offsets_of(field) if is_local_zone(offset)]:
         raise DataError(
             f"The model reads {field.name!r} on its local clock, but the times in {origin} have "
             f"offsets, such as {offsets[0]}, and name no zone. {zone_remedy(field.name)}"

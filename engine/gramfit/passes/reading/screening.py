@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow as pa
 from gramfit.base.buffers import from_numpy, validity, view_values
 from gramfit.base.kinds import is_text
 from gramfit.design.layout import Input, Weight
+from gramfit.design.meanings import Meanings
 from gramfit.design.variables import Local, Orthogonal, Value
 from gramfit.errors import DataError
 from gramfit.expressions import error_bounds
@@ -18,71 +19,78 @@ from gramfit.expressions.evaluation import evaluate_with_error, keep_mask
 from gramfit.expressions.floats import stored_numbers, to_float64
 from gramfit.expressions.orthogonal import intervals, series
 from gramfit.expressions.storage import storage_of, widened
-from gramfit.expressions.values import EXACT, Error
+from gramfit.expressions.values import EXACT, ErrorBound
 from gramfit.formula import Call, Column, Expression, columns_of, name_of, unparse, walk
-from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.block import Block, listed
 from gramfit.passes.reading.categories import as_labels
+from gramfit.passes.reading.selection import Selection
 from gramfit.sources.piece import Batch
+from gramfit.sums.column_stats import ColumnStats
 from gramfit_kernels import columns
-from gramfit_kernels.arrays import Flags, Floats, Indices
+from gramfit_kernels.arrays import Flags, Floats, Indices, Integers
 
-if TYPE_CHECKING:
-    from gramfit.passes.reading.reader import Reader
-
-# Once glibc's allocator has freed a block this large, it keeps smaller ones for reuse. Otherwise it
-# returns each batch's masks and codes to the system, and they are faulted in again for the next.
-np.empty(8 << 20, np.uint8)
+_Fault = tuple[Input, Floats, Flags]
+"""An input, the values to quote, and the rows in which it cannot be fitted."""
 
 
 class Screening:
     """The careful reading of one batch, which finds every row that cannot count."""
 
-    def __init__(self, reader: Reader, batch: Batch, stored: list[pa.Array]) -> None:
-        self._reader, self._batch, self._stored = reader, batch, stored
+    def __init__(self, reader: Selection, batch: Batch) -> None:
+        self._reader, self._batch, self._stored = reader, batch, batch.data.columns
         self._size, where = batch.data.num_rows, reader.design.where
         self._wanted = None if where is None else keep_mask(where, batch.data, reader.functions)
         self._keep = None if self._wanted is None else self._wanted.copy()
-        self._lacking: dict[str, Flags] = {}
+        self._missing: dict[str, Flags] = {}
         self._evaluated: dict[Expression, list[pa.Array]] = {}
-        self._errors: dict[Expression, Error] = {}
+        self._errors: dict[Expression, ErrorBound] = {}
         self._series: dict[tuple[object, ...], Floats] = {}
         self._intervals: dict[Local, Indices] = {}
 
-    def block(self) -> Block:
-        reader = self._reader
-        arrays, storages = [], []
-        for source, place in zip(reader.sources, reader.stored, strict=True):
-            array = self._input(source) if place < 0 else self._stored[place]
+    def block(self, shown: Meanings | None) -> Block:
+        reader, size = self._reader, self._size
+        arrays, inputs, stats = self._inputs()
+        labels = {label: self._label(label) for label in reader.labels}
+        faults = self._non_finite(arrays, inputs)
+        missing = Counter({name: self._count(rows) for name, rows in self._missing.items()})
+        weightless = outside = 0
+        if reader.sources and isinstance(weight := reader.sources[-1], Weight):  # Always last.
+            weights = to_float64(arrays[-1])
+            weightless = self._drop(weights == 0)
+            faults.append((weight, weights, weights < 0))
+        for source, values, bad in faults + self._outside_domains():
+            if reader.predicting:
+                outside += self._drop(bad)
+            elif (bad := bad if self._keep is None else bad & self._keep).any():
+                self._refuse(source, values, int(bad.argmax()))
+        rows, count = listed(self._keep, size)
+        if count and not reader.predicting:
+            self._refuse_slopes(labels, rows)
+            stats = self._with_errors(stats, rows)
+        filtered = 0 if self._wanted is None else size - int(np.count_nonzero(self._wanted))
+        return Block(
+            size, inputs, arrays, stats, count, rows, labels, screened=True, filtered=filtered,
+            weightless=weightless, outside=outside, missing=missing, shown=shown,
+        )  # fmt: skip
+
+    def _inputs(self) -> tuple[list[pa.Array], Integers, ColumnStats]:
+        """Each input's values, in a type that the kernels read, and their description."""
+        arrays, storages, addresses = [], [], []
+        for source, place in zip(self._reader.sources, self._reader.stored, strict=True):
+            array = self._computed(source) if place < 0 else self._stored[place]
             if array.null_count:
-                self._lack(source.expression, validity(array))
+                self._drop_missing(source.expression, validity(array))
             storage = storage_of(array.type)
             if storage.code < 0:
                 array, storage = widened(array)
             arrays.append(array)
             storages.append(storage)
-        block = reader.block_of(self._size, arrays, tuple(storages))
-        block.labels = {label: self._label(label) for label in reader.labels}
-
-        faults = self._non_finite(block)
-        if self._wanted is not None:
-            block.filtered = self._size - int(np.count_nonzero(self._wanted))
-        block.missing = Counter({name: self._count(rows) for name, rows in self._lacking.items()})
-        for source, array in zip(reader.sources, arrays, strict=True):
-            if isinstance(source, Weight):
-                weights = to_float64(array)
-                block.weightless = self._drop(weights == 0)
-                faults.append((source, weights, weights < 0))
-        for source, values, bad in faults + self._outside_domains():
-            if reader.predicting:
-                block.outside += self._drop(bad)
-            elif (bad := bad if self._keep is None else bad & self._keep).any():
-                self._refuse(source, values, int(bad.argmax()))
-        block.keep(self._keep)
-        block.screened = True
-        if block.count and not reader.predicting:
-            self._refuse_slopes(block)
-            self._record_errors(block)
-        return block
+            start = array.offset * storage.width
+            addresses.append(array.buffers()[1].address + start if self._size else 0)
+        blank, stats = self._reader.describe(tuple(storages))
+        inputs = blank.copy()
+        inputs[:, columns.ADDRESS] = addresses
+        return arrays, inputs, stats
 
     def _evaluate(self, expression: Expression, *, bounded: bool = False) -> list[pa.Array]:
         if isinstance(expression, Column):
@@ -102,9 +110,9 @@ class Screening:
 
     def _may_raise(self, expression: Expression) -> bool:
         calls = (node for node in walk([expression]) if isinstance(node, Call))
-        return any(c.user or c.function in ("date", *self._reader.functions) for c in calls)
+        return any(call.user or call.function == "date" for call in calls)
 
-    def _input(self, source: Input) -> pa.Array:
+    def _computed(self, source: Input) -> pa.Array:
         found = self._evaluate(source.expression, bounded=not self._reader.predicting)
         output = source.output if isinstance(source, Value) else None
         if found[0].null_count == self._size:
@@ -139,19 +147,19 @@ class Screening:
             return self._intervals.get(label.source, np.zeros(self._size, np.int32))
         column = self._evaluate(label.source)[0]
         column, valid = as_labels(column, missing_is_level=label.missing_is_level)
-        self._lack(label.source, valid)
+        self._drop_missing(label.source, valid)
         return column
 
-    def _refuse_slopes(self, block: Block) -> None:
+    def _refuse_slopes(self, labels: dict[int, pa.Array | Indices], rows: Indices) -> None:
         """`| firm:x` may be meant as a slope for each firm, but would be a constant for each x."""
         design = self._reader.design
         for term, factors in zip(design.formula.absorbed, design.absorbed, strict=True):
             for expression, factor in zip(term, factors, strict=True) if term[1:] else ():
                 is_explicit = isinstance(expression, Call) and expression.function == "C"
-                if is_explicit or factor.label not in block.labels:
+                if is_explicit or factor.label not in labels:
                     continue
                 untyped = self._reader.is_untyped(factor.label)
-                if value := first_fraction(block.labels[factor.label], block.rows, untyped=untyped):
+                if value := first_fraction(labels[factor.label], rows, untyped=untyped):
                     name, typed = name_of(expression), ":".join(map(name_of, term))
                     raise DataError(
                         f"{name} is {value} in {self._batch.origin}, so {typed} after the bar "
@@ -159,17 +167,20 @@ class Screening:
                         f"slopes, put the term before the bar; for constants, write C({name})."
                     )
 
-    def _record_errors(self, block: Block) -> None:
-        """Put in the block's record the error bounds of what was computed, over the rows kept."""
-        reader, shared = self._reader, block.stats
-        with np.errstate(all="ignore"):
-            for source, place in zip(reader.sources, reader.stored, strict=True):
-                if place < 0 and any(bounds := self._bounds(source, block.rows)):
-                    if block.stats is shared:
-                        block.stats = shared.copy()
-                    slot = reader.design.layout.inputs[source]
-                    block.stats.stored_error[slot] = max(block.stats.stored_error[slot], bounds[0])
-                    block.stats.computed_error[slot] = bounds[1]
+    def _with_errors(self, shared: ColumnStats, rows: Indices) -> ColumnStats:
+        """The statistics with the error bounds of what was computed, over the rows kept."""
+        reader, stats = self._reader, shared
+        for source, place in zip(reader.sources, reader.stored, strict=True):
+            if place >= 0:
+                continue
+            with np.errstate(all="ignore"):
+                relative, absolute = self._bounds(source, rows)
+            if relative or absolute:
+                stats = shared.copy() if stats is shared else stats
+                slot = reader.design.layout.inputs[source]
+                stats.stored_error[slot] = max(stats.stored_error[slot], relative)
+                stats.computed_error[slot] = absolute
+        return stats
 
     def _bounds(self, source: Input, rows: Indices) -> tuple[float, float]:
         """The relative and the absolute error of an input."""
@@ -182,7 +193,7 @@ class Screening:
         def kept(sizes: Any) -> Any:
             return sizes.take(rows) if len(rows) and np.size(sizes) > 1 else sizes
 
-        error = Error(kept(relative), kept(absolute))
+        error = ErrorBound(kept(relative), kept(absolute))
         values = kept(stored_numbers(self._evaluate(source.expression)[0]))
         if isinstance(source, Weight):
             return error_bounds.of_weights(error, values), 0.0
@@ -195,31 +206,31 @@ class Screening:
             return 0.0, worst * 2 * source.degree**2 / (source.domain[1] - source.domain[0])
         return error_bounds.over_rows(error, values)
 
-    def _non_finite(self, block: Block) -> list[tuple[Input, Floats, Flags]]:
+    def _non_finite(self, arrays: list[pa.Array], inputs: Integers) -> list[_Fault]:
         """Drop the rows with a stored NaN, and list every other value that is not finite."""
-        suspects, faults = np.empty(len(block.inputs), np.int64), []
-        for at in suspects[: columns.find_suspects(block.inputs, self._size, suspects)]:
-            source, values = self._reader.sources[at], stored_numbers(block.arrays[at])
+        suspects, faults = np.empty(len(inputs), np.int64), []
+        for at in suspects[: columns.find_suspects(inputs, self._size, suspects)]:
+            source, values = self._reader.sources[at], stored_numbers(arrays[at])
             if isinstance(source.expression, Column):
                 stored = to_float64(self._evaluate(source.expression)[0])
-                self._lack(source.expression, ~np.isnan(stored))
+                self._drop_missing(source.expression, ~np.isnan(stored))
                 values = stored if isinstance(source, Local | Orthogonal) else values
-            faults.append((source, values, ~np.isfinite(stored_numbers(block.arrays[at]))))
+            faults.append((source, values, ~np.isfinite(stored_numbers(arrays[at]))))
         return faults
 
-    def _outside_domains(self) -> list[tuple[Input, Floats, Flags]]:
+    def _outside_domains(self) -> list[_Fault]:
         bounded = {
             (source.expression, source.domain): source
             for source in self._reader.sources
             if isinstance(source, Local | Orthogonal) and source.domain
         }
-        faults: list[tuple[Input, Floats, Flags]] = []
+        faults: list[_Fault] = []
         for (expression, (low, high)), source in bounded.items():
             values = to_float64(self._evaluate(expression)[0])
             faults.append((source, values, (values < low) | (values > high)))
         return faults
 
-    def _lack(self, expression: Expression, valid: Flags | None) -> None:
+    def _drop_missing(self, expression: Expression, valid: Flags | None) -> None:
         """Drop the rows where the expression is missing, and note which columns they lack."""
         if valid is None:
             return
@@ -234,7 +245,7 @@ class Screening:
             if len(names) > 1:
                 column = self._stored[self._reader.places[name]]
                 absent &= view_values(column.is_null(nan_is_null=True), np.bool_)
-            self._lacking[name] = absent | self._lacking[name] if name in self._lacking else absent
+            self._missing[name] = absent | self._missing[name] if name in self._missing else absent
 
     def _count(self, rows: Flags) -> int:
         return int(np.count_nonzero(rows if self._wanted is None else rows & self._wanted))
