@@ -132,6 +132,9 @@ def test_a_checkpoint_of_version_1_resumes(in_place, data, tmp_path):
     state = in_place("checkpoint")
     with pytest.raises(StateError, match="interrupted"):
         state.solve()
+    elsewhere = write(tmp_path / "elsewhere" / "a.parquet", table(9))
+    with pytest.raises(StateError, match="interrupted"):
+        in_place("checkpoint").update(elsewhere).solve()
     assert 0 < state.solve(allow_incomplete=True).n < 120
     assert_fits(gramfit.update_state(tmp_path / "state", data).solve(), *ROWS)
 

@@ -8,8 +8,8 @@ from posixpath import basename
 
 from gramfit.errors import StateError
 from gramfit.sources import File
-from gramfit.sources.copies import partition_of
-from gramfit.sources.stores import Store, is_hidden
+from gramfit.sources.copies import clashing_keys, folder_of
+from gramfit.sources.stores import LocalStore, Store, is_hidden
 from gramfit.state.ledger import Entry
 
 _SUFFIXES = re.compile(r"(\.(snappy|gz|zstd))?(\.[a-z]+)?(\.(gz|bz2|zst|lz4|xz))?$", re.IGNORECASE)
@@ -19,7 +19,7 @@ _UP_TO_WILDCARD = re.compile(r"[^*?[]*")
 class Folders:
     """The folders that a listing reads, whether it was given them, patterns or single files."""
 
-    def __init__(self, files: Iterable[File]) -> None:
+    def __init__(self, files: Iterable[File], *, mirrored: bool) -> None:
         self._whole: dict[str, Store] = {}  # Listed entirely.
         self._partly: dict[str, Store] = {}
         for file in files:
@@ -31,19 +31,23 @@ class Folders:
             else:
                 outright = given if given == name else _UP_TO_WILDCARD.findall(given)[0]
                 self._partly[_parent(outright)] = file.store
-        self._add_parents()
+        self._add_parents(mirrored)
         for folders in (self._whole, self._partly):
             folders |= {os.path.realpath(f): s for f, s in folders.items() if f and not s.remote}
 
-    def _add_parents(self) -> None:
+    def _add_parents(self, mirrored: bool) -> None:
         """A shell's pattern leaves no trace of a folder that is gone, so look in its parent."""
-        folders = self._partly | {f: s for f, s in self._whole.items() if _is_partition(f)}
+
+        def is_of_a_series(folder: str) -> bool:
+            return _is_partition(folder) or (mirrored and any(map(str.isdigit, basename(folder))))
+
+        folders = self._partly | {f: s for f, s in self._whole.items() if is_of_a_series(f)}
         while folders:
             siblings = Counter(map(_parent, folders))
             folders = {
                 _parent(name): store
                 for name, store in folders.items()
-                if siblings[_parent(name)] > 1 or (_is_partition(name) and name in self._partly)
+                if siblings[_parent(name)] > 1 or is_of_a_series(name)
                 if len(_parent(name)) > len(store.prefix)  # But not in a whole store.
             }
             self._partly |= folders
@@ -64,6 +68,36 @@ class Folders:
             if store and store.file_at(name) is None:
                 return True
         return False
+
+
+def in_moved_folders(
+    unlisted: Mapping[str, Entry], moves: Mapping[str, File], listed: Sequence[File]
+) -> dict[str, Entry]:
+    """The unlisted entries whose folders have moved, each with its name in the new folder.
+
+    `moves` gives the file that is now at each of some old names. A folder has moved with such a
+    file if it has none of its counted files left.
+    """
+    candidates: dict[tuple[str, str], Store] = {}
+    for name, file in moves.items():
+        ancestries = zip(_ancestry(name), _ancestry(file.name), strict=False)
+        for (old, old_child), (new, new_child) in ancestries:
+            if old_child != new_child or old == new or not old:
+                break
+            candidates[old + "/", new + "/"] = file.store
+    followed: dict[str, Entry] = {}
+    rest = {entry.link or key: key for key, entry in unlisted.items()}
+    for (old, new), store in sorted(candidates.items()) if rest else ():
+        names = [name for name in rest if name.startswith(old)]
+        home = store if store.reaches(old) else LocalStore()
+        elsewhere = (file for file in listed if not file.name.startswith(new))
+        if not names or any(file.name.startswith(old) for file in elsewhere):
+            continue
+        if not any((left := home.file_at(name)) and left.path == rest[name] for name in names):
+            for name in names:
+                key = rest.pop(name)
+                followed[key] = unlisted[key]._replace(link=new + name.removeprefix(old))
+    return followed
 
 
 def refusal(vanished: Sequence[str], per_file: bool) -> StateError:
@@ -87,7 +121,7 @@ def refuse_replacements(
     by_sign: dict[tuple[str, object], list[str]] = {}
     for key, entry in unlisted.items():
         name = entry.link or key
-        signs = [("stem", _stem(name)), ("inode", entry.inode or None), ("in", _parent(name))]
+        signs = [("stem", _stem(name)), ("inode", entry.inode or None), ("in", folder_of(name))]
         for sign in [*signs, *(("below", folder) for folder in _partitions_above(name))]:
             by_sign.setdefault(sign, []).append(key)
     for file in new:
@@ -106,13 +140,13 @@ def _suspects(
 ) -> Iterator[tuple[str, str]]:
     """The counted files that this one may replace, each with the sign of it."""
     name = file.name
-    places = [("below", _parent(name)), *(("in", folder) for folder in _partitions_above(name))]
+    places = [("below", folder_of(name)), *(("in", folder) for folder in _partitions_above(name))]
     for place in places:
         yield from ((key, "is new in the partition of") for key in by_sign.get(place, ()))
     for key in by_sign.get(("stem", _stem(name)), ()):
         old = unlisted[key].link or key
         # Writers give the files of every folder the same names, so those alone are no sign.
-        if basename(old) != basename(name) and partition_of(old) == partition_of(name):
+        if basename(old) != basename(name) and not clashing_keys(old, name):
             yield key, "has the stem of"
     for key in by_sign.get(("inode", file.inode), ()):  # Which an unrelated file may have reused.
         entry = unlisted[key]
@@ -134,8 +168,10 @@ def _is_partition(folder: str) -> bool:
 
 def _partitions_above(name: str) -> Iterator[str]:
     """The `key=value` folders that hold the file, up to the first plain folder."""
-    while _is_partition(name := _parent(name)):
-        yield name
+    folder = folder_of(name)
+    while _is_partition(folder):
+        yield folder
+        folder = _parent(folder)
 
 
 def _ancestry(name: str) -> Iterator[tuple[str, str]]:

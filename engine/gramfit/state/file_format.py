@@ -36,6 +36,7 @@ _COLUMNS = {
     "inodes": ("inode", int),
     "ctimes": ("ctime", int),
     "rowless": ("rowless", bool),
+    "checksums": ("checksum", int),
 }
 
 
@@ -127,7 +128,10 @@ def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
     ledger = header["ledger"]
     unknown = {name: [kind()] * len(ledger["keys"]) for name, (_, kind) in _COLUMNS.items()}
     sizes = [int(stamp.partition(":")[0] or 0) for stamp in ledger["stamps"]]
-    marks = {"sizes": sizes, "copies": {}, "listings": [], "pending": [], "unnamed": True}
+    # Of the files that an interrupted update set out to read, the last that it reached is known.
+    pending = ledger["keys"][-1:] if ledger["interrupted"] else []
+    marks: dict[str, Any] = {"sizes": sizes, "copies": {}, "listings": [], "pending": pending}
+    marks["unnamed"] = True
     if design := header["design"]:
         design |= {"options": _with_powers(design["options"]), "functions": header["functions"]}
     return header | {

@@ -28,9 +28,10 @@ from gramfit.sources.streams import ChainSource
 from gramfit.state.deletions import Folders
 from gramfit.state.encoding import encode
 from gramfit.state.entries import entries_of
-from gramfit.state.ledger import ID_PREFIX, Entry, Ledger, Shard
-from gramfit.state.passes import ByFile, Measured, Measures, row_checksum, row_count
+from gramfit.state.ledger import CHECKSUM_MODULUS, ID_PREFIX, Entry, Ledger, Shard
+from gramfit.state.passes import ByFile, Measured, Measures, file_measures, row_checksum
 from gramfit.state.reconciling import reconcile
+from gramfit.state.rewrites import Rewrites, checked_columns
 from gramfit.state.state import State
 from gramfit.sums.folds import NO_ROWS, Folds, fold_of, summed, with_rows
 from gramfit.sums.sums import Sums
@@ -157,7 +158,7 @@ class Ingestion:
         shard: Shard | None,
         checkpoint: Checkpoint | None,
     ) -> tuple[State, Update]:
-        folders = Folders(source.files)
+        folders = Folders(source.files, mirrored=state.recipe.defaults.deleted == "remove")
         state, unread, known, replaced, removed = reconcile(state, source, folders)
         unread = unread.shard(*shard) if shard else unread
         update = Update()
@@ -224,7 +225,10 @@ def _finished(ledger: Ledger, source: FileSource, folders: Folders, shard: Shard
         place = (shard, _digest(folders.names))
         others = {listing for listing in listings if listing[:2] != place}
         shards, listings = shards | {shard}, frozenset({(*place, _digest(files)), *others})
-    elif shards and paths.issuperset(ledger.entries):
+    elif shards and all(
+        key in paths or key.startswith(ID_PREFIX) or folders.have_lost(key, entry)
+        for key, entry in ledger.entries.items()
+    ):
         shards, listings = frozenset(), frozenset()  # This update has read whatever they left.
     pending = frozenset(
         path for path in ledger.pending - paths if not store.reaches(path) or store.file_at(path)
@@ -269,7 +273,8 @@ class _Reading:
         checkpoint: Checkpoint | None,
     ) -> None:
         self._design, self._source, self._checkpoint = design, source, checkpoint
-        self._task = Measured(ByFile(task) if state.recipe.per_file else task, row_count)
+        measure = partial(file_measures, checked_columns(design))
+        self._task = Measured(ByFile(task) if state.recipe.per_file else task, measure)
         self._files = {file.path: file for file in source.files}
         shards, pending = state.ledger.shards - {shard}, state.ledger.pending.union(self._files)
         ledger = replace(state.ledger, shards=shards, interrupted=True, pending=pending)
@@ -291,7 +296,7 @@ class _Reading:
     def _state_with(self, measures: Measures) -> tuple[State, Update]:
         """The state that holds the pass's value, which the pass may go on to change."""
         before, entries = self._before, entries_of(self._portions, self._files)
-        value, rows = measures
+        value, totals = measures
         nothing: Folds = (NO_ROWS,) * len(before.unnamed)
         if before.recipe.per_file:
             own = {name: _folds_of(its_value) for name, its_value in value.items()}
@@ -303,9 +308,13 @@ class _Reading:
         else:
             fresh = summed([_folds_of(value)])
         for path, entry in entries.items():
-            entry = entry._replace(rowless=not rows[self._files[path].name])
+            name = self._files[path].name
+            checksum = totals[name, "checksum"] % CHECKSUM_MODULUS if totals[name, "varied"] else 0
+            entry = entry._replace(rowless=not totals[name, "rows"], checksum=checksum)
             earlier = before.ledger.get(path)
             entries[path] = earlier.joined(entry, path) if earlier else entry
+        if before.recipe.defaults.duplicates != "count":
+            Rewrites(before.ledger.entries).add(entries)
         update = _update_of(fresh)._replace(read=tuple(entries))
         ledger = before.ledger.with_entries(entries)
         return before.plus(self._design, fresh, ledger, named=True), update

@@ -18,6 +18,7 @@ Listing = tuple[Shard, str, str]
 """A shard, and hashes of the folders that it read and of the files that it found in them."""
 
 ID_PREFIX = "id="  # Starts the key of data in memory. No absolute path or URI starts so.
+CHECKSUM_MODULUS = 2**64
 _MOST_RECENT = 512
 
 
@@ -31,10 +32,11 @@ class Entry(NamedTuple):
     own: tuple[bytes, ...] = ()  # With per_file, encoded sums that add up to this entry's.
     size: int = 0
     sample: str = ""  # `File.sample`, or for an id a checksum of its rows.
-    link: str = ""  # The name under which it was listed, if that is not its key.
+    link: str = ""  # Where it is listed, if not at its key: a link, or in a moved folder.
     inode: int = 0
     ctime: int = 0
     rowless: bool = False  # Whether reading it gave no row.
+    checksum: int = 0  # Of a file's rows, in any order and format. See `rewrites`.
     copies: tuple[str, ...] = ()  # The stamps and paths of files found to have its contents.
 
     @property
@@ -68,11 +70,13 @@ class Entry(NamedTuple):
         ranges = runs[:1]
         for start, stop in runs[1:]:
             ranges.append((ranges.pop()[0] if start == ranges[-1][1] else start, stop))
+        checksums = [entry.checksum for entry in (self, other) if not entry.rowless]
         return self._replace(
             stamp=self.stamp if self.stamp == other.stamp else "",
             ranges=tuple(ranges),
             own=self.own + other.own,
             rowless=self.rowless and other.rowless,
+            checksum=sum(checksums) % CHECKSUM_MODULUS if all(checksums) else 0,
         )
 
     def less(self, other: Entry, key: str) -> Entry | None:
@@ -97,7 +101,7 @@ class Entry(NamedTuple):
                 "out. Remove the whole file."
             )
         own = tuple((Counter(self.own) - Counter(other.own)).elements())
-        return self._replace(ranges=tuple(sorted(ranges)), own=own)
+        return self._replace(ranges=tuple(sorted(ranges)), own=own, checksum=0)
 
     def _check_same_version(self, other: Entry, key: str) -> None:
         hashes = ({self.fingerprint, other.fingerprint}, {self.sample, other.sample})

@@ -5,10 +5,11 @@ from posixpath import basename
 
 from gramfit.errors import StateError
 from gramfit.sources import FileSource
-from gramfit.sources.copies import clashing_keys, copy_refusal, holds_rows, partition_of, same_bytes
+from gramfit.sources.copies import clashing_keys, copy_refusal, holds_rows, same_bytes
 from gramfit.state.defaults import Defaults
 from gramfit.state.entries import holder_of, is_local, is_whole
 from gramfit.state.ledger import ID_PREFIX, Entry
+from gramfit.state.rewrites import Rewrites
 from gramfit.state.state import State
 
 
@@ -26,10 +27,12 @@ class _Overlaps:
 
     def removed_from(self, states: Iterable[State]) -> Iterator[State]:
         answers: set[str | None] = set()
+        rewrites = Rewrites({})
         for state in states:
             answers = (answers | {state.recipe.defaults.duplicates}) - {None}
             self._duplicates = self._given or (next(iter(answers)) if len(answers) == 1 else None)
             state = self._without_repeats(state) if self._entries else state
+            is_first = not self._entries
             for key, entry in state.ledger.entries.items():
                 if earlier := self._entries.get(key):
                     entry = earlier.joined(entry, key)
@@ -37,6 +40,8 @@ class _Overlaps:
                     for digest in {entry.sample, entry.fingerprint} - {""}:
                         self._by_hash.setdefault(digest, []).append(key)
                 self._entries[key] = entry._replace(own=())
+            joined = {key: self._entries[key] for key in state.ledger.entries}
+            rewrites.add(joined, check=not is_first and self._duplicates != "count")
             yield state
 
     def _without_repeats(self, state: State) -> State:
@@ -74,9 +79,7 @@ class _Overlaps:
             pairs = [{entry.sample, twin.sample}]
             pairs += [{entry.fingerprint, twin.fingerprint}] * (is_local(key) and is_local(other))
             name, other_name = entry.link or key, twin.link or other
-            linked = _same_inode(entry, twin) and not clashing_keys(name, other_name)
-            alike = linked or partition_of(name) == partition_of(other_name)
-            if alike and all(len(pair - {""}) < 2 for pair in pairs):
+            if not clashing_keys(name, other_name) and all(len(pair - {""}) < 2 for pair in pairs):
                 twins.append(other)
         return sorted(twins, key=lambda other: not _same_inode(entry, self._entries[other]))
 

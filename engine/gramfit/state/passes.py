@@ -1,7 +1,7 @@
 """Passes that wrap the Gram pass, to learn what a ledger needs on the way."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
@@ -12,8 +12,9 @@ import numpy as np
 from gramfit.parallel import Pass
 from gramfit.passes.reading.reader import Reader
 from gramfit.sources import Batch, Request
+from gramfit.state.rewrites import checksum_of
 
-Measures = tuple[Any, Counter[str]]
+Measures = tuple[Any, Counter[Hashable]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +48,9 @@ class ByFile(_Wrapper):
 
 @dataclass(frozen=True, slots=True)
 class Measured(_Wrapper):
-    """Its value is the other pass's, and the total of a measure of each origin's batches."""
+    """Its value is the other pass's, and the totals of some measures of its batches."""
 
-    measure: Callable[[Batch], int]
+    measure: Callable[[Batch], Mapping[Any, int]]
 
     def empty(self) -> Measures:
         return self.task.empty(), Counter()
@@ -57,10 +58,10 @@ class Measured(_Wrapper):
     def reduce(self, batches: Iterable[Batch], position: int) -> Measures:
         def measured() -> Iterator[Batch]:
             for batch in batches:
-                totals[batch.origin] += self.measure(batch)
+                totals.update(self.measure(batch))
                 yield batch
 
-        totals: Counter[str] = Counter()
+        totals: Counter[Hashable] = Counter()
         return self.task.reduce(measured(), position), totals
 
     def merge(self, total: Measures, part: Measures) -> Measures:
@@ -68,14 +69,15 @@ class Measured(_Wrapper):
         return self.task.merge(total[0], part[0]), total[1]
 
 
-def row_count(batch: Batch) -> int:
-    return len(batch.data)
+def file_measures(columns: tuple[str, ...], batch: Batch) -> dict[tuple[str, str], int]:
+    name, (checksum, varied) = batch.origin, checksum_of(batch.data, columns)
+    return {(name, "rows"): len(batch.data), (name, "checksum"): checksum, (name, "varied"): varied}
 
 
-def row_checksum(reader: Reader, batch: Batch) -> int:
+def row_checksum(reader: Reader, batch: Batch) -> dict[str, int]:
     """The sum of a hash of each row that counts, which no order or cut of the rows changes."""
     from gramfit.passes.folds import Dealer  # Late, to spare other updates its import.
 
     block = reader.read(batch)
     hashes = Dealer(reader, 2**31 - 1).folds_of(batch, block) if block.count else ()
-    return int(np.sum(hashes, dtype=np.int64))
+    return {"checksum": int(np.sum(hashes, dtype=np.int64))}

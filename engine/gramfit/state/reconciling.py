@@ -9,7 +9,6 @@ from gramfit.sources.copies import (
     clashing_keys,
     copy_refusal,
     holds_rows,
-    partition_of,
     read_each,
     repeats_in,
     same_bytes,
@@ -41,14 +40,16 @@ def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     """Opens no counted file that the listing shows to be untouched."""
     matching = _Matching(state, source)
     new = matching.new_files()
-    repeats = repeats_in(source.only(new), state.recipe.defaults.duplicates, StateError)
+    repeats = repeats_in(source, new, state.recipe.defaults.duplicates, StateError)
     unlisted = matching.unlisted()
+    followed = deletions.in_moved_folders(unlisted, matching.moves(), source.files)
+    unlisted |= followed
     replaced = _rewritten(state, source, unlisted)
     new = [file for file in new if file.path not in repeats]
     unlisted = {key: entry for key, entry in unlisted.items() if key not in replaced}
     removed = _deleted(state, new, unlisted, folders)
 
-    state = state.without([*replaced, *removed])
+    state = state.with_ledger(state.ledger.with_entries(followed)).without([*replaced, *removed])
     ledger = state.ledger.without(matching.moved) if matching.moved else state.ledger
     ledger = ledger.with_entries(matching.updated)
     unknown = {file.path for file in new}
@@ -97,6 +98,10 @@ class _Matching:
         found, entries = self._holders, self._entries.items()
         return {k: e for k, e in entries if k not in found and not k.startswith(ID_PREFIX)}
 
+    def moves(self) -> dict[str, File]:
+        """The moved files, by their old names."""
+        return {self._entries[key].link or key: self._holders[key] for key in self.moved}
+
     def _is_in_place(self, file: File) -> bool:
         entry = self._entries.get(file.path)
         if entry is None or not is_unchanged(file, entry):
@@ -138,7 +143,7 @@ class _Matching:
         clashing = clashing_keys(file.name, old_name)
         if gone and (design := self._state.design):
             clashing.intersection_update(design.columns)  # Others leave a moved file's rows alone.
-        if clashing or not (same_inode or partition_of(file.name) == partition_of(old_name)):
+        if clashing:
             return False
         if not (same_inode or (gone and self._has_moved(file, key, bool(proven)))):
             if self._duplicates == "count":
@@ -222,7 +227,9 @@ def _deleted(
 
 def _changed(file: File, key: str, entry: Entry) -> StateError:
     cause, remedy = "has changed since it was counted", "Restore it"
-    if file.path != key:
+    if file.path != key and file.name == file.path:
+        cause = f"has changed since it was counted as {key}"
+    elif file.path != key:
         cause = f"now leads to {file.path}, and led to {key} when it was counted"
         remedy = "If those are new rows, give that path instead. If not, restore the link"
     elif file.fingerprint() == entry.fingerprint:

@@ -1,0 +1,197 @@
+"""A row counts once when its folder is moved, or its file is compacted, sorted or compressed."""
+
+import gzip
+import os
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+
+import gramfit
+from gramfit import Accumulator
+from gramfit.errors import SourceError, StateError
+from tests.states.rows import FORMULA, assert_fits, table, write
+
+MIRROR = {"per_file": True, "deleted": "remove"}
+
+
+def of(source, per_file=False, **options):
+    return Accumulator(FORMULA, per_file=per_file).update(source, **options)
+
+
+def backwards(*seeds):
+    rows = pa.concat_tables(map(table, seeds))
+    return rows.take(np.arange(len(rows))[::-1])
+
+
+def lake_of(folder, *seeds):
+    for seed in seeds:
+        write(folder / f"d={seed}" / "p.parquet", table(seed))
+    return folder
+
+
+def overwritten(partition):
+    write(partition / "p.parquet", table(9))
+    return [table(9)]
+
+
+def compacted(partition):
+    (partition / "p.parquet").unlink()
+    write(partition / "c.parquet", backwards(1))
+    return [table(1)]
+
+
+def expired(partition):
+    shutil.rmtree(partition)
+    return []
+
+
+@pytest.mark.parametrize("seen_first", [None, "d=3"])
+@pytest.mark.parametrize("change", [overwritten, compacted, expired])
+def test_a_change_in_a_moved_folder_is_noticed(change, seen_first, tmp_path):
+    lake = lake_of(tmp_path / "lake", 1, 2, 3)
+    plain, mirror = of(lake), of(lake, **MIRROR)
+    (tmp_path / "disk").mkdir()
+    lake = lake.rename(tmp_path / "disk" / "moved")
+    for state in (plain, mirror) if seen_first else ():
+        assert state.update(lake / seen_first).n == 180
+    rows = change(lake / "d=1")
+    with pytest.raises(StateError, match=r"moved/d=1/p\.parquet"):
+        plain.update(lake)
+    assert_fits(mirror.update(lake).solve(), *rows, table(2), table(3))
+    if change is expired:
+        assert_fits(plain.update(lake, deleted="keep").solve(), *map(table, (1, 2, 3)))
+    else:
+        with pytest.raises(StateError, match=r"moved/d=1/p\.parquet"):
+            plain.update(lake, deleted="keep")
+
+
+def test_one_file_that_moves_out_does_not_take_its_folder_along(tmp_path):
+    first, _ = (write(tmp_path / "in" / f"{seed}.parquet", table(seed)) for seed in (1, 2))
+    state = of(tmp_path / "in", **MIRROR)
+    write(tmp_path / "out" / "2.parquet", table(3))
+    first.rename(tmp_path / "out" / "1.parquet")
+    assert_fits(state.update(tmp_path / "out").solve(), *map(table, (1, 2, 3)))
+
+
+@pytest.mark.parametrize("pattern", ["*", "*/*.parquet"])
+@pytest.mark.parametrize("folder", ["year={}", "2024-0{}"])
+def test_a_window_named_by_a_shell_shrinks_to_one_folder(folder, pattern, tmp_path):
+    for seed in (1, 2):
+        write(tmp_path / folder.format(seed) / f"{seed}.parquet", table(seed))
+    state = of([*tmp_path.glob(pattern)], **MIRROR)
+    shutil.rmtree(tmp_path / folder.format(1))
+    assert_fits(state.update([*tmp_path.glob(pattern)]).solve(), table(2))
+
+
+@pytest.mark.parametrize("options", [{}, {"deleted": "keep"}, {"duplicates": "skip"}])
+@pytest.mark.parametrize("folder", ["d=1", "flat"])
+def test_states_from_before_and_after_a_compaction_do_not_merge(folder, options, tmp_path):
+    old = [write(tmp_path / folder / f"{seed}.parquet", table(seed)) for seed in (1, 2)]
+    before, apart = of(tmp_path, **options), [*map(of, old)]
+    shutil.rmtree(tmp_path / folder)
+    write(tmp_path / folder / "c.parquet", backwards(1, 2))
+    write(tmp_path / folder / "later.parquet", table(3))
+    after = of(tmp_path, **options)
+    for states in ([before, after], [after, before], [*apart, after]):
+        with pytest.raises(StateError, match=r'holds rows of .*duplicates="count"'):
+            gramfit.merge(states)
+    assert gramfit.merge([before, after], duplicates="count").n == 300
+    assert_fits(gramfit.merge(apart).solve(), table(1), table(2))
+
+
+@pytest.mark.parametrize("folder", ["d=1", "inbox"])
+def test_states_of_a_folder_that_was_emptied_in_between_merge(folder, tmp_path):
+    states = []
+    for seed in range(3):
+        write(tmp_path / folder / f"{seed}.parquet", table(seed))
+        states.append(of(tmp_path))
+        shutil.rmtree(tmp_path / folder)
+    assert_fits(sum(states).solve(), *map(table, range(3)))
+
+
+@pytest.mark.parametrize("per_file", [False, True])
+@pytest.mark.parametrize("seeds", [(0,), (1, 2), (0, 1, 2, 3)])
+def test_a_rewrite_is_refused_while_the_old_files_are_still_there(seeds, per_file, days, data):
+    state = of(data, per_file, deleted="keep")
+    pa.csv.write_csv(backwards(*seeds), data / "compacted.csv")
+    with pytest.raises(StateError, match=rf"compacted\.csv holds rows of .*[{seeds}]\.parquet"):
+        state.update(data)
+    for seed in seeds:
+        (data / f"{seed}.parquet").unlink()
+    with pytest.raises(StateError, match="holds rows of"):
+        state.update(data)
+    if per_file:
+        state.update(data, deleted="remove")
+    assert_fits(state.solve(), *days.values())
+
+
+def test_an_inbox_goes_on_but_not_a_folder_rewritten_under_new_names(tmp_path):
+    state = Accumulator(FORMULA)
+    for seed in range(3):
+        path = write(tmp_path / f"{seed}.parquet", table(seed))
+        state.update(tmp_path, deleted="keep")
+        path.unlink()
+    rows = backwards(0, 1, 2)
+    for name, part in {"a": rows[:100], "b": rows[100:]}.items():
+        write(tmp_path / f"{name}.parquet", part)
+    with pytest.raises(StateError, match="holds rows of"):
+        state.update(tmp_path)
+    assert_fits(state.solve(), *map(table, range(3)))
+
+
+def test_files_of_a_few_distinct_rows_are_not_taken_for_rewrites(tmp_path):
+    state, random = Accumulator("y ~ x"), np.random.default_rng(0)
+    for number in range(4):
+        order = random.permutation(100)
+        write(tmp_path / f"{number}.parquet", pa.table({"x": order % 2, "y": order % 5 / 10}))
+        state.update(tmp_path)
+    assert state.n == 400
+
+
+def test_a_file_beside_its_compressed_copy_is_refused_until_told(tmp_path):
+    pa.csv.write_csv(table(1), tmp_path / "a.csv")
+    state = of(tmp_path, deleted="keep")
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress((tmp_path / "a.csv").read_bytes()))
+    said = r"a\.csv\.gz has the same contents as .*a\.csv"
+    with pytest.raises(SourceError, match=said):
+        gramfit.fit(FORMULA, tmp_path)
+    with pytest.raises(StateError, match=said):
+        state.update(tmp_path)
+    assert_fits(gramfit.fit(FORMULA, tmp_path, duplicates="skip"), table(1))
+    assert_fits(state.update(tmp_path, duplicates="skip").solve(), table(1))
+    assert gramfit.fit(FORMULA, tmp_path, duplicates="count").n == 120
+    pa.csv.write_csv(table(2), tmp_path / "a.csv")
+    assert_fits(gramfit.fit(FORMULA, tmp_path), table(1), table(2))
+
+
+@pytest.mark.parametrize("spelling", ["d=01", "d=1.0"])
+def test_a_partition_is_known_however_its_number_is_spelt(spelling, tmp_path):
+    state = of(lake_of(tmp_path, 1, 10), per_file=True, deleted="keep")
+    shutil.rmtree(tmp_path / "d=1")
+    write(tmp_path / spelling / "new.parquet", table(9))
+    with pytest.raises(StateError, match="new in the partition"):
+        state.update(tmp_path)
+    assert_fits(state.update(tmp_path, deleted="remove").solve(), table(9), table(10))
+
+
+def test_a_partition_above_just_one_of_two_equal_files_hides_no_copy(tmp_path):
+    first = write(tmp_path / "run=1" / "a.parquet", table(1))
+    state, copy = of(first), write(tmp_path / "plain" / "a.parquet", table(1))
+    for mistake in (lambda: state.update(copy), lambda: state + of(copy), lambda: of(tmp_path)):
+        with pytest.raises(StateError, match="same contents"):
+            mistake()
+    with pytest.raises(SourceError, match="same contents"):
+        gramfit.fit(FORMULA, tmp_path)
+    assert_fits(state.update(tmp_path, duplicates="skip").solve(), table(1))
+
+
+def test_a_shard_that_lost_a_file_is_completed_by_an_update(tmp_path):
+    for seed in range(6):
+        pa.csv.write_csv(table(seed), tmp_path / f"{seed}.csv")
+    state = of(tmp_path, shard=(0, 2)).update(table(6), id="extra")
+    assert 0 < len(state.files) < 6
+    os.remove(state.files[0])
+    assert_fits(state.update(tmp_path, deleted="keep").solve(), *map(table, range(7)))
