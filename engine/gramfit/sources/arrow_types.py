@@ -49,6 +49,11 @@ def decoded(column: pa.Array, field: pa.Field) -> pa.Array:
     )
 
 
+def one_array(column: pa.ChunkedArray) -> pa.Array:
+    """Unlike `combine_chunks` alone, this does not copy a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def with_order(column: pa.Array, ordered: bool) -> pa.DictionaryArray:
     """The column as a dictionary that declares the order of its levels, or that does not."""
     if not pa.types.is_dictionary(column.type):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gramfit.sources.arrow_types import decoded, decoded_type, with_order
+from gramfit.sources.arrow_types import decoded, decoded_type, one_array, with_order
 
 # The type of a column that Arrow cannot hold. Only a model that uses the column fails for it.
 UNUSABLE = pa.opaque(pa.null(), "values of mixed or unknown types", "Python")
@@ -61,7 +61,7 @@ def arrow_column(values: Any) -> pa.Array:
         values = np.asarray(values)
     column = values if isinstance(values, pa.Array | pa.ChunkedArray) else _inferred(values)
     if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        column = one_array(column)
     column = decoded(column, pa.field("", column.type))
     is_categorical = hasattr(values, "isna") and values.dtype.name == "category"
     return with_order(column, True) if is_categorical else column

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from gramfit.sources.ipc import IpcReader, OpenStream, is_ipc_name
+from gramfit.sources.ipc import IpcReader, is_ipc_name
 from gramfit.sources.parquet import Layout, ParquetFile
 from gramfit.sources.partitions import PartitionColumns, keys_of
-from gramfit.sources.piece import Batch, Portion, Request
+from gramfit.sources.piece import Batch, OpenStream, Portion, Request
 from gramfit.sources.pruning import Bounds, may_match
 from gramfit.sources.stores import File
-from gramfit.sources.text import TextReader, is_text_name
+from gramfit.sources.text.options import format_of
 
 _ANY_FORMAT = re.compile(r"\.data?(\.\w+)?$", re.IGNORECASE)  # Compressed or not.
 
@@ -41,7 +41,11 @@ def sequential_reader(file: File, csv: Mapping[str, Any] | None) -> SequentialRe
     if is_ipc_name(name):
         return IpcReader()
     declared = isinstance(csv, Mapping) and csv.get("format")
-    return TextReader(csv) if declared or is_text_name(name) or _is_text_data(file) else None
+    if not (declared or format_of(name) or _is_text_data(file)):
+        return None
+    from gramfit.sources.text.reader import TextReader  # Late, to spare pyarrow.compute.
+
+    return TextReader(csv)
 
 
 def _is_text_data(file: File) -> bool:

@@ -27,7 +27,6 @@ from gramfit.sources.partitions import KeyTexts, PartitionColumns, key_type
 from gramfit.sources.piece import Batch, Piece, Portion, Request
 from gramfit.sources.projection import offered
 from gramfit.sources.stores import File
-from gramfit.sources.text import is_text_name
 from gramfit.sources.text.options import format_of
 
 _PIECE_BYTES = 64 << 20
@@ -90,7 +89,7 @@ class FileSource:
         if later:
             spread = later[:: -(len(later) // _SCHEMA_SAMPLE + 1)]  # So that a typo costs little.
             schema = _with_later_columns(schema, map(of_file, spread), stored_request, first)
-            if first.size < _TELLING_BYTES and is_text_name(first.name):
+            if first.size < _TELLING_BYTES and format_of(first.name):
                 schema = _without_stray_labels(schema, partial(of_file, later[0]), request)
             schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
             schema = resolved(schema, map(of_file, later[_SCHEMA_SEARCH:]), request.columns)
@@ -134,7 +133,7 @@ class FileSource:
     def _first(self) -> int:
         """The place of the first file that can show the columns. Spark writes empty text files."""
         for at, file in enumerate(self._listed):
-            is_tiny_text = file.size <= _EMPTY_BYTES and is_text_name(file.name)
+            is_tiny_text = file.size <= _EMPTY_BYTES and format_of(file.name)
             if not is_tiny_text or self._file_schema(file, Request(())).names:
                 return at
         return 0

@@ -1,17 +1,19 @@
 """Arrow IPC files and streams, Feather among them."""
 
+import struct
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
+from gramfit.errors import SourceError
 from gramfit.sources.batching import batch_rows, held_runs, numbered, resized
-from gramfit.sources.piece import Batch, Request
+from gramfit.sources.piece import Batch, OpenStream, Request
 from gramfit.sources.projection import offered, projection
 
-OpenStream = Callable[[], pa.NativeFile]
 _MAGIC = b"ARROW1"
+_MOST_PADDING = 128  # Between the last batch and the footer. No whole file is so short.
 
 
 def is_ipc_name(name: str) -> bool:
@@ -39,6 +41,8 @@ def _batches(stream: pa.NativeFile, name: str, request: Request) -> Iterator[pa.
         columns = projection(_open(stream, start).schema, request, name)
         reader = _open(stream, start, sorted(columns.places) or [0])
         is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
+        if is_file:
+            _require_one_file(stream, name)
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
             yield columns.conformed(_validated(batch.select(columns.stored_names)))
         if is_file or (start := stream.tell()) == stream.size():
@@ -53,6 +57,37 @@ def _open(stream: pa.NativeFile, start: int, places: list[int] | None = None) ->
         return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream, options=options)
     except TypeError as error:  # pandas fails so on the bins of `cut`, though it wrote them.
         raise OSError(f"a library cannot restore one of its column types ({error})") from error
+
+
+def _require_one_file(stream: pa.NativeFile, name: str) -> None:
+    """Of files joined end to end, Arrow reads the last one's footer and the first one's rows.
+
+    The batches that the footer lists then end well before it.
+    """
+    footer_end = stream.size() - len(_MAGIC) - 4
+    (length,) = struct.unpack("<i", stream.read_at(4, footer_end))
+    ends = _batch_ends(stream.read_at(length, footer_end - length))
+    # With no batches there is only the schema, which the footer repeats.
+    if footer_end - length > max(ends, default=length) + _MOST_PADDING:
+        raise SourceError(
+            f"{name} holds more than its footer lists, as Arrow files do when joined end to end. "
+            "Pass the separate files, as a list or a folder."
+        )
+
+
+def _batch_ends(footer: bytes) -> Iterator[int]:
+    """From the FlatBuffers table `Footer` of Arrow's File.fbs, which pyarrow does not expose."""
+
+    def number(code: str, at: int) -> int:
+        return int(struct.unpack_from(code, footer, at)[0])
+
+    table = number("<I", 0)
+    vtable = table - number("<i", table)
+    for slot in (8, 10):  # The fields `dictionaries` and `recordBatches`.
+        if slot < number("<H", vtable) and (offset := number("<H", vtable + slot)):
+            vector = table + offset + number("<I", table + offset)
+            blocks = footer[vector + 4 : vector + 4 + 24 * number("<I", vector)]
+            yield from map(sum, struct.iter_unpack("<qi4xq", blocks))  # Offset and two lengths.
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -16,7 +16,6 @@ from gramfit.sources.listing import list_files
 from gramfit.sources.piece import Source
 from gramfit.sources.streams import ChainSource, OneShotSource
 from gramfit.sources.tables import TableSource
-from gramfit.sources.text import standard_input
 
 _ARROW_DATA = (pa.RecordBatch, pa.Table)
 
@@ -28,7 +27,9 @@ def open_source(
     if isinstance(source, _ARROW_DATA):
         return TableSource(source)
     if isinstance(source, str) and source == "-":
-        return standard_input(csv)
+        from gramfit.sources.text.reader import StandardInput  # Late, to spare pyarrow.compute.
+
+        return StandardInput(csv)
     if isinstance(source, str | os.PathLike):
         return FileSource.of(list_files([source], filesystem), csv)
     if isinstance(source, Mapping):

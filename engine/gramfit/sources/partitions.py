@@ -15,7 +15,7 @@ from gramfit.base.kinds import Kind
 from gramfit.errors import SourceError
 from gramfit.formula.syntax import Call, Column, Constant, walk
 from gramfit.sources.piece import Batch, Request
-from gramfit.sources.pruning import Bounds
+from gramfit.sources.pruning import INEQUALITIES, Bounds
 from gramfit.sources.stores import File
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -98,7 +98,7 @@ _KEY_TYPES = (
 def key_type(key: str, texts: Iterable[str | None], request: Request) -> _KeyType:
     """The one type of a key in all files: the kind asked for, or the one that its values spell."""
     present = [text for text in texts if text is not None and text not in _MARKERS]
-    kind = request.kinds.get(key) or (Kind.LABEL if _is_quoted_digits(key, request) else None)
+    kind = Kind.LABEL if _is_compared_as_text(key, present, request) else request.kinds.get(key)
     if asked := [candidate for candidate in _KEY_TYPES if candidate.kind == kind]:
         for candidate in asked:
             if candidate.holds(present, strictly=False):
@@ -113,13 +113,30 @@ def key_type(key: str, texts: Iterable[str | None], request: Request) -> _KeyTyp
     return _TEXT._replace(missing=frozenset())  # Among words, "None" is one more.
 
 
-def _is_quoted_digits(key: str, request: Request) -> bool:
-    """Whether the filter compares the key with text, as in `month >= '03'`."""
-    return any(
-        isinstance(operand, Constant) and isinstance(operand.value, str) and operand.value.isdigit()
+def _is_compared_as_text(key: str, texts: Collection[str], request: Request) -> bool:
+    """Whether the filter compares a key of digits with digits in quotes, as in `month >= '03'`.
+
+    Text puts "10" before "3", so this is refused unless zeros pad them all to one width.
+    """
+    uses = [
+        (node.function, operand.value)
         for node in walk(filter(None, [request.where]))
         if isinstance(node, Call) and Column(key) in node.arguments
         for operand in walk(node.arguments)
+        if isinstance(operand, Constant) and isinstance(operand.value, str)
+    ]
+    quoted = [text for _, text in uses if text.isdecimal()]
+    if not quoted or not texts or not all(map(str.isdecimal, texts)):
+        return False
+    spelt, is_label = [*texts, *quoted], request.kinds.get(key) == Kind.LABEL
+    is_text = is_label or any(re.match(r"0\d", text) for text in spelt)
+    only_matched = not any(operator in INEQUALITIES for operator, _ in uses)
+    matches = only_matched and (is_label or set(quoted).issubset(texts))
+    if is_text and (matches or len(set(map(len, spelt))) == 1):
+        return True
+    raise SourceError(
+        f"where= compares the partition key {key!r} with the text {quoted[0]!r}, but its folders "
+        f"hold numbers, such as {max(texts)}. Write {int(quoted[0])} without quotes."
     )
 
 

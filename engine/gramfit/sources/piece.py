@@ -1,6 +1,6 @@
 """What every source offers: a schema, and pieces that yield Arrow batches."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
@@ -12,6 +12,11 @@ from gramfit.formula.syntax import Expression
 
 # Of a time's field: the distinct offsets that its text spelt, such as b"+01:00,+02:00".
 OFFSETS_KEY = b"gramfit.offsets"
+# Of a number's field: b"," if its cells showed a decimal comma, b"?" if a point was a guess.
+DECIMAL_KEY = b"gramfit.decimal"
+
+OpenStream = Callable[[], pa.NativeFile]
+ReadBatches = Callable[[], Iterator["Batch"]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,7 @@ from gramfit.formula import (
 
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NEGATED = {"!=": "==", "not in": "in"}
-_INEQUALITIES = ("<", "<=", ">", ">=")
+INEQUALITIES = ("<", "<=", ">", ">=")
 _UNKNOWN = Call("unknown", ())
 _DAY = 86_400
 
@@ -59,7 +59,7 @@ def as_stored(
         if node.function in ("and", "or", "not"):
             return with_operands(node, rewritten)
         names = columns_of(node)
-        if node.function in _INEQUALITIES and any(name in ordered for name in names):
+        if node.function in INEQUALITIES and any(name in ordered for name in names):
             return _UNKNOWN
         return with_operands(node, local) if any(name in zoned for name in names) else node
 

@@ -4,7 +4,8 @@ import pytest
 from gramfit.base import limits
 from gramfit.base.kinds import kind_of
 from gramfit.sources.piece import Request
-from gramfit.sources.text import TextReader, blocks, table
+from gramfit.sources.text import blocks, table
+from gramfit.sources.text.reader import TextReader
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ import pytest
 from gramfit.base.kinds import Kind
 from gramfit.errors import DataError, LimitError, SourceError
 from gramfit.sources.piece import Request
-from gramfit.sources.text import TextReader, is_text_name, standard_input
+from gramfit.sources.text.options import format_of
+from gramfit.sources.text.reader import StandardInput, TextReader
 
 EXPECTED = {"y": [i + 0.5 for i in range(300)], "g": ["é", "b c", "d"] * 100}
 CLEAN = "y,g\n" + "".join(f"{y},{g}\n" for y, g in zip(*EXPECTED.values(), strict=True))
@@ -63,8 +64,8 @@ def test_the_header_is_found_from_few_or_misspelt_names(names):
 )
 def test_compressed_files_are_read_whole_or_refused(read, small_blocks, suffix, compress):
     raw, name = compress(CLEAN.encode()), f"data.CSV.{suffix}"
-    assert is_text_name(name)
-    assert not is_text_name(f"data.parquet.{suffix}")
+    assert format_of(name)
+    assert not format_of(f"data.parquet.{suffix}")
     assert read(raw, "y g", name=name) == EXPECTED
     with pytest.raises(SourceError, match="cut short"):
         read(raw[:-20], "y g", name=name)
@@ -161,7 +162,7 @@ def test_standard_input_is_read_once(monkeypatch, small_blocks, form):
     text = CLEAN if form == "csv" else "".join(f'{{"y": {y}}}\n' for y in EXPECTED["y"])
     stdin = io.TextIOWrapper(io.BytesIO(text.encode()))
     monkeypatch.setattr("sys.stdin", stdin)
-    source, request = standard_input({"format": form}), Request(("y",))
+    source, request = StandardInput({"format": form}), Request(("y",))
     assert source.schema(request) == source.schema(request)
     batches = [batch for piece in source.pieces(request) for batch in piece.batches()]
     assert [y for batch in batches for y in batch.data["y"].to_pylist()] == EXPECTED["y"]

@@ -61,7 +61,7 @@ def test_one_space_as_the_given_delimiter_keeps_empty_cells(read):
         (saved(), {"names": "x,y,z"}, "line 1.* 3 cells.* has 2"),
         ("x,y\n1,2,5\n2,3,5\n", {}, "line 2.* 2 cells.* has 3"),
         ("x  g  y\n1  a  2\n3     4\n5  b  6\n", {}, "line 3.* 3 cells.* has 2"),
-        ("x,y\n", {"names": ""}, "names cannot be"),
+        ("x,y\n", {"names": "x,y"}, "begins with a header"),
     ],
 )
 def test_cells_that_may_be_under_another_name_are_refused(read, text, options, message):

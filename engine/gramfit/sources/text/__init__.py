@@ -5,7 +5,4 @@ settles how each column is spelt. Arrow converts a clean block directly; any oth
 text and converted by the same spellings.
 """
 
-from gramfit.sources.text.options import DECIMAL_KEY, is_text_name
-from gramfit.sources.text.reader import TextReader, standard_input
-
-__all__ = ["DECIMAL_KEY", "TextReader", "is_text_name", "standard_input"]
+from gramfit.sources.piece import DECIMAL_KEY as DECIMAL_KEY

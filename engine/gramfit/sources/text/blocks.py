@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from gramfit.base import limits
 from gramfit.errors import LimitError, SourceError
+from gramfit.sources.piece import OpenStream
 from gramfit.sources.text.options import compression_of, setting
 
 BLOCK_BYTES = 4 << 20
 SAMPLE_BYTES = 1 << 20
 
-OpenStream = Callable[[], pa.NativeFile]
 Bytes = bytes | bytearray
 # Where the last whole row of data[:stop] ends; 0 if there is none.
 RowEnd = Callable[[Bytes, int], int]

@@ -43,8 +43,3 @@ def without(text: pa.Array, markers: Sequence[str]) -> pa.Array:
 def clean(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     """Without padding, and null where a cell is a marker of a missing value."""
     return without(pc.utf8_rtrim(pc.utf8_trim_whitespace(cells), "\0"), missing)
-
-
-def one_array(column: pa.ChunkedArray) -> pa.Array:
-    """Unlike `combine_chunks` alone, this does not copy a single chunk."""
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

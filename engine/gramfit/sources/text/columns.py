@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramfit.base.kinds import Kind
-from gramfit.sources.piece import OFFSETS_KEY, Request
+from gramfit.sources.piece import DECIMAL_KEY, OFFSETS_KEY, Request
 from gramfit.sources.text import numbers, times
 from gramfit.sources.text.blocks import Block
 from gramfit.sources.text.cells import cast_or_none, clean, count_matches, keep_matches, without
 from gramfit.sources.text.numbers import Numbers
-from gramfit.sources.text.options import DECIMAL_KEY, QUOTED_NA, Options, setting
+from gramfit.sources.text.options import QUOTED_NA, Options, setting
 
 LABELS = pa.dictionary(pa.int32(), pa.string())
 _ISO_TYPES = tuple(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))
@@ -27,7 +27,9 @@ _SHAPES = {  # In order of precedence: 1.2.2025 has the shape of a number too.
 }
 _CODE = "|".join(_SHAPES.values())
 _CAPITALS = r"^\p{Lu}[^\p{Ll}\pN]*$"
-_GAP = rf"^([.:?*…]+|NA|{QUOTED_NA}|None)$"  # Missing among numbers, but perhaps a label.
+# Missing among numbers, but perhaps a label. The last two are Stata's .a and Excel's #DIV/0!.
+_GAP = rf"^([.:?*…]+|NA|{QUOTED_NA}|None|\.[a-z]|#[\p{{Lu}}/0¡¿]+[!?])$"
+_NEEDS_MARK = r",|\.\d{3}\b"  # A number whose value depends on the decimal mark.
 
 
 class UnreadableCellError(Exception):
@@ -53,6 +55,8 @@ class Values:
     spelling: Numbers | times.Dates | times.Clocks | Booleans
     native: bool = False  # Whether Arrow's own conversion gives what `spelling` would.
     local: bool = False  # Whether to report the offsets of its times.
+    mark: str = ""  # What to report under DECIMAL_KEY, of cells that depend on it.
+    has_mark: bool = False  # Whether some of the first rows do.
 
     @property
     def type(self) -> pa.DataType:
@@ -81,12 +85,16 @@ class Values:
             offsets = ",".join(spelling.offsets(clean(cells, self.options.markers())))
             if offsets and (offsets != "none" or arrow_type.tz):
                 arrow_type, metadata = pa.timestamp(arrow_type.unit, "UTC"), {OFFSETS_KEY: offsets}
-        elif isinstance(spelling, Numbers) and spelling.decimal == ",":
-            given = self.options.decimal or self.options.thousands == "."
-            metadata = None if given else {DECIMAL_KEY: ","}
-        elif isinstance(spelling, Numbers) and not spelling.decimal and spelling.guess:
-            metadata = {DECIMAL_KEY: "?"} if block.may_group_digits else None
+        elif self.mark and self._needs_mark(cells, block):
+            metadata = {DECIMAL_KEY: self.mark}
         return pa.field(self.name, arrow_type, metadata=metadata)
+
+    def _needs_mark(self, cells: pa.Array, block: Block) -> bool:
+        if cells.type == pa.string():
+            return count_matches(cells, _NEEDS_MARK) > 0
+        if self.mark == "?":
+            return block.may_group_digits
+        return self.has_mark or pc.not_equal(cells, pc.floor(cells)).true_count > 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +141,7 @@ class Labels:
 Column = Values | Labels
 
 
-class Survey:
+class Sample:
     """A file's first rows as text. It raises nothing: only a column in use may be an error."""
 
     def __init__(
@@ -178,7 +186,8 @@ class Survey:
             # Marks such as "-" and "?" stand for gaps, unless several are all there is.
             marks = keep_matches(self.cells[name], r"^[\pP\pS]+$").drop_null().unique()
             return Kind.LABEL if len(marks) > 1 and not asked else Kind.NUMBER
-        kind = self._shape(words)
+        words = keep_matches(words, _GAP, invert=True).drop_null()
+        kind = self._shape(words) if len(words) else Kind.LABEL
         if not asked and kind is Kind.NUMBER and count_matches(words, r"^\d+$") == len(words):
             codes = words.unique()
             if len(pc.utf8_ltrim(codes, "0").unique()) < len(codes):
@@ -216,13 +225,16 @@ class Survey:
         decimal = given or numbers.decimal_shown([cells]) or self._decimal
         # Semicolons suggest, but do not prove, decimal commas.
         spelling = Numbers(decimal, options.delimiter != ";", options.thousands in (".", ","))
+        mark = "" if given else "," if decimal == "," else "" if decimal else "?"
+        has_mark = bool(mark and count_matches(cells, _NEEDS_MARK))
+        column = Values(name, options, spelling, mark=mark, has_mark=has_mark)
         if floats is None:
             pointed = pc.replace_substring(cells, ",", ".") if decimal == "," else cells
             floats = cast_or_none(pc.ascii_trim_whitespace(pointed), pa.float64())
         if floats is not None and not numbers.may_be_rounded(floats):
-            return Values(name, options, spelling, native=True)
+            return replace(column, native=True)
         text = clean(cells, options.markers())
         # A cell such as 1,234.5 or 1,234,567 proves that the other mark is for thousands.
         if count_matches(text, rf"\d[{numbers.OTHER_MARK[decimal or '.']}]\d{{3}}[.,]\d"):
             spelling = replace(spelling, grouped=True)
-        return Values(name, options, replace(spelling, type=spelling.parse(text).type))
+        return replace(column, spelling=replace(spelling, type=spelling.parse(text).type))

@@ -1,7 +1,7 @@
 """CSV and its kin: where rows end, and their cells."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gramfit.errors import SourceError
+from gramfit.sources.arrow_types import one_array
 from gramfit.sources.text.blocks import Block, Bytes, decode, line_end
-from gramfit.sources.text.cells import count_matches, one_array
+from gramfit.sources.text.cells import count_matches
 from gramfit.sources.text.columns import LABELS, Column, Values
 from gramfit.sources.text.header import ALIGNED, single_spaced
 from gramfit.sources.text.numbers import Numbers, may_be_rounded
@@ -87,26 +88,25 @@ class Delimited:
         return replace(block, data=data)
 
     def first_cells(self, sample: Block) -> Cells:
-        named = filter(None, self._options.names)
-        return self._read_text(sample, dict.fromkeys(named, pa.string()))
+        return self._read_text(sample, {name: pa.string() for name in self._options.names if name})
 
     def read(self, block: Block, columns: Sequence[Column]) -> Cells:
         """Cells converted by Arrow where their column allows, and otherwise as text."""
         text = {c.name: LABELS if c.type == LABELS else pa.string() for c in columns}
-        native = {c.name: c.spelling for c in columns if isinstance(c, Values) and c.native}
-        numbers = {name: each for name, each in native.items() if isinstance(each, Numbers)}
+        native = {c.name: c for c in columns if isinstance(c, Values) and c.native}
+        numbers = [(c, c.spelling) for c in native.values() if isinstance(c.spelling, Numbers)]
         # Arrow takes one decimal mark for all the columns, and has no doubts about it.
-        decimal = "," if any(each.decimal == "," for each in numbers.values()) else "."
-        for name, each in numbers.items():
-            in_doubt = not each.decimal and not each.guess and block.may_group_digits
-            if in_doubt or (each.decimal or ".") != decimal:
-                del native[name]
+        decimal = "," if any(each.decimal == "," for _, each in numbers) else "."
+        for column, each in numbers:
+            settled = each.decimal or (each.guess and column.has_mark)
+            if (not settled and block.may_group_digits) or (each.decimal or ".") != decimal:
+                del native[column.name]
         cells = self._read(block, text | {name: native[name].type for name in native}, decimal)
         if cells is None or any(map(may_be_rounded, cells.values())):
             return self._read_text(block, text)
         return cells
 
-    def rows(self, block: Block) -> Iterator[tuple[int, bytes]]:
+    def rows(self, block: Block) -> list[tuple[int, bytes]]:
         """Each row, with the line on which it begins, in the form that Arrow expects."""
         data, line = bytes(self._unescaped(block.data)), block.line
         # With one column, a pair of quotes is how a missing value differs from an empty line.
@@ -115,6 +115,7 @@ class Delimited:
         quoted = self._pattern(rb'(?<![^,\r\n])%b("%b")' % (pad, inside))
         cell = rb'(?:%b"%b")?[^,\r\n]*+' % (pad, inside)
         whole_row = self._pattern(rb"%b(?:,%b)*+(?:\r\n?|\n|\Z)" % (cell, cell))
+        rows = []
         for row in whole_row.findall(data) if self._quote in data else data.splitlines(True):
             if len(lines := row.splitlines()) > 1 and self._swallows_rows(row, quoted):
                 raise self._quote_error(line)
@@ -122,17 +123,21 @@ class Delimited:
                 row = single_spaced(row, self._quote)
             elif b" " + self._quote in row:
                 row = quoted.sub(rb"\1", row)
-            if row.strip(blank) and not (row.startswith(b"#") and self._is_comment(row)):
-                yield line, row
+            if row.strip(blank) and not row.startswith(b"# "):
+                rows.append((line, row))
+            elif self._pad and re.search(rb"\d", row) and self._width(row) == self._columns:
+                raise SourceError(
+                    f"{self.name}, line {line}, begins with '# ' but has a row's cells. Delete it "
+                    "if it is a comment, or put its first cell in quotes if it is a row."
+                )
             line += len(lines)
+        # Lines such as "#run 2" are comments, unless whole rows show that labels begin so.
+        if b"#" in data and all(self._width(r) != self._columns for _, r in rows if r[:1] == b"#"):
+            return [(line, row) for line, row in rows if row[:1] != b"#"]
+        return rows
 
     def _width(self, row: bytes) -> int:
         return self._pattern(rb'(?<![^,])"(?:[^"]|"")*+"').sub(b"", row).count(self._delimiter) + 1
-
-    def _is_comment(self, row: bytes) -> bool:
-        """A label may begin with # too, so a comment must not pass for a row."""
-        prose = row.startswith(b"# ") and (not self._pad or not re.search(rb"\d", row))
-        return prose or self._width(row) != self._columns
 
     def _swallows_rows(self, row: bytes, quoted: re.Pattern[bytes]) -> bool:
         """Whether a row of several lines is really several rows, joined by a stray quote."""

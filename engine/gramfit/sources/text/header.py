@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
+from gramfit.base.labels import folded_name
 from gramfit.errors import SourceError
 from gramfit.sources.piece import Request
 from gramfit.sources.text.blocks import decode
@@ -13,6 +14,7 @@ from gramfit.sources.text.options import Options, setting
 
 ALIGNED = "  "  # As a delimiter: any run of spaces and tabs.
 _DELIMITERS = {None: (",", "\t", ";", "|", ALIGNED), " ": (" ", ALIGNED)}
+_NUMBER = re.compile(r"[-+]?[\d.][\d.,eE+-]*")
 _WORD = re.compile(r"[^\W\d_]")
 
 
@@ -20,17 +22,22 @@ def find_header(
     lines: list[bytes], name: str, request: Request, options: Options
 ) -> tuple[Options, int]:
     """The options with the file's delimiter and names, and the number of lines above its rows."""
-    wanted = {column.casefold() for column in request.columns}
+    wanted = set(map(folded_name, request.columns))
     delimiters = _DELIMITERS.get(options.delimiter, options.delimiter or "")
     for count in (20, 500):
         splits = [_Split(lines[:count], name, each, options.quote) for each in delimiters]
         if names := list(options.names):
             split = max(splits, key=lambda split: split.fit_without_header(len(names)))
             stop = len(list(takewhile(lambda line: line.startswith(b"# "), lines)))
+            if split.starts_with_header(stop, names, options.markers()):
+                raise SourceError(
+                    f"{name} begins with a header, but the csv option names is for files with "
+                    "none. Set names=None, or names= on the command line."
+                )
             break
         split = max(splits, key=lambda split: split.best_row(wanted))
-        found, fit, words, earliness = split.best_row(wanted)
-        names = split.names(stop := -earliness, wanted)
+        found, fit, words, minus_line = split.best_row(wanted)
+        names = split.names(stop := -minus_line, wanted)
         if found == len(wanted) and fit == 2 and len(names) > 1:
             break
     if not options.names and (not names or (wanted and not found and not words)):
@@ -50,7 +57,9 @@ class _Split:
     def __init__(self, lines: list[bytes], name: str, delimiter: str, quote: str) -> None:
         comments = {n for n, line in enumerate(lines, 1) if line.startswith(b"# ")}
         if delimiter == ALIGNED:
-            lines = [single_spaced(line.removeprefix(b"# "), quote.encode()) for line in lines]
+            # numpy.savetxt writes its header as a comment, often with commas between the names.
+            lines = [line[2:].replace(b",", b" ") if line[:2] == b"# " else line for line in lines]
+            lines = [single_spaced(line, quote.encode()) for line in lines]
         self.delimiter, self._quote = delimiter, quote
         self._lines = [decode(line, name, number) for number, line in enumerate(lines, 1)]
         reader = csv.reader(
@@ -72,11 +81,19 @@ class _Split:
     def fit_without_header(self, width: int) -> tuple[int, ...]:
         return self._width == width > 1, self._width, self.delimiter != ","  # It may be decimal.
 
+    def starts_with_header(self, above: int, names: list[str], markers: tuple[str, ...]) -> bool:
+        """Whether the first row holds these names, or a word above every column of numbers."""
+        first, *rest = [row for line, row in self._rows.items() if line > above] or [[]]
+        columns = zip(first, *rest, strict=False)
+        heads = [head for head, *cells in columns if cells and all(map(_NUMBER.fullmatch, cells))]
+        words = [head for head in heads if _WORD.match(head) and head not in (*markers, "inf")]
+        return sorted(first) == sorted(names) or 0 < len(words) == len(heads)
+
     def best_row(self, wanted: set[str]) -> tuple[int, ...]:
         """The score of the row with most of the wanted names; of equals, the most like a header."""
 
         def score(stop: int, cells: list[str]) -> tuple[int, ...]:
-            folded = [cell.casefold() for cell in cells]
+            folded = list(map(folded_name, cells))
             found = len(wanted.intersection([*folded, folded[0].lstrip("# ")]))
             fit = {0: 2, 1: 1}.get(self._width - len(cells), 0)
             words = sum(1 for cell in cells if _WORD.match(cell))
@@ -89,19 +106,17 @@ class _Split:
     def names(self, stop: int, wanted: set[str]) -> list[str]:
         """One for each cell of a row; empty where a column has no name."""
         names = self._rows.get(stop, [])
-        if (
-            names
-            and names[0].casefold() not in wanted
-            and names[0].lstrip("# ").casefold() in wanted
-        ):
-            names = [names[0].lstrip("# "), *names[1:]]  # As numpy.savetxt writes it.
+        bare_name = "".join(names[:1]).lstrip("# ")  # numpy.savetxt writes "# x".
+        if names and folded_name(names[0]) not in wanted and folded_name(bare_name) in wanted:
+            names = [bare_name, *names[1:]]
         below = {n: row for n, row in self._rows.items() if n > stop and len(row) == self._width}
         if not below or self._width != len(names) + 1:
             return names
         if not any(row[-1] for row in below.values()):
             return [*names, ""]  # The rows end with a delimiter, and the header does not.
         # R's write.table begins rows with distinct names: in quotes, or words, or a count from 1.
-        first, *_ = starts = [row[0] for row in below.values()]
+        starts = [row[0] for row in below.values()]
+        counted = starts == [str(n + 1) for n in range(len(starts))]
         quoted = self._lines[min(below) - 1][0] == self._quote
-        bare = self.delimiter != "," and (first == "1" or _WORD.match(first))
+        bare = self.delimiter != "," and (counted or all(map(_WORD.match, starts)))
         return ["", *names] if (quoted or bare) and len(set(starts)) == len(starts) else names

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from gramfit.errors import SourceError
+from gramfit.sources.arrow_types import one_array
 from gramfit.sources.piece import Request
 from gramfit.sources.text.blocks import Block, decode
-from gramfit.sources.text.cells import one_array
 from gramfit.sources.text.columns import LABELS, Column
 from gramfit.sources.text.numbers import may_be_rounded
 

@@ -50,6 +50,8 @@ class Numbers:
                 f"where {mark!r} may mark decimals or thousands. "
                 f"Set {setting('decimal', mark)} or {setting('thousands', mark)}."
             )
+        if re.search(r"\d", value) and (unit := re.search("[$€£¥%]", value)):
+            return f"which has a unit. Save the column without {unit[0]!r}, as plain numbers."
         if re.fullmatch(r"[-+]?[\d.,]*\d[.,][\d.,]+", value):
             return (
                 f"which is not a number with the decimal mark {self.decimal or '.'!r}. Correct it, "

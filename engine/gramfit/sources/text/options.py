@@ -10,9 +10,6 @@ from typing import Any, Self
 
 from gramfit.errors import SourceError
 
-# Of a number's field: b"," if the cells showed a decimal comma, b"?" if a point was a guess.
-DECIMAL_KEY = b"gramfit.decimal"
-
 _FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt"), "csv"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
@@ -28,14 +25,12 @@ _ALSO_WORDS = ("NA", QUOTED_NA, "None", ".", "..", "...", ":", "?", "*", "**", "
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _VALID = {  # A pattern for each option's text, and what it means.
     "format": ("csv|jsonl", "'csv' or 'jsonl'"),
-    "encoding": ("(?!)", "the name of an encoding, such as 'cp1252' or 'utf-16'"),
     "delimiter": (r"""[^\0\r\n"'\x80-\U0010ffff]""", "one ASCII character, 'tab' or 'space'"),
     "quote": ("[\"']?", "a double or a single quote, or '' for none"),
     "decimal": ("[.,]", "'.' or ','"),
     "thousands": ("[., ']", "'.', ',', a space or an apostrophe"),
     "date_format": (".*%.*", "a format such as '%d/%m/%Y'; a time of day may follow the date"),
     "footer": (r"\d+", "a number of lines"),
-    "names": ("(?s).*[^,].*", "the columns' names, as a list or separated by commas"),
 }
 
 
@@ -46,10 +41,6 @@ def compression_of(name: str) -> str | None:
 def format_of(name: str) -> str | None:
     path = PurePosixPath(name.lower())
     return _FORMATS.get((path.with_suffix("") if compression_of(name) else path).suffix)
-
-
-def is_text_name(name: str) -> bool:
-    return format_of(name) is not None
 
 
 def setting(option: str, value: str) -> str:
@@ -96,13 +87,15 @@ def _checked(name: str, value: Any) -> Any:
         with suppress(LookupError, TypeError, ValueError):
             "a".encode(value)  # Unlike a look-up, this refuses codecs such as hex.
             return codecs.lookup(value).name
+        raise SourceError(f"The csv option encoding cannot be {value!r}. Give one like 'cp1252'.")
     listed = value if isinstance(value, list | tuple | set) else str(value).split(",")
     items = tuple(str(item).strip() for item in listed)
     if name == "missing":
         return tuple(sorted(set(items) - {""}))
-    text = ",".join(items) if name == "names" else str(value)
-    text = _DELIMITER_NAMES.get(text, text) if name == "delimiter" else text
+    if name == "names":
+        return items if any(items) else ()
+    text = _DELIMITER_NAMES.get(str(value), str(value)) if name == "delimiter" else str(value)
     pattern, wanted = _VALID[name]
     if not re.fullmatch(pattern, text):
         raise SourceError(f"The csv option {name} cannot be {value!r}. Give {wanted}.")
-    return items if name == "names" else int(text) if name == "footer" else text
+    return int(text) if name == "footer" else text

@@ -1,19 +1,19 @@
 """One text file opened for one request: its schema, and its blocks as batches."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramfit.errors import DataError, SourceError
-from gramfit.sources.piece import Batch, Request
+from gramfit.sources.piece import Batch, ReadBatches, Request
 from gramfit.sources.text.blocks import SAMPLE_BYTES, Block, cut_blocks, encoding_error, line_end
 from gramfit.sources.text.cells import clean
-from gramfit.sources.text.columns import LABELS, Column, Survey, UnreadableCellError
+from gramfit.sources.text.columns import LABELS, Column, Sample, UnreadableCellError
 from gramfit.sources.text.delimited import Delimited
 from gramfit.sources.text.header import find_header
 from gramfit.sources.text.json_lines import JsonLines
@@ -50,13 +50,13 @@ class TextTable:
             blocks = cut_blocks(rows, csv.row_end, name, above + 1)
             self._blocks = (csv.without_footer(block) if block.last else block for block in blocks)
         self._request, self._options, self._first = request, options, next(self._blocks)
-        self._survey = Survey(self._syntax.first_cells(self._first), options, request, start)
+        self._sample = Sample(self._syntax.first_cells(self._first), options, request, start)
 
     def schema(self) -> pa.Schema:
-        return pa.schema(map(self._field, self._survey.names))
+        return pa.schema(map(self._field, self._sample.names))
 
     def _field(self, name: str) -> pa.Field:
-        column, cells = self._survey.column(name), self._survey.cells[name]
+        column, cells = self._sample.column(name), self._sample.cells[name]
         if isinstance(self._syntax, JsonLines) and self._syntax.is_nested(name):
             return pa.field(name, pa.struct([]))
         if column.type == LABELS:
@@ -66,8 +66,8 @@ class TextTable:
             return pa.field(name, pa.null())
         return column.field(cells, column.type, self._first)
 
-    def runs(self) -> Iterator[Callable[[], Iterator[Batch]]]:
-        names, held, file = self._request.columns, self._survey.names, self._syntax.name
+    def runs(self) -> Iterator[ReadBatches]:
+        names, held, file = self._request.columns, self._sample.names, self._syntax.name
         # A key of JSON Lines may first appear further on.
         complete = self._options.names or (self._first.last and not self._is_part)
         for name in names:
@@ -77,7 +77,7 @@ class TextTable:
             if self._options.names.count(name) > 1:
                 raise SourceError(f"{file} has several columns named {name!r}. Rename one.")
         # Where no column is wanted, one is read all the same, to count the rows.
-        columns = list(map(self._survey.column, names or held[:1]))
+        columns = list(map(self._sample.column, names or held[:1]))
         for block in chain([self._first], self._blocks):
             first_row = block.line - self._first.line
             yield partial(_batches, self._syntax, columns, names, block, first_row)
@@ -92,7 +92,7 @@ def _batches(
     except UnreadableCellError as error:
         name, unread, complaint = error.args
         row = pc.indices_nonzero(unread.is_valid())[0].as_py()
-        line, _ = next(islice(syntax.rows(block), row, None))
+        line, _ = list(syntax.rows(block))[row]
         value = re.sub(r"(?s)(.{60}).+", r"\1…", unread[row].as_py())
         place = f"{syntax.name}, line {line}: column {name!r}"
         raise DataError(f"{place} holds {value!r}, {complaint(value)}") from None

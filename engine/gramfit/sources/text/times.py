@@ -6,15 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramfit.base.times import (
-    CLOCK,
-    Parts,
-    joined,
-    offset_minutes,
-    parts_of,
-    split_format,
-    ticks_from,
-)
+from gramfit.base.times import CLOCK, joined, offset_minutes, parts_of, split_format, ticks_from
 from gramfit.sources.text.cells import GLANCE, cast_or_none, count_matches, keep_matches
 from gramfit.sources.text.options import setting
 
@@ -49,7 +41,7 @@ class Dates:
             return values
         return ticks_from(*self._split(text), 9 if self.type.unit == "ns" else 6).view(self.type)
 
-    def _split(self, text: pa.Array) -> tuple[Parts, tuple[str, ...]]:
+    def _split(self, text: pa.Array) -> tuple[dict[str, pa.Array], tuple[str, ...]]:
         """The parts of each cell, and the formats that its date may have."""
         if self.format:
             pattern, date_format = split_format(self.format)
