@@ -1,4 +1,4 @@
-"""Arrow arrays to NumPy and back through their buffers.
+"""Arrow arrays to NumPy and back through their buffers, and NumPy arrays in Arrow's memory.
 
 `pa.array`, `pa.scalar` and `to_numpy` would import pandas, which takes longer than a small fit.
 """
@@ -11,6 +11,38 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
+
+_LEAST_POOLED_ROWS = 8192
+# For each byte, its bits as eight booleans, which one word holds.
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
+
+
+def empty(rows: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """As `np.empty`, for an array that each batch needs anew.
+
+    Arrow's pool keeps freed memory for reuse. The C allocator returns it to the system, and the
+    next batch then spends as long on page faults as on arithmetic.
+    """
+    if rows < _LEAST_POOLED_ROWS:
+        return np.empty(rows, dtype)
+    return np.frombuffer(pa.allocate_buffer(rows * np.dtype(dtype).itemsize), dtype)
+
+
+def converted(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """The column itself if it has this type, or else a copy in an array from `empty`."""
+    if values.dtype == dtype:
+        return values
+    copy = empty(len(values), dtype)
+    copy[:] = values
+    return copy
+
+
+def apply(function: np.ufunc, *operands: Any, dtype: DTypeLike = np.float64) -> Any:
+    """The function of some columns and single values, in an array from `empty` if it is long."""
+    rows = max([getattr(operand, "size", 1) for operand in operands])
+    if rows < _LEAST_POOLED_ROWS:
+        return function(*operands)
+    return function(*operands, out=empty(rows, dtype))
 
 
 def view_values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
@@ -59,5 +91,6 @@ def _pack(flags: NDArray[np.bool_]) -> pa.Buffer:
 
 def _unpack(bitmap: pa.Buffer, offset: int, length: int) -> NDArray[np.bool_]:
     whole_bytes, skip = divmod(offset, 8)
-    packed = np.frombuffer(bitmap, np.uint8, offset=whole_bytes)
-    return np.unpackbits(packed, count=skip + length, bitorder="little")[skip:].view(np.bool_)
+    packed = np.frombuffer(bitmap, np.uint8, -(-(skip + length) // 8), whole_bytes)
+    words = _BITS.take(converted(packed, np.intp), out=empty(len(packed), np.uint64), mode="clip")
+    return words.view(np.bool_)[skip : skip + length]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gramfit.base.buffers import apply
 from gramfit.base.kinds import Kind
 from gramfit.expressions.calendar import as_kind_of
 from gramfit.expressions.floats import magnitude
@@ -26,7 +27,7 @@ OPERATORS: dict[str, np.ufunc] = {
 
 _TRIGONOMETRY = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _PLAIN = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "floor", "ceil", "sign")
-UNARY: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
+UNARY: dict[str, np.ufunc] = {
     **{name: getattr(np, name) for name in (*_PLAIN, *_TRIGONOMETRY)},
     **{arc + name: getattr(np, "arc" + name) for name in _TRIGONOMETRY for arc in ("a", "arc")},
 }
@@ -49,14 +50,19 @@ def operate(call: Call, operator: str, left: Vector, right: Vector) -> Vector:
         left, right = as_kind_of(left, right), as_kind_of(right, left)
     ticks = None if operator in ("*", "/", "**") else common_ticks(left, right)
     if ticks is None:
-        return Vector(call, Kind.NUMBER, function(left.floats(), right.floats()), valid)
+        return Vector(call, Kind.NUMBER, apply(function, left.floats(), right.floats()), valid)
     a, b, per_second = ticks
     if magnitude(a) + magnitude(b) >= INT64_LIMIT:
         a = a.astype(object)
     if operator in ("+", "-"):
+        exact = (
+            function(a, b)
+            if object in (a.dtype, b.dtype)
+            else apply(function, a, b, dtype=np.int64)
+        )
         kind = _KIND_OF_SUM.get((left.kind, operator, right.kind), Kind.NUMBER)
         zone = (left.zone or right.zone) if kind is Kind.TIME else None
-        return Vector(call, kind, narrowed(function(a, b)), valid, per_second, zone)
+        return Vector(call, kind, narrowed(exact), valid, per_second, zone)
     by_zero = b == 0
     values = narrowed(function(a, np.where(by_zero, 1, b)))
     result = Vector(call, Kind.NUMBER, values, valid, per_second if operator == "%" else 1)
@@ -75,7 +81,7 @@ def negate(call: Call, x: Vector) -> Vector:
 
 
 def apply_unary(call: Call, x: Vector) -> Vector:
-    return Vector(call, Kind.NUMBER, UNARY[call.function](x.floats()), x.valid)
+    return Vector(call, Kind.NUMBER, apply(UNARY[call.function], x.floats()), x.valid)
 
 
 def arctan2(call: Call, y: Vector, x: Vector) -> Vector:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gramfit.base.buffers import apply
 from gramfit.expressions.floats import EXACT_INTEGERS, magnitude
 from gramfit.expressions.storage import EPSILON
 from gramfit.expressions.values import EXACT, ErrorBound, Sizes, Vector
@@ -21,7 +22,8 @@ ULP = 2 * EPSILON
 _SHARP_STEP = 2.0**-10  # Past this error, as a share of a step, values land on the wrong one.
 _FEW_ROUNDINGS = 64 * EPSILON
 _MOST_RELATIVE = 2.0**-26  # Any more, and the solver would take the column for a float32 one.
-_SKEWED = 16
+_SKEWED = 16  # The ratio of the largest value to the mean past which a column spans many orders.
+_SAMPLE = 1024
 _UNBOUNDED = 1e100
 
 
@@ -42,8 +44,11 @@ def total(error: ErrorBound, values: Floats) -> Sizes:
     """The bound on each value's error."""
     if _is_zero(error.relative):
         return error.absolute
-    sizes = np.abs(values)
-    return _sum(np.multiply(sizes, error.relative, out=sizes), error.absolute)
+    sizes: Floats = apply(np.abs, values)
+    sizes *= error.relative
+    if not _is_zero(error.absolute):
+        sizes += error.absolute
+    return sizes
 
 
 def as_floats(vector: Vector) -> ErrorBound:
@@ -87,13 +92,21 @@ def over_rows(error: ErrorBound, values: Floats) -> tuple[float, float]:
     worst = largest(absolute)
     if isinstance(absolute, float) or not worst:
         return relative, worst
-    sizes = np.abs(values)
-    if (ratio := largest(absolute / sizes)) <= _FEW_ROUNDINGS:
-        return relative + ratio, 0.0
-    if (top := largest(sizes)) <= _SKEWED * sizes.mean():
+    # Each form below holds for every row. A sample only chooses among them, which spares passes.
+    step = len(values) // _SAMPLE + 1
+    sizes, errors = np.abs(values[::step]), absolute[::step]
+    if largest(errors / sizes) <= _FEW_ROUNDINGS:
+        ratios = apply(np.divide, absolute, values)
+        if (ratio := _largest_magnitude(ratios)) <= _FEW_ROUNDINGS:
+            return relative + ratio, 0.0
+    if not (_is_skewed(errors, worst) and _is_skewed(sizes, top := _largest_magnitude(values))):
         return relative, worst
     ratio = min(2 * worst / top, _MOST_RELATIVE)
-    return relative + ratio, largest(absolute - ratio * sizes)
+    return relative + ratio, largest(apply(np.subtract, absolute, total(ErrorBound(ratio), values)))
+
+
+def _is_skewed(sample: Floats, top: float) -> bool:
+    return not top * len(sample) <= _SKEWED * sample.sum()
 
 
 def of_weights(error: ErrorBound, weights: Floats) -> float:
@@ -105,7 +118,12 @@ def of_weights(error: ErrorBound, weights: Floats) -> float:
 
 
 def largest(sizes: Sizes) -> float:
-    return min(float(np.fmax.reduce(sizes, axis=None, initial=0.0)), _UNBOUNDED)
+    top = sizes if type(sizes) is float else np.fmax.reduce(sizes, axis=None, initial=0.0)
+    return min(max(0.0, float(top)), _UNBOUNDED)
+
+
+def _largest_magnitude(values: Floats) -> float:
+    return max(largest(values), largest(-float(np.fmin.reduce(values, initial=0.0))))
 
 
 def _is_zero(sizes: Sizes) -> bool:
@@ -120,18 +138,19 @@ def _times(error: Sizes, slope: Callable[[], Any]) -> Sizes:
     """The product, with 0·∞ as 0. The slope is not even computed for an exact operand."""
     if _is_zero(error):
         return 0.0
-    product: Sizes = error * slope()
+    product: Sizes = apply(np.multiply, error, slope())
     return np.fmax(product, 0.0) if np.isnan(np.max(product, initial=0.0)) else product
 
 
 def _sum(a: Sizes, b: Sizes) -> Sizes:
-    return b if _is_zero(a) else a if _is_zero(b) else a + b
+    return b if _is_zero(a) else a if _is_zero(b) else apply(np.add, a, b)
 
 
 def _add(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
     if _is_exact(a.error) and _is_exact(b.error):
         return ErrorBound(EPSILON)
-    if not all(x.values.min(initial=0.0) >= 0 for x in (a, b)):
+    parts = (x.values[:end] for end in (_SAMPLE, None) for x in (a, b))  # A few often settle it.
+    if not all(part.min(initial=0.0) >= 0 for part in parts):
         return _subtract(y, a, b)
     relative = np.maximum(a.error.relative, b.error.relative)  # Nothing cancels.
     return ErrorBound(relative + EPSILON, _sum(a.error.absolute, b.error.absolute))
@@ -143,12 +162,12 @@ def _subtract(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
 
 def _multiply(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
     from_a = _times(a.error.absolute, lambda: _sum(np.abs(b.values), b.error.absolute))
-    from_b = _times(b.error.absolute, lambda: np.abs(a.values))
+    from_b = _times(b.error.absolute, lambda: apply(np.abs, a.values))
     return ErrorBound(a.error.relative + b.error.relative + EPSILON, _sum(from_a, from_b))
 
 
 def _divide(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
-    absolute = _sum(a.error.absolute, _times(b.error.absolute, lambda: np.abs(y)))
+    absolute = _sum(a.error.absolute, _times(b.error.absolute, lambda: apply(np.abs, y)))
     relative = a.error.relative + b.error.relative + EPSILON
     return ErrorBound(relative, _times(absolute, lambda: 1 / np.abs(b.values)))
 
@@ -158,14 +177,16 @@ def _power(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
         base = np.abs(a.values) + a.error.absolute * (b.values > 0)
         return np.maximum(np.abs(b.values), 1.0) * base ** (b.values - 1)
 
-    from_base = _times(a.error.relative, lambda: np.abs(b.values))
-    from_exponent = _times(b.total, lambda: np.abs(np.log(np.abs(a.values))) * (y != 0))
+    from_base = _times(a.error.relative, lambda: apply(np.abs, b.values))
+    from_exponent = _times(b.total, lambda: apply(np.abs, np.log(np.abs(a.values))) * (y != 0))
     return ErrorBound(ULP + from_base + from_exponent, _times(a.error.absolute, slope))
 
 
 def _exp(y: Floats, x: _Operand) -> ErrorBound:
-    relative = x.total if y.min(initial=1.0) > 0 else _times(x.total, lambda: y > 0)
-    return ErrorBound(ULP + relative)
+    relative = x.total
+    if not (_is_zero(relative) or y.min(initial=1.0) > 0):
+        relative = _times(relative, lambda: y > 0)
+    return ErrorBound(_sum(ULP, relative))
 
 
 def _sqrt(y: Floats, x: _Operand) -> ErrorBound:
@@ -185,7 +206,8 @@ def _logarithm(base: float, own: float) -> Callable[[Floats, _Operand], ErrorBou
 
 def _atan2(angle: Floats, y: _Operand, x: _Operand) -> ErrorBound:
     moved = _sum(
-        _times(y.total, lambda: np.abs(x.values)), _times(x.total, lambda: np.abs(y.values))
+        _times(y.total, lambda: apply(np.abs, x.values)),
+        _times(x.total, lambda: apply(np.abs, y.values)),
     )
     return ErrorBound(2 * ULP, _times(moved, lambda: np.hypot(y.values, x.values) ** -2))
 
@@ -209,12 +231,12 @@ def _round(y: Floats, x: _Operand, digits: _Operand | None = None) -> ErrorBound
 
 
 def _floor_divide(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
-    moved = _sum(a.total, _times(b.total, lambda: np.abs(y)))
+    moved = _sum(a.total, _times(b.total, lambda: apply(np.abs, y)))
     return ErrorBound(ULP, _jumps(_times(moved, lambda: 1 / np.abs(b.values)), 1.0))
 
 
 def _remainder(y: Floats, a: _Operand, b: _Operand) -> ErrorBound:
-    moved = _sum(a.total, _times(b.total, lambda: np.abs(a.values // b.values)))
+    moved = _sum(a.total, _times(b.total, lambda: apply(np.abs, a.values // b.values)))
     return ErrorBound(EPSILON, _sum(moved, _jumps(moved, np.abs(b.values))))
 
 

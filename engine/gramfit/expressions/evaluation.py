@@ -15,6 +15,7 @@ from types import MappingProxyType
 import numpy as np
 import pyarrow as pa
 
+from gramfit.base import buffers
 from gramfit.base.kinds import Kind
 from gramfit.design.arguments import PARAMETERS
 from gramfit.errors import FormulaError
@@ -122,9 +123,11 @@ def keep_mask(
     """The rows for which the condition is true, and so neither false nor missing."""
     with np.errstate(all="ignore"):
         condition = _Evaluator(batch, functions).vector(where)
-    keep = np.empty(batch.num_rows, np.bool_)
+    keep = buffers.empty(batch.num_rows, np.bool_)
     keep[:] = conditions.truth(condition)
-    return keep if condition.valid is None else keep & condition.valid
+    if condition.valid is not None:
+        keep &= condition.valid
+    return keep
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gramfit.base.buffers import validity, view_values
+from gramfit.base.buffers import apply, converted, validity, view_values
 from gramfit.base.kinds import Kind, is_text, kind_of
 from gramfit.errors import DataError
 
@@ -32,7 +32,7 @@ def to_float64(array: pa.Array) -> NDArray[np.float64]:
     elif kind in (Kind.TIME, Kind.DURATION):
         values = to_seconds(*ticks_of(array))
     else:
-        values = stored_numbers(array).astype(np.float64, copy=False)
+        values = converted(stored_numbers(array), np.float64)
     valid = validity(array)
     return values if valid is None else np.where(valid, values, np.nan)
 
@@ -57,9 +57,11 @@ def ticks_of(array: pa.Array) -> tuple[NDArray[np.int64], int]:
 def to_seconds(ticks: NDArray[Any], per_second: int) -> NDArray[np.float64]:
     """ticks / per_second, rounded once."""
     if per_second == 1:
-        return ticks.astype(np.float64, copy=False)
-    seconds: NDArray[np.float64] = (ticks / per_second).astype(np.float64, copy=False)
-    if ticks.dtype == object or magnitude(ticks) <= EXACT_INTEGERS:
+        return converted(ticks, np.float64)
+    if ticks.dtype == object:
+        return converted(ticks / per_second, np.float64)
+    seconds: NDArray[np.float64] = apply(np.divide, ticks, per_second)
+    if magnitude(ticks) <= EXACT_INTEGERS:
         return seconds
     whole = ticks // per_second
     split = whole + (ticks - whole * per_second) / per_second

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from gramfit.base import buffers
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.design.variables import Local
 from gramfit.expressions.floats import stored_numbers, ticks_of, to_float64
@@ -35,7 +36,7 @@ def _from_origin(array: pa.Array, near: float) -> tuple[Floats, float]:
 def series(array: pa.Array, family: str, domain: tuple[float, float], degree: int) -> Floats:
     """(degree + 1, rows): the family's polynomials from degree 0, over the domain."""
     values, origin = _from_origin(array, domain[0])
-    members = np.empty((degree + 1, len(values)))
+    members = buffers.empty((degree + 1) * len(values)).reshape(degree + 1, len(values))
     fill_series(values, domain[0] - origin, domain[1] - origin, family == "legendre", members)
     return members
 
@@ -43,6 +44,6 @@ def series(array: pa.Array, family: str, domain: tuple[float, float], degree: in
 def intervals(array: pa.Array, local: Local) -> tuple[Indices, Floats]:
     """Each value's interval, and its local variable there."""
     values, origin = _from_origin(array, local.edges[0])
-    interval, variable = np.empty(len(values), np.int32), np.empty(len(values))
+    interval, variable = buffers.empty(len(values), np.int32), buffers.empty(len(values))
     locate(values, np.array(local.edges) - origin, np.array(local.scales), interval, variable)
     return interval, variable

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramfit.base.kinds import Kind
-from gramfit.errors import DataError
+from gramfit.errors import DataError, GramfitError
 from gramfit.expressions.error_bounds import ULP
 from gramfit.expressions.row_independence import Arrays, RowSample
 from gramfit.expressions.values import ErrorBound, Mask, Vector, all_valid
@@ -52,10 +52,12 @@ def call_function(
         keywords = dict(zip((name for name, _ in call.keywords), values[positional:], strict=True))
         try:
             result = function(*values[:positional], **keywords)
+        except GramfitError:  # Such as that a loaded state lacks the function, which says it all.
+            raise
         except Exception as error:
             raise DataError(
-                f"{name_of(call)} raised {type(error).__name__}: {error}. The function is given "
-                "NumPy arrays of any number of rows; check that it accepts them."
+                f"{name_of(call)} raised {type(error).__name__}: {str(error).rstrip('.')}. The "
+                "function is given NumPy arrays of any number of rows; check that it accepts them."
             ) from error
         return _columns(call, result, len(arrays[0]))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gramfit.base.buffers import from_numpy, from_strings, validity
+from gramfit.base.buffers import apply, converted, from_numpy, from_strings, validity
 from gramfit.base.kinds import Kind, is_text, kind_of
 from gramfit.expressions.floats import (
     PER_SECOND,
@@ -137,9 +138,9 @@ def from_arrow(node: Expression, array: pa.Array) -> Vector:
     if values.dtype.kind in "iu":
         values = _cleared(values, valid)
         too_large = values.dtype == np.uint64 and magnitude(values) >= INT64_LIMIT
-        values = values.astype(object if too_large else np.int64, copy=False)
-    elif values.dtype.kind == "f" and (missing := np.isnan(values)).any():
-        valid = ~missing if valid is None else valid & ~missing
+        values = values.astype(object) if too_large else converted(values, np.int64)
+    elif values.dtype.kind == "f" and math.isnan(values.max(initial=0.0)):
+        valid = ~np.isnan(values) if valid is None else valid & ~np.isnan(values)
     return Vector(node, kind, values, valid)
 
 
@@ -177,7 +178,7 @@ def _from_dictionary(node: Expression, array: pa.DictionaryArray) -> Vector:
 
 def _cleared(integers: NDArray[Any], valid: Mask | None) -> NDArray[Any]:
     """Zeros under the nulls, where any bits may lie."""
-    return integers if valid is None else integers * valid
+    return integers if valid is None else apply(np.multiply, integers, valid, dtype=integers.dtype)
 
 
 def _arrow(values: NDArray[Any], valid: Mask | None, rows: int) -> pa.Array:

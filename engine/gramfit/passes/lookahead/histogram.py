@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from gramfit.base import buffers
 from gramfit.passes.lookahead.summaries import Sample
 from gramfit_kernels.arrays import Floats, Integers
 from gramfit_kernels.surveying import count_bins, select_bins
@@ -15,7 +16,15 @@ _SIEVE = 1 << 15
 
 def ordered(words: Integers) -> Integers:
     """The bits of floats to keys that sort as the floats do, or back."""
-    return words ^ ((words >> 63) & np.iinfo(np.int64).max)
+    keys: Integers = buffers.apply(np.right_shift, words, 63, dtype=np.int64)
+    keys &= np.iinfo(np.int64).max
+    keys ^= words
+    return keys
+
+
+def _joined(parts: list[Integers]) -> Integers:
+    whole = buffers.empty(sum(map(len, parts)), np.int64)
+    return np.concatenate(parts, out=whole) if parts else whole
 
 
 class Bins:
@@ -26,7 +35,7 @@ class Bins:
         self._sieve[bins % _SIEVE] = True
 
     def places_in(self, words: Integers) -> Integers:
-        places = np.empty(len(words), np.int64)
+        places = buffers.empty(len(words), np.int64)
         return places[: select_bins(words, self._shift, self._bins, self._sieve, places)]
 
 
@@ -50,10 +59,10 @@ class Histogram:
             places = self._within.places_in(words)
             words, repeats = words[places], None if repeats is None else repeats[places]
         elif self._slots:
-            left = np.empty(len(words), np.int64)
+            left = buffers.empty(len(words), np.int64)
             words = words[left[: count_bins(words, self.shift, *self._slots, left)]]
         if repeats is None:
-            self._words.append(words.copy())  # A view would keep its whole batch alive.
+            self._words.append(_joined([words]))  # A view would keep its whole batch alive.
         else:
             self._runs.append((ordered(words), repeats.copy()))
         self._held += len(words)
@@ -84,7 +93,7 @@ class Histogram:
         return self._runs[0]
 
     def _merge(self, room: int) -> None:
-        keys = ordered(np.concatenate([np.empty(0, np.int64), *self._words]))
+        keys = ordered(_joined(self._words))
         keys.sort()
         starts = self._bin_starts(keys, room)
         runs = [*self._runs, (keys[starts], np.diff(starts, append=len(keys)).astype(np.float64))]
@@ -101,7 +110,7 @@ class Histogram:
 
     def _bin_starts(self, keys: Integers, room: int) -> Integers:
         """Where sorted keys enter a new bin, once enough bits are dropped for the bins to fit."""
-        changes = (keys[1:] ^ keys[:-1]).view(np.uint64)
+        changes = buffers.apply(np.bitwise_xor, keys[1:], keys[:-1], dtype=np.int64).view(np.uint64)
         fresh = changes >= 1 << self.shift
         if np.count_nonzero(fresh) >= room:
             self.shift = int(np.partition(changes, -room)[-room]).bit_length()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from gramfit.base import buffers
 from gramfit.design.meanings import Meanings
 from gramfit.sums.column_stats import ColumnStats
 from gramfit_kernels.arrays import Flags, Indices, Integers
@@ -48,6 +49,6 @@ def listed(keep: Flags | None, size: int) -> tuple[Indices, int]:
     """A block's `rows` and `count`, given which of its rows count, or None if all do."""
     if keep is None:
         return ALL_ROWS, size
-    rows = np.empty(size, np.int32)
+    rows = buffers.empty(size, np.int32)
     count = list_rows(keep, rows)
     return rows[:count] if count < size else ALL_ROWS, count

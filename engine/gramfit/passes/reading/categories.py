@@ -1,13 +1,12 @@
 """A column of labels, of any type, to level codes."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gramfit.base import labels
+from gramfit.base import buffers, labels
 from gramfit.base.buffers import validity, view_values
 from gramfit.base.kinds import is_text
 from gramfit.expressions.floats import stored_numbers
@@ -37,22 +36,24 @@ class Coder:
             return self._from_dictionary(column, rows)
         values = column if isinstance(column, np.ndarray) else _whole_numbers(column)
         assert values is not None
-        whole: NDArray[Any] = values.astype(
-            np.int32 if np.can_cast(values.dtype, np.int32) else np.int64, copy=False
-        )
+        is_narrow = np.can_cast(values.dtype, np.int32)
+        whole = buffers.converted(values, np.int32 if is_narrow else np.int64)
         if not len(rows):
             return self._encode(whole)
-        used = np.empty_like(whole, shape=len(rows))
+        used = buffers.empty(len(rows), whole.dtype)
         gather(whole.ctypes.data, whole.itemsize, len(whole), rows, used.ctypes.data)
         return self._encode(used)
 
     def _from_dictionary(self, column: pa.DictionaryArray, rows: Indices) -> Indices:
         dictionary, indices = column.dictionary, column.indices
         self._remember(dictionary)
-        places = stored_numbers(indices).astype(np.int32, copy=False)
+        places = buffers.converted(stored_numbers(indices), np.int32)
         if (valid := validity(indices)) is not None:
-            places = np.where(valid, places, np.int32(len(dictionary)))
-        codes = np.empty(len(rows) or len(places), np.int32)
+            stored, places = places, buffers.empty(len(places), np.int32)
+            # -1 for a null, which `look_up` takes for the last entry.
+            np.subtract(valid, 1, out=places, dtype=np.int32)
+            places |= stored
+        codes = buffers.empty(len(rows) or len(places), np.int32)
         if not look_up(places, rows, self._mapped, codes):
             # Looking up the places themselves gives those of the rows used.
             look_up(places, rows, np.arange(len(self._mapped), dtype=np.int32), codes)

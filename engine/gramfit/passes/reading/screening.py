@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
+from gramfit.base import buffers
 from gramfit.base.buffers import from_numpy, validity, view_values
 from gramfit.base.kinds import is_text
 from gramfit.design.layout import Input, Weight
@@ -40,8 +41,8 @@ class Screening:
         self._reader, self._batch, self._stored = reader, batch, batch.data.columns
         self._size, where = batch.data.num_rows, reader.design.where
         self._wanted = None if where is None else keep_mask(where, batch.data, reader.functions)
-        self._keep = None if self._wanted is None else self._wanted.copy()
-        self._missing: dict[str, Flags] = {}
+        self._keep = self._wanted
+        self._present: dict[str, Flags] = {}  # By column, for those that rows lack.
         self._evaluated: dict[Expression, list[pa.Array]] = {}
         self._errors: dict[Expression, ErrorBound] = {}
         self._series: dict[tuple[object, ...], Floats] = {}
@@ -52,7 +53,8 @@ class Screening:
         arrays, inputs, stats = self._inputs()
         labels = {label: self._label(label) for label in reader.labels}
         faults = self._non_finite(arrays, inputs)
-        missing = Counter({name: self._count(rows) for name, rows in self._missing.items()})
+        wanted = size if self._wanted is None else int(np.count_nonzero(self._wanted))
+        missing = Counter({n: wanted - self._count(rows) for n, rows in self._present.items()})
         weightless = outside = 0
         if reader.sources and isinstance(weight := reader.sources[-1], Weight):  # Always last.
             weights = to_float64(arrays[-1])
@@ -61,15 +63,14 @@ class Screening:
         for source, values, bad in faults + self._outside_domains():
             if reader.predicting:
                 outside += self._drop(bad)
-            elif (bad := bad if self._keep is None else bad & self._keep).any():
+            elif (bad := _both(bad, self._keep)).any():
                 self._refuse(source, values, int(bad.argmax()))
         rows, count = listed(self._keep, size)
         if count and not reader.predicting:
             self._refuse_slopes(labels, rows)
             stats = self._with_errors(stats, rows)
-        filtered = 0 if self._wanted is None else size - int(np.count_nonzero(self._wanted))
         return Block(
-            size, inputs, arrays, stats, count, rows, labels, screened=True, filtered=filtered,
+            size, inputs, arrays, stats, count, rows, labels, screened=True, filtered=size - wanted,
             weightless=weightless, outside=outside, missing=missing, shown=shown,
         )  # fmt: skip
 
@@ -191,7 +192,9 @@ class Screening:
             return own + float(relative), float(absolute)
 
         def kept(sizes: Any) -> Any:
-            return sizes.take(rows) if len(rows) and np.size(sizes) > 1 else sizes
+            if not len(rows) or np.size(sizes) == 1:
+                return sizes
+            return sizes.take(rows, out=buffers.empty(len(rows), sizes.dtype), mode="clip")
 
         error = ErrorBound(kept(relative), kept(absolute))
         values = kept(stored_numbers(self._evaluate(source.expression)[0]))
@@ -234,28 +237,24 @@ class Screening:
         """Drop the rows where the expression is missing, and note which columns they lack."""
         if valid is None:
             return
-        self._keep = (
-            valid.copy()
-            if self._keep is None
-            else np.logical_and(self._keep, valid, out=self._keep)
-        )
+        self._keep = _both(valid, self._keep)
         names = columns_of(expression)
         for name in names:
-            absent = ~valid
+            present = valid
             if len(names) > 1:
                 column = self._stored[self._reader.places[name]]
-                absent &= view_values(column.is_null(nan_is_null=True), np.bool_)
-            self._missing[name] = absent | self._missing[name] if name in self._missing else absent
+                present = valid | ~view_values(column.is_null(nan_is_null=True), np.bool_)
+            self._present[name] = _both(present, self._present.get(name))
 
     def _count(self, rows: Flags) -> int:
-        return int(np.count_nonzero(rows if self._wanted is None else rows & self._wanted))
+        return int(np.count_nonzero(_both(rows, self._wanted)))
 
     def _drop(self, rows: Flags) -> int:
         """Leave these rows out, and return how many of them counted till now."""
-        rows = rows if self._keep is None else rows & self._keep
+        rows = _both(rows, self._keep)
         count = int(np.count_nonzero(rows))
         if count:
-            self._keep = ~rows if self._keep is None else self._keep & ~rows
+            self._keep = _both(~rows, self._keep)
         return count
 
     def _refuse(self, source: Input, values: Floats, row: int) -> NoReturn:
@@ -281,6 +280,10 @@ class Screening:
             f"{name} is {value} in {place}, which cannot be fitted. Correct it, or leave such rows "
             "out with where=."
         )
+
+
+def _both(flags: Flags, others: Flags | None) -> Flags:
+    return flags if others is None else buffers.apply(np.logical_and, flags, others, dtype=np.bool_)
 
 
 def first_fraction(labels: pa.Array, rows: Indices, *, untyped: bool) -> object:
