@@ -16,34 +16,26 @@ class Kind(StrEnum):
 
 
 def kind_of(arrow_type: pa.DataType) -> Kind:
-    types = pa.types
-    if types.is_floating(arrow_type) or types.is_integer(arrow_type):
-        return Kind.NUMBER
-    if types.is_decimal(arrow_type):
-        return Kind.NUMBER
-    if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
-        return Kind.TIME
-    if types.is_duration(arrow_type) or types.is_time(arrow_type):
-        return Kind.DURATION
-    if types.is_boolean(arrow_type):
-        return Kind.BOOLEAN
-    if types.is_null(arrow_type):
-        return Kind.EMPTY
-    if types.is_dictionary(arrow_type) or is_text(arrow_type):
-        return Kind.LABEL
-    return Kind.OTHER
+    return _KINDS.get(arrow_type.id, Kind.OTHER)
 
 
 def is_text(arrow_type: pa.DataType) -> bool:
     """Whether the type holds strings or bytes, in any of Arrow's layouts."""
-    return pa.types.is_fixed_size_binary(arrow_type) or arrow_type in _TEXT_TYPES
+    return arrow_type.id in _TEXT_IDS
 
 
-_TEXT_TYPES = (
-    pa.string(),
-    pa.large_string(),
-    pa.string_view(),
-    pa.binary(),
-    pa.large_binary(),
-    pa.binary_view(),
-)
+# A type's id ignores its parameters, so one example stands for every unit, scale or length.
+_INTEGERS = [pa.type_for_alias(f"{u}int{bits}") for u in ("", "u") for bits in (8, 16, 32, 64)]
+_DECIMALS = [pa.decimal32(1), pa.decimal64(1), pa.decimal128(1), pa.decimal256(1)]
+_STRINGS = [pa.string(), pa.large_string(), pa.string_view()]
+_BYTES = [pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1)]
+_EXAMPLES = {
+    Kind.NUMBER: [*_INTEGERS, *_DECIMALS, pa.float16(), pa.float32(), pa.float64()],
+    Kind.TIME: [pa.timestamp("s"), pa.date32(), pa.date64()],
+    Kind.DURATION: [pa.duration("s"), pa.time32("s"), pa.time64("us")],
+    Kind.BOOLEAN: [pa.bool_()],
+    Kind.LABEL: [*_STRINGS, *_BYTES, pa.dictionary(pa.int32(), pa.string())],
+    Kind.EMPTY: [pa.null()],
+}
+_KINDS = {example.id: kind for kind, examples in _EXAMPLES.items() for example in examples}
+_TEXT_IDS = frozenset(example.id for example in _STRINGS + _BYTES)

@@ -59,17 +59,15 @@ class Options:
     fold_by: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("by", "cluster"):
-            given = getattr(self, name)
-            listed = tuple(given) if isinstance(given, list | tuple) else (given,)
-            object.__setattr__(self, name, () if given is None else listed)
-        texts = {"where": [self.where], "weights": [self.weights], "fold_by": [self.fold_by]}
-        for name, given in {**texts, "by": self.by, "cluster": self.cluster}.items():
-            if not all(isinstance(text, str) or (text is None and name in texts) for text in given):
-                raise FormulaError(
-                    f"{name}= takes a column's name or an expression, as text. "
-                    "Add the values to the data as a column, and give its name."
-                )
+        for name, given in (("by", self.by), ("cluster", self.cluster)):
+            if not isinstance(given, tuple):
+                listed = () if given is None else given if isinstance(given, list) else [given]
+                object.__setattr__(self, name, given := tuple(listed))
+            for text in given:
+                _require_text(name, text)
+        for name in ("where", "weights", "fold_by"):
+            if (text := getattr(self, name)) is not None:
+                _require_text(name, text)
         if self.weight_kind not in WEIGHT_KINDS:
             raise FormulaError(
                 f'weight_kind={self.weight_kind!r} is unknown. Use "precision" for weights of '
@@ -93,6 +91,14 @@ class Options:
         for text in (*self.by, *self.cluster, *filter(None, [self.fold_by])):
             found += parse_labels(text, functions, clusters=text in self.cluster)
         return tuple(found)
+
+
+def _require_text(option: str, given: object) -> None:
+    if not isinstance(given, str):
+        raise FormulaError(
+            f"{option}= takes a column's name or an expression, as text. "
+            "Add the values to the data as a column, and give its name."
+        )
 
 
 def factors_of(formula: Formula) -> tuple[Expression, ...]:

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +63,8 @@ def in_order(discretes: Iterable[Discrete]) -> tuple[Discrete, ...]:
     return tuple(sorted(discretes, key=lambda factor: (factor.label, factor.name)))
 
 
-def blocks_of(runs: Iterable[Coded], responses: Iterable[int]) -> Blocks:
+@lru_cache(maxsize=16)
+def blocks_of(runs: tuple[Coded, ...], responses: tuple[int, ...]) -> Blocks:
     """A basis that spans the runs and the responses about any centre, and starts with 1.
 
     A category stands for its levels but the reference, whose indicator is 1 minus the others.

@@ -110,7 +110,8 @@ def evaluate_with_error(
             if isinstance(call, Call) and call.user
             else [evaluator.vector(call)]
         )
-        if bounded and not vectors[0].is_exact:  # Or -x of a float32 would pass for so rounded.
+        if bounded and vectors[0].values.dtype in (np.float16, np.float32):
+            # Or the result of -x would be taken to have that type's rounding.
             vectors[0] = replace(vectors[0], values=vectors[0].floats())
         arrays = [to_arrow(vector, batch.num_rows) for vector in vectors]
     is_rounded = bounded and pa.types.is_floating(arrays[0].type)
@@ -177,9 +178,8 @@ class _Evaluator:
         return first
 
     def _with_error(self, name: str, result: Vector, *operands: Vector) -> Vector:
-        if not self.bounded:
-            return result
-        return replace(result, error=error_bounds.propagated(name, result, *operands))
+        error = error_bounds.propagated(name, result, *operands) if self.bounded else result.error
+        return result if error is result.error else replace(result, error=error)
 
     def _arithmetic(self, call: Call) -> Vector:
         first, *rest = call.arguments

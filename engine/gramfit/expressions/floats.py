@@ -16,6 +16,8 @@ PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SECONDS_A_DAY = 86_400
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to this.
 _EXACT_POWERS_OF_TEN = range(23)
+_STORED = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+_DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, _STORED)}
 
 
 def to_float64(array: pa.Array) -> NDArray[np.float64]:
@@ -39,11 +41,7 @@ def to_float64(array: pa.Array) -> NDArray[np.float64]:
 
 def stored_numbers(array: pa.Array) -> NDArray[Any]:
     """An integer, float or boolean array's values, in the NumPy type that matches."""
-    if pa.types.is_boolean(array.type):
-        return view_values(array, np.bool_)
-    letter = "i" if pa.types.is_signed_integer(array.type) else "u"
-    letter = "f" if pa.types.is_floating(array.type) else letter
-    return view_values(array, f"{letter}{array.type.byte_width}")
+    return view_values(array, _DTYPES[array.type.id])
 
 
 def ticks_of(array: pa.Array) -> tuple[NDArray[np.int64], int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 from gramfit.errors import FormulaError
 from gramfit.formula.syntax import Expression, Span
@@ -31,8 +32,6 @@ def marked(span: Span, message: str) -> str:
 
 def suggest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is most likely a misspelling of."""
-    from difflib import get_close_matches
-
     folded = {candidate.casefold(): candidate for candidate in known}
     matches = get_close_matches(name.casefold(), folded, n=1)
     return folded[matches[0]] if matches else None

@@ -29,7 +29,7 @@ from gramfit.formula import (
     uses_dot,
 )
 from gramfit.parallel import Reading, Runner
-from gramfit.passes.first_rows import MOST_BATCHES, FirstRows, meanings_in
+from gramfit.passes.first_rows import MOST_BATCHES, FirstRows, meanings_in, text_terms
 from gramfit.passes.lookahead import look_ahead
 from gramfit.passes.model import Model
 from gramfit.passes.reading.screening import blanked
@@ -62,7 +62,7 @@ def bind(
     if functions:
         return _bind_to_rows(parsed, source, functions, None)
     model = Model(parsed.design)
-    if not any(model.design.uses):
+    if not parsed.needs_first_rows:
         return model, source
     model, rows = _with_first_rows(model, source, parsed.schema)
     return model, rows.source
@@ -104,6 +104,11 @@ class _Parsed:
     def design(self) -> Design:
         """The design, if it has no unknowns and calls none of the user's functions."""
         return self.bind(self.formula, self.probe({}))
+
+    @functools.cached_property
+    def needs_first_rows(self) -> bool:
+        uses = self.design.uses
+        return bool(uses.local_times or uses.compared or text_terms(self.design, self.schema))
 
     def bind(self, formula: Formula, probe: Probe) -> Design:
         design = Design.bind(formula, self.options, probe)

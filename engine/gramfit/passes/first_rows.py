@@ -98,8 +98,7 @@ def meanings_in(rows: FirstRows, design: Design, schema: pa.Schema | None) -> Me
     ordered: dict[str, Order] = {}
     if schema is not None:
         types = dict(zip(schema.names, schema.types, strict=True))
-        bare = {f.name for term in design.formula.terms for f in term if isinstance(f, Column)}
-        texts = {name for name in bare if is_text(types[name])}
+        texts = text_terms(design, schema)
         wanted |= {
             n for n in uses.compared if is_ordered(types[n]) and is_text(types[n].value_type)
         }
@@ -115,10 +114,19 @@ def meanings_in(rows: FirstRows, design: Design, schema: pa.Schema | None) -> Me
     return Meanings.of(zones, ordered)
 
 
+def text_terms(design: Design, schema: pa.Schema) -> set[str]:
+    """The columns of plain text that stand in the formula with no C() around them."""
+    bare = {f.name for term in design.formula.terms for f in term if isinstance(f, Column)}
+    return {name for name in bare if is_text(schema.field(name).type)}
+
+
 def _refuse_measurements(name: str, column: pa.Array, origin: str) -> None:
     """Text that is mostly numbers or dates would get a coefficient for each value."""
     sample = column.slice(0, _SAMPLE) if not column.null_count else _present(column)
-    cells = [str(cell).strip() for cell in python_values(sample) if cell is not None]
+    values = python_values(sample)
+    if not _DIGIT.search("".join(map(str, set(values)))):
+        return
+    cells = [str(cell).strip() for cell in values if cell is not None]
     if all(map(str.isdecimal, cells)) or 2 * sum(map(bool, map(_DIGIT.search, cells))) < len(cells):
         return
     import pyarrow.compute as pc

@@ -12,6 +12,7 @@ import pyarrow as pa
 from gramfit.design import Design
 from gramfit.design.layout import Input
 from gramfit.design.meanings import Meanings
+from gramfit.design.variables import Value
 from gramfit.expressions.evaluation import Functions, keep_mask
 from gramfit.expressions.storage import storage_of
 from gramfit.passes.reading.block import Block, listed
@@ -45,6 +46,8 @@ class Reader(Selection):
         self.request = self._converter.request
         self._stored_at = np.array(self.stored, np.int64)
         self.is_plain = not (self.labels or design.weights or -1 in self.stored)
+        only_values = not self.labels and all(isinstance(s, Value) for s in self.sources)
+        self._must_screen = self.is_plain or not only_values  # Unless read where it lies.
         self._last: tuple[pa.Schema, Description | None] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -55,7 +58,7 @@ class Reader(Selection):
         """The batch as a block. Unless told to `screen`, it may leave NaNs for a sweep to meet."""
         batch, shown = self._converter.converted(batch)
         block = self._unscreened(batch.data, shown) if self.is_plain and not screen else None
-        return block or Screening(self, batch).block(shown)
+        return block or Screening(self, batch).block(shown, screen=screen or self._must_screen)
 
     def _unscreened(self, data: pa.RecordBatch, shown: Meanings | None) -> Block | None:
         """The block, if the kernels can read every input where it lies and none has a null."""

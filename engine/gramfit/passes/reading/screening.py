@@ -48,11 +48,13 @@ class Screening:
         self._series: dict[tuple[object, ...], Floats] = {}
         self._intervals: dict[Local, Indices] = {}
 
-    def block(self, shown: Meanings | None) -> Block:
+    def block(self, shown: Meanings | None, *, screen: bool) -> Block:
         reader, size = self._reader, self._size
         arrays, inputs, stats = self._inputs()
         labels = {label: self._label(label) for label in reader.labels}
-        faults = self._non_finite(arrays, inputs)
+        # A sweep notices a value that is not finite, which spares looking for one here.
+        screen = screen or bool(self._present)
+        faults = self._non_finite(arrays, inputs) if screen else []
         wanted = size if self._wanted is None else int(np.count_nonzero(self._wanted))
         missing = Counter({n: wanted - self._count(rows) for n, rows in self._present.items()})
         weightless = outside = 0
@@ -70,8 +72,9 @@ class Screening:
             self._refuse_slopes(labels, rows)
             stats = self._with_errors(stats, rows)
         return Block(
-            size, inputs, arrays, stats, count, rows, labels, screened=True, filtered=size - wanted,
-            weightless=weightless, outside=outside, missing=missing, shown=shown,
+            size, inputs, arrays, stats, count, rows, labels,
+            screened=screen, filtered=size - wanted, weightless=weightless, outside=outside,
+            missing=missing, shown=shown,
         )  # fmt: skip
 
     def _inputs(self) -> tuple[list[pa.Array], Integers, ColumnStats]:
