@@ -63,12 +63,16 @@ def in_order(discretes: Iterable[Discrete]) -> tuple[Discrete, ...]:
     return tuple(sorted(discretes, key=lambda factor: (factor.label, factor.name)))
 
 
-@lru_cache(maxsize=16)
-def blocks_of(runs: tuple[Coded, ...], responses: tuple[int, ...]) -> Blocks:
+def blocks_of(runs: Iterable[Coded], responses: Iterable[int]) -> Blocks:
     """A basis that spans the runs and the responses about any centre, and starts with 1.
 
     A category stands for its levels but the reference, whose indicator is 1 minus the others.
     """
+    return _blocks_of(tuple(runs), tuple(responses))
+
+
+@lru_cache(maxsize=16)
+def _blocks_of(runs: tuple[Coded, ...], responses: tuple[int, ...]) -> Blocks:
     blocks: dict[tuple[Discrete, ...], dict[Monomial, None]] = defaultdict(dict, {(): {(): None}})
     for run in runs:
         monomials = _with_divisors(m for part in numeric_parts(run) for m, _ in part)
