@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gramfit.parallel import threads
+from gramfit.parallel import cores
 
 
 def version_2(group, quota):
@@ -34,8 +34,8 @@ MACHINES = {
 }
 
 
-@pytest.mark.parametrize(("groups", "files", "cores"), MACHINES.values(), ids=MACHINES)
-def test_the_default_respects_every_quota(groups, files, cores, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("groups", "files", "expected"), MACHINES.values(), ids=MACHINES)
+def test_the_default_respects_every_quota(groups, files, expected, tmp_path, monkeypatch):
     for name, text in (files | ({"proc/self/cgroup": f"{groups}\n"} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
@@ -43,7 +43,7 @@ def test_the_default_respects_every_quota(groups, files, cores, tmp_path, monkey
     def under_tmp_path(first, *rest):
         return tmp_path.joinpath(first[1:], *rest) if first[:1] == "/" else type(tmp_path)(first)
 
-    monkeypatch.setattr(threads, "Path", under_tmp_path)
-    monkeypatch.setattr(threads, "_core_quotas", threads._core_quotas.__wrapped__)
+    monkeypatch.setattr(cores, "Path", under_tmp_path)
+    monkeypatch.setattr(cores, "_core_quotas", cores._core_quotas.__wrapped__)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert threads.usable_cores() == cores
+    assert cores.usable_cores() == expected

@@ -9,7 +9,7 @@ import pytest
 
 from gramfit.errors import DataError, FormulaError, SourceError
 from gramfit.parallel import Runner, progress
-from gramfit.parallel.threads import usable_cores
+from gramfit.parallel.cores import usable_cores
 from tests.scan.toy_passes import Listed, Numbers, Shape, Total, counting
 
 PATIENCE = 20  # Seconds; reached only when a test is about to fail.

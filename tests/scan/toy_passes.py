@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 from threadpoolctl import threadpool_info
 
 from gramfit.errors import DataError
-from gramfit.sources.piece import Batch, Request
+from gramfit.sources.piece import Batch, Piece, Request
 
 
 @dataclass
@@ -97,7 +98,7 @@ class Listed:
         for item in self.items:
             if isinstance(item, Exception):
                 raise item
-            yield item
+            yield Piece(item.batches, partial(tuple, item.portions))
 
     def row_count(self):
         return 1000

@@ -1,4 +1,4 @@
-"""Times from text by a `strptime` format, and the offsets of time zones.
+"""Times from text, in ISO 8601 or by a `strptime` format, and the offsets of time zones.
 
 Python's `strptime` reads the dates, since Arrow's discards some directives and, in older versions,
 accepts 31 February. It is slow, so it sees each distinct date once and never a clock.
@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -35,13 +35,47 @@ _SYNONYMS = {
     **{"%e": "%d", "%h": "%b", "%k": "%H", "%l": "%I"},
 }
 _NUMERIC = re.compile(r"(%Y.%m.%d|%d.%m.%Y|%m.%d.%Y)(.%H:%M(:%S)?)?")
-_DAY = 86_400
-_EPOCH = date(1970, 1, 1).toordinal()
+_ISO = re.compile(
+    r"\d{4}-?\d\d-?\d\d([T ]\d\d(:?\d\d(:?\d\d([.,](?P<fraction>\d{1,9}))?)?)?"
+    r" ?(?P<offset>Z|[-+][\d:]+)?)?"
+)
+SECONDS_A_DAY = 86_400
+_EPOCH_IN_UTC = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = _EPOCH_IN_UTC.toordinal()
 _NO_DATE = -_EPOCH  # The day before the year 1.
-_LAST_LISTED = 24_472 * _DAY  # 2037, the last year whose changes of the clocks Arrow knows.
-_GREGORIAN_CYCLE = 146_097 * _DAY
+_LAST_LISTED = 24_472 * SECONDS_A_DAY  # Arrow knows the changes of the clocks until 2037.
+_GREGORIAN_CYCLE = 146_097 * SECONDS_A_DAY
 
 Parts = dict[str, pa.Array]
+
+
+class IsoTime(NamedTuple):
+    """Ticks since 1970 UTC. A time that spells no offset is counted as if it were in UTC."""
+
+    ticks: int
+    per_second: int  # The coarsest unit that holds the digits: nanoseconds span only 584 years.
+    offset: timedelta | None
+
+    @property
+    def seconds(self) -> float:
+        return self.ticks / self.per_second
+
+
+def parse_iso(text: str) -> IsoTime:
+    """A date, and perhaps a time and an offset. Raises ValueError for anything else."""
+    # `fromisoformat` alone drops nanoseconds, and takes the offset of 2024-01-31+01:00 for a time.
+    if not (spelt := _ISO.fullmatch(text)):
+        raise ValueError(f"{text!r} is not in ISO 8601.")
+    moment, fraction = datetime.fromisoformat(text), spelt["fraction"] or ""
+    since = moment.replace(microsecond=0, tzinfo=moment.tzinfo or UTC) - _EPOCH_IN_UTC
+    digits = -(-len(fraction) // 3) * 3
+    ticks = since // timedelta(seconds=1) * 10**digits + int(fraction.ljust(digits, "0") or 0)
+    return IsoTime(ticks, 10**digits, moment.utcoffset())
+
+
+def has_offset(text: str) -> bool:
+    """Whether the text is a time in ISO 8601 that gives its offset from UTC."""
+    return bool((spelt := _ISO.fullmatch(text)) and spelt["offset"])
 
 
 def parse_times(text: pa.Array, format: str, digits: int) -> pa.Array:
@@ -98,7 +132,7 @@ def ticks_from(parts: Parts, date_formats: tuple[str, ...], digits: int) -> pa.A
     on_a_dial = ("hour12" in parts) | field("half", bool)
     hour = hour + 12 * (pm & (hour <= 12)) - 12 * (on_a_dial & (hour == 12))
     minutes = hour * 60 + field("minute") - field("offset", offset_minutes)
-    seconds = days * _DAY + minutes * 60 + field("second")
+    seconds = days * SECONDS_A_DAY + minutes * 60 + field("second")
     ticks = seconds * 10**digits
     if "fraction" in parts and digits:
         padded = pc.utf8_slice_codeunits(pc.utf8_rpad(parts["fraction"], digits, "0"), 0, digits)

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from gramfit.base.buffers import from_strings, validity, view_values
 from gramfit.base.kinds import Kind
-from gramfit.base.times import local_seconds, parse_times
+from gramfit.base.times import SECONDS_A_DAY, local_seconds, parse_iso, parse_times
 from gramfit.errors import DataError
-from gramfit.expressions.floats import PER_SECOND, SECONDS_A_DAY, ticks_of
+from gramfit.expressions.floats import PER_SECOND
 from gramfit.expressions.values import INT64_LIMIT, Mask, Vector, to_arrow
 from gramfit.formula import Call, Constant, error_at, name_of, walk
 
@@ -29,7 +29,6 @@ _NANOSECONDS = {
 }
 _EPOCH_WEEKDAY = 3  # 1970-01-01 was a Thursday, and Monday is 0.
 _ONLY_DIGITS = re.compile("(%[YymdjHMS])+")
-_HAS_OFFSET = re.compile(r"[T ][0-9:.]+[-+Z]")
 
 
 def as_kind_of(vector: Vector, other: Vector) -> Vector:
@@ -121,15 +120,12 @@ def _instant(quoted: Vector, zone: str | None) -> Vector:
 
 @lru_cache(maxsize=1024)
 def _parse_instant(text: str, zone: str | None) -> tuple[int, int]:
-    # The coarsest unit that holds the digits, since nanoseconds span only 584 years.
-    decimals = len(fraction.group(1)) if (fraction := re.search(r"\.([0-9]+)", text)) else 0
-    unit = next((unit for unit, ticks in PER_SECOND.items() if ticks >= 10**decimals), "ns")
-    has_offset = _HAS_OFFSET.search(text)
-    parsed = from_strings([text]).cast(pa.timestamp(unit, "UTC" if has_offset else None))
-    ticks, per_second = ticks_of(parsed)
-    if zone is None or has_offset:
-        return int(ticks[0]), per_second
-    local, rest = divmod(int(ticks[0]), per_second)
+    ticks, per_second, offset = parse_iso(text)
+    if abs(ticks) >= INT64_LIMIT:
+        raise ValueError("Nanoseconds reach only from 1678 to 2261.")
+    if zone is None or offset is not None:
+        return ticks, per_second
+    local, rest = divmod(ticks, per_second)
 
     def shown(instant: int) -> int:
         return int(local_seconds(np.array([instant]), zone)[0])

@@ -5,18 +5,19 @@ depends on nothing but the number of pieces, so all executors, of any size, give
 """
 
 import sys
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from gramfit.parallel.job import FAN_IN, Job, Part, decode_rows, encode_rows, merge_parts
-from gramfit.parallel.task import Pass
-from gramfit.parallel.threads import Run, usable_cores
-from gramfit.sources import Batch, FileSource, Piece, Portion, Request, Source
+from gramfit.base.futures import submit_ahead
+from gramfit.parallel.cores import usable_cores
+from gramfit.parallel.job import FAN_IN, Job, decode_rows, encode_rows, merge_in_order
+from gramfit.parallel.task import Parts, Pass, Reduced
+from gramfit.sources import Batch, FileSource, Piece, Request, Source
 
 V = TypeVar("V")
 
@@ -32,147 +33,57 @@ def is_executor(executor: object) -> bool:
 
 def reduce_remotely(
     task: Pass[V], source: Source, executor: Any, threads: int | None, with_portions: bool
-) -> Generator[Run[V], None, None]:
+) -> Parts[V]:
     """The value of each run of pieces, in order.
 
     Finding a piece's portions opens its files, so if they are wanted the workers do that too.
     """
-    job = Job.pack(task)
-    work = (
-        _reduce_with_portions if with_portions and isinstance(source, FileSource) else reduce_piece
-    )
-    is_cluster = is_dask_client(executor)
-    engine = _Cluster(executor, job, work) if is_cluster else _Pool(executor, job, work, task)
-    pieces = _portable_pieces(source, task.request)
-    window = 2 * (threads or engine.workers())
-    with closing(pieces), closing(_leaves(engine, pieces, window)) as leaves:
-        for run in _parents(engine, _parents(engine, leaves)):
-            part = engine.fetch(run.handle)
-            described = tuple(_Parcel(portions, ()) for portions in part.portions)
-            yield Run(described or run.pieces, part.value, part.rows)
+    job, on_dask = Job.pack(task), is_dask_client(executor)
+    submit = partial(executor.submit, pure=False) if on_dask else executor.submit
+
+    def submit_piece(numbered: tuple[int, Piece]) -> Any:
+        return submit(reduce_piece, job, *numbered, with_portions)
+
+    window = 2 * (threads or _worker_count(executor))
+    with (
+        closing(_portable_pieces(source, task.request)) as pieces,
+        closing(submit_ahead(submit_piece, enumerate(pieces), window)) as futures,
+    ):
+        if on_dask:
+            # Values stay on the workers. Nothing is scattered, so whatever is lost can be redone.
+            # Merging frees memory, so it goes ahead of new pieces.
+            roots = _tree(partial(submit, Job.merge, job, priority=1), map(_succeeded, futures))
+            yield from (root.result() for root in roots)
+        else:  # An executor's workers cannot pass values to each other, so the driver merges.
+            yield from _tree(partial(merge_in_order, task), (f.result() for f in futures))
 
 
-class _Node(NamedTuple):
-    pieces: tuple[Piece, ...]
-    handle: Any  # The engine's hold on their Part.
-
-
-@dataclass(frozen=True)
-class _Pool(Generic[V]):
-    """An executor's workers cannot pass values to each other, so the driver merges."""
-
-    executor: Executor
-    job: Job[V]
-    work: Callable[[Job[V], Piece, int], Part[V]]
-    task: Pass[V]
-
-    def workers(self) -> int:
-        # Executors publish no size, but those of the standard library, loky and mpi4py keep this.
-        return getattr(self.executor, "_max_workers", None) or usable_cores()
-
-    def submit(self, piece: Piece, position: int) -> Any:
-        return self.executor.submit(self.work, self.job, piece, position)
-
-    def finish(self, future: Any) -> Any:
-        return future.result()
-
-    def merge(self, handles: list[Any]) -> Any:
-        return merge_parts(self.task, *handles)
-
-    def fetch(self, handle: Part[V]) -> Part[V]:
-        return handle
-
-
-@dataclass(frozen=True)
-class _Cluster(Generic[V]):
-    """Values stay on Dask's workers. Nothing is scattered, so whatever is lost can be redone."""
-
-    client: Any
-    job: Job[V]
-    work: Callable[[Job[V], Piece, int], Part[V]]
-
-    def workers(self) -> int:
+def _worker_count(executor: Any) -> int:
+    if is_dask_client(executor):
         # An adaptive cluster starts with no workers, and grows only if tasks are waiting.
-        return max(sum(self.client.nthreads().values()), FAN_IN**2)
-
-    def submit(self, piece: Piece, position: int) -> Any:
-        return self.client.submit(self.work, self.job, piece, position, pure=False)
-
-    def finish(self, future: Any) -> Any:
-        if future.exception() is not None:
-            future.result()  # Raises it, with the worker's traceback.
-        return future
-
-    def merge(self, handles: list[Any]) -> Any:
-        # Merging frees memory, so it goes ahead of new pieces.
-        return self.client.submit(Job.merge, self.job, *handles, pure=False, priority=1)
-
-    def fetch(self, handle: Any) -> Part[V]:
-        part: Part[V] = handle.result()
-        return part
+        return max(int(sum(executor.nthreads().values())), FAN_IN**2)
+    # Executors publish no size, but those of the standard library, loky and mpi4py keep this.
+    return getattr(executor, "_max_workers", None) or usable_cores()
 
 
-def reduce_piece(job: Job[V], piece: Piece, position: int) -> Part[V]:
-    return job.reduce(piece.batches(), position)
+def reduce_piece(job: Job[V], position: int, piece: Piece, with_portions: bool) -> Reduced[V]:
+    reduced = job.reduce(piece.batches(), position)
+    return replace(reduced, pieces=(Piece.holding((), piece.portions),) if with_portions else ())
 
 
-def _reduce_with_portions(job: Job[V], piece: Piece, position: int) -> Part[V]:
-    return replace(reduce_piece(job, piece, position), portions=(piece.portions,))
+def _succeeded(future: Any) -> Any:
+    """A future of Dask's once it is done, without fetching its value."""
+    if future.exception() is not None:
+        future.result()  # Raises it, with the worker's traceback.
+    return future
 
 
-def _leaves(
-    engine: _Pool[V] | _Cluster[V], pieces: Iterator[Piece], window: int
-) -> Generator[_Node, None, None]:
-    """The finished pieces in order, with at most `window` of them in flight."""
-    flying: deque[_Node] = deque()
+def _tree(merge: Callable[..., Any], leaves: Iterator[Any]) -> Iterator[Any]:
+    def parents(nodes: Iterator[Any]) -> Iterator[Any]:
+        while children := list(islice(nodes, FAN_IN)):
+            yield merge(*children)
 
-    def land() -> _Node:
-        landed = _Node(flying[0].pieces, engine.finish(flying[0].handle))
-        flying.popleft()
-        return landed
-
-    try:
-        position = 0
-        while True:
-            try:
-                piece = next(pieces, None)
-            except Exception:
-                while flying:  # An earlier piece's error comes first.
-                    yield land()
-                raise
-            if piece is None:
-                break
-            flying.append(_Node((_without_rows(piece),), engine.submit(piece, position)))
-            position += 1
-            if len(flying) >= window:
-                yield land()
-        while flying:
-            yield land()
-    finally:
-        for node in flying:
-            node.handle.cancel()
-
-
-def _parents(engine: _Pool[V] | _Cluster[V], nodes: Iterator[_Node]) -> Iterator[_Node]:
-    while children := list(islice(nodes, FAN_IN)):
-        pieces = tuple(piece for child in children for piece in child.pieces)
-        yield _Node(pieces, engine.merge([child.handle for child in children]))
-
-
-@dataclass(frozen=True)
-class _Parcel:
-    """Rows that only the driver can reach, packed to travel."""
-
-    portions: tuple[Portion, ...]
-    contents: tuple[tuple[bytes, str, int], ...]
-
-    def batches(self) -> Iterator[Batch]:
-        for encoded, origin, first_row in self.contents:
-            yield Batch(decode_rows(encoded), origin, first_row)
-
-
-def _without_rows(piece: Piece) -> Piece:
-    return _Parcel(piece.portions, ()) if isinstance(piece, _Parcel) else piece
+    return parents(parents(leaves))
 
 
 def _portable_pieces(source: Source, request: Request) -> Generator[Piece, None, None]:
@@ -181,5 +92,9 @@ def _portable_pieces(source: Source, request: Request) -> Generator[Piece, None,
         yield from source.pieces(request, portable=True)
         return
     for piece in source.pieces(request):
-        contents = tuple((encode_rows(b.data), b.origin, b.first_row) for b in piece.batches())
-        yield _Parcel(piece.portions, contents)
+        encoded = [(encode_rows(b.data), b.origin, b.first_row) for b in piece.batches()]
+        yield Piece(partial(_decoded, encoded), partial(tuple, piece.portions))
+
+
+def _decoded(encoded: Sequence[tuple[bytes, str, int]]) -> Iterator[Batch]:
+    return (Batch(decode_rows(data), origin, first_row) for data, origin, first_row in encoded)

@@ -3,16 +3,15 @@
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from gramfit.errors import FormulaError, GramfitError, SourceError
-from gramfit.parallel.job import FAN_IN, Job, Part, decode_rows, encode_rows
-from gramfit.parallel.task import Pass
-from gramfit.sources import Batch, Piece, Portion, Request, Source, open_source
+from gramfit.parallel.job import FAN_IN, Job, decode_rows, encode_rows, merge_in_order
+from gramfit.parallel.task import Parts, Pass, Reduced
+from gramfit.sources import Batch, Piece, Request, Source, open_source
 from gramfit.sources.arrow_types import unordered_field, with_order
 from gramfit.sources.batching import positions, resolved
 from gramfit.sources.conversion import UNUSABLE
@@ -81,9 +80,9 @@ class DaskFrame(_Frame):
         """The rows themselves, a partition at a time, for results that are wanted here."""
         read = partial(_pandas_batches, request, self._unordered(request))
         for position, partition in enumerate(self._partitions(request)):
-            yield _DaskPartition(partition, read, position)
+            yield Piece(partial(_computed, read, partition, position))
 
-    def reduce(self, task: Pass[V], executor: Any, threads: int | None) -> V:
+    def reduce(self, task: Pass[V], executor: Any, threads: int | None) -> Parts[V]:
         """One graph, on the executor if there is one, else wherever Dask computes by default."""
         from dask import delayed
 
@@ -94,25 +93,16 @@ class DaskFrame(_Frame):
         nodes = [reduce_partition(rows, i) for i, rows in enumerate(self._partitions(task.request))]
         while len(nodes) > 1:
             nodes = [merge(*nodes[i : i + FAN_IN]) for i in range(0, len(nodes), FAN_IN)]
-        if not nodes:
-            return task.empty()
         where = {"num_workers": threads} if executor is None else {"scheduler": executor}
-        root: Part[V] = nodes[0].compute(**where)
-        return root.value
+        if nodes:
+            yield nodes[0].compute(**where)
 
     def _partitions(self, request: Request) -> list[Any]:
         return list(self._frame[list(self._frame.columns[self._positions(request)])].to_delayed())
 
 
-@dataclass(frozen=True)
-class _DaskPartition:
-    delayed: Any
-    read: _ReadPandas
-    position: int
-    portions: tuple[Portion, ...] = ()
-
-    def batches(self) -> Iterator[Batch]:
-        return self.read(self.delayed.compute(), self.position)
+def _computed(read: _ReadPandas, partition: Any, position: int) -> Iterator[Batch]:
+    return read(partition.compute(), position)
 
 
 def _pandas_batches(
@@ -126,7 +116,7 @@ def _pandas_batches(
             yield Batch(data, f"partition {position} of the Dask DataFrame", first_row)
 
 
-def _reduce_pandas(job: Job[V], read: _ReadPandas, rows: Any, position: int) -> Part[V]:
+def _reduce_pandas(job: Job[V], read: _ReadPandas, rows: Any, position: int) -> Reduced[V]:
     return job.reduce(read(rows, position), position)
 
 
@@ -139,9 +129,10 @@ class SparkFrame(_Frame):
         """The rows themselves, a partition at a time, for results that are wanted here."""
         encoded = self._select(request).mapInArrow(_encode_batches, "rows binary")
         batches = (decode_rows(bytes(row.rows)) for row in encoded.toLocalIterator())
-        return map(_Fetched, _located(batches, request, "the Spark DataFrame"))
+        located = _located(batches, request, "the Spark DataFrame")
+        return (Piece.holding([batch]) for batch in located)
 
-    def reduce(self, task: Pass[V], executor: Any, threads: int | None) -> V:
+    def reduce(self, task: Pass[V], executor: Any, threads: int | None) -> Parts[V]:
         """One value a partition comes to the driver, which merges them in order."""
         if executor is not None:
             raise FormulaError("A Spark DataFrame is reduced by Spark itself. Leave out executor=.")
@@ -150,8 +141,8 @@ class SparkFrame(_Frame):
             reduce_partition, "position long, outcome binary"
         )
         rows = sorted(outcomes.collect(), key=lambda row: row.position)
-        values: Iterator[V] = (_value_or_raise(row.outcome) for row in rows)
-        return reduce(task.merge, values) if rows else task.empty()
+        if rows:
+            yield reduce(partial(merge_in_order, task), (_unpickled(row.outcome) for row in rows))
 
     def _select(self, request: Request) -> Any:
         """The columns under plain names, since Spark reads dots and backticks as syntax."""
@@ -173,15 +164,6 @@ def _arrow_type(spark_type: Any) -> pa.DataType:
         return to_arrow_type(spark_type)
     except (TypeError, AssertionError):  # No type of Arrow's, or a timestamp within another type.
         return UNUSABLE
-
-
-@dataclass(frozen=True)
-class _Fetched:
-    batch: Batch
-    portions: tuple[Portion, ...] = ()
-
-    def batches(self) -> Iterator[Batch]:
-        yield self.batch
 
 
 def _located(batches: Iterable[pa.RecordBatch], request: Request, origin: str) -> Iterator[Batch]:
@@ -206,7 +188,7 @@ def _reduce_arrow(
 
     position = TaskContext.get().partitionId()
     located = _located(batches, request, f"partition {position} of the Spark DataFrame")
-    outcome: Part[V] | GramfitError
+    outcome: Reduced[V] | GramfitError
     try:
         outcome = job.reduce(located, position)
     except GramfitError as error:
@@ -214,8 +196,8 @@ def _reduce_arrow(
     yield pa.record_batch({"position": [position], "outcome": [pickle.dumps(outcome)]})
 
 
-def _value_or_raise(pickled: bytes) -> Any:
+def _unpickled(pickled: bytes) -> Any:
     outcome = pickle.loads(pickled)
     if isinstance(outcome, GramfitError):
         raise outcome
-    return outcome.value
+    return outcome

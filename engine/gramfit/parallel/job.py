@@ -13,22 +13,12 @@ import pyarrow as pa
 
 from gramfit.base.blas import one_blas_thread
 from gramfit.errors import FormulaError, StateError
-from gramfit.parallel.task import Pass
-from gramfit.parallel.threads import Counted
-from gramfit.sources.piece import Batch, Portion
+from gramfit.parallel.task import Pass, Reduced, reduce_batches
+from gramfit.sources.piece import Batch
 
 V = TypeVar("V")
 
 FAN_IN = 4  # Values to a merge, in every tree.
-
-
-@dataclass(frozen=True)
-class Part(Generic[V]):
-    """The value of some consecutive pieces, and the rows that they held."""
-
-    value: V
-    rows: int
-    portions: tuple[tuple[Portion, ...], ...] = ()  # Of each piece, if the driver asked for them.
 
 
 @dataclass(frozen=True)
@@ -44,14 +34,14 @@ class Job(Generic[V]):
         task.warm()
         return Job(installed_version(), _pickle(task), uuid.uuid4().hex)
 
-    def reduce(self, batches: Iterable[Batch], position: int) -> Part[V]:
-        task, counted = self._unpack(), Counted(batches)
+    def reduce(self, batches: Iterable[Batch], position: int) -> Reduced[V]:
+        task = self._unpack()
         with one_blas_thread():
-            return Part(task.reduce(counted, position), counted.rows)
+            return reduce_batches(task.reduce, batches, position)
 
-    def merge(self, first: Part[V], *rest: Part[V]) -> Part[V]:
+    def merge(self, first: Reduced[V], *rest: Reduced[V]) -> Reduced[V]:
         """Merge into a copy: the engine keeps the inputs, and may run this again."""
-        return merge_parts(self._unpack(), copy.deepcopy(first), *rest)
+        return merge_in_order(self._unpack(), copy.deepcopy(first), *rest)
 
     def _unpack(self) -> Pass[V]:
         if installed_version() != self.version:
@@ -63,11 +53,11 @@ class Job(Generic[V]):
         return task
 
 
-def merge_parts(task: Pass[V], *parts: Part[V]) -> Part[V]:
+def merge_in_order(task: Pass[V], *parts: Reduced[V]) -> Reduced[V]:
     """Merge from the left, into the first part's value."""
     value = reduce(task.merge, (part.value for part in parts))
-    portions = tuple(each for part in parts for each in part.portions)
-    return Part(value, sum(part.rows for part in parts), portions)
+    pieces = tuple(piece for part in parts for piece in part.pieces)
+    return Reduced(value, sum(part.rows for part in parts), pieces)
 
 
 @cache

@@ -1,12 +1,11 @@
 """`Reading`: an open source, and where the passes over it run."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from gramfit.parallel.runner import Runner
+from gramfit.parallel.runner import OnMerged, Runner
 from gramfit.parallel.task import Pass
-from gramfit.sources import Piece, Source
+from gramfit.sources import Source
 
 V = TypeVar("V")
 
@@ -20,7 +19,5 @@ class Reading:
     def rereadable(self) -> bool:
         return self.source.rereadable
 
-    def reduce(
-        self, task: Pass[V], on_merged: Callable[[V, tuple[Piece, ...]], None] | None = None
-    ) -> V:
+    def reduce(self, task: Pass[V], on_merged: OnMerged[V] | None = None) -> V:
         return self.runner.reduce(task, self.source, on_merged)

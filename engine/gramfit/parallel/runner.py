@@ -1,22 +1,24 @@
 """Where and how a pass runs."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from numbers import Integral
+from types import GeneratorType
 from typing import Any, TypeVar
 
 from gramfit.base import limits
 from gramfit.errors import FormulaError
+from gramfit.parallel.cores import usable_cores
 from gramfit.parallel.executors import is_executor, reduce_remotely
 from gramfit.parallel.frames import FRAMES
 from gramfit.parallel.progress import Progress
-from gramfit.parallel.task import Pass
-from gramfit.parallel.threads import Run, map_in_order, release, usable_cores
+from gramfit.parallel.task import Parts, Pass, Reduce, Reduced
+from gramfit.parallel.threads import reduce_on_threads
 from gramfit.sources.piece import Batch, Piece, Request, Source
 
 V = TypeVar("V")
-R = TypeVar("R")
+OnMerged = Callable[[V, tuple[Piece, ...]], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,78 +55,60 @@ class Runner:
                 "Give one of them, or leave it out to see a bar on a terminal only."
             )
 
-    def reduce(
-        self,
-        task: Pass[V],
-        source: Source,
-        on_merged: Callable[[V, tuple[Piece, ...]], None] | None = None,
-    ) -> V:
+    def reduce(self, task: Pass[V], source: Source, on_merged: OnMerged[V] | None = None) -> V:
         """The merged value of all the source's pieces.
 
         `on_merged` hears of the running total and the pieces just merged into it, in order and on
         the calling thread. A Dask or Spark DataFrame reports once, with no pieces.
         """
+        parts: Parts[V]
         if isinstance(source, FRAMES):
-            return _reported(source.reduce(task, self.executor, self.threads), (), on_merged)
-        if self.executor is not None:
-            runs = reduce_remotely(task, source, self.executor, self.threads, bool(on_merged))
-            return self._total(task, source, runs, on_merged)
-        pieces = source.pieces(task.request)
-        try:
-            only, every = _look_ahead(pieces)
-            if only is not None:
-                return _reported(task.reduce(only.batches(), 0), (only,), on_merged)
-            runs = map_in_order(task.reduce, every, self._thread_count())
-            return self._total(task, source, runs, on_merged)
-        finally:
-            release(pieces)
-
-    def _total(
-        self,
-        task: Pass[V],
-        source: Source,
-        runs: Generator[Run[V], None, None],
-        on_merged: Callable[[V, tuple[Piece, ...]], None] | None,
-    ) -> V:
+            parts = source.reduce(task, self.executor, self.threads)
+        elif self.executor is not None:
+            parts = reduce_remotely(task, source, self.executor, self.threads, bool(on_merged))
+            parts = self._with_progress(parts, source)
+        else:
+            parts = self._reduce_here(task.reduce, source, task.request)
         totals: list[V] = []  # None may be a value, so it cannot stand for "no total yet".
-        with closing(runs), closing(Progress(source, self.progress)) as progress:
-            for merged, value, rows in runs:
-                totals = [task.merge(totals[0], value) if totals else value]
-                _reported(totals[0], merged, on_merged)
-                progress.advance(rows)
+        try:
+            for part in parts:
+                totals = [task.merge(totals[0], part.value) if totals else part.value]
+                if on_merged is not None:
+                    on_merged(totals[0], part.pieces)
+        finally:
+            parts.close()
         return totals[0] if totals else task.empty()
 
     def each(
-        self, function: Callable[[Iterable[Batch]], R], source: Source, request: Request
-    ) -> Generator[R, None, None]:
+        self, function: Callable[[Iterable[Batch]], V], source: Source, request: Request
+    ) -> Generator[V, None, None]:
         """The function's result for each piece, in order, with only a few made ahead.
 
         The results are wanted here, so this runs on threads even if there is an executor.
         """
+        with closing(self._reduce_here(lambda rows, _: function(rows), source, request)) as parts:
+            yield from (part.value for part in parts)
+
+    def _reduce_here(self, function: Reduce[V], source: Source, request: Request) -> Parts[V]:
         pieces = source.pieces(request)
         try:
             only, every = _look_ahead(pieces)
-            if only is not None:
-                yield function(only.batches())
-                return
-            runs = map_in_order(lambda batches, _: function(batches), every, self._thread_count())
-            with closing(runs), closing(Progress(source, self.progress)) as progress:
-                for _, result, rows in runs:
-                    yield result
-                    progress.advance(rows)
+            if only is not None:  # With no threads and no bar, so nothing counts its rows.
+                yield Reduced(function(only.batches(), 0), 0, (only,))
+            else:
+                parts = reduce_on_threads(function, every, int(self.threads or usable_cores()))
+                yield from self._with_progress(parts, source)
         finally:
-            release(pieces)
+            # An error's traceback would keep files open, and a database busy.
+            if isinstance(pieces, GeneratorType):
+                with suppress(ValueError):  # A worker is still blocked inside it.
+                    pieces.close()
 
-    def _thread_count(self) -> int:
-        return int(self.threads or usable_cores())
-
-
-def _reported(
-    total: V, pieces: tuple[Piece, ...], on_merged: Callable[[V, tuple[Piece, ...]], None] | None
-) -> V:
-    if on_merged is not None:
-        on_merged(total, pieces)
-    return total
+    def _with_progress(self, parts: Parts[V], source: Source) -> Parts[V]:
+        with closing(parts), closing(Progress(source, self.progress)) as progress:
+            for part in parts:
+                yield part
+                progress.advance(part.rows)
 
 
 def _look_ahead(pieces: Iterator[Piece]) -> tuple[Piece | None, Iterator[Piece]]:

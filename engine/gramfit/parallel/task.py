@@ -1,11 +1,13 @@
-"""What a pass must offer in order to be folded over a source."""
+"""What a pass must offer in order to reduce a source, and what reducing gives."""
 
-from collections.abc import Iterable
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
-from gramfit.sources.piece import Batch, Request
+from gramfit.sources.piece import Batch, Piece, Request
 
 V = TypeVar("V")
+Reduce = Callable[[Iterable[Batch], int], V]  # As `Pass.reduce`.
 
 
 class Pass(Protocol[V]):
@@ -25,3 +27,30 @@ class Pass(Protocol[V]):
 
     def warm(self) -> None:
         """Compile the kernels, so that remote workers find them cached and do not race to."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reduced(Generic[V]):
+    """The value of some consecutive pieces, and the number of rows that they held."""
+
+    value: V
+    rows: int
+    pieces: tuple[Piece, ...]
+
+
+Parts = Generator[Reduced[V], None, None]  # In order. Closing it ends the reading.
+
+
+def reduce_batches(
+    function: Reduce[V], batches: Iterable[Batch], position: int, pieces: tuple[Piece, ...] = ()
+) -> Reduced[V]:
+    rows = 0
+
+    def counted() -> Iterator[Batch]:
+        nonlocal rows
+        for batch in batches:
+            rows += batch.data.num_rows
+            yield batch
+
+    value = function(counted(), position)
+    return Reduced(value, rows, pieces)

@@ -1,42 +1,32 @@
 """Start on the next pieces of a slow store while the workers sum the present ones."""
 
-from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 
+from gramfit.base.futures import submit_ahead
 from gramfit.sources.batching import held_runs
-from gramfit.sources.piece import Batch, Piece, Portion
+from gramfit.sources.piece import Piece
 
 
 def read_ahead(pieces: Iterator[Piece], depth: int) -> Iterator[Piece]:
+    """The same pieces, each of which can be read once."""
     fetchers = ThreadPoolExecutor(depth, thread_name_prefix="gramfit-fetch")
-    started: deque[Piece] = deque()
     try:
-        for piece in pieces:
-            started.append(_Started(piece, fetchers.submit(_head_start, piece)))
-            if len(started) > depth:
-                yield started.popleft()
-        yield from started
+        for future in submit_ahead(lambda p: fetchers.submit(_started, p), pieces, depth + 1):
+            yield _once_started(future)
     finally:
         fetchers.shutdown(wait=False)
 
 
-def _head_start(piece: Piece) -> Iterator[Batch]:
-    """The piece's batches, of which a bounded run has been read."""
+def _once_started(future: Future[Piece]) -> Piece:
+    """Whichever thread reads this piece does the waiting."""
+    return Piece(lambda: future.result().batches(), lambda: future.result().portions)
+
+
+def _started(piece: Piece) -> Piece:
+    """The piece, with a bounded run of its batches read."""
     batches = piece.batches()
-    return chain(next(held_runs(batches), []), batches)
-
-
-class _Started:
-    def __init__(self, piece: Piece, start: Future[Iterator[Batch]]) -> None:
-        self._piece = piece
-        self._start: Future[Iterator[Batch]] | None = start
-
-    @property
-    def portions(self) -> tuple[Portion, ...]:
-        return self._piece.portions
-
-    def batches(self) -> Iterator[Batch]:
-        start, self._start = self._start, None
-        return self._piece.batches() if start is None else start.result()
+    first = iter(next(held_runs(batches), []))  # An iterator, which frees them once they are read.
+    return Piece(partial(chain, first, batches), piece.find_portions)

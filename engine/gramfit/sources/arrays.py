@@ -1,7 +1,8 @@
 """Columns held as NumPy arrays, lists or series, converted a batch at a time."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from gramfit.sources.conversion import (
     polars_column,
 )
 from gramfit.sources.interleaved import Interleaved, interleaved_groups
-from gramfit.sources.piece import Batch, Piece, Portion, Request
+from gramfit.sources.piece import Batch, Piece, Request
 from gramfit.sources.tables import TableSource
 
 
@@ -85,41 +86,33 @@ class ArraySource:
             arrays = list(map(plain_column, columns))
             whole = pa.RecordBatch.from_arrays(arrays, names) if names else blank_rows(rows)
             return TableSource(whole, self._origin).pieces(request)
-        groups = interleaved_groups(columns)
+        read = partial(self._batches, names, columns, interleaved_groups(columns))
         step = piece_rows(rows, len(names))
-        return (
-            _Rows(names, columns, groups, self._origin, start, min(rows, start + step))
-            for start in range(0, rows, step)
-        )
+        return (Piece(partial(read, at, min(rows, at + step))) for at in range(0, rows, step))
 
-
-class _Rows(NamedTuple):
-    names: Sequence[str]
-    columns: Sequence[Any]
-    groups: Sequence[Interleaved]
-    origin: str
-    start: int
-    stop: int
-    portions: tuple[Portion, ...] = ()
-
-    def batches(self) -> Iterator[Batch]:
-        size = batch_rows(len(self.names))
-        for start in range(self.start, self.stop, size):
-            stop = min(self.stop, start + size)
-            gathered = {
-                at: array for group in self.groups for at, array in group.gather(start, stop)
-            }
+    def _batches(
+        self,
+        names: Sequence[str],
+        columns: Sequence[Any],
+        groups: Sequence[Interleaved],
+        first_row: int,
+        end_row: int,
+    ) -> Iterator[Batch]:
+        size = batch_rows(len(names))
+        for start in range(first_row, end_row, size):
+            stop = min(end_row, start + size)
+            gathered = dict(pair for group in groups for pair in group.gather(start, stop))
             arrays = [
-                gathered[at] if at in gathered else self._convert(at, start, stop)
-                for at in range(len(self.names))
+                gathered[at] if at in gathered else self._converted(name, columns[at][start:stop])
+                for at, name in enumerate(names)
             ]
-            yield Batch(pa.RecordBatch.from_arrays(arrays, self.names), self.origin, start)
+            yield Batch(pa.RecordBatch.from_arrays(arrays, names), self._origin, start)
 
-    def _convert(self, at: int, start: int, stop: int) -> pa.Array:
+    def _converted(self, name: str, values: Any) -> pa.Array:
         try:
-            return arrow_column(self.columns[at][start:stop])
+            return arrow_column(values)
         except CONVERSION_ERRORS as error:
-            raise _unreadable(self.names[at], self.origin, error) from error
+            raise _unreadable(name, self._origin, error) from error
 
 
 def _unreadable(name: str, origin: str, error: Exception) -> SourceError:

@@ -1,12 +1,12 @@
 """How rows are cut into pieces and batches. Nothing here depends on the number of threads."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from gramfit.errors import SourceError
-from gramfit.sources.piece import Batch, Portion
+from gramfit.sources.piece import Batch, Piece
 
 BATCH_ROWS = 32_768
 _MOST_BATCH_ROWS = 262_144
@@ -42,14 +42,13 @@ def piece_rows(total_rows: int, columns: int) -> int:
     return max(1, min(PIECE_ROWS, total_rows // PIECES) // size) * size
 
 
-class HeldPiece(NamedTuple):
-    """Batches that are in memory already."""
+@dataclass(frozen=True, init=False)
+class HeldPiece(Piece):
+    held: Sequence[Batch] = ()
 
-    held: Sequence[Batch]
-    portions: tuple[Portion, ...] = ()
-
-    def batches(self) -> Iterator[Batch]:
-        return iter(self.held)
+    def __init__(self, held: Sequence[Batch]) -> None:
+        Piece.__init__(self, held.__iter__)
+        object.__setattr__(self, "held", held)
 
 
 def resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:

@@ -1,10 +1,10 @@
-"""The pieces that files are cut into, and the plan that they all follow."""
+"""How one pass reads its files: whole, or by row groups."""
 
 from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Protocol
 import pyarrow as pa
 
 from gramfit.sources.ipc import IpcReader, is_ipc_name
-from gramfit.sources.parquet import Layout, ParquetFile
+from gramfit.sources.parquet import ColumnMap, ParquetFile, Span
 from gramfit.sources.partitions import PartitionColumns, keys_of
-from gramfit.sources.piece import Batch, OpenStream, Portion, Request
+from gramfit.sources.piece import Batch, OpenStream, Piece, Portion, ReadBatches, Request
 from gramfit.sources.pruning import Bounds, may_match
 from gramfit.sources.stores import File
 from gramfit.sources.text.options import format_of
@@ -28,9 +28,8 @@ class SequentialReader(Protocol):
 
     def schema(self, open_stream: OpenStream, name: str, request: Request) -> pa.Schema: ...
 
-    def runs(
-        self, open_stream: OpenStream, name: str, request: Request
-    ) -> Iterator[Callable[[], Iterator[Batch]]]: ...
+    def runs(self, open_stream: OpenStream, name: str, request: Request) -> Iterator[ReadBatches]:
+        """Consecutive runs of rows. Each can be read later, on any thread."""
 
 
 def sequential_reader(file: File, csv: Mapping[str, Any] | None) -> SequentialReader | None:
@@ -83,6 +82,10 @@ def neighbours(parts: Iterable[int]) -> Iterator[range]:
         yield range(members[0], members[-1] + 1)
 
 
+def spans_of(groups: Iterable[int], row_starts: Sequence[int]) -> list[Span]:
+    return [(run, range(row_starts[run.start], row_starts[run.stop])) for run in neighbours(groups)]
+
+
 def portions_of(file: File, parts: Sequence[int], count: int) -> tuple[Portion, ...]:
     fingerprint = file.fingerprint() if parts else ""
     return tuple(
@@ -91,17 +94,30 @@ def portions_of(file: File, parts: Sequence[int], count: int) -> tuple[Portion, 
     )
 
 
+class Footer(NamedTuple):
+    """A Parquet file's metadata, if read. It may run to megabytes, so a pickle leaves it out."""
+
+    metadata: Any = None
+
+    def __reduce__(self) -> tuple[type[Footer], tuple[()]]:
+        return Footer, ()
+
+
+Selected = Sequence[tuple[File, Selection]]
+
+
 @dataclass(slots=True)
-class Plan:
-    """How one pass reads any of its files."""
+class FileReader:
+    """Reads any of a pass's files. Threads share it."""
 
     request: Request  # Of the columns that the files store.
     keys: PartitionColumns
     csv: Mapping[str, Any] | None
-    _layout: Layout | None = field(default=None, init=False)
+    _column_map: ColumnMap | None = field(default=None, init=False)  # Of the last Parquet file.
+    _group_counts: dict[str, int] = field(default_factory=dict, init=False)  # By each file's path.
 
-    def __reduce__(self) -> tuple[type[Plan], tuple[Any, ...]]:
-        return Plan, (self.request, self.keys, self.csv)
+    def __reduce__(self) -> tuple[type[FileReader], tuple[Any, ...]]:
+        return FileReader, (self.request, self.keys, self.csv)
 
     def rules_out(self, file: File) -> bool:
         """Whether no row of the file's partition can match."""
@@ -110,8 +126,8 @@ class Plan:
         )
 
     def parquet(self, file: File, stream: pa.NativeFile, metadata: Any = None) -> ParquetFile:
-        parquet = ParquetFile(file, stream, self.request, metadata, self._layout)
-        self._layout = parquet.layout
+        parquet = ParquetFile(file, stream, self.request, metadata, self._column_map)
+        self._column_map = parquet.column_map
         return parquet
 
     def matching(self, file: File, parquet: ParquetFile, parts: Sequence[int]) -> Sequence[int]:
@@ -126,100 +142,58 @@ class Plan:
 
         return [group for group in parts if may_match(self.request.where, partial(bounds, group))]
 
+    def whole_files(self, files: Selected, footer: Any = None) -> Piece:
+        """A piece that opens its files only when read, so that workers open them in parallel."""
+        batches = partial(self._whole_files, files, Footer(footer))
+        return Piece(batches, partial(self.portions, files))
 
-@dataclass(slots=True)
-class WholeFiles:
-    """Files that are opened only when the piece is read, so that workers open them in parallel."""
-
-    plan: Plan
-    files: Sequence[tuple[File, Selection]]
-    footer: Any = None  # Of a lone Parquet file, if it has been read.
-    _row_groups: dict[str, int] = field(default_factory=dict)
-
-    @property
-    def portions(self) -> tuple[Portion, ...]:
+    def portions(self, files: Selected) -> tuple[Portion, ...]:
         portions: list[Portion] = []
-        for file, selection in self.files:
+        for file, selection in files:
             count = self._count_parts(file)
             portions += portions_of(file, selection.parts(file, count), count)
         return tuple(portions)
 
     def _count_parts(self, file: File) -> int:
-        if file.path in self._row_groups:
-            return self._row_groups[file.path]
-        if sequential_reader(file, self.plan.csv):
+        if file.path in self._group_counts:
+            return self._group_counts[file.path]
+        if sequential_reader(file, self.csv):
             return 1
         with file.reading() as stream:
             count: int = ParquetFile(file, stream).metadata.num_row_groups
         return count
 
-    def batches(self) -> Iterator[Batch]:
-        for file, selection in self.files:
-            if not self.plan.rules_out(file):
-                yield from self.plan.keys.add_to(self._stored_batches(file, selection), file)
+    def _whole_files(self, files: Selected, footer: Footer) -> Iterator[Batch]:
+        for file, selection in files:
+            if self.rules_out(file):
+                continue
+            if reader := sequential_reader(file, self.csv):
+                if selection.parts(file, 1):
+                    with file.guarded():
+                        for read in reader.runs(file.open, file.name, self.request):
+                            yield from self.keys.add_to(read(), file)
+                continue
+            with file.reading() as stream:
+                parquet = self.parquet(file, stream, footer.metadata)
+                count = self._group_counts[file.path] = parquet.metadata.num_row_groups
+                groups = self.matching(file, parquet, selection.parts(file, count))
+                spans = spans_of(groups, parquet.row_starts())
+                yield from self.keys.add_to(parquet.batches(spans), file)
 
-    def _stored_batches(self, file: File, selection: Selection) -> Iterator[Batch]:
-        plan = self.plan
-        if reader := sequential_reader(file, plan.csv):
-            if selection.parts(file, 1):
-                with file.guarded():
-                    for run in reader.runs(file.open, file.name, plan.request):
-                        yield from run()
-            return
-        with file.reading() as stream:
-            parquet = plan.parquet(file, stream, self.footer)
-            starts = parquet.row_starts()
-            self._row_groups[file.path] = len(starts) - 1
-            groups = plan.matching(file, parquet, selection.parts(file, len(starts) - 1))
-            for span in neighbours(groups):
-                yield from parquet.batches(span, range(starts[span.start], starts[span.stop]))
+    def runs(self, file: File, reader: SequentialReader) -> Iterator[Piece]:
+        """A piece for each run of rows, for a file that is too large to leave to one thread."""
 
+        def with_keys(read: ReadBatches) -> Iterator[Batch]:
+            return self.keys.add_to(read(), file)
 
-@dataclass(slots=True)
-class RowGroups:
-    """Some row groups of one Parquet file."""
+        with file.guarded():
+            for read in reader.runs(file.open, file.name, self.request):
+                yield Piece(partial(with_keys, read))
 
-    plan: Plan
-    file: File
-    parts: Sequence[int]  # With those that cannot match, which count as read.
-    count: int
-    spans: Sequence[tuple[range, range]]  # Neighbouring row groups to read, and their rows.
-    metadata: Any = None
-
-    def __reduce__(self) -> tuple[type[RowGroups], tuple[Any, ...]]:
-        # Without the footer, which may run to megabytes.
-        return RowGroups, (self.plan, self.file, self.parts, self.count, self.spans)
-
-    @property
-    def portions(self) -> tuple[Portion, ...]:
-        return portions_of(self.file, self.parts, self.count)
-
-    def batches(self, *, threaded: bool = False) -> Iterator[Batch]:
-        if self.spans:
-            with self.file.reading() as stream:
-                parquet = self.plan.parquet(self.file, stream, self.metadata)
-                for groups, rows in self.spans:
-                    batches = parquet.batches(groups, rows, threaded=threaded)
-                    yield from self.plan.keys.add_to(batches, self.file)
-
-
-class Run(NamedTuple):
-    """A stretch of a file that is read in order. Only the last completes a part."""
-
-    read: Callable[[], Iterator[Batch]]
-    completes: WholeFiles | RowGroups | None
-
-    @property
-    def portions(self) -> tuple[Portion, ...]:
-        return self.completes.portions if self.completes else ()
-
-    def batches(self) -> Iterator[Batch]:
-        return self.read()
-
-
-def run_pieces(
-    reads: Iterator[Callable[[], Iterator[Batch]]], whole: WholeFiles | RowGroups
-) -> Iterator[Run]:
-    """A piece for each stretch of the whole, then an empty one that completes it."""
-    yield from (Run(read, None) for read in reads)
-    yield Run(partial(iter, ()), whole)
+    def row_groups(
+        self, file: File, spans: Sequence[Span], footer: Footer, *, threaded: bool = False
+    ) -> Iterator[Batch]:
+        if spans:
+            with file.reading() as stream:
+                parquet = self.parquet(file, stream, footer.metadata)
+                yield from self.keys.add_to(parquet.batches(spans, threaded=threaded), file)

@@ -11,20 +11,19 @@ import pyarrow as pa
 
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.errors import SourceError
+from gramfit.sources.ahead import read_ahead
 from gramfit.sources.batching import FEWEST_BATCH_ROWS, PIECES, held_runs, piece_rows, resolved
 from gramfit.sources.file_pieces import (
-    Plan,
-    RowGroups,
+    FileReader,
+    Footer,
     Selection,
-    SequentialReader,
-    WholeFiles,
-    neighbours,
-    run_pieces,
+    portions_of,
     sequential_reader,
+    spans_of,
 )
 from gramfit.sources.parquet import FETCH_BYTES, ParquetFile
 from gramfit.sources.partitions import KeyTexts, PartitionColumns, key_type
-from gramfit.sources.piece import Batch, Piece, Portion, Request
+from gramfit.sources.piece import Piece, Portion, Request
 from gramfit.sources.projection import offered
 from gramfit.sources.stores import File
 from gramfit.sources.text.options import format_of
@@ -32,11 +31,11 @@ from gramfit.sources.text.options import format_of
 _PIECE_BYTES = 64 << 20
 _PIECE_FILES = 256
 _PIECE_OBJECTS = 8
-_GIANT_CELLS = 1 << 21  # A row group with fewer is decoded in milliseconds by one core.
+_LARGE_GROUP_CELLS = 1 << 21  # A row group with fewer is decoded in milliseconds by one core.
 _SCHEMA_SEARCH = 32  # How many files are searched for the type of a column that no one named.
 _SCHEMA_SAMPLE = 16  # How many are searched for a column that the first lacks.
 _EMPTY_BYTES = 64  # The most that nothing takes when it is compressed.
-_TELLING_BYTES = 1 << 16  # A shorter text file may hold little but a stray word in some column.
+_SHORT_TEXT_BYTES = 1 << 16  # Such a file may hold little but a stray word in some column.
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ class FileSource:
     def portions(self) -> tuple[Portion, ...]:
         """What its pieces cover, found without reading rows."""
         selected = [(file, self._selection(file)) for file in self.files]
-        return WholeFiles(self._plan(Request(())), selected).portions
+        return self._reader(Request(())).portions(selected)
 
     def _selection(self, file: File) -> Selection:
         return Selection(self._counted.get(file.path, ()), self._shards)
@@ -89,7 +88,7 @@ class FileSource:
         if later:
             spread = later[:: -(len(later) // _SCHEMA_SAMPLE + 1)]  # So that a typo costs little.
             schema = _with_later_columns(schema, map(of_file, spread), stored_request, first)
-            if first.size < _TELLING_BYTES and format_of(first.name):
+            if first.size < _SHORT_TEXT_BYTES and format_of(first.name):
                 schema = _without_stray_labels(schema, partial(of_file, later[0]), request)
             schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
             schema = resolved(schema, map(of_file, later[_SCHEMA_SEARCH:]), request.columns)
@@ -155,22 +154,20 @@ class FileSource:
             rows /= shards
         return round(rows * (sum(file.size for file in self.files) / largest.size))
 
-    def _plan(self, request: Request) -> Plan:
+    def _reader(self, request: Request) -> FileReader:
         keys = self._keys(request)
-        return Plan(request.without(keys.types), keys, self._csv)
+        return FileReader(request.without(keys.types), keys, self._csv)
 
     def pieces(self, request: Request, *, portable: bool = False) -> Iterator[Piece]:
         """The pieces in order. Portable ones hold no rows, so other processes can read them."""
-        pieces = self._cut(self._plan(request), portable)
+        pieces = self._cut(self._reader(request), portable)
         if portable or not any(file.store.remote for file in self.files):
             return pieces
-        from gramfit.sources.ahead import read_ahead
-
         # Small objects cost round trips, and large ones memory.
         return read_ahead(pieces, 16 if max(file.size for file in self.files) < 1 << 20 else 4)
 
-    def _cut(self, plan: Plan, portable: bool) -> Iterator[Piece]:
-        sizes = [0 if plan.rules_out(file) else file.size for file in self.files]
+    def _cut(self, reader: FileReader, portable: bool) -> Iterator[Piece]:
+        sizes = [0 if reader.rules_out(file) else file.size for file in self.files]
         total = sum(sizes)
         share = min(total // PIECES, _PIECE_BYTES)
         small: list[tuple[File, Selection]] = []
@@ -178,24 +175,26 @@ class FileSource:
         for file, size in zip(self.files, sizes, strict=True):
             most = _PIECE_OBJECTS if file.store.remote else _PIECE_FILES
             if small and (small_bytes + size > share or len(small) >= most):
-                yield WholeFiles(plan, small)
+                yield reader.whole_files(small)
                 small, small_bytes = [], 0
             selection = self._selection(file)
             if size <= share:
                 small.append((file, selection))
                 small_bytes += size
-            elif (reader := sequential_reader(file, self._csv)) is None:
+            elif (sequential := sequential_reader(file, self._csv)) is None:
                 footer = self._first_footer[0] if file is self._listed[0] else None
                 if footer is not None and footer.num_rows <= FEWEST_BATCH_ROWS:
-                    yield WholeFiles(plan, [(file, selection)], footer)
+                    yield reader.whole_files([(file, selection)], footer)
                 else:
                     scale = total / size
-                    yield from _parquet_pieces(plan, file, selection, scale, portable, footer)
+                    yield from _parquet_pieces(reader, file, selection, scale, portable, footer)
             elif selection.parts(file, 1):
-                whole = WholeFiles(plan, [(file, selection)])
-                yield from [whole] if portable else run_pieces(_runs(plan, file, reader), whole)
+                whole = reader.whole_files([(file, selection)])
+                if not portable:  # The runs hold the rows, and an empty piece completes the file.
+                    yield from reader.runs(file, sequential)
+                yield whole if portable else whole.without_rows()
         if small:
-            yield WholeFiles(plan, small)
+            yield reader.whole_files(small)
 
 
 def _with_later_columns(
@@ -231,44 +230,33 @@ def _without_stray_labels(
     return schema
 
 
-def _runs(
-    plan: Plan, file: File, reader: SequentialReader
-) -> Iterator[Callable[[], Iterator[Batch]]]:
-    def read(run: Callable[[], Iterator[Batch]]) -> Iterator[Batch]:
-        return iter(plan.keys.add_to(run(), file))
-
-    with file.guarded():
-        for run in reader.runs(file.open, file.name, plan.request):
-            yield partial(read, run)
-
-
 def _parquet_pieces(
-    plan: Plan, file: File, selection: Selection, scale: float, portable: bool, footer: Any
+    reader: FileReader, file: File, selection: Selection, scale: float, portable: bool, footer: Any
 ) -> Iterator[Piece]:
     """The pieces of a file in a source that is `scale` times its size."""
     with file.reading() as stream:
-        parquet = plan.parquet(file, stream, footer)
+        parquet = reader.parquet(file, stream, footer)
         starts = parquet.row_starts()
         parts = selection.parts(file, len(starts) - 1)
-        matching = plan.matching(file, parquet, parts)
+        matching = reader.matching(file, parquet, parts)
     rows = {group: starts[group + 1] - starts[group] for group in matching}
     source_rows = sum(rows.values()) + round(starts[-1] * (scale - 1))
-    columns = len(plan.request.columns)
+    columns = len(reader.request.columns)
     # Each row group's cost, as a fraction of a full piece.
     loads = {group: count / piece_rows(source_rows, columns) for group, count in rows.items()}
     if file.store.remote:
         loads = {g: max(load, parquet.stored_bytes(g) / FETCH_BYTES) for g, load in loads.items()}
     for members in _packed(parts, loads):
-        read = neighbours(group for group in members if group in rows)
-        spans = [(span, range(starts[span.start], starts[span.stop])) for span in read]
-        piece = RowGroups(plan, file, members, len(starts) - 1, spans, parquet.metadata)
+        spans = spans_of((group for group in members if group in rows), starts)
+        read = partial(reader.row_groups, file, spans, Footer(parquet.metadata))
+        # Row groups that cannot match count as read.
+        piece = Piece(read, partial(portions_of, file, members, len(starts) - 1))
         held = sum(len(span_rows) for _, span_rows in spans)
-        if not portable and 4 * held > source_rows and held * columns > _GIANT_CELLS:
+        if not portable and 4 * held > source_rows and held * columns > _LARGE_GROUP_CELLS:
             # Too much of the source for one core, and pyarrow cannot start within a row group.
-            runs = held_runs(piece.batches(threaded=True))
-            yield from run_pieces((partial(iter, run) for run in runs), piece)
-        else:
-            yield piece
+            yield from map(Piece.holding, held_runs(read(threaded=True)))
+            piece = piece.without_rows()
+        yield piece
 
 
 def _packed(parts: Sequence[int], loads: Mapping[int, float]) -> Iterator[list[int]]:

@@ -1,15 +1,14 @@
 """Arrow IPC files and streams, Feather among them."""
 
 import struct
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from gramfit.errors import SourceError
 from gramfit.sources.batching import batch_rows, held_runs, numbered, resized
-from gramfit.sources.piece import Batch, OpenStream, Request
+from gramfit.sources.piece import OpenStream, ReadBatches, Request
 from gramfit.sources.projection import offered, projection
 
 _MAGIC = b"ARROW1"
@@ -25,13 +24,10 @@ class IpcReader:
         with open_stream() as stream:
             return offered(_open(stream, 0).schema, request)
 
-    def runs(
-        self, open_stream: OpenStream, name: str, request: Request
-    ) -> Iterator[Callable[[], Iterator[Batch]]]:
+    def runs(self, open_stream: OpenStream, name: str, request: Request) -> Iterator[ReadBatches]:
         with open_stream() as stream:
             batches = resized(_batches(stream, name, request), batch_rows(len(request.columns)))
-            for run in held_runs(numbered(batches, name)):
-                yield partial(iter, run)
+            yield from (run.__iter__ for run in held_runs(numbered(batches, name)))
 
 
 def _batches(stream: pa.NativeFile, name: str, request: Request) -> Iterator[pa.RecordBatch]:

@@ -1,7 +1,7 @@
 """One Parquet file: its schema, the bounds of its row groups, and their rows."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -10,8 +10,9 @@ import pyarrow as pa
 from pyarrow._parquet import FileMetaData, ParquetReader, ParquetSchema
 
 from gramfit.base.kinds import Kind, is_text, kind_of
+from gramfit.base.times import SECONDS_A_DAY
 from gramfit.sources.arrow_types import unordered_field
-from gramfit.sources.batching import even_batch_rows, numbered, resized
+from gramfit.sources.batching import even_batch_rows, resized
 from gramfit.sources.piece import Batch, Request
 from gramfit.sources.projection import Projection, declared, projection, with_categoricals
 from gramfit.sources.pruning import Bounds
@@ -29,14 +30,16 @@ _NO_PROJECTION = Projection(pa.schema([]), _NO_COLUMNS, "")
 _UUID_STORAGE = pa.binary(16)
 _TICKS = {"milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 
+Span = tuple[range, range]  # Neighbouring row groups, and the rows that they hold.
 
-class Layout(NamedTuple):
+
+class ColumnMap(NamedTuple):
     """Where the requested columns lie in files of one Parquet schema."""
 
     stored_schema: ParquetSchema
     declarations: object  # What else settles the types of its labels.
     columns: Projection
-    leaves: list[int]
+    leaves: list[int]  # The primitive columns that Parquet stores them in.
     flat: dict[str, int]  # The leaf of each column that is not nested.
     text: list[int]
     int96: list[str]
@@ -51,23 +54,21 @@ class ParquetFile:
         stream: pa.NativeFile,
         request: Request = _NO_COLUMNS,
         metadata: FileMetaData | None = None,
-        layout: Layout | None = None,  # Of the last file read, which is probably alike.
+        known: ColumnMap | None = None,  # Of the last file read, which is probably alike.
     ) -> None:
         if file.size <= _ONE_READ_BYTES:
             stream = pa.BufferReader(stream.read_buffer(file.size))
         self._file, self._stream, self._columns = file, stream, request.columns
-        self._reader = self._open(metadata, layout.text if layout else [])
+        self._reader = self._open(metadata, known.text if known else [])
         self.metadata: FileMetaData = self._reader.metadata
         stored = ParquetSchema(self.metadata)  # `metadata.schema` would make a reference cycle.
-        if layout is None or not self._has_layout(stored, layout):
-            if (
-                layout is not None and layout.text
-            ):  # Asking for dictionaries hides the stored types.
+        if known is None or not self._is_stored_alike(stored, known):
+            if known and known.text:  # Asking for dictionaries hides the stored types.
                 self._reader = self._open(self.metadata, [])
-            layout = self._layout(stored, request)
-            if layout.text:
-                self._reader = self._open(self.metadata, layout.text)
-        self.layout: Layout = layout
+            known = self._mapped(stored, request)
+            if known.text:
+                self._reader = self._open(self.metadata, known.text)
+        self.column_map: ColumnMap = known
 
     def _open(
         self, metadata: FileMetaData | None, text: list[int], prefetch: bool = False
@@ -118,14 +119,14 @@ class ParquetFile:
         encoded = [self._has_dictionary(leaf) for leaf in leaves if leaf is not None]
         return types or written.get(b"ARROW:schema"), encoded
 
-    def _has_layout(self, stored: ParquetSchema, layout: Layout) -> bool:
-        return stored.equals(layout.stored_schema) and layout.declarations == self._declarations(
-            layout.columns, layout.flat, layout.text
+    def _is_stored_alike(self, stored: ParquetSchema, known: ColumnMap) -> bool:
+        return stored.equals(known.stored_schema) and known.declarations == self._declarations(
+            known.columns, known.flat, known.text
         )
 
-    def _layout(self, stored: ParquetSchema, request: Request) -> Layout:
+    def _mapped(self, stored: ParquetSchema, request: Request) -> ColumnMap:
         if not request.columns:
-            return Layout(stored, None, _NO_PROJECTION, [], {}, [], [])
+            return ColumnMap(stored, None, _NO_PROJECTION, [], {}, [], [])
         columns = projection(self.schema, request, self._file.name)
         rank = {name: at for at, name in enumerate(columns.stored_names)}
         paths = self._reader.column_paths
@@ -136,7 +137,7 @@ class ParquetFile:
         text = [leaf for name, leaf in flat.items() if physical[name] == "BYTE_ARRAY"]
         int96 = [name for name in flat if physical[name] == "INT96"]
         declarations = self._declarations(columns, flat, text)
-        return Layout(stored, declarations, columns, leaves, flat, text, int96)
+        return ColumnMap(stored, declarations, columns, leaves, flat, text, int96)
 
     def row_starts(self) -> list[int]:
         """The first row of each row group, then the number of rows."""
@@ -146,15 +147,15 @@ class ParquetFile:
     def stored_bytes(self, group: int) -> int:
         """The size of the requested columns of a row group."""
         chunk = self.metadata.row_group(group).column
-        return sum(chunk(leaf).total_compressed_size for leaf in self.layout.leaves)
+        return sum(chunk(leaf).total_compressed_size for leaf in self.column_map.leaves)
 
     def bounds(self, group: int, name: str) -> Bounds | None:
-        if name not in self.layout.flat:
+        if name not in self.column_map.flat:
             return None
-        statistics = self.metadata.row_group(group).column(self.layout.flat[name]).statistics
+        statistics = self.metadata.row_group(group).column(self.column_map.flat[name]).statistics
         if statistics is None or not statistics.has_min_max:
             return None
-        columns, at = self.layout.columns, self._columns.index(name)
+        columns, at = self.column_map.columns, self._columns.index(name)
         if at in columns.converted and not _is_unordered_text(columns.fields[at].type):
             return None  # Its values compare in another way than the stored ones.
         stored_type = self._reader.schema_arrow.field(columns.stored_names[at]).type
@@ -167,38 +168,37 @@ class ParquetFile:
         if logical.type == "STRING" and low.isascii() and high.isascii():
             return Bounds(kind, low.decode(), high.decode())
         if logical.type == "DATE":
-            return Bounds(kind, low * 86_400, high * 86_400)
+            return Bounds(kind, low * SECONDS_A_DAY, high * SECONDS_A_DAY)
         if logical.type == "TIMESTAMP":
             ticks = _TICKS[json.loads(logical.to_json())["timeUnit"]]
             zoned = getattr(stored_type, "tz", None) not in (None, "UTC")
             return Bounds(kind, low // ticks, -(-high // ticks), zoned=zoned)
         return None
 
-    def batches(
-        self, groups: Sequence[int], rows: range, *, threaded: bool = False
-    ) -> Iterator[Batch]:
-        """Neighbouring row groups, which hold these rows. Threads share out the columns."""
-        size = even_batch_rows(len(rows), len(self._columns))
-        decoded = self._decoded(groups, size, threaded)
-        if self.layout.int96:
-            decoded = map(self._with_late_dates_restored, decoded)
-        decoded = map(self.layout.columns.conformed, decoded)
-        end = rows.start
-        for batch in numbered(resized(decoded, size), self._file.name, rows.start):
-            end = batch.first_row + batch.data.num_rows
-            yield batch
-        if end != rows.stop:
-            raise OSError(f"its footer promises {len(rows):,} rows where {end - rows.start:,} lie")
+    def batches(self, spans: Iterable[Span], *, threaded: bool = False) -> Iterator[Batch]:
+        """If `threaded`, pyarrow's threads share out the columns."""
+        for groups, rows in spans:
+            size = even_batch_rows(len(rows), len(self._columns))
+            decoded = self._decoded(groups, size, threaded)
+            if self.column_map.int96:
+                decoded = map(self._with_late_dates_restored, decoded)
+            decoded = map(self.column_map.columns.conformed, decoded)
+            found = 0
+            for data in resized(decoded, size):
+                yield Batch(data, self._file.name, rows.start + found)
+                found += data.num_rows
+            if found != len(rows):
+                raise OSError(f"its footer promises {len(rows):,} rows where {found:,} lie")
 
     def _decoded(
         self, groups: Sequence[int], size: int, threaded: bool
     ) -> Iterator[pa.RecordBatch]:
-        reader, leaves, remote = self._reader, self.layout.leaves, self._file.store.remote
-        text = [leaf for leaf in self.layout.text if not self._is_delta_encoded(leaf, groups)]
+        reader, leaves, remote = self._reader, self.column_map.leaves, self._file.store.remote
+        text = [leaf for leaf in self.column_map.text if not self._is_delta_encoded(leaf, groups)]
         prefetch = remote and sum(map(self.stored_bytes, groups)) <= FETCH_BYTES
-        if prefetch or text != self.layout.text:
+        if prefetch or text != self.column_map.text:
             reader = self._open(self.metadata, text, prefetch)
-        if not (remote or threaded) and _MANY_COLUMNS < len(leaves) == len(self.layout.flat):
+        if not (remote or threaded) and _MANY_COLUMNS < len(leaves) == len(self.column_map.flat):
             longest = max(self.metadata.row_group(group).num_rows for group in groups)
             if longest <= _SHORT_GROUP_ROWS:
                 return self._by_columns(reader, groups, max(4, _SHORT_GROUP_ROWS // (longest + 1)))
@@ -221,7 +221,7 @@ class ParquetFile:
         An open column holds a page and a dictionary of about 1 MB each. For a short row group that
         is more than its values, and many of them crowd each other out of the cache.
         """
-        leaves = self.layout.leaves
+        leaves = self.column_map.leaves
         for group in groups:
             tables = (
                 reader.read_row_group(group, leaves[start : start + width], False)
@@ -232,7 +232,7 @@ class ParquetFile:
             del columns  # Before the next row group is decoded.
 
     def _with_late_dates_restored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        for name in self.layout.int96:
+        for name in self.column_map.int96:
             at = self._columns.index(name)
             batch = batch.set_column(at, name, _restore_int96(batch.column(at)))
         return batch
@@ -248,7 +248,7 @@ def _restore_int96(times: pa.Array) -> pa.Array:
     Spark stores their day and nanoseconds as negative numbers, which pyarrow takes as unsigned.
     The result lies before day 0, where no INT96 time can, and is off by a known amount mod 2⁶⁴.
     """
-    day = 86_400 * 10**6
+    day = SECONDS_A_DAY * 10**6
     day_zero = -2_440_588 * day
     validity, values = times.buffers()
     micros = np.frombuffer(values, np.int64, times.offset + len(times))

@@ -1,8 +1,7 @@
 """Hive partitions: folders named `key=value`, whose keys are columns."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from datetime import UTC, date, datetime, timedelta
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -12,17 +11,18 @@ import pyarrow as pa
 
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.base.kinds import Kind
+from gramfit.base.times import SECONDS_A_DAY, parse_iso
 from gramfit.errors import SourceError
+from gramfit.formula import INEQUALITIES
 from gramfit.formula.syntax import Call, Column, Constant, walk
 from gramfit.sources.piece import Batch, Request
-from gramfit.sources.pruning import INEQUALITIES, Bounds
+from gramfit.sources.pruning import Bounds
 from gramfit.sources.stores import File
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 # What pandas, Dask, Polars and DuckDB call a missing number, time or boolean.
 _MARKERS = frozenset({"NULL", "null", "None", "nan", "NaN", "<NA>", "NaT"})
 _DECIMAL = r"-?(\d{1,15}|\d+\.\d+|\d+(\.\d+)?[eE][-+]?\d+|inf|Infinity)"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def keys_of(file: File) -> Mapping[str, str | None]:
@@ -57,12 +57,14 @@ class KeyTexts:
 
 
 def _days(text: str) -> np.int32:
-    return np.int32((date.fromisoformat(text) - _EPOCH.date()).days)
+    if len(text) > len("2024-01-31"):
+        raise ValueError("It has a time of day.")
+    return np.int32(parse_iso(text).ticks // SECONDS_A_DAY)
 
 
 def _microseconds(text: str) -> np.int64:
-    time = datetime.fromisoformat(text)
-    return np.int64((time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1))
+    time = parse_iso(text)
+    return np.int64(time.ticks * 10**6 // time.per_second)
 
 
 def _boolean(text: str) -> bool:
@@ -164,12 +166,12 @@ class PartitionColumns(NamedTuple):
             return None
         kind, arrow = self.types[key][:2]
         if kind == Kind.TIME:
-            value = int(value) * 86_400 if arrow == pa.date32() else int(value) / 1e6
+            value = int(value) * SECONDS_A_DAY if arrow == pa.date32() else int(value) / 1e6
         elif isinstance(value, np.integer):
             value = int(value)
         return Bounds(kind, value, value)
 
-    def add_to(self, batches: Iterable[Batch], file: File) -> Iterable[Batch]:
+    def add_to(self, batches: Iterator[Batch], file: File) -> Iterator[Batch]:
         if not self.types:
             return batches
         values = {key: self._value(file, key) for key in self.types}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
@@ -78,14 +79,28 @@ class Portion(NamedTuple):
     parts: int  # In the whole file.
 
 
-class Piece(Protocol):
-    """A bounded run of rows, cut the same way whatever the number of threads."""
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A bounded run of rows, cut the same way whatever the number of threads.
+
+    Nothing is read until its functions are called. It can be pickled if they can.
+    """
+
+    batches: ReadBatches
+    find_portions: Callable[[], tuple[Portion, ...]] = tuple
+
+    @staticmethod
+    def holding(batches: Sequence[Batch], portions: Sequence[Portion] = ()) -> "Piece":
+        """A piece of batches that are in memory already."""
+        return Piece(batches.__iter__, partial(tuple, portions) if portions else tuple)
 
     @property
     def portions(self) -> tuple[Portion, ...]:
         """What is wholly read once this piece and all before it are; empty for data in memory."""
+        return self.find_portions()
 
-    def batches(self) -> Iterator[Batch]: ...
+    def without_rows(self) -> "Piece":
+        return Piece(().__iter__, self.find_portions)
 
 
 class Source(Protocol):
@@ -97,7 +112,7 @@ class Source(Protocol):
         """Every column on offer. The request's names, which may not all exist, are hints."""
 
     def pieces(self, request: Request) -> Iterator[Piece]:
-        """The pieces in order. Advancing may decode, so a scan does it on its workers."""
+        """The pieces in order. Advancing may decode, so a pass does it on its workers."""
 
     def row_count(self) -> int | None:
         """The number of rows, or an estimate, if it is cheap to know; for the progress bar."""

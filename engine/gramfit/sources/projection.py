@@ -36,7 +36,7 @@ def _offered(
 ) -> pa.Schema:
     schema, named = declared(key.schema), set(columns)
     names = Request(columns, others=others).renamed(schema.names)
-    index = _pandas_layout(schema).indexes
+    index = _pandas_metadata(schema).indexes
     fields = []
     for name, field in zip(names, schema, strict=True):
         if name in named:
@@ -49,7 +49,7 @@ def _offered(
 
 def declared(schema: pa.Schema) -> pa.Schema:
     """The schema with the categoricals of pandas and the enums of Polars marked as ordered."""
-    codes = _pandas_layout(schema).codes
+    codes = _pandas_metadata(schema).codes
     for at, stored in enumerate(schema.types):
         if pa.types.is_dictionary(stored) and not stored.ordered:
             field = schema.field(at)
@@ -65,24 +65,24 @@ def with_categoricals(schema: pa.Schema) -> pa.Schema:
 
     Their order is lost, since pyarrow reads the dictionaries of text alone.
     """
-    codes = _pandas_layout(schema).codes
+    codes = _pandas_metadata(schema).codes
     for at, field in enumerate(schema if codes else ()):
         if field.name in codes and kind_of(field.type) not in (Kind.LABEL, Kind.EMPTY, Kind.OTHER):
             schema = schema.set(at, unordered_field(field))
     return schema
 
 
-class _PandasLayout(NamedTuple):
+class _PandasMetadata(NamedTuple):
     indexes: frozenset[str]
     codes: dict[str, str]  # The integer type of each categorical's codes.
 
 
-def _pandas_layout(schema: pa.Schema) -> _PandasLayout:
-    return _parsed_layout((schema.metadata or {}).get(b"pandas", b"{}"))
+def _pandas_metadata(schema: pa.Schema) -> _PandasMetadata:
+    return _parsed_metadata((schema.metadata or {}).get(b"pandas", b"{}"))
 
 
 @lru_cache(maxsize=8)
-def _parsed_layout(text: bytes) -> _PandasLayout:
+def _parsed_metadata(text: bytes) -> _PandasMetadata:
     try:
         described = json.loads(text)
         # A range is described, and not stored.
@@ -92,9 +92,9 @@ def _parsed_layout(text: bytes) -> _PandasLayout:
             for column in described.get("columns", ())
             if column["pandas_type"] == "categorical"
         }
-        return _PandasLayout(frozenset(index), codes)
+        return _PandasMetadata(frozenset(index), codes)
     except (ValueError, LookupError, TypeError, AttributeError):
-        return _PandasLayout(frozenset(), {})  # Not written by pandas.
+        return _PandasMetadata(frozenset(), {})  # Not written by pandas.
 
 
 def projection(schema: pa.Schema, request: Request, origin: str) -> "Projection":

@@ -3,12 +3,13 @@
 import math
 import unicodedata
 from collections.abc import Callable, Collection
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from gramfit.base.kinds import Kind
+from gramfit.base.times import SECONDS_A_DAY, parse_iso
 from gramfit.errors import FormulaError
 from gramfit.formula import (
+    INEQUALITIES,
     Call,
     Column,
     Constant,
@@ -21,9 +22,7 @@ from gramfit.formula import (
 
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NEGATED = {"!=": "==", "not in": "in"}
-INEQUALITIES = ("<", "<=", ">", ">=")
 _UNKNOWN = Call("unknown", ())
-_DAY = 86_400
 
 
 class Bounds(NamedTuple):
@@ -153,12 +152,12 @@ def _span(bounds: Bounds, constant: Any) -> tuple[Any, Any] | None:
         return constant - slack, constant + slack
     if bounds.kind == Kind.TIME and isinstance(constant, str):
         try:
-            time = datetime.fromisoformat(constant)
+            time = parse_iso(constant)
         except ValueError:
             return None
-        seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-        slack = _DAY if bounds.zoned or time.utcoffset() or isinstance(constant, _LocalTime) else 0
-        if time.microsecond or "." in constant or isinstance(bounds.low, float):
+        is_local = bounds.zoned or time.offset or isinstance(constant, _LocalTime)
+        seconds, slack = time.seconds, float(SECONDS_A_DAY if is_local else 0)
+        if time.per_second > 1 or isinstance(bounds.low, float):
             slack += 2e-6 + 4 * math.ulp(seconds)
         return seconds - slack, seconds + slack
     return None

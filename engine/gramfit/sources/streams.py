@@ -6,14 +6,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from gramfit.errors import GramfitError, SourceError
-from gramfit.sources.batching import (
-    HeldPiece,
-    batch_rows,
-    held_runs,
-    numbered,
-    resized,
-    resolved,
-)
+from gramfit.sources.batching import batch_rows, held_runs, numbered, resized, resolved
 from gramfit.sources.piece import Piece, Request, Source
 from gramfit.sources.projection import Projection, offered, projection
 
@@ -25,7 +18,7 @@ def stream_pieces(
     batches: Iterable[pa.RecordBatch], columns: Sequence[str], origin: str
 ) -> Iterator[Piece]:
     sized = resized(batches, batch_rows(len(columns)))
-    yield from map(HeldPiece, held_runs(numbered(sized, origin)))
+    yield from map(Piece.holding, held_runs(numbered(sized, origin)))
 
 
 def _already_read(origin: str) -> SourceError:

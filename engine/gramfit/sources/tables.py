@@ -1,19 +1,12 @@
 """An Arrow table or batch in memory, sliced without a copy."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
 
 import pyarrow as pa
 
-from gramfit.sources.batching import (
-    FEWEST_BATCH_ROWS,
-    HeldPiece,
-    batch_rows,
-    numbered,
-    piece_rows,
-    resized,
-)
-from gramfit.sources.piece import Batch, Piece, Portion, Request
+from gramfit.sources.batching import FEWEST_BATCH_ROWS, batch_rows, numbered, piece_rows, resized
+from gramfit.sources.piece import Batch, Piece, Request
 from gramfit.sources.projection import Projection, offered, projection
 
 
@@ -37,25 +30,16 @@ class TableSource:
         data = columns.selected(self._data)
         rows = data.num_rows
         if 0 < rows <= FEWEST_BATCH_ROWS and len(chunks := _chunks(data)) == 1:
-            return iter((HeldPiece((Batch(columns.conformed(chunks[0]), self._origin, 0),)),))
+            return iter([Piece([Batch(columns.conformed(chunks[0]), self._origin, 0)].__iter__)])
         step = piece_rows(rows, len(request.columns))
-        return (
-            _Slice(data.slice(start, min(step, rows - start)), columns, self._origin, start)
-            for start in range(0, rows, step)
-        )
+        read = partial(self._batches, data, columns, step)
+        return (Piece(partial(read, start)) for start in range(0, rows, step))
 
-
-class _Slice(NamedTuple):
-    data: pa.Table | pa.RecordBatch
-    columns: Projection
-    origin: str
-    first_row: int
-    portions: tuple[Portion, ...] = ()
-
-    def batches(self) -> Iterator[Batch]:
-        size = batch_rows(self.data.num_columns)
-        batches = map(self.columns.conformed, _chunks(self.data))
-        return numbered(resized(batches, size), self.origin, self.first_row)
+    def _batches(
+        self, data: pa.Table | pa.RecordBatch, columns: Projection, rows: int, start: int
+    ) -> Iterator[Batch]:
+        batches = map(columns.conformed, _chunks(data.slice(start, min(rows, len(data) - start))))
+        return numbered(resized(batches, batch_rows(data.num_columns)), self._origin, start)
 
 
 def _chunks(data: pa.Table | pa.RecordBatch) -> list[pa.RecordBatch]:

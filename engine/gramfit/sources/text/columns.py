@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramfit.base.kinds import Kind
+from gramfit.design.meanings import DecimalMark
 from gramfit.sources.piece import DECIMAL_KEY, OFFSETS_KEY, Request
 from gramfit.sources.text import numbers, times
 from gramfit.sources.text.blocks import Block
@@ -55,7 +56,7 @@ class Values:
     spelling: Numbers | times.Dates | times.Clocks | Booleans
     native: bool = False  # Whether Arrow's own conversion gives what `spelling` would.
     local: bool = False  # Whether to report the offsets of its times.
-    mark: str = ""  # What to report under DECIMAL_KEY, of cells that depend on it.
+    mark: DecimalMark | None = None  # What to report under DECIMAL_KEY, of cells that depend on it.
     has_mark: bool = False  # Whether some of the first rows do.
 
     @property
@@ -86,13 +87,13 @@ class Values:
             if offsets and (offsets != "none" or arrow_type.tz):
                 arrow_type, metadata = pa.timestamp(arrow_type.unit, "UTC"), {OFFSETS_KEY: offsets}
         elif self.mark and self._needs_mark(cells, block):
-            metadata = {DECIMAL_KEY: self.mark}
+            metadata = {DECIMAL_KEY: self.mark.value}
         return pa.field(self.name, arrow_type, metadata=metadata)
 
     def _needs_mark(self, cells: pa.Array, block: Block) -> bool:
         if cells.type == pa.string():
             return count_matches(cells, _NEEDS_MARK) > 0
-        if self.mark == "?":
+        if self.mark is DecimalMark.GUESSED_POINT:
             return block.may_group_digits
         return self.has_mark or pc.not_equal(cells, pc.floor(cells)).true_count > 0
 
@@ -225,7 +226,7 @@ class Sample:
         decimal = given or numbers.decimal_shown([cells]) or self._decimal
         # Semicolons suggest, but do not prove, decimal commas.
         spelling = Numbers(decimal, options.delimiter != ";", options.thousands in (".", ","))
-        mark = "" if given else "," if decimal == "," else "" if decimal else "?"
+        mark = None if given or decimal == "." else DecimalMark(decimal or "?")
         has_mark = bool(mark and count_matches(cells, _NEEDS_MARK))
         column = Values(name, options, spelling, mark=mark, has_mark=has_mark)
         if floats is None:

@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 
 from gramfit.errors import SourceError
-from gramfit.sources.file_pieces import Run
 from gramfit.sources.piece import OpenStream, Piece, ReadBatches, Request
 from gramfit.sources.text.blocks import read_chunks
 from gramfit.sources.text.options import Options
@@ -63,7 +62,7 @@ class StandardInput:
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         table, self._spent = self._table(request), True
-        return (Run(read, None) for read in table.runs())
+        return map(Piece, table.runs())
 
     def row_count(self) -> None:
         return None
