@@ -12,7 +12,7 @@ import pytest
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.errors import SourceError
 from gramfit.sources import Request, open_source
-from gramfit.sources.conversion import UNUSABLE
+from gramfit.sources.to_arrow import UNUSABLE
 
 ROWS = 70_000
 COLUMNS = {

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from gramfit.base import limits
 from gramfit.errors import FormulaError
 from gramfit.parallel.cores import usable_cores
+from gramfit.parallel.dask_spark import FRAMES
 from gramfit.parallel.executors import is_executor, reduce_remotely
-from gramfit.parallel.frames import FRAMES
 from gramfit.parallel.progress import Progress
 from gramfit.parallel.task import Parts, Pass, Reduce, Reduced
 from gramfit.parallel.threads import reduce_on_threads

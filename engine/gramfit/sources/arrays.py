@@ -9,7 +9,10 @@ import pyarrow as pa
 
 from gramfit.errors import SourceError
 from gramfit.sources.batching import batch_rows, piece_rows, positions
-from gramfit.sources.conversion import (
+from gramfit.sources.interleaved import Interleaved, interleaved_groups
+from gramfit.sources.piece import Batch, Piece, Request
+from gramfit.sources.tables import TableSource
+from gramfit.sources.to_arrow import (
     CONVERSION_ERRORS,
     UNUSABLE,
     arrow_column,
@@ -20,9 +23,6 @@ from gramfit.sources.conversion import (
     plain_column,
     polars_column,
 )
-from gramfit.sources.interleaved import Interleaved, interleaved_groups
-from gramfit.sources.piece import Batch, Piece, Request
-from gramfit.sources.tables import TableSource
 
 
 class ArraySource:

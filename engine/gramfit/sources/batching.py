@@ -15,7 +15,7 @@ FEWEST_BATCH_ROWS = 2_048
 PIECE_ROWS = 1 << 20
 PIECES = 16  # A source of middling size is cut into about this many, so that cores share it.
 _BATCH_CELLS = 1 << 23
-_HELD_BYTES = 16 << 20
+_RUN_BYTES = 16 << 20
 
 
 def batch_rows(columns: int) -> int:
@@ -106,7 +106,7 @@ def held_runs(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
         run.append(batch)
         rows += batch.data.num_rows
         cells += batch.data.num_rows * batch.data.num_columns
-        if 8 * cells >= _HELD_BYTES or rows >= PIECE_ROWS:
+        if 8 * cells >= _RUN_BYTES or rows >= PIECE_ROWS:
             yield run
             run, cells, rows = [], 0, 0
     if run:

@@ -9,11 +9,11 @@ from gramfit.errors import SourceError
 from gramfit.sources.arrays import ArraySource
 from gramfit.sources.arrow_types import ordered_field
 from gramfit.sources.batching import BATCH_ROWS, positions
-from gramfit.sources.conversion import polars_column
 from gramfit.sources.piece import Piece, Request, Source
 from gramfit.sources.projection import Projection, offered, with_categoricals
 from gramfit.sources.streams import StreamSource, failing_as, owned
 from gramfit.sources.tables import TableSource
+from gramfit.sources.to_arrow import polars_column
 
 
 def open_frame(frame: Any) -> Source | None:

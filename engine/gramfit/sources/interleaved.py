@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from gramfit.sources.conversion import is_numeric, number_type
+from gramfit.sources.to_arrow import is_numeric, number_type
 
 _FEW_ROWS = 2_048  # So few stay in cache however they are copied.
 _TILE_BYTES = 1 << 18

@@ -4,7 +4,7 @@ import pytest
 from gramfit.base import limits
 from gramfit.base.kinds import kind_of
 from gramfit.sources.piece import Request
-from gramfit.sources.text import blocks, table
+from gramfit.sources.text import blocks, text_file
 from gramfit.sources.text.reader import TextReader
 
 
@@ -32,5 +32,5 @@ def small_blocks(monkeypatch):
     """Makes a file of a few kilobytes span many blocks, with a sample shorter than the first."""
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1024)
     monkeypatch.setattr(blocks, "SAMPLE_BYTES", 256)
-    monkeypatch.setattr(table, "SAMPLE_BYTES", 512)
+    monkeypatch.setattr(text_file, "SAMPLE_BYTES", 512)
     monkeypatch.setattr(limits, "ROW_BYTES", 8192)

@@ -16,7 +16,7 @@ from gramfit.sources.text import numbers, times
 from gramfit.sources.text.blocks import Block
 from gramfit.sources.text.cells import cast_or_none, clean, count_matches, keep_matches, without
 from gramfit.sources.text.numbers import Numbers
-from gramfit.sources.text.options import QUOTED_NA, Options, setting
+from gramfit.sources.text.options import QUOTED_NA, TextOptions, setting
 
 LABELS = pa.dictionary(pa.int32(), pa.string())
 _ISO_TYPES = tuple(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))
@@ -34,7 +34,7 @@ _NEEDS_MARK = r",|\.\d{3}\b"  # A number whose value depends on the decimal mark
 
 
 class UnreadableCellError(Exception):
-    """Gives a block's cells, with null for those that are fine, and words for one that is not."""
+    """Holds a column's name, its cells (null where readable), and its `complaint` method."""
 
 
 class Booleans:
@@ -52,7 +52,7 @@ class Values:
     """A column of anything but labels."""
 
     name: str
-    options: Options
+    options: TextOptions
     spelling: Numbers | times.Dates | times.Clocks | Booleans
     native: bool = False  # Whether Arrow's own conversion gives what `spelling` would.
     local: bool = False  # Whether to report the offsets of its times.
@@ -101,7 +101,7 @@ class Values:
 @dataclass(frozen=True, slots=True)
 class Labels:
     name: str
-    options: Options
+    options: TextOptions
     first: pa.Array  # The distinct labels of the first rows, without markers.
     quoted: bool  # Whether the file puts these in quotes.
     type = LABELS
@@ -146,7 +146,7 @@ class Sample:
     """A file's first rows as text. It raises nothing: only a column in use may be an error."""
 
     def __init__(
-        self, cells: Mapping[str, pa.Array], options: Options, request: Request, head: bytes
+        self, cells: Mapping[str, pa.Array], options: TextOptions, request: Request, head: bytes
     ) -> None:
         self.names = tuple(cells)
         self.cells = defaultdict(lambda: pa.nulls(0, pa.string()), cells)

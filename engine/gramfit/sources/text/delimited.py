@@ -15,7 +15,7 @@ from gramfit.sources.text.cells import count_matches
 from gramfit.sources.text.columns import LABELS, Column, Values
 from gramfit.sources.text.header import ALIGNED, single_spaced
 from gramfit.sources.text.numbers import Numbers, may_be_rounded
-from gramfit.sources.text.options import Options, setting
+from gramfit.sources.text.options import TextOptions, setting
 
 Cells = dict[str, pa.Array]
 _TOTAL = re.compile(rb"\W*(grand total|totals?|sum)\W*", re.IGNORECASE)
@@ -23,7 +23,7 @@ _NUMBER = re.compile(rb"\s*[-+]?\d[\d.,eE+-]*\s*")
 
 
 class Delimited:
-    def __init__(self, name: str, options: Options) -> None:
+    def __init__(self, name: str, options: TextOptions) -> None:
         self.name, self._options, self._columns = name, options, len(options.names)
         self._delimiter = (options.delimiter or ",")[0].encode()
         self._quote = options.quote.encode() or b"\xff"  # Which UTF-8 never holds.

@@ -10,7 +10,7 @@ from gramfit.base.labels import folded_name
 from gramfit.errors import SourceError
 from gramfit.sources.piece import Request
 from gramfit.sources.text.blocks import decode
-from gramfit.sources.text.options import Options, setting
+from gramfit.sources.text.options import TextOptions, setting
 
 ALIGNED = "  "  # As a delimiter: any run of spaces and tabs.
 _DELIMITERS = {None: (",", "\t", ";", "|", ALIGNED), " ": (" ", ALIGNED)}
@@ -19,15 +19,15 @@ _WORD = re.compile(r"[^\W\d_]")
 
 
 def find_header(
-    lines: list[bytes], name: str, request: Request, options: Options
-) -> tuple[Options, int]:
+    lines: list[bytes], name: str, request: Request, options: TextOptions
+) -> tuple[TextOptions, int]:
     """The options with the file's delimiter and names, and the number of lines above its rows."""
     wanted = set(map(folded_name, request.columns))
     delimiters = _DELIMITERS.get(options.delimiter, options.delimiter or "")
     for count in (20, 500):
         splits = [_Split(lines[:count], name, each, options.quote) for each in delimiters]
         if names := list(options.names):
-            split = max(splits, key=lambda split: split.fit_without_header(len(names)))
+            split = max(splits, key=lambda split: split.score_without_header(len(names)))
             stop = len(list(takewhile(lambda line: line.startswith(b"# "), lines)))
             if split.starts_with_header(stop, names, options.markers()):
                 raise SourceError(
@@ -35,10 +35,10 @@ def find_header(
                     "none. Set names=None, or names= on the command line."
                 )
             break
-        split = max(splits, key=lambda split: split.best_row(wanted))
-        found, fit, words, minus_line = split.best_row(wanted)
+        split = max(splits, key=lambda split: split.best_score(wanted))
+        found, fits, words, minus_line = split.best_score(wanted)
         names = split.names(stop := -minus_line, wanted)
-        if found == len(wanted) and fit == 2 and len(names) > 1:
+        if found == len(wanted) and fits == 2 and len(names) > 1:
             break
     if not options.names and (not names or (wanted and not found and not words)):
         remedy = setting("names", "x,y")
@@ -78,7 +78,7 @@ class _Split:
         widths = widths[len(widths) // 2 :]
         self._width = max(sorted({*widths}, reverse=True), key=widths.count, default=0)
 
-    def fit_without_header(self, width: int) -> tuple[int, ...]:
+    def score_without_header(self, width: int) -> tuple[int, ...]:
         return self._width == width > 1, self._width, self.delimiter != ","  # It may be decimal.
 
     def starts_with_header(self, above: int, names: list[str], markers: tuple[str, ...]) -> bool:
@@ -89,8 +89,8 @@ class _Split:
         words = [head for head in heads if _WORD.match(head) and head not in (*markers, "inf")]
         return sorted(first) == sorted(names) or 0 < len(words) == len(heads)
 
-    def best_row(self, wanted: set[str]) -> tuple[int, ...]:
-        """The score of the row with most of the wanted names; of equals, the most like a header."""
+    def best_score(self, wanted: set[str]) -> tuple[int, ...]:
+        """The best header's (wanted names, agreement with the rows' width, words, -line)."""
 
         def score(stop: int, cells: list[str]) -> tuple[int, ...]:
             folded = list(map(folded_name, cells))

@@ -49,7 +49,7 @@ def setting(option: str, value: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class TextOptions:
     """None leaves the choice to the file's contents."""
 
     format: str | None = None
@@ -99,3 +99,6 @@ def _checked(name: str, value: Any) -> Any:
     if not re.fullmatch(pattern, text):
         raise SourceError(f"The csv option {name} cannot be {value!r}. Give {wanted}.")
     return int(text) if name == "footer" else text
+
+
+Options = TextOptions

@@ -11,8 +11,8 @@ import pyarrow as pa
 from gramfit.errors import SourceError
 from gramfit.sources.piece import OpenStream, Piece, ReadBatches, Request
 from gramfit.sources.text.blocks import read_chunks
-from gramfit.sources.text.options import Options
-from gramfit.sources.text.table import TextTable
+from gramfit.sources.text.options import TextOptions
+from gramfit.sources.text.text_file import TextFile
 
 _STDIN = "standard input"
 
@@ -21,16 +21,16 @@ class TextReader:
     """Reads text files, given a way to open their raw bytes and a name that tells the format."""
 
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
-        self._options = Options.parse(options)
+        self._options = TextOptions.parse(options)
 
     def schema(self, open_stream: OpenStream, name: str, request: Request) -> pa.Schema:
         with closing(read_chunks(open_stream, name, self._options.encoding)) as chunks:
-            return TextTable(chunks, name, self._options, request).schema()
+            return TextFile(chunks, name, self._options, request).schema()
 
     def runs(self, open_stream: OpenStream, name: str, request: Request) -> Iterator[ReadBatches]:
         """At least one run. Advancing only reads bytes; a run parses them, on any thread."""
         with closing(read_chunks(open_stream, name, self._options.encoding)) as chunks:
-            yield from TextTable(chunks, name, self._options, request).runs()
+            yield from TextFile(chunks, name, self._options, request).runs()
 
 
 class StandardInput:
@@ -39,7 +39,7 @@ class StandardInput:
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         if sys.stdin is None or sys.stdin.isatty():
             raise SourceError("Nothing is piped to standard input. Pipe data in, or name a file.")
-        self._options, self._spent = Options.parse(options), False
+        self._options, self._spent = TextOptions.parse(options), False
         left_open = SimpleNamespace(read=sys.stdin.buffer.read, closed=False, close=lambda: None)
         stream = pa.PythonFile(left_open, "r")
         self._chunks = read_chunks(lambda: stream, _STDIN, self._options.encoding)
@@ -52,10 +52,10 @@ class StandardInput:
                 self._peeked.append(chunk)
             yield chunk
 
-    def _table(self, request: Request) -> TextTable:
+    def _table(self, request: Request) -> TextFile:
         if self._spent:
             raise SourceError("Standard input can be read only once. Save it to a file first.")
-        return TextTable(self._from_start(), _STDIN, self._options, request)
+        return TextFile(self._from_start(), _STDIN, self._options, request)
 
     def schema(self, request: Request) -> pa.Schema:
         return self._table(request).schema()

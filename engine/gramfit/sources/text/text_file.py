@@ -17,15 +17,15 @@ from gramfit.sources.text.columns import LABELS, Column, Sample, UnreadableCellE
 from gramfit.sources.text.delimited import Delimited
 from gramfit.sources.text.header import find_header
 from gramfit.sources.text.json_lines import JsonLines
-from gramfit.sources.text.options import Options, format_of
+from gramfit.sources.text.options import TextOptions, format_of
 
 Syntax = Delimited | JsonLines
 _BATCH_ROWS = 65_536
 
 
-class TextTable:
+class TextFile:
     def __init__(
-        self, chunks: Iterator[bytes], name: str, options: Options, request: Request
+        self, chunks: Iterator[bytes], name: str, options: TextOptions, request: Request
     ) -> None:
         head = next(chunks)
         # One task's share of Spark's output may have no rows, or lack a key that is always null.

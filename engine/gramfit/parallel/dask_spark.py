@@ -14,7 +14,7 @@ from gramfit.parallel.task import Parts, Pass, Reduced
 from gramfit.sources import Batch, Piece, Request, Source, open_source
 from gramfit.sources.arrow_types import unordered_field, with_order
 from gramfit.sources.batching import positions, resolved
-from gramfit.sources.conversion import UNUSABLE
+from gramfit.sources.to_arrow import UNUSABLE
 
 V = TypeVar("V")
 _ReadPandas = Callable[[Any, int], Iterator[Batch]]
