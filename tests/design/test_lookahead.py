@@ -67,8 +67,8 @@ def test_knots_are_exact_quantiles_in_any_order_after_two_passes_over_one_column
 
 @pytest.fixture
 def little_room(monkeypatch):
-    monkeypatch.setattr(quantiles, "FIRST_ROOM", 64)
-    monkeypatch.setattr(quantiles, "LATER_ROOM", 64)
+    monkeypatch.setattr(quantiles, "_FIRST_CAPACITY", 64)
+    monkeypatch.setattr(quantiles, "_LATER_CAPACITY", 64)
 
 
 @pytest.mark.usefixtures("little_room")

@@ -17,8 +17,8 @@ from gramfit.expressions.evaluation import (
     evaluate,
     evaluate_columns,
     keep_mask,
-    to_float64,
 )
+from gramfit.expressions.floats import to_float64
 from gramfit.formula import parse_expression
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -292,6 +292,7 @@ def test_evaluating_does_not_import_pandas():
     script = """
 import sys, numpy, pyarrow
 from gramfit.base.buffers import from_numpy, from_strings
+from gramfit.expressions.floats import to_float64
 from gramfit.formula import parse_expression
 from gramfit.expressions.evaluation import evaluate
 columns = [from_numpy(numpy.array([20240131])), from_strings(["a"])]

@@ -10,24 +10,24 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(target: Path, *, locked: bool = False) -> Iterator[BinaryIO]:
-    """A hidden draft to write to, which takes the target's place and permissions at the end.
+    """A hidden temporary file, which takes the target's place and permissions at the end.
 
-    Under a lock on the target the draft's name is fixed, so that killed runs do not leave one each.
+    Under a lock on the target its name is fixed, so that killed runs do not leave one each.
     """
     name = target.name if locked else f"{target.name[:50]}.{os.urandom(8).hex()}"
-    draft = target.with_name(f".{name}.tmp")
+    temporary = target.with_name(f".{name}.tmp")
     try:
-        draft.unlink(missing_ok=True)
-        with draft.open("xb") as stream:
+        temporary.unlink(missing_ok=True)
+        with temporary.open("xb") as stream:
             with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     except BaseException:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
         raise
     _sync_folder(target.parent)
 

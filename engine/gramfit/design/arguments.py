@@ -1,11 +1,11 @@
 """Reading the arguments of a basis such as `fourier(t, 3, period="1d")`."""
 
-import datetime
 import math
 import re
 from fractions import Fraction
 from typing import Any
 
+from gramfit.base.times import SECONDS_A_DAY, parse_iso
 from gramfit.errors import FormulaError, LimitError
 from gramfit.formula import Call, Expression, columns_of, constant_value, error_at, name_of
 
@@ -41,9 +41,10 @@ _SECONDS: dict[str, int | Fraction] = {
     "s": 1,
     "min": 60,
     "h": 3600,
-    "d": 86_400,
-    "w": 604_800,
+    "d": SECONDS_A_DAY,
+    "w": 7 * SECONDS_A_DAY,
 }
+_FULL_TURN = Fraction("6.2831853071795864769252867665590057683943")
 _DURATION = re.compile(rf" *(\d{{1,20}}(?:\.\d{{0,30}})?) *({'|'.join(_SECONDS)}) *")
 
 
@@ -102,8 +103,7 @@ class Arguments:
         """A finite number, or a date in quotes as seconds since 1970 UTC."""
         try:
             if isinstance(value, str):
-                moment = datetime.datetime.fromisoformat(value)
-                return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+                return parse_iso(value).seconds
             if abs(value) < 1e300:
                 return float(value)
         except (TypeError, ValueError, OverflowError):
@@ -146,6 +146,3 @@ class Arguments:
             return _FULL_TURN if value == math.tau else Fraction(value)
         example = f'a duration such as "365.25d" ({", ".join(_SECONDS)})' if is_time else "a number"
         raise self.error(f"{name} must be {example}, above zero. Give one.", name)
-
-
-_FULL_TURN = Fraction("6.2831853071795864769252867665590057683943")

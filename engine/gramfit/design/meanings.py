@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gramfit.base import labels
 from gramfit.base.kinds import Kind
+from gramfit.base.times import has_offset
 from gramfit.design import orders
 from gramfit.design.orders import Order
 from gramfit.design.variables import without_identity
@@ -34,7 +35,6 @@ _CALENDAR_FIELDS = ("hour", "weekday", "month")
 _TAKING_QUOTED_TIMES = (
     *INEQUALITIES, "==", "!=", "in", "not in", "+", "-", "minimum", "maximum", "fill_null",
 )  # fmt: skip
-_HAS_OFFSET = re.compile(r"[T ][0-9:.]+[-+Z]")
 _UTC_NAMES = re.compile(r"(etc/)?(utc|uct|gmt|z|zulu|universal)|[-+]00:?00", re.IGNORECASE)
 
 
@@ -100,9 +100,7 @@ def _read_locally(call: Call) -> tuple[str, ...]:
     operands = [*call.arguments, *(value for _, value in call.keywords)]
     if function in _CALENDAR_FIELDS:
         return columns_of(*operands) if len(operands) == 1 else ()
-    if function in _TAKING_QUOTED_TIMES and any(
-        not _HAS_OFFSET.search(t) for t in _quoted(operands)
-    ):
+    if function in _TAKING_QUOTED_TIMES and not all(map(has_offset, _quoted(operands))):
         return columns_of(*operands)
     return ()
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from gramfit.base import labels
+from gramfit_kernels.arrays import Indices
 
 Order = tuple[labels.Value, ...]
 
@@ -18,6 +21,12 @@ def declared_by(values: Iterable[labels.Value]) -> Order | None:
 def ranks(order: Order) -> dict[str | None, int]:
     """Each level's place, by its identity."""
     return {labels.identity(level): place for place, level in enumerate(order)}
+
+
+def ranks_of(order: Order, levels: Iterable[labels.Value]) -> Indices:
+    """Each level's place in the order, or -1 if it has none."""
+    places = ranks(order)
+    return np.array([places.get(labels.identity(level), -1) for level in levels], np.int32)
 
 
 def union(a: Order, b: Order) -> Order | None:

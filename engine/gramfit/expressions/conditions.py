@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gramfit.base import labels
 from gramfit.base.buffers import from_strings, view_values
 from gramfit.base.kinds import Kind
 from gramfit.design import orders
@@ -155,10 +154,10 @@ def _ranks(call: Call, left: Vector, right: Vector) -> list[NDArray[Any]] | None
     if (order := orders.containing(declared[0], declared[-1])) is None:
         message = "These columns declare different orders of their levels. Give them the same one."
         raise error_at(call, message)
-    ranks, sides = orders.ranks(order), []
+    sides = []
     for side in (left, right):
         entries = python_values(side.labels)
-        places = np.array([ranks.get(labels.identity(entry), -1) for entry in entries])[side.values]
+        places = orders.ranks_of(order, entries)[side.values]
         if (unplaced := (places < 0) & (True if side.valid is None else side.valid)).any():
             level = entries[side.values[unplaced.argmax()]]
             raise error_at(

@@ -19,7 +19,7 @@ from gramfit.expressions.values import EXACT, ErrorBound, Sizes, Vector
 from gramfit_kernels.arrays import Floats
 
 ULP = 2 * EPSILON
-_SHARP_STEP = 2.0**-10  # Past this error, as a share of a step, values land on the wrong one.
+_MOST_STEP_ERROR = 2.0**-10  # As a share of a step. With more, values land on the wrong step.
 _FEW_ROUNDINGS = 64 * EPSILON
 _MOST_RELATIVE = 2.0**-26  # Any more, and the solver would take the column for a float32 one.
 _SKEWED = 16  # The ratio of the largest value to the mean past which a column spans many orders.
@@ -221,7 +221,8 @@ def _choice(y: Floats, *operands: _Operand) -> ErrorBound:
 
 
 def _jumps(error: Sizes, step: Sizes) -> Sizes:
-    return _times(error, lambda: (error > _SHARP_STEP * step) * (1 + step / error))
+    """The error of a step function, given that of its argument."""
+    return _times(error, lambda: (error > _MOST_STEP_ERROR * step) * (1 + step / error))
 
 
 def _round(y: Floats, x: _Operand, digits: _Operand | None = None) -> ErrorBound:

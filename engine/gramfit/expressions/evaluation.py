@@ -20,7 +20,6 @@ from gramfit.base.kinds import Kind
 from gramfit.design.arguments import PARAMETERS
 from gramfit.errors import FormulaError
 from gramfit.expressions import arithmetic, calendar, conditions, error_bounds
-from gramfit.expressions.floats import to_float64
 from gramfit.expressions.user_functions import Functions, call_function
 from gramfit.expressions.values import (
     EXACT,
@@ -45,7 +44,7 @@ from gramfit.formula import (
 )
 from gramfit.formula.dialects import ADVICE, RENAMED
 
-__all__ = ["BUILT_IN", "Functions", "evaluate", "evaluate_columns", "keep_mask", "to_float64"]
+__all__ = ["BUILT_IN", "Functions", "evaluate", "evaluate_columns", "keep_mask"]
 
 _NO_FUNCTIONS: Functions = MappingProxyType({})
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from gramfit.base.buffers import apply, converted, validity, view_values
 from gramfit.base.kinds import Kind, is_text, kind_of
+from gramfit.base.times import SECONDS_A_DAY
 from gramfit.errors import DataError
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-SECONDS_A_DAY = 86_400
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to this.
 _EXACT_POWERS_OF_TEN = range(23)
 _STORED = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")

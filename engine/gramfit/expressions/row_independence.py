@@ -21,7 +21,7 @@ _ROUNDINGS = 64
 
 
 class RowSample:
-    """A few rows of a function's arguments, on which it is called again in other company."""
+    """A few rows of a function's arguments, on which it is called again beside other rows."""
 
     def __init__(self, arrays: Arrays) -> None:
         self._size = len(arrays[0])
@@ -50,8 +50,8 @@ class RowSample:
             return found
 
         for own in np.arange(2 * _HALF).reshape(2, _HALF):
-            company = np.concatenate([own + 2 * _HALF, own])
-            wanted, found, rows = expected[:, own], again(company), self._rows[own]
+            mixed = np.concatenate([own + 2 * _HALF, own])
+            wanted, found, rows = expected[:, own], again(mixed), self._rows[own]
             if (wanted == found).all() or not _differ(wanted, found, unit).any():
                 continue
             # Vector and scalar code may round differently, and a step or a cancellation may magnify
@@ -61,7 +61,7 @@ class RowSample:
             if len(set(rows[changed])) > _HALF // 2:
                 _require_alike(call, wanted, found, unit)
             _require_alike(call, again(np.tile(own, 2)), found, unit)
-            in_place = np.resize(company, self._size)
+            in_place = np.resize(mixed, self._size)
             in_place[rows] = own
             _require_alike(call, wanted, again(in_place, rows), unit)
 

@@ -8,13 +8,8 @@ import pyarrow as pa
 
 from gramfit.base.buffers import from_numpy, validity
 from gramfit.base.kinds import Kind, kind_of
-from gramfit.expressions.floats import (
-    PER_SECOND,
-    SECONDS_A_DAY,
-    decimal_numbers,
-    stored_numbers,
-    to_float64,
-)
+from gramfit.base.times import SECONDS_A_DAY
+from gramfit.expressions.floats import PER_SECOND, decimal_numbers, stored_numbers, to_float64
 from gramfit_kernels.columns import STORAGES
 
 EPSILON = 2.0**-53

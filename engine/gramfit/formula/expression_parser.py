@@ -28,7 +28,7 @@ from gramfit.formula.syntax import (
 from gramfit.formula.tokens import KEYWORDS, Token, require_text, tokenize, too_deep, unenclose
 
 
-class Binding(IntEnum):
+class Precedence(IntEnum):
     """How tightly an operator holds its operands."""
 
     OR = 1
@@ -43,12 +43,12 @@ class Binding(IntEnum):
 
 
 INFIX = {
-    "or": Binding.OR,
-    "and": Binding.AND,
-    **dict.fromkeys(("==", "!=", *INEQUALITIES, "in", "not in"), Binding.COMPARISON),
-    **dict.fromkeys(("+", "-"), Binding.SUM),
-    **dict.fromkeys(("*", "/", "//", "%"), Binding.PRODUCT),
-    "**": Binding.POWER,
+    "or": Precedence.OR,
+    "and": Precedence.AND,
+    **dict.fromkeys(("==", "!=", *INEQUALITIES, "in", "not in"), Precedence.COMPARISON),
+    **dict.fromkeys(("+", "-"), Precedence.SUM),
+    **dict.fromkeys(("*", "/", "//", "%"), Precedence.PRODUCT),
+    "**": Precedence.POWER,
 }
 
 _HINTS = {
@@ -182,25 +182,25 @@ class ExpressionParser:
         expression = self.expression()
         return Column("pi", expression.span) if expression.span.text == "pi" else expression
 
-    def expression(self, weakest: int = Binding.OR) -> Expression:
+    def expression(self, weakest: int = Precedence.OR) -> Expression:
         """As much as operators that bind at least so tightly can join."""
         first = self.token
         self._recursion += 1
         if self._recursion > 3 * limits.FORMULA_NESTING:
             raise too_deep(self.span_from(first))
         left = self._operand(weakest)
-        while (binding := INFIX.get(self._operator(), 0)) >= weakest:
-            if binding == Binding.POWER:
+        while (precedence := INFIX.get(self._operator(), 0)) >= weakest:
+            if precedence == Precedence.POWER:
                 self.advance()
-                left = self._call("**", first, left, self.expression(Binding.SIGN))
-            elif binding == Binding.COMPARISON:
+                left = self._call("**", first, left, self.expression(Precedence.SIGN))
+            elif precedence == Precedence.COMPARISON:
                 left = self._comparisons(first, left)
-            elif binding == Binding.SUM:
+            elif precedence == Precedence.SUM:
                 left = self._sum(first, left)
             else:
                 operator, operands = self.token.kind, [left]
                 while self.accept(operator):
-                    operands.append(self.expression(binding + 1))
+                    operands.append(self.expression(precedence + 1))
                 left = self._call(operator, first, *operands)
         self._recursion -= 1
         return left
@@ -242,7 +242,7 @@ class ExpressionParser:
         rest: list[tuple[str, Expression, Span]] = []
         while self.token.kind in ("+", "-"):
             sign = self.advance()
-            rest.append((sign.kind, self.expression(Binding.PRODUCT), self.span_from(sign)))
+            rest.append((sign.kind, self.expression(Precedence.PRODUCT), self.span_from(sign)))
         if all(sign == "-" for sign, _, _ in rest):
             return self._call("-", first, left, *(operand for _, operand, _ in rest))
         signed = (self._negate(node, span) if sign == "-" else node for sign, node, span in rest)
@@ -252,12 +252,12 @@ class ExpressionParser:
         """One comparison, or a chain such as `a < b < c`, which is `a < b and b < c`."""
         links: list[Expression] = []
         start, chains_before = first, self._chains
-        while INFIX.get(operator := self._operator()) == Binding.COMPARISON:
+        while INFIX.get(operator := self._operator()) == Precedence.COMPARISON:
             if self._chains > chains_before:  # Each level of such nesting would double the tree.
                 raise error_at(left, "One chain of comparisons holds another. Join them with and.")
             self.position += len(operator.split())
             next_start = self.token
-            right = self.expression(Binding.SUM)
+            right = self.expression(Precedence.SUM)
             links.append(self._call(operator, start, left, right))
             start, left = next_start, right
         if len(links) == 1:
@@ -277,11 +277,11 @@ class ExpressionParser:
         if token.kind in ("(", "["):
             return self._bracketed()
         if self.accept("+"):
-            return self.expression(Binding.SIGN)
+            return self.expression(Precedence.SIGN)
         if self.accept("-"):
-            return self._negate(self.expression(Binding.SIGN), self.span_from(token))
-        if weakest <= Binding.NOT and self.accept("not"):
-            return self._call("not", token, self.expression(Binding.NOT))
+            return self._negate(self.expression(Precedence.SIGN), self.span_from(token))
+        if weakest <= Precedence.NOT and self.accept("not"):
+            return self._call("not", token, self.expression(Precedence.NOT))
         hint = _HINTS["!"] if token.kind in ("!", "~") else None
         if token.kind in KEYWORDS:
             hint = f"A column named {token.text} goes in `backticks`."

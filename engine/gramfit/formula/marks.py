@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from gramfit.base.terminal import cell_width
 from gramfit.errors import FormulaError
 from gramfit.formula.syntax import Expression, Span
 
@@ -26,7 +26,7 @@ def marked(span: Span, message: str) -> str:
     before = ("..." if first else "") + _printable(span.source[first:start])
     inside = _printable(span.source[start:end])
     after = _printable(span.source[end:last]) + ("..." if last < len(span.source) else "")
-    underline = " " * _width(before) + "^" * max(_width(inside), 1)
+    underline = " " * cell_width(before) + "^" * max(cell_width(inside), 1)
     return f"{message}\n    {before}{inside}{after}\n    {underline}"
 
 
@@ -39,9 +39,3 @@ def suggest(name: str, known: Iterable[str]) -> str | None:
 
 def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _width(text: str) -> int:
-    """How many terminal cells the text fills."""
-    spacing = (character for character in text if not unicodedata.combining(character))
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gramfit.formula.expression_parser import INFIX, Binding, parse_expression
+from gramfit.formula.expression_parser import INFIX, Precedence, parse_expression
 from gramfit.formula.syntax import Call, Column, Constant, Expression, Formula, Items, Term
 from gramfit.formula.tokens import enclose, is_plain_name
 
@@ -42,43 +42,43 @@ def _factor(factor: Expression) -> str:
     return typed if typed and unparse(parse_expression(typed)) == spelt else spelt
 
 
-def _spell(node: Expression) -> tuple[str, Binding]:
+def _spell(node: Expression) -> tuple[str, Precedence]:
     """The text, and how tightly its outermost operator binds."""
     if isinstance(node, Column):
-        return quote(node.name), Binding.ATOM
+        return quote(node.name), Precedence.ATOM
     if isinstance(node, Constant):
         # Unlike repr, str spells a NumPy float as it does Python's, with every digit.
         text = enclose(node.value, '"') if isinstance(node.value, str) else str(node.value)
-        return text, Binding.SIGN if text.startswith("-") else Binding.ATOM
+        return text, Precedence.SIGN if text.startswith("-") else Precedence.ATOM
     if isinstance(node, Items):
-        return f"[{', '.join(map(unparse, node.items))}]", Binding.ATOM
+        return f"[{', '.join(map(unparse, node.items))}]", Precedence.ATOM
     if node.function == "not":
-        return f"not {_within(node.arguments[0], Binding.NOT)}", Binding.NOT
+        return f"not {_within(node.arguments[0], Precedence.NOT)}", Precedence.NOT
     if node.function == "-" and len(node.arguments) == 1:
-        return f"-{_within(node.arguments[0], Binding.SIGN)}", Binding.SIGN
+        return f"-{_within(node.arguments[0], Precedence.SIGN)}", Precedence.SIGN
     if node.function in INFIX:
         return _infix(node), INFIX[node.function]
     keywords = [f"{keyword}={unparse(value)}" for keyword, value in node.keywords]
     arguments = ", ".join([*map(unparse, node.arguments), *keywords])
-    return f"{node.user or node.function}({arguments})", Binding.ATOM
+    return f"{node.user or node.function}({arguments})", Precedence.ATOM
 
 
 def _infix(node: Call) -> str:
-    operator, binding = node.function, INFIX[node.function]
+    operator, precedence = node.function, INFIX[node.function]
     first, *rest = node.arguments
     if operator == "**":
-        return f"{_within(first, Binding.ATOM)}**{_within(rest[0], Binding.SIGN)}"
+        return f"{_within(first, Precedence.ATOM)}**{_within(rest[0], Precedence.SIGN)}"
     continues = (
-        isinstance(first, Call) and binding == Binding.PRODUCT and first.function != operator
+        isinstance(first, Call) and precedence == Precedence.PRODUCT and first.function != operator
     )
-    parts = [_within(first, binding if continues else binding + 1)]
+    parts = [_within(first, precedence if continues else precedence + 1)]
     negated = [_negated(operand) if operator == "+" else None for operand in rest]
     mixed = None in negated  # With no plus sign left, the text would be read as a difference.
     for operand, subtrahend in zip(rest, negated, strict=True):
         if mixed and subtrahend is not None:
-            parts += ["-", _within(subtrahend, binding + 1)]
+            parts += ["-", _within(subtrahend, precedence + 1)]
         else:
-            parts += [operator, _within(operand, binding + 1)]
+            parts += [operator, _within(operand, precedence + 1)]
     return " ".join(parts)
 
 
@@ -92,5 +92,5 @@ def _negated(node: Expression) -> Expression | None:
 
 
 def _within(node: Expression, weakest: int) -> str:
-    text, binding = _spell(node)
-    return text if binding >= weakest else f"({text})"
+    text, precedence = _spell(node)
+    return text if precedence >= weakest else f"({text})"

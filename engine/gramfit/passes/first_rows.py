@@ -19,7 +19,6 @@ from gramfit.expressions.label_values import python_values
 from gramfit.formula import Column, columns_of, quote
 from gramfit.passes.reading.conversion import is_ordered, order_of, refuse_offsets, zone_of
 from gramfit.sources import Batch, Piece, Request, Source
-from gramfit.sources.batching import HeldPiece
 from gramfit.sources.pruning import as_stored
 
 MOST_BATCHES = 64  # To search for a column's first values.
@@ -41,7 +40,7 @@ class FirstRows:
 
     def __init__(self, source: Source, request: Request) -> None:
         self._source, self._request = source, request
-        self._held: list[HeldPiece] = []
+        self._held: list[list[Batch]] = []
         self._rest: Iterator[Piece] | None = None
 
     @property
@@ -60,10 +59,10 @@ class FirstRows:
             yield from (b for piece in self._source.pieces(request) for b in piece.batches())
             return
         self._rest = self._rest or self._source.pieces(self._request)
-        yield from (batch for piece in self._held for batch in piece.held)
+        yield from chain.from_iterable(self._held)
         for piece in self._rest:
-            self._held.append(HeldPiece(list(piece.batches())))
-            yield from self._held[-1].held
+            self._held.append(list(piece.batches()))
+            yield from self._held[-1]
 
     def first_values(self, columns: tuple[str, ...]) -> Iterator[tuple[pa.Field, pa.Array, str]]:
         """Each column in the first batch where it has a value, and that batch's origin."""
@@ -83,7 +82,7 @@ class FirstRows:
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         assert self._rest is not None
-        return chain(self._held, self._rest)
+        return chain(map(Piece.holding, self._held), self._rest)
 
 
 def meanings_in(rows: FirstRows, design: Design, schema: pa.Schema | None) -> Meanings:

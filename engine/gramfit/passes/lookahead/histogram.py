@@ -1,4 +1,4 @@
-"""Exact counts of values by their leading bits, keeping as many bits as there is room for."""
+"""Exact counts of values by their leading bits, keeping as many bits as its capacity allows."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SLOTS = 1 << 16
 _SIEVE = 1 << 15
 
 
-def ordered(words: Integers) -> Integers:
+def sortable(words: Integers) -> Integers:
     """The bits of floats to keys that sort as the floats do, or back."""
     keys: Integers = buffers.apply(np.right_shift, words, 63, dtype=np.int64)
     keys &= np.iinfo(np.int64).max
@@ -42,11 +42,13 @@ class Bins:
 class Histogram:
     """Counts the values inside `domain` and `within` some coarser bins, by key >> shift."""
 
-    def __init__(self, room: int, domain: tuple[float, float] | None, within: Bins | None) -> None:
-        self._room, self._domain, self._within = room, domain, within
+    def __init__(
+        self, capacity: int, domain: tuple[float, float] | None, within: Bins | None
+    ) -> None:
+        self._capacity, self._domain, self._within = capacity, domain, within
         self.shift = 0
-        self._words: list[Integers] = []  # One a row.
-        self._runs: list[tuple[Integers, Floats]] = []  # Keys with counts.
+        self._uncounted: list[Integers] = []  # One a row.
+        self._counted: list[tuple[Integers, Floats]] = []  # Keys with counts.
         self._held = 0
         # Sorting every row would be slow, so once the shift is known roughly, most go in here.
         self._slots: tuple[Integers, Floats] | None = None
@@ -62,14 +64,14 @@ class Histogram:
             left = buffers.empty(len(words), np.int64)
             words = words[left[: count_bins(words, self.shift, *self._slots, left)]]
         if repeats is None:
-            self._words.append(_joined([words]))  # A view would keep its whole batch alive.
+            self._uncounted.append(_joined([words]))  # A view would keep its whole batch alive.
         else:
-            self._runs.append((ordered(words), repeats.copy()))
+            self._counted.append((sortable(words), repeats.copy()))
         self._held += len(words)
         if self._within or repeats is not None:
-            self._stay_small()
-        elif self._held >= self._room * (2 if self._slots else 1):
-            self._merge(self._room // 2)
+            self._compact_if_large()
+        elif self._held >= self._capacity * (2 if self._slots else 1):
+            self._compact(self._capacity // 2)
             self._slots = np.zeros(_SLOTS, np.int64), np.zeros(_SLOTS)
 
     def finish(self) -> None:
@@ -78,41 +80,44 @@ class Histogram:
 
     def merge(self, other: Histogram) -> None:
         self.shift = max(self.shift, other.shift)
-        self._words += other._words
-        self._runs += other._runs
+        self._uncounted += other._uncounted
+        self._counted += other._counted
         self._held += other._held
-        self._stay_small()
+        self._compact_if_large()
 
-    def _stay_small(self) -> None:
-        if self._held > 2 * self._room + _BUFFERED:
+    def _compact_if_large(self) -> None:
+        if self._held > 2 * self._capacity + _BUFFERED:
             self.counts()
 
     def counts(self) -> tuple[Integers, Floats]:
         """A key from each bin that has rows, in order, and the bin's count."""
-        self._merge(self._room)
-        return self._runs[0]
+        self._compact(self._capacity)
+        return self._counted[0]
 
-    def _merge(self, room: int) -> None:
-        keys = ordered(_joined(self._words))
+    def _compact(self, capacity: int) -> None:
+        keys = sortable(_joined(self._uncounted))
         keys.sort()
-        starts = self._bin_starts(keys, room)
-        runs = [*self._runs, (keys[starts], np.diff(starts, append=len(keys)).astype(np.float64))]
+        starts = self._bin_starts(keys, capacity)
+        counted = [
+            *self._counted,
+            (keys[starts], np.diff(starts, append=len(keys)).astype(np.float64)),
+        ]
         if self._slots:
             used = np.flatnonzero(self._slots[1] > 0)
             used = np.concatenate([used[used & 1 > 0][::-1], used[used & 1 == 0]])  # Nearly sorted.
-            runs.append((self._slots[0][used], self._slots[1][used]))
-        keys, counts = (np.concatenate(parts) for parts in zip(*runs, strict=True))
+            counted.append((self._slots[0][used], self._slots[1][used]))
+        keys, counts = (np.concatenate(parts) for parts in zip(*counted, strict=True))
         order = keys.argsort(kind="stable")  # Which merges sorted runs in linear time.
         keys = keys[order]
-        starts = self._bin_starts(keys, room)
-        self._runs = [(keys[starts], np.add.reduceat(counts[order], starts))]
-        self._words, self._slots, self._held = [], None, len(starts)
+        starts = self._bin_starts(keys, capacity)
+        self._counted = [(keys[starts], np.add.reduceat(counts[order], starts))]
+        self._uncounted, self._slots, self._held = [], None, len(starts)
 
-    def _bin_starts(self, keys: Integers, room: int) -> Integers:
+    def _bin_starts(self, keys: Integers, capacity: int) -> Integers:
         """Where sorted keys enter a new bin, once enough bits are dropped for the bins to fit."""
         changes = buffers.apply(np.bitwise_xor, keys[1:], keys[:-1], dtype=np.int64).view(np.uint64)
         fresh = changes >= 1 << self.shift
-        if np.count_nonzero(fresh) >= room:
-            self.shift = int(np.partition(changes, -room)[-room]).bit_length()
+        if np.count_nonzero(fresh) >= capacity:
+            self.shift = int(np.partition(changes, -capacity)[-capacity]).bit_length()
             fresh = changes >= 1 << self.shift
         return np.flatnonzero(np.concatenate([np.ones(min(len(keys), 1), np.bool_), fresh]))

@@ -1,7 +1,7 @@
 """Exact quantiles in flat memory.
 
 One pass's histogram shows which bin holds each wanted rank, and the next pass counts within those
-bins alone. Once a histogram has room for every bit, its bins are the values.
+bins alone. Once a histogram can hold every bit, its bins are the values.
 """
 
 from __future__ import annotations
@@ -13,13 +13,13 @@ from fractions import Fraction
 import numpy as np
 
 from gramfit.errors import SourceError
-from gramfit.passes.lookahead.histogram import Bins, Histogram, ordered
+from gramfit.passes.lookahead.histogram import Bins, Histogram, sortable
 
-FIRST_ROOM = 1 << 15  # Bins. Every row is counted in the first pass, so merging must be cheap.
-LATER_ROOM = 1 << 20  # Shared by all the variables of a pass.
+_FIRST_CAPACITY = 1 << 15  # Bins. The first pass counts every row, so merging must be cheap.
+_LATER_CAPACITY = 1 << 20  # Shared by all the variables of a pass.
 
 
-class Search:
+class QuantileSearch:
     """Closes in on some quantiles of one variable, pass by pass."""
 
     def __init__(self, domain: tuple[float, float] | None) -> None:
@@ -38,8 +38,12 @@ class Search:
 
     def histogram(self, searches: int) -> Histogram:
         """What the next pass is to fill, if it serves that many searches."""
-        room = FIRST_ROOM if self._within is None else max(FIRST_ROOM, LATER_ROOM // searches)
-        return Histogram(room, self._domain, self._within)
+        capacity = (
+            _FIRST_CAPACITY
+            if self._within is None
+            else max(_FIRST_CAPACITY, _LATER_CAPACITY // searches)
+        )
+        return Histogram(capacity, self._domain, self._within)
 
     def narrow(self, histogram: Histogram) -> None:
         keys, counts = histogram.counts()
@@ -56,7 +60,7 @@ class Search:
         ends = counts.cumsum()
         bins = np.minimum(ends.searchsorted(self._places, "right"), len(keys) - 1)
         if histogram.shift == 0:
-            values = ordered(keys[bins]).view(np.float64)
+            values = sortable(keys[bins]).view(np.float64)
             self._found = dict(zip(self._ranks, values.tolist(), strict=True))
             return
         kept, which = np.unique(bins, return_inverse=True)

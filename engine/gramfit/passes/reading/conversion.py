@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from gramfit.base import labels
@@ -27,9 +26,8 @@ from gramfit.design.orders import Order
 from gramfit.errors import DataError, StateError
 from gramfit.expressions.label_values import python_values
 from gramfit.formula import quote
-from gramfit.sources.piece import OFFSETS_KEY, Batch, Request
+from gramfit.sources.piece import DECIMAL_KEY, OFFSETS_KEY, Batch, Request
 from gramfit.sources.pruning import as_stored
-from gramfit.sources.text import DECIMAL_KEY
 
 _Step = Callable[[pa.Array, str], pa.Array]
 """Converts a column of a batch, given the batch's origin."""
@@ -159,16 +157,15 @@ class Converter:
         if not order or not isinstance(order[0], str):
             return column
         column = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-        ranks, entries = orders.ranks(order), python_values(column.dictionary)
-        places = np.array([ranks.get(labels.identity(entry), -1) for entry in entries], np.int32)
+        entries = python_values(column.dictionary)
+        places = orders.ranks_of(order, entries)
         known = from_numpy(places, places >= 0).take(column.indices)
         if known.null_count > column.null_count:
-            used = (entries[at] for at in column.indices.unique().drop_null().to_pylist())
-            for level in used:
-                if level is not None and labels.identity(level) not in ranks:
+            for at in column.indices.unique().drop_null().to_pylist():
+                if entries[at] is not None and places[at] < 0:
                     raise DataError(
-                        f"Column {name!r} holds {level!r} in {origin}, which has no place in its "
-                        f"order, {orders.describe(order)}. {order_remedy(name, self._uses)}"
+                        f"Column {name!r} holds {entries[at]!r} in {origin}, which has no place in "
+                        f"its order, {orders.describe(order)}. {order_remedy(name, self._uses)}"
                     )
         listed = from_strings([*map(labels.name, order)])
         return pa.DictionaryArray.from_arrays(known, listed, ordered=True, safe=False)
@@ -194,9 +191,9 @@ def _decimal_of(field: pa.Field) -> DecimalMark | None:
 
 
 def offsets_of(field: pa.Field) -> list[str]:
-    """Those that the text of a column of times spelt, named as zones."""
-    spelt = (field.metadata or {}).get(OFFSETS_KEY, b"").decode().split(",")
-    return [NO_ZONE if offset == "none" else zone_name(offset) for offset in spelt if offset]
+    """The UTC offsets that a column of times had as text, named as zones."""
+    offsets = (field.metadata or {}).get(OFFSETS_KEY, b"").decode().split(",")
+    return [NO_ZONE if offset == "none" else zone_name(offset) for offset in offsets if offset]
 
 
 def refuse_offsets(field: pa.Field, origin: str) -> None:

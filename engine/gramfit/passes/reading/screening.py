@@ -8,8 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from gramfit.base import buffers
-from gramfit.base.buffers import from_numpy, validity, view_values
+from gramfit.base.buffers import apply, empty, from_numpy, validity, view_values
 from gramfit.base.kinds import is_text
 from gramfit.design.layout import Input, Weight
 from gramfit.design.meanings import Meanings
@@ -35,12 +34,12 @@ _Fault = tuple[Input, Floats, Flags]
 
 
 class Screening:
-    """The careful reading of one batch, which finds every row that cannot count."""
+    """Computes one batch's inputs and labels, and finds every row that cannot count."""
 
-    def __init__(self, reader: Selection, batch: Batch) -> None:
-        self._reader, self._batch, self._stored = reader, batch, batch.data.columns
-        self._size, where = batch.data.num_rows, reader.design.where
-        self._wanted = None if where is None else keep_mask(where, batch.data, reader.functions)
+    def __init__(self, selection: Selection, batch: Batch) -> None:
+        self._selection, self._batch, self._stored = selection, batch, batch.data.columns
+        self._size, where = batch.data.num_rows, selection.design.where
+        self._wanted = None if where is None else keep_mask(where, batch.data, selection.functions)
         self._keep = self._wanted
         self._present: dict[str, Flags] = {}  # By column, for those that rows lack.
         self._evaluated: dict[Expression, list[pa.Array]] = {}
@@ -49,26 +48,28 @@ class Screening:
         self._intervals: dict[Local, Indices] = {}
 
     def block(self, shown: Meanings | None, *, screen: bool) -> Block:
-        reader, size = self._reader, self._size
+        selection, size = self._selection, self._size
         arrays, inputs, stats = self._inputs()
-        labels = {label: self._label(label) for label in reader.labels}
+        labels = {label: self._label(label) for label in selection.labels}
         # A sweep notices a value that is not finite, which spares looking for one here.
         screen = screen or bool(self._present)
         faults = self._non_finite(arrays, inputs) if screen else []
         wanted = size if self._wanted is None else int(np.count_nonzero(self._wanted))
         missing = Counter({n: wanted - self._count(rows) for n, rows in self._present.items()})
         weightless = outside = 0
-        if reader.sources and isinstance(weight := reader.sources[-1], Weight):  # Always last.
+        if selection.sources and isinstance(
+            weight := selection.sources[-1], Weight
+        ):  # Always last.
             weights = to_float64(arrays[-1])
             weightless = self._drop(weights == 0)
             faults.append((weight, weights, weights < 0))
         for source, values, bad in faults + self._outside_domains():
-            if reader.predicting:
+            if selection.predicting:
                 outside += self._drop(bad)
             elif (bad := _both(bad, self._keep)).any():
                 self._refuse(source, values, int(bad.argmax()))
         rows, count = listed(self._keep, size)
-        if count and not reader.predicting:
+        if count and not selection.predicting:
             self._refuse_slopes(labels, rows)
             stats = self._with_errors(stats, rows)
         return Block(
@@ -80,7 +81,7 @@ class Screening:
     def _inputs(self) -> tuple[list[pa.Array], Integers, ColumnStats]:
         """Each input's values, in a type that the kernels read, and their description."""
         arrays, storages, addresses = [], [], []
-        for source, place in zip(self._reader.sources, self._reader.stored, strict=True):
+        for source, place in zip(self._selection.sources, self._selection.stored, strict=True):
             array = self._computed(source) if place < 0 else self._stored[place]
             if array.null_count:
                 self._drop_missing(source.expression, validity(array))
@@ -91,21 +92,21 @@ class Screening:
             storages.append(storage)
             start = array.offset * storage.width
             addresses.append(array.buffers()[1].address + start if self._size else 0)
-        blank, stats = self._reader.describe(tuple(storages))
+        blank, stats = self._selection.describe(tuple(storages))
         inputs = blank.copy()
         inputs[:, columns.ADDRESS] = addresses
         return arrays, inputs, stats
 
     def _evaluate(self, expression: Expression, *, bounded: bool = False) -> list[pa.Array]:
         if isinstance(expression, Column):
-            return [self._stored[self._reader.places[expression.name]]]
+            return [self._stored[self._selection.places[expression.name]]]
         if expression not in self._evaluated:
             data = self._batch.data
             if self._wanted is not None and self._may_raise(expression):
                 data = blanked(data, self._wanted)
             try:
                 found, self._errors[expression] = evaluate_with_error(
-                    expression, data, self._reader.functions, bounded=bounded
+                    expression, data, self._selection.functions, bounded=bounded
                 )
             except DataError as error:
                 raise DataError(f"In {self._batch.origin}: {error}") from error.__cause__
@@ -117,12 +118,12 @@ class Screening:
         return any(call.user or call.function == "date" for call in calls)
 
     def _computed(self, source: Input) -> pa.Array:
-        found = self._evaluate(source.expression, bounded=not self._reader.predicting)
+        found = self._evaluate(source.expression, bounded=not self._selection.predicting)
         output = source.output if isinstance(source, Value) else None
         if found[0].null_count == self._size:
             return found[0]
         width = (
-            dict(self._reader.design.shapes)[unparse(source.expression)].width
+            dict(self._selection.design.shapes)[unparse(source.expression)].width
             if output is not None
             else 1
         )
@@ -137,7 +138,7 @@ class Screening:
         elif isinstance(source, Orthogonal):
             family = (source.expression, source.family, source.domain)
             if family not in self._series:
-                members = (s for s in self._reader.sources if isinstance(s, Orthogonal))
+                members = (s for s in self._selection.sources if isinstance(s, Orthogonal))
                 top = max(s.degree for s in members if s.expression == source.expression)
                 self._series[family] = series(array, source.family, source.domain, top)
             values = self._series[family][source.degree]
@@ -146,7 +147,7 @@ class Screening:
         return from_numpy(values, validity(array))
 
     def _label(self, number: int) -> pa.Array | Indices:
-        label = self._reader.design.labels[number]
+        label = self._selection.design.labels[number]
         if isinstance(label.source, Local):
             return self._intervals.get(label.source, np.zeros(self._size, np.int32))
         column = self._evaluate(label.source)[0]
@@ -156,13 +157,13 @@ class Screening:
 
     def _refuse_slopes(self, labels: dict[int, pa.Array | Indices], rows: Indices) -> None:
         """`| firm:x` may be meant as a slope for each firm, but would be a constant for each x."""
-        design = self._reader.design
+        design = self._selection.design
         for term, factors in zip(design.formula.absorbed, design.absorbed, strict=True):
             for expression, factor in zip(term, factors, strict=True) if term[1:] else ():
                 is_explicit = isinstance(expression, Call) and expression.function == "C"
                 if is_explicit or factor.label not in labels:
                     continue
-                untyped = self._reader.is_untyped(factor.label)
+                untyped = self._selection.is_untyped(factor.label)
                 if value := first_fraction(labels[factor.label], rows, untyped=untyped):
                     name, typed = name_of(expression), ":".join(map(name_of, term))
                     raise DataError(
@@ -173,15 +174,15 @@ class Screening:
 
     def _with_errors(self, shared: ColumnStats, rows: Indices) -> ColumnStats:
         """The statistics with the error bounds of what was computed, over the rows kept."""
-        reader, stats = self._reader, shared
-        for source, place in zip(reader.sources, reader.stored, strict=True):
+        selection, stats = self._selection, shared
+        for source, place in zip(selection.sources, selection.stored, strict=True):
             if place >= 0:
                 continue
             with np.errstate(all="ignore"):
                 relative, absolute = self._bounds(source, rows)
             if relative or absolute:
                 stats = shared.copy() if stats is shared else stats
-                slot = reader.design.layout.inputs[source]
+                slot = selection.design.layout.inputs[source]
                 stats.stored_error[slot] = max(stats.stored_error[slot], relative)
                 stats.computed_error[slot] = absolute
         return stats
@@ -197,7 +198,7 @@ class Screening:
         def kept(sizes: Any) -> Any:
             if not len(rows) or np.size(sizes) == 1:
                 return sizes
-            return sizes.take(rows, out=buffers.empty(len(rows), sizes.dtype), mode="clip")
+            return sizes.take(rows, out=empty(len(rows), sizes.dtype), mode="clip")
 
         error = ErrorBound(kept(relative), kept(absolute))
         values = kept(stored_numbers(self._evaluate(source.expression)[0]))
@@ -216,7 +217,7 @@ class Screening:
         """Drop the rows with a stored NaN, and list every other value that is not finite."""
         suspects, faults = np.empty(len(inputs), np.int64), []
         for at in suspects[: columns.find_suspects(inputs, self._size, suspects)]:
-            source, values = self._reader.sources[at], stored_numbers(arrays[at])
+            source, values = self._selection.sources[at], stored_numbers(arrays[at])
             if isinstance(source.expression, Column):
                 stored = to_float64(self._evaluate(source.expression)[0])
                 self._drop_missing(source.expression, ~np.isnan(stored))
@@ -227,7 +228,7 @@ class Screening:
     def _outside_domains(self) -> list[_Fault]:
         bounded = {
             (source.expression, source.domain): source
-            for source in self._reader.sources
+            for source in self._selection.sources
             if isinstance(source, Local | Orthogonal) and source.domain
         }
         faults: list[_Fault] = []
@@ -245,7 +246,7 @@ class Screening:
         for name in names:
             present = valid
             if len(names) > 1:
-                column = self._stored[self._reader.places[name]]
+                column = self._stored[self._selection.places[name]]
                 present = valid | ~view_values(column.is_null(nan_is_null=True), np.bool_)
             self._present[name] = _both(present, self._present.get(name))
 
@@ -266,7 +267,7 @@ class Screening:
         place = f"row {self._batch.first_row + row + 1:,} of {self._batch.origin}"
         if not isinstance(expression, Column):
             stored = (
-                (c, self._stored[self._reader.places[c]][row]) for c in columns_of(expression)
+                (c, self._stored[self._selection.places[c]][row]) for c in columns_of(expression)
             )
             place += f", where {' and '.join(f'{c} is {cell}' for c, cell in stored)}"
         if isinstance(source, Weight):
@@ -286,7 +287,7 @@ class Screening:
 
 
 def _both(flags: Flags, others: Flags | None) -> Flags:
-    return flags if others is None else buffers.apply(np.logical_and, flags, others, dtype=np.bool_)
+    return flags if others is None else apply(np.logical_and, flags, others, dtype=np.bool_)
 
 
 def first_fraction(labels: pa.Array, rows: Indices, *, untyped: bool) -> object:

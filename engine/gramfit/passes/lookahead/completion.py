@@ -14,7 +14,7 @@ from gramfit.errors import DataError
 from gramfit.formula import Expression, Formula, name_of
 from gramfit.parallel import Reading
 from gramfit.passes.lookahead.moments import Moments
-from gramfit.passes.lookahead.quantiles import Search
+from gramfit.passes.lookahead.quantiles import QuantileSearch
 from gramfit.passes.lookahead.summaries import Extent, Summary, SummaryPass
 from gramfit.passes.model import Model
 
@@ -40,7 +40,7 @@ class _Statistics:
     def __init__(self, calls: list[Arguments], binder: Binder) -> None:
         self._variables = {each.call: list(map(binder.number, each.variables)) for each in calls}
         self._summaries: dict[tuple[Expression, type], Any] = {}
-        self._searches: dict[tuple[Expression, tuple[float, float] | None], Search] = {}
+        self._searches: dict[tuple[Expression, tuple[float, float] | None], QuantileSearch] = {}
         for arguments in {each.call: each for each in calls}.values():
             lacking, variables = unknowns.lacking(arguments), self._variables[arguments.call]
             self._summaries |= {(x, Extent): Extent() for x in variables}
@@ -49,12 +49,14 @@ class _Statistics:
             if "knots" in lacking:
                 self._search(arguments).probabilities.update(_probabilities(arguments))
 
-    def _search(self, spline: Arguments) -> Search:
+    def _search(self, spline: Arguments) -> QuantileSearch:
         """As in R, only values inside a given domain place the knots."""
         domain = (
             spline.interval("domain", spline.get("domain")) if "domain" in spline.given else None
         )
-        return self._searches.setdefault((self._variables[spline.call][0], domain), Search(domain))
+        return self._searches.setdefault(
+            (self._variables[spline.call][0], domain), QuantileSearch(domain)
+        )
 
     def gather(self, fill: _Fill) -> None:
         first = list(self._summaries)
