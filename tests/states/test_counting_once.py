@@ -202,7 +202,7 @@ def test_a_fit_counts_a_link_once_and_asks_about_a_copy(fit, days, data, tmp_pat
 def test_files_of_unlike_sizes_are_not_read_to_compare_them(tmp_path, monkeypatch):
     for n in (30, 40, 50):
         write(tmp_path / f"{n}.parquet", table(n, n))
-    monkeypatch.setattr(File, "sample", None)
+    monkeypatch.setattr(File, "portable_hash", None)
     monkeypatch.setattr(copies, "_probe", None)
     assert gramfit.fit(FORMULA, tmp_path).n == 120
 

@@ -1,27 +1,19 @@
-"""Files that hold the same rows: links, which count once, and copies, which the user decides."""
+"""The links and copies among a source's files, found with as little reading as possible."""
 
-import re
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 
 from gramfit.errors import SourceError
 from gramfit.sources.files import FileSource
-from gramfit.sources.partitions import keys_in
 from gramfit.sources.piece import Request, Source
-from gramfit.sources.stores import SAMPLED, File
+from gramfit.sources.sameness import FileFacts, Relation, copy_refusal, partition_of, relation
+from gramfit.sources.stores import File, read_each
 from gramfit.sources.streams import ChainSource
 from gramfit.sources.text.blocks import read_chunks
 from gramfit.sources.text.options import compression_of
 
-V = TypeVar("V")
-
 _PROBE_BYTES = 1 << 12
-_COMPARED_BYTES = 1 << 22
-_REQUESTS_AT_ONCE = 16
-_PADDING = re.compile(r"(?<==)0+(?=\d)|(?<==)(\d+)\.0+(?=/|$)")
 
 
 def without_repeats(source: Source, duplicates: str | None) -> Source:
@@ -37,104 +29,30 @@ def without_repeats(source: Source, duplicates: str | None) -> Source:
 def repeats_in(
     source: FileSource, new: Sequence[File], duplicates: str | None, refusal: type[Exception]
 ) -> set[str]:
-    """The paths of the new files to leave out, since another of the source holds their rows.
-
-    Each test costs more than the last, and is put only to the files that the last left alike.
-    """
-    groups = _alike([new], lambda file: file.size)
-    if duplicates == "count":
-        groups = _alike(groups, lambda file: (file.inode or file.path, file.stamp))
-    else:
-        groups = [part for group in groups for part in _by_partition(group)]
-    groups = _alike_when_read(_alike_when_read(groups, _probe), File.sample)
+    """The paths of the new files to leave out, since another of the source holds their rows."""
     repeats: set[str] = set()
-    for group in groups:
+
+    def leave_out(file: File, original: File, found: Relation) -> None:
+        if found is Relation.COPY and duplicates is None:
+            raise refusal(copy_refusal(file.name, original.name))
+        repeats.add(file.path)
+
+    for group in _groups_with_one_hash(new, duplicates):
         kept: list[File] = []
-        for file in group:
-            if any(is_link(file, earlier) for earlier in kept):
-                repeats.add(file.path)
-            elif duplicates == "count" or not (original := _original_of(file, kept)):
-                kept.append(file)
-            elif not holds_rows(source, file):
-                break
-            elif duplicates == "skip":
-                repeats.add(file.path)
+        # Files without rows are many and alike, so do not compare each pair of them.
+        for file in group if holds_rows(source, group[0]) else ():
+            related = partial(relation, FileFacts.of(file))
+            for original in sorted(kept, key=lambda other: other.inode != file.inode):
+                found = related(FileFacts.of(original), duplicates, lambda _: True)
+                if found is not Relation.DISTINCT:
+                    leave_out(file, original, found)
+                    break
             else:
-                raise refusal(copy_refusal(file.name, original.name))
+                kept.append(file)
     if new and duplicates != "count":
         for file, original in _compressed_copies(source, {file.path for file in new} - repeats):
-            if duplicates is None:
-                raise refusal(copy_refusal(file.name, original.name))
-            repeats.add(file.path)
+            leave_out(file, original, Relation.COPY)
     return repeats
-
-
-def _compressed_copies(source: FileSource, new: set[str]) -> Iterator[tuple[File, File]]:
-    """Each new file that has the text of its namesake, as `a.csv.gz` may of `a.csv`."""
-
-    def plain_name(file: File) -> str:
-        return file.location.rpartition(".")[0] if compression_of(file.location) else file.location
-
-    texts = [file for file in source.files if not file.location.endswith(".parquet")]
-    for group in _alike([texts], plain_name):
-        original, *others = sorted(group, key=lambda file: file.path in new)
-        for file in others:
-            if file.path in new and _same_text(file, original) and holds_rows(source, file):
-                yield file, original
-
-
-def copy_refusal(copy: str, original: str) -> str:
-    return (
-        f"{copy} has the same contents as {original}, so those rows would count twice. Give "
-        'duplicates="skip" to count them once, or duplicates="count" if each file is data of '
-        "its own."
-    )
-
-
-def partition_of(name: str) -> Mapping[str, str | None]:
-    return keys_in(folder_of(name))
-
-
-def folder_of(name: str) -> str:
-    """A file's folder, with numbers in partitions spelt one way: `d=01` and `d=1.0` as `d=1`."""
-    return _unpadded(name.rpartition("/")[0])
-
-
-@lru_cache(maxsize=1_024)
-def _unpadded(folder: str) -> str:
-    return _PADDING.sub(r"\1", folder)
-
-
-def clashing_keys(name: str, other: str) -> set[str]:
-    """The partition keys to which two files' folders give different values."""
-    ours, theirs = partition_of(name), partition_of(other)
-    return {key for key in ours.keys() & theirs.keys() if ours[key] != theirs[key]}
-
-
-def is_link(file: File, other: File) -> bool:
-    """Whether two files of equal contents are one. In two partitions, its rows differ."""
-    same = file.inode and (file.inode, file.stamp) == (other.inode, other.stamp)
-    return bool(same) and not clashing_keys(file.name, other.name)
-
-
-def same_bytes(file: File, other: File) -> bool:
-    if file.sample() != other.sample() or not file.sample().startswith(SAMPLED):
-        return file.sample() == other.sample()
-    with file.reading() as ours, other.reading() as theirs:
-        runs = range(0, file.size, _COMPARED_BYTES)
-        return all(ours.read(_COMPARED_BYTES) == theirs.read(_COMPARED_BYTES) for _ in runs)
-
-
-def _same_text(file: File, other: File) -> bool:
-    """Whether two files are equal once decompressed, by their CRC-32."""
-    checksums = set()
-    for each in (file, other):
-        checksum = 0
-        with each.guarded():
-            for chunk in read_chunks(each.open, each.name, "latin-1"):  # Which any bytes are.
-                checksum = zlib.crc32(chunk, checksum)
-        checksums.add(checksum)
-    return len(checksums) == 1
 
 
 def holds_rows(source: FileSource, file: File) -> bool:
@@ -144,15 +62,17 @@ def holds_rows(source: FileSource, file: File) -> bool:
     return any(len(batch.data) for piece in pieces for batch in piece.batches())
 
 
-def read_each(read: Callable[[File], V], files: Sequence[File]) -> list[V]:
-    """With several requests under way, if they go to an object store."""
-    if not any(file.store.remote for file in files):
-        return [*map(read, files)]
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return [*pool.map(read, files)]
+def _groups_with_one_hash(files: Sequence[File], duplicates: str | None) -> list[list[File]]:
+    """Each test costs more than the last, and is put only to the files that the last left alike."""
+    groups = _split([files], lambda file: file.size)
+    if duplicates == "count":
+        groups = _split(groups, lambda file: (file.inode or file.path, file.stamp))
+    else:
+        groups = [part for group in groups for part in _split_by_partition(group)]
+    return _split_by_reading(_split_by_reading(groups, _probe), File.portable_hash)
 
 
-def _alike(groups: Iterable[Sequence[File]], key: Callable[[File], Hashable]) -> list[list[File]]:
+def _split(groups: Iterable[Sequence[File]], key: Callable[[File], Hashable]) -> list[list[File]]:
     """The groups, split by the key, without the files that are then alone."""
     parts: dict[tuple[int, Hashable], list[File]] = {}
     for number, group in enumerate(groups):
@@ -161,27 +81,44 @@ def _alike(groups: Iterable[Sequence[File]], key: Callable[[File], Hashable]) ->
     return [part for part in parts.values() if len(part) > 1]
 
 
-def _alike_when_read(
+def _split_by_reading(
     groups: Sequence[Sequence[File]], read: Callable[[File], Hashable]
 ) -> list[list[File]]:
     found = iter(read_each(read, [file for group in groups for file in group]))
-    return _alike(groups, lambda _: next(found))
+    return _split(groups, lambda _: next(found))
 
 
-def _by_partition(group: list[File]) -> list[list[File]]:
-    """Split without any reading, unless some lack a key, and so may match several partitions."""
+def _split_by_partition(group: list[File]) -> list[list[File]]:
     if len({frozenset(partition_of(file.name)) for file in group}) > 1:
-        return [group]
-    return _alike([group], lambda file: frozenset(partition_of(file.name).items()))
+        return [group]  # A file that lacks a key may be a copy of one in any of its partitions.
+    return _split([group], lambda file: frozenset(partition_of(file.name).items()))
 
 
-def _probe(file: File) -> int:
+def _probe(file: File) -> Hashable:
     """A hash of a few bytes from the middle, where formats keep values and not their schema."""
-    start = max(0, file.size - _PROBE_BYTES) // 2
+    if file.size <= 4 * _PROBE_BYTES:
+        return file.portable_hash()  # As quick, and a ledger needs it anyway.
     with file.reading() as stream:
-        return hash(stream.read_at(min(file.size, _PROBE_BYTES), start))
+        return hash(stream.read_at(_PROBE_BYTES, (file.size - _PROBE_BYTES) // 2))
 
 
-def _original_of(file: File, earlier: Iterable[File]) -> File | None:
-    peers = (other for other in earlier if not clashing_keys(file.name, other.name))
-    return next((other for other in peers if same_bytes(file, other)), None)
+def _compressed_copies(source: FileSource, new: set[str]) -> Iterator[tuple[File, File]]:
+    """Each new file that has the text of its namesake, as `a.csv.gz` may of `a.csv`."""
+
+    def plain_name(file: File) -> str:
+        return file.location.rpartition(".")[0] if compression_of(file.location) else file.location
+
+    texts = [file for file in source.files if not file.location.endswith(".parquet")]
+    for group in _split([texts], plain_name):
+        original, *others = sorted(group, key=lambda file: file.path in new)
+        for file in (other for other in others if other.path in new):
+            if _text_checksum(file) == _text_checksum(original) and holds_rows(source, file):
+                yield file, original
+
+
+def _text_checksum(file: File) -> int:
+    checksum = 0
+    with file.guarded():
+        for chunk in read_chunks(file.open, file.name, "latin-1"):  # Any bytes are valid Latin-1.
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum

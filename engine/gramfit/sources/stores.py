@@ -6,20 +6,25 @@ import hashlib
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import pyarrow as pa
 
 from gramfit.errors import GramfitError, SourceError
+
+T = TypeVar("T")
+V = TypeVar("V")
 
 SAMPLED = "~"  # Starts a fingerprint that leaves some of a file's bytes out.
 _SAMPLES = 16
 _FEW_SAMPLES = 4  # Each is a request to an object store.
 _SAMPLE_BYTES = 1 << 16
 _WHOLLY_HASHED_BYTES = 8 << 20  # Of a local file. A few milliseconds' work.
+_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(slots=True)
@@ -37,7 +42,7 @@ class File:
     ctime: int = 0  # Nanoseconds. Unlike the stamp's time, no writer can set it back.
     given: str = ""  # The name of the file, folder or pattern through which it was listed.
     _fingerprint: str | None = field(default=None, repr=False, compare=False)
-    _sample: str | None = field(default=None, repr=False, compare=False)
+    _portable_hash: str | None = field(default=None, repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -51,34 +56,34 @@ class File:
                 with self.reading():  # Opening an object pins its version.
                     pass
             if self.version is not None:
-                self._fingerprint = _digest(f"{self.size} {self.version}", [])
+                self._fingerprint = _digest(f"{self.size} {self.version}")
             elif self.size <= _SAMPLES * _SAMPLE_BYTES:
-                self._fingerprint = self.sample()
+                self._fingerprint = self.portable_hash()
             else:
                 whole = not self.store.remote and self.size <= _WHOLLY_HASHED_BYTES
                 self._fingerprint = self._hash(None if whole else _SAMPLES)
         return self._fingerprint
 
-    def sample(self) -> str:
+    def portable_hash(self) -> str:
         """A hash that is the same on every store: of all of up to 1 MiB, or else of 256 KiB."""
-        if self._sample is None:
+        if self._portable_hash is None:
             whole = self.size <= _SAMPLES * _SAMPLE_BYTES
-            self._sample = self._hash(None if whole else _FEW_SAMPLES)
-        return self._sample
+            self._portable_hash = self._hash(None if whole else _FEW_SAMPLES)
+        return self._portable_hash
 
     def _hash(self, samples: int | None) -> str:
         """Of the first `size` bytes, or of so many samples spread evenly through them."""
         with self.reading() as stream:
             if samples is None:
-                return _digest(f"{self.size} None", [stream.read(self.size)])
+                return _digest(f"{self.size} None", stream.read(self.size))
             last = self.size - _SAMPLE_BYTES
             offsets = (last * sample // (samples - 1) for sample in range(samples))
             chunks = [stream.read_at(_SAMPLE_BYTES, offset) for offset in offsets]
-        return SAMPLED + _digest(f"{self.size} None", chunks)
+        return SAMPLED + _digest(f"{self.size} None", *chunks)
 
     def head(self, size: int) -> File:
         """The file as it was at that size, if it has since only been appended to."""
-        return replace(self, size=size, _fingerprint=None, _sample=None)
+        return replace(self, size=size, _fingerprint=None, _portable_hash=None)
 
     def open(self) -> pa.NativeFile:
         return self.store.open(self)
@@ -124,11 +129,37 @@ class File:
             )
 
 
-def _digest(title: str, chunks: list[bytes]) -> str:
+def _digest(title: str, *chunks: bytes) -> str:
     digest = hashlib.sha256(title.encode())
     for chunk in chunks:
         digest.update(chunk)
     return digest.hexdigest()[:32]
+
+
+def short_hash(value: object) -> str:
+    """A hash of the value's repr that is the same in every process."""
+    return _digest(ascii(value))[:16]
+
+
+def covers_all_bytes(digest: str) -> bool:
+    """Whether a portable hash, or a local file's fingerprint, is of more than samples."""
+    return bool(digest) and not digest.startswith(SAMPLED)
+
+
+def is_uri(path: str) -> bool:
+    return "://" in path
+
+
+def read_each(read: Callable[[File], V], files: Sequence[File]) -> list[V]:
+    return request_each(read, files, remote=any(file.store.remote for file in files))
+
+
+def request_each(request: Callable[[T], V], items: Sequence[T], *, remote: bool) -> list[V]:
+    """In order, with several requests under way if they go to an object store."""
+    if not remote or len(items) < 2:
+        return [*map(request, items)]
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return [*pool.map(request, items)]
 
 
 class Store(ABC):
@@ -170,7 +201,7 @@ class Store(ABC):
 
     def reaches(self, path: str) -> bool:
         """Whether a file's `path` or `name` is one of this store's."""
-        return path.startswith(self.prefix) if self.prefix else "://" not in path
+        return path.startswith(self.prefix) if self.prefix else not is_uri(path)
 
     def file_at(self, path: str) -> File | None:
         """The file that is now at a path which this store reaches."""

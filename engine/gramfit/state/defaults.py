@@ -52,14 +52,15 @@ class Defaults:
         """Each text option is the first state's that has it. Unlike answers are asked for again."""
         return Defaults(
             tuple(sorted({k: v for each in reversed(every) for k, v in each.csv}.items())),
-            _agreed(each.duplicates for each in every),
-            _agreed(each.deleted for each in every),
+            agreed(each.duplicates for each in every),
+            agreed(each.deleted for each in every),
             tuple(sorted({kind for each in every for kind in each.se})),
             tuple(sorted({penalty for each in every for penalty in each.penalty})),
         )
 
 
-def _agreed(answers: Iterable[str | None]) -> str | None:
+def agreed(answers: Iterable[str | None]) -> str | None:
+    """The answer, if all who gave one gave the same."""
     given = set(answers) - {None}
     return given.pop() if len(given) == 1 else None
 

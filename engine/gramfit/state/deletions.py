@@ -8,7 +8,7 @@ from posixpath import basename
 
 from gramfit.errors import StateError
 from gramfit.sources import File
-from gramfit.sources.copies import clashing_keys, folder_of
+from gramfit.sources.sameness import clashing_keys, folder_of
 from gramfit.sources.stores import LocalStore, Store, is_hidden
 from gramfit.state.ledger import Entry
 
@@ -22,14 +22,14 @@ class Folders:
     def __init__(self, files: Iterable[File], *, mirrored: bool) -> None:
         self._whole: dict[str, Store] = {}  # Listed entirely.
         self._partly: dict[str, Store] = {}
-        for file in files:
+        # One file stands for all those that were found through the same folder or pattern.
+        for given, file in {file.given or file.name: file for file in files}.items():
             if "://" in file.location:  # Web servers have no folders.
                 continue
-            name, given = file.name, file.given or file.name
-            if name.startswith(given.rstrip("/") + "/"):
+            if file.name.startswith(given.rstrip("/") + "/"):
                 self._whole[given.rstrip("/")] = file.store
             else:
-                outright = given if given == name else _UP_TO_WILDCARD.findall(given)[0]
+                outright = given if given == file.name else _UP_TO_WILDCARD.findall(given)[0]
                 self._partly[_parent(outright)] = file.store
         self._add_parents(mirrored)
         for folders in (self._whole, self._partly):
@@ -101,7 +101,7 @@ def in_moved_folders(
 
 
 def refusal(vanished: Sequence[str], per_file: bool) -> StateError:
-    others = f" and {len(vanished) - 1:,} more" * (len(vanished) > 1)
+    others = f" and {len(vanished) - 1:,} more" if len(vanished) > 1 else ""
     otherwise = (
         'deleted="remove" to take their rows out, so that the state mirrors the folders'
         if per_file
@@ -118,16 +118,16 @@ def refuse_replacements(
     new: Sequence[File], unlisted: Mapping[str, Entry], folders: Folders, per_file: bool
 ) -> None:
     """Refuse a new file that seems to hold the rows of a vanished one, which are being kept."""
-    by_sign: dict[tuple[str, object], list[str]] = {}
+    by_clue: dict[tuple[str, object], list[str]] = {}
     for key, entry in unlisted.items():
         name = entry.link or key
-        signs = [("stem", _stem(name)), ("inode", entry.inode or None), ("in", folder_of(name))]
-        for sign in [*signs, *(("below", folder) for folder in _partitions_above(name))]:
-            by_sign.setdefault(sign, []).append(key)
+        clues = [("stem", _stem(name)), ("inode", entry.inode or None), ("in", folder_of(name))]
+        for clue in [*clues, *(("below", folder) for folder in _partitions_above(name))]:
+            by_clue.setdefault(clue, []).append(key)
     for file in new:
-        for key, reason in _suspects(file, by_sign, unlisted):
+        for key, reason in _suspects(file, by_clue, unlisted):
             if folders.have_lost(key, unlisted[key]):
-                remedy = 'give deleted="remove", or remove the old file' * per_file
+                remedy = 'give deleted="remove", or remove the old file' if per_file else ""
                 raise StateError(
                     f"{file.name} {reason} {unlisted[key].link or key}, which was counted and has "
                     "vanished, so it may hold the same rows. Leave it out, or "
@@ -136,19 +136,19 @@ def refuse_replacements(
 
 
 def _suspects(
-    file: File, by_sign: Mapping[tuple[str, object], list[str]], unlisted: Mapping[str, Entry]
+    file: File, by_clue: Mapping[tuple[str, object], list[str]], unlisted: Mapping[str, Entry]
 ) -> Iterator[tuple[str, str]]:
-    """The counted files that this one may replace, each with the sign of it."""
+    """The counted files that this one may replace, each with the reason to think so."""
     name = file.name
     places = [("below", folder_of(name)), *(("in", folder) for folder in _partitions_above(name))]
     for place in places:
-        yield from ((key, "is new in the partition of") for key in by_sign.get(place, ()))
-    for key in by_sign.get(("stem", _stem(name)), ()):
+        yield from ((key, "is new in the partition of") for key in by_clue.get(place, ()))
+    for key in by_clue.get(("stem", _stem(name)), ()):
         old = unlisted[key].link or key
         # Writers give the files of every folder the same names, so those alone are no sign.
         if basename(old) != basename(name) and not clashing_keys(old, name):
             yield key, "has the stem of"
-    for key in by_sign.get(("inode", file.inode), ()):  # Which an unrelated file may have reused.
+    for key in by_clue.get(("inode", file.inode), ()):  # Which an unrelated file may have reused.
         entry = unlisted[key]
         if entry.size <= file.size and file.head(entry.size).fingerprint() == entry.fingerprint:
             yield key, "begins with the contents of"

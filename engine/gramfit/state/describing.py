@@ -49,7 +49,7 @@ def gaps_in(ledger: Ledger) -> list[str]:
         gaps.append("its shards were made from different listings of the files")
     if ledger.interrupted:
         gaps.append("an update was interrupted, and running it again will finish it")
-    if partial := sum(not entry.whole for entry in ledger.entries.values()):
+    if partial := sum(not entry.is_complete for entry in ledger.entries.values()):
         gaps.append(f"{counted(partial, 'file')} counted only in part")
     return gaps
 

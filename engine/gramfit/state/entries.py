@@ -6,29 +6,31 @@ from urllib.parse import unquote
 
 from gramfit.errors import StateError
 from gramfit.sources import File, Portion
-from gramfit.sources.copies import read_each
-from gramfit.sources.stores import SAMPLED, LocalStore, Store
+from gramfit.sources.sameness import FileFacts
+from gramfit.sources.stores import LocalStore, Store, covers_all_bytes, is_uri, read_each
 from gramfit.state.ledger import ID_PREFIX, Entry, Ledger
 
 
 def entries_of(portions: Iterable[Portion], files: Mapping[str, File]) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
+    portions, entries = [*portions], dict[str, Entry]()
+    read_each(File.portable_hash, [files[path] for path in {portion[0] for portion in portions}])
     for path, fingerprint, start, stop, parts in portions:
-        entry = Entry(fingerprint, "", parts, ((start, stop),))
+        entry = Entry(fingerprint, parts, ((start, stop),), *_found_in(files[path]))
         entries[path] = entries[path].joined(entry, path) if path in entries else entry
-    read_each(File.sample, [files[path] for path in entries])
-    return {path: held_by(files[path], entry) for path, entry in entries.items()}
+    return entries
 
 
-def held_by(file: File, entry: Entry) -> Entry:
-    """The entry, under this file's path."""
-    link = file.name if file.name != file.path else ""
-    return restamped(file, entry)._replace(sample=file.sample(), link=link)
+def updated_for(file: File, entry: Entry) -> Entry:
+    """The entry, now that this file holds its rows."""
+    counted = entry.parts, entry.ranges, *_found_in(file), entry.own, entry.rowless, entry.checksum
+    return Entry(file.fingerprint(), *counted, entry.copies)
 
 
-def restamped(file: File, entry: Entry) -> Entry:
-    stamp = file.stamp if file.stamp_is_proof else ""
-    return entry._replace(stamp=stamp, size=file.size, inode=file.inode, ctime=file.ctime)
+def _found_in(file: File) -> tuple[str, int, int, int, str, str]:
+    """The fields of `Entry` from `stamp` to `link`."""
+    stamp, link = file.stamp if file.stamp_is_proof else "", file.name
+    link = "" if link == file.path else link
+    return stamp, file.size, file.inode, file.ctime, file.portable_hash(), link
 
 
 def is_untouched(file: File, entry: Entry) -> bool:
@@ -42,29 +44,34 @@ def is_unchanged(file: File, entry: Entry) -> bool:
     if file.fingerprint() == entry.fingerprint:
         return not entry.may_differ_unseen(file.stamp)
     # An object's version changes when the same bytes are uploaded again.
-    return is_whole(entry.sample) and file.sample() == entry.sample
+    return covers_all_bytes(entry.portable_hash) and file.portable_hash() == entry.portable_hash
 
 
-def is_whole(digest: str) -> bool:
-    """Whether a sample, or a local file's fingerprint, is a hash of every byte."""
-    return bool(digest) and not digest.startswith(SAMPLED)
+def facts_of(key: str, entry: Entry, found: File | None, *, vanished: bool) -> FileFacts:
+    """Of a counted file. `found` is the file that has its contents now, if any is known to."""
+    inode, stamp = (found or entry).inode, (found or entry).stamp
+    local_hash = "" if is_uri(key) else entry.fingerprint
+    name = entry.link or key
+    return FileFacts(name, inode, stamp, entry.portable_hash, local_hash, found, vanished)
 
 
-def is_local(key: str) -> bool:
-    return "://" not in key
-
-
-def holder_of(key: str, entry: Entry, store: Store | None = None) -> File | None:
-    """The file at an entry's path, if it is unchanged. An object needs its store."""
-    found = (store or LocalStore()).file_at(key)
-    return found if found and is_unchanged(found, entry) else None
+def looked_up(key: str, entry: Entry, store: Store | None = None) -> FileFacts:
+    """Of a counted file, once it has been looked for. An object needs a store that reaches it."""
+    if not is_uri(key):
+        store = LocalStore()
+    elif not (store and store.reaches(key)):
+        return facts_of(key, entry, None, vanished=False)
+    found = store.file_at(key)
+    found = found if found and is_unchanged(found, entry) else None
+    # If the path has become a link, the file has moved to where that leads.
+    return facts_of(key, entry, found, vanished=found is None or found.path != key)
 
 
 def key_of(given: str | os.PathLike[str] | int, ledger: Ledger) -> str:
     """The key of an id, or of a file by any name that it has or had when it was counted."""
     text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
-    if not is_local(text):
-        from gramfit.sources.remote import without_credentials
+    if is_uri(text):
+        from gramfit.sources.remote import without_credentials  # Which imports pyarrow.fs.
 
         text = without_credentials(text)
     path = os.path.abspath(os.path.expanduser(text))

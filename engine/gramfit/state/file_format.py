@@ -31,7 +31,7 @@ _COLUMNS = {
     "stamps": ("stamp", str),
     "parts": ("parts", int),
     "sizes": ("size", int),
-    "samples": ("sample", str),
+    "portable_hashes": ("portable_hash", str),
     "links": ("link", str),
     "inodes": ("inode", int),
     "ctimes": ("ctime", int),
@@ -58,7 +58,9 @@ def to_chunks(state: State) -> list[bytes]:
         "ledger": {
             "keys": list(entries),
             **{name: [*map(attrgetter(field), counted)] for name, (field, _) in _COLUMNS.items()},
-            "partial": {key: entry.ranges for key, entry in entries.items() if not entry.whole},
+            "partial": {
+                key: entry.ranges for key, entry in entries.items() if not entry.is_complete
+            },
             "own": [[*map(len, entry.own)] for entry in counted] if recipe.per_file else None,
             "copies": {key: entry.copies for key, entry in entries.items() if entry.copies},
             "shards": sorted(ledger.shards),

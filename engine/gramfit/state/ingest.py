@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -23,7 +22,8 @@ from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
 from gramfit.passes.row_buffer import RowBuffer
 from gramfit.sources import FileSource, Piece, Portion, Source
-from gramfit.sources.copies import partition_of
+from gramfit.sources.sameness import partition_of
+from gramfit.sources.stores import short_hash
 from gramfit.sources.streams import ChainSource
 from gramfit.state.deletions import Folders
 from gramfit.state.encoding import encode
@@ -137,16 +137,16 @@ class Ingestion:
         update, rows = _update_of(fresh), f"{checksums.total():x}"
         fingerprint = _fingerprint_of(fresh, update)
         if known:
-            if known.fingerprint != fingerprint or known.sample not in ("", rows):
+            if known.fingerprint != fingerprint or known.portable_hash not in ("", rows):
                 now = "other values" if known.fingerprint == fingerprint else fingerprint
                 raise StateError(
                     f"id={id!r} was counted with {known.fingerprint}, and now has {now}. "
                     "Give new rows a new id; to replace the old ones, take them out first."
                 )
-            ledger = state.ledger.with_entries({key: known._replace(sample=rows)})
+            ledger = state.ledger.with_entries({key: known._replace(portable_hash=rows)})
             return state.with_ledger(ledger), Update(skipped=(key,))
         own = (encode(fresh),) if state.recipe.per_file else ()
-        entry = Entry(fingerprint, "", 1, ((0, 1),), own, sample=rows)
+        entry = Entry(fingerprint, 1, ((0, 1),), own=own, portable_hash=rows)
         ledger = state.ledger.with_entries({key: entry})
         return state.plus(design, fresh, ledger, named=True), update._replace(read=(key,))
 
@@ -222,9 +222,12 @@ def _finished(ledger: Ledger, source: FileSource, folders: Folders, shard: Shard
     if shard:
         # Not whole paths, so that machines which mount the files elsewhere agree.
         files = ((basename(f.name), f.size, *partition_of(f.name).items()) for f in source.files)
-        place = (shard, _digest(folders.names))
+        place = (shard, short_hash(folders.names))
         others = {listing for listing in listings if listing[:2] != place}
-        shards, listings = shards | {shard}, frozenset({(*place, _digest(files)), *others})
+        shards, listings = (
+            shards | {shard},
+            frozenset({(*place, short_hash(sorted(map(ascii, files)))), *others}),
+        )
     elif shards and all(
         key in paths or key.startswith(ID_PREFIX) or folders.have_lost(key, entry)
         for key, entry in ledger.entries.items()
@@ -236,10 +239,6 @@ def _finished(ledger: Ledger, source: FileSource, folders: Folders, shard: Shard
     return replace(
         ledger, shards=shards, listings=listings, interrupted=bool(pending), pending=pending
     )
-
-
-def _digest(items: Iterable[object]) -> str:
-    return hashlib.sha256(" ".join(sorted(map(ascii, items))).encode()).hexdigest()[:16]
 
 
 def _fingerprint_of(fresh: Folds, update: Update) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -26,27 +26,27 @@ class Entry(NamedTuple):
     """What was counted of one file, or of data with an id. What is not known is empty or 0."""
 
     fingerprint: str
-    stamp: str  # Proves the file unchanged without opening it. Empty if nothing does.
     parts: int
     ranges: Ranges
-    own: tuple[bytes, ...] = ()  # With per_file, encoded sums that add up to this entry's.
-    size: int = 0
-    sample: str = ""  # `File.sample`, or for an id a checksum of its rows.
-    link: str = ""  # Where it is listed, if not at its key: a link, or in a moved folder.
+    stamp: str = ""  # Proves the file unchanged without opening it. Empty if nothing does.
+    size: int = 0  # In bytes, or for an id in rows.
     inode: int = 0
     ctime: int = 0
-    rowless: bool = False  # Whether reading it gave no row.
+    portable_hash: str = ""  # `File.portable_hash`, or for an id a checksum of its rows.
+    link: str = ""  # Where it is listed, if not at its key: a link, or in a moved folder.
+    own: tuple[bytes, ...] = ()  # With per_file, encoded sums that add up to this entry's.
+    rowless: bool = False  # Whether the parts in `ranges` had no row.
     checksum: int = 0  # Of a file's rows, in any order and format. See `rewrites`.
     copies: tuple[str, ...] = ()  # The stamps and paths of files found to have its contents.
 
     @property
-    def whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self.ranges[0] == (0, self.parts)
 
     @property
     def is_empty(self) -> bool:
         """Whether the whole file gave no row, so that nothing is lost or repeated with it."""
-        return self.rowless and self.whole
+        return self.rowless and self.is_complete
 
     def holds(self, other: Entry) -> bool:
         """Whether it has all the other's parts."""
@@ -103,9 +103,12 @@ class Entry(NamedTuple):
         own = tuple((Counter(self.own) - Counter(other.own)).elements())
         return self._replace(ranges=tuple(sorted(ranges)), own=own, checksum=0)
 
+    def is_same_version(self, other: Entry) -> bool:
+        hashes = ({self.fingerprint, other.fingerprint}, {self.portable_hash, other.portable_hash})
+        return self.parts == other.parts and all(len(pair - {""}) < 2 for pair in hashes)
+
     def _check_same_version(self, other: Entry, key: str) -> None:
-        hashes = ({self.fingerprint, other.fingerprint}, {self.sample, other.sample})
-        if self.parts != other.parts or any(len(pair - {""}) > 1 for pair in hashes):
+        if not self.is_same_version(other):
             raise StateError(
                 f"The states counted different versions of {key}. Make both from the same data."
             )
@@ -150,12 +153,16 @@ class Ledger:
 
     def with_entries(self, entries: Mapping[str, Entry]) -> Ledger:
         """With these in place of any under the same keys."""
+        if not entries:
+            return self
         recent = {**self._recent, **entries}
         if len(recent) <= _MOST_RECENT:
             return replace(self, _recent=recent)
         return replace(self, _older={**self._older, **recent}, _recent={})
 
-    def without(self, keys: Iterable[str]) -> Ledger:
+    def without(self, keys: Collection[str]) -> Ledger:
+        if not keys:
+            return self
         entries = dict(self.entries)
         for key in keys:
             del entries[key]

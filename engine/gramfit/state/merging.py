@@ -1,13 +1,14 @@
-"""States that are to merge, against one another: a file that two have counted, under any names."""
+"""Merging states so that a file which two of them have counted, under any names, counts once."""
 
 from collections.abc import Iterable, Iterator
 from posixpath import basename
 
 from gramfit.errors import StateError
-from gramfit.sources import FileSource
-from gramfit.sources.copies import clashing_keys, copy_refusal, holds_rows, same_bytes
-from gramfit.state.defaults import Defaults
-from gramfit.state.entries import holder_of, is_local, is_whole
+from gramfit.sources import File, FileSource
+from gramfit.sources.copies import holds_rows
+from gramfit.sources.sameness import Relation, copy_refusal, relation
+from gramfit.state.defaults import Defaults, agreed
+from gramfit.state.entries import facts_of, looked_up
 from gramfit.state.ledger import ID_PREFIX, Entry
 from gramfit.state.rewrites import Rewrites
 from gramfit.state.state import State
@@ -15,116 +16,104 @@ from gramfit.state.state import State
 
 def merged(states: Iterable[State], duplicates: str | None) -> State:
     """Takes the states one at a time, so that they need not all be in memory."""
-    total = State.merged(_Overlaps(duplicates).removed_from(states))
+    given = Defaults(duplicates=duplicates).duplicates
+    total = State.merged(_each_without_repeats(states, given))
     return total.with_defaults(total.recipe.defaults.overridden(duplicates=duplicates))
 
 
-class _Overlaps:
-    def __init__(self, duplicates: str | None) -> None:
-        self._given = self._duplicates = Defaults(duplicates=duplicates).duplicates
-        self._entries: dict[str, Entry] = {}  # Of the states so far.
+def _each_without_repeats(states: Iterable[State], given: str | None) -> Iterator[State]:
+    earlier, rewrites, answers = _Earlier(), Rewrites({}), set[str | None]()
+    for state in states:
+        answers.add(state.recipe.defaults.duplicates)
+        duplicates, is_first = given or agreed(answers), not earlier.entries
+        state = state if is_first else earlier.taken_from(state, duplicates)
+        rewrites.add(earlier.add(state), check=not is_first and duplicates != "count")
+        yield state
+
+
+class _Earlier:
+    """The entries of the states so far."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
         self._by_hash: dict[str, list[str]] = {}
 
-    def removed_from(self, states: Iterable[State]) -> Iterator[State]:
-        answers: set[str | None] = set()
-        rewrites = Rewrites({})
-        for state in states:
-            answers = (answers | {state.recipe.defaults.duplicates}) - {None}
-            self._duplicates = self._given or (next(iter(answers)) if len(answers) == 1 else None)
-            state = self._without_repeats(state) if self._entries else state
-            is_first = not self._entries
-            for key, entry in state.ledger.entries.items():
-                if earlier := self._entries.get(key):
-                    entry = earlier.joined(entry, key)
-                elif not entry.is_empty and not key.startswith(ID_PREFIX):
-                    for digest in {entry.sample, entry.fingerprint} - {""}:
-                        self._by_hash.setdefault(digest, []).append(key)
-                self._entries[key] = entry._replace(own=())
-            joined = {key: self._entries[key] for key in state.ledger.entries}
-            rewrites.add(joined, check=not is_first and self._duplicates != "count")
-            yield state
+    def add(self, state: State) -> dict[str, Entry]:
+        """Gives the state's entries, each joined with any earlier parts of its file."""
+        joined = {}
+        for key, entry in state.ledger.entries.items():
+            if earlier := self.entries.get(key):
+                entry = earlier.joined(entry, key)
+            elif not entry.is_empty and not key.startswith(ID_PREFIX):
+                for digest in {entry.portable_hash, entry.fingerprint} - {""}:
+                    self._by_hash.setdefault(digest, []).append(key)
+            joined[key] = entry._replace(own=()) if entry.own else entry
+        self.entries |= joined
+        return joined
 
-    def _without_repeats(self, state: State) -> State:
+    def taken_from(self, state: State, duplicates: str | None) -> State:
+        """The state without the files counted so far, and with their keys for their other parts."""
+
+        def has_rows(file: File) -> bool:
+            return holds_rows(FileSource.of([file], dict(state.recipe.defaults.csv)), file)
+
         entries = state.ledger.entries
-        repeats: dict[str, str] = {}  # From a key to the one under which its rows are held.
+        repeats: dict[str, str] = {}  # From a key to the earlier one that holds its rows.
         renamed: dict[str, str] = {}
-        taken = set(entries)  # A state that holds both files has settled how they count.
+        settled = set(entries)  # A state that holds both files has settled how they count.
         for key, entry in entries.items():
-            if earlier := self._entries.get(key):
-                same = entry.fingerprint == earlier.fingerprint and entry.sample == earlier.sample
-                if self._duplicates == "skip" and same and earlier.holds(entry):
+            if earlier := self.entries.get(key):
+                if duplicates == "skip" and earlier.is_same_version(entry) and earlier.holds(entry):
                     repeats[key] = key
                 continue
-            twins = self._twins(key, entry, taken)
-            if rest := next((k for k in twins if self._completes(key, entry, k)), None):
+            candidates = [other for other in self._sharing_a_hash(entry) if other not in settled]
+            if rest := next((k for k in candidates if self._is_rest_of(k, key, entry)), None):
                 renamed[key] = rest
-                taken.add(rest)
-            elif twin := next((k for k in twins if self._repeats(key, entry, state, k)), None):
-                repeats[key] = twin
-        if repeats:
-            state = self._skipping(state, repeats)
-        moved = {
-            new: entries[old]._replace(fingerprint=self._entries[new].fingerprint)
+                settled.add(rest)
+                continue
+            for other in candidates:
+                pair = looked_up(key, entry), looked_up(other, self.entries[other])
+                found = relation(*pair, duplicates, has_rows)
+                if found is Relation.COPY and duplicates is None:
+                    original = f"{other}, which another of the states counted"
+                    raise StateError(copy_refusal(key, original))
+                if found is not Relation.DISTINCT:
+                    repeats[key] = other
+                    break
+        state = self._skipping(state, repeats) if repeats else state
+        parts = {
+            new: entries[old]._replace(fingerprint=self.entries[new].fingerprint)
             for old, new in renamed.items()
         }
-        return state.with_ledger(state.ledger.without(renamed).with_entries(moved))
+        return state.with_ledger(state.ledger.without(renamed).with_entries(parts))
 
-    def _twins(self, key: str, entry: Entry, taken: set[str]) -> list[str]:
-        """The earlier files whose hashes agree with this one's, the likest first."""
-        digests = (entry.sample, entry.fingerprint)
-        keys = dict.fromkeys(k for d in digests for k in self._by_hash.get(d, ()) if k not in taken)
-        twins = []
-        for other in keys:
-            twin = self._entries[other]
-            pairs = [{entry.sample, twin.sample}]
-            pairs += [{entry.fingerprint, twin.fingerprint}] * (is_local(key) and is_local(other))
-            name, other_name = entry.link or key, twin.link or other
-            if not clashing_keys(name, other_name) and all(len(pair - {""}) < 2 for pair in pairs):
-                twins.append(other)
-        return sorted(twins, key=lambda other: not _same_inode(entry, self._entries[other]))
+    def _sharing_a_hash(self, entry: Entry) -> list[str]:
+        """The keys of such files, those with its inode first."""
+        digests = (entry.portable_hash, entry.fingerprint)
+        keys = dict.fromkeys(key for digest in digests for key in self._by_hash.get(digest, ()))
+        return sorted(keys, key=lambda key: self.entries[key].inode != entry.inode)
 
-    def _completes(self, key: str, entry: Entry, other: str) -> bool:
+    def _is_rest_of(self, other: str, key: str, entry: Entry) -> bool:
         """Whether they are different row groups of one file, as shards at two mounts count."""
-        twin = self._entries[other]
-        named_alike = basename(entry.link or key) == basename(twin.link or other)
-        return named_alike and entry.parts == twin.parts and not entry.overlaps(twin)
-
-    def _repeats(self, key: str, entry: Entry, state: State, other: str) -> bool:
-        twin = self._entries[other]
-        same_file = _same_inode(entry, twin)
-        if self._duplicates == "count" and not same_file:
+        earlier = self.entries[other]
+        if entry.parts != earlier.parts or entry.overlaps(earlier):
             return False
-        pairs = ((key, entry), (other, twin))
-        files = [file for k, e in pairs if is_local(k) and (file := holder_of(k, e))]
-        csv = dict(state.recipe.defaults.csv)
-        if files and not holds_rows(FileSource.of(files, csv), files[0]):
-            return False
-        if len(files) == 2 and not (same_file or is_whole(entry.sample) or same_bytes(*files)):
-            return False
-        # A move to another filesystem keeps the time but not the inode.
-        moved = len(files) == 1 and is_local(key) and is_local(other) and entry.stamp == twin.stamp
-        if not (same_file or moved or self._duplicates):
-            raise StateError(copy_refusal(key, f"{other}, which another of the states counted"))
-        return True
+        a, b = (facts_of(*pair, None, vanished=False) for pair in ((key, entry), (other, earlier)))
+        is_alike = relation(a, b, None, bool) is not Relation.DISTINCT
+        return is_alike and basename(a.name) == basename(b.name)
 
     def _skipping(self, state: State, repeats: dict[str, str]) -> State:
         entries = state.ledger.entries
-        held = [key for key, twin in repeats.items() if self._entries[twin].holds(entries[key])]
-        if len(held) == len(repeats):
+        if all(self.entries[other].holds(entries[key]) for key, other in repeats.items()):
             if state.recipe.per_file:
-                return state.without(held)
+                return state.without(repeats)
             rest = (entry for key, entry in entries.items() if key not in repeats)
             if not state.ledger.unnamed and all(entry.is_empty for entry in rest):
                 return State.empty(state.recipe)
-        key, twin = next(iter(repeats.items()))
-        alias = f", one of them as {key}" * (key != twin)
+        key, other = next(iter(repeats.items()))
+        alias = f", one of them as {key}" if key != other else ""
         raise StateError(
-            f"Both states have counted {twin}{alias}, and its rows cannot be told from the others "
+            f"Both states have counted {other}{alias}, and its rows cannot be told from the others "
             "in their sums. Update one state with the other's files instead, or make both with "
             "per_file=True."
         )
-
-
-def _same_inode(entry: Entry, other: Entry) -> bool:
-    known = bool(entry.inode and entry.stamp)
-    return known and (entry.inode, entry.stamp) == (other.inode, other.stamp)

@@ -1,29 +1,17 @@
 """Listed files against a ledger: which are new, counted, moved, copied, rewritten or deleted."""
 
+from functools import partial
 from posixpath import basename
 from typing import NamedTuple
 
 from gramfit.errors import StateError
 from gramfit.sources import File, FileSource
-from gramfit.sources.copies import (
-    clashing_keys,
-    copy_refusal,
-    holds_rows,
-    read_each,
-    repeats_in,
-    same_bytes,
-)
+from gramfit.sources.copies import holds_rows, repeats_in
+from gramfit.sources.sameness import FileFacts, Relation, copy_refusal, relation
+from gramfit.sources.stores import read_each
 from gramfit.state import deletions
 from gramfit.state.deletions import Folders
-from gramfit.state.entries import (
-    held_by,
-    holder_of,
-    is_local,
-    is_unchanged,
-    is_untouched,
-    is_whole,
-    restamped,
-)
+from gramfit.state.entries import facts_of, is_unchanged, is_untouched, looked_up, updated_for
 from gramfit.state.ledger import ID_PREFIX, Entry
 from gramfit.state.state import State
 
@@ -39,156 +27,130 @@ class Reconciled(NamedTuple):
 def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     """Opens no counted file that the listing shows to be untouched."""
     matching = _Matching(state, source)
-    new = matching.new_files()
-    repeats = repeats_in(source, new, state.recipe.defaults.duplicates, StateError)
+    repeats = repeats_in(source, matching.new, state.recipe.defaults.duplicates, StateError)
+    new = [file for file in matching.new if file.path not in repeats]
     unlisted = matching.unlisted()
     followed = deletions.in_moved_folders(unlisted, matching.moves(), source.files)
-    unlisted |= followed
-    replaced = _rewritten(state, source, unlisted)
-    new = [file for file in new if file.path not in repeats]
-    unlisted = {key: entry for key, entry in unlisted.items() if key not in replaced}
+    replaced = _rewritten(state, source, unlisted | followed)
+    unlisted = {key: entry for key, entry in (unlisted | followed).items() if key not in replaced}
     removed = _deleted(state, new, unlisted, folders)
 
     state = state.with_ledger(state.ledger.with_entries(followed)).without([*replaced, *removed])
-    ledger = state.ledger.without(matching.moved) if matching.moved else state.ledger
-    ledger = ledger.with_entries(matching.updated)
-    unknown = {file.path for file in new}
+    ledger = state.ledger.without(matching.moved).with_entries(matching.updated)
+    unknown, entries = {file.path for file in new}, ledger.entries
     known = [file.path for file in source.files if file.path not in unknown]
-    begun = {path: e.ranges for path in known if (e := ledger.get(path)) and not e.whole}
+    begun = {path: e.ranges for path in known if (e := entries.get(path)) and not e.is_complete}
     unread = source.only(f for f in source.files if f.path in unknown or f.path in begun)
     return Reconciled(state.with_ledger(ledger), unread.without(begun), known, replaced, removed)
 
 
 class _Matching:
-    """Finds the entry, if any, that holds each listed file's rows."""
+    """For each listed file, the entry that holds its rows, if one does."""
 
     def __init__(self, state: State, source: FileSource) -> None:
-        self._state, self._source = state, source
-        self._entries, self._duplicates = state.ledger.entries, state.recipe.defaults.duplicates
-        self._holders: dict[str, File] = {}  # By key, the file that has an entry's contents now.
+        self._state, self._source, self._entries = state, source, state.ledger.entries
+        self._found: dict[str, File] = {}  # By key, the file that has an entry's contents now.
         self.updated: dict[str, Entry] = {}
         self.moved: set[str] = set()  # Keys whose entries are in `updated` under other paths.
-
-    def new_files(self) -> list[File]:
-        strangers = [file for file in self._source.files if not self._is_in_place(file)]
-        if not strangers:
-            return []
-        by_hash: dict[str, list[str]] = {}
-        copies: dict[str, str] = {}
-        sizes: set[int] = set()
-        unsampled: set[int] = set()  # The sizes of entries from version 1; 0 may be any.
-        for key, entry in self._entries.items():
-            if not (entry.is_empty or key.startswith(ID_PREFIX)):
-                by_hash.setdefault(entry.sample or entry.fingerprint, []).append(key)
-                (sizes if entry.sample else unsampled).add(entry.size)
-                copies.update(dict.fromkeys(entry.copies, key))
-
-        def keys_like(file: File) -> list[str]:
-            if key := copies.get(_mark(file)):
-                return [key]
-            hashes = {file.sample()} if file.size in sizes else set()
-            hashes |= {file.fingerprint()} if unsampled & {0, file.size} else set()
-            return [key for digest in sorted(hashes) for key in by_hash.get(digest, ())]
-
-        alike = zip(strangers, read_each(keys_like, strangers), strict=True)
-        return [file for file, keys in alike if not (keys and self._is_counted(file, keys))]
+        self.new: list[File] = []
+        unmatched = self._match_by_path()
+        for file, keys in zip(unmatched, self._candidates(unmatched), strict=True):
+            if (key := next((key for key in keys if self._has_rows_of(file, key)), None)) is None:
+                self.new.append(file)
+            else:
+                self._enter(file, key)
 
     def unlisted(self) -> dict[str, Entry]:
         """The entries of files whose contents the listing did not lead to."""
-        found, entries = self._holders, self._entries.items()
+        found, entries = self._found, self._entries.items()
         return {k: e for k, e in entries if k not in found and not k.startswith(ID_PREFIX)}
 
     def moves(self) -> dict[str, File]:
         """The moved files, by their old names."""
-        return {self._entries[key].link or key: self._holders[key] for key in self.moved}
+        return {self._entries[key].link or key: self._found[key] for key in self.moved}
 
-    def _is_in_place(self, file: File) -> bool:
-        entry = self._entries.get(file.path)
-        if entry is None or not is_unchanged(file, entry):
-            return False
-        self._holders[file.path] = file
-        if not is_untouched(file, entry):
-            entry = entry._replace(fingerprint=file.fingerprint())
-        elif entry.size and (entry.inode, bool(entry.sample)) == (file.inode, True):
-            return True
-        if not entry.sample and file.store.remote:  # A version alone does not survive a move.
-            entry = held_by(file, entry)
-        elif not (entry.sample or entry.inode) and file.name != file.path:
-            entry = entry._replace(link=file.name)
-        self.updated[file.path] = restamped(file, entry)
-        return True
+    def _match_by_path(self) -> list[File]:
+        """Enter the files that are where they were counted, and unchanged. Gives the others."""
+        unmatched = []
+        for file in self._source.files:
+            entry = self._entries.get(file.path)
+            untouched = entry is not None and is_untouched(file, entry)
+            if entry is None or not (untouched or is_unchanged(file, entry)):
+                unmatched.append(file)
+                continue
+            self._found[file.path] = file
+            if not untouched or (file.store.remote and not entry.portable_hash):
+                self.updated[file.path] = updated_for(file, entry)
+            elif entry.inode != file.inode:  # As from version 1. The file stays unopened.
+                link = entry.link or (file.name if file.name != file.path else "")
+                self.updated[file.path] = entry._replace(
+                    inode=file.inode, ctime=file.ctime, link=link
+                )
+        return unmatched
 
-    def _is_counted(self, file: File, keys: list[str]) -> bool:
-        """Whether the file's rows are those of one of these entries, whose hashes it shares."""
+    def _candidates(self, files: list[File]) -> list[list[str]]:
+        """For each file, the keys of the entries that share a hash with it, the likeliest first."""
+        by_hash: dict[str, list[str]] = {}
+        by_copy: dict[str, str] = {}
+        sizes: set[int] = set()
+        old_sizes: set[int] = set()  # Of entries from version 1, in which 0 may be any size.
+        for key, entry in self._entries.items() if files else ():
+            if not (entry.is_empty or key.startswith(ID_PREFIX)):
+                by_hash.setdefault(entry.portable_hash or entry.fingerprint, []).append(key)
+                (sizes if entry.portable_hash else old_sizes).add(entry.size)
+                by_copy.update(dict.fromkeys(entry.copies, key))
 
-        def unlikeness(key: str) -> tuple[bool, ...]:
-            entry = self._entries[key]
-            return entry.inode != file.inode, key in self._holders, basename(key) != name
+        def keys_for(file: File) -> list[str]:
+            if key := by_copy.get(_copy_key(file)):
+                return [key]
+            hashes = {file.portable_hash()} if file.size in sizes else set()
+            hashes |= {file.fingerprint()} if old_sizes & {0, file.size} else set()
+            keys = [key for digest in sorted(hashes) for key in by_hash.get(digest, ())]
+            return sorted(keys, key=partial(self._rank, file))
 
-        name = basename(file.path)
-        return any(self._matches(file, key) for key in sorted(keys, key=unlikeness))
+        return read_each(keys_for, files) if by_hash else [[] for _ in files]
 
-    def _matches(self, file: File, key: str) -> bool:
+    def _rank(self, file: File, key: str) -> tuple[bool, ...]:
+        same_inode = self._entries[key].inode == file.inode
+        return not same_inode, key in self._found, basename(key) != basename(file.path)
+
+    def _facts(self, key: str, file: File) -> FileFacts:
         entry = self._entries[key]
-        old_name, proven = entry.link or key, self._is_proven(file, key)
-        if proven is False or (key == file.path and key not in self._holders):
+        if key in self._found:
+            return facts_of(key, entry, self._found[key], vanished=False)
+        return looked_up(key, entry, None if "://" in file.location else file.store)
+
+    def _has_rows_of(self, file: File, key: str) -> bool:
+        """Refuses a copy, unless the state has been told how copies count."""
+        if key == file.path and key not in self._found:  # The file has changed.
             return False
-        reachable = is_local(key) or (file.store.reaches(key) and "://" not in file.location)
-        holder = self._holders.get(key)
-        if holder is None and reachable:
-            holder = holder_of(key, entry, None if is_local(key) else file.store)
-        gone = reachable and (holder is None or holder.path == file.path)
-        inode, stamp = (holder.inode, holder.stamp) if holder else (entry.inode, entry.stamp)
-        same_inode = bool(inode) and (inode, stamp) == (file.inode, file.stamp)
-        clashing = clashing_keys(file.name, old_name)
-        if gone and (design := self._state.design):
-            clashing.intersection_update(design.columns)  # Others leave a moved file's rows alone.
-        if clashing:
-            return False
-        if not (same_inode or (gone and self._has_moved(file, key, bool(proven)))):
-            if self._duplicates == "count":
-                return False
-            if _mark(file) not in entry.copies and not holds_rows(self._source, file):
-                return False
-            if holder and not proven and not same_bytes(file, holder):
-                return False
-            if self._duplicates is None:
-                raise StateError(copy_refusal(file.name, f"{old_name}, which was counted"))
-        self._record(file, key, None if gone else holder or file)
-        return True
+        counted, design = self._facts(key, file), self._state.design
+        if _copy_key(file) in self._entries[key].copies and not counted.vanished:
+            listed = FileFacts(file.name, file.inode, file.stamp)  # Compared before, so not read.
+            counted = counted._replace(readable=None)
+        else:
+            listed = FileFacts.of(file)
+        duplicates = self._state.recipe.defaults.duplicates
+        has_rows = partial(holds_rows, self._source)
+        found = relation(listed, counted, duplicates, has_rows, design.columns if design else None)
+        if found is Relation.COPY and duplicates is None:
+            raise StateError(copy_refusal(file.name, f"{counted.name}, which was counted"))
+        return found is not Relation.DISTINCT
 
-    def _is_proven(self, file: File, key: str) -> bool | None:
-        """Whether the file has the entry's bytes; None if only samples of them agree."""
-        entry = self._entries[key]
-        if is_whole(entry.sample) or _mark(file) in entry.copies:
-            return True
-        if file.store.remote or not is_local(key):
-            return None
-        return file.fingerprint() == entry.fingerprint and (is_whole(entry.fingerprint) or None)
-
-    def _has_moved(self, file: File, key: str, proven: bool) -> bool:
-        """Whether the file is a vanished one, and not merely like it.
-
-        A move keeps the time, except in an object store. A copied folder keeps its files' names.
-        """
-        if file.stamp == self._entries[key].stamp and not file.store.remote:
-            return True
-        named_alike = basename(key) == basename(file.path)
-        return self._duplicates != "count" and (file.store.remote or (proven and named_alike))
-
-    def _record(self, file: File, key: str, holder: File | None) -> None:
-        entry = self._entries[key]
-        if holder is None or not (entry.whole or key in self._holders):
+    def _enter(self, file: File, key: str) -> None:
+        """Note that the file has the entry's rows: as its new home, or as a link or a copy."""
+        entry, counted = self._entries[key], self._facts(key, file)
+        if counted.vanished or not (entry.is_complete or key in self._found):
             self.moved.add(key)
-            self.updated[file.path] = held_by(file, entry)._replace(fingerprint=file.fingerprint())
-            holder = file
-        elif key not in self.moved and file.stamp_is_proof and _mark(file) not in entry.copies:
+            self.updated[file.path], self._found[key] = updated_for(file, entry), file
+            return
+        self._found[key] = counted.readable or file
+        if key not in self.moved and file.stamp_is_proof and _copy_key(file) not in entry.copies:
             entry = self.updated.get(key, entry)
-            self.updated[key] = entry._replace(copies=(*entry.copies, _mark(file)))
-        self._holders[key] = holder
+            self.updated[key] = entry._replace(copies=(*entry.copies, _copy_key(file)))
 
 
-def _mark(file: File) -> str:
+def _copy_key(file: File) -> str:
     """Spares a skipped copy from being compared again by every update."""
     return f"{file.stamp}:{file.ctime} {file.path}"
 

@@ -15,7 +15,7 @@ from gramfit.base.kinds import Kind
 from gramfit.design import Design
 from gramfit.errors import StateError
 from gramfit.formula import columns_of
-from gramfit.sources.copies import folder_of
+from gramfit.sources.sameness import folder_of
 from gramfit.state.ledger import CHECKSUM_MODULUS, Entry
 from gramfit_kernels.arrays import Floats
 
@@ -71,7 +71,7 @@ class Rewrites:
 def _by_folder(entries: Mapping[str, Entry]) -> dict[str, dict[str, Entry]]:
     folders: dict[str, dict[str, Entry]] = {}
     for key, entry in entries.items():
-        if entry.checksum and entry.whole:
+        if entry.checksum and entry.is_complete:
             folders.setdefault(folder_of(entry.link or key), {})[entry.link or key] = entry
     return folders
 
