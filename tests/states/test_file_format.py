@@ -56,7 +56,7 @@ def test_a_state_of_version_1_still_means_what_it_did():
     assert_is_fixtures_fit(state.remove(*state.files).solve(), 19)
 
 
-def test_every_row_of_the_record_is_saved():
+def test_every_statistic_of_a_column_is_saved():
     assert sorted(encoding.STATS_ROWS.values()) == list(range(column_stats.ROWS))
 
 

@@ -148,6 +148,10 @@ def test_version_1_keeps_its_sorted_reference_and_learns_its_zone_from_the_next_
     assert fit.predict(rows) == pytest.approx(rows["y"].to_numpy(), abs=1e-10)
 
 
+def test_a_relative_bound_of_version_1_is_not_read_as_an_absolute_one():
+    assert saved("tiny").solve().coef[1] == pytest.approx(1e30)
+
+
 def test_a_caret_among_the_options_of_version_1_stays_a_power():
     fits = saved("by_power").update(making.power_rows()).solve_many()
     assert (fits.labels, list(fits.n)) == ((2, 3, 4), [6, 6, 12])

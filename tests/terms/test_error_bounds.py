@@ -12,7 +12,6 @@ import gramfit
 from gramfit.expressions import error_bounds
 from gramfit.expressions.evaluation import evaluate_with_error
 from gramfit.formula import Column, Constant, parse_expression
-from gramfit.state import encoding
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 
@@ -289,14 +288,3 @@ def test_whole_decimals_are_as_exact_as_integers(term):
     y = np.arange(-1.0, 1000)
     fit = gramfit.fit(f"y ~ {term}", pa.table({"x": x.cast(pa.decimal128(38, 0)), "y": y}))
     assert fit.coef[1] == pytest.approx(10240 if "bs" in term else 1, rel=1e-13)
-
-
-def test_a_version_1_relative_bound_is_not_read_as_an_absolute_one(tmp_path, monkeypatch):
-    data = hard_columns(400)
-    data["tiny"] = 1e-30 * data["u"]
-    state = gramfit.Accumulator("u ~ sin(tiny)").update(data)
-    with monkeypatch.context() as patch:
-        rows = {k.replace("absolute", "computed"): row for k, row in encoding.STATS_ROWS.items()}
-        patch.setattr(encoding, "STATS_ROWS", rows | {"computed": rows["stored"]})
-        state.save(tmp_path / "state")
-    assert gramfit.load(tmp_path / "state").solve().coef[1] == pytest.approx(1e30)

@@ -73,7 +73,7 @@ class File:
 
     def _hash(self, samples: int | None) -> str:
         """Of the first `size` bytes, or of so many samples spread evenly through them."""
-        with self.reading() as stream:
+        with self.guarded(), self.open() as stream:
             if samples is None:
                 return _digest(f"{self.size} None", stream.read(self.size))
             last = self.size - _SAMPLE_BYTES

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-import re
 import struct
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,8 +17,9 @@ from gramfit.design import Design
 from gramfit.design.layout import Key
 from gramfit.design.variables import Local
 from gramfit.errors import StateError
-from gramfit.sums.folds import Fold, Folds, Rowless, check_finite
+from gramfit.sums.folds import Folds, check_finite
 from gramfit.sums.levels import Levels
+from gramfit.sums.row_counts import RowCounts
 from gramfit.sums.sums import Sums, check_level_count
 from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Indices
@@ -28,15 +27,15 @@ from gramfit_kernels.arrays import Indices
 STATS_ROWS = {
     "lowest": column_stats.LOWEST,
     "highest": column_stats.HIGHEST,
-    "stored": column_stats.STORED,
-    "absolute": column_stats.COMPUTED,
-    "peak": column_stats.MAX_BLOCK_NORM,
-    "dust": column_stats.ABS_ERROR,
-    "bulk": column_stats.LOG_MAX_SUM,
-    "bulk_rows": column_stats.LOG_MAX_ROWS,
-    "spikes": column_stats.BLOCK_NORMS,
-    "spike_guesses": column_stats.BLOCK_NORM_GUESSES,
-    "spike_squares": column_stats.BLOCK_NORM_SQUARES,
+    "stored_error": column_stats.STORED,
+    "computed_error": column_stats.COMPUTED,
+    "max_block_norm": column_stats.MAX_BLOCK_NORM,
+    "abs_error": column_stats.ABS_ERROR,
+    "log_max_sum": column_stats.LOG_MAX_SUM,
+    "log_max_rows": column_stats.LOG_MAX_ROWS,
+    "block_norms": column_stats.BLOCK_NORMS,
+    "block_norm_guesses": column_stats.BLOCK_NORM_GUESSES,
+    "block_norm_squares": column_stats.BLOCK_NORM_SQUARES,
 }
 _SIZES = [
     column_stats.STORED,
@@ -89,8 +88,16 @@ def decode(data: bytes | memoryview, design: Design | None, count: int) -> Folds
 
 def decode_or_fail(data: bytes | memoryview, design: Design | None, count: int) -> Folds:
     """So many folds. Damage may raise any error."""
+    return folds_from(*split_block(data), design, count)
+
+
+def split_block(data: bytes | memoryview) -> tuple[list[dict[str, Any]], Cursor]:
+    """A block's JSON, and its arrays."""
     cursor = Cursor(data)
-    heads = json.loads(bytes(cursor.take(*_LENGTH.unpack(cursor.take(_LENGTH.size)))))
+    return json.loads(bytes(cursor.take(*_LENGTH.unpack(cursor.take(_LENGTH.size))))), cursor
+
+
+def folds_from(heads: list[Any], cursor: Cursor, design: Design | None, count: int) -> Folds:
     require(len(heads) == count, "it has the wrong number of folds")
     folds = tuple(_fold(head, cursor, design) for head in heads)
     require(not cursor.left, "bytes are left over")
@@ -115,7 +122,7 @@ class Cursor:
         return stored.astype(dtype[1:]).reshape(shape)
 
 
-def _head(fold: Fold, arrays: Arrays) -> dict[str, Any]:
+def _head(fold: RowCounts, arrays: Arrays) -> dict[str, Any]:
     """What JSON says of the fold. Its arrays are appended."""
     head: dict[str, Any] = {
         "n": fold.n,
@@ -124,9 +131,9 @@ def _head(fold: Fold, arrays: Arrays) -> dict[str, Any]:
         "weightless": int(fold.weightless),
         "missing": {name: int(count) for name, count in sorted(fold.missing.items()) if count},
     }
-    if isinstance(fold, Rowless):
+    if not isinstance(fold, Sums):
         return head
-    head |= {"subtracted": fold.subtracted, "record": [*STATS_ROWS], "levels": [], "tables": []}
+    head |= {"subtracted": fold.subtracted, "stats": [*STATS_ROWS], "levels": [], "tables": []}
     arrays += [
         np.asarray(a, _FLOAT) for a in (fold.centres, fold.stats.values[[*STATS_ROWS.values()]])
     ]
@@ -151,12 +158,13 @@ def _head(fold: Fold, arrays: Arrays) -> dict[str, Any]:
     return head
 
 
-def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> Fold:
-    counts = (count_from(head[name]) for name in ("dropped", "filtered", "weightless"))
-    dropped, filtered, weightless = counts
-    missing = Counter({name: count_from(count) for name, count in head["missing"].items()})
-    left_out, n = Rowless(dropped, filtered, weightless, missing), count_from(head["n"])
-    if not n:
+def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> RowCounts:
+    left_out = RowCounts()
+    left_out.dropped, left_out.filtered, left_out.weightless = (
+        count_from(head[name]) for name in ("dropped", "filtered", "weightless")
+    )
+    left_out.missing.update({name: count_from(count) for name, count in head["missing"].items()})
+    if not (n := count_from(head["n"])):
         return left_out
     require(design, "it has sums but no design")
     assert design is not None
@@ -164,19 +172,13 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> Fold:
     # here. By Freiman's lemma, c monomials in d variables have (d + 1)(c - d/2) products or more.
     layout, d = design.layout, len(design.variables)
     require(8 * (d + 1) * (2 * layout.count - d) <= cursor.left, "it has too few sums")
-    sums = left_out.under(design)
+    sums = Sums(design).merge_left_out(left_out)
     sums.subtracted = head["subtracted"] is True
     sums.centres = _finite(cursor.array(_FLOAT, layout.slots))
-    names = ["absolute" if name == "computed" else name for name in head["record"]]
-    require(sorted(names) == sorted(STATS_ROWS), "its record has other rows")
-    rows = [STATS_ROWS[name] for name in names]
+    require(sorted(head["stats"]) == sorted(STATS_ROWS), "its columns have other statistics")
+    rows = [STATS_ROWS[name] for name in head["stats"]]
     sums.stats.values[rows] = cursor.array(_FLOAT, len(rows), layout.slots)
-    if "computed" in head["record"]:  # Version 1's relative bound, which "stored" includes.
-        sums.stats.computed_error[:] = 0.0
-        head["levels"] = [
-            [*map(_with_uuid_spelt, s)] if type(s) is list else s for s in head["levels"]
-        ]
-    _check_record(sums)
+    _check_stats(sums)
     require(len(head["levels"]) == len(design.labels), "it has the wrong number of labels")
     listed = [_levels(design, i, saved, cursor) for i, saved in enumerate(head["levels"])]
     sums.levels, level_codes = [levels for levels, _ in listed], [codes for _, codes in listed]
@@ -190,22 +192,14 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> Fold:
     return sums
 
 
-def _with_uuid_spelt(level: Any) -> Any:
-    """Version 1 held a UUID as its bytes, decoded with escapes."""
-    if not isinstance(level, str):
-        return level
-    data = re.sub(rb"\\x([89a-f][0-9a-f])", lambda m: bytes([int(m[1], 16)]), level.encode())
-    return labels.canonical(data) if labels.is_uuid(data) else level
-
-
-def _check_record(sums: Sums) -> None:
+def _check_stats(sums: Sums) -> None:
     """Only the extents may be infinite, as they are for a slot that has none."""
     extents = [column_stats.LOWEST, column_stats.HIGHEST]
     sound = np.isfinite(sums.stats.values)
     sound[extents] |= (
         sums.stats.values[extents] == column_stats.blank(sums.stats.values.shape[1])[extents]
     )
-    require(sound.all() and sums.stats.values[_SIZES].min() >= 0, "its record is out of range")
+    require(sound.all() and sums.stats.values[_SIZES].min() >= 0, "a statistic is out of range")
 
 
 def _levels(
@@ -213,7 +207,7 @@ def _levels(
 ) -> tuple[Levels, Indices]:
     """The levels, and the code of each saved one.
 
-    Version 1 kept apart some spellings of one level, such as é composed and decomposed.
+    Saved spellings of one level, such as é composed and decomposed, get one code.
     """
     count = len(saved) if isinstance(saved, list) else count_from(saved)
     check_level_count(design, label, count)

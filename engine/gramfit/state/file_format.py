@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import struct
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from itertools import pairwise
 from operator import attrgetter
@@ -13,8 +14,7 @@ from typing import Any
 from gramfit.base import limits
 from gramfit.design import Design, Options
 from gramfit.errors import StateError
-from gramfit.formula import with_carets_as_powers
-from gramfit.state import encoding
+from gramfit.state import encoding, version_1
 from gramfit.state.defaults import Defaults
 from gramfit.state.encoding import Cursor, count_from, refusing_damage, require
 from gramfit.state.ledger import Entry, Ledger, Ranges, Shard
@@ -106,7 +106,7 @@ def from_bytes(data: bytes, name: str) -> State:
         _, version, _, header_size = PREFIX.unpack_from(data)
         header = json.loads(bytes(cursor.take(header_size)))
         if version == 1:
-            header = _from_version_1(header)
+            header = version_1.upgraded_header(header)
         options, names = Options(**header["options"]), _texts(header["functions"])
         recipe = Recipe.of(header["formula"], options, header["per_file"], names)
         recipe = replace(recipe, defaults=_defaults(header["defaults"]))
@@ -116,38 +116,19 @@ def from_bytes(data: bytes, name: str) -> State:
             recipe.check_alike(
                 Recipe(recipe.formula, design.options, recipe.per_file, tuple(names))
             )
+        count = options.folds or 1
+
+        def block(size: int) -> bytes | memoryview:
+            data = cursor.take(size)
+            return version_1.upgraded_block(data, design, count) if version == 1 else data
+
         total, unnamed = (
-            encoding.decode_or_fail(cursor.take(header[part]), design, options.folds or 1)
+            encoding.decode_or_fail(block(header[part]), design, count)
             for part in ("total", "unnamed")
         )
-        ledger = _ledger(header["ledger"], cursor, recipe.per_file)
+        ledger = _ledger(header["ledger"], block, recipe.per_file)
         require(not cursor.left, "bytes are left over")
         return State(recipe, design, ledger, (total,), unnamed)
-
-
-def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
-    """The header with what version 1 lacks, as unknown. A file's size is in its stamp."""
-    ledger = header["ledger"]
-    unknown = {name: [kind()] * len(ledger["keys"]) for name, (_, kind) in _COLUMNS.items()}
-    sizes = [int(stamp.partition(":")[0] or 0) for stamp in ledger["stamps"]]
-    # Of the files that an interrupted update set out to read, the last that it reached is known.
-    pending = ledger["keys"][-1:] if ledger["interrupted"] else []
-    marks: dict[str, Any] = {"sizes": sizes, "copies": {}, "listings": [], "pending": pending}
-    marks["unnamed"] = True
-    if design := header["design"]:
-        design |= {"options": _with_powers(design["options"]), "functions": header["functions"]}
-    return header | {
-        "options": _with_powers(header["options"]),
-        "defaults": {"csv": {}, "duplicates": None, "deleted": None, "se": [], "penalty": []},
-        "ledger": unknown | marks | ledger,
-    }
-
-
-def _with_powers(options: dict[str, Any]) -> dict[str, Any]:
-    """In version 1, `a^b` in these options was a power and not a combination."""
-    texts = {name: [*map(with_carets_as_powers, options[name])] for name in ("by", "cluster")}
-    fold_by = options["fold_by"] and with_carets_as_powers(options["fold_by"])
-    return options | texts | {"fold_by": fold_by}
 
 
 def _defaults(saved: dict[str, Any]) -> Defaults:
@@ -155,14 +136,16 @@ def _defaults(saved: dict[str, Any]) -> Defaults:
     return fitted.overridden(saved["csv"], saved["duplicates"], saved["deleted"])
 
 
-def _ledger(saved: dict[str, Any], cursor: Cursor, per_file: bool) -> Ledger:
+def _ledger(
+    saved: dict[str, Any], block: Callable[[int], bytes | memoryview], per_file: bool
+) -> Ledger:
     keys, parts = _texts(saved["keys"]), saved["parts"]
     columns = {field: _list_of(kind, saved[name]) for name, (field, kind) in _COLUMNS.items()}
     require(min(parts, default=1) > 0, "a file has no parts")
     whole = {count: ((0, count),) for count in {*parts}}
     own: list[tuple[bytes, ...]] = [()] * len(keys)
     if per_file:  # These stay encoded until a removal needs them.
-        own = [tuple(bytes(cursor.take(size)) for size in sizes) for sizes in saved["own"]]
+        own = [tuple(bytes(block(size)) for size in sizes) for sizes in saved["own"]]
         require(all(own), "a file lacks its own sums")
     columns |= {"ranges": [*map(whole.get, parts)], "own": own, "copies": [()] * len(keys)}
     rows = zip(*(columns[field] for field in Entry._fields), strict=True)

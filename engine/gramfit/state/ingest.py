@@ -17,7 +17,7 @@ from gramfit.design import Design
 from gramfit.errors import FormulaError, SourceError, StateError
 from gramfit.expressions.evaluation import Functions
 from gramfit.parallel import Pass, Runner
-from gramfit.passes.binding import bind, refined
+from gramfit.passes.binding import bind, bind_zones
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
 from gramfit.passes.row_buffer import RowBuffer
@@ -177,7 +177,7 @@ class Ingestion:
         if design is None:
             model, source = bind(recipe.formula, recipe.options, source, self.functions)
         else:
-            model, source = refined(Model(design, self.functions), source)
+            model, source = bind_zones(Model(design, self.functions), source)
         design = model.design
         if self._last is None or self._last[0] is not design:
             reader = model.reader

@@ -7,7 +7,7 @@ from typing import Any
 
 from gramfit.errors import FormulaError, StateError
 from gramfit.formula import Call, constant_value, parse_expression
-from gramfit.sources.text.options import Options as TextOptions
+from gramfit.sources.text.options import TextOptions
 from gramfit.state.defaults import Defaults
 
 

@@ -4,7 +4,8 @@ from gramfit.errors import DataError, StateError
 from gramfit.state.describing import gaps_in
 from gramfit.state.state import State
 from gramfit.sums.downdating import check_digits_remain
-from gramfit.sums.folds import Fold, Rowless, summed
+from gramfit.sums.folds import summed
+from gramfit.sums.row_counts import RowCounts
 from gramfit.sums.sums import Sums
 
 
@@ -23,13 +24,13 @@ def total_of(state: State) -> Sums:
     return sums_of(state, folds[0] if len(folds) == 1 else summed((fold,) for fold in folds)[0])
 
 
-def sums_of(state: State, fold: Fold) -> Sums:
-    if isinstance(fold, Rowless):
+def sums_of(state: State, fold: RowCounts) -> Sums:
+    if not isinstance(fold, Sums):
         if state.design is None:
             raise DataError(
                 "There are no rows to fit. Update the state with data that has usable rows."
             )
-        return fold.under(state.design)
+        return Sums(state.design).merge_left_out(fold)
     if fold.subtracted:
         check_digits_remain(fold)
     return fold

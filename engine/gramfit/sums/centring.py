@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from gramfit.design.layout import Key, Layout
 from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.table import Table
-from gramfit_kernels import centres, column_stats
+from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.linear_maps import fill_shift, move_sums
-
-if TYPE_CHECKING:
-    from gramfit.sums.sums import Sums
 
 
 class Move:
@@ -36,12 +31,12 @@ class Move:
         )
         return moved
 
-    def stats(self, sums: Sums) -> ColumnStats:
-        """The state's record, with the dust that the move leaves."""
-        shift, moved = self._layout.shift, sums.stats.copy()
+    def stats(self, stats: ColumnStats, dense: Floats) -> ColumnStats:
+        """The columns' statistics, with the rounding error that the move adds."""
+        shift, moved = self._layout.shift, stats.copy()
         column_stats.add_move_error(
-            sums.stats.values, sums.dense, self._layout.diagonal, shift.rows, shift.indices,
-            self._values, moved.values,
+            stats.values, dense, self._layout.diagonal, shift.rows, shift.indices, self._values,
+            moved.values,
         )  # fmt: skip
         return moved
 
@@ -49,11 +44,3 @@ class Move:
         """A combination of the monomials about `new`, as one of those about `old`."""
         shift = self._layout.shift
         return np.bincount(shift.indices, combination[shift.rows] * self._values[0]).astype(float)
-
-
-def common_centres(a: Sums, b: Sums) -> Floats:
-    """Centres that suit the rows of both states: those of `a`, where they still do."""
-    layout, chosen = a.design.layout, a.centres.copy()
-    entry = layout.tables[()].entry
-    centres.share(a.dense, b.dense, b.centres, entry, layout.centred, layout.powered, chosen)
-    return chosen

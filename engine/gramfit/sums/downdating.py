@@ -1,4 +1,4 @@
-"""Subtracting sums, and refusing when the part is a stranger or takes the digits with it."""
+"""Downdating sums. Raises if the rows were never added, or cancellation leaves too few digits."""
 
 import numpy as np
 
@@ -6,9 +6,9 @@ from gramfit.base.kinds import Kind
 from gramfit.design.variables import Value, Variable, Wave
 from gramfit.errors import StateError
 from gramfit.formula import Column, name_of
-from gramfit.sums.centring import common_centres
-from gramfit.sums.folds import Fold, absorbed
-from gramfit.sums.sums import Sums
+from gramfit.sums.folds import merged_into
+from gramfit.sums.row_counts import RowCounts, never_added
+from gramfit.sums.sums import Sums, common_centres
 from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Flags, Floats
 from gramfit_kernels.batch_error import LANE_ERROR
@@ -22,15 +22,15 @@ _REMEDY = (
 )
 
 
-def difference(total: Fold, part: Fold) -> Fold:
-    rest = absorbed(total.copy(), part, -1)
+def difference(total: RowCounts, part: RowCounts) -> RowCounts:
+    rest = merged_into(total.copy(), part, -1)
     if isinstance(total, Sums) and isinstance(part, Sums):
         if not part.subtracted:
             _check_within_range(total, part)
         if not isinstance(rest, Sums):
             _check_same_rows(total, part)
             return rest
-        # The rows that went may be all that kept the centre where it is.
+        # The remaining rows may lie far from the old centre.
         for _ in range(_RECENTRINGS if rest.dense[0] > 0 else 0):
             rest.move_to(common_centres(rest, Sums(rest.design, rest.centres)))
         _mark_constants(rest)
@@ -44,7 +44,7 @@ def check_digits_remain(sums: Sums) -> None:
     for slot in _varying(sums, ~(spreads >= errors * 10.0**FEWEST_DIGITS)):
         name = _name(sums, slot)
         if spreads[slot] < -100 * errors[slot] - 1e-12 * sums.squares[slot]:
-            raise _stranger(f"the variance of {name} would be negative")
+            raise never_added(f"the variance of {name} would be negative")
         raise StateError(
             f"Subtraction leaves fewer than {FEWEST_DIGITS} correct digits of {name}: the rows "
             f"taken out held all or nearly all of its spread. {_REMEDY}"
@@ -55,13 +55,13 @@ def doubt_of_rank(sums: Sums) -> str | None:
     """Why a column that looks aliased may instead have been cancelled, if it may."""
     if not sums.subtracted:
         return None
-    dust = sums.stats.abs_error[: sums.design.layout.count]
-    worn = _varying(sums, _spreads(sums) < dust**2 * 10.0**_RANK_DIGITS)
-    if not worn:
+    abs_error = sums.stats.abs_error[: sums.design.layout.count]
+    cancelled = _varying(sums, _spreads(sums) < abs_error**2 * 10.0**_RANK_DIGITS)
+    if not cancelled:
         return None
     return (
-        f"Subtraction cancelled so many digits of {_name(sums, worn[0])} that the sums cannot tell "
-        f"whether a column is aliased or only small. {_REMEDY}"
+        f"Subtraction cancelled so many digits of {_name(sums, cancelled[0])} that the sums "
+        f"cannot tell whether a column is aliased or only small. {_REMEDY}"
     )
 
 
@@ -93,11 +93,10 @@ def _spreads(sums: Sums) -> Floats:
 
 
 def _errors(sums: Sums) -> Floats:
-    """The most that each column's sum of squares may be out by."""
-    dust, spikes = (
-        row[: sums.design.layout.count] for row in (sums.stats.abs_error, sums.stats.block_norms)
-    )
-    errors: Floats = dust**2 + LANE_ERROR * spikes + column_stats.ROUNDING**2 * sums.squares
+    """A bound on the error of each column's sum of squares."""
+    stats, count = sums.stats, sums.design.layout.count
+    errors: Floats = stats.abs_error[:count] ** 2 + LANE_ERROR * stats.block_norms[:count]
+    errors += column_stats.ROUNDING**2 * sums.squares
     return errors
 
 
@@ -116,7 +115,7 @@ def _check_same_rows(total: Sums, part: Sums) -> None:
     gaps = np.abs(total.dense - moved.dense)[total.design.layout.tables[()].entry]
     slack = np.sqrt(1e-6 * total.squares + 100 * (_errors(total) + _errors(moved)))
     if (gaps > np.outer(slack, slack)).any():
-        raise _stranger("it has as many rows, but other sums")
+        raise never_added("it has as many rows, but other sums")
 
 
 def _check_within_range(total: Sums, part: Sums) -> None:
@@ -127,14 +126,7 @@ def _check_within_range(total: Sums, part: Sums) -> None:
         slack = 1e-6 * max(abs(lowest), abs(highest))  # The rows may have come in another type.
         if low < lowest - slack or high > highest + slack:
             value = low if low < lowest - slack else high
-            raise _stranger(f"its {_name(total, slot)} reaches {value:.6g}")
-
-
-def _stranger(proof: str) -> StateError:
-    return StateError(
-        f"The state to subtract holds rows that this one never counted: {proof}. "
-        "Subtract only a part that was added."
-    )
+            raise never_added(f"its {_name(total, slot)} reaches {value:.6g}")
 
 
 def _name(sums: Sums, slot: int) -> str:

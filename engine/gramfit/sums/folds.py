@@ -2,65 +2,35 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from gramfit.base import limits
-from gramfit.design import Design
-from gramfit.errors import DataError, LimitError, StateError
+from gramfit.errors import DataError, LimitError
+from gramfit.sums.row_counts import RowCounts
 from gramfit.sums.sums import Sums, check_level_count
 
 _CHEAP_COPY_BYTES = 1 << 18
 
+Folds = tuple[RowCounts, ...]
+"""Each is `Sums` if it has rows."""
 
-@dataclass(frozen=True, slots=True)
-class Rowless:
-    """Stands for sums of no rows. It suits any design, so an empty source decides nothing."""
-
-    dropped: int = 0
-    filtered: int = 0
-    weightless: int = 0
-    missing: Counter[str] = field(default_factory=Counter)
-    n = 0
-
-    def copy(self) -> Rowless:
-        return self
-
-    def under(self, design: Design) -> Sums:
-        sums = Sums(design)
-        _set_left_out(sums, self)
-        return sums
+NO_ROWS = RowCounts()
 
 
-Fold = Sums | Rowless
-Folds = tuple[Fold, ...]
-NO_ROWS = Rowless()
+def fold_of(sums: Sums) -> RowCounts:
+    return sums if sums.n else RowCounts().merge_left_out(sums)
 
 
-def fold_of(sums: Sums) -> Fold:
-    return sums if sums.n else _left_out(NO_ROWS, sums, 1)
-
-
-def absorbed(total: Fold, part: Fold, sign: int = 1) -> Fold:
+def merged_into(total: RowCounts, part: RowCounts, sign: int = 1) -> RowCounts:
     """The sum or the difference. May change and return `total`, but never changes `part`."""
     if isinstance(total, Sums) and isinstance(part, Sums):
         total.merge(part, sign)
         return total if sign > 0 else fold_of(total)
-    left_out = _left_out(total, part, sign)
-    counts = (left_out.dropped, left_out.filtered, left_out.weightless, *left_out.missing.values())
-    if min(total.n + sign * part.n, *counts) < 0:
-        raise StateError(
-            "The state to subtract holds rows that this one never counted. "
-            "Subtract only a part that was added."
-        )
-    sums = total if isinstance(total, Sums) else part.copy()
-    if isinstance(sums, Rowless):
-        return left_out
-    _set_left_out(sums, left_out)
-    return sums
+    if isinstance(part, Sums) and sign > 0:
+        return part.copy().merge_left_out(total)
+    return total.merge_left_out(part, sign)
 
 
 def summed(many: Iterable[Folds]) -> Folds:
@@ -68,7 +38,7 @@ def summed(many: Iterable[Folds]) -> Folds:
     rest = iter(many)
     totals = tuple(fold.copy() for fold in next(rest))
     for folds in rest:
-        totals = tuple(map(absorbed, totals, folds))
+        totals = tuple(map(merged_into, totals, folds))
     check_finite(totals)
     return totals
 
@@ -100,7 +70,7 @@ def check_finite(folds: Folds) -> None:
         raise DataError("Together these rows make the sums overflow. Rescale the largest columns.")
 
 
-def with_rows(folds: Iterable[Fold]) -> list[Sums]:
+def with_rows(folds: Iterable[RowCounts]) -> list[Sums]:
     return [fold for fold in folds if isinstance(fold, Sums)]
 
 
@@ -121,19 +91,3 @@ def _far_from_limits(layers: list[Folds]) -> bool:
     except LimitError:
         return False
     return sum(map(_bytes, layers)) < limits.STATE_BYTES // 2
-
-
-def _left_out(a: Fold, b: Fold, sign: int) -> Rowless:
-    missing = a.missing.copy()
-    missing.update({name: sign * count for name, count in b.missing.items()})
-    return Rowless(
-        a.dropped + sign * b.dropped,
-        a.filtered + sign * b.filtered,
-        a.weightless + sign * b.weightless,
-        missing,
-    )
-
-
-def _set_left_out(sums: Sums, counts: Rowless) -> None:
-    sums.dropped, sums.filtered = counts.dropped, counts.filtered
-    sums.weightless, sums.missing = counts.weightless, counts.missing.copy()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gramfit.base import buffers
 from gramfit_kernels.arrays import Indices, Integers
 from gramfit_kernels.key_index import join_codes, number_on_grid, number_tokens
 
@@ -35,11 +36,8 @@ class KeyIndex:
             and (numbers := self._on_grid(_ZEROS, tokens.view(np.int32))) is not None
         ):
             return numbers
-        wide, numbers, done = (
-            tokens.astype(np.int64, copy=False),
-            np.empty(len(tokens), np.int32),
-            0,
-        )
+        wide = buffers.converted(tokens, np.int64)
+        numbers, done = buffers.empty(len(tokens), np.int32), 0
         while done < len(tokens):
             if insert:
                 self._make_room(len(tokens) - done)
@@ -55,7 +53,7 @@ class KeyIndex:
         """As `number`, of the tokens that have these high and low halves."""
         if insert and (numbers := self._on_grid(first, second)) is not None:
             return numbers
-        tokens = np.empty(len(first), np.int64)
+        tokens = buffers.empty(len(first), np.int64)
         join_codes(first, second, tokens)
         return self.number(tokens, insert=insert)
 
@@ -63,7 +61,7 @@ class KeyIndex:
         """The numbers, without hashing; None unless the codes fill much of a grid."""
         if len(second) < _FEWEST_ON_GRID:
             return None
-        numbers, done = np.empty(len(second), np.int32), 0
+        numbers, done = buffers.empty(len(second), np.int32), 0
         while done < len(second):
             grid, pair = self._grid, (first[done] if len(first) else 0, second[done])
             if grid is None or not all(

@@ -30,7 +30,7 @@ class Levels:
         )
         self._not_text: dict[int, labels.Value] = {}  # By code, in a TextIndex.
         self._listed: list[labels.Value] = []
-        # Of the first levels, by what `labels.loosely` makes of them.
+        # Of the first levels, by what `labels.as_number` makes of them.
         self._numbers: dict[tuple[int | float, bool], labels.Value] = {}
         self._compared = 0
         if not isinstance(values, np.ndarray) and len(values):
@@ -104,7 +104,7 @@ class Levels:
         self._compared = len(self)
         for code, text in enumerate(replace(texts, chosen=texts.chosen[start:]), start):
             level = self._not_text.get(code, text)
-            if (found := labels.loosely(level)) is not None:
+            if (found := labels.as_number(level)) is not None:
                 number, is_unusual = found
                 if (other := self._numbers.get((number, not is_unusual))) is not None:
                     return other, level

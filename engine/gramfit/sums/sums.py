@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
 from gramfit.base import limits
@@ -11,33 +9,29 @@ from gramfit.design import Design
 from gramfit.design.factors import Categorical
 from gramfit.design.layout import Key
 from gramfit.design.meanings import ordering_column
-from gramfit.errors import DataError, LimitError, StateError
+from gramfit.errors import DataError, LimitError
 from gramfit.formula import name_of
-from gramfit.sums.centring import Move, common_centres
+from gramfit.sums.centring import Move
 from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.levels import Levels, Values
+from gramfit.sums.row_counts import RowCounts, require_nonnegative
 from gramfit.sums.table import Table
 from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.centres import share
 
 
-class Sums:
-    """Changed only by the pass that makes it and by `merge`; `+` and `-` give new ones.
-
-    `missing` counts, by column, the rows that lack it; a row may lack several.
-    """
+class Sums(RowCounts):
+    """Changed only by the pass that makes it and by `merge`; `+` and `-` give new ones."""
 
     def __init__(self, design: Design, centres: Floats | None = None) -> None:
+        super().__init__()
         layout = design.layout
         self.design = design
         self.centres = layout.origins if centres is None else centres
         self.levels = [Levels() for _ in design.labels]
         self.tables = {key: Table(len(key), len(e.pairs)) for key, e in layout.tables.items()}
         self.stats = ColumnStats.of_no_rows(layout.slots)
-        self.dropped = 0
-        self.filtered = 0
-        self.weightless = 0
-        self.missing: Counter[str] = Counter()
         self.subtracted = False  # If so, the ranges may be wider than the rows that remain.
 
     @property
@@ -56,7 +50,7 @@ class Sums:
         return np.abs(self.dense[self.design.layout.diagonal])
 
     def copy(self) -> Sums:
-        copied = Sums.__new__(Sums)
+        copied = object.__new__(type(self))
         copied.__dict__.update(self.__dict__)
         copied.levels = [levels.copy() for levels in self.levels]
         copied.tables = {key: table.copy() for key, table in self.tables.items()}
@@ -72,18 +66,14 @@ class Sums:
     def merge(self, other: Sums, sign: int = 1) -> Sums:
         """Add or subtract in place, and return self. After an error, self is of no use."""
         self.design = self.design.joined(other.design)
-        self.dropped += sign * other.dropped
-        self.filtered += sign * other.filtered
-        self.weightless += sign * other.weightless
-        for name, count in other.missing.items():
-            self.missing[name] += sign * count
+        self.merge_left_out(other, sign)
         if other.n:
-            self._absorb_rows(other, sign)
+            self._merge_rows(other, sign)
         if sign < 0:
-            self._settle_subtraction()
+            self._finish_subtraction()
         return self
 
-    def _absorb_rows(self, other: Sums, sign: int) -> None:
+    def _merge_rows(self, other: Sums, sign: int) -> None:
         if not self.n:
             self.centres = other.centres
         move = None
@@ -91,12 +81,12 @@ class Sums:
             if sign > 0:
                 self.move_to(common_centres(self, other))
             move = Move(self.design.layout, other.centres, self.centres)
-        theirs = move.stats(other) if move else other.stats
+        theirs = move.stats(other.stats, other.dense) if move else other.stats
         self.stats.merge(theirs)
         if sign < 0:
-            # What the sums had rounded away stays behind, and is no longer small beside them.
-            dust = self.stats.abs_error[: self.design.layout.count]
-            dust[:] = np.hypot(dust, column_stats.ROUNDING * np.sqrt(2 * self.squares))
+            # The rounding error of the larger sums remains, so it becomes an absolute error.
+            error = self.stats.abs_error[: self.design.layout.count]
+            error[:] = np.hypot(error, column_stats.ROUNDING * np.sqrt(2 * self.squares))
         self.subtracted |= other.subtracted or sign < 0
         codes = [self.encode(label, levels.packed) for label, levels in enumerate(other.levels)]
         for key, part in other.tables.items():
@@ -108,15 +98,8 @@ class Sums:
             rows = table.rows_for([codes[label][theirs] for label, theirs in keys])
             table.add(rows, part.counts, sums, sign)
 
-    def _settle_subtraction(self) -> None:
-        counts = (self.dropped, self.filtered, self.weightless, *self.missing.values())
-        if min(counts) < 0 or any(
-            table.counts.min(initial=0) < 0 for table in self.tables.values()
-        ):
-            raise StateError(
-                "The state to subtract holds rows that this one never counted: a count would fall "
-                "below zero. Subtract only a part that was added."
-            )
+    def _finish_subtraction(self) -> None:
+        require_nonnegative(min(table.counts.min(initial=0) for table in self.tables.values()))
         if not self.n:
             self.stats, self.subtracted = ColumnStats.of_no_rows(self.design.layout.slots), False
 
@@ -124,7 +107,7 @@ class Sums:
         if centres.tobytes() == self.centres.tobytes():
             return
         move = Move(self.design.layout, self.centres, centres)
-        self.stats, self.centres = move.stats(self), centres
+        self.stats, self.centres = move.stats(self.stats, self.dense), centres
         for key, table in self.tables.items():
             table.replace_sums(move.sums(key, table))
 
@@ -161,6 +144,14 @@ class Sums:
         counts = np.zeros(len(self.levels[label]), np.int64)
         np.add.at(counts, table.codes()[key.index(label)], table.counts)
         return counts
+
+
+def common_centres(a: Sums, b: Sums) -> Floats:
+    """Centres that suit the rows of both states: those of `a`, where they still do."""
+    layout, chosen = a.design.layout, a.centres.copy()
+    entry = layout.tables[()].entry
+    share(a.dense, b.dense, b.centres, entry, layout.centred, layout.powered, chosen)
+    return chosen
 
 
 def check_level_count(design: Design, label: int, count: int) -> None:

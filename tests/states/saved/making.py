@@ -52,6 +52,11 @@ def power_rows():
     return {"a": a, "b": b, "y": a**b + np.tile([-1.0, 0, 1], 4)}
 
 
+def tiny_rows():
+    u = np.linspace(1, 2, 400)
+    return {"u": u, "tiny": 1e-30 * u}
+
+
 def lay_out(folder):
     """The data files as they were counted. The text is too large to be hashed whole."""
     shutil.copytree(DATA, folder / "data")
@@ -71,6 +76,7 @@ def save_version_1(out, data):
     for index in range(2):
         save(f"shard-{index}.state", data, shard=(index, 2))
     save("hours.state", hourly_rows(), "y ~ hour(t) + grade")
+    save("tiny.state", tiny_rows(), "u ~ sin(tiny)")
     save("by_power.state", power_rows(), "y ~ 1", by="a^b")
     save("cluster_power.state", power_rows(), "y ~ 1", cluster="a^b")
     gramfit.Accumulator(FORMULA).update(iter([mixed_rows(1)]), id="a").save(out / "stream.state")
