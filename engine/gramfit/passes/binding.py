@@ -29,7 +29,7 @@ from gramfit.formula import (
     uses_dot,
 )
 from gramfit.parallel import Reading, Runner
-from gramfit.passes.first_rows import MOST_BATCHES, FirstRows, meanings_in, text_terms
+from gramfit.passes.first_rows import MOST_BATCHES, FirstRows, Unsettled, meanings_in
 from gramfit.passes.lookahead import look_ahead
 from gramfit.passes.model import Model
 from gramfit.passes.reading.screening import blanked
@@ -61,19 +61,12 @@ def bind(
         return _bind_to_rows(parsed, source, functions, ahead)
     if functions:
         return _bind_to_rows(parsed, source, functions, None)
-    model = Model(parsed.design)
-    if not parsed.needs_first_rows:
-        return model, source
-    model, rows = _with_first_rows(model, source, parsed.schema)
-    return model, rows.source
+    return _settled(Model(parsed.design), source, parsed.unsettled)
 
 
 def bind_zones(model: Model, source: Source) -> tuple[Model, Source]:
     """For a later source: the model with any time zone that it still lacks, and the source."""
-    if model.design.uses.local_times <= dict(model.design.meanings.zones).keys():
-        return model, source
-    model, rows = _with_first_rows(model, source, None)
-    return model, rows.source
+    return _settled(model, source, Unsettled.of(model.design))
 
 
 refined = bind_zones
@@ -106,9 +99,8 @@ class _Parsed:
         return self.bind(self.formula, self.probe({}))
 
     @functools.cached_property
-    def needs_first_rows(self) -> bool:
-        uses = self.design.uses
-        return bool(uses.local_times or uses.compared or text_terms(self.design, self.schema))
+    def unsettled(self) -> Unsettled:
+        return Unsettled.of(self.design, self.schema)
 
     def bind(self, formula: Formula, probe: Probe) -> Design:
         design = Design.bind(formula, self.options, probe)
@@ -142,19 +134,20 @@ def _bind_to_rows(
     # A draft with made-up ranges comes first, so that a mistake is refused before any pass.
     formula, probe = parsed.formula, parsed.probe(functions)
     examples = unknowns.with_examples(factors_of(formula)) if ahead else {}
-    draft = Model(parsed.bind(with_factors(formula, examples), probe), functions)
-    draft, rows = _with_first_rows(draft, source, parsed.schema)
+    draft = parsed.bind(with_factors(formula, examples), probe)
+    rows = FirstRows(source, Model(draft, functions).reader.request)
+    draft = draft.with_meanings(meanings_in(rows, Unsettled.of(draft, parsed.schema)))
     if ahead:
-        formula = look_ahead(formula, draft, Reading(source, ahead), probe)
+        formula = look_ahead(formula, Model(draft, functions), Reading(source, ahead), probe)
     design = parsed.bind(formula, parsed.probe(functions, rows))
-    return Model(design.with_meanings(draft.design.meanings), functions), rows.source
+    return Model(design.with_meanings(draft.meanings), functions), rows.source
 
 
-def _with_first_rows(
-    model: Model, source: Source, schema: pa.Schema | None
-) -> tuple[Model, FirstRows]:
-    rows, design = FirstRows(source, model.reader.request), model.design
-    return model.with_design(design.with_meanings(meanings_in(rows, design, schema))), rows
+def _settled(model: Model, source: Source, unsettled: Unsettled) -> tuple[Model, Source]:
+    if not any(unsettled):
+        return model, source
+    rows = FirstRows(source, model.reader.request)
+    return model.with_design(model.design.with_meanings(meanings_in(rows, unsettled))), rows.source
 
 
 def _with_later_types(parsed: _Parsed, source: Source) -> tuple[_Parsed, Source]:

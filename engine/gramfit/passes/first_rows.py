@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -52,10 +53,12 @@ class FirstRows:
         """Batches that hold at least these columns, or all that were requested."""
         if self._source.rereadable:
             request = self._request
-            if columns is not None:  # Whose zones and orders are not known yet.
-                where = as_stored(request.where, ordered=columns, zoned=columns)
-                needed = {*columns, *columns_of(*filter(None, [where]))}
-                request = replace(request, where=where).without({*request.columns} - needed)
+            if columns is not None:
+                if request.where is not None:  # These columns' zones and orders are not known yet.
+                    where = as_stored(request.where, ordered=columns, zoned=columns)
+                    request = replace(request, where=where)
+                    columns += columns_of(*filter(None, [where]))
+                request = request.without({*request.columns}.difference(columns))
             yield from (b for piece in self._source.pieces(request) for b in piece.batches())
             return
         self._rest = self._rest or self._source.pieces(self._request)
@@ -68,9 +71,10 @@ class FirstRows:
         """Each column in the first batch where it has a value, and that batch's origin."""
         unseen = list(columns)
         for batch in islice(self.batches(columns), MOST_BATCHES) if columns else ():
-            for name in [n for n in unseen if batch.data[n].null_count < len(batch.data)]:
-                unseen.remove(name)
-                yield batch.data.schema.field(name), batch.data[name], batch.origin
+            for name in unseen.copy():
+                if (column := batch.data.column(name)).null_count < len(column):
+                    unseen.remove(name)
+                    yield batch.data.field(name), column, batch.origin
             if not unseen:
                 return
 
@@ -85,38 +89,41 @@ class FirstRows:
         return chain(map(Piece.holding, self._held), self._rest)
 
 
-def meanings_in(rows: FirstRows, design: Design, schema: pa.Schema | None) -> Meanings:
-    """What must be known before a row is summed: local zones, and the orders that are compared.
+class Unsettled(NamedTuple):
+    """The columns of which something must be known before a row is summed."""
 
-    The `schema` is that of the first source of all, if this is it. Its plain text is checked for
-    measurements.
-    """
-    uses = design.uses
-    wanted, texts = uses.local_times.difference(dict(design.meanings.zones)), set[str]()
+    times: frozenset[str]  # Read on a local clock, whose zone the model lacks.
+    compared: frozenset[str] = frozenset()  # Labels in an inequality.
+    ordered: frozenset[str] = frozenset()  # Those of them whose type may declare an order.
+    texts: frozenset[str] = frozenset()  # Terms with no C() around them, which may be measurements.
+
+    @staticmethod
+    def of(design: Design, schema: pa.Schema | None = None) -> Unsettled:
+        """The `schema` is that of the first source of all. A later one can add only zones."""
+        times = design.uses.local_times.difference(dict(design.meanings.zones))
+        if schema is None:
+            return Unsettled(times)
+        types, compared = dict(zip(schema.names, schema.types, strict=True)), design.uses.compared
+        ordered = (n for n in compared if is_ordered(types[n]) and is_text(types[n].value_type))
+        bare = (f.name for term in design.formula.terms for f in term if isinstance(f, Column))
+        texts = frozenset(name for name in bare if is_text(types[name]))
+        return Unsettled(times, compared, frozenset(ordered), texts)
+
+
+def meanings_in(rows: FirstRows, unsettled: Unsettled) -> Meanings:
+    """The zones and the orders that the first rows show. Refuses measurements stored as text."""
+    times, compared, ordered, texts = unsettled
     zones: dict[str, str] = {}
-    ordered: dict[str, Order] = {}
-    if schema is not None:
-        types = dict(zip(schema.names, schema.types, strict=True))
-        texts = text_terms(design, schema)
-        wanted |= {
-            n for n in uses.compared if is_ordered(types[n]) and is_text(types[n].value_type)
-        }
-        ordered = dict.fromkeys(uses.compared, ())
-    for field, column, origin in rows.first_values(tuple(sorted(wanted | texts))):
+    orders: dict[str, Order] = dict.fromkeys(compared, ())
+    for field, column, origin in rows.first_values(tuple(sorted(times | ordered | texts))):
         if field.name in texts:
             _refuse_measurements(field.name, column, origin)
-        if field.name in uses.local_times and kind_of(field.type) is Kind.TIME:
+        elif field.name in ordered:
+            orders[field.name] = order_of(column) or ()
+        elif kind_of(field.type) is Kind.TIME:
             refuse_offsets(field, origin)
             zones[field.name] = zone_of(field)
-        elif field.name in wanted and (order := order_of(column)):
-            ordered[field.name] = order
-    return Meanings.of(zones, ordered)
-
-
-def text_terms(design: Design, schema: pa.Schema) -> set[str]:
-    """The columns of plain text that stand in the formula with no C() around them."""
-    bare = {f.name for term in design.formula.terms for f in term if isinstance(f, Column)}
-    return {name for name in bare if is_text(schema.field(name).type)}
+    return Meanings.of(zones, orders)
 
 
 def _refuse_measurements(name: str, column: pa.Array, origin: str) -> None:
