@@ -19,6 +19,7 @@ from gramfit_kernels.keyed import count_keys
 
 Encode = Callable[[Values], Indices]
 _UNMAPPED = -2
+_FEW_LABELS = 32
 
 
 class Coder:
@@ -65,13 +66,18 @@ class Coder:
         return codes
 
     def _remember(self, dictionary: pa.Array) -> None:
-        """Keep the codes of the last dictionary where this one begins with it, as Parquet's do."""
-        last = self._dictionary
+        """Keep the codes of the last dictionary where this one begins with it, as those of one
+        Parquet file do, or lists a few labels in another order, as those of many files do.
+        """
+        last, codes = self._dictionary, self._mapped[:-1]
         continues = last is not None and dictionary.slice(0, len(last)).equals(last)
-        kept = self._mapped[:-1] if continues else self._mapped[:0]
-        if not continues or len(kept) != len(dictionary):
+        if not continues or len(codes) != len(dictionary):
             self._mapped = np.full(len(dictionary) + 1, _UNMAPPED, np.int32)  # Null comes last.
-            self._mapped[: len(kept)] = kept
+            if continues:
+                self._mapped[: len(codes)] = codes
+            elif last is not None and _is_short_text(last) and _is_short_text(dictionary):
+                known = dict(zip(python_values(last), codes.tolist(), strict=True))
+                self._mapped[:-1] = [known.get(v, _UNMAPPED) for v in python_values(dictionary)]
         self._dictionary = dictionary
 
     def _labels(self, dictionary: pa.Array, places: Indices) -> Values:
@@ -124,3 +130,7 @@ def _whole_numbers(column: pa.Array) -> NDArray[np.number] | None:
     if (valid := validity(column)) is not None:
         values = np.where(valid, values, 0)
     return values if np.all((np.abs(values) < 2.0**63) & (values == np.rint(values))) else None
+
+
+def _is_short_text(dictionary: pa.Array) -> bool:
+    return len(dictionary) <= _FEW_LABELS and is_text(dictionary.type)
