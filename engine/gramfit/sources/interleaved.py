@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from gramfit.sources.to_arrow import is_numeric, number_type
+from gramfit_kernels.transposing import copy_columns
 
 _FEW_ROWS = 2_048  # So few stay in cache however they are copied.
 _TILE_BYTES = 1 << 18
@@ -38,8 +39,6 @@ class Interleaved(NamedTuple):
 def _transpose(source: NDArray[Any], out: NDArray[Any]) -> None:
     (rows, columns), stride = source.shape, source.strides[0]
     if source.itemsize == 8 and source.flags.aligned and 4 <= columns <= stride // 8:
-        from gramfit_kernels.transposing import copy_columns
-
         copy_columns(source.ctypes.data, stride // 8, rows, out.view(np.float64))
         return
     tile = max(64, _TILE_BYTES // stride)

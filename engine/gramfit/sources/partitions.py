@@ -25,8 +25,9 @@ _MARKERS = frozenset({"NULL", "null", "None", "nan", "NaN", "<NA>", "NaT"})
 _DECIMAL = r"-?(\d{1,15}|\d+\.\d+|\d+(\.\d+)?[eE][-+]?\d+|inf|Infinity)"
 
 
-def keys_of(file: File) -> Mapping[str, str | None]:
-    return keys_in(file.name.rpartition("/")[0])
+def partition_of(name: str) -> Mapping[str, str | None]:
+    """The keys and values that the folders above a file give it."""
+    return keys_in(name.rpartition("/")[0])
 
 
 @lru_cache(maxsize=1_024)
@@ -149,7 +150,7 @@ class PartitionColumns(NamedTuple):
     types: Mapping[str, _KeyType]
 
     def _value(self, file: File, key: str) -> Any:
-        keys = keys_of(file)
+        keys = partition_of(file.name)
         if key not in keys:
             keys = dict(zip(self.request.renamed([*keys]), keys.values(), strict=True))
         if key not in keys:

@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -27,20 +28,24 @@ def offered(schema: pa.Schema, request: Request) -> pa.Schema:
 
     An index of pandas is offered only to a model that names it, and so is no part of `.`.
     """
-    return _offered(SchemaKey(schema), request.columns, request.others, request.kept)
+    return _cached(_offered, SchemaKey(schema), request.columns, request.others, request.kept)
 
 
-@lru_cache(maxsize=8)
-def _offered(
-    key: SchemaKey, columns: tuple[str, ...], others: frozenset[str], kept: frozenset[str]
-) -> pa.Schema:
-    schema, named = declared(key.schema), set(columns)
-    names = Request(columns, others=others).renamed(schema.names)
+@lru_cache(maxsize=16)
+def _cached(make: Callable[..., Any], key: SchemaKey, *names: Any, **options: str) -> Any:
+    """A stream of small tables would otherwise spend most of its time on their one schema."""
+    columns, others, kept = names
+    return make(key.schema, Request(columns, others=others, kept=kept), **options)
+
+
+def _offered(schema: pa.Schema, request: Request) -> pa.Schema:
+    schema, named = declared(schema), set(request.columns)
+    names = request.renamed(schema.names)
     index = _pandas_metadata(schema).indexes
     fields = []
     for name, field in zip(names, schema, strict=True):
         if name in named:
-            changes = name not in kept and needs_decoding(field)
+            changes = name not in request.kept and needs_decoding(field)
             fields.append(pa.field(name, decoded_type(field)) if changes else field.with_name(name))
         elif name not in index and not _UNNAMED_INDEX.fullmatch(name):
             fields.append(field)
@@ -98,19 +103,9 @@ def _parsed_metadata(text: bytes) -> _PandasMetadata:
 
 
 def projection(schema: pa.Schema, request: Request, origin: str) -> "Projection":
-    """Cached, since a stream of small tables would spend most of its time here."""
-    return _projection(SchemaKey(schema), request.columns, request.others, request.kept, origin)
-
-
-@lru_cache(maxsize=8)
-def _projection(
-    key: SchemaKey,
-    columns: tuple[str, ...],
-    others: frozenset[str],
-    kept: frozenset[str],
-    origin: str,
-) -> "Projection":
-    return Projection(key.schema, Request(columns, others=others, kept=kept), origin)
+    names = request.columns, request.others, request.kept
+    columns: Projection = _cached(Projection, SchemaKey(schema), *names, origin=origin)
+    return columns
 
 
 class Projection:
