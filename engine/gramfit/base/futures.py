@@ -2,22 +2,24 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
 from typing import TypeVar
 
 T = TypeVar("T")
-R = TypeVar("R")
+F = TypeVar("F")
 
 
 def submit_ahead(
-    submit: Callable[[T], Future[R]], items: Iterable[T], window: int
-) -> Generator[Future[R], None, None]:
+    submit: Callable[[T], F],
+    items: Iterable[T],
+    window: int,
+    cancel: Callable[[F], object] = lambda future: None,
+) -> Generator[F, None, None]:
     """Each item's future, in order, with the next `window - 1` submitted already.
 
     An error in making an item comes after the futures before it, so that the earliest is met first.
     Closing the generator cancels the futures that it has not given.
     """
-    pending: deque[Future[R]] = deque()
+    pending: deque[F] = deque()
     failure = None
     try:
         try:
@@ -33,4 +35,4 @@ def submit_ahead(
             raise failure
     finally:
         for future in pending:
-            future.cancel()
+            cancel(future)

@@ -11,6 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from operator import methodcaller
 from typing import Any, TypeVar
 
 from gramfit.base.futures import submit_ahead
@@ -44,10 +45,11 @@ def reduce_remotely(
     def submit_piece(numbered: tuple[int, Piece]) -> Any:
         return submit(reduce_piece, job, *numbered, with_portions)
 
+    cancel = methodcaller("cancel")
     window = 2 * (threads or _worker_count(executor))
     with (
         closing(_portable_pieces(source, task.request)) as pieces,
-        closing(submit_ahead(submit_piece, enumerate(pieces), window)) as futures,
+        closing(submit_ahead(submit_piece, enumerate(pieces), window, cancel)) as futures,
     ):
         if on_dask:
             # Values stay on the workers. Nothing is scattered, so whatever is lost can be redone.

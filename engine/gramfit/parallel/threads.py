@@ -3,10 +3,10 @@
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from contextlib import closing, suppress
 from itertools import count
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 from gramfit.base.futures import submit_ahead
@@ -15,6 +15,8 @@ from gramfit.parallel.task import Parts, Reduce, Reduced, reduce_batches
 from gramfit.sources.piece import Batch, Piece
 
 V = TypeVar("V")
+# Gets a piece's value, its error, or None if no piece is left. Far cheaper than a `Future`.
+_Outcome = SimpleQueue[Reduced[V] | BaseException | None]
 
 # How long a pass that ends early waits for its workers; one may be blocked on a silent pipe.
 _GRACE_SECONDS = 0.5
@@ -29,14 +31,19 @@ def reduce_on_threads(function: Reduce[V], pieces: Iterator[Piece], threads: int
     window = threads + max(2, threads // 2)  # So that the other workers go on past a slow piece.
     with closing(_Workers(function, pieces)) as workers:
         workers.start(threads)
-        for future in submit_ahead(workers.submit, count(), window):
-            while not future.done():
-                with suppress(TimeoutError):  # Ctrl-C may not interrupt an endless wait.
-                    future.exception(0.1)
-            if (reduced := future.result()) is None:
+        for outcome in map(_awaited, submit_ahead(workers.submit, count(), window)):
+            if outcome is None:
                 return
-            yield reduced
-            del future, reduced  # A piece may hold decoded rows.
+            if isinstance(outcome, BaseException):
+                raise outcome
+            yield outcome
+            del outcome  # Its piece may hold decoded rows.
+
+
+def _awaited(outcome: _Outcome[V]) -> Reduced[V] | BaseException | None:
+    while True:
+        with suppress(Empty):  # Ctrl-C does not interrupt an endless wait everywhere.
+            return outcome.get(timeout=0.1)
 
 
 class _Workers(Generic[V]):
@@ -47,8 +54,8 @@ class _Workers(Generic[V]):
 
     def __init__(self, function: Reduce[V], pieces: Iterator[Piece]) -> None:
         self._function, self._pieces = function, pieces
-        self._queue: SimpleQueue[tuple[int, Future[Reduced[V] | None]] | None] = SimpleQueue()
-        self._taking = threading.Lock()  # So that the nth future gets the nth piece.
+        self._queue: SimpleQueue[tuple[int, _Outcome[V]] | None] = SimpleQueue()
+        self._taking = threading.Lock()  # So that the nth outcome is that of the nth piece.
         self._threads: list[threading.Thread] = []
         self._closed = False
 
@@ -58,12 +65,10 @@ class _Workers(Generic[V]):
             thread.start()
             self._threads.append(thread)
 
-    def submit(self, position: int) -> Future[Reduced[V] | None]:
-        """The future of the next piece's value, or of None if no piece is left."""
-        future: Future[Reduced[V] | None] = Future()
-        future.set_running_or_notify_cancel()  # Only `close` stops the work.
-        self._queue.put((position, future))
-        return future
+    def submit(self, position: int) -> _Outcome[V]:
+        outcome: _Outcome[V] = SimpleQueue()
+        self._queue.put((position, outcome))
+        return outcome
 
     def close(self) -> None:
         self._closed = True
@@ -83,15 +88,15 @@ class _Workers(Generic[V]):
             with self._taking:
                 if (submitted := self._queue.get()) is None or self._closed:
                     return False
-                position, future = submitted
+                position, outcome = submitted
                 piece = next(self._pieces, None)
             if piece is None:
-                future.set_result(None)
+                outcome.put(None)
                 return False
             batches = self._until_closed(piece)
-            future.set_result(reduce_batches(self._function, batches, position, (piece,)))
+            outcome.put(reduce_batches(self._function, batches, position, (piece,)))
         except BaseException as error:
-            future.set_exception(error)
+            outcome.put(error)
             return False
         return True
 

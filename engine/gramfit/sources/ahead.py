@@ -13,9 +13,12 @@ from gramfit.sources.piece import Piece
 def read_ahead(pieces: Iterator[Piece], depth: int) -> Iterator[Piece]:
     """The same pieces, each of which can be read once."""
     fetchers = ThreadPoolExecutor(depth, thread_name_prefix="gramfit-fetch")
+
+    def submit(piece: Piece) -> Future[Piece]:
+        return fetchers.submit(_started, piece)
+
     try:
-        for future in submit_ahead(lambda p: fetchers.submit(_started, p), pieces, depth + 1):
-            yield _once_started(future)
+        yield from map(_once_started, submit_ahead(submit, pieces, depth + 1, Future.cancel))
     finally:
         fetchers.shutdown(wait=False)
 
