@@ -1,12 +1,11 @@
 """How rows are cut into pieces and batches. Nothing here depends on the number of threads."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 
 from gramfit.errors import SourceError
-from gramfit.sources.piece import Batch, Piece
+from gramfit.sources.piece import Batch
 
 BATCH_ROWS = 32_768
 _MOST_BATCH_ROWS = 262_144
@@ -40,15 +39,6 @@ def piece_rows(total_rows: int, columns: int) -> int:
     """The rows in a piece of a source of this size."""
     size = min(batch_rows(columns), BATCH_ROWS)
     return max(1, min(PIECE_ROWS, total_rows // PIECES) // size) * size
-
-
-@dataclass(frozen=True, init=False)
-class HeldPiece(Piece):
-    held: Sequence[Batch] = ()
-
-    def __init__(self, held: Sequence[Batch]) -> None:
-        Piece.__init__(self, held.__iter__)
-        object.__setattr__(self, "held", held)
 
 
 def resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from gramfit.sources.ipc import IpcReader, is_ipc_name
 from gramfit.sources.parquet import ColumnMap, ParquetFile, Span
-from gramfit.sources.partitions import PartitionColumns, partition_of
+from gramfit.sources.partitions import PartitionColumns, keys_above
 from gramfit.sources.piece import Batch, OpenStream, Piece, Portion, ReadBatches, Request
 from gramfit.sources.pruning import Bounds, may_match
 from gramfit.sources.stores import File
@@ -65,7 +65,7 @@ class Selection(NamedTuple):
         parts: Sequence[int] = range(max(1, count))
         if self.shards:
             # Not the whole path, so that machines which mount the files elsewhere agree.
-            keys = [*partition_of(file.name).values()]
+            keys = [*keys_above(file.name).values()]
             identity = (file.name.rpartition("/")[2], file.size, keys)
             turn = int.from_bytes(hashlib.blake2b(ascii(identity).encode(), digest_size=8).digest())
             for index, shards in self.shards:

@@ -25,8 +25,8 @@ _MARKERS = frozenset({"NULL", "null", "None", "nan", "NaN", "<NA>", "NaT"})
 _DECIMAL = r"-?(\d{1,15}|\d+\.\d+|\d+(\.\d+)?[eE][-+]?\d+|inf|Infinity)"
 
 
-def partition_of(name: str) -> Mapping[str, str | None]:
-    """The keys and values that the folders above a file give it."""
+def keys_above(name: str) -> Mapping[str, str | None]:
+    """The keys of the folders above a file, with their values as they are spelt."""
     return keys_in(name.rpartition("/")[0])
 
 
@@ -150,7 +150,7 @@ class PartitionColumns(NamedTuple):
     types: Mapping[str, _KeyType]
 
     def _value(self, file: File, key: str) -> Any:
-        keys = partition_of(file.name)
+        keys = keys_above(file.name)
         if key not in keys:
             keys = dict(zip(self.request.renamed([*keys]), keys.values(), strict=True))
         if key not in keys:

@@ -1,6 +1,5 @@
 """Object stores: the filesystems of pyarrow and of fsspec, and the URIs that name them."""
 
-import hashlib
 import os
 import posixpath
 import re
@@ -15,7 +14,7 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from gramfit.errors import SourceError
-from gramfit.sources.stores import File, LocalStore, Store
+from gramfit.sources.stores import File, LocalStore, Store, short_hash
 
 # A secret may hold "/", and a "?" that no `key=` follows is a wildcard.
 _URI = re.compile(
@@ -64,11 +63,7 @@ def _query_mark(query: str) -> str:
     if "sig" in dict(pairs):
         pairs = [pair for pair in pairs if not _AZURE_GRANTS.fullmatch(pair[0])]
     chosen = [pair for pair in pairs if not _GRANTS.fullmatch(pair[0])]
-    return f"(query {_short_hash(chosen)})" if chosen else ""
-
-
-def _short_hash(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+    return f"(query {short_hash(chosen)})" if chosen else ""
 
 
 class ArrowStore(Store):
@@ -227,7 +222,7 @@ def _container(filesystem: Any) -> str:
     if not isinstance(archive, str | os.PathLike):
         archive = getattr(archive, "full_name", None) or getattr(archive, "name", None)
     if not isinstance(archive, str | os.PathLike):
-        return f"({_short_hash(filesystem.find('', detail=True))})!/"
+        return f"({short_hash(filesystem.find('', detail=True))})!/"
     text = os.fspath(archive).rpartition("::")[2]
     if "://" not in text and "target_protocol" in options:
         text = f"{options['target_protocol']}://{text}"

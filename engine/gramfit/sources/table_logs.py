@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from urllib.parse import unquote
 
 from gramfit.errors import SourceError
-from gramfit.sources.stores import File, Store
+from gramfit.sources.stores import File, Store, request_each
 
 Folder = tuple[Store, str]
 
@@ -20,7 +20,6 @@ _REFUSED = {
 }
 _LOGS = (_SPARK_SINK, *_REFUSED)
 _TRANSACTION = re.compile(r"-tid-(\d+)-")  # In the name of a file that Databricks wrote.
-_REQUESTS_AT_ONCE = 16
 
 
 def folders_without_logs(store: Store, root: str, walked: Iterable[File]) -> set[Folder]:
@@ -38,13 +37,7 @@ def folders_without_logs(store: Store, root: str, walked: Iterable[File]) -> set
 def live_files(files: Sequence[File], without_logs: Collection[Folder]) -> list[File]:
     """The files, less those that a log leaves out. A table with a richer log is refused."""
     folders = [folder for folder in _folders_above(files) if folder not in without_logs]
-    if sum(store.remote for store, _ in folders) > 2:
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            logs = list(pool.map(_log_in, folders))
-    else:
-        logs = list(map(_log_in, folders))
+    logs = request_each(_log_in, folders, remote=sum(store.remote for store, _ in folders) > 2)
     dead = set(_uncommitted(files))
     for (store, folder), log in zip(folders, logs, strict=True):
         if log in _REFUSED:

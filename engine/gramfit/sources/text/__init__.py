@@ -4,5 +4,3 @@ Bytes are cut into blocks of whole rows, which workers parse on their own. The s
 settles how each column is spelt. Arrow converts a clean block directly; any other is read as
 text and converted by the same spellings.
 """
-
-from gramfit.sources.piece import DECIMAL_KEY as DECIMAL_KEY

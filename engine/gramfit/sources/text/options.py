@@ -99,6 +99,3 @@ def _checked(name: str, value: Any) -> Any:
     if not re.fullmatch(pattern, text):
         raise SourceError(f"The csv option {name} cannot be {value!r}. Give {wanted}.")
     return int(text) if name == "footer" else text
-
-
-Options = TextOptions
