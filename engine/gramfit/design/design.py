@@ -117,6 +117,42 @@ def with_factors(formula: Formula, changed: dict[Expression, Expression]) -> For
     return replace(formula, responses=change(formula.responses), terms=terms, absorbed=absorbed)
 
 
+def canonical_settings(formula: Formula, options: Options) -> dict[str, str]:
+    """The formula and each option in one spelling, so that equal texts mean the same."""
+
+    def labels(*texts: str | None) -> str:
+        return ", ".join(":".join(map(unparse, parse_labels(text))) for text in texts if text)
+
+    plain = with_factors(formula, {f: replace(f, span=Span()) for f in factors_of(formula)})
+    return {
+        "formula": unparse_formula(plain),
+        "where": unparse(parse_expression(options.where)) if options.where else "",
+        "weights": unparse(parse_expression(options.weights)) if options.weights else "",
+        "weight_kind": options.weight_kind if options.weights else "",
+        "by": labels(*options.by),
+        "cluster": labels(*options.cluster),
+        "folds": str(options.folds or ""),
+        "fold_by": labels(options.fold_by),
+    }
+
+
+def first_difference(ours: dict[str, str], theirs: dict[str, str]) -> tuple[str, str, str] | None:
+    """The first setting that differs, and its value in each."""
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            return name, ours.get(name) or "none", theirs.get(name) or "none"
+    return None
+
+
+def require_alike(ours: dict[str, str], theirs: dict[str, str]) -> None:
+    if difference := first_difference(ours, theirs):
+        name, one, other = difference
+        raise StateError(
+            f"The states differ in their {name}: one has {one}, the other {other}. "
+            "Make both with the same formula and options."
+        )
+
+
 class Summing(NamedTuple):
     """How the sums of one pass depart from those that a state keeps. Such sums are never saved."""
 
@@ -217,13 +253,7 @@ class Design:
         """The design of two states' rows together. Refuses sums that mean different things."""
         if self is other:
             return self
-        for name in self.meaning | other.meaning:
-            ours, theirs = self.meaning.get(name), other.meaning.get(name)
-            if ours != theirs:
-                raise StateError(
-                    f"The states differ in their {name}: one has {ours or 'none'}, the other "
-                    f"{theirs or 'none'}. Make both with the same formula and options."
-                )
+        require_alike(self.meaning, other.meaning)
         if names := self._user_calls ^ other._user_calls:
             raise StateError(
                 f"One state calls your own {min(names)}(), given in functions=, and the other the "
@@ -305,24 +335,11 @@ class Design:
     @cached_property
     def meaning(self) -> dict[str, str]:
         """What two states must share in order to merge, each under the name that a user knows."""
-        formula, options = self.formula, self.options
-        plain = with_factors(formula, {f: replace(f, span=Span()) for f in factors_of(formula)})
-
-        def spell(texts: tuple[str, ...]) -> str:
-            return ", ".join(":".join(map(unparse, parse_labels(text))) for text in texts)
-
         labelled = self.label_columns
         kinds = {f"kind of {n!r}": str(k) for n, k in self.columns.items() if n not in labelled}
         widths = {f"width of {text}": str(s.width) for text, s in self.shapes if s.width > 1}
         return {
-            "formula": unparse_formula(plain),
-            "where": unparse(self.where) if self.where else "",
-            "weights": unparse(self.weights) if self.weights else "",
-            "weight_kind": options.weight_kind if self.weights else "",
-            "by": spell(options.by),
-            "cluster": spell(options.cluster),
-            "folds": str(options.folds or ""),
-            "fold_by": spell((options.fold_by,) if options.fold_by else ()),
+            **canonical_settings(self.formula, self.options),
             **{name: kind.replace(Kind.EMPTY, Kind.NUMBER) for name, kind in kinds.items()},
             **widths,
         }

@@ -4,22 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from gramfit.design import Options, factors_of
-from gramfit.design.design import with_factors
-from gramfit.errors import FormulaError, StateError
-from gramfit.formula import (
-    Call,
-    Span,
-    parse_expression,
-    parse_formula,
-    parse_labels,
-    unparse,
-    unparse_formula,
-    uses_dot,
-    walk,
-)
+from gramfit.design.design import canonical_settings, first_difference, require_alike
+from gramfit.errors import FormulaError
+from gramfit.formula import Call, parse_formula, uses_dot, walk
 from gramfit.state.defaults import Defaults
 
 
@@ -49,20 +39,12 @@ class Recipe:
 
     def check_alike(self, other: Recipe, *, formulas: bool = True) -> None:
         """Refuse a recipe that means something else, however it is spelt."""
-        if self != other and (difference := self.difference(other, formulas=formulas)):
-            name, ours, theirs = difference
-            raise StateError(
-                f"The states differ in their {name}: one has {ours}, the other {theirs}. "
-                "Make both with the same formula and options."
-            )
+        if self != other:
+            ignored = {} if formulas else {"formula": ""}
+            require_alike(_meaning(self) | ignored, _meaning(other) | ignored)
 
-    def difference(self, other: Recipe, *, formulas: bool = True) -> tuple[str, str, str] | None:
-        """The first setting that differs, and its value in each."""
-        theirs = _meaning(other)
-        for name, ours in _meaning(self).items():
-            if ours != theirs[name] and (formulas or name != "formula"):
-                return name, ours or "none", theirs[name] or "none"
-        return None
+    def difference(self, other: Recipe) -> tuple[str, str, str] | None:
+        return first_difference(_meaning(self), _meaning(other))
 
     def settings(self) -> dict[str, str]:
         """The options that were given, each in its one spelling."""
@@ -71,21 +53,8 @@ class Recipe:
 
 @functools.lru_cache(maxsize=32)
 def _meaning(recipe: Recipe) -> dict[str, str]:
-    def spell(*texts: str | None) -> str:
-        return ", ".join(":".join(map(unparse, parse_labels(text))) for text in texts if text)
-
-    formula, options = parse_formula(recipe.formula), recipe.options
-    plain = with_factors(formula, {f: replace(f, span=Span()) for f in factors_of(formula)})
-    as_typed = "".join(recipe.formula.split())  # What `.` stands for is not known yet.
-    return {
-        "formula": as_typed if uses_dot(recipe.formula) else unparse_formula(plain),
-        "where": unparse(parse_expression(options.where)) if options.where else "",
-        "weights": unparse(parse_expression(options.weights)) if options.weights else "",
-        "weight_kind": options.weight_kind if options.weights else "",
-        "by": spell(*options.by),
-        "cluster": spell(*options.cluster),
-        "folds": str(options.folds or ""),
-        "fold_by": spell(options.fold_by),
-        "per_file": "True" if recipe.per_file else "",
-        "functions": ", ".join(recipe.functions),
-    }
+    settings = canonical_settings(parse_formula(recipe.formula), recipe.options)
+    if uses_dot(recipe.formula):  # What `.` stands for is not known yet.
+        settings["formula"] = "".join(recipe.formula.split())
+    per_file = "True" if recipe.per_file else ""
+    return settings | {"per_file": per_file, "functions": ", ".join(recipe.functions)}
