@@ -82,9 +82,6 @@ def as_number(label: Value) -> tuple[int | float, bool] | None:
     return (label, False) if type(label) is int else None
 
 
-loosely = as_number
-
-
 def identity(label: Value) -> str | None:
     """Equal for equal labels."""
     return None if label is None else str(label)

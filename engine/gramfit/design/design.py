@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import json
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain
-from numbers import Integral
 from textwrap import shorten
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from gramfit.design.coding import Coded, code_terms
 from gramfit.design.factors import Categorical, Numeric, Spline
 from gramfit.design.layout import Layout
 from gramfit.design.meanings import Meanings, Uses
+from gramfit.design.options import Options
 from gramfit.design.variables import Label, Value, Variable, without_identity
 from gramfit.errors import FormulaError, LimitError, StateError
 from gramfit.formula import (
@@ -42,63 +42,7 @@ from gramfit.formula import (
     walk,
 )
 
-WEIGHT_KINDS = ("precision", "frequency")
 _NO_MEANINGS = Meanings()
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    """What, beside the formula, decides which rows count and how they are summed."""
-
-    where: str | None = None
-    weights: str | None = None
-    weight_kind: str = "precision"
-    by: tuple[str, ...] = ()
-    cluster: tuple[str, ...] = ()
-    folds: int | None = None
-    fold_by: str | None = None
-
-    def __post_init__(self) -> None:
-        for name, given in (("by", self.by), ("cluster", self.cluster)):
-            if not isinstance(given, tuple):
-                listed = () if given is None else given if isinstance(given, list) else [given]
-                object.__setattr__(self, name, given := tuple(listed))
-            for text in given:
-                _require_text(name, text)
-        for name in ("where", "weights", "fold_by"):
-            if (text := getattr(self, name)) is not None:
-                _require_text(name, text)
-        if self.weight_kind not in WEIGHT_KINDS:
-            raise FormulaError(
-                f'weight_kind={self.weight_kind!r} is unknown. Use "precision" for weights of '
-                '1/variance, or "frequency" for counts of repeated rows.'
-            )
-        if self.folds is None and self.fold_by is not None:
-            raise FormulaError("fold_by= needs the number of folds. Add folds=5, say.")
-        if self.folds is not None:
-            if not isinstance(self.folds, Integral) or not 2 <= self.folds <= limits.FOLDS:
-                raise FormulaError(
-                    f"folds={self.folds!r} is out of range. Give a number from 2 to {limits.FOLDS}."
-                )
-            object.__setattr__(self, "folds", int(self.folds))
-        if len(self.cluster) > 2:
-            raise FormulaError("cluster= takes one or two clusterings. Leave the others out.")
-
-    def expressions(self, functions: Collection[str] = ()) -> tuple[Expression, ...]:
-        """Those of every option, beginning with `where`. `functions` names the user's own."""
-        single = [text for text in (self.where, self.weights) if text is not None]
-        found = [parse_expression(text, functions) for text in single]
-        for text in (*self.by, *self.cluster, *filter(None, [self.fold_by])):
-            found += parse_labels(text, functions, clusters=text in self.cluster)
-        return tuple(found)
-
-
-def _require_text(option: str, given: object) -> None:
-    if not isinstance(given, str):
-        raise FormulaError(
-            f"{option}= takes a column's name or an expression, as text. "
-            "Add the values to the data as a column, and give its name."
-        )
 
 
 def factors_of(formula: Formula) -> tuple[Expression, ...]:
@@ -382,17 +326,15 @@ class Design:
     def from_json(text: str) -> Design:
         """The inverse of `to_json`. Other text raises a GramfitError or a built-in error."""
         saved = json.loads(text)
-        formula = parse_formula(saved["formula"], None, saved.get("functions", ()))
-        typed = {
+        formula = parse_formula(saved["formula"], None, saved["functions"])
+        typed: dict[Expression, Expression] = {
             factor: replace(factor, span=Span(name, 0, len(name)))
             for factor, name in zip(factors_of(formula), saved["names"], strict=True)
             if isinstance(factor, Call)
         }
         shapes = {key: Shape(Kind(kind), int(width)) for key, (kind, width) in saved["shapes"]}
-        named = with_factors(formula, dict(typed.items()))
+        named = with_factors(formula, typed)
         design = Design.bind(named, Options(**saved["options"]), lambda e: shapes[unparse(e)])
-        if "meanings" not in saved:  # Format version 1, whose levels stay in sorted order.
-            return design.with_meanings(Meanings.of({}, dict.fromkeys(design.uses.ordered, ())))
         return design.with_meanings(Meanings.from_plain(saved["meanings"]))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -69,9 +69,6 @@ def bind_zones(model: Model, source: Source) -> tuple[Model, Source]:
     return _settled(model, source, Unsettled.of(model.design))
 
 
-refined = bind_zones
-
-
 def submodel(design: Design, text: str | None) -> Design:
     """The model that the text names, to be solved from the design's sums."""
     if text is None:
