@@ -161,7 +161,7 @@ def test_a_generator_may_read_the_state_that_it_feeds():
 
     x, seen = np.arange(150_000.0), []
     state = Accumulator("y ~ x")
-    for _ in range(3):  # Some of these wait in the backlog.
+    for _ in range(3):  # Some of these wait in the row buffer.
         state.update(pa.table({"x": x[:5], "y": x[:5]}))
     thread = threading.Thread(target=lambda: state.update(chunks(), threads=2), daemon=True)
     thread.start()

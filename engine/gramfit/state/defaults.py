@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gramfit.errors import FormulaError
+from gramfit.sources.text.options import TextOptions
 
 _ANSWERS = {"duplicates": ("skip", "count"), "deleted": ("keep", "remove")}
 
@@ -40,6 +41,15 @@ class Defaults:
             duplicates=self.duplicates if duplicates is None else duplicates,
             deleted=self.deleted if deleted is None else deleted,
         )
+
+    def with_call_options(
+        self, csv: Mapping[str, Any] | None, duplicates: str | None, deleted: str | None = None
+    ) -> Defaults:
+        """As `overridden`, but checked now, so that no later call inherits a mistake."""
+        if csv is None and duplicates is None and deleted is None:
+            return self
+        TextOptions.parse(csv)
+        return self.overridden(csv, duplicates, deleted)
 
     def csv_for(self, source: Any, csv: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
         """The text options to open a source with. One that can name no file takes no defaults."""

@@ -29,8 +29,8 @@ class Folders:
             if file.name.startswith(given.rstrip("/") + "/"):
                 self._whole[given.rstrip("/")] = file.store
             else:
-                outright = given if given == file.name else _UP_TO_WILDCARD.findall(given)[0]
-                self._partly[_parent(outright)] = file.store
+                fixed = given if given == file.name else _UP_TO_WILDCARD.findall(given)[0]
+                self._partly[_parent(fixed)] = file.store
         self._add_parents(mirrored)
         for folders in (self._whole, self._partly):
             folders |= {os.path.realpath(f): s for f, s in folders.items() if f and not s.remote}

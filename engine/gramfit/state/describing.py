@@ -43,7 +43,7 @@ def gaps_in(ledger: Ledger) -> list[str]:
     gaps = []
     if missing := ledger.missing_shards:
         listed = ", ".join(f"{index}/{count}" for index, count in missing[: 4 * _MOST_LISTED])
-        more = ", ..." * (len(missing) > 4 * _MOST_LISTED)
+        more = ", ..." if len(missing) > 4 * _MOST_LISTED else ""
         gaps.append(f"missing {counted(len(missing), 'shard')}: {listed}{more}")
     if ledger.shards_disagree:
         gaps.append("its shards were made from different listings of the files")

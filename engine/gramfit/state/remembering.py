@@ -1,13 +1,11 @@
 """The options that a state remembers: taking them from a call, and solving by them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum
 from typing import Any
 
 from gramfit.errors import FormulaError, StateError
 from gramfit.formula import Call, constant_value, parse_expression
-from gramfit.sources.text.options import TextOptions
 from gramfit.state.defaults import Defaults
 
 
@@ -20,17 +18,7 @@ class Unset(Enum):
         return "<as saved>"
 
 
-def told(
-    defaults: Defaults,
-    csv: Mapping[str, Any] | None,
-    duplicates: str | None,
-    deleted: str | None = None,
-) -> Defaults:
-    """With a call's options, checked now, so that no later call inherits a mistake."""
-    if csv is None and duplicates is None and deleted is None:
-        return defaults
-    TextOptions.parse(csv)
-    return defaults.overridden(csv, duplicates, deleted)
+told = Defaults.with_call_options
 
 
 def fitted_with(defaults: Defaults, kind: str, penalty: Any) -> Defaults:

@@ -9,7 +9,7 @@ from gramfit.sums.row_counts import RowCounts
 from gramfit.sums.sums import Sums
 
 
-def complete(state: State, allow_incomplete: bool) -> State:
+def require_complete(state: State, allow_incomplete: bool) -> State:
     if not allow_incomplete and (gaps := gaps_in(state.ledger)):
         raise StateError(
             f"The state is incomplete: {'; '.join(gaps)}. Merge the shards that it lacks, or "
@@ -17,6 +17,9 @@ def complete(state: State, allow_incomplete: bool) -> State:
             "has."
         )
     return state
+
+
+complete = require_complete
 
 
 def total_of(state: State) -> Sums:

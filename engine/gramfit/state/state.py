@@ -22,7 +22,8 @@ class State:
     """Until it has rows, its design is provisional: the next source is bound afresh.
 
     With per_file, `unnamed` holds the rows that came with neither a path nor an id. They and the
-    entries' own sums add up to the total, which is worked out again if there are no `layers`.
+    entries' own sums add up to the total. The total is held as `layers` that are yet to be added
+    together (see `stacked`), and is worked out again if there are none.
     """
 
     __slots__ = ("_layers", "design", "ledger", "recipe", "unnamed")
@@ -67,7 +68,7 @@ class State:
 
     @property
     def settled_design(self) -> Design | None:
-        """The design, once there are rows to hold it in place, or a filter has relied on it."""
+        """The design, once it is final: there are rows, or a filter has relied on it."""
         design = self.design
         if design is None or isinstance(self.layers[0][0], Sums) or self.n:
             return design
@@ -89,7 +90,7 @@ class State:
         return latest.centres if isinstance(latest, Sums) else None
 
     def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, named: bool) -> State:
-        """With more rows, whose sums are used up, and the ledger that accounts for them."""
+        """With more rows, and the ledger that accounts for them. May change `fresh`."""
         for sums in with_rows(fresh):  # Which may have learnt more of their columns.
             design = design.joined(sums.design)
         unnamed = self.unnamed
@@ -120,7 +121,7 @@ class State:
         ledgers: list[Ledger] = []
         unnamed: list[Folds] = []
         defaults: list[Defaults] = []
-        leader: State | None = None  # The first with rows, or else the first.
+        leader: State | None = None  # Gives the design: the first with rows, or else the first.
 
         def checked() -> Iterator[Folds]:
             nonlocal leader

@@ -44,7 +44,7 @@ def summed(many: Iterable[Folds]) -> Folds:
 
 
 def stacked(layers: tuple[Folds, ...], fresh: Folds) -> tuple[Folds, ...]:
-    """Layers that add up to these and `fresh`, which is used up. The old ones do not change.
+    """Layers that add up to these and `fresh`. May change `fresh`, but not the old ones.
 
     Large layers are left alone until those above them are about as large, so that a small update
     does not copy the sums of a million groups.

@@ -1,20 +1,17 @@
 """Sums in which a variable has a centre of its own in each level of some categories.
 
-A level that lies far from the shared centre spends its digits on the distance, and a curve fitted
-within it spends them once for each power.
+The sums of a level that lies far from the shared centre lose digits to cancellation, and a curve
+fitted within it loses them once for each power.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gramfit.design import Design
 from gramfit.design.coding import Coded
 from gramfit.design.factors import Categorical, Numeric
-from gramfit.design.layout import Layout
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
@@ -32,7 +29,10 @@ LevelCentres = Mapping[int, Offsets]
 
 
 class LevelSums(Sums):
-    """The rows of `shared`, summed about their levels' centres. Only for solving."""
+    """The rows of `shared`, summed about `centres` plus their levels' `offsets`.
+
+    They are only for solving. It is `shared` that merges and is saved.
+    """
 
     def __init__(self, shared: Sums, offsets: LevelCentres, recentred: Sums) -> None:
         super().__init__(recentred.design)
@@ -71,18 +71,4 @@ def crossed_runs(runs: tuple[Coded, ...], offsets: LevelCentres) -> tuple[Coded,
 
 def with_products(design: Design, runs: tuple[Coded, ...]) -> Design:
     """The same model, whose sums also hold the products of these runs."""
-    own = {each.name: getattr(design, each.name) for each in fields(Design)}
-    return _Widened(**own, narrow=design, further=runs)
-
-
-@dataclass(frozen=True, eq=False)
-class _Widened(Design):
-    narrow: Design = field(kw_only=True)
-    further: tuple[Coded, ...] = field(kw_only=True)
-
-    @cached_property
-    def layout(self) -> Layout:
-        return replace(self.narrow, runs=self.narrow.runs + self.further).layout
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return with_products, (self.narrow, self.further)
+    return design.summed(further=runs)
