@@ -14,7 +14,7 @@ from gramfit.design.factors import Spline
 from gramfit.design.variables import Local
 from gramfit.formula import Expression
 
-Segment = dict[int, list[Fraction]]
+IntervalBasis = dict[int, list[Fraction]]
 """For each function that is not zero on an interval, its coefficients from the constant up."""
 
 
@@ -70,35 +70,35 @@ def _intervals(
 
 
 @functools.lru_cache(maxsize=64)
-def pieces(spline: Spline) -> list[Segment]:
+def pieces(spline: Spline) -> list[IntervalBasis]:
     """The spline's functions on each interval of its local variable."""
     edges, scales = _intervals(spline.knots, spline.domain, natural=False)
     ends = [(end,) * (spline.degree + 1) for end in spline.domain]
     knots = [Fraction(knot) for knot in (*ends[0], *spline.knots, *ends[1])]
     inside = [_b_splines(knots, spline.degree, i, Fraction(s)) for i, s in enumerate(scales)]
     if not spline.intercept:
-        inside = [{f - 1: terms for f, terms in segment.items() if f} for segment in inside]
+        inside = [{f - 1: terms for f, terms in functions.items() if f} for functions in inside]
     if not spline.natural:
         return inside
     end = (Fraction(spline.domain[1]) - Fraction(edges[-1])) * Fraction(scales[-1])
     at_ends = [inside[0], {f: _shifted(terms, end) for f, terms in inside[-1].items()}]
     # As in R, the natural basis is the last columns of Q in the QR factors of the two constraints.
     curvature = np.zeros((spline.size + 2, 2))
-    for side, segment in enumerate(at_ends):
-        for function, terms in segment.items():
+    for side, functions in enumerate(at_ends):
+        for function, terms in functions.items():
             curvature[function, side] = terms[2]
     mixing = np.linalg.qr(curvature, mode="complete").Q[:, 2:]
-    left, right = ({f: terms[:2] for f, terms in segment.items()} for segment in at_ends)
-    return [_mixed(segment, mixing) for segment in (left, *inside, right)]
+    left, right = ({f: terms[:2] for f, terms in functions.items()} for functions in at_ends)
+    return [_mixed(functions, mixing) for functions in (left, *inside, right)]
 
 
-def _b_splines(knots: list[Fraction], degree: int, interval: int, scale: Fraction) -> Segment:
+def _b_splines(knots: list[Fraction], degree: int, interval: int, scale: Fraction) -> IntervalBasis:
     """The Cox–de Boor recursion, carried out on polynomials."""
     last = interval + degree
-    edge, segment = knots[last], {last: [Fraction(1)]}
+    edge, functions = knots[last], {last: [Fraction(1)]}
     for order in range(1, degree + 1):
         raised = {f: [Fraction(0)] * (order + 1) for f in range(last - order, last + 1)}
-        for f, terms in segment.items():
+        for f, terms in functions.items():
             span = knots[f + order] - knots[f]
             start, slope = (edge - knots[f]) / span, 1 / (scale * span)
             for power, term in enumerate(terms):
@@ -107,8 +107,8 @@ def _b_splines(knots: list[Fraction], degree: int, interval: int, scale: Fractio
                 raised[f][power + 1] += rise
                 raised[f - 1][power] += term - level
                 raised[f - 1][power + 1] -= rise
-        segment = raised
-    return segment
+        functions = raised
+    return functions
 
 
 def _shifted(terms: list[Fraction], by: Fraction) -> list[Fraction]:
@@ -118,9 +118,9 @@ def _shifted(terms: list[Fraction], by: Fraction) -> list[Fraction]:
     ]
 
 
-def _mixed(segment: Segment, mixing: np.typing.NDArray[np.float64]) -> Segment:
-    mixed: Segment = defaultdict(lambda: [Fraction(0)] * 4)
-    for function, terms in segment.items():
+def _mixed(functions: IntervalBasis, mixing: np.typing.NDArray[np.float64]) -> IntervalBasis:
+    mixed: IntervalBasis = defaultdict(lambda: [Fraction(0)] * 4)
+    for function, terms in functions.items():
         for target in np.flatnonzero(mixing[function]).tolist():
             for power, term in enumerate(terms):
                 mixed[target][power] += term * Fraction(mixing[function, target])
