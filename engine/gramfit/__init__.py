@@ -7,31 +7,31 @@ if TYPE_CHECKING:
     from gramfit.api.accumulator import Accumulator as Accumulator
     from gramfit.api.accumulator import load as load
     from gramfit.api.accumulator import merge as merge
+    from gramfit.api.cross_validation import CrossValidation as CrossValidation
     from gramfit.api.fit import fit as fit
-    from gramfit.api.fit_many import Fits as Fits
-    from gramfit.api.fit_many import fit_many as fit_many
+    from gramfit.api.fit import fit_many as fit_many
+    from gramfit.api.fits import Fits as Fits
+    from gramfit.api.path import PenaltyPath as PenaltyPath
     from gramfit.api.result import Fit as Fit
     from gramfit.api.update_state import update_state as update_state
     from gramfit.errors import GramfitError as GramfitError
-    from gramfit.estimators.penalties import ElasticNet as ElasticNet
-    from gramfit.estimators.penalties import Lasso as Lasso
-    from gramfit.estimators.penalties import PenaltyPath as PenaltyPath
-    from gramfit.estimators.penalties import Ridge as Ridge
-    from gramfit.estimators.validation import CrossValidation as CrossValidation
+    from gramfit.solve.penalties import ElasticNet as ElasticNet
+    from gramfit.solve.penalties import Lasso as Lasso
+    from gramfit.solve.penalties import Ridge as Ridge
 
 # Each public name, and the module that is imported when it is first used.
 _HOMES = {
     "Accumulator": "api.accumulator",
-    "CrossValidation": "estimators.validation",
-    "ElasticNet": "estimators.penalties",
+    "CrossValidation": "api.cross_validation",
+    "ElasticNet": "solve.penalties",
     "Fit": "api.result",
-    "Fits": "api.fit_many",
+    "Fits": "api.fits",
     "GramfitError": "errors",
-    "Lasso": "estimators.penalties",
-    "PenaltyPath": "estimators.penalties",
-    "Ridge": "estimators.penalties",
+    "Lasso": "solve.penalties",
+    "PenaltyPath": "api.path",
+    "Ridge": "solve.penalties",
     "fit": "api.fit",
-    "fit_many": "api.fit_many",
+    "fit_many": "api.fit",
     "load": "api.accumulator",
     "merge": "api.accumulator",
     "update_state": "api.update_state",

@@ -23,12 +23,15 @@ except ImportError as error:
 
 from gramfit.design import Options
 from gramfit.errors import DataError, GramfitError
-from gramfit.estimators.least_squares import scan_sums
-from gramfit.estimators.penalties import ElasticNet, Lasso, Penalty, Ridge
+from gramfit.estimators.estimator import Estimator
+from gramfit.estimators.least_squares import read_problem
+from gramfit.estimators.problem import Problem
 from gramfit.parallel import Reading, Runner, open_any
 from gramfit.passes.binding import bind
-from gramfit.solve.penalised import Penalised, system_of
+from gramfit.passes.model import Model
+from gramfit.solve.penalties import ElasticNet, Lasso, Penalty, Ridge
 from gramfit.sources.conversion import arrow_column, polars_column
+from gramfit.state.defaults import Defaults
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
@@ -107,13 +110,15 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
                 f"y has {y[0].size} targets, not {count} as before. Use fit() instead."
             )
         try:
-            penalty, sums = self._penalty(), self._sum(X, y, sample_weight)
+            estimator = Estimator(penalty=self._penalty(), allow_few_rows=True)
+            sums = self._sum(X, y, sample_weight)
             sums = sums if earlier is None else earlier + sums
             if not sums.n:
                 raise InputError("Every sample weight is zero. Give some rows a positive weight.")
-            coef = _coefficients(sums, penalty)
+            targets = estimator.estimate(Problem(Model(sums.design), sums))
         except GramfitError as error:
             raise InputError(str(error)) from None
+        coef = np.array([np.where(np.isnan(each.coef), 0.0, each.coef) for each in targets])
         coef = coef[0] if y.ndim == 1 else coef
         self._sums: Sums = sums
         self.n_samples_seen_ = sums.n
@@ -157,7 +162,8 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         formula = f"{' + '.join(targets)} ~ {int(bool(self.fit_intercept))} + ."
         options = Options(weights=None if sample_weight is None else "sample_weight")
         model, source = bind(formula, options, source, {})
-        sums = scan_sums(model, Reading(source, Runner(self.threads, None, False)))
+        reading = Reading(source, Runner(self.threads, None, False))
+        sums = read_problem(model, reading, Defaults()).sums
         for name, count in sums.missing.items():
             if count:
                 raise DataError(
@@ -203,13 +209,3 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
 def _is_frame(X: Any) -> bool:
     """Whether it is a data frame of pandas or of Polars."""
     return hasattr(X, "columns") and (hasattr(X, "iloc") or hasattr(X, "get_columns"))
-
-
-def _coefficients(sums: Sums, penalty: Penalty | None) -> Floats:
-    """(targets, columns), for any number of rows."""
-    system = system_of(sums, sums.design)
-    if penalty is None:
-        coef: Floats = system.solve().coef[0]
-        return coef
-    problems = (Penalised(system, target) for target in range(len(sums.design.responses)))
-    return np.array([p.coefficients(penalty.minimise(p)) for p in problems])

@@ -16,5 +16,5 @@ def test_a_response_far_larger_than_its_residual_keeps_its_digits(repeats):
     x, y = x.repeat(repeats, axis=1), y.repeat(repeats)
     table = pa.table({**{f"x{j}": column for j, column in enumerate(x)}, "y": y})
     fit = gramfit.fit("y ~ .", table.to_reader())
-    assert fit._solution.sums.stats.max_block_norm.any()
+    assert fit._estimates.solution.sums.stats.max_block_norm.any()
     assert 11.5 <= fit.digits <= exact_fit([np.ones(len(y), int), *x], y).digits(fit.coef)

@@ -8,7 +8,7 @@ TAU = 2 * np.pi
 
 
 def start_of(fit):
-    return fit._solution.system.start
+    return fit._estimates.solution.solved.method
 
 
 @pytest.mark.parametrize(("size", "order"), [(64, 31), (101, 50), (300_000, 20)])

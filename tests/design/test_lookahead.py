@@ -183,7 +183,7 @@ def test_names_stay_as_typed_and_the_formula_reproduces_the_fit(rows, formula):
     again = gramfit.fit(fit.formula, iter([rows]))
     assert again.formula == fit.formula
     np.testing.assert_allclose(again.coef, fit.coef, rtol=1e-13)
-    design = fit._solution.basis.model
+    design = fit._estimates.solution.basis.model
     copied = pickle.loads(pickle.dumps(design))
     assert (copied.runs, copied.meaning) == (design.runs, design.meaning)
 

@@ -18,7 +18,7 @@ def fit_and_check(x, y, aliased=(), formula="y ~ ."):
     se = sigma * np.linalg.norm(np.linalg.inv(r), axis=1)
     assert_allclose((fit.coef[kept] - coef) / se, 0, atol=1e-8)
     assert_allclose(fit.se[kept], se, rtol=1e-9)
-    return fit._solution.system.start
+    return fit._estimates.solution.solved.method
 
 
 @pytest.mark.parametrize("k", [2, 30, 250])

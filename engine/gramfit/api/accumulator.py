@@ -7,19 +7,32 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from gramfit.api.fit import solve_sums
-from gramfit.api.result import Fit
+from gramfit.api.cross_validation import CrossValidation
+from gramfit.api.fits import Fits
+from gramfit.api.keywords import (
+    Errors,
+    Unset,
+    estimator_for_sums,
+)
+from gramfit.api.path import PenaltyPath
+from gramfit.api.result import Fit, check_one_fit
 from gramfit.design import Options
 from gramfit.errors import FormulaError, StateError
+from gramfit.estimators.groups.solving import stack_of
+from gramfit.estimators.problem import Problem
+from gramfit.estimators.validation import cross_validate
 from gramfit.expressions.evaluation import Functions
+from gramfit.inference.covariance_types import covariance_type
 from gramfit.parallel import Runner, open_any
 from gramfit.passes.binding import checked_functions, submodel
+from gramfit.passes.model import Model
 from gramfit.passes.row_buffer import RowBuffer, small_batch
 from gramfit.solve.basis import Basis
+from gramfit.solve.penalties import Penalty
 from gramfit.solve.solution import normal_equations
 from gramfit.sources import FileSource, Source
 from gramfit.state import describing, file_format, merging
@@ -28,7 +41,7 @@ from gramfit.state.entries import entries_of, key_of
 from gramfit.state.ingest import Checkpoint, Ingestion, Update, members_of
 from gramfit.state.ledger import ID_PREFIX, Ledger, Shard
 from gramfit.state.recipe import Recipe
-from gramfit.state.remembering import Unset, solving_options, told
+from gramfit.state.remembering import told
 from gramfit.state.solvable import complete, sums_of, total_of
 from gramfit.state.state import State
 from gramfit.state.state_file import PathLike, StateFile
@@ -36,11 +49,6 @@ from gramfit.sums.downdating import doubt_of_rank
 from gramfit.sums.folds import fold_of
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
-
-if TYPE_CHECKING:
-    from gramfit.api.fit_many import Fits
-    from gramfit.estimators.penalties import PenaltyPath
-    from gramfit.estimators.validation import CrossValidation
 
 _DEFAULT_RUNNER = Runner()
 
@@ -203,65 +211,65 @@ class Accumulator:
         self,
         formula: str | None = None,
         *,
-        se: str | None = None,
-        penalty: Any = Unset.AS_SAVED,
+        se: Errors | None = None,
+        penalty: Penalty | Unset | None = Unset.AS_SAVED,
         allow_incomplete: bool = False,
     ) -> Fit:
         """The fit of the model, or of a smaller one on the same rows.
 
         `se` and `penalty` default to those of the fit that saved the state, if one did.
         """
-        state = complete(self._state, allow_incomplete)
-        sums, options = total_of(state), solving_options(state.recipe.defaults, se, penalty)
-        fit = solve_sums(sums, self._ingestion.functions, formula, **options)
-        if (doubt := doubt_of_rank(sums)) and fit.aliased:
+        problem = self._problem(formula, allow_incomplete)
+        check_one_fit(problem.model.design)
+        fit = Fit(*estimator_for_sums(problem, se, penalty).estimate(problem))
+        if (doubt := doubt_of_rank(problem.sums)) and fit.aliased:
             raise StateError(f"{fit.aliased[0]} looks aliased. {doubt}")
-        fit._defaults = state.recipe.defaults
         return fit
 
     def solve_many(
         self,
         formula: str | None = None,
         *,
-        se: str | None = None,
-        penalty: Any = Unset.AS_SAVED,
+        se: Errors | None = None,
+        penalty: Penalty | Unset | None = Unset.AS_SAVED,
         allow_incomplete: bool = False,
     ) -> Fits:
         """A fit for each group of `by=`, and for each response."""
-        from gramfit.api.fit_many import solve_many
-
-        state = complete(self._state, allow_incomplete)
-        sums, options = total_of(state), solving_options(state.recipe.defaults, se, penalty)
-        fits = solve_many(sums, self._ingestion.functions, formula, **options)
-        if (doubt := doubt_of_rank(sums)) and np.isnan(fits.coef).any():
+        problem = self._problem(formula, allow_incomplete)
+        fits = Fits(stack_of(problem, estimator_for_sums(problem, se, penalty)))
+        if (doubt := doubt_of_rank(problem.sums)) and np.isnan(fits.coef).any():
             # Not an error, since one such group must not cost the others their fits.
             warnings.warn(f"Some fits lack a coefficient. {doubt}", RuntimeWarning, stacklevel=2)
         return fits
 
     def path(
-        self, penalty: Any, formula: str | None = None, *, allow_incomplete: bool = False
+        self, penalty: Penalty, formula: str | None = None, *, allow_incomplete: bool = False
     ) -> PenaltyPath:
         """A penalised fit for each of the penalty's alphas, or for its default grid."""
-        from gramfit.estimators.penalties import path
-
-        sums = total_of(complete(self._state, allow_incomplete))
-        return path(sums, submodel(sums.design, formula), self._ingestion.functions, penalty)
+        return PenaltyPath(self._problem(formula, allow_incomplete), penalty)
 
     def cross_validate(
         self,
         formulas: Sequence[str] | None = None,
         *,
-        penalty: Any = None,
+        penalty: Penalty | None = None,
         allow_incomplete: bool = False,
     ) -> CrossValidation:
         """Compare formulas or penalties by their error on each fold, fitted to the others."""
-        from gramfit.estimators.validation import cross_validate
-
         state = complete(self._state, allow_incomplete)
         if not state.recipe.options.folds:
             raise FormulaError("This state has no folds to hold out. Make it with folds=5, say.")
         parts = [sums_of(state, fold) for fold in state.folds]
-        return cross_validate(parts, self._ingestion.functions, formulas, penalty=penalty)
+        model, defaults = Model(parts[0].design, self._ingestion.functions), state.recipe.defaults
+        covariance = covariance_type(None, state.recipe.options)
+        scores = cross_validate(model, parts, defaults, formulas, penalty, covariance)
+        return CrossValidation(scores.candidates, scores.fold_mse, Fit(scores.best), scores.notes)
+
+    def _problem(self, formula: str | None, allow_incomplete: bool) -> Problem:
+        state = complete(self._state, allow_incomplete)
+        sums = total_of(state)
+        model = Model(submodel(sums.design, formula), self._ingestion.functions)
+        return Problem(model, sums, state.recipe.defaults)
 
     def gram(self) -> Floats:
         """XᵀWX, for the columns in `names`."""
@@ -336,9 +344,7 @@ def save_to(accumulator: Accumulator, file: StateFile) -> None:
     accumulator._checksums[file.path] = file.checksum
 
 
-def accumulator_of(
-    sums: Sums, functions: Functions, source: Source, defaults: Defaults | None = None
-) -> Accumulator:
+def accumulator_of(model: Model, sums: Sums, source: Source, defaults: Defaults) -> Accumulator:
     """An accumulator of sums of the whole source, whose files it marks as counted."""
     design, ledger = sums.design, Ledger()
     for member in members_of(source):
@@ -347,9 +353,9 @@ def accumulator_of(
             ledger = ledger.with_entries(entries_of(member.portions(), files))
         else:
             ledger = replace(ledger, unnamed=True)
-    empty = State.empty(Recipe.of(design.text, design.options, False, functions))
+    empty = State.empty(Recipe.of(design.text, design.options, False, model.functions))
     state = State(empty.recipe, design, ledger, ((fold_of(sums),),), empty.unnamed)
-    return _holding(state.with_defaults(defaults or Defaults()), functions)
+    return _holding(state.with_defaults(defaults), model.functions)
 
 
 def state_of(accumulator: Accumulator) -> State:

@@ -1,169 +1,190 @@
-"""`fit`: a formula and a source to a result, in one call."""
+"""`fit` and `fit_many`: a formula and a source to a result, in one call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
-from typing import Any
 
-from gramfit.api.result import Fit
-from gramfit.design import Design, Options
+from gramfit.api.accumulator import accumulator_of
+from gramfit.api.fits import Fits
+from gramfit.api.keywords import Csv, Duplicates, Errors, WeightKind
+from gramfit.api.result import Fit, check_one_fit
+from gramfit.design import Options
 from gramfit.errors import FormulaError
-from gramfit.estimators.least_squares import scan_and_solve, solve_accurately
+from gramfit.estimators.estimator import Estimator
+from gramfit.estimators.groups.solving import stack_of
+from gramfit.estimators.least_squares import read_problem
+from gramfit.estimators.problem import Problem
 from gramfit.expressions.evaluation import Functions
+from gramfit.inference import cluster_sums
+from gramfit.inference.covariance_types import Clustered, covariance_type
 from gramfit.parallel import Reading, Runner, open_any
-from gramfit.passes.binding import bind, checked_functions, submodel
-from gramfit.solve.solution import Solution
-from gramfit.sources import Source
+from gramfit.passes.binding import bind, checked_functions
+from gramfit.solve.penalties import Penalty
 from gramfit.sources.copies import without_repeats
 from gramfit.state.defaults import Defaults
-from gramfit.state.remembering import fitted_with, told
-from gramfit.sums.sums import Sums
+from gramfit.state.remembering import told
 
-FROM_RESIDUALS = ("HC0", "HC1", "HC2", "HC3")
+_NO_DEFAULTS = Defaults()
 
 
 def fit(
     formula: str,
-    source: Any,
+    source: object,
     *,
     where: str | None = None,
     weights: str | None = None,
-    weight_kind: str = "precision",
-    se: str | None = None,
+    weight_kind: WeightKind = "precision",
+    se: Errors | None = None,
     cluster: str | Sequence[str] | None = None,
-    penalty: Any = None,
+    penalty: Penalty | None = None,
     save: str | PathLike[str] | None = None,
-    duplicates: str | None = None,
+    duplicates: Duplicates | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
-    executor: Any = None,
+    executor: object = None,
     progress: bool | None = None,
-    filesystem: Any = None,
-    csv: Mapping[str, Any] | None = None,
+    filesystem: object = None,
+    csv: Csv | None = None,
 ) -> Fit:
-    """Fit the formula to the source's rows by least squares, in flat memory, on every core.
+    """Fit a formula by least squares, in flat memory, on every core.
 
-    `se` is "classical" or "HC0" to "HC3"; `cluster` gives one- or two-way clustered errors instead.
-    `save` names a file for the sums, which `load` reads as an Accumulator.
-    `duplicates` is "skip" or "count", for a file that has the same contents as another.
+    Parameters
+    ----------
+    formula : str
+        The model, such as "fare ~ distance + C(zone)". Fixed effects follow a bar.
+    source : path, data frame, Arrow data or dict of arrays
+        The rows. A path may be a folder, a pattern or a URI. Also a list or iterator of these.
+    where : str, optional
+        A condition that rows must meet, such as "distance > 0".
+    weights : str, optional
+        A column or an expression.
+    weight_kind : {"precision", "frequency"}
+        Whether a weight is 1/variance, or a count of repeated rows.
+    se : {"classical", "HC0", "HC1", "HC2", "HC3"}, optional
+        The kind of standard error. HC errors read the rows twice.
+    cluster : str or sequence of str, optional
+        One or two columns, for clustered errors.
+    penalty : Ridge, Lasso or ElasticNet, optional
+        With one alpha. A penalised fit has no standard errors.
+    save : path, optional
+        A file for the sums, which `load` reads as an `Accumulator`.
+    duplicates : {"skip", "count"}, optional
+        What to do with a file that is a copy of another. By default it is refused.
+    functions : mapping of str to callable, optional
+        Your own vectorised functions, by the names that the formula calls them.
+    threads : int, optional
+        By default one a core.
+    executor : concurrent.futures.Executor or dask.distributed.Client, optional
+        Where to run, in place of threads.
+    progress : bool, optional
+        Whether to show a bar. By default on a terminal only.
+    filesystem : pyarrow or fsspec filesystem, optional
+        For paths in an object store.
+    csv : mapping, optional
+        Options for text files, such as {"missing": "-999"}. Predictions and plots inherit them.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> rows = {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]}
+    >>> line = gramfit.fit("y ~ x", rows)
+    >>> line.names, line.coef
+    (('Intercept', 'x'), array([0.7, 2.2]))
     """
     options = Options(where, weights, weight_kind, cluster=cluster)  # type: ignore[arg-type]
-    functions, kind = checked_functions(functions), error_kind(se, options, penalty)
-    check_penalty(penalty)
+    estimator = Estimator(covariance_type(se, options), penalty)
     runner = Runner(threads, executor, progress)
-    defaults = told(Defaults(), csv, duplicates)
-    rows = without_repeats(open_any(source, filesystem=filesystem, csv=csv), duplicates)
-    check_rereadable(kind, rows)
-    model, rows = bind(formula, options, rows, functions, runner)
-    design, reading = model.design, Reading(rows, runner)
-    check_model(design, penalty)
-
-    sums = None
-    if kind == "clustered" and rows.rereadable and save is None:
-        from gramfit.inference import cluster_sums
-
-        sums = cluster_sums.scan_if_small(model, reading)
-        design = cluster_sums.unclustered(design) if sums is None else design
-        model = model.with_design(design)
-    solution = None
-    if sums is None:
-        sums, solution = scan_and_solve(model, reading)
-    if save is not None:
-        from gramfit.api.accumulator import accumulator_of
-
-        accumulator_of(sums, functions, rows, fitted_with(defaults, kind, penalty)).save(save)
-    if penalty is not None:
-        return solve_sums(sums, functions, se=se, penalty=penalty)
-    solution = solve_accurately(sums, model, reading, solution)
-    if kind in FROM_RESIDUALS or (kind == "clustered" and not design.layout.partition):
-        from gramfit.inference.second_pass import robust_errors
-
-        return Fit(solution, functions, 0, robust_errors(solution, kind, model, reading))
-    return fit_of(solution, functions, kind)
+    reading, defaults = _open(source, runner, filesystem, csv, duplicates)
+    problem = _read(formula, options, functions, estimator, reading, defaults, save, one_fit=True)
+    return Fit(*estimator.estimate(problem))
 
 
-def solve_sums(
-    sums: Sums,
-    functions: Functions,
-    formula: str | None = None,
+def fit_many(
+    formula: str,
+    source: object,
+    by: str | Sequence[str] | None = None,
     *,
-    se: str | None = None,
-    penalty: Any = None,
-) -> Fit:
-    """The fit of the sums' model, or of a sub-model, from the sums alone."""
-    model, kind = submodel(sums.design, formula), error_kind(se, sums.design.options, penalty)
-    check_model(model, penalty)
-    if penalty is not None:
-        from gramfit.estimators.penalties import fit_penalised
+    where: str | None = None,
+    weights: str | None = None,
+    weight_kind: WeightKind = "precision",
+    se: Errors | None = None,
+    cluster: str | Sequence[str] | None = None,
+    penalty: Penalty | None = None,
+    save: str | PathLike[str] | None = None,
+    duplicates: Duplicates | None = None,
+    functions: Functions | None = None,
+    threads: int | None = None,
+    executor: object = None,
+    progress: bool | None = None,
+    filesystem: object = None,
+    csv: Csv | None = None,
+) -> Fits:
+    """Fit a formula to each group, and to each response, as in "a + b ~ x", from one pass.
 
-        return fit_penalised(sums, model, functions, penalty)
-    return fit_of(Solution.of(sums, model), functions, kind)
+    Parameters
+    ----------
+    by : str or sequence of str, optional
+        The columns whose values name the groups. The other parameters are those of `fit`.
+
+    Returns
+    -------
+    Fits
+        A group that cannot be fitted has a `status` that says why.
+
+    Examples
+    --------
+    >>> rows = {"g": ["a", "a", "b", "b"], "x": [0, 1, 0, 1], "y": [1, 3, 5, 4]}
+    >>> gramfit.fit_many("y ~ x", rows, by="g")["b"].coef
+    array([ 5., -1.])
+    """
+    options = Options(where, weights, weight_kind, by, cluster)  # type: ignore[arg-type]
+    estimator = Estimator(covariance_type(se, options), penalty)
+    runner = Runner(threads, executor, progress)
+    reading, defaults = _open(source, runner, filesystem, csv, duplicates)
+    problem = _read(formula, options, functions, estimator, reading, defaults, save, one_fit=False)
+    return Fits(stack_of(problem, estimator))
 
 
-def fit_of(solution: Solution, functions: Functions, kind: str, response: int = 0) -> Fit:
-    """One response's fit, with a kind of error that the sums alone can give."""
-    if kind == "classical":
-        return Fit(solution, functions, response)
-    check_from_sums(kind)
-    from gramfit.inference.robust import clustered
-
-    return Fit(solution, functions, response, clustered(solution, response))
+def _open(
+    source: object, runner: Runner, filesystem: object, csv: Csv | None, duplicates: str | None
+) -> tuple[Reading, Defaults]:
+    defaults = told(_NO_DEFAULTS, csv, duplicates)
+    rows = without_repeats(open_any(source, filesystem=filesystem, csv=csv), duplicates)
+    return Reading(rows, runner), defaults
 
 
-def error_kind(se: str | None, options: Options, penalty: Any = None) -> str:
-    """The errors that are asked for: "classical", "clustered", or "HC0" to "HC3"."""
-    kind = se if se is not None else "clustered" if options.cluster else "classical"
-    if kind not in ("classical", "clustered", *FROM_RESIDUALS):
+def _read(
+    formula: str,
+    options: Options,
+    functions: Functions | None,
+    estimator: Estimator,
+    reading: Reading,
+    defaults: Defaults,
+    save: str | PathLike[str] | None,
+    *,
+    one_fit: bool,
+) -> Problem:
+    """Bind the model, refuse what cannot be solved, sum the rows, and save the sums."""
+    covariance, runner = estimator.covariance, reading.runner
+    if covariance.needs_rows and not reading.rereadable:
         raise FormulaError(
-            f'se={se!r} is unknown. Use "classical", "HC0", "HC1", "HC2" or "HC3", or give '
-            "cluster= for clustered errors."
+            f"{covariance.name} errors need a second pass, and this source can be read only once. "
+            "Write it to a file first, or use cluster=, which needs only one pass."
         )
-    if kind == "clustered" and not options.cluster:
-        raise FormulaError("Clustered errors need sums by cluster. Name the clusters in cluster=.")
-    if kind in FROM_RESIDUALS and options.cluster:
-        raise FormulaError(
-            f'se="{kind}" treats the rows as independent, and cluster= does not. Give one of them.'
-        )
-    if penalty is not None and kind != "classical":
-        raise FormulaError(
-            f"A penalised fit has no standard errors, so it cannot have {kind} ones. Leave out "
-            'penalty=, or give se="classical".'
-        )
-    return kind
-
-
-def check_from_sums(kind: str) -> None:
-    if kind in FROM_RESIDUALS:
-        raise FormulaError(
-            f"{kind} errors need each row's residual, which sums do not hold. Use "
-            f'fit(..., se="{kind}") on the data, or keep sums with cluster=.'
-        )
-
-
-def check_rereadable(kind: str, source: Source) -> None:
-    if kind in FROM_RESIDUALS and not source.rereadable:
-        raise FormulaError(
-            f"{kind} errors need a second pass, and this source can be read only once. Write it "
-            "to a file first, or use cluster=, which needs only one pass."
-        )
-
-
-def check_penalty(penalty: Any) -> None:
-    """Refuse what is neither None nor a penalty with one alpha, before any row is read."""
-    if penalty is not None:
-        from gramfit.estimators.penalties import checked_penalty
-
-        checked_penalty(penalty).strengths(1.0)
-
-
-def check_model(model: Design, penalty: Any) -> None:
-    """Refuse a model that cannot give one Fit, with this penalty or None."""
-    if len(model.responses) > 1:
-        raise FormulaError(
-            "The formula has several responses. Use fit_many or solve_many, or write their sum as "
-            "I(a + b)."
-        )
-    if penalty is not None and model.absorbed:
-        raise FormulaError(
-            "A penalty cannot be combined with fixed effects. Write the factors as C(...) terms, "
-            "which are then penalised too."
-        )
+    model, rows = bind(formula, options, reading.source, checked_functions(functions), runner)
+    reading = reading if rows is reading.source else Reading(rows, runner)
+    if one_fit:
+        check_one_fit(model.design)
+    estimator.check(model.design)
+    if isinstance(covariance, Clustered) and rows.rereadable and save is None and not options.by:
+        if (sums := cluster_sums.scan_if_small(model, reading)) is not None:
+            return Problem(model, sums, defaults, reading)
+        model = model.with_design(cluster_sums.unclustered(model.design))
+    problem = read_problem(model, reading, defaults)
+    if save is not None:
+        saved = replace(defaults, se=(covariance.name,), penalty=(repr(estimator.penalty),))
+        accumulator_of(model, problem.sums, rows, saved).save(save)
+    return problem

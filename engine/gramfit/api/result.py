@@ -1,329 +1,468 @@
-"""`Fit`: one model's coefficients, and what can be said of them."""
+"""`Fit`: the public view of one set of `Estimates`."""
 
 from __future__ import annotations
 
-from functools import cached_property
-from itertools import compress
-from numbers import Real
+from collections.abc import Sequence
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-import numpy as np
 import pyarrow as pa
 
+from gramfit.api.keywords import Csv, Filtered, Interval, Unseen, refusing_table_keywords
 from gramfit.base.buffers import from_numpy, from_strings
+from gramfit.design import Design
+from gramfit.display import plots, report
 from gramfit.errors import FormulaError
-from gramfit.estimators.covariance import Classical, Covariance, NoCovariance
 from gramfit.estimators.estimates import Estimates
-from gramfit.expressions.evaluation import Functions
-from gramfit.formula import name_of, suggest
-from gramfit.inference.covariance_types import Sandwich
-from gramfit.inference.robust import Robust
-from gramfit.inference.test_results import UnknownTermError
-from gramfit.passes.model import Model
-from gramfit.solve.solution import Solution
-from gramfit.state.defaults import Defaults
-from gramfit_kernels.arrays import Flags, Floats
+from gramfit.formula import suggest
+from gramfit.inference import anova_tables, effects, hypotheses, spectrum
+from gramfit.inference.hypotheses import wald
+from gramfit.inference.test_results import Anova, Estimate, FTest, UnknownTermError
+from gramfit.parallel import Runner
+from gramfit.predict import Columns, Prediction, PredictionCounts, PredictionOptions
+from gramfit.solve.penalties import Penalty
+from gramfit_kernels.arrays import Floats
 
-_ATTRIBUTES = (
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_IN_DICT = (
     *("formula", "response", "names", "coef", "se", "t", "p", "cov", "n", "dropped", "missing"),
     *("aliased", "weight_sum", "df_resid", "df_inference", "rss", "sigma", "r2", "r2_within"),
-    *("digits", "orthogonal", "se_kind", "penalty", "notes"),
+    *("digits", "orthogonal", "se_kind", "penalty"),
 )
 
 
-def reach_of(level: float, df: float) -> float:
-    """How many standard errors an interval at this level reaches to each side."""
-    from scipy.special import stdtrit
-
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
-    return -float(stdtrit(df, (1 - level) / 2))
+def check_one_fit(design: Design) -> None:
+    if len(design.responses) > 1:
+        raise FormulaError(
+            "The formula has several responses. Use fit_many or solve_many, or write their sum as "
+            "I(a + b)."
+        )
 
 
 class Fit:
-    """Arrays follow `names`, and hold NaN for a column that was dropped as collinear."""
+    """A fitted model. Print it for a report.
 
-    penalty: Any = None
-    _defaults = Defaults()  # Of the state that it was solved from.
+    Arrays follow `names`, and hold NaN for a column that was dropped as collinear.
 
-    def __init__(
-        self,
-        solution: Solution,
-        functions: Functions,
-        response: int = 0,
-        robust: Robust | None = None,
-    ) -> None:
-        self._solution, self._functions, self._response = solution, functions, response
-        self._robust = robust
+    Examples
+    --------
+    The examples of the methods use these `rows` and this `line`.
 
-    @property
-    def _estimates(self) -> Estimates:
-        solution, response = self._solution, self._response
-        covariance: Covariance = (NoCovariance if self.penalty else Classical)(solution, response)
-        if self._robust:
-            covariance = Sandwich(solution, response, self._robust)
-        model = Model(solution.sums.design, self._functions)
-        estimates = Estimates(model, solution, response, covariance, self.penalty, self._defaults)
-        vars(estimates).update({k: v for k, v in vars(self).items() if k in ("notes", "digits")})
-        return estimates
+    >>> rows = {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]}
+    >>> line = gramfit.fit("y ~ x", rows)
+    >>> line["x"], line.rss
+    (2.2, 1.8)
+    """
+
+    def __init__(self, estimates: Estimates) -> None:
+        self._estimates = estimates
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self._solution.basis.names[self._solution.shown]
+        """The model's columns."""
+        return self._estimates.names
 
     @property
     def formula(self) -> str:
-        """With every range and knot that the fit found spelt out."""
-        return self._solution.basis.model.text
+        """The model, with every range and knot that the fit found spelt out."""
+        return self._estimates.formula
 
     @property
     def response(self) -> str:
-        return name_of(self._solution.basis.model.formula.responses[self._response])
+        """The name of what was fitted."""
+        return self._estimates.response_name
+
+    @property
+    def penalty(self) -> Penalty | None:
+        """The penalty, or None for least squares."""
+        return self._estimates.penalty
 
     @property
     def coef(self) -> Floats:
-        return np.array(self._solution.coef[0, self._response, self._solution.shown])
+        """The coefficients."""
+        return self._estimates.coef.copy()
 
     @property
     def se(self) -> Floats:
-        if self._robust:
-            return np.sqrt(self._robust.variances)
-        return np.array(self._solution.se[0, self._response, self._solution.shown])
+        """The standard errors."""
+        return self._estimates.se.copy()
 
     @property
     def se_kind(self) -> str:
-        """One of "classical" and "HC0" to "HC3", or such as "clustered by firm and year"."""
-        return self._robust.kind if self._robust else "classical"
+        """One of "classical", "HC0" to "HC3" and "none", or such as "clustered by firm"."""
+        return self._estimates.covariance.kind
 
     @property
     def t(self) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.coef / self.se
+        """Each coefficient over its standard error."""
+        return self._estimates.t
 
     @property
     def p(self) -> Floats:
-        """Two-sided, from Student's t."""
-        from scipy.special import stdtr
-
-        return np.array(2 * stdtr(self.df_inference, -np.abs(self.t)))
+        """Two-sided p-values, from Student's t."""
+        return self._estimates.p
 
     @property
     def cov(self) -> Floats:
-        if self._robust:
-            return self._robust.cov.copy()
-        root = np.where(self._is_aliased, np.nan, self._covariance_root()[0])
-        return np.array(root.T @ root)
-
-    def _covariance_root(self) -> tuple[Floats, Floats]:
-        """R and B: the covariance is RᵀR over `names`, and BᵀB over the centred basis.
-
-        R's column for an aliased name is zero.
-        """
-        if self._robust:
-            return self._robust.roots()
-        solved, shown = self._solution.solved, self._solution.shown
-        return solved.inverse_cholesky[0, :, shown] * self.sigma, solved.basis_inverse_cholesky[
-            0
-        ] * self.sigma
-
-    def conf_int(self, level: float = 0.95) -> Floats:
-        """(k, 2): each coefficient's lower and upper limit."""
-        reach = reach_of(level, self.df_inference) * self.se
-        if level < 0.5:
-            raise FormulaError(
-                f"conf_int takes the confidence level, not alpha, and {level:g} would give a "
-                f"{100 * level:g}% interval. Write level={1 - level:g}."
-            )
-        return np.stack([self.coef - reach, self.coef + reach], axis=1)
+        """The covariance matrix of the coefficients."""
+        return self._estimates.covariance.matrix.copy()
 
     @property
     def n(self) -> int:
         """The rows used, whatever their weights."""
-        return int(self._solution.counts[0])
+        return self._estimates.n
 
     @property
     def dropped(self) -> int:
         """The rows that pass `where=`, but lack a value or have zero weight."""
-        return self._solution.sums.dropped
+        return self._estimates.solution.sums.dropped
 
     @property
     def missing(self) -> dict[str, int]:
         """For each column, the rows dropped that lack it. A row may lack several."""
-        return {name: count for name, count in self._solution.sums.missing.items() if count}
+        return dict(+self._estimates.solution.sums.missing)
 
     @property
     def aliased(self) -> tuple[str, ...]:
         """The columns that were dropped, being combinations of earlier ones."""
-        return tuple(compress(self.names, self._is_aliased))
-
-    @property
-    def _is_aliased(self) -> Flags:
-        return self._solution.solved.aliased[0, self._solution.shown]
+        return self._estimates.aliased
 
     @property
     def weight_sum(self) -> float:
-        return float(self._solution.weight_sum[0])
+        """The sum of the weights, or with none the number of rows."""
+        return float(self._estimates.solution.weight_sum[0])
 
     @property
     def df_resid(self) -> int | float:
-        df = float(self._solution.df_resid[0])
-        return int(df) if df.is_integer() else df
+        """The residual degrees of freedom."""
+        return self._estimates.df_resid
 
     @property
     def df_inference(self) -> int | float:
         """The degrees of freedom of `p` and `conf_int`: `df_resid`, or the clusters less one."""
-        clusters = self._robust.clusters if self._robust else ()
-        return min(clusters) - 1 if clusters else self.df_resid
+        return self._estimates.df_inference
 
     @property
     def rss(self) -> float:
-        return float(self._solution.rss[0, self._response])
+        """The weighted residual sum of squares."""
+        return self._estimates.rss
 
     @property
     def sigma(self) -> float:
-        return float(np.sqrt(self._solution.variance[0, self._response]))
+        """The residual standard deviation, at unit weight."""
+        return self._estimates.sigma
 
     @property
     def r2(self) -> float:
-        """About the mean if the model can fit a constant, and otherwise about zero."""
-        return float(self._solution.r2[0, self._response])
+        """R², about the mean if the model can fit a constant, and otherwise about zero."""
+        return self._estimates.r2
 
     @property
     def r2_within(self) -> float:
         """The share that the terms explain of what the fixed effects leave. NaN without any."""
-        return self._solution.r2_within(self._response)
+        return self._estimates.solution.r2_within(self._estimates.response)
 
-    @cached_property
+    @property
+    def aic(self) -> float:
+        """−2·log-likelihood + 2k, where k counts the coefficients and fixed effects estimated."""
+        return hypotheses.aic(self._estimates)
+
+    @property
+    def bic(self) -> float:
+        """−2·log-likelihood + k·log(n)."""
+        return hypotheses.bic(self._estimates)
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """Sentences that say why a number is missing, or should be read with care."""
         return self._estimates.notes
 
-    @cached_property
+    @property
     def digits(self) -> float:
         """The correct digits of the worst among the coefficients, sigma and the standard errors."""
-        digits = float(self._solution.digits(self._response)[0])
-        return min(digits, self._robust.digits) if self._robust else digits
+        return self._estimates.digits
 
     @property
     def orthogonal(self) -> bool:
         """Whether the model's columns were orthogonal on these rows."""
-        return self._solution.orthogonal
+        return self._estimates.solution.orthogonal
 
     def __getitem__(self, name: str) -> float:
         if name not in self.names:
             nearest = suggest(str(name), self.names)
             hint = f"Did you mean {nearest!r}?" if nearest else "See `names` for those it has."
             raise UnknownTermError(f"The fit has no coefficient {name!r}. {hint}")
-        return float(self.coef[self.names.index(name)])
+        return float(self._estimates.coef[self.names.index(name)])
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """Each coefficient's lower and upper limit, shaped (k, 2), at a `level` from 0.5 to 1.
+
+        Examples
+        --------
+        >>> line.conf_int()[1].round(2)
+        array([0.37, 4.03])
+        """
+        return self._estimates.conf_int(level)
 
     def to_arrow(self) -> pa.Table:
-        """One row a term."""
-        low, high = self.conf_int().T
-        columns = {
-            "coef": self.coef,
-            "se": self.se,
-            "t": self.t,
-            "p": self.p,
-            "low": low,
-            "high": high,
-        }
-        arrays = [from_strings(self.names).cast(pa.string()), *map(from_numpy, columns.values())]
-        return pa.Table.from_arrays(arrays, ["term", *columns])
+        """The table of coefficients, with 95% limits.
 
-    def effects(self) -> pa.Table:
-        """One row for each level of each fixed effect: `factor`, `level`, `effect` and `n`."""
-        from gramfit.inference.effects import effects_table
-
-        return effects_table(self._solution, self._response)
-
-    def predict(self, source: Any, **options: Any) -> Any:
-        """One value an input row; NaN where there is none."""
-        from gramfit.predict import predict
-
-        return predict(self._estimates, source, **options)
-
-    def predict_table(self, source: Any, **options: Any) -> Any:
-        """Predictions as an Arrow table, with kept columns, residuals or intervals."""
-        from gramfit.predict import predict_table
-
-        return predict_table(self._estimates, source, **options)
-
-    def predict_to(self, source: Any, path: str | PathLike[str], **options: Any) -> Any:
-        """Stream predictions to a Parquet file."""
-        from gramfit.predict import predict_to
-
-        return predict_to(self._estimates, source, path, **options)
-
-    def plot(self, kind: str | None = None, source: Any = None, **options: Any) -> Any:
-        """Draw the fit with matplotlib."""
-        from gramfit.display.plots import plot
-
-        return plot(self._estimates, kind, source, **options)
-
-    def harmonics(self) -> pa.Table:
-        """The amplitude and phase of each harmonic."""
-        from gramfit.inference.spectrum import harmonics
-
-        return harmonics(self._estimates)
-
-    def anova(self, *args: Any, **options: Any) -> Any:
-        """A test of each term."""
-        from gramfit.inference.hypotheses import anova
-
-        return anova(self._estimates, *args, **options)
-
-    def wald(self, *args: Any, **options: Any) -> Any:
-        """A joint test of restrictions on the coefficients."""
-        from gramfit.inference.hypotheses import wald
-
-        return wald(self._estimates, *args, **options)
-
-    def f_test(self) -> Any:
-        """The overall test: that the terms explain nothing beyond a constant or fixed effects."""
-        from gramfit.inference.hypotheses import f_test
-
-        return f_test(self._estimates)
-
-    def estimate(self, text: str, **options: Any) -> Any:
-        """A function of the coefficients, with its delta-method error."""
-        from gramfit.inference.hypotheses import estimate
-
-        return estimate(self._estimates, text, **options)
-
-    def vif(self) -> Any:
-        """Each column's variance inflation factor."""
-        from gramfit.inference.hypotheses import vif
-
-        return vif(self._estimates)
-
-    @property
-    def aic(self) -> float:
-        from gramfit.inference.hypotheses import aic
-
-        return aic(self._estimates)
-
-    @property
-    def bic(self) -> float:
-        from gramfit.inference.hypotheses import bic
-
-        return bic(self._estimates)
+        Examples
+        --------
+        >>> line.to_arrow().column_names
+        ['term', 'coef', 'se', 't', 'p', 'low', 'high']
+        """
+        numbers = self.coef, self.se, self.t, self.p, *self.conf_int().T
+        arrays = [from_strings(self.names).cast(pa.string()), *map(from_numpy, numbers)]
+        return pa.Table.from_arrays(arrays, ["term", "coef", "se", "t", "p", "low", "high"])
 
     def to_dict(self) -> dict[str, Any]:
-        """The fit as plain values, ready for JSON."""
-        from gramfit.display.report import derived_values
-        from gramfit.display.report.plain import plain
+        """The fit as plain values, ready for JSON, with None for NaN.
 
-        return {name: plain(getattr(self, name)) for name in _ATTRIBUTES} | derived_values(
-            self._estimates
-        )
+        Examples
+        --------
+        >>> line.to_dict()["coef"]
+        [0.7, 2.2]
+        """
+        values = {name: report.plain(getattr(self, name)) for name in _IN_DICT}
+        return values | report.derived_values(self._estimates)
+
+    @overload
+    def predict(
+        self, source: object, *, return_counts: Literal[False] = ..., unseen: Unseen = ...,
+        filtered: Filtered = ..., threads: int | None = ..., progress: bool | None = ...,
+        filesystem: object = ..., csv: Csv | None = ...,
+    ) -> Floats: ...  # fmt: skip
+    @overload
+    def predict(
+        self, source: object, *, return_counts: Literal[True], unseen: Unseen = ...,
+        filtered: Filtered = ..., threads: int | None = ..., progress: bool | None = ...,
+        filesystem: object = ..., csv: Csv | None = ...,
+    ) -> tuple[Floats, PredictionCounts]: ...  # fmt: skip
+    @refusing_table_keywords(
+        "predict gives a single array, which has no place for {}=. Use predict_table or predict_to."
+    )
+    def predict(
+        self,
+        source: object,
+        *,
+        return_counts: bool = False,
+        unseen: Unseen = "error",
+        filtered: Filtered = "nan",
+        threads: int | None = None,
+        progress: bool | None = None,
+        filesystem: object = None,
+        csv: Csv | None = None,
+    ) -> Floats | tuple[Floats, PredictionCounts]:
+        """One value for each input row, in order; NaN where there is none.
+
+        Parameters
+        ----------
+        source, threads, progress, filesystem, csv
+            As in `gramfit.fit`. In a dict, a scalar stands for the same value in every row.
+        return_counts : bool
+            Whether to return too how many rows got NaN, and why.
+        unseen : {"error", "nan"}
+            For a row with a level that the fit never saw, or that it cannot estimate.
+        filtered : {"nan", "predict"}
+            For a row that fails the fit's `where`.
+
+        Examples
+        --------
+        >>> line.predict({"x": [10, None]})
+        array([22.7,  nan])
+        """
+        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
+        prediction = Prediction(self._estimates, source, filesystem, csv, options)
+        values = prediction.array()
+        return (values, prediction.counts) if return_counts else values
+
+    def predict_table(
+        self,
+        source: object,
+        *,
+        keep: str | Sequence[str] | None = (),
+        residuals: bool = False,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        return_counts: bool = False,
+        unseen: Unseen = "error",
+        filtered: Filtered = "nan",
+        threads: int | None = None,
+        progress: bool | None = None,
+        filesystem: object = None,
+        csv: Csv | None = None,
+    ) -> pa.Table | tuple[pa.Table, PredictionCounts]:
+        """Predictions as an Arrow table.
+
+        Parameters
+        ----------
+        keep : str or sequence of str
+            Columns of the source to copy, ahead of `prediction`.
+        residuals : bool
+            Whether to add `residual`, for which the rows need the response.
+        interval : {"confidence", "prediction"}, optional
+            Adds `low` and `high`, for the mean response or for a new observation.
+        level : float
+            Of the interval. The other parameters are those of `predict`.
+
+        Examples
+        --------
+        >>> line.predict_table(rows, keep="x", interval="confidence").column_names
+        ['x', 'prediction', 'low', 'high']
+        """
+        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
+        columns = Columns(keep, residuals, interval, level)
+        prediction = Prediction(self._estimates, source, filesystem, csv, options, columns)
+        table = prediction.table()
+        return (table, prediction.counts) if return_counts else table
+
+    def predict_to(
+        self,
+        source: object,
+        path: str | PathLike[str],
+        *,
+        keep: str | Sequence[str] | None = (),
+        residuals: bool = False,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        unseen: Unseen = "error",
+        filtered: Filtered = "nan",
+        threads: int | None = None,
+        progress: bool | None = None,
+        filesystem: object = None,
+        csv: Csv | None = None,
+    ) -> PredictionCounts:
+        """Stream what `predict_table` gives to a Parquet file, which appears whole or not at all.
+
+        Examples
+        --------
+        >>> line.predict_to(rows, "fitted.parquet", residuals=True)
+        Predicted 4 rows to fitted.parquet.
+        """
+        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
+        columns = Columns(keep, residuals, interval, level)
+        return Prediction(self._estimates, source, filesystem, csv, options, columns).write(path)
+
+    def plot(
+        self,
+        kind: Literal["coefficients", "fit", "residuals", "spectrum"] | None = None,
+        source: object = None,
+        *,
+        x: str | Sequence[str] | None = None,
+        path: str | PathLike[str] | None = None,
+        ax: Axes | None = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+        filesystem: object = None,
+        csv: Csv | None = None,
+    ) -> Figure:
+        """Draw the fit with matplotlib.
+
+        Parameters
+        ----------
+        kind : {"coefficients", "fit", "residuals", "spectrum"}, optional
+            By default, the one that tells most about the model.
+        source, threads, progress, filesystem, csv
+            As in `gramfit.fit`. The "fit" and the "residuals" need rows.
+        x : str or sequence of str, optional
+            The column to draw along, or two for a surface.
+        path : path, optional
+            A picture file to save to.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, in place of a new figure.
+
+        Examples
+        --------
+        >>> figure = line.plot("residuals", rows, path="residuals.svg")
+        """
+        runner = Runner(threads, None, progress)
+        return plots.plot(self._estimates, kind, x, ax, path, source, filesystem, csv, runner)
+
+    def f_test(self) -> FTest:
+        """Test that the terms explain nothing beyond a constant, or beyond the fixed effects.
+
+        Examples
+        --------
+        >>> print(line.f_test())
+        F(1, 2) = 26.8889, p = 0.0352
+        """
+        return hypotheses.f_test(self._estimates)
+
+    def anova(self, against: str | None = None, *, type: Literal[1, 2] = 1) -> Anova:
+        """Test each term.
+
+        Parameters
+        ----------
+        against : str, optional
+            The formula of a nested model, to test what the fit adds to it instead.
+        type : {1, 2}
+            Whether a term is added to those before it, or to all that do not contain it.
+
+        Examples
+        --------
+        >>> round(line.anova()["x"].sum_sq, 9)
+        24.2
+        """
+        return anova_tables.anova(self._estimates, against, type)
+
+    def wald(self, hypotheses: str | Sequence[str]) -> FTest:
+        """Test jointly that terms or coefficients are zero, and that equations hold.
+
+        Examples
+        --------
+        >>> print(line.wald("Intercept = 1, x = 2"))
+        F(2, 2) = 0.111111, p = 0.9
+        """
+        return wald(self._estimates, hypotheses)
+
+    def estimate(self, text: str, level: float = 0.95) -> Estimate:
+        """A function of the coefficients, with its delta-method error and interval.
+
+        Examples
+        --------
+        >>> line.estimate("Intercept + 10*x").value
+        22.7
+        """
+        return hypotheses.estimate(self._estimates, text, level)
+
+    def vif(self) -> dict[str, float]:
+        """Each column's variance inflation factor; inf if it is aliased.
+
+        Examples
+        --------
+        >>> round(gramfit.fit("y ~ x + I(x**2)", rows).vif()["x"], 9)
+        12.25
+        """
+        return hypotheses.vif(self._estimates)
+
+    def effects(self) -> pa.Table:
+        """One row for each level of each fixed effect: `factor`, `level`, `effect` and `n`.
+
+        Examples
+        --------
+        >>> panel = gramfit.fit("y ~ x | firm", rows | {"firm": ["a", "a", "b", "b"]})
+        >>> panel.effects()["effect"].to_pylist()
+        [0.5, -1.5]
+        """
+        return effects.effects_table(self._estimates.solution, self._estimates.response)
+
+    def harmonics(self) -> pa.Table:
+        """One row for each harmonic, as amplitude·cos(2π·frequency·(x − origin) − phase).
+
+        Examples
+        --------
+        >>> wave = gramfit.fit("y ~ fourier(x, 1, period=4)", rows | {"y": [3, 4, -3, -4]})
+        >>> wave.harmonics()["amplitude"].to_pylist()
+        [5.0]
+        """
+        return spectrum.harmonics(self._estimates)
 
     def __repr__(self) -> str:
-        from gramfit.display.report import as_text
-
-        return as_text(self._estimates)
+        return report.as_text(self._estimates)
 
     def _repr_html_(self) -> str:
-        from gramfit.display.report import as_html
-
-        return as_html(self._estimates)
+        return report.as_html(self._estimates)

@@ -6,14 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import gramfit
-from gramfit.api.fit import FROM_RESIDUALS
+from gramfit.api.accumulator import state_of
 from gramfit.api.result import Fit
+from gramfit.api.update_state import update_state
 from gramfit.cli.arguments import KEEPING, PREDICTING, READING, ROWS, SOLVING
+from gramfit.cli.demo import demonstrate
 from gramfit.cli.outputs import check_output, is_parquet
 from gramfit.cli.printing import print_result, say, tell
+from gramfit.display.plots.canvas import Canvas
 from gramfit.errors import FormulaError, GramfitError
 from gramfit.formula import parse_formula
-from gramfit.state.remembering import parse_penalty
+from gramfit.inference.covariance_types import covariance_type
+from gramfit.solve.penalties import parse_penalty
+from gramfit.state.describing import gaps_in
+from gramfit.state.state_file import StateFile
 from gramfit_kernels.compiling import before_compiling
 
 _ONE_FIT = (
@@ -36,8 +42,6 @@ def perform(arguments: Namespace) -> None:
 
 
 def _demo(arguments: Namespace) -> None:
-    from gramfit.cli.demo import demonstrate
-
     for line in demonstrate():
         print(line, flush=True)
 
@@ -58,16 +62,12 @@ def _fit(arguments: Namespace) -> None:
 
 
 def _update(arguments: Namespace) -> None:
-    from gramfit.api.update_state import update_state
-
     options = _given(arguments, "formula", "shard", *ROWS, *KEEPING, *READING)
     options |= _given(arguments, "duplicates", "deleted")
     say(update_state(arguments.state, _source(arguments), **options).last_update)
 
 
 def _remove(arguments: Namespace) -> None:
-    from gramfit.state.state_file import StateFile
-
     with StateFile(arguments.state).locked():
         sums = gramfit.load(arguments.state)
         for file in arguments.files:
@@ -101,23 +101,19 @@ def _show(arguments: Namespace) -> None:
 
 
 def _predict(arguments: Namespace) -> None:
-    from gramfit.api.accumulator import state_of
-
     may_replace = arguments.force or is_parquet(arguments.output)
     check_output(arguments.output, [arguments.state, *arguments.sources], may_replace=may_replace)
     sums, source = gramfit.load(arguments.state), _source(arguments)
-    defaults, options = state_of(sums).recipe.defaults, _given(arguments, *PREDICTING, *READING)
-    if set(defaults.se).intersection(FROM_RESIDUALS) and not arguments.interval:
+    recipe, options = state_of(sums).recipe, _given(arguments, *PREDICTING, *READING)
+    saved = (covariance_type(se, recipe.options) for se in recipe.defaults.se)
+    if any(covariance.needs_rows for covariance in saved) and not arguments.interval:
         arguments.se = arguments.se or "classical"  # Only an interval depends on the errors.
     fit = _one_fit(_solved(sums, arguments), "predict")
-    options["csv"] = defaults.csv_for(source, options.get("csv"))
     say(fit.predict_to(source, arguments.output, **options))
 
 
 def _solved(sums: "gramfit.Accumulator", arguments: Namespace, cross_validate: bool = False) -> Any:
     """A Fit or Fits; given a choice, a CrossValidation, or with no folds a PenaltyPath."""
-    from gramfit.api.accumulator import state_of
-
     options = _given(arguments, *SOLVING, "allow_incomplete")
     if arguments.allow_incomplete:
         _warn_of_gaps(sums)
@@ -147,9 +143,6 @@ def _is_several(formula: str, by: Sequence[str] | None) -> bool:
 
 
 def _warn_of_gaps(sums: "gramfit.Accumulator") -> None:
-    from gramfit.api.accumulator import state_of
-    from gramfit.state.describing import gaps_in
-
     if gaps := gaps_in(state_of(sums).ledger):
         tell(f"The state is incomplete: {'; '.join(gaps)}.")
 
@@ -182,8 +175,6 @@ def _check_plot(
         raise GramfitError(_ONE_FIT.format("--plot"))
     if saved is not None and os.path.realpath(saved) == os.path.realpath(arguments.plot):
         raise GramfitError("--plot and --save name the same file. Change one.")
-    from gramfit.display.plots.canvas import Canvas
-
     check_output(arguments.plot, inputs, may_replace=True)
     Canvas(None, arguments.plot)  # Needs matplotlib, and a picture's name.
 

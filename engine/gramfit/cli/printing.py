@@ -7,8 +7,7 @@ from typing import Any
 import gramfit
 from gramfit.api.result import Fit
 from gramfit.base.terminal import printable_lines
-from gramfit.display.report import as_text
-from gramfit.display.report.plain import plain
+from gramfit.display.report import as_text, plain
 
 
 def print_result(result: Any, *, as_json: bool, every_term: bool) -> None:

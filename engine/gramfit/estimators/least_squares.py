@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 
 from gramfit.errors import GramfitError, LimitError
+from gramfit.estimators.problem import Problem
 from gramfit.inference.second_pass import changed, residual_squares
 from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy
@@ -18,7 +18,9 @@ from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
 from gramfit.solve.basis import Basis
 from gramfit.solve.far_levels import cells_of, level_centres
+from gramfit.solve.groups.partition import check_groups_so_far
 from gramfit.solve.solution import Solution
+from gramfit.state.defaults import Defaults
 from gramfit.sums.level_centres import LevelCentres, LevelSums, crossed_runs, with_products
 from gramfit.sums.sums import Sums
 
@@ -28,34 +30,25 @@ _RSS_FLOORS = 1e15  # A residual sum of squares under this many floors may lack 
 _WELL_CONDITIONED = 1e-23  # The relative error of an inverse that no other centre need improve.
 # With many levels, solving takes long, and is not tried on columns that have this relative error.
 _MANY_LEVELS, _HOPELESS = 50, 1e-8
+_NEGLIGIBLE = 1e-10  # A column's relative error, whose square is that of the normal equations.
 
 
-def scan_sums(
-    model: Model,
-    reading: Reading,
-    on_merged: Callable[[Sums, object], None] | None = None,
-) -> Sums:
-    """The sums of the source's rows, read again with the exact kernel if the model needs it."""
-    return scan_and_solve(model, reading, on_merged)[0]
-
-
-def scan_and_solve(
-    model: Model,
-    reading: Reading,
-    on_merged: Callable[[Sums, object], None] | None = None,
-) -> tuple[Sums, Solution | None]:
-    """The sums, and their solution if it was needed in order to judge them."""
+def read_problem(model: Model, reading: Reading, defaults: Defaults) -> Problem:
+    """Sum the source's rows, a second time with the exact kernel if the model needs it."""
     reader = model.reader
     if model.design.labels and reading.rereadable:
         _check_table_sizes(reader, reading)
-    care = KernelPolicy.IN_THE_END if reading.rereadable else KernelPolicy.BY_BATCH
-    sums = reading.reduce(GramPass(reader, care), on_merged)
-    if not reading.rereadable or not sums.stats.max_block_norm.any():
-        return sums, None
-    solution = Solution.unchecked(sums)
-    if solution.digits(0, solution.errors(0).fast)[0] >= ENOUGH_DIGITS:
-        return sums, solution
-    return reading.reduce(GramPass(reader, KernelPolicy.EXACT)), None
+    policy = KernelPolicy.IN_THE_END if reading.rereadable else KernelPolicy.BY_BATCH
+    on_merged = check_groups_so_far if len(model.design.by) > 1 else None
+    sums = reading.reduce(GramPass(reader, policy), on_merged)
+    if not reading.rereadable:
+        return Problem(model, sums, defaults)
+    trial = None
+    if np.count_nonzero(sums.stats.max_block_norm):  # The fast kernel was used.
+        trial = Solution.of(sums, sums.design)
+        if not trial.digits(0, trial.errors(0).fast)[0] >= ENOUGH_DIGITS:
+            sums, trial = reading.reduce(GramPass(reader, KernelPolicy.EXACT)), None
+    return Problem(model, sums, defaults, reading, trial)
 
 
 def _check_table_sizes(reader: Reader, reading: Reading) -> None:
@@ -67,49 +60,70 @@ def _check_table_sizes(reader: Reader, reading: Reading) -> None:
             reading.reduce(KeyCountPass(reader, keys))
 
 
-def solve_accurately(
-    sums: Sums,
-    model: Model,
-    reading: Reading,
-    first: Solution | None = None,
-) -> Solution:
-    """The solution of a source's sums, which is `first` unless they leave it too few digits.
+def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
+    """The solution of the problem's sums, unless they leave too few digits and rows can be read.
 
     Then far levels are summed again about their own centres, and tiny residuals row by row.
     """
-    if not reading.rereadable:
-        return (first or Solution.unchecked(sums)).checked()
-    centres, solution = _level_centres(sums, first)
-    if centres:
-        with suppress(LimitError):  # Then the first sums serve, or are refused.
-            solution = Solution.unchecked(_about(centres, sums, model, reading))
-    solution = (solution or Solution.unchecked(sums)).checked()
-    rss = solution.rss
-    vague = rss < _RSS_FLOORS * solution.rss_floor
-    if np.count_nonzero(vague) and (solution.hides_residuals | vague & (rss > 0)).any():
-        responses = range(rss.shape[1])
-        found = [residual_squares(solution, model, reading, at) for at in responses]
-        return solution.with_rss(found)
+    model, sums, _, reading, solution = problem
+    if reading and _has_slopes_by_level(sums):
+        many = max(map(len, sums.levels)) > _MANY_LEVELS
+        hopeless = many and _has_far_levels(sums, _HOPELESS)
+        if hopeless or _lacks_digits(solution := solution or Solution.of(sums, sums.design)):
+            model, sums, _, _, solution = _centred_by_level(problem._replace(trial=solution))
+    solution = solution or Solution.of(sums, model.design, allow_few_rows=allow_few_rows)
+    solution.checked()
+    if reading and _rss_lacks_digits(solution):
+        every = range(len(model.design.responses))
+        return solution.with_rss([residual_squares(solution, model, reading, at) for at in every])
     return solution
 
 
-def _level_centres(sums: Sums, solution: Solution | None) -> tuple[LevelCentres, Solution | None]:
-    """Centres for any far levels that cost digits, and the solution if that was needed to tell."""
-    blocks = sums.design.layout.blocks
-    if not sums.n or not any(factors and len(each) > 1 for factors, each in blocks.items()):
-        return {}, solution
-    if max(map(len, sums.levels)) > _MANY_LEVELS:
-        basis = Basis.of(sums.design, sums)
-        if any(cells.errors().max() > _HOPELESS for cells in cells_of(basis, sums)):
-            return level_centres(basis, sums), solution
-    solution = solution or Solution.unchecked(sums)
-    solved, responses = solution.solved, range(len(sums.design.responses))
-    is_wanting = solved.aliased[0, solution.shown].any() or (
-        ((solved.basis_inverse_cholesky[0] * solution.system.abs_error[0]) ** 2).sum()
-        > _WELL_CONDITIONED
-        and any(solution.digits(at, solution.errors(at).exact) < ENOUGH_DIGITS for at in responses)
+def with_far_levels_centred(problem: Problem) -> Problem:
+    """For an estimator that has no least-squares solution to judge the sums by."""
+    sums = problem.sums
+    if problem.reading and _has_slopes_by_level(sums) and _has_far_levels(sums, _NEGLIGIBLE):
+        return _centred_by_level(problem)
+    return problem
+
+
+def _has_slopes_by_level(sums: Sums) -> bool:
+    if not (sums.levels and sums.n):
+        return False
+    return any(factors and len(each) > 1 for factors, each in sums.design.layout.blocks.items())
+
+
+def _has_far_levels(sums: Sums, tolerance: float) -> bool:
+    """Whether in some level, a column has more than this relative error."""
+    every = cells_of(Basis.of(sums.design, sums), sums)
+    return any(cells.errors().max() > tolerance for cells in every)
+
+
+def _lacks_digits(solution: Solution) -> bool:
+    solved, responses = solution.solved, range(len(solution.basis.responses))
+    if solved.aliased[0, solution.shown].any():
+        return True
+    inverse_error = ((solved.basis_inverse_cholesky[0] * solution.system.abs_error[0]) ** 2).sum()
+    return inverse_error > _WELL_CONDITIONED and any(
+        solution.digits(at, solution.errors(at).exact) < ENOUGH_DIGITS for at in responses
     )
-    return level_centres(solution.basis, sums) if is_wanting else {}, solution
+
+
+def _rss_lacks_digits(solution: Solution) -> bool:
+    small = solution.rss < _RSS_FLOORS * solution.rss_floor
+    if not np.count_nonzero(small):
+        return False
+    return bool((solution.hides_residuals | small & (solution.rss > 0)).any())
+
+
+def _centred_by_level(problem: Problem) -> Problem:
+    """With the rows summed again about a centre in each level, if any level is far."""
+    model, sums, defaults, reading, _ = problem
+    if reading and (centres := level_centres(Basis.of(sums.design, sums), sums)):
+        with suppress(LimitError):  # Then the first sums serve, or are refused.
+            sums = _about(centres, sums, model, reading)
+            return Problem(model.with_design(sums.design), sums, defaults, reading)
+    return problem
 
 
 def _about(centres: LevelCentres, shared: Sums, model: Model, reading: Reading) -> Sums:

@@ -28,7 +28,7 @@ from gramfit.solve.echelon import Echelon
 from gramfit.solve.solution import Solution
 
 
-def anova(estimates: Estimates, against: str | None = None, *, type: int = 1) -> Anova:
+def anova(estimates: Estimates, against: str | None, type: int) -> Anova:
     """What each term adds to those before it, or with `type=2` to all that do not contain it.
 
     Given the formula of a nested model, what the fit adds to that.
@@ -103,7 +103,7 @@ def _added_to(estimates: Estimates, against: str) -> AnovaRow:
             f"{against!r} is not nested in {model.text!r}. Give the same response and fixed "
             "effects, and only terms that the fit's own can make."
         )
-    other = Solution.of(solution.sums, smaller)
+    other = Solution.of(solution.sums, smaller).checked()
     df = round(other.df_resid[0] - estimates.df_resid)
     added = (other.solved.rss[0, 0] - solution.solved.rss[0, estimates.response]).sum()
     return _row(estimates, "Added", df, max(float(added), 0.0) if df else 0.0)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gramfit.base import labels
 from gramfit.base.buffers import from_numpy, from_strings
@@ -18,6 +17,8 @@ from gramfit_kernels.arrays import Floats
 
 def effects_table(solution: Solution, response: int) -> pa.Table:
     """A fitted value is the terms times their coefficients, plus one effect of each factor."""
+    import pyarrow.compute as pc
+
     if not solution.effects:
         raise FormulaError(
             "The fit has no fixed effects. Name them after a bar, as in `y ~ x | firm + year`."

@@ -25,7 +25,6 @@ from gramfit.formula import (
     walk,
 )
 from gramfit.formula.expression_parser import ExpressionParser
-from gramfit.inference.anova_tables import anova
 from gramfit.inference.derivatives import Dual, differentiate, subtract
 from gramfit.inference.restrictions import Contradiction, Restrictions
 from gramfit.inference.significance import (
@@ -40,11 +39,9 @@ from gramfit.inference.significance import (
 )
 from gramfit.inference.test_results import Estimate, FTest
 from gramfit.solve.basis import Row
-from gramfit.solve.indicators import regress
+from gramfit.solve.factorisation import regress
 from gramfit.solve.sparse import Sparse
 from gramfit_kernels.arrays import Floats
-
-__all__ = ["aic", "anova", "bic", "estimate", "f_test", "vif", "wald"]
 
 
 def f_test(estimates: Estimates) -> FTest:
@@ -90,7 +87,7 @@ def wald(estimates: Estimates, hypotheses: str | Sequence[str]) -> FTest:
     return joint_test(estimates, float(scores @ scores), int(counts.sum()))
 
 
-def estimate(estimates: Estimates, text: str, level: float = 0.95) -> Estimate:
+def estimate(estimates: Estimates, text: str, level: float) -> Estimate:
     """A function of the coefficients, with its error by the delta method."""
     reference = estimates.covariance.reference
     critical_value = reference.critical_value(level)
@@ -136,7 +133,7 @@ def vif(estimates: Estimates) -> dict[str, float]:
     about_zero = np.repeat(constant, basis.widths)
     own = [rows[column] for column in wanted.values()]
     plain, left = (_squares_beside(base, own, solution.system.gram) for base in ([], baseline))
-    unit_variances = (solution.solved.inverse_cholesky[0] ** 2).sum(axis=0)
+    unit_variances = solution.solved.unit_variances[0]
     return {
         name: math.inf
         if aliased[column]

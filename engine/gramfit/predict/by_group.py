@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gramfit.base.buffers import from_numpy
 from gramfit.errors import UnknownLevelError
-from gramfit.estimators.estimates import Estimates
+from gramfit.estimators.stack import Stack
 from gramfit.formula import columns_of
 from gramfit.parallel import Runner
-from gramfit.predict.calls import predict
+from gramfit.predict.calls import Prediction, PredictionOptions
 from gramfit.predict.output_table import without_views
 from gramfit.predict.predictor import Predictor, require_columns
-from gramfit.predict.reading import check_choice, open_rows, read, reader_of
-from gramfit.solve.groups.partition import Partition
+from gramfit.predict.reading import open_rows, read, reader_of
 from gramfit.sources import Batch
 from gramfit_kernels.arrays import Floats, Indices
 
@@ -27,21 +25,17 @@ _Share = tuple[int, Indices, pa.RecordBatch]  # A group, where its rows lie in a
 
 
 def predict_by_group(
-    partition: Partition,
-    estimates_of: Callable[[int], Estimates],
-    source: Any,
-    *,
-    unseen: str = "error",
-    filtered: str = "nan",
-    threads: int | None = None,
-    progress: bool | None = None,
-    filesystem: Any = None,
-    csv: Mapping[str, Any] | None = None,
+    stack: Stack,
+    response: int,
+    source: object,
+    filesystem: object,
+    csv: Mapping[str, object] | None,
+    options: PredictionOptions,
 ) -> Floats:
     """The columns that the model uses are held in memory, so that each fit is made only once."""
-    check_choice("unseen", unseen, "error", "nan")
-    check_choice("filtered", filtered, "nan", "predict")
-    sample, design = estimates_of(0), partition.sums.design
+    partition = stack.keys.partition
+    assert partition is not None
+    sample, design = stack.member(0, response), partition.sums.design
     rows = open_rows(source, filesystem, csv, sample.defaults)
     reader, directory = (
         reader_of(design, sample.model.functions, (), design.by, None),
@@ -65,12 +59,12 @@ def predict_by_group(
         return dealt
 
     count, shares = 0, defaultdict(list)
-    for dealt in Runner(threads, None, progress).each(deal, rows, request):
+    for dealt in options.runner.each(deal, rows, request):
         for size, own in dealt:
             for group, at, data in own:
                 shares[group].append((at + np.int64(count), data))
             count += size
-    if (strangers := shares.pop(-1, None)) and unseen == "error":
+    if (strangers := shares.pop(-1, None)) and options.unseen == "error":
         at, data = strangers[0]
         raise UnknownLevelError(
             f"No fit is for the group of {sum(len(at) for at, _ in strangers):,} of the rows, such "
@@ -78,10 +72,10 @@ def predict_by_group(
             'that has such rows, or pass unseen="nan" to get NaN for them.'
         )
     values = np.full(count, np.nan)
+    each_group = replace(options, runner=Runner(1, None, False))
     for group, held in shares.items():
-        if not np.isnan((estimates := estimates_of(group)).rss):
+        if not np.isnan((estimates := stack.member(group, response)).rss):
             places, parts = zip(*held, strict=True)
-            values[np.concatenate(places)] = predict(
-                estimates, iter(parts), unseen=unseen, filtered=filtered, threads=1, progress=False
-            )
+            prediction = Prediction(estimates, iter(parts), None, None, each_group)
+            values[np.concatenate(places)] = prediction.array()
     return values

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from gramfit.base import limits
 from gramfit.design import Design
-from gramfit.design.coding import SPARE, Coded
+from gramfit.design.coding import HIDDEN, Coded
 from gramfit.design.factors import Categorical, Discrete
 from gramfit.design.layout import Key, blocks_of, numeric_parts
 from gramfit.errors import LimitError
 from gramfit.solve.basis import Basis, Loadings
 from gramfit.solve.coding import UNIT_WEIGHTS, coding_of, named_level
+from gramfit.solve.double_double import diagonal
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import (
     Codes,
@@ -79,14 +81,15 @@ class Effects:
         self.labels = tuple(sorted({label for term in self.terms for label in term.key}))
         basis = Basis(self._with_hidden_columns(model, sums), sums)
         self._first = basis.size
-        self.gram, reach = basis.gram(sums)
+        whole = System.of(basis, sums)
+        self.gram = whole.gram
         """The Gram matrix before absorbing."""
         self.means, self.weights = self._level_means(basis, sums)
 
         within = OuterProducts(basis.size, self.gram[0]).add(self.means, -self.weights).total()
         within[0] = within[:, :, 0] = 0.0
-        self.system = System.of(basis, sums, within[None], reach)
-        self.system.abs_error *= 2  # The means carry the sums' errors twice more.
+        # The means carry the sums' errors twice more.
+        self.system = whole._replace(gram=within[None], abs_error=2 * whole.abs_error)
         spans = [columns for term in self.terms for _, _, columns in term.spanned]
         self.spare = sorted([0, *(c for span in spans for c in range(span.start, span.stop))])
         """Hidden columns that the fixed effects span. They take up the other columns' centres."""
@@ -94,7 +97,7 @@ class Effects:
         self.solved: Solved = self.system.solve(excluded, self.spare, self.gram)
         self._fitted: dict[int, Floats] = {}
 
-    @property
+    @cached_property
     def hidden(self) -> int:
         """How many columns come before the regressors: the intercept, then the other factors'."""
         return max(self.spare[-1] + 1, *(term.columns.stop for term in self.terms))
@@ -156,7 +159,7 @@ class Effects:
                 if codes := term.nesting_codes(labels, sums):
                     cells = math.prod(coding_of(factor, sums).size for factor in factors)
                     term.spanned.append((factors, codes, slice(start, start + cells)))
-                    runs.append(Coded(SPARE, factors, (False,) * len(factors)))
+                    runs.append(Coded(HIDDEN, factors, (False,) * len(factors)))
                     start += cells
                     break
         return replace(model, runs=(model.runs[0], *runs, *model.runs[1:]))
@@ -187,7 +190,7 @@ class Effects:
 
         It is the one that ref= names, or else the first that has rows.
         """
-        sums, squares, left_out = self.system.sums, self.gram[0, :, 0].diagonal(), set()
+        sums, squares, left_out = self.system.sums, diagonal(self.gram[0]), set()
         rows = basis.rows(sums.centres)
         for term in self.terms:
             if span := range(term.columns.start, term.columns.stop):

@@ -5,12 +5,12 @@ signs, and double-double solves correct them until no zero coefficient would gai
 answer depends on no tolerance, however slowly the descent converges.
 """
 
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from gramfit.solve.system import STARTS
+from gramfit.solve.double_double import diagonal, high
+from gramfit.solve.factorisation import Factorisation, solve_normal_equations
 from gramfit_kernels import cholesky, descent, shrinkage
 from gramfit_kernels.arrays import Flags, Floats, Integers
 
@@ -20,27 +20,27 @@ _PATIENCE = 30  # Sweeps of the descent that cost about as much as correcting on
 
 
 class Minimum(NamedTuple):
-    residual: Floats  # (2, k + 1): β and then −1, which combine the columns into Xβ − y.
+    augmented_coef: Floats  # (2, k + 1): β and then −1, which combine the columns into Xβ − y.
     active: Integers  # The columns that were solved for. The others' coefficients are zero.
-    root: Floats  # The inverse of their penalised Gram matrix is rootᵀ·root.
+    inverse_cholesky: Floats  # Of their penalised Gram matrix.
     aliased: Flags  # (k,): left at zero only because the sums cannot tell them from others.
 
 
 class ActiveSet:
     """Each minimum starts from the last, so a path is cheap if taken in order."""
 
-    def __init__(self, gram: Floats, dust: Floats, stored: Floats) -> None:
-        """Entry i, j is right to dust[i]·dust[j]; `stored` is the norm of a column's rounding."""
-        self._varies = gram[:, 0].diagonal() > (cholesky.MARGIN * dust / 8) ** 2
+    def __init__(self, gram: Floats, abs_error: Floats, stored: Floats) -> None:
+        """Entry i, j is right to abs_error[i]·abs_error[j]. `stored` is each column's rounding."""
+        self._varies = diagonal(gram) > (cholesky.MARGIN * abs_error / 8) ** 2
         self._gram = gram * (self._varies & self._varies[:, None, None])
-        self._abs_error, self._stored, self._k = dust, stored, len(gram) - 1
-        self._last, self._last_l1 = np.zeros(self._k), self.steepest
-        self._factored: tuple[tuple[float, bytes], tuple[Floats, Flags]] | None = None
+        self._abs_error, self._stored, self._k = abs_error, stored, len(gram) - 1
+        self._last, self._last_l1 = np.zeros(self._k), self.largest_l1
+        self._factored: tuple[tuple[float, bytes], Factorisation] | None = None
 
     @property
-    def steepest(self) -> float:
+    def largest_l1(self) -> float:
         """The least l1 at which every coefficient is zero."""
-        return float(np.abs(self._gram[-1, 0, :-1]).max())
+        return float(np.abs(high(self._gram)[-1, :-1]).max())
 
     def minimise(self, l1: float, l2: float) -> Minimum:
         if not l1:
@@ -61,9 +61,9 @@ class ActiveSet:
         return self._correct(l1, l2)
 
     def _descend(self, l1: float, l2: float) -> None:
-        self._last_l1 = min(l1, self.steepest)
+        self._last_l1 = min(l1, self.largest_l1)
         descent.descend(self._gram, l1, l2, _PATIENCE, np.empty(self._k), self._last)
-        if l1 * _TIE >= self.steepest or not np.isfinite(self._last).all():
+        if l1 * _TIE >= self.largest_l1 or not np.isfinite(self._last).all():
             self._last[:] = 0.0
 
     def _count_surplus(self, l2: float) -> int:
@@ -77,10 +77,10 @@ class ActiveSet:
         signs = np.sign(beta) + 0.0  # No negative zeros, since signs are compared as bytes.
         while True:
             found = self._settle(beta, signs, l1, l2)
-            slopes = np.empty_like(found.residual)
-            shrinkage.quadratic_form(self._gram, found.residual, slopes)
-            doubt = self._abs_error * (self._abs_error @ np.abs(found.residual[0]))
-            excess = np.where(signs, 0.0, (np.abs(slopes[0]) - l1 * _TIE - doubt)[:-1])
+            slopes = np.empty_like(found.augmented_coef)
+            shrinkage.quadratic_form(self._gram, found.augmented_coef, slopes)
+            rounding = self._abs_error * (self._abs_error @ np.abs(high(found.augmented_coef)))
+            excess = np.where(signs, 0.0, (np.abs(slopes[0]) - l1 * _TIE - rounding)[:-1])
             # Every round goes downhill, so only the rounding of the sums can bring signs back.
             if excess.max() <= 0 or signs.tobytes() in met:
                 return found._replace(aliased=excess > 0)
@@ -93,44 +93,41 @@ class ActiveSet:
         while True:
             active = np.flatnonzero(signs)
             found = self._solve(active, self._k, l1 * signs, l2)
-            goal = found.residual[0, :-1]
+            goal = high(found.augmented_coef)[:-1]
             if found.aliased.any():
-                step = self._level_step(active, int(found.aliased.argmax()), signs, l2)
+                step = self._null_direction(active, int(found.aliased.argmax()), signs, l2)
                 blocking = np.flatnonzero(step * signs < 0)
             else:
                 step, blocking = goal - beta, active[goal[active] * signs[active] <= 0]
             if not len(blocking):
                 beta[:] = goal
                 return found
-            reach = np.abs(beta[blocking]) / np.maximum(np.abs(step[blocking]), 1e-300)
-            beta += reach.min() * step
-            first = blocking[reach.argmin()]
+            lengths = np.abs(beta[blocking]) / np.maximum(np.abs(step[blocking]), 1e-300)
+            beta += lengths.min() * step
+            first = blocking[lengths.argmin()]
             beta[first] = signs[first] = 0
 
-    def _level_step(self, active: Integers, collinear: int, signs: Floats, l2: float) -> Floats:
+    def _null_direction(self, active: Integers, collinear: int, signs: Floats, l2: float) -> Floats:
         """A direction that leaves Xβ as it is and does not raise ‖β‖₁."""
-        step = self._solve(active, collinear, np.zeros(self._k), l2).residual[0, :-1]
+        step = high(self._solve(active, collinear, np.zeros(self._k), l2).augmented_coef)[:-1]
         step[collinear] = -1.0
         step *= signs[collinear]  # In a tie, the later column gives way.
         return -step if step @ signs > 2.0**-48 * np.abs(step).sum() else step
 
     def _solve(
-        self, active: Integers, target: int, pulls: Floats, l2: float, noise: Floats | None = None
+        self, active: Integers, target: int, shifts: Floats, l2: float, noise: Floats | None = None
     ) -> Minimum:
-        """Regress a column on the active ones, with `pulls` taken from the right-hand side."""
-        m, residual, aliased = len(active), np.zeros((2, self._k + 1)), np.zeros(self._k, np.bool_)
-        residual[0, -1] = -1.0
+        """Regress a column on the active ones, less `shifts` on the right-hand side."""
+        m, aliased = len(active), np.zeros(self._k, np.bool_)
+        augmented_coef = np.zeros((2, self._k + 1))
+        high(augmented_coef)[-1] = -1.0
         if not m:
-            return Minimum(residual, active, np.empty((0, 0)), aliased)
+            return Minimum(augmented_coef, active, np.empty((0, 0)), aliased)
         equations, key = np.empty((1, m + 1, 2, m + 1)), (l2, active.tobytes())
-        shrinkage.restrict(self._gram, active, target, pulls[active], l2, equations[0])
+        shrinkage.restrict(self._gram, active, target, shifts[active], l2, equations[0])
         noise = (self._abs_error / 8 if noise is None else noise)[None, active]
-        known = [self._factored[1]] if self._factored and self._factored[0] == key else []
-        fresh = (begin(equations, noise) for _, begin in STARTS)
-        for factored in filter(None, chain(known, fresh)):
-            beta = np.zeros((1, 1, 2, m))
-            if cholesky.refine(equations, factored[0], np.empty((2, m)), beta, np.empty((1, 1, 2))):
-                break
-        self._factored = key, factored
-        residual[:, active], aliased[active] = beta[0, 0], factored[1][0]
-        return Minimum(residual, active, factored[0][0, :, 0], aliased)
+        known = self._factored[1] if self._factored and self._factored[0] == key else None
+        factors, beta, _ = solve_normal_equations(equations, noise, known)
+        self._factored = key, factors
+        augmented_coef[:, active], aliased[active] = beta[0, 0], factors.aliased[0]
+        return Minimum(augmented_coef, active, high(factors.inverse_cholesky[0]), aliased)

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from gramfit.base import labels
 from gramfit.design import Design, polynomials
 from gramfit.design.budget import check_width
-from gramfit.design.coding import SPARE, Coded
+from gramfit.design.coding import HIDDEN, Coded
 from gramfit.design.factors import Categorical, Discrete, Factor, Numeric
 from gramfit.design.layout import ABSENT, Key, blocks_of, in_order, numeric_parts
 from gramfit.design.polynomials import Monomial, Polynomial, Rational
@@ -73,7 +73,7 @@ class Basis:
             widest = max(self.codings, key=lambda factor: self.codings[factor].size)
             count = self._width(widest, True)
             own = sum(
-                w for run, w in zip(model.runs, self.widths, strict=True) if run.term != SPARE
+                w for run, w in zip(model.runs, self.widths, strict=True) if run.term != HIDDEN
             )
             check_width(f"The formula, with the {count:,} levels of {widest.name},", own)
         self.segments: dict[tuple[Discrete, ...], Segment] = {}
@@ -93,9 +93,7 @@ class Basis:
         """As the constructor, but reused where it does not depend on any levels."""
         if sums.levels or model is not sums.design:
             return Basis(model, sums)
-        memo = model.layout.memo
-        basis: Basis = memo.get(Basis) or memo.setdefault(Basis, Basis(model, sums))
-        return basis
+        return _basis_without_levels(model)
 
     def _width(self, factor: Factor, full: bool) -> int:
         if isinstance(factor, Numeric):
@@ -293,18 +291,17 @@ class Basis:
         groups: int = 1,
         group_of: Callable[[Key, list[Indices]], Indices] | None = None,
     ) -> tuple[Floats, Floats]:
-        """The functions' Gram matrix (groups, size, 2, size), and their reach (groups, size).
+        """The functions' Gram matrix (groups, size, 2, size), and error scales (groups, size).
 
-        A reach is a sum of squares with no cancellation, and so the scale of rounding errors. With
-        `split`, the tables that also have those labels are used, and `group_of` gives each of
-        their keys a group, or -1.
+        A function's error scale is its sum of squares with no cancellation. With `split`, the
+        tables that also have those labels are used, and `group_of` gives each key a group, or -1.
         """
-        gram, reach = np.zeros((groups, self.size, 2, self.size)), np.zeros((groups, self.size))
+        gram, scales = np.zeros((groups, self.size, 2, self.size)), np.zeros((groups, self.size))
         for a, b in itertools.combinations_with_replacement(self.segments.values(), 2):
             key = tuple(sorted({*split, *(factor.label for factor in a.factors + b.factors)}))
             if key not in sums.tables:
                 raise self._not_summed()
-            table, entry = sums.tables[key], self.layout.tables[key].entry
+            table, entry = sums.tables[key], sums.design.layout.tables[key].entry
             step = _CHUNK // max(self.breadth(s) if s.factors else 1 for s in (a, b)) + 1
             for start in range(0, table.size, step):
                 rows = slice(start, start + step)
@@ -314,9 +311,14 @@ class Basis:
                     raise self._not_summed()
                 chosen = group_of(key, codes) if group_of else np.zeros(len(counts), np.int32)
                 assemble(
-                    table.sums[rows], counts, entry, chosen, *left, *right, a is b, gram, reach
+                    table.sums[rows], counts, entry, chosen, *left, *right, a is b, gram, scales
                 )
-        return gram, reach
+        return gram, scales
+
+
+@lru_cache(maxsize=8)
+def _basis_without_levels(design: Design) -> Basis:
+    return Basis(design, Sums(design))
 
 
 def _products(coding: Coding, at: Indices, before: Floats) -> Floats:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.solve import rounding
+from gramfit.solve.double_double import high
 from gramfit.solve.system import Solved, System
 from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Floats
@@ -32,43 +33,42 @@ class Errors(NamedTuple):
 
 
 def errors_of(system: System, solved: Solved, response: int) -> Errors:
-    """An error E in the Gram matrix moves coefficient a by influence[a]·E·residual.
-
-    It moves that one's variance by influence[a]·E·influence[a], and the residual sum of squares by
-    residual·E·residual.
+    """First-order bounds. With c the augmented coefficients, an error E in the Gram matrix moves
+    coefficient a by influence[a]·E·c, its variance by influence[a]·E·influence[a], and the residual
+    sum of squares by c·E·c.
     """
     sums, basis = system.sums, system.basis
     parts = np.array_split(solved.inverse_cholesky, basis.width // _COLUMNS_AT_ONCE + 1, axis=2)
     influence = np.abs(
         np.hstack([part.swapaxes(1, 2) @ solved.basis_inverse_cholesky for part in parts])
     )
-    residual, rss = solved.augmented_coef[:, response, 0], np.abs(solved.rss[:, response, :1])
-    variances = (solved.inverse_cholesky**2).sum(axis=1)
+    coef, rss = high(solved.augmented_coef)[:, response], np.abs(solved.rss[:, response, :1])
+    variances = solved.unit_variances
 
     def along(sizes: Floats) -> tuple[Floats, Floats]:
-        return (influence @ sizes[:, :, None])[:, :, 0], (np.abs(residual) * sizes).sum(1)[:, None]
+        return (influence @ sizes[:, :, None])[:, :, 0], (np.abs(coef) * sizes).sum(1)[:, None]
 
-    dust, dust_residual = along(system.abs_error * rounding.of_shared_entries(basis, sums))
+    of_sums, sums_on_coef = along(system.abs_error * rounding.of_shared_entries(basis, sums))
     # Repeated values round alike, so these bounds assume that no errors cancel.
-    moved, moved_residual = along(
+    of_values, values_on_coef = along(
         rounding.of_values(basis, sums, system.norms, column_stats.COMPUTED)
     )
     lengths, length = np.sqrt(variances), np.sqrt(rss)
     slot = basis.layout.weight
-    weights = sums.stats.stored_error[slot] * rounding.anatomy(basis).computed[slot]
+    weights = sums.stats.stored_error[slot] * rounding.structure(basis).computed[slot]
     computed = Error(
-        moved * length + lengths * (moved_residual + weights * length),
-        lengths * (2 * moved + weights * lengths),
-        length * (2 * moved_residual + weights * length),
+        of_values * length + lengths * (values_on_coef + weights * length),
+        lengths * (2 * of_values + weights * lengths),
+        length * (2 * values_on_coef + weights * length),
     )
     fast = Error(np.zeros_like(variances), np.zeros_like(variances), np.zeros_like(rss))
     if sums.stats.max_block_norm.any():
-        fast = _of_fast_batches(system, influence, residual, variances, rss)
-    return Errors(fast, Error(dust * dust_residual, dust**2, dust_residual**2), computed)
+        fast = _of_fast_batches(system, influence, coef, variances, rss)
+    return Errors(fast, Error(of_sums * sums_on_coef, of_sums**2, sums_on_coef**2), computed)
 
 
 def _of_fast_batches(
-    system: System, influence: Floats, residual: Floats, variances: Floats, rss: Floats
+    system: System, influence: Floats, coef: Floats, variances: Floats, rss: Floats
 ) -> Error:
     """Errors of different blocks are independent, so their variances add.
 
@@ -76,19 +76,19 @@ def _of_fast_batches(
     the constant takes notice, and it is given the influence and the residual of a typical row.
     """
     sums, basis = system.sums, system.basis
-    slots, weight = rounding.anatomy(basis).slots, sums.dense[0]
-    whole = np.zeros((len(residual), basis.layout.slots))
-    whole[:, slots] = residual
+    slots, weight = rounding.structure(basis).slots, sums.dense[0]
+    whole = np.zeros((len(coef), basis.layout.slots))
+    whole[:, slots] = coef
     response = whole[:, sums.design.responses[0] + 1, None]
-    spikes, guesses, squares = sums.stats.block_norm_moments
-    misses = np.abs(spikes * whole**2 + 2 * guesses * whole * response + squares * response**2)
-    missed = misses[:, 1:].sum(axis=1)[:, None] + spikes[0] * rss / weight
+    norms, guesses, squares = sums.stats.block_norm_moments
+    misses = np.abs(norms * whole**2 + 2 * guesses * whole * response + squares * response**2)
+    missed = misses[:, 1:].sum(axis=1)[:, None] + norms[0] * rss / weight
     peaks = sums.stats.max_block_norm
-    reached = influence[:, :, 1:] ** 2 @ peaks[slots[1:]] + variances * peaks[0] / weight
-    # Each batch's spike is at most the peak, which bounds the sum of their squares.
-    in_all = influence[:, :, 1:] ** 2 @ spikes[slots[1:]] + variances * spikes[0] / weight
-    reached, in_all = LANE_ERROR * np.sqrt(reached), np.sqrt(in_all)
-    return Error(reached * np.sqrt(missed), reached * in_all, LANE_ERROR * missed)
+    at_peak = influence[:, :, 1:] ** 2 @ peaks[slots[1:]] + variances * peaks[0] / weight
+    # Each batch's block norm is at most the peak, which bounds the sum of their squares.
+    in_all = influence[:, :, 1:] ** 2 @ norms[slots[1:]] + variances * norms[0] / weight
+    at_peak, in_all = LANE_ERROR * np.sqrt(at_peak), np.sqrt(in_all)
+    return Error(at_peak * np.sqrt(missed), at_peak * in_all, LANE_ERROR * missed)
 
 
 def digits_of(error: Error, coef: Floats, variances: Floats, rss: Floats, df: Floats) -> Floats:

@@ -16,6 +16,7 @@ from gramfit.errors import DataError
 from gramfit.formula import name_of
 from gramfit.solve import rounding
 from gramfit.solve.basis import Basis
+from gramfit.solve.double_double import column_sums, diagonal, high
 from gramfit.sums.level_centres import LevelCentres, Offsets
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
@@ -23,7 +24,7 @@ from gramfit_kernels.arrays import Flags, Floats, Indices
 from gramfit_kernels.double_double import multiply_arrays
 
 _FAR = 4.0  # Standard deviations of a level, between it and the shared centre.
-_MOST_ERROR = 2.0**-20  # Of a column's size within a level, for "aliased" to be a safe verdict.
+_MOST_ERROR = 2.0**-20  # Of a column's size within a level, for "aliased" to be a safe finding.
 _WHOLE_SCALE = 2.0**20  # With that error, small enough to show that integers are all equal.
 
 
@@ -39,15 +40,16 @@ class Moments(NamedTuple):
     def of(gram: Floats, place: int, abs_error: Floats, sums: Sums, variable: int) -> Moments:
         """From Gram matrices that have the constant first, and the variable at `place`."""
         centre, stored = sums.centres[variable + 1], sums.stats.stored_error[variable + 1]
-        weight, squares = gram[:, 0, :, 0].T.copy(), np.empty((len(gram), 2))
+        totals = column_sums(gram)
+        weight, squares = totals[:, :, 0].T.copy(), np.empty((len(gram), 2))
         cholesky.total_squares(gram, place, centre, True, squares)
         shift = np.empty_like(weight)
         multiply_arrays(weight, np.array([[centre], [0.0]]).repeat(len(gram), axis=1), shift)
-        size = np.abs((shift + gram[:, 0, :, place].T).sum(axis=0)) / weight[0]
+        size = np.abs((shift + totals[:, :, place].T).sum(axis=0)) / weight[0]
         size[size <= 2.0**-90 * abs(centre)] = 0.0
         spread = np.sqrt(np.where(squares[:, 0] > abs_error**2, squares[:, 0], 0.0) / weight[0])
         flat = np.where(size > 0, size if stored else size.clip(max=_WHOLE_SCALE), np.inf)
-        offset = gram[:, 0, 0, place] / weight[0]
+        offset = high(totals)[:, place] / weight[0]
         return Moments(offset, size, spread, np.where(spread > 0, spread, flat))
 
 
@@ -64,13 +66,13 @@ class Cells:
         self.codes: list[Indices] = [codes[rows] for codes in table.codes()]
         self.counts = table.counts[rows]
         values = np.pad(table.sums[rows], [(0, 0), (0, 0), (0, 1)])
-        values[:, 0, -1] = self.counts  # Where an entry number of -1 finds it.
-        self.weights = values[:, 0, entry[0, 0]]
+        high(values)[:, -1] = self.counts  # Where an entry number of -1 finds it.
+        self.weights = high(values)[:, entry[0, 0]]
         self.moments: dict[int, Moments] = {}
         for variable in sorted({v for monomial in monomials for v, _ in monomial}):
             slots = [0, variable + 1]
             gram = np.ascontiguousarray(values[:, :, entry[np.ix_(slots, slots)]].swapaxes(1, 2))
-            error = column_stats.ROUNDING * np.sqrt(np.abs(gram[:, 1, 0, 1]))
+            error = column_stats.ROUNDING * np.sqrt(np.abs(diagonal(gram)[:, 1]))
             error += rounding.abs_error_in(sums, slice(slots[1], slots[1] + 1), self.weights**0.5)
             self.moments[variable] = Moments.of(gram, 1, error, sums, variable)
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from gramfit.design.factors import Categorical
 from gramfit.solve.basis import Basis, Row
+from gramfit.solve.double_double import diagonal
+from gramfit.solve.factorisation import regress
 from gramfit.solve.sparse import Sparse
-from gramfit_kernels import cholesky
 from gramfit_kernels.arrays import Flags, Floats
 
 _NEARLY = 1e-10
@@ -32,20 +33,11 @@ def repeats_among(
     multiples, rss = regress(own, k)
     whole = np.rint(multiples)
     is_exact = (np.abs(multiples - whole) < _NEARLY).all(axis=1)
-    is_exact &= rss <= _NEARLY**2 * own[0, :k, 0, :k].diagonal().min()
+    is_exact &= rss <= _NEARLY**2 * diagonal(own[0])[:k].min()
     return {
         int(column): {int(kept[at]): int(row[at]) for at in np.flatnonzero(row)}
         for column, row in zip(repeated[is_exact], whole[is_exact], strict=True)
     }
-
-
-def regress(gram: Floats, k: int) -> tuple[Floats, Floats]:
-    """Each later column's coefficients on the first k, which have full rank, and its RSS."""
-    count, root = gram.shape[1] - k, np.zeros((1, k, 2, k))
-    cholesky.factor(gram, np.zeros((1, k)), np.empty((k + 1, 2, k)), root, np.empty((1, k), bool))
-    coefficients, rss = np.zeros((1, count, 2, k)), np.empty((1, count, 2))
-    cholesky.refine(gram, root, np.empty((2, k)), coefficients, rss)
-    return coefficients[0, :, 0], rss[0, :, 0]
 
 
 def passed_on(coefficients: Floats, repeats: Repeats, width: int) -> Floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
@@ -11,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from gramfit.errors import FormulaError
+from gramfit.formula import Call, constant_value, parse_expression
 from gramfit.solve.active_set import Minimum
 from gramfit.solve.penalised import Penalised
 from gramfit_kernels.arrays import Floats
@@ -39,9 +41,9 @@ class Penalty:
         values = tuple(sorted(map(float, given), reverse=True))
         object.__setattr__(self, "alpha", values if isinstance(alpha, Iterable) else values[0])
 
-    def along(self, problem: Penalised) -> list[Self]:
+    def along(self, equations: Penalised) -> list[Self]:
         """A penalty for each alpha, from the strongest down."""
-        alphas = self._grid(problem) if self.alpha is None else self.alpha
+        alphas = self._grid(equations) if self.alpha is None else self.alpha
         return [replace(self, alpha=alpha) for alpha in np.atleast_1d(alphas).tolist()]
 
     def strengths(self, weight: float) -> tuple[float, float]:
@@ -57,36 +59,53 @@ class Penalty:
             raise FormulaError(f"alpha={self.alpha!r} overflows on these rows. Give a smaller one.")
         return l1, l2
 
-    def minimise(self, problem: Penalised) -> Minimum:
-        return problem.solver.minimise(*self.strengths(problem.weight))
+    def minimise(self, equations: Penalised) -> Minimum:
+        return equations.solver.minimise(*self.strengths(equations.weight))
 
     def _factors(self, weight: float) -> tuple[float, float]:
         """The strengths at an alpha of 1."""
         raise NotImplementedError
 
-    def _grid(self, problem: Penalised) -> Sequence[float] | Floats:
+    def _grid(self, equations: Penalised) -> Sequence[float] | Floats:
         """Down from the least alpha that leaves every coefficient at zero."""
-        l1 = self._factors(problem.weight)[0]
+        l1 = self._factors(equations.weight)[0]
         if not l1:
             raise FormulaError("With l1_ratio=0 there is no default grid. List the alphas to try.")
-        top = problem.solver.steepest / l1 or _LEAST_GRID_TOP
+        top = equations.solver.largest_l1 / l1 or _LEAST_GRID_TOP
         return np.geomspace(top, top * _GRID_SPAN, _GRID_POINTS)
 
 
 @dataclass(frozen=True)
 class Ridge(Penalty):
-    """Minimises Σ w·residual² + alpha·‖β‖². The intercept is free."""
+    """Minimise Σ w·residual² + alpha·‖β‖². The intercept is free.
+
+    Parameters
+    ----------
+    alpha : float or sequence of float, optional
+        One number for a fit. For a path, several, or None for a default grid.
+
+    Examples
+    --------
+    >>> gramfit.fit("y ~ x", {"x": [0, 1, 2], "y": [0, 2, 4]}, penalty=gramfit.Ridge(2))["x"]
+    1.0
+    """
 
     def _factors(self, weight: float) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def _grid(self, problem: Penalised) -> Sequence[float]:
+    def _grid(self, equations: Penalised) -> Sequence[float]:
         return _RIDGE_GRID
 
 
 @dataclass(frozen=True)
 class Lasso(Penalty):
-    """Minimises ½·Σ w·residual² / Σ w + alpha·‖β‖₁. The intercept is free."""
+    """Minimise ½·Σ w·residual² / Σ w + alpha·‖β‖₁. The intercept is free. `alpha` is as in `Ridge`.
+
+    Examples
+    --------
+    >>> gramfit.fit("y ~ x", {"x": [-1, 1], "y": [0, 4]}, penalty=gramfit.Lasso(0.5))["x"]
+    1.5
+    """
 
     def _factors(self, weight: float) -> tuple[float, float]:
         return weight, 0.0
@@ -94,7 +113,13 @@ class Lasso(Penalty):
 
 @dataclass(frozen=True)
 class ElasticNet(Penalty):
-    """As `Lasso`, with the penalty alpha·(l1_ratio·‖β‖₁ + ½·(1 − l1_ratio)·‖β‖²)."""
+    """As `Lasso`, with the penalty alpha·(l1_ratio·‖β‖₁ + ½·(1 − l1_ratio)·‖β‖²).
+
+    Examples
+    --------
+    >>> gramfit.fit("y ~ x", {"x": [-1, 1], "y": [0, 4]}, penalty=gramfit.ElasticNet(2, 0.5))["x"]
+    0.5
+    """
 
     l1_ratio: float = 0.5
 
@@ -115,10 +140,26 @@ def _is_between(value: Any, low: float, high: float) -> bool:
     return isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high
 
 
-def checked_penalty(penalty: Any) -> Penalty:
+def checked_penalty(penalty: object) -> Penalty:
     if not isinstance(penalty, Penalty):
         raise FormulaError(
             f"penalty={penalty!r} is not a penalty. Give gramfit.Ridge(0.1), gramfit.Lasso(0.1) "
             "or gramfit.ElasticNet(0.1, l1_ratio=0.5), say."
         )
     return penalty
+
+
+def parse_penalty(text: str) -> Penalty | None:
+    """The penalty that Python would make of the text, as a state or a command line holds it."""
+    if text.lower() == "none":
+        return None
+    call, known = parse_expression(text), {p.__name__: p for p in (Ridge, Lasso, ElasticNet)}
+    if isinstance(call, Call) and call.function in known:
+        keywords: dict[str, Any] = {name: constant_value(value) for name, value in call.keywords}
+        arguments: list[Any] = [*map(constant_value, call.arguments)]
+        with suppress(TypeError):
+            return known[call.function](*arguments, **keywords)
+    raise FormulaError(
+        f"The penalty {text!r} is not understood. Write it as in Python: "
+        '"Ridge(0.1)", "Lasso(0.1)", "ElasticNet(0.1, l1_ratio=0.5)" or "None".'
+    )

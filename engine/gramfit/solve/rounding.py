@@ -25,31 +25,30 @@ _FLOAT32 = 2.0**-24 * 4 / cholesky.MARGIN
 _WAVE_ERROR = 8 * EPSILON
 _PHASE_ERROR = 2.0**-103
 _MOST_PHASE_NOISE = 2.0**-15  # Large times that are whole numbers were never rounded at all.
-_MOST_BLUR = 2.0**-15  # Of a column's range: one row's large error must not alias the column.
+_MOST_ERROR = 2.0**-15  # Of a column's range: one row's large error must not alias the column.
 _AS_FLOAT64 = 2.0**44  # Products far below the exact kernel's scale still add up in float64.
-_SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
+SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
 
 
-class _Anatomy(NamedTuple):
-    """For each function: its monomial's slot, the function with 1 in its place, and for each
-    variable in it (padded with power 0) that slot, the power, and the function divided by it."""
+class _Structure(NamedTuple):
+    """How each function of a basis is made of variables."""
 
-    slots: Indices
-    units: Indices
-    variables: Indices
-    powers: Floats
-    divided: Indices
+    slots: Indices  # (functions,): the slot of its monomial.
+    units: Indices  # (functions,): the function that has 1 in place of that monomial.
+    variables: Indices  # (factors, functions): the slot of each variable in the monomial.
+    powers: Floats  # (factors, functions): that variable's power; 0 for padding.
+    divided: Indices  # (factors, functions): the function divided by that variable.
     floors: Floats  # By slot: the absolute error of evaluating a bounded basis.
     splines: Indices  # For each function, the slot of a spline's local variable, or 0.
     turns: list[tuple[int, int, float]]  # A wave's slot, a phase's, and its radians a unit.
     computed: Flags  # By slot: whether its rounding is ours, and not the data's own.
 
 
-_anatomies: weakref.WeakKeyDictionary[Basis, _Anatomy] = weakref.WeakKeyDictionary()
+_structures: weakref.WeakKeyDictionary[Basis, _Structure] = weakref.WeakKeyDictionary()
 
 
-def anatomy(basis: Basis) -> _Anatomy:
-    if known := _anatomies.get(basis):
+def structure(basis: Basis) -> _Structure:
+    if known := _structures.get(basis):
         return known
     layout, size = basis.layout, basis.size
     most = max(
@@ -80,8 +79,8 @@ def anatomy(basis: Basis) -> _Anatomy:
     computed = np.zeros(layout.slots, np.bool_)
     for each, slot in layout.inputs.items():
         computed[slot] = isinstance(each, Local) or not isinstance(each.expression, Column)
-    found = _Anatomy(slots, units, variables, powers, divided, floors, splines, turns, computed)
-    return _anatomies.setdefault(basis, found)
+    found = _Structure(slots, units, variables, powers, divided, floors, splines, turns, computed)
+    return _structures.setdefault(basis, found)
 
 
 def of_values(
@@ -91,16 +90,18 @@ def of_values(
 
     The `unrounded` slots count as exact.
     """
-    parts, error, stored = anatomy(basis), np.empty_like(norms), sums.stats.stored_error
+    parts, error, stored = structure(basis), np.empty_like(norms), sums.stats.stored_error
     absolute = sums.stats.computed_error
     if row == column_stats.STORED:
         relative = np.minimum(stored, _FLOAT32)
         if unrounded:
             relative[unrounded] = 0.0
-        if absolute.any():  # It counts in full only if it could explain all the variation.
+        if np.count_nonzero(
+            absolute
+        ):  # It counts in full only if it could explain all the variation.
             spread = sums.stats.highest - sums.stats.lowest
             absolute = np.where(
-                2 * absolute < spread, absolute.clip(max=_MOST_BLUR * spread), absolute
+                2 * absolute < spread, absolute.clip(max=_MOST_ERROR * spread), absolute
             )
     else:  # Only times have a rounding this fine, and it comes from turning ticks into seconds.
         relative = stored * np.where(stored < EPSILON, 1 / 16, parts.computed)
@@ -108,8 +109,8 @@ def of_values(
     if parts.turns:
         largest = np.abs(sums.stats.extents).max(axis=0)
         for slot, phase, rate in parts.turns:
-            blur = rate * (max(relative[phase], _PHASE_ERROR) * largest[phase] + absolute[phase])
-            floors[slot] += min(blur, _MOST_PHASE_NOISE) if row == column_stats.STORED else blur
+            shift = rate * (max(relative[phase], _PHASE_ERROR) * largest[phase] + absolute[phase])
+            floors[slot] += min(shift, _MOST_PHASE_NOISE) if row == column_stats.STORED else shift
     centres = sums.centres
     if basis.offsets:
         centres = centres.copy()
@@ -161,7 +162,7 @@ def of_combinations(
     A relative error in x moves f by that much of x·∂f/∂x, which the basis also spans. So the errors
     of x and x² cancel here as they do in the rows, where `of_values` takes them for independent.
     """
-    parts, squares = anatomy(basis), np.zeros(len(combinations))
+    parts, squares = structure(basis), np.zeros(len(combinations))
     for slot in slots:
         n, functions = np.nonzero(parts.variables == slot)
         relative = min(sums.stats.stored_error[slot], _FLOAT32)
@@ -182,8 +183,8 @@ def of_combinations(
 
 def of_sums(basis: Basis, sums: Sums, norms: Floats) -> Floats:
     """d, such that double-double arithmetic leaves the sum of two functions within d[i]·d[j]."""
-    parts, error = anatomy(basis), column_stats.ROUNDING * norms
-    if sums.stats.abs_error.any():
+    parts, error = structure(basis), column_stats.ROUNDING * norms
+    if np.count_nonzero(sums.stats.abs_error):
         error += abs_error_in(sums, parts.slots, norms[:, parts.units])
     return error
 
@@ -200,42 +201,42 @@ def of_shared_entries(basis: Basis, sums: Sums) -> Floats | float:
     own, worst = np.outer(norms, norms), np.zeros(entry.max() + 1)
     np.maximum.at(worst, entry, own)
     ratios = np.divide(worst[entry], own, out=np.ones_like(own), where=own > 0).max(axis=1)
-    return np.array(np.sqrt(np.minimum(ratios, _AS_FLOAT64))[anatomy(basis).slots])
+    return np.array(np.sqrt(np.minimum(ratios, _AS_FLOAT64))[structure(basis).slots])
 
 
-def abs_error_in(sums: Sums, slots: Indices | slice, roots: Floats) -> Floats:
-    """The most of the slots' dust that some of the rows can hold, given the root of their weight.
+def abs_error_in(sums: Sums, slots: Indices | slice, root_weights: Floats) -> Floats:
+    """A bound on each slot's rounding error over a subset of the rows, given √(their weight).
 
-    A subtraction's dust may all lie in one cell. An early move of the centre leaves its dust on the
-    rows summed by then, which so have more than their share; but no move was much longer than the
-    range of the data.
+    After a subtraction, all the error may lie in one cell. Recentring early leaves its error on the
+    rows summed by then, which so have more than their share; but the centre never moved by much
+    more than the range of the data.
     """
     layout, stats = sums.design.layout, sums.stats
     whole = stats.abs_error[: layout.count][slots]
     if sums.subtracted or not sums.levels:
-        return np.array(whole * np.ones_like(roots))
+        return np.array(whole * np.ones_like(root_weights))
     ranges = np.ones(layout.slots)
     ranges[layout.centred] = (stats.highest - stats.lowest)[layout.centred]
     spans = np.array([math.prod(ranges[v + 1] ** p for v, p in m) for m in layout.monomials])
     by_row = np.maximum(whole / math.sqrt(sums.dense[0]), column_stats.ROUNDING * spans[slots])
-    return np.array(np.minimum(whole, roots * by_row))
+    return np.array(np.minimum(whole, root_weights * by_row))
 
 
 def check_range(sums: Sums) -> None:
     """Refuse a column that varies, but so little that its squares have lost digits to underflow."""
     layout, squares = sums.design.layout, sums.squares
-    if min(squares.tolist()) >= _SMALLEST_SQUARES:
+    if min(squares.tolist()) >= SMALLEST_SQUARES:
         return
     lowest, highest = sums.stats.extents
     sources = {slot: source for source, slot in layout.inputs.items()}
-    for slot in np.flatnonzero(squares < _SMALLEST_SQUARES).tolist():
+    for slot in np.flatnonzero(squares < SMALLEST_SQUARES).tolist():
         factors = [(v + 1, 2 * power) for v, power in layout.monomials[slot] if v + 1 in sources]
         if not all(highest[at] > lowest[at] for at, _ in factors):
             continue  # A constant is truly zero about its centre.
         orders = {at: power * math.log10(highest[at] - lowest[at]) for at, power in factors}
         if layout.weight >= 0:
             orders[layout.weight] = math.log10(highest[layout.weight])
-        if sum(orders.values()) < math.log10(_SMALLEST_SQUARES) + 20:
+        if sum(orders.values()) < math.log10(SMALLEST_SQUARES) + 20:
             name = name_of(sources[min(orders, key=orders.__getitem__)].expression)
             raise DataError(
                 f"The values of {name} are so small that their products underflow. Rescale it."

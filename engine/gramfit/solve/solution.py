@@ -6,23 +6,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from gramfit.design import Design
-from gramfit.errors import DataError
+from gramfit.errors import DataError, FormulaError
 from gramfit.solve import digits, far_levels, rounding
+from gramfit.solve.absorb import Effects, FixedEffect
 from gramfit.solve.basis import Basis
+from gramfit.solve.double_double import diagonal, high, weight_sum
+from gramfit.solve.factorisation import is_diagonal
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import as_sparse
-from gramfit.solve.system import Solved, System, is_diagonal
+from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import Flags, Floats, Integers
-
-if TYPE_CHECKING:
-    from gramfit.solve.absorb import Effects, FixedEffect
 
 _EXACT_MARGIN = 1024.0  # An exact fit is one to this many roundings, or this fraction of a tick.
 
@@ -31,19 +31,37 @@ class Solution:
     """Arrays are (systems, ...), and (systems, responses, ...) where the response matters."""
 
     def __init__(
-        self, system: System, solved: Solved, counts: Integers, effects: Effects | None = None
+        self,
+        system: System,
+        solved: Solved,
+        counts: Integers,
+        effects: Effects | None = None,
+        *,
+        rss_from_rows: bool = False,
     ) -> None:
         """With `effects`, the system is what absorbing leaves, and has hidden columns first."""
         self.system, self.solved, self.counts = system, solved, counts
         self.sums, self.effects = system.sums, effects
-        self.shown = slice(effects.hidden if effects else 0, None)
         self._whole_gram = effects.gram if effects else system.gram
-        self._rss_from_rows = False
+        self._rss_from_rows = rss_from_rows
 
     @staticmethod
-    def of(sums: Sums, model: Design | None = None) -> Solution:
-        """The fit to all the rows, of the sums' own model or of a sub-model."""
-        return Solution.unchecked(sums, model).checked()
+    def of(sums: Sums, model: Design, *, allow_few_rows: bool = False) -> Solution:
+        """The fit to all the rows, of the sums' own model or of a sub-model. See `checked`."""
+        counts = sums.tables[()].counts.copy()
+        if model.absorbed:
+            _check_sums(sums)
+            effects = Effects(sums, model)
+            return Solution(effects.system, effects.solved, counts, effects)
+        system, n = system_of(sums, model), int(counts[0])
+        width = system.basis.width
+        if n < width and not allow_few_rows and _observations(sums, sums.dense, counts)[0] < width:
+            lost = sums.dropped or sums.filtered
+            raise DataError(
+                f"There are {n:,} rows, fewer than the model's {width:,} columns. "
+                f"{_why_no_rows(sums) if lost else 'Add rows, or use fewer terms.'}"
+            )
+        return Solution(system, system.solve(), counts)
 
     def checked(self) -> Solution:
         """Refuse if a column that looks aliased may be a real one."""
@@ -51,33 +69,15 @@ class Solution:
             far_levels.check_rank(self.basis, self.sums, self.solved.aliased[0])
         return self
 
-    @staticmethod
-    def unchecked(sums: Sums, model: Design | None = None) -> Solution:
-        model, counts = model or sums.design, sums.tables[()].counts.copy()
-        if not (n := int(counts[0])):
-            raise DataError(f"There are no rows to fit. {_why_no_rows(sums)}")
-        rounding.check_range(sums)
-        if model.absorbed:
-            from gramfit.solve.absorb import Effects
-
-            effects = Effects(sums, model)
-            return Solution(effects.system, effects.solved, counts, effects)
-        basis = Basis.of(model, sums)
-        if max(n, _observations(sums, sums.dense[:1], counts)[0]) < basis.width:
-            lost = sums.dropped or sums.filtered
-            raise DataError(
-                f"There are {n:,} rows, fewer than the model's {basis.width:,} columns. "
-                f"{_why_no_rows(sums) if lost else 'Add rows, or use fewer terms.'}"
-            )
-        system = System.of(basis, sums, *basis.gram(sums))
-        return Solution(system, system.solve(), counts)
-
     def with_rss(self, rss: Sequence[float]) -> Solution:
         """With each response's residual sum of squares as a pass over the rows found it."""
         solved = replace(self.solved, rss=np.array([[[each, 0.0] for each in rss]]))
-        solution = Solution(self.system, solved, self.counts, self.effects)
-        solution._rss_from_rows = True
-        return solution
+        return Solution(self.system, solved, self.counts, self.effects, rss_from_rows=True)
+
+    @property
+    def shown(self) -> slice:
+        """The columns that get a coefficient of their own."""
+        return slice(self.effects.hidden if self.effects else 0, None)
 
     @property
     def basis(self) -> Basis:
@@ -95,7 +95,7 @@ class Solution:
 
     @property
     def weight_sum(self) -> Floats:
-        return self._whole_gram[:, 0, 0, 0]
+        return weight_sum(self._whole_gram)
 
     @cached_property
     def observations(self) -> Floats:
@@ -115,7 +115,7 @@ class Solution:
     def coef(self) -> Floats:
         """NaN if aliased. What an exact fit leaves as mere rounding is zero."""
         coef = np.where(self.solved.aliased[:, None], np.nan, self.solved.coef) + 0.0
-        if not self.rss.all():
+        if np.count_nonzero(self.rss) < self.rss.size:
             for response, own in enumerate(coef.swapaxes(0, 1)):
                 residue = np.abs(own) <= self.errors(response).exact.coef
                 own[residue & (self.rss[:, response, None] == 0)] = 0.0
@@ -128,8 +128,8 @@ class Solution:
 
     @cached_property
     def rss_floor(self) -> Floats:
-        dust = self.solved.augmented_coef[:, :, 0] * self.system.abs_error[:, None]
-        floor: Floats = (dust**2).sum(axis=2) / 64
+        errors = high(self.solved.augmented_coef) * self.system.abs_error[:, None]
+        floor: Floats = (errors**2).sum(axis=2) / 64
         return floor * 64 * self._residual_error**2 if self._rss_from_rows else floor
 
     @property
@@ -145,7 +145,7 @@ class Solution:
         if not exact.any():
             return exact
         stored = rounding.of_values(self.basis, self.sums, self.system.norms, column_stats.STORED)
-        least = np.einsum("grs,gs->gr", np.abs(self.solved.augmented_coef[:, :, 0]), stored)
+        least = np.einsum("grs,gs->gr", np.abs(high(self.solved.augmented_coef)), stored)
         types = self.sums.stats.stored_error[np.add(self.basis.model.responses, 1)]
         ticks = np.select([types == 0, types < rounding.EPSILON], [1.0, 1e-9])  # Integers; times.
         least = least * _EXACT_MARGIN + ticks * np.sqrt(self.weight_sum)[:, None] / _EXACT_MARGIN
@@ -158,9 +158,7 @@ class Solution:
 
     @cached_property
     def se(self) -> Floats:
-        unit = np.where(
-            self.solved.aliased, np.nan, np.sqrt((self.solved.inverse_cholesky**2).sum(axis=1))
-        )
+        unit = np.where(self.solved.aliased, np.nan, np.sqrt(self.solved.unit_variances))
         se: Floats = np.sqrt(self.variance)[:, :, None] * unit[:, None]
         return se
 
@@ -214,7 +212,7 @@ class Solution:
     def digits(self, response: int, error: digits.Error | None = None) -> Floats:
         """The correct digits of the worst figure, given all the errors or only this one."""
         error = error or self.errors(response).total()
-        shown, variances = self.shown, (self.solved.inverse_cholesky**2).sum(axis=1)
+        shown, variances = self.shown, self.solved.unit_variances
         found = digits.digits_of(
             digits.Error(error.coef[:, shown], error.variances[:, shown], error.rss),
             self.solved.coef[:, response, shown],
@@ -234,7 +232,7 @@ class Solution:
         noise = np.hypot(self._stored_noise(), self.system.abs_error[0])
         noise[0] = 0.0
         gram, sizes = self._as_written(noise)
-        return np.array(gram[:, 0].diagonal() <= (cholesky.MARGIN * sizes) ** 2)
+        return np.array(diagonal(gram) <= (cholesky.MARGIN * sizes) ** 2)
 
     def _stored_noise(self) -> Floats:
         return np.array(
@@ -248,16 +246,57 @@ class Solution:
         return Sparse.of(rows).congruence(self.system.gram[:1])[0], np.array(sizes)
 
 
+class Unsolved(Solution):
+    """Stands for a solution that cannot be given: it has the columns, and NaN for every number."""
+
+    def __init__(self, sums: Sums, model: Design) -> None:
+        basis = Basis(replace(model, absorbed=()), sums)
+        k, size, responses = basis.width, basis.size, len(basis.responses)
+        shapes = (responses, k), (responses, 2, size), (responses, 2), (k, k), (k, size), (k, size)
+        blanks: list[Any] = [np.full((1, *shape), np.nan) for shape in shapes]
+        solved = Solved(np.zeros((1, k), np.bool_), *blanks)
+        super().__init__(System.of(basis, sums), solved, sums.tables[()].counts)
+        self._absorbs_intercept = bool(model.absorbed)
+
+    @property
+    def shown(self) -> slice:
+        return slice(int(self._absorbs_intercept), None)
+
+    @cached_property
+    def df_resid(self) -> Floats:
+        return np.full(1, np.nan)
+
+    def digits(self, response: int, error: digits.Error | None = None) -> Floats:
+        return np.full(1, np.nan)
+
+
+def system_of(sums: Sums, model: Design) -> System:
+    """The model's normal equations, which may have fewer rows than columns."""
+    _check_sums(sums)
+    if model.absorbed:
+        raise FormulaError(
+            "Penalties and cross-validation do not take fixed effects. Write the factors as "
+            "C(...) terms."
+        )
+    return System.of(Basis.of(model, sums), sums)
+
+
+def _check_sums(sums: Sums) -> None:
+    if not sums.n:
+        raise DataError(f"There are no rows to fit. {_why_no_rows(sums)}")
+    rounding.check_range(sums)
+
+
 def normal_equations(sums: Sums) -> tuple[Floats, Floats]:
     """XᵀWX and XᵀWy for the model's columns as written; the latter has a column a response."""
     basis = Basis.of(sums.design, sums)
-    whole = Sparse.of(basis.rows(sums.centres)).congruence(basis.gram(sums)[0])[0, :, 0]
+    whole = high(Sparse.of(basis.rows(sums.centres)).congruence(basis.gram(sums)[0])[0])
     return whole[: basis.width, : basis.width].copy(), whole[: basis.width, basis.width :].copy()
 
 
-def _observations(sums: Sums, weight_sum: Floats, counts: Integers) -> Floats:
+def _observations(sums: Sums, weights: Floats, counts: Integers) -> Floats:
     if sums.design.options.weight_kind == "frequency":
-        return weight_sum
+        return weights
     return counts.astype(np.float64)
 
 

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.display.plots.canvas import DATA, FAINT, INK, MODEL, Canvas
-from gramfit.display.plots.sample import Bins, Survey, bulk_of
+from gramfit.display.plots.sample import Bins, PlotData, bulk_of
 from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.floats import to_float64
-from gramfit.predict import predict_table
+from gramfit.predict import Columns, Prediction, PredictionOptions
 from gramfit.predict.intervals import why_no_intervals
 from gramfit_kernels.arrays import Floats
 
@@ -22,76 +22,76 @@ _FEWEST_TO_BIN = 200
 _CURVE_POINTS, _SURFACE_POINTS = 1_000, 120
 
 
-def draw_curve(canvas: Canvas, estimates: Estimates, survey: Survey) -> None:
-    ax, (stored,) = canvas.ax, survey.types
-    edges = _edges(survey.points.across[0], _bin_count(survey, 70))
-    bins, grid = survey.bins([edges]), np.linspace(edges[0], edges[-1], _CURVE_POINTS)
+def draw_curve(canvas: Canvas, estimates: Estimates, data: PlotData) -> None:
+    ax, (stored,) = canvas.ax, data.types
+    edges = _edges(data.points.across[0], _bin_count(data, 70))
+    bins, grid = data.bins([edges]), np.linspace(edges[0], edges[-1], _CURVE_POINTS)
     curve = _model_on(
-        estimates, survey, [grid], None if why_no_intervals(estimates) else "confidence"
+        estimates, data, [grid], None if why_no_intervals(estimates) else "confidence"
     )
     x, label = _shown(curve["position"], stored), "Fit"
     if "low" in curve:
         ax.fill_between(x, curve["low"], curve["high"], color=MODEL, alpha=0.2, lw=0, zorder=2)
         label = "Fit, with 95% band"
     ax.plot(x, curve["prediction"], color=MODEL, lw=1.8, zorder=3, label=label)
-    _draw_rows(canvas, survey, bins, edges, stored)
-    name = estimates.response_name + ", adjusted" * bool(survey.others)
-    canvas.label(_title(estimates), _caption(survey, bins), _axis_name(survey, 0), name)
+    _draw_rows(canvas, data, bins, edges, stored)
+    name = estimates.response_name + ", adjusted" * bool(data.others)
+    canvas.label(_title(estimates), _caption(data, bins), _axis_name(data, 0), name)
     canvas.legend()
 
 
-def draw_residuals(canvas: Canvas, estimates: Estimates, survey: Survey) -> None:
-    ax, stored = canvas.ax, survey.types[0] if survey.types else pa.float64()
-    edges = _edges(survey.points.across[0], _bin_count(survey, 40))
-    bins = survey.bins([edges])
+def draw_residuals(canvas: Canvas, estimates: Estimates, data: PlotData) -> None:
+    ax, stored = canvas.ax, data.types[0] if data.types else pa.float64()
+    edges = _edges(data.points.across[0], _bin_count(data, 40))
+    bins = data.bins([edges])
     ax.axhline(0, color=INK, lw=0.8, zorder=2)
-    if survey.rows >= _FEWEST_TO_BIN:
+    if data.rows >= _FEWEST_TO_BIN:
         x, spread = _shown(bins.across, stored), np.where(_is_steady(bins), bins.spread, np.nan)
         for sign, label in ((1, "Mean ± 1 standard deviation"), (-1, None)):
             ax.plot(x, bins.mean + sign * spread, color=MODEL, lw=1.2, zorder=3, label=label)
-    _draw_rows(canvas, survey, bins, edges, stored)
-    name = _axis_name(survey, 0) if survey.across else f"Fitted {estimates.response_name}"
-    canvas.label(f"Residuals of {_title(estimates)}", _caption(survey, bins), name, "Residual")
+    _draw_rows(canvas, data, bins, edges, stored)
+    name = _axis_name(data, 0) if data.across else f"Fitted {estimates.response_name}"
+    canvas.label(f"Residuals of {_title(estimates)}", _caption(data, bins), name, "Residual")
     canvas.legend()
 
 
-def draw_surface(canvas: Canvas, estimates: Estimates, survey: Survey) -> None:
+def draw_surface(canvas: Canvas, estimates: Estimates, data: PlotData) -> None:
     from matplotlib.ticker import MaxNLocator
 
-    ax, count = canvas.ax, int(np.clip(np.sqrt(survey.rows / 10), 5, 48))
-    edges = [_edges(values, count) for values in survey.points.across]
-    bins = survey.bins(edges)
+    ax, count = canvas.ax, int(np.clip(np.sqrt(data.rows / 10), 5, 48))
+    edges = [_edges(values, count) for values in data.points.across]
+    bins = data.bins(edges)
     axes = [np.linspace(own[0], own[-1], _SURFACE_POINTS) for own in edges]
     grid = [each.ravel() for each in np.meshgrid(*axes, indexing="ij")]
-    surface = _model_on(estimates, survey, grid, None)["prediction"].reshape(_SURFACE_POINTS, -1)
+    surface = _model_on(estimates, data, grid, None)["prediction"].reshape(_SURFACE_POINTS, -1)
     cells = [np.searchsorted(own[1:-1], values) for own, values in zip(edges, axes, strict=True)]
     surface = np.where(np.isnan(bins.mean[np.ix_(*cells)]), np.nan, surface)  # No rows, no claim.
     low, high = bulk_of(bins.mean[np.isfinite(bins.mean)])
-    corners = map(_shown, edges, survey.types)
+    corners = map(_shown, edges, data.types)
     image = ax.pcolormesh(*corners, bins.mean.T, cmap="viridis", vmin=low, vmax=high)
     levels = MaxNLocator(8).tick_values(low, high)
     if ((levels > np.nanmin(surface)) & (levels < np.nanmax(surface))).any():
         style = {"colors": "white", "linewidths": 0.9, "linestyles": "solid"}
-        lines = ax.contour(*map(_shown, axes, survey.types), surface.T, levels, **style)
+        lines = ax.contour(*map(_shown, axes, data.types), surface.T, levels, **style)
         ax.clabel(lines, fontsize=8)
-    for axis, stored in zip((ax.xaxis, ax.yaxis), survey.types, strict=True):
+    for axis, stored in zip((ax.xaxis, ax.yaxis), data.types, strict=True):
         _format_dates(axis, stored)
-    canvas.colour_bar(image, estimates.response_name + ", adjusted" * bool(survey.others))
-    caption = f"{_caption(survey, bins)} Colours are bin means; contours are the fit."
-    canvas.label(_title(estimates), caption, _axis_name(survey, 0), _axis_name(survey, 1))
+    canvas.colour_bar(image, estimates.response_name + ", adjusted" * bool(data.others))
+    caption = f"{_caption(data, bins)} Colours are bin means; contours are the fit."
+    canvas.label(_title(estimates), caption, _axis_name(data, 0), _axis_name(data, 1))
 
 
 def _draw_rows(
-    canvas: Canvas, survey: Survey, bins: Bins, edges: Floats, stored: pa.DataType
+    canvas: Canvas, data: PlotData, bins: Bins, edges: Floats, stored: pa.DataType
 ) -> None:
     """Some of the rows, and the means of all, on scales that no wild value sets."""
-    ax, binned = canvas.ax, survey.rows >= _FEWEST_TO_BIN
-    x, y = survey.points.across[0, :_MOST_DOTS], survey.points.y[:_MOST_DOTS]
+    ax, binned = canvas.ax, data.rows >= _FEWEST_TO_BIN
+    x, y = data.points.across[0, :_MOST_DOTS], data.points.y[:_MOST_DOTS]
     inside = (x >= edges[0]) & (x <= edges[-1])
-    label = "Rows" if len(y) >= survey.rows else f"{len(y):,} rows at random"
+    label = "Rows" if len(y) >= data.rows else f"{len(y):,} rows at random"
     style = {"s": 5, "color": FAINT, "alpha": 0.55} if binned else {"s": 16, "color": DATA}
     ax.scatter(_shown(x[inside], stored), y[inside], lw=0, zorder=1, label=label, **style)
-    low, high = bulk_of(survey.points.y)
+    low, high = bulk_of(data.points.y)
     low, high = low - (high - low) / 20, high + (high - low) / 20
     if binned or y.min() < low or y.max() > high:  # Otherwise the fit's band may widen the scale.
         ax.set_ylim(low, high)
@@ -118,8 +118,8 @@ def _is_steady(bins: Bins) -> Any:
     return bins.error * 3 < bins.spread
 
 
-def _bin_count(survey: Survey, most: int) -> int:
-    return int(np.clip(np.sqrt(survey.rows) / 2, 5, most))
+def _bin_count(data: PlotData, most: int) -> int:
+    return int(np.clip(np.sqrt(data.rows) / 2, 5, most))
 
 
 def _edges(values: Floats, count: int) -> Floats:
@@ -127,10 +127,11 @@ def _edges(values: Floats, count: int) -> Floats:
 
 
 def _model_on(
-    estimates: Estimates, survey: Survey, grid: list[Floats], interval: str | None
+    estimates: Estimates, data: PlotData, grid: list[Floats], interval: str | None
 ) -> dict[str, Floats]:
-    positions, rows = survey.near(grid)
-    table = predict_table(estimates, rows, interval=interval, unseen="nan", filtered="predict")
+    positions, rows = data.near(grid)
+    options = PredictionOptions(unseen="nan", filtered="predict")
+    table = Prediction(estimates, rows, None, None, options, Columns(interval=interval)).table()
     columns = {name: to_float64(table[name].combine_chunks()) for name in table.column_names}
     return columns | {"position": positions}
 
@@ -147,8 +148,8 @@ def _format_dates(axis: Any, stored: pa.DataType) -> None:
         axis.set_major_formatter(concise)
 
 
-def _axis_name(survey: Survey, axis: int) -> str:
-    return survey.axes[axis].title(survey.types[axis])
+def _axis_name(data: PlotData, axis: int) -> str:
+    return data.axes[axis].title(data.types[axis])
 
 
 def _title(estimates: Estimates) -> str:
@@ -156,11 +157,11 @@ def _title(estimates: Estimates) -> str:
     return re.sub(r", (knots|domain)=\[[^()]*\]", "", estimates.formula)
 
 
-def _caption(survey: Survey, bins: Bins) -> str:
+def _caption(data: PlotData, bins: Bins) -> str:
     rows = f"{bins.rows:,} rows"
-    if bins.rows < survey.rows and bins.rows <= len(survey.points.y):
-        rows = f"{bins.rows:,} of {survey.rows:,} rows"
+    if bins.rows < data.rows and bins.rows <= len(data.points.y):
+        rows = f"{bins.rows:,} of {data.rows:,} rows"
     beyond = f", of which {bins.beyond:,} beyond the axes" * bool(bins.beyond)
-    others = ", ".join(survey.others) if len(survey.others) <= 4 else "the other predictors"
-    held = f" Adjusted to the median or commonest value of {others}." * bool(survey.others)
+    others = ", ".join(data.others) if len(data.others) <= 4 else "the other predictors"
+    held = f" Adjusted to the median or commonest value of {others}." * bool(data.others)
     return f"{rows}{beyond}.{held}"

@@ -7,9 +7,12 @@ import os
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gramfit.errors import FormulaError, GramfitError, SourceError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Told apart with any common colour blindness.
 DATA, MODEL, FAINT, INK = "#1f5f9e", "#d55e00", "#a9b4bf", "#444b52"
@@ -35,7 +38,7 @@ class Canvas:
             ) from error
         self._owned, self._path = ax is None, None if path is None else Path(path).expanduser()
         self.ax: Any = ax or Figure((WIDTH, HEIGHT), layout="constrained").add_subplot()
-        self.figure: Any = self.ax.figure.figure  # The root, even from a subfigure.
+        self.figure: Figure = self.ax.figure.figure  # The root, even from a subfigure.
         formats = self.figure.canvas.get_supported_filetypes()
         if self._path and self._path.suffix[1:].lower() not in formats:
             raise FormulaError(
@@ -78,7 +81,7 @@ class Canvas:
         else:
             self.ax.legend(fontsize=8.5, edgecolor="none")
 
-    def finish(self) -> Any:
+    def finish(self) -> Figure:
         if self._path:
             picture = io.BytesIO()  # Drawn in full before the file is touched.
             self.figure.savefig(picture, format=self._path.suffix[1:].lower(), dpi=_DOTS_PER_INCH)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gramfit.base.kinds import Kind
 from gramfit.design.variables import Phase
@@ -11,7 +11,7 @@ from gramfit.display.plots.axes import MOST_CYCLES, cycles_of, date_of
 from gramfit.display.plots.binned import draw_curve, draw_residuals, draw_surface
 from gramfit.display.plots.canvas import Canvas, Destination
 from gramfit.display.plots.coefficients import draw_coefficients
-from gramfit.display.plots.sample import Survey
+from gramfit.display.plots.sample import PlotData
 from gramfit.display.plots.spectrum import draw_spectrum
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
@@ -20,22 +20,23 @@ from gramfit.parallel import Runner
 from gramfit.passes.rows import predictor_inputs
 from gramfit.predict.reading import open_rows
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 KINDS = ("coefficients", "fit", "residuals", "spectrum")
 
 
 def plot(
     estimates: Estimates,
-    kind: str | None = None,
-    source: Any = None,
-    *,
-    x: str | Sequence[str] | None = None,
-    path: Destination = None,
-    ax: Any = None,
-    threads: int | None = None,
-    progress: bool | None = None,
-    filesystem: Any = None,
-    csv: Mapping[str, Any] | None = None,
-) -> Any:
+    kind: str | None,
+    x: str | Sequence[str] | None,
+    ax: Any,
+    path: Destination,
+    source: object,
+    filesystem: object,
+    csv: Mapping[str, object] | None,
+    runner: Runner,
+) -> Figure:
     """Draw on `ax` or a new figure, save it to `path` if given, and return the figure."""
     if kind is not None and not (isinstance(kind, str) and kind in KINDS):
         given = repr(kind) if isinstance(kind, str) else f"a {type(kind).__name__}"
@@ -54,13 +55,10 @@ def plot(
         across = _checked_axes(estimates, across or _natural_axes(estimates))
     elif len(across) > 1:
         raise FormulaError("Residuals are drawn against one column. Give one name as x=.")
-    rows, runner = (
-        open_rows(source, filesystem, csv, estimates.defaults),
-        Runner(threads, None, progress),
-    )
-    survey = Survey(estimates, rows, runner, across, residuals=kind == "residuals")
+    rows = open_rows(source, filesystem, csv, estimates.defaults)
+    data = PlotData(estimates, rows, runner, across, residuals=kind == "residuals")
     draw = draw_residuals if kind == "residuals" else (draw_curve, draw_surface)[len(across) - 1]
-    draw(canvas, estimates, survey)
+    draw(canvas, estimates, data)
     return canvas.finish()
 
 

@@ -37,7 +37,7 @@ class Points(NamedTuple):
 
 
 class Bins(NamedTuple):
-    """Arrays have an axis for each of the survey's, and NaN for a bin with too few rows."""
+    """Arrays have an axis for each of the data's, and NaN for a bin with too few rows."""
 
     across: Floats  # The mean position along the first axis.
     mean: Floats
@@ -55,7 +55,7 @@ class _Sample(NamedTuple):
     among: int
 
 
-class Survey:
+class PlotData:
     """The points are residuals, or else the response with the other predictors made typical."""
 
     def __init__(

@@ -1,12 +1,17 @@
 """The cross-validation curve."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit.display.plots.canvas import DATA, INK, MODEL, Canvas, Destination, clipped
 from gramfit_kernels.arrays import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_NAMED = 30
 _ERROR = "Mean squared error on held-out rows"
@@ -14,11 +19,12 @@ _LOWEST = {"marker": "o", "ls": "", "color": MODEL, "ms": 7, "zorder": 4, "label
 _WITHIN = {"color": INK, "lw": 0.8, "ls": ":", "label": "One standard error above it"}
 
 
-def plot_validation(cv: Any, *, path: Destination = None, ax: Any = None) -> Any:
+def plot_validation(
+    candidates: Sequence[Any], mse: Floats, se: Floats, ax: Any, path: Destination
+) -> Figure:
     """Each candidate's held-out error, along the penalty's path or else one formula a line."""
-    canvas, candidates = Canvas(ax, path), list(cv.candidates)
-    mse, se, best = np.asarray(cv.mse), np.asarray(cv.se), candidates.index(cv.best)
-    draw = _draw_formulas if isinstance(cv.best, str) else _draw_paths
+    canvas, best = Canvas(ax, path), int(mse.argmin())
+    draw = _draw_formulas if isinstance(candidates[best], str) else _draw_paths
     draw(canvas, candidates, mse, se, best)
     canvas.legend()
     return canvas.finish()

@@ -1,84 +1,162 @@
-"""From sums to `Fits`."""
+"""`GroupStack`: the estimates of each group of `by`."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gramfit.api.fits import Fits
-from gramfit.api.result import Fit
 from gramfit.base import limits
 from gramfit.errors import DataError, LimitError
-from gramfit.estimators.groups.figures import Figures, Status
-from gramfit.estimators.groups.keys import Keys
-from gramfit.estimators.groups.members import Made, Method
+from gramfit.estimators.covariance import CLASSICAL, Classical
+from gramfit.estimators.estimates import Estimates
+from gramfit.estimators.estimator import Estimator, each_response, estimates_with
+from gramfit.estimators.groups.batches import is_plain, solve_batch
 from gramfit.estimators.groups.rereading import Rereader
-from gramfit.estimators.groups.stack import solve_groups
 from gramfit.estimators.least_squares import ENOUGH_DIGITS
-from gramfit.inference.second_pass import ScorePass
+from gramfit.estimators.problem import Problem
+from gramfit.estimators.stack import ResponseStack, Stack, Status
+from gramfit.parallel import Reading
 from gramfit.parallel.threads import usable_cores
 from gramfit.solve.basis import Basis
-from gramfit.solve.groups.partition import Partition, check_group_count
+from gramfit.solve.groups.missing_levels import with_present_references
+from gramfit.solve.groups.partition import Partition
+from gramfit.solve.solution import Unsolved
 from gramfit.solve.sparse_vectors import check_bytes
 from gramfit.sums.sums import Sums
 
+_BATCH_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time, which stay in cache.
+_NOTES = {
+    Status.NO_REFERENCE_LEVEL: (
+        "This group lacks the reference level that the others use, so its own first level serves."
+    ),
+    Status.IMPRECISE: (
+        "This group's values are too far from the others', for their spread, to be fitted from "
+        "shared sums. Use fit_many on data that can be read twice, or fit it alone with where=."
+    ),
+    Status.TOO_FEW_ROWS: "This group has fewer rows than the model has columns.",
+}
+_DROPPED = "Dropped rows are not counted by group. All the groups together lost {:,}."
 
-def count_groups(sums: Sums, _: object) -> None:
-    """A pass limits the levels of each label by itself, but not their combinations."""
-    if table := sums.tables.get(tuple(sorted(sums.design.by))):
-        check_group_count(table.size)
+
+def stack_of(problem: Problem, estimator: Estimator) -> Stack:
+    """The problem's sums must not change afterwards."""
+    is_grouped = problem.model.design.by and problem.sums.n  # With no rows, solving says why.
+    return (GroupStack if is_grouped else ResponseStack)(problem, estimator)
 
 
-def solve_fits(
-    sums: Sums, method: Method, threads: int | None = None, again: Rereader | None = None
-) -> Fits:
-    model, first = method.model, method.from_sums
-    if not model.by or not sums.n:  # With no rows, solving says why there are none.
-        return by_response(sums, method, method.fits(sums))
-    partition, basis = Partition(sums), Basis(replace(model, absorbed=()), sums)
-    if method is not first:
-        _check_room_for_scores(partition, basis, method.kind)
-    figures, unanchored, by_levels = solve_groups(
-        partition, basis, threads or usable_cores(), first
-    )
-    if again and 0 < len(blurred := _blurred(figures)) <= limits.GROUPS_READ_AGAIN:
-        partition.apart = again.sums(partition, blurred)
-        figures.status[blurred] = by_levels[blurred, None]
+class GroupStack(Stack):
+    """It keeps the arrays, and what the sums cannot give. A member is solved when asked for."""
 
-    made: Made = {}
-    places = {name: place for place, name in enumerate(basis.names)}
-    for group in partition.apart if method.is_plain else range(len(partition)):
-        for response, fit in enumerate(_fit_alone(partition, group, first, figures)):
-            if method is first:
-                figures.record((group, response), fit, places)
+    def __init__(self, problem: Problem, estimator: Estimator) -> None:
+        design, reading = problem.model.design, problem.reading
+        self._partition = partition = Partition(problem.sums)
+        basis = Basis(replace(design, absorbed=()), problem.sums)
+        self._shown = slice(1 if design.absorbed else 0, None)  # Fixed effects hold the intercept.
+        needs_rows = estimator.covariance.needs_rows
+        if needs_rows:
+            _check_room_for_scores(partition, basis, estimator.covariance.name)
+        super().__init__(problem, estimator, basis.names[self._shown], partition)
+        self._from_sums = replace(estimator, covariance=CLASSICAL) if needs_rows else estimator
+        self._own_sums: dict[int, Sums] = {}  # Of far groups, each about a centre of its own.
+        self._robust: dict[tuple[int, int], Estimates] = {}
+
+        threads = (reading and reading.runner.threads) or usable_cores()
+        level_status, without_reference = self._solve_batches(basis, threads)
+        if reading and 0 < len(far := self._far_groups()) <= limits.GROUPS_READ_AGAIN:
+            self._own_sums = Rereader(problem.model.reader, reading).sums(partition, far)
+            self.status[far] = level_status[far, None]
+        groups = self._own_sums if is_plain(self._from_sums, design) else range(len(partition))
+        alone = ((group, self._solve_alone(group)) for group in groups)
+        if reading and needs_rows:
+            self._add_robust_errors({group: each for group, each in alone if each}, reading)
+        else:
+            for group, members in alone:
+                for response, estimates in enumerate(members):
+                    self._put((group, response), estimates)
+        for array in (self.coef, self.se):
+            np.copyto(array, np.nan, where=without_reference[:, None, self._shown])
+        self._blank_failures()
+
+    def member(self, group: int, response: int) -> Estimates:
+        status, problem = Status(self.status[group, response]), self._problem_of(group)
+        note = _NOTES.get(status)
+        if status <= Status.FAILED:
+            try:
+                found = self._robust.get((group, response)) or self._one(problem, response)
+            except DataError as error:
+                note = str(error)
             else:
-                made[group, response] = fit
-    if again and made:
-        made = _with_robust_errors(made, method, partition, again)
-        for at, fit in made.items():
-            figures.record(at, fit, places)
+                lost = self.problem.sums.dropped
+                notes = (note, _DROPPED.format(lost) if lost else None)
+                return replace(found, extra_notes=tuple(filter(None, notes)))
+        solution = Unsolved(problem.sums, problem.model.design)
+        blank = estimates_with(problem, Classical(solution, response))
+        return replace(blank, extra_notes=(str(note),))
 
-    figures.withhold(unanchored)
-    shown = method.shown
-    figures = replace(figures, coef=figures.coef[..., shown], se=figures.se[..., shown])
-    fit_at = partial(method.member, partition, figures.status, made)
-    return Fits(Keys(model, partition), basis.names[shown], figures, fit_at, method, sums)
+    def _one(self, problem: Problem, response: int) -> Estimates:
+        """Only this response's penalty is minimised; least squares solves all at once."""
+        if self.estimator.penalty is None:
+            return self._from_sums.estimate(problem)[response]
+        model = problem.model.with_design(each_response(problem.model.design)[response])
+        return self._from_sums.estimate(problem._replace(model=model))[0]
 
+    def _problem_of(self, group: int) -> Problem:
+        sums, model = self._own_sums.get(group) or self._partition.alone(group), self.problem.model
+        design = with_present_references(model.design, sums)
+        return Problem(model.with_design(design), sums, self.problem.defaults)
 
-def _blurred(figures: Figures) -> list[int]:
-    """The groups that sums about a centre of their own would serve better."""
-    short = (figures.digits < ENOUGH_DIGITS) & (figures.status < Status.FAILED)
-    return np.flatnonzero((short | (figures.status == Status.IMPRECISE)).any(axis=1)).tolist()
+    def _solve_batches(
+        self, basis: Basis, threads: int
+    ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+        """Fill the arrays by least squares. Gives what `Batch` says of missing levels."""
+        count, step = len(self._partition), max(1, _BATCH_CELLS // basis.size**2)
+        design, shown = self.problem.model.design, self._shown
+        level_status = np.empty(count, np.uint8)
+        without_reference = np.empty((count, basis.width), np.bool_)
 
+        @np.errstate(all="ignore")  # A group that overflows gets a status, not a warning.
+        def solve(at: slice) -> None:
+            batch = solve_batch(self._partition, at, basis, design, self._from_sums)
+            solution, self.status[at], level_status[at], without_reference[at] = batch
+            self.coef[at], self.se[at] = solution.coef[..., shown], solution.se[..., shown]
+            self.rss[at], self.r2[at] = solution.rss, solution.r2
+            self.df_resid[at] = self.df_inference[at] = solution.df_resid[:, None]
+            for response in range(len(basis.responses)):
+                self.digits[at, response] = solution.digits(response)
 
-def _fit_alone(partition: Partition, group: int, method: Method, figures: Figures) -> list[Fit]:
-    """A fit for each response; or none, and then the group's status says why."""
-    if figures.status[group].min() < Status.FAILED:
-        try:
-            return method.fits(partition.alone(group))
-        except DataError:
-            figures.status[group] = np.maximum(figures.status[group], Status.FAILED)
-    return []
+        batches = [slice(start, start + step) for start in range(0, count, step)]
+        if threads == 1 or len(batches) == 1:
+            list(map(solve, batches))
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(solve, batches))
+        return level_status, without_reference
+
+    def _far_groups(self) -> list[int]:
+        """Those that sums about a centre of their own would serve better."""
+        short = (self.digits < ENOUGH_DIGITS) & (self.status < Status.FAILED)
+        return np.flatnonzero((short | (self.status == Status.IMPRECISE)).any(axis=1)).tolist()
+
+    def _solve_alone(self, group: int) -> list[Estimates]:
+        """For each response; or for none, and then the group's status says why."""
+        if self.status[group].min() < Status.FAILED:
+            try:
+                return self._from_sums.estimate(self._problem_of(group))
+            except DataError:
+                self.status[group] = np.maximum(self.status[group], Status.FAILED)
+        return []
+
+    def _add_robust_errors(self, classical: dict[int, list[Estimates]], reading: Reading) -> None:
+        """It takes a pass for each response."""
+        solutions = {group: members[0].solution for group, members in classical.items()}
+        for response in range(len(self.keys.responses) if solutions else 0):
+            covariances = self.estimator.covariance.of_groups(
+                solutions, response, self.problem.model, reading, self._partition.directory
+            )
+            for group, covariance in covariances.items():
+                self._robust[group, response] = estimates_with(self.problem, covariance)
+                self._put((group, response), self._robust[group, response])
 
 
 def _check_room_for_scores(partition: Partition, basis: Basis, kind: str) -> None:
@@ -88,26 +166,3 @@ def _check_room_for_scores(partition: Partition, basis: Basis, kind: str) -> Non
             f"{limits.GROUPS_READ_AGAIN:,}. Use coarser groups, or fit parts with where=."
         )
     check_bytes(128 * len(partition) * basis.size**2, f"{kind} errors by group")
-
-
-def _with_robust_errors(fits: Made, method: Method, partition: Partition, again: Rereader) -> Made:
-    """It takes a pass for each response."""
-    made: Made = {}
-    for response in range(len(method.model.responses)):
-        solutions = {group: fit._solution for (group, at), fit in fits.items() if at == response}
-        passes = {
-            group: ScorePass.of(solution, response, method.kind, again.reader)
-            for group, solution in solutions.items()
-        }
-        for group, errors in again.errors(partition, passes).items():
-            made[group, response] = Fit(solutions[group], method.functions, response, errors)
-    return made
-
-
-def by_response(sums: Sums, method: Method, fits: list[Fit]) -> Fits:
-    names = fits[0].names
-    places = {name: place for place, name in enumerate(names)}
-    figures = Figures.blank(np.array([fits[0].n]), len(fits), len(names))
-    for response, fit in enumerate(fits):
-        figures.record((0, response), fit, places)
-    return Fits(Keys(method.model, None), names, figures, lambda _, at: fits[at], method, sums)

@@ -17,14 +17,16 @@ from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Flags, Integers
 
 
-class Absences(NamedTuple):
+class MissingLevels(NamedTuple):
     widths: Integers  # (groups,): the columns that each would have if it were fitted alone.
-    unanchored: Flags  # (groups, k): the coefficients that refer to a level that it lacks.
+    without_reference: Flags  # (groups, k): the coefficients that refer to a level it lacks.
 
 
-def absences_in(basis: Basis, partition: Partition, run: Sums, start: int, count: int) -> Absences:
+def missing_levels(
+    basis: Basis, partition: Partition, run: Sums, start: int, count: int
+) -> MissingLevels:
     """For the `count` groups from `start` on, whose sums are `run`."""
-    unanchored = np.zeros((count, basis.width), np.bool_)
+    without_reference = np.zeros((count, basis.width), np.bool_)
     levels: dict[Factor, tuple[int, Integers]] = {}  # How many in all, and in each group.
     for factor, coding in basis.codings.items():
         if isinstance(factor, Categorical) and coding.order is not None:
@@ -34,7 +36,9 @@ def absences_in(basis: Basis, partition: Partition, run: Sums, start: int, count
             present[partition.groups_of(key, codes) - start, codes[key.index(factor.label)]] = True
             levels[factor] = len(coding.order), present.sum(axis=1)
             lacking = ~present[:, coding.order[coding.reference]]
-            unanchored[lacking] |= np.repeat(_anchored_by(factor, basis.model.runs), basis.widths)
+            without_reference[lacking] |= np.repeat(
+                _refers_to(factor, basis.model.runs), basis.widths
+            )
     widths = np.zeros(count, np.int64)
     for coded, width in zip(basis.model.runs, basis.widths, strict=True):
         own = np.full(count, width)
@@ -43,7 +47,7 @@ def absences_in(basis: Basis, partition: Partition, run: Sums, start: int, count
                 every, seen = levels[term_factor]
                 own = own // (every - (not full)) * (seen - (not full))
         widths += own
-    return Absences(widths, unanchored)
+    return MissingLevels(widths, without_reference)
 
 
 def with_present_references(model: Design, sums: Sums) -> Design:
@@ -59,7 +63,7 @@ def with_present_references(model: Design, sums: Sums) -> Design:
     return model if runs == model.runs else replace(model, runs=runs)
 
 
-def _anchored_by(factor: Categorical, runs: tuple[Coded, ...]) -> list[bool]:
+def _refers_to(factor: Categorical, runs: tuple[Coded, ...]) -> list[bool]:
     """Whether each run is a contrast with the factor's reference level, or a value at it."""
     contrasts = [run for run in runs if (factor, False) in zip(run.factors, run.full, strict=True)]
     baselines = {subset - {factor} for run in contrasts for subset in _spanned(run)}

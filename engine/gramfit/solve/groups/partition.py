@@ -33,14 +33,12 @@ class Partition:
         ]
         order = np.lexsort(ranks[::-1]) if len(ranks) > 1 else np.argsort(ranks[0])
         order = order[counts[order] > 0]
-        check_group_count(len(order))
+        _check_group_count(len(order))
         self.counts: Integers = counts[order]
         self.codes = [at[order] for at in codes]
         """For each `by` label, its level code in each group."""
         levels = [sums.levels[by] for by in self.by]
         self.directory = Directory(levels, index, _inverse(order, len(counts) + 1))
-        self.apart: dict[int, Sums] = {}
-        """The sums of any groups that were read again, each about a centre of its own."""
         self._sorted = {key: _Sorted(self, key) for key in sums.tables if {*self.split} <= {*key}}
 
     def __len__(self) -> int:
@@ -58,8 +56,6 @@ class Partition:
 
     def alone(self, group: int) -> Sums:
         """One group's sums, as if there had been no other rows."""
-        if group in self.apart:
-            return self.apart[group]
         whole, parts = self.sums, {key: t.run(group, group + 1) for key, t in self._sorted.items()}
         own, codes = Sums(whole.design, whole.centres), {}
         for key, part in parts.items():
@@ -75,13 +71,13 @@ class Partition:
                 padded[:, 0, -1] = part.counts
                 counts = part.counts * (place == 0)
                 table.add(np.resize(rows, part.size), counts, padded.take(entries, axis=2))
-        # As after a subtraction, the ranges are too wide and the dust may lie in any one cell.
+        # As after a subtraction, the ranges are too wide and any one cell may hold all the error.
         own.stats, own.subtracted = whole.stats.copy(), True
         own.stats.abs_error[: whole.design.layout.count] = self.abs_error(own.dense[:1])[0]
         return own
 
     def abs_error(self, weights: Floats) -> Floats:
-        """(groups, summed columns): the most dust that groups of these weights may hold."""
+        """(groups, summed columns): a bound on the rounding error in groups of these weights."""
         return rounding.abs_error_in(self.sums, slice(None), np.sqrt(weights)[:, None])
 
     @cached_property
@@ -103,7 +99,13 @@ class Partition:
         return [codes[key.index(label)] for label in self.by]
 
 
-def check_group_count(count: int) -> None:
+def check_groups_so_far(sums: Sums, _: object) -> None:
+    """A pass limits the levels of each label by itself, but not their combinations."""
+    if table := sums.tables.get(tuple(sorted(sums.design.by))):
+        _check_group_count(table.size)
+
+
+def _check_group_count(count: int) -> None:
     if count > limits.GROUPS:
         raise LimitError(
             f"There are {count:,} groups or more, and the limit is {limits.GROUPS:,}. Use coarser "

@@ -1,0 +1,82 @@
+"""The types of the public keywords, and what they become inside."""
+
+import functools
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import Literal, ParamSpec, TypeVar
+
+from gramfit.errors import FormulaError, StateError
+from gramfit.estimators.estimator import Estimator
+from gramfit.estimators.problem import Problem
+from gramfit.inference.covariance_types import covariance_type
+from gramfit.solve.penalties import Penalty, parse_penalty
+
+Csv = Mapping[str, object]
+Deleted = Literal["keep", "remove"]
+Duplicates = Literal["skip", "count"]
+Errors = Literal["classical", "clustered", "HC0", "HC1", "HC2", "HC3"]
+Filtered = Literal["nan", "predict"]
+Interval = Literal["confidence", "prediction"]
+Unseen = Literal["error", "nan"]
+WeightKind = Literal["precision", "frequency"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Unset(Enum):
+    """Stands for a `penalty=` that was not given, since None asks for least squares."""
+
+    AS_SAVED = "as saved"
+
+    def __repr__(self) -> str:
+        return "<as saved>"
+
+
+def estimator_for_sums(
+    problem: Problem, se: str | None, penalty: Penalty | Unset | None
+) -> Estimator:
+    """With `se` and `penalty` as given, or else as in the fit that saved the sums."""
+    design, saved = problem.model.design, problem.defaults
+    if isinstance(penalty, Unset):
+        penalty = parse_penalty(_only(saved.penalty, "penalty") or "None")
+    as_saved = se is None and (penalty is None or saved.se == ("classical",))
+    covariance = covariance_type(_only(saved.se, "se") if as_saved else se, design.options)
+    estimator, name = Estimator(covariance, penalty), covariance.name
+    if covariance.needs_rows and as_saved:
+        raise StateError(
+            f"The fit that saved this state had {name} errors, which need each row's residual, "
+            'and sums do not hold those. Give se="classical" for the same coefficients with '
+            "classical errors, or fit the data again."
+        )
+    if covariance.needs_rows:
+        raise FormulaError(
+            f"{name} errors need each row's residual, which sums do not hold. Use "
+            f'fit(..., se="{name}") on the data, or keep sums with cluster=.'
+        )
+    estimator.check(design)
+    return estimator
+
+
+def _only(values: tuple[str, ...], option: str) -> str | None:
+    if len(values) > 1:
+        raise StateError(
+            f"This state was merged from fits that differed in their {option}: "
+            f"{' and '.join(values)}. Say which is meant with {option}=."
+        )
+    return values[0] if values else None
+
+
+def refusing_table_keywords(message: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Answer a keyword of `predict_table` with this message, where Python's own gives no remedy."""
+
+    def decorate(method: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(method)
+        def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
+            if misplaced := keywords.keys() & {"keep", "residuals", "interval", "level"}:
+                raise FormulaError(message.format(min(misplaced)))
+            return method(*arguments, **keywords)
+
+        return checked
+
+    return decorate

@@ -1,0 +1,84 @@
+"""`Estimator`: the one route from sums to `Estimates`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from gramfit.design import Design
+from gramfit.errors import FormulaError
+from gramfit.estimators.covariance import CLASSICAL, Covariance, CovarianceType, NoCovariance
+from gramfit.estimators.estimates import Estimates
+from gramfit.estimators.least_squares import least_squares, with_far_levels_centred
+from gramfit.estimators.problem import Problem
+from gramfit.solve.penalised import Penalised, PenalisedSolution
+from gramfit.solve.penalties import Penalty, checked_penalty
+from gramfit.solve.solution import system_of
+
+
+@dataclass(frozen=True, slots=True)
+class Estimator:
+    """The solving options, checked before any row is read."""
+
+    covariance: CovarianceType = CLASSICAL
+    penalty: Penalty | None = None
+    allow_few_rows: bool = False  # Fewer than columns. The later columns are then aliased.
+
+    def __post_init__(self) -> None:
+        if self.penalty is None:
+            return
+        if self.covariance != CLASSICAL:
+            raise FormulaError(
+                f"A penalised fit has no standard errors, so it cannot have {self.covariance.name} "
+                'ones. Leave out penalty=, or give se="classical".'
+            )
+        checked_penalty(self.penalty).strengths(1.0)
+
+    def check(self, design: Design) -> None:
+        """Refuse a model that it cannot estimate."""
+        if self.penalty is not None and design.absorbed:
+            raise FormulaError(
+                "A penalty cannot be combined with fixed effects. Write the factors as C(...) "
+                "terms, which are then penalised too."
+            )
+
+    def se_kind(self, design: Design) -> str:
+        return self.covariance.kind(design) if self.penalty is None else NoCovariance.kind
+
+    def estimate(self, problem: Problem) -> list[Estimates]:
+        """For each response, on all the problem's rows."""
+        if self.penalty is not None:
+            problem = with_far_levels_centred(problem)
+            design, sums = problem.model.design, problem.sums
+            systems = (system_of(sums, each) for each in each_response(design))
+            return [penalised_estimates(problem, Penalised(s), self.penalty) for s in systems]
+        solution = least_squares(problem, self.allow_few_rows)
+        model = problem.model.with_design(solution.sums.design)
+        covariances = (
+            self.covariance.of(solution, response, model, problem.reading)
+            for response in range(len(solution.basis.responses))
+        )
+        return [estimates_with(problem, each) for each in covariances]
+
+
+def penalised_estimates(problem: Problem, equations: Penalised, penalty: Penalty) -> Estimates:
+    """A path passes the same `equations` for each penalty, since each solve starts the next."""
+    solution = PenalisedSolution(equations, *penalty.strengths(equations.weight))
+    return estimates_with(problem, NoCovariance(solution, 0), penalty)
+
+
+def estimates_with(
+    problem: Problem, covariance: Covariance, penalty: Penalty | None = None
+) -> Estimates:
+    """Of the solution and response that the covariance is for."""
+    solution = covariance.solution
+    model = problem.model.with_design(solution.sums.design)
+    return Estimates(model, solution, covariance.response, covariance, penalty, problem.defaults)
+
+
+def each_response(design: Design) -> list[Design]:
+    if len(design.responses) == 1:
+        return [design]
+    return [
+        replace(design, formula=replace(design.formula, responses=(written,)), responses=(number,))
+        for written, number in zip(design.formula.responses, design.responses, strict=True)
+    ]

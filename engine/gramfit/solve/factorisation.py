@@ -1,0 +1,105 @@
+"""Solving normal equations: an inverse Cholesky factor, then iterative refinement in double-double.
+
+The cheapest factor that lets the refinement converge is used.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.base.blas import one_blas_thread
+from gramfit.solve.double_double import high, widened
+from gramfit_kernels import cholesky
+from gramfit_kernels.arrays import Flags, Floats
+
+LAPACK_FROM = 200  # Columns. Below this, double-double takes only milliseconds.
+MOST_INFLATION = 1e4  # Of a variance, for a float64 inverse to keep 12 digits.
+_ORTHOGONAL = 1e-11  # The largest cosine between two columns that counts as a right angle.
+
+
+class Factorisation(NamedTuple):
+    inverse_cholesky: Floats  # (systems, k, 2, k): R, such that RᵀR is the inverse Gram matrix.
+    aliased: Flags  # (systems, k)
+    method: str
+
+
+def solve_normal_equations(
+    gram: Floats, noise: Floats, known: Factorisation | None = None
+) -> tuple[Factorisation, Floats, Floats]:
+    """Regress each later column of the Gram matrices on the first k.
+
+    `noise` (systems, k) is the norm of each column's rounding error, for the rank test. Gives the
+    factorisation, the coefficients (systems, responses, 2, k) and the RSS (systems, responses, 2).
+    """
+    count, k = noise.shape
+    responses = gram.shape[1] - k
+    rss = np.empty((count, responses, 2))
+    for factors in _candidates(gram, noise, known):
+        coef = np.zeros((count, responses, 2, k))
+        if cholesky.refine(gram, factors.inverse_cholesky, np.empty((2, k)), coef, rss):
+            break
+    return factors, coef, rss
+
+
+def regress(gram: Floats, k: int) -> tuple[Floats, Floats]:
+    """In one system, each later column's coefficients on the first k, of full rank, and its RSS."""
+    _, (coef,), (rss,) = solve_normal_equations(gram, np.zeros((1, k)))
+    return high(coef), rss[:, 0]
+
+
+def is_diagonal(gram: Floats, noise: Floats) -> bool:
+    return bool(np.abs(_cosines(gram, noise)[0]).max() <= _ORTHOGONAL)
+
+
+def _candidates(
+    gram: Floats, noise: Floats, known: Factorisation | None
+) -> Iterator[Factorisation]:
+    count, k = noise.shape
+    if known:
+        yield known
+    if count == 1 and k > 1 and (found := _from_diagonal(gram[0], noise[0])):
+        yield found
+    if count == 1 and k >= LAPACK_FROM and (found := _from_lapack(gram[0], noise[0])):
+        yield found
+    inverse, aliased = np.zeros((count, k, 2, k)), np.empty((count, k), np.bool_)
+    cholesky.factor(gram, noise, np.empty((k + 1, 2, k)), inverse, aliased)
+    yield Factorisation(inverse, aliased, "double-double")
+
+
+def _cosines(gram: Floats, noise: Floats) -> tuple[Floats, Floats]:
+    """The cosines between the columns, and one over their norms; 0 for a column that is noise."""
+    products = high(gram)[: len(noise), : len(noise)]
+    squares = products.diagonal()
+    present = squares > (cholesky.MARGIN * noise) ** 2
+    scales = present / np.sqrt(np.where(present, squares, 1.0))
+    cosines = products * scales * scales[:, None]
+    np.fill_diagonal(cosines, 0.0)
+    return cosines, scales
+
+
+def _from_diagonal(gram: Floats, noise: Floats) -> Factorisation | None:
+    (a, _), (b, c) = high(gram)[:2, :2].tolist()
+    if b * b > _ORTHOGONAL**2 * a * c:  # The first two columns nearly always settle it.
+        return None
+    cosines, scales = _cosines(gram, noise)
+    if np.abs(cosines).max() > _ORTHOGONAL:
+        return None
+    inverse = (np.diag(scales > 0) - np.tril(cosines)) * scales
+    return Factorisation(widened(inverse[None]), scales[None] == 0, "diagonal")
+
+
+def _from_lapack(gram: Floats, noise: Floats) -> Factorisation | None:
+    from scipy.linalg import lapack
+
+    cosines, scales = _cosines(gram, noise)
+    np.fill_diagonal(cosines, 1.0)
+    with one_blas_thread():
+        lower, failed = lapack.dpotrf(cosines, lower=True)
+        inverse, singular = lapack.dtrtri(lower, lower=True)
+    squares = inverse**2
+    if failed or singular or not squares.sum(axis=0).max() <= MOST_INFLATION:
+        return None
+    if (squares * (cholesky.MARGIN * noise * scales) ** 2).sum(axis=1).max() >= 1:
+        return None
+    return Factorisation(widened((inverse * scales)[None]), scales[None] == 0, "LAPACK")
