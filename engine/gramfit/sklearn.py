@@ -30,7 +30,7 @@ from gramfit.parallel import Reading, Runner, open_any
 from gramfit.passes.binding import bind
 from gramfit.passes.model import Model
 from gramfit.solve.penalties import ElasticNet, Lasso, Penalty, Ridge
-from gramfit.sources.conversion import arrow_column, polars_column
+from gramfit.sources.to_arrow import arrow_column, polars_column
 from gramfit.state.defaults import Defaults
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats

@@ -39,7 +39,7 @@ def test_the_printed_numbers_are_those_of_statsmodels(rows):
 
 def test_no_more_figures_are_printed_than_are_correct(rows):
     fit = gramfit.fit("y ~ x", rows)
-    fit.digits = 3.4
+    vars(fit._estimates)["digits"] = 3.4
     assert re.fullmatch(r"\d\.\d\d", summary.table(fit._estimates, every_term=False)[2][1])
 
 

@@ -41,8 +41,7 @@ from gramfit.state.entries import entries_of, key_of
 from gramfit.state.ingest import Checkpoint, Ingestion, Update, members_of
 from gramfit.state.ledger import ID_PREFIX, Ledger, Shard
 from gramfit.state.recipe import Recipe
-from gramfit.state.remembering import told
-from gramfit.state.solvable import complete, sums_of, total_of
+from gramfit.state.solvable import require_complete, sums_of, total_of
 from gramfit.state.state import State
 from gramfit.state.state_file import PathLike, StateFile
 from gramfit.sums.downdating import doubt_of_rank
@@ -163,7 +162,7 @@ class Accumulator:
         if plain and unasked and id is None and shard is None and self._defer(source):
             return self
         runner = _DEFAULT_RUNNER if plain else Runner(threads, executor, progress)
-        defaults = told(self._summed.recipe.defaults, csv, duplicates, deleted)
+        defaults = self._summed.recipe.defaults.with_call_options(csv, duplicates, deleted)
         rows = open_any(source, filesystem=filesystem, csv=defaults.csv_for(source, csv))
         take_into(self, rows, runner, defaults, id, shard)
         return self
@@ -256,7 +255,7 @@ class Accumulator:
         allow_incomplete: bool = False,
     ) -> CrossValidation:
         """Compare formulas or penalties by their error on each fold, fitted to the others."""
-        state = complete(self._state, allow_incomplete)
+        state = require_complete(self._state, allow_incomplete)
         if not state.recipe.options.folds:
             raise FormulaError("This state has no folds to hold out. Make it with folds=5, say.")
         parts = [sums_of(state, fold) for fold in state.folds]
@@ -266,7 +265,7 @@ class Accumulator:
         return CrossValidation(scores.candidates, scores.fold_mse, Fit(scores.best), scores.notes)
 
     def _problem(self, formula: str | None, allow_incomplete: bool) -> Problem:
-        state = complete(self._state, allow_incomplete)
+        state = require_complete(self._state, allow_incomplete)
         sums = total_of(state)
         model = Model(submodel(sums.design, formula), self._ingestion.functions)
         return Problem(model, sums, state.recipe.defaults)

@@ -22,7 +22,6 @@ from gramfit.passes.binding import bind, checked_functions
 from gramfit.solve.penalties import Penalty
 from gramfit.sources.copies import without_repeats
 from gramfit.state.defaults import Defaults
-from gramfit.state.remembering import told
 
 _NO_DEFAULTS = Defaults()
 
@@ -151,7 +150,7 @@ def fit_many(
 def _open(
     source: object, runner: Runner, filesystem: object, csv: Csv | None, duplicates: str | None
 ) -> tuple[Reading, Defaults]:
-    defaults = told(_NO_DEFAULTS, csv, duplicates)
+    defaults = _NO_DEFAULTS.with_call_options(csv, duplicates)
     rows = without_repeats(open_any(source, filesystem=filesystem, csv=csv), duplicates)
     return Reading(rows, runner), defaults
 

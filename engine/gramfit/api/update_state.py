@@ -14,7 +14,6 @@ from gramfit.parallel import Runner, open_any
 from gramfit.sources import FileSource, Source
 from gramfit.state.ledger import Shard
 from gramfit.state.recipe import Recipe
-from gramfit.state.remembering import told
 from gramfit.state.state import State
 from gramfit.state.state_file import PathLike, StateFile
 
@@ -49,7 +48,7 @@ def update_state(
         existed = file.path.exists()
         accumulator = _reopened(file, formula, options) if existed else _new(file, formula, options)
         before = state_of(accumulator)
-        defaults = told(before.recipe.defaults, csv, duplicates, deleted)
+        defaults = before.recipe.defaults.with_call_options(csv, duplicates, deleted)
         csv = defaults.csv_for(sources, csv)
         # Listed under the lock, since an update that waited for it would have a stale list.
         source = _apart_from(file, open_any(sources, filesystem=filesystem, csv=csv), csv)

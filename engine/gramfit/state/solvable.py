@@ -19,9 +19,6 @@ def require_complete(state: State, allow_incomplete: bool) -> State:
     return state
 
 
-complete = require_complete
-
-
 def total_of(state: State) -> Sums:
     folds = state.folds
     return sums_of(state, folds[0] if len(folds) == 1 else summed((fold,) for fold in folds)[0])

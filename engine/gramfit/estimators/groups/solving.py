@@ -17,7 +17,7 @@ from gramfit.estimators.least_squares import ENOUGH_DIGITS
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.stack import ResponseStack, Stack, Status
 from gramfit.parallel import Reading
-from gramfit.parallel.threads import usable_cores
+from gramfit.parallel.cores import usable_cores
 from gramfit.solve.basis import Basis
 from gramfit.solve.groups.missing_levels import with_present_references
 from gramfit.solve.groups.partition import Partition
@@ -66,7 +66,7 @@ class GroupStack(Stack):
         if reading and 0 < len(far := self._far_groups()) <= limits.GROUPS_READ_AGAIN:
             self._own_sums = Rereader(problem.model.reader, reading).sums(partition, far)
             self.status[far] = level_status[far, None]
-        groups = self._own_sums if is_plain(self._from_sums, design) else range(len(partition))
+        groups = self._own_sums if is_plain(estimator, design) else range(len(partition))
         alone = ((group, self._solve_alone(group)) for group in groups)
         if reading and needs_rows:
             self._add_robust_errors({group: each for group, each in alone if each}, reading)

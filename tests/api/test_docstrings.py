@@ -1,0 +1,40 @@
+"""help() teaches every public call, and its examples are true."""
+
+import doctest
+import inspect
+
+import pytest
+
+import gramfit
+
+PUBLIC = {name: getattr(gramfit, name) for name in gramfit.__all__}
+METHODS = {
+    f"{owner}.{name}": member
+    for owner, kind in PUBLIC.items()
+    if inspect.isclass(kind)
+    for name, member in vars(kind).items()
+    if inspect.isfunction(member) and not name.startswith("_")
+}
+
+
+def run(text, names):
+    test = doctest.DocTestParser().get_doctest(text or "", names, "example", None, 0)
+    assert doctest.DocTestRunner().run(test, clear_globs=False).failed == 0
+    return test.globs
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_examples_print_what_they_say(name, tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.chdir(tmp_path)
+    names = run(PUBLIC[name].__doc__, run(gramfit.Fit.__doc__, {"gramfit": gramfit}))
+    for label, method in METHODS.items():
+        if label.startswith(f"{name}."):
+            run(method.__doc__, names)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_spells_out_its_keywords_and_its_result(name):
+    signature = inspect.signature(METHODS[name])
+    assert not {p.kind for p in signature.parameters.values()} & {inspect.Parameter.VAR_KEYWORD}
+    assert signature.return_annotation not in ("Any", inspect.Signature.empty)
