@@ -14,7 +14,7 @@ from gramfit_kernels.double_double import add_product
 from gramfit_kernels.packing import GROUP
 from gramfit_kernels.vectors import LANES, fma, lane, load, read_only, splat, totals
 
-# The error of a lane's sum of 64 products, relative to the columns' spikes: three standard
+# The error of a lane's sum of 64 products, relative to the columns' block norms: three standard
 # deviations for the worst rows, whose products are all equal and so round alike.
 LANE_ERROR = 48 * 2.0**-53
 # Packing rounds the response and each term of the guess, by these fractions of that.
@@ -92,35 +92,35 @@ def _regress(
         probe[i] = (i * 2654435761 % 1021 - 510.5) * (scales[i] > 0.0)
     _factor(lower, matrix, pivots, count)
     _solve(lower, pivots, count, vectors, 2)
-    residual = gram[entry[response, response]]
+    rss = gram[entry[response, response]]
     for i in range(count):
         coefficients[i] = fit[i] * scales[i]
-        residual -= coefficients[i] * gram[entry[response, i]] + RIDGE * fit[i] ** 2 * (i > 0)
+        rss -= coefficients[i] * gram[entry[response, i]] + RIDGE * fit[i] ** 2 * (i > 0)
     growth = 1.0
     for _ in range(4):  # Inverse iteration.
         probe[0] = 0.0
         norm = math.sqrt(_dot(vectors, 3, vectors, 3, count))
         if not norm > 0.0:
-            return residual, 1.0
+            return rss, 1.0
         for i in range(count):
             probe[i] /= norm
         _solve(lower, pivots, count, vectors, 3)
         probe[0] = 0.0
         growth = math.sqrt(_dot(vectors, 3, vectors, 3, count))
-    return residual, 1.0 / max(1.0 / growth - RIDGE, 1e-12)
+    return rss, 1.0 / max(1.0 / growth - RIDGE, 1e-12)
 
 
 @step
 def _guess_rounding(
-    gram: Floats, entry: Indices, spikes: Floats, share: float, guess: Floats
+    gram: Floats, entry: Indices, block_norms: Floats, share: float, guess: Floats
 ) -> float:
-    """What subtracting the guess rounds away, as an addition to the response's spike."""
+    """What subtracting the guess rounds away, as an addition to the response's block norm."""
     count, terms, explained = 0, 0.0, 0.0
     for i in range(len(guess)):
         count += guess[i] != 0.0
     in_groups = count > GROUP  # Then the response and the constant's term are exact.
     for i in range(int(in_groups), len(guess)):
-        terms += guess[i] ** 2 * spikes[i]
+        terms += guess[i] ** 2 * block_norms[i]
         for j in range(len(guess) if guess[i] and not in_groups else 0):
             explained += guess[i] * gram[entry[i, j]] * guess[j]
     return float(_RESPONSE_ERROR**2 * share * abs(explained) + _TERM_ERROR**2 * terms)
@@ -136,41 +136,39 @@ def estimate_error(
     matrix: Floats,
     lower: Floats,
     vectors: Floats,
-    record: Floats,
+    stats: Floats,
     better: Floats,
 ) -> tuple[float, float]:
-    """Judge a fast sweep that made `gram` and the spikes in `record`, and complete that record.
+    """Judge a fast sweep that made `gram` and the block norms in `stats`, and complete `stats`.
 
     Returns the likely worst error of a coefficient, as a fraction of its standard error, and what
     that would be with the `better` guess that it writes. `matrix` and `lower` are square scratch
     and `vectors` four rows of it, all padded with zeros to a multiple of 8 columns.
     """
-    residual, inflation = _regress(gram, entry, response, matrix, lower, vectors, better)
+    rss, inflation = _regress(gram, entry, response, matrix, lower, vectors, better)
     share = missed = 0.0
     for i in range(len(entry)):
-        spike, squares = record[BLOCK_NORMS, i], gram[entry[i, i]]
+        block_norm, squares = stats[BLOCK_NORMS, i], gram[entry[i, i]]
         if squares != 0.0:
-            # A spike is the root of fourth powers, which leave float64's range before squares do.
-            share = max(share, spike / squares if 1e-140 < squares < 1e140 else math.inf)
-        missed += better[i] ** 2 * spike
+            # The norm is made of fourth powers, which overflow and underflow before squares do.
+            share = max(share, block_norm / squares if 1e-140 < squares < 1e140 else math.inf)
+        missed += better[i] ** 2 * block_norm
         better[i] += guess[i]
-        if better[i] ** 2 * spike * len(entry) < residual * record[BLOCK_NORMS, 0] / gram[0]:
+        if better[i] ** 2 * block_norm * len(entry) < rss * stats[BLOCK_NORMS, 0] / gram[0]:
             better[i] = 0.0  # Such terms together are smaller than the residual: spare the work.
-        record[MAX_BLOCK_NORM, i] = spike
-        record[BLOCK_NORM_GUESSES, i], record[BLOCK_NORM_SQUARES, i] = (
-            spike * guess[i],
-            spike * guess[i] ** 2,
-        )
-    own = _guess_rounding(gram, entry, record[BLOCK_NORMS], share, guess)
-    products = record[BLOCK_NORMS, response] + missed
-    record[BLOCK_NORMS, response] += own
-    if not (residual > 0.0 and share < math.inf):
+        stats[MAX_BLOCK_NORM, i] = block_norm
+        stats[BLOCK_NORM_GUESSES, i] = block_norm * guess[i]
+        stats[BLOCK_NORM_SQUARES, i] = block_norm * guess[i] ** 2
+    own = _guess_rounding(gram, entry, stats[BLOCK_NORMS], share, guess)
+    products = stats[BLOCK_NORMS, response] + missed
+    stats[BLOCK_NORMS, response] += own
+    if not (rss > 0.0 and share < math.inf):
         return math.inf, math.inf
-    scale = LANE_ERROR * math.sqrt(share * rows / residual)
-    better_own = _guess_rounding(gram, entry, record[BLOCK_NORMS], share, read_only(better))
+    scale = LANE_ERROR * math.sqrt(share * rows / rss)
+    better_own = _guess_rounding(gram, entry, stats[BLOCK_NORMS], share, read_only(better))
     return (
         scale * math.sqrt(inflation * products + own),
-        scale * math.sqrt(inflation * share * residual + better_own),
+        scale * math.sqrt(inflation * share * rss + better_own),
     )
 
 

@@ -64,11 +64,11 @@ def choose(
         spread = ordered[3 * count // 4] - ordered[count // 4]
         if not math.isfinite(spread + median):
             continue
-        reach = spread * (0.75 if role == POWERED else 8.0 if exact else 1.5)
+        leeway = spread * (0.75 if role == POWERED else 8.0 if exact else 1.5)
         # Without a centre there are no tails to sum, but few rows gain more from no move.
-        if exact and role == LINEAR and abs(median) <= reach and (used > _FEW or not old[slot]):
+        if exact and role == LINEAR and abs(median) <= leeway and (used > _FEW or not old[slot]):
             new[slot] = 0.0
-        elif abs(median - old[slot]) > reach:
+        elif abs(median - old[slot]) > leeway:
             new[slot] = _rounded(median, spread)
         changed |= new[slot] != old[slot]
     return changed

@@ -1,7 +1,7 @@
 """Cholesky's method in double-double, for a stack of systems.
 
-A matrix is (rows, 2, columns). The inverse of a Gram matrix A is kept as its `root`: the lower
-triangular R with A⁻¹ = RᵀR, whose row and column are zero for a column that was dropped.
+A matrix is (rows, 2, columns). The inverse of a Gram matrix A is kept as an inverse factor: the
+lower triangular R with A⁻¹ = RᵀR, whose row and column are zero for a column that was dropped.
 """
 
 import itertools
@@ -36,21 +36,25 @@ def _dot(a: Floats, b: Floats, length: int) -> Pair:
     return high, low
 
 
-def factor(grams: Floats, noise: Floats, upper: Floats, roots: Floats, aliased: Flags) -> None:
-    """For each Gram matrix, the root of its first k columns, dropping the later of collinear ones.
+def factor(
+    grams: Floats, noise: Floats, upper: Floats, inverse_factors: Floats, aliased: Flags
+) -> None:
+    """The inverse factor of each Gram matrix's first k columns, less the later of collinear ones.
 
-    `noise` (systems, k) is the norm of each column's rounding error. `roots` (systems, k, 2, k)
-    starts as zeros, and `upper` (k + 1, 2, k) is scratch.
+    `noise` (systems, k) is the norm of each column's rounding error. `inverse_factors`
+    (systems, k, 2, k) starts as zeros, and `upper` (k + 1, 2, k) is scratch.
     """
     count, k = noise.shape
     # Python hears Ctrl-C only between kernels, so a wide system is taken a few columns at a time.
     step = max(1, _MOST_WORK // max(k, 1) ** 2)
     if step >= k:
-        factor_columns(grams, noise, 0, k, upper, roots, aliased)
+        factor_columns(grams, noise, 0, k, upper, inverse_factors, aliased)
         return
     for system, start in itertools.product(range(count), range(0, k, step)):
         one, stop = slice(system, system + 1), min(start + step, k)
-        factor_columns(grams[one], noise[one], start, stop, upper, roots[one], aliased[one])
+        factor_columns(
+            grams[one], noise[one], start, stop, upper, inverse_factors[one], aliased[one]
+        )
 
 
 @kernel("f8[4] f8[2] i8 i8 f8[3]! f8[4]! b1[2]!")
@@ -60,22 +64,22 @@ def factor_columns(
     start: int,
     stop: int,
     upper: Floats,
-    roots: Floats,
+    inverse_factors: Floats,
     aliased: Flags,
 ) -> None:
     """As `factor`, for some columns. `upper` holds what the earlier ones of the system left."""
-    rest = upper[roots.shape[1]]
+    rest = upper[inverse_factors.shape[1]]
     for system in range(len(grams)):
-        gram, root = grams[system], roots[system]
+        gram, inverse = grams[system], inverse_factors[system]
         for j in range(start, stop):
             for i in range(j):
                 rest[0, i], rest[1, i] = gram[j, 0, i], gram[j, 1, i]
-            pivot, pivot_low, row = gram[j, 0, j], gram[j, 1, j], root[j]
+            pivot, pivot_low, row = gram[j, 0, j], gram[j, 1, j], inverse[j]
             for i in range(j):
-                high, low = multiply(rest[0, i], rest[1, i], root[i, 0, i], root[i, 1, i])
+                high, low = multiply(rest[0, i], rest[1, i], inverse[i, 0, i], inverse[i, 1, i])
                 upper[i, 0, j], upper[i, 1, j] = high, low
                 _add_multiple(rest, -high, -low, upper[i], i + 1, j)
-                _add_multiple(row, -high, -low, root[i], 0, i + 1)
+                _add_multiple(row, -high, -low, inverse[i], 0, i + 1)
                 pivot, pivot_low = add_product(pivot, pivot_low, -high, -low, high, low)
             # The row now weighs the columns so as to leave only what is new in column j.
             row[0, j], floor = 1.0, 0.0
@@ -89,15 +93,17 @@ def factor_columns(
 
 
 @kernel("f8[4] f8[4] f8[2]! f8[4]! f8[3]!")
-def refine(grams: Floats, roots: Floats, rest: Floats, solutions: Floats, rss: Floats) -> bool:
+def refine(
+    grams: Floats, inverse_factors: Floats, rest: Floats, solutions: Floats, rss: Floats
+) -> bool:
     """Solve for each column after the first k, refining from zero until the sums are satisfied.
 
-    The roots need only be near the true ones. `solutions` (systems, responses, 2, k) starts as
+    The factors need only be near the true ones. `solutions` (systems, responses, 2, k) starts as
     zeros, `rss` is (systems, responses, 2), and `rest` (2, k) is scratch. Says if all converged.
     """
-    k, converged = roots.shape[1], True
+    k, converged = inverse_factors.shape[1], True
     for system in range(len(grams)):
-        gram, root = grams[system], roots[system]
+        gram, inverse = grams[system], inverse_factors[system]
         for response in range(solutions.shape[1]):
             beta, cross = solutions[system, response], gram[k + response]
             total, previous = cross[0, k + response], math.inf
@@ -113,8 +119,8 @@ def refine(grams: Floats, roots: Floats, rest: Floats, solutions: Floats, rss: F
                 high, low = add_product(high, low, -1.0, 0.0, fitted, fitted_low)
                 change = 0.0
                 for i in range(k):
-                    along, along_low = _dot(root[i], rest, i + 1)
-                    _add_multiple(beta, along, along_low, root[i], 0, i + 1)
+                    along, along_low = _dot(inverse[i], rest, i + 1)
+                    _add_multiple(beta, along, along_low, inverse[i], 0, i + 1)
                     change += along * along
                 rss[system, response, 0], rss[system, response, 1] = high, low
                 if change <= 2.0**-190 * total or not change < previous / 4:

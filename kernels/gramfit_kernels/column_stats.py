@@ -1,4 +1,4 @@
-"""What a state records about each slot beside its sums: extents, and the sizes of errors."""
+"""Statistics of each slot, kept beside its sums: its range, and the sizes of its errors."""
 
 import functools
 import math
@@ -16,25 +16,23 @@ LOWEST, HIGHEST = 0, 1  # Before centring.
 # Each value is within STORED·|value| + COMPUTED of the truth.
 STORED = 2  # The relative rounding of the type that the values came in, or of computing them.
 COMPUTED = 3  # The absolute error of computing them, where that cancelled digits.
-MAX_BLOCK_NORM = 4  # The largest of the fast batches' spikes.
+MAX_BLOCK_NORM = 4  # The largest of the fast batches' block norms.
 ABS_ERROR = 5  # What moves and subtractions have added to ROUNDING·‖z‖.
-LOG_MAX_SUM, LOG_MAX_ROWS = (
-    6,
-    7,
-)  # Σ rows·log2(a block's largest magnitude), and Σ rows, over nonzero blocks.
-# A fast batch's rounding errors scale with each column's spike √Σ g², where g is a block's sum of
-# squares. These are Σ spike·guess**p over the batches, for p = 0, 1, 2.
+# Σ rows·log2(a block's largest magnitude), and Σ rows, over the blocks that are not all zero.
+LOG_MAX_SUM, LOG_MAX_ROWS = 6, 7
+# A fast batch's rounding errors scale with each column's block norm √Σ g², where g is a block's sum
+# of squares. These are Σ block norm·guess**p over the batches, for p = 0, 1, 2.
 BLOCK_NORMS, BLOCK_NORM_GUESSES, BLOCK_NORM_SQUARES = 8, 9, 10
 ROWS = 11
 
 
 @functools.lru_cache(maxsize=64)
 def blank(slots: int) -> Floats:
-    """The record of no rows, not to be written to."""
-    record = np.zeros((ROWS, slots))
-    record[LOWEST], record[HIGHEST] = np.inf, -np.inf
-    record.flags.writeable = False
-    return record
+    """The statistics of no rows, not to be written to."""
+    stats = np.zeros((ROWS, slots))
+    stats[LOWEST], stats[HIGHEST] = np.inf, -np.inf
+    stats.flags.writeable = False
+    return stats
 
 
 @kernel("f8[2] f8[2]!", brief=True)
@@ -50,7 +48,7 @@ def merge(part: Floats, total: Floats) -> None:
 
 @kernel("f8[2] f8[1] i4[1] i4[1] i4[1] f8[2] f8[2]!", brief=True)
 def add_move_error(
-    record: Floats,
+    stats: Floats,
     gram: Floats,
     diagonal: Indices,
     rows: Indices,
@@ -58,10 +56,10 @@ def add_move_error(
     values: Floats,
     moved: Floats,
 ) -> None:
-    """Add to `moved`, a copy of `record`, the dust of a unit triangular map."""
+    """Add to `moved`, a copy of `stats`, the rounding error of a unit triangular map."""
     for p in range(len(rows)):
         if columns[p] != rows[p]:
             rounding = ROUNDING * math.sqrt(abs(gram[diagonal[columns[p]]]))
             moved[ABS_ERROR, rows[p]] += abs(values[0, p]) * (
-                record[ABS_ERROR, columns[p]] + rounding
+                stats[ABS_ERROR, columns[p]] + rounding
             )

@@ -24,11 +24,12 @@ FIELDS = 5
 
 STORAGES = tuple(map(np.dtype, ("f8", "f4", "i1", "i2", "i4", "u1", "i8", "u8")))
 FLOAT64, FLOAT32, INT8, INT16, INT32, UINT8, INT64, UINT64 = range(len(STORAGES))
+BY_USED_ROW = len(STORAGES)  # Float64 that a pass has computed, for the used rows only.
 
 # Roles. A linear column is centred only where that gains digits, a powered one always.
 LINEAR, POWERED, UNCENTRED, PHASE, WEIGHT = range(5)
 
-WIDTHS = tuple(storage.itemsize for storage in STORAGES)
+WIDTHS = (*(storage.itemsize for storage in STORAGES), 8)
 _MAGIC = 1.5 * 2.0**52
 _MAGIC_BITS = int(np.float64(_MAGIC).view(np.int64))
 
@@ -83,8 +84,9 @@ def convert(
 ) -> bool:
     """high + low = `count` used rows from `start`, times in seconds. Says whether `low` counts."""
     address, storage, tailed = column[ADDRESS], column[STORAGE], False
-    if storage == FLOAT64:
-        _widen(array_at(address, size, np.float64), rows, start, count, high)
+    if storage in (FLOAT64, BY_USED_ROW):
+        listed = rows if storage == FLOAT64 else rows[:0]
+        _widen(array_at(address, size, np.float64), listed, start, count, high)
     elif storage == FLOAT32:
         _widen(array_at(address, size, np.float32), rows, start, count, high)
     elif storage == INT8:

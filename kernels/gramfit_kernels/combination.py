@@ -1,42 +1,50 @@
 """A linear combination of a batch's packed columns, formed while each block is in cache."""
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
-from gramfit_kernels.compiling import kernel
+from gramfit_kernels.compiling import kernel, step
 from gramfit_kernels.double_double import multiply, two_sum
-from gramfit_kernels.packing import BLOCK, pack, padded
-from gramfit_kernels.vectors import LANES, load, splat, store
+from gramfit_kernels.packing import BLOCK, PACKING, Packing, pack, padded
+from gramfit_kernels.vectors import LANES, fma, lane, load, splat, store, totals
 
 
-@kernel("i8[2] i8 i4[1] i8 f8[1] f8[2] i8[2] i8[2] f8[2]! i8[1]! f8[2]! f8[2] i4[1] f8[2]! f8[3]!")
+@step
+def _copy(source: Floats, target: Floats) -> None:
+    for r in range(len(target)):
+        target[r] = source[r]
+
+
+@kernel(f"i8[2] i8 i4[1] i8 f8[1] {PACKING} f8[2]! i8[1]! f8[2]! f8[2] i4[1] f8[2]! f8[3]! f8[1]!")
 def combine(
     inputs: Integers,
     size: int,
     rows: Indices,
     start: int,
     centres: Floats,
-    frequencies: Floats,
-    waves: Integers,
-    products: Integers,
+    packing: Packing,
     z: Floats,
     tail_of: Integers,
-    record: Floats,
+    stats: Floats,
     coefficients: Floats,
     copied: Indices,
     out: Floats,
     columns: Floats,
+    column_sums: Floats,
 ) -> None:
     """out (2, n) = Σ coefficients[:, slot]·z[slot], in double-double, for n used rows from `start`.
 
-    The arguments up to `record` are `pack`'s. A slot whose coefficient is zero is not read.
-    `columns` (2, slots, n) gets the `copied` slots, and is otherwise left alone.
+    The arguments up to `stats` are `pack`'s. A slot whose coefficient is zero is not read.
+    `columns` (2, slots, n) gets the `copied` slots, and is otherwise left alone. `column_sums`
+    gains Σ weight·z[slot], in float64, for as many slots as it has.
     """
     spare = len(z) // 2  # Two rows of the weighted plane, which packing leaves unused.
     for first in range(0, out.shape[1], BLOCK):
         used = min(BLOCK, out.shape[1] - first)
-        pack(
-            inputs, size, rows, start + first, used, centres, frequencies, waves, products, 0.0,
-            -1, z, tail_of, record,
-        )  # fmt: skip
+        pack(inputs, size, rows, start + first, used, centres, packing, 0.0, -1, z, tail_of, stats)
+        for slot in range(len(column_sums)):
+            total = splat(0.0)
+            for r in range(0, padded(used), LANES):  # Slot 0 is the weight of unweighted rows.
+                total = fma(load(z, max(packing.weight, 0), r), load(z, slot, r), total)
+            column_sums[slot] += lane(totals(total, total, total, total), 0)
         for r in range(0, padded(used), LANES):
             high = low = splat(0.0)
             for slot in range(coefficients.shape[1]):
@@ -50,10 +58,8 @@ def combine(
             high, low = two_sum(high, low)
             store(z, spare, r, high)
             store(z, spare + 1, r, low)
-        highs, lows = out[0, first:], out[1, first:]
-        for r in range(used):
-            highs[r], lows[r] = z[spare, r], z[spare + 1, r]
+        for word in range(2):
+            _copy(z[spare + word], out[word, first : first + used])
         for slot in copied:
-            highs, lows, tail = columns[0, slot, first:], columns[1, slot, first:], tail_of[slot]
-            for r in range(used):
-                highs[r], lows[r] = z[slot, r], z[tail, r]
+            _copy(z[slot], columns[0, slot, first : first + used])
+            _copy(z[tail_of[slot]], columns[1, slot, first : first + used])

@@ -41,8 +41,11 @@ def kernel(signature: str, *, brief: bool = False) -> Callable[[Function], Funct
     """A function that Python calls.
 
     The signature lists the arguments: `f8` is a scalar, `f8[2]` a C-contiguous array of two axes
-    that the kernel only reads, and `f8[2]!` one that it writes. A `brief` kernel keeps the GIL,
-    since handing it to another thread and waiting for it back would take longer than the work.
+    that the kernel only reads, and `f8[2]!` one that it writes. `Name(f8[2],i8)` is a named tuple
+    of the kernel's module; Numba converts no tuples, so its arrays must all be writable.
+
+    A `brief` kernel keeps the GIL, since handing it to another thread and waiting for it back
+    would take longer than the work.
     """
 
     def decorate(function: Function) -> Function:
@@ -84,7 +87,7 @@ def _compile(function: Callable[..., Any], signature: str, brief: bool) -> Any:
     with _jit_enabled():
         dispatcher = njit(function, nogil=not brief, **_OPTIONS)
         dispatcher._cache = _Cache(function, dispatcher.targetctx)
-        dispatcher.compile(tuple(map(_numba_type, signature.split())))
+        dispatcher.compile(tuple(_numba_type(word, function) for word in signature.split()))
     dispatcher.disable_compile()
     return dispatcher
 
@@ -100,7 +103,11 @@ def _jit_enabled() -> Iterator[None]:
         config.DISABLE_JIT = disabled
 
 
-def _numba_type(word: str) -> Any:
+def _numba_type(word: str, function: Callable[..., Any]) -> Any:
+    if word.endswith(")"):
+        name, _, members = word[:-1].replace("]", "]!").partition("(")
+        fields = [_numba_type(member, function) for member in members.split(",")]
+        return types.NamedTuple(fields, function.__globals__[name])
     name, _, axes = word.partition("[")
     scalar = getattr(types, name)
     return types.Array(scalar, int(axes[0]), "C", readonly=axes[-1] != "!") if axes else scalar

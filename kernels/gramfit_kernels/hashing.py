@@ -17,7 +17,7 @@ def _stir(word: int) -> int:
 
 
 @kernel("i8[2] i8 i4[1] f8[2]! i8[1]!")
-def absorb_values(
+def stir_values(
     inputs: Integers, size: int, rows: Indices, scratch: Floats, hashes: Integers
 ) -> None:
     """Stir each used row's inputs into its hash, as float64 whatever type stores them.
@@ -36,7 +36,7 @@ def absorb_values(
 
 
 @kernel("i8[1] i8[1]!")
-def absorb_words(words: Integers, hashes: Integers) -> None:
+def stir_words(words: Integers, hashes: Integers) -> None:
     """Stir a word into each hash."""
     for r in range(len(hashes)):
         hashes[r] = _stir(hashes[r] + words[r] + _GOLDEN)

@@ -19,7 +19,7 @@ from gramfit_kernels.vectors import (
 _CACHED_BYTES = 1 << 18
 _STRIP = 64
 SPARE = _STRIP + 4
-_MOST_UNSETTLED = 128  # Additions to a low word before it is normalised.
+_MOST_ADDITIONS = 128  # Additions to a low word before it is normalised.
 
 
 @inlined
@@ -35,11 +35,11 @@ def _with_tails(z: Floats, a: int, b: int, tail_of: Integers, r: int, low: Vecto
 
 @inlined
 def _deposit(
-    highs: Floats, lows: Floats, at: int, value: Vector, tail: Vector, settle: bool
+    highs: Floats, lows: Floats, at: int, value: Vector, tail: Vector, renormalise: bool
 ) -> None:
     high, error = two_sum(load_quad(highs, 0, at), value)
     low = load_quad(lows, 0, at) + (error + tail)
-    if settle:
+    if renormalise:
         high, low = normalise(high, low)
     store(highs, 0, at, high)
     store(lows, 0, at, low)
@@ -80,10 +80,10 @@ def add_by_key(
     for r in range(count):
         repeats += starts[r] == starts[r + 1]
     # Normalising each sum triples the chain of additions to a frequent key, so then it waits.
-    settle = 4 * repeats < count
+    renormalise = 4 * repeats < count
     # A large table is visited a strip of rows at a time, so that their sums are fetched once.
     is_large = 16 * width * len(sums) > _CACHED_BYTES
-    strip = _STRIP if is_large and width > 4 else _MOST_UNSETTLED
+    strip = _STRIP if is_large and width > 4 else _MOST_ADDITIONS
     for start in range(0, count, strip):
         for e in range(0, width, 4):
             address = sums.ctypes.data + 8 * e
@@ -118,11 +118,11 @@ def add_by_key(
                     )
                 h0, h1, h2, h3 = transpose(h0, h1, h2, h3)
                 l0, l1, l2, l3 = transpose(l0, l1, l2, l3)
-                _deposit(highs, lows, at[0], h0, l0, settle)
-                _deposit(highs, lows, at[1], h1, l1, settle)
-                _deposit(highs, lows, at[2], h2, l2, settle)
-                _deposit(highs, lows, at[3], h3, l3, settle)
-        if not settle:
+                _deposit(highs, lows, at[0], h0, l0, renormalise)
+                _deposit(highs, lows, at[1], h1, l1, renormalise)
+                _deposit(highs, lows, at[2], h2, l2, renormalise)
+                _deposit(highs, lows, at[3], h3, l3, renormalise)
+        if not renormalise:
             _normalise_rows(keys[start : start + strip], sums)
 
 

@@ -26,8 +26,9 @@ def add_rows(
 ) -> None:
     """total[rows] += sign·sums, and likewise the counts. A row whose count reaches 0 is cleared."""
     for key in range(len(rows)):
-        ahead = rows[min(key + 8, len(rows) - 1)]
+        ahead = rows[min(key + 24, len(rows) - 1)]
         prefetch(total.ctypes.data + 16 * total.shape[2] * ahead)
+        prefetch(total.ctypes.data + 16 * total.shape[2] * (ahead + 1) - 8)
         prefetch(total_counts.ctypes.data + 8 * ahead)
         row = rows[key]
         total_counts[row] += sign * counts[key]
@@ -136,13 +137,14 @@ def assemble(
     b_weights: Floats,
     same: bool,
     gram: Floats,
-    reach: Floats,
+    squares: Floats,
 ) -> None:
     """Add a table's part of the products between two blocks of functions to gram[groups[key]].
 
     On a key's rows, function places[key, w] gains weights[:, key, w]·z[columns[w]]; a place or a
     group of -1 is skipped, and a key axis of length 1 serves all keys. `gram` is (groups, n, 2, n).
-    If the blocks are the `same`, `reach` gains each function's sum of squares without cancellation.
+    If the blocks are the `same`, `squares` gains each function's sum of squared terms, which bounds
+    the rounding in its row of `gram`.
     """
     for key in range(len(sums)):
         group = groups[key]
@@ -160,7 +162,7 @@ def assemble(
                 high, low = multiply(high, low, weight, weight_low)
                 high, low = multiply(high, low, b_weights[0, b_at, q], b_weights[1, b_at, q])
                 if same and p == q:
-                    reach[group, i] += high
+                    squares[group, i] += high
                 high, low = add(gram[group, i, 0, j], gram[group, i, 1, j], high, low)
                 gram[group, i, 0, j], gram[group, i, 1, j] = high, low
                 if not same:

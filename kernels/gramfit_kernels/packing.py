@@ -8,7 +8,7 @@ For the exact kernel the columns carry tails. For the fast one they carry none, 
 by a `factor` that differs from block to block, so that repeated values do not round alike.
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from gramfit_kernels.double_double import add, multiply, two_product, two_sum
 from gramfit_kernels.vectors import (
     LANES,
     array_at,
-    binade,
     fma,
     if_less,
     in_order,
@@ -43,6 +42,18 @@ GROUP = 16  # Terms of a guess that are added up in float64.
 OFFSETS = columns.FIELDS
 
 
+class Packing(NamedTuple):
+    """How a model's other slots are made from its inputs."""
+
+    frequencies: Floats  # (slots, 2): of each phase.
+    waves: Integers  # The steps of `fill_waves`.
+    products: Integers  # Each row is a slot, and the two earlier slots that multiply to it.
+    weight: int  # Its slot, or -1.
+
+
+PACKING = "Packing(f8[2],i8[2],i8[2],i8)"
+
+
 @inlined
 def padded(count: int) -> int:
     return (count + UNROLL - 1) & -UNROLL
@@ -59,7 +70,7 @@ def _centre(
     keep_tail: bool,
     centre: float,
     factor: float,
-    record: Floats,
+    stats: Floats,
 ) -> bool:
     """z[slot] = (source[row] + the slot's tail, if `tailed`) − centre; says if a tail remains.
 
@@ -92,12 +103,12 @@ def _centre(
             store(z, slot, r, high)
             store(z, tail, r, low)
     bottom, top = least_lane(lowest), -least_lane(negate(highest))
-    record[LOWEST, slot] = min(record[LOWEST, slot], bottom)
-    record[HIGHEST, slot] = max(record[HIGHEST, slot], top)
+    stats[LOWEST, slot] = min(stats[LOWEST, slot], bottom)
+    stats[HIGHEST, slot] = max(stats[HIGHEST, slot], top)
     if bottom != 0.0 or top != 0.0:
         exponent = np.float64(max(-bottom, top)).view(np.int64) >> 52
-        record[LOG_MAX_SUM, slot] += rows * (exponent - 1022.5)
-        record[LOG_MAX_ROWS, slot] += rows
+        stats[LOG_MAX_SUM, slot] += rows * (exponent - 1022.5)
+        stats[LOG_MAX_ROWS, slot] += rows
     return not plain and not factor and least_lane(negate(leftover)) != 0.0
 
 
@@ -130,20 +141,17 @@ def pack(
     start: int,
     count: int,
     centres: Floats,
-    frequencies: Floats,
-    waves: Integers,
-    products: Integers,
+    packing: Packing,
     factor: float,
     with_tail: int,
     z: Floats,
     tail_of: Integers,
-    record: Floats,
+    stats: Floats,
 ) -> None:
     """Fill the first two planes from `count` used rows, and with zeros up to `padded(count)`.
 
-    `centres` is by slot, and holds a phase's origin; `frequencies` is (slots, 2). Each row of
-    `products` is a slot and the two earlier slots that multiply to it. A factor of 0 means exact.
-    The input in slot `with_tail` gets its tail even so. The inputs' extents are added to `record`.
+    `centres` is by slot, and holds a phase's origin. A factor of 0 asks for tails, which the input
+    in slot `with_tail` gets in any case. The inputs' ranges are added to `stats`.
     """
     tails, width = len(z) // 4, padded(count)
     for slot in range(tails):
@@ -155,8 +163,9 @@ def pack(
         slot, role = column[columns.SLOT], column[columns.ROLE]
         scale = factor if role < columns.PHASE else 0.0
         offsets = column[OFFSETS] if len(column) > OFFSETS else 0
-        is_whole = len(rows) == 0 and count == width
-        if column[columns.STORAGE] == columns.FLOAT64 and is_whole and not offsets:
+        storage = column[columns.STORAGE]
+        in_place = storage == columns.BY_USED_ROW or (storage == columns.FLOAT64 and not len(rows))
+        if in_place and count == width and not offsets:
             address = column[columns.ADDRESS] + 8 * start
             source, row, tailed = array_at(address, (1, count), np.float64), 0, False
         else:
@@ -170,16 +179,16 @@ def pack(
             for r in range(count, width):  # Repeating a row leaves the extents true.
                 high[r], low[r] = high[0], low[0]
         if _centre(
-            source, row, z, slot, width, tailed, slot == with_tail, centres[slot], scale, record
+            source, row, z, slot, width, tailed, slot == with_tail, centres[slot], scale, stats
         ):
             tail_of[slot] = slot + tails
         elif role == columns.PHASE:
             for r in range(0, width, LANES):
                 store(z, slot + tails, r, splat(0.0))
         if role == columns.PHASE:
-            to_phase(z, slot, slot + tails, width, frequencies[slot])
-    fill_waves(z, width, waves, tails, not factor, factor if factor else 1.0)
-    _multiply_out(z, width, products, tail_of, factor)
+            to_phase(z, slot, slot + tails, width, packing.frequencies[slot])
+    fill_waves(z, width, packing.waves, tails, not factor, factor if factor else 1.0)
+    _multiply_out(z, width, packing.products, tail_of, factor)
     for slot in range(tails if count < width else 0):
         for r in range(count, width):
             z[slot, r] = z[slot + tails, r] = 0.0
@@ -228,9 +237,12 @@ def weigh(z: Floats, rows: int, count: int, weight: int, tail_of: Integers, exac
     if exact:
         # Move a power of two near √w to the other operand: the exact kernel's error scales with
         # the product of the operands' norms.
-        for r in range(rows):
-            root = max(binade(math.sqrt(z[weight, r])), 1e-300)
-            z[balance, r], z[weight, r] = root, z[weight, r] / root
+        bits = array_at(z[weight].ctypes.data, rows, np.int64)
+        powers = array_at(z[balance].ctypes.data, rows, np.int64)
+        for r in range(rows):  # Halving the exponent field is far quicker than a square root.
+            powers[r] = (((bits[r] >> 52) & 0x7FF) + 1023) >> 1 << 52
+        for r in range(0, rows, LANES):
+            store(z, weight, r, load(z, weight, r) / load(z, balance, r))
     for slot in range(count):
         weighted, tail = slot + 2 * tails, tail_of[slot]
         tail_of[weighted] = weighted + tails

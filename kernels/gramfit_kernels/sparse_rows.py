@@ -44,6 +44,15 @@ def evaluate(
             )
 
 
+@kernel("f8[3] i4[1] f8[1] f8[3]!")
+def scale_columns(z: Floats, columns: Indices, scales: Floats, out: Floats) -> None:
+    """out[r, :, c] = scales[r]·z[:, columns[c], r], in double-double: dense vectors, by row."""
+    for r in range(len(out)):
+        for c in range(len(columns)):
+            column = np.uint32(columns[c])
+            out[r, 0, c], out[r, 1, c] = multiply(z[0, column, r], z[1, column, r], scales[r], 0.0)
+
+
 @kernel("f8[3] i8[1] i4[2] i4[2] i4[1] f8[3] i4[2] i4[1] f8[3] f8[2] i4[2]! f8[3]!")
 def apply_keyed(
     sums: Floats,

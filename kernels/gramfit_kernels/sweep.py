@@ -1,6 +1,7 @@
 """One sweep over a batch: each block is packed, then summed while it is still in cache."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from gramfit_kernels.keyed import SPARE, add_by_key
 from gramfit_kernels.packing import (
     BLOCK,
     GROUP,
+    PACKING,
+    Packing,
     pack,
     padded,
     subtract_guess,
@@ -24,6 +27,29 @@ from gramfit_kernels.vectors import array_at, binade
 # Fields of a row of `tables`: three addresses and two sizes.
 SUMS, KEYS, PAIRS, HEIGHT, WIDTH = range(5)
 _LARGEST = 1e290
+
+
+class Guess(NamedTuple):
+    """The fast kernel sums z[response] − coefficients·z in the response's place."""
+
+    coefficients: Floats  # One for each summed column; zeros for the exact kernel.
+    response: int
+    seed: int  # Of the factors that scatter the rounding.
+
+
+class Tiling(NamedTuple):
+    """The products to form, and where their sums lie in `Scratch.tile_sums`."""
+
+    tiles: Indices  # (tiles, left columns + right columns)
+    places: Indices  # Of each entry of the Gram matrix, or -1 to leave it zero.
+    diagonal: Indices  # Of each column's sum of squares, or of a bound on it.
+
+
+class Scratch(NamedTuple):
+    z: Floats  # (4·slots, STRIDE): the packed block.
+    lists: Integers  # (3, list_length(slots))
+    sizes: Floats  # (4·slots,)
+    tile_sums: Floats  # (tiles, twice the entries of a tile)
 
 
 def list_length(slots: int) -> int:
@@ -50,49 +76,38 @@ def _bound_norms(z: Floats, rows: int, count: int, offset: int, bounds: Floats) 
 
 
 @kernel(
-    "i8[2] i8 i4[1] f8[1] f8[2] i8[2] i8[2] i8 f8[1] i8 i8 i4[2] i4[1] i4[1] i8[2]"
-    " f8[2]! i8[2]! f8[1]! f8[2]! f8[2]! f8[2]!"
+    f"i8[2] i8 i4[1] f8[1] {PACKING} b1 Guess(f8[1],i8,i8) Tiling(i4[2],i4[1],i4[1]) i8[2]"
+    " Scratch(f8[2],i8[2],f8[1],f8[2]) f8[2]! f8[2]!"
 )
 def sweep(
     inputs: Integers,
     size: int,
     rows: Indices,
     centres: Floats,
-    frequencies: Floats,
-    waves: Integers,
-    products: Integers,
-    weight: int,
-    guess: Floats,
-    response: int,
-    seed: int,
-    tiles: Indices,
-    places: Indices,
-    diagonal: Indices,
+    packing: Packing,
+    exact: bool,
+    guess: Guess,
+    tiling: Tiling,
     tables: Integers,
-    z: Floats,
-    lists: Integers,
-    sizes: Floats,
-    tile_sums: Floats,
-    record: Floats,
+    scratch: Scratch,
+    stats: Floats,
     gram: Floats,
 ) -> bool:
-    """gram = Σ weight·z zᵀ over the used rows; says if it is all finite.
+    """gram (2, entries) = Σ weight·z zᵀ over the used rows; says if it is all finite.
 
-    The arguments up to `products` are `pack`'s, and `weight` is a slot or -1. A negative seed asks
-    for the exact kernel, which also adds to the keyed `tables`. The fast one sums
-    z[response] − guess·z in the response's place; `guess` has one entry a summed column.
-
-    `places` says where in `tile_sums` each entry of `gram` (2, entries) lies, or is -1 to leave it
-    zero, and `diagonal` where each column's sum of squares does, or a bound on it. `record` gains
-    the extents and the spikes. `z`, `sizes`, `tile_sums` and `lists` (3, list_length) are scratch.
+    The arguments up to `packing` are `pack`'s. The exact kernel also adds to the keyed `tables`.
+    The fast one takes the guess from the response. `stats` gains the ranges and the block norms.
     """
-    exact, count = seed < 0, len(guess)
+    coefficients, response, seed = guess
+    tiles, places, diagonal = tiling
+    z, lists, sizes, tile_sums = scratch
+    count, weight = len(coefficients), packing.weight
     left = len(z) // 2 if weight >= 0 else 0
     stop = len(rows) if len(rows) else size
     tail_of, coming, terms, nonzero = lists[0], lists[1, : len(inputs)], lists[2], 0
     for slot in range(count):
         sizes[slot], terms[nonzero] = 0.0, slot
-        nonzero += guess[slot] != 0.0
+        nonzero += coefficients[slot] != 0.0
     flat = array_at(tile_sums.ctypes.data, tile_sums.size, np.float64)
     for i in range(len(flat)):
         flat[i] = 0.0
@@ -102,20 +117,20 @@ def sweep(
         width, following = padded(used), min(first + BLOCK, stop - 1)
         factor = 0.0 if exact else _block_factor(seed + first)
         pack(
-            inputs, size, rows, first, used, centres, frequencies, waves, products, factor,
-            response if nonzero > GROUP else -1, z, tail_of, record,
+            inputs, size, rows, first, used, centres, packing, factor,
+            response if nonzero > GROUP else -1, z, tail_of, stats,
         )  # fmt: skip
         following = rows[following] if len(rows) else following
         for c in range(len(inputs)):
             coming[c] = inputs[c, ADDRESS] + following * WIDTHS[inputs[c, STORAGE]]
         if not exact:
-            subtract_guess(z, width, terms[:nonzero], guess, response)
+            subtract_guess(z, width, terms[:nonzero], coefficients, response)
         if left:
             weigh(z, width, count, weight, tail_of, exact)
         if not exact:
             add_fast(z, width, left, tiles, 1.0 / (factor * factor), coming, tile_sums)
             for slot in range(count):
-                record[BLOCK_NORMS, slot] += (flat[diagonal[slot]] - sizes[slot]) ** 2
+                stats[BLOCK_NORMS, slot] += (flat[diagonal[slot]] - sizes[slot]) ** 2
                 sizes[slot] = flat[diagonal[slot]]
             continue
         for offset in range(0, left + 1, max(left, 1)):
@@ -129,7 +144,7 @@ def sweep(
             add_by_key(z, left, tail_of, pairs, keys, lists[2], sums)
 
     for slot in range(count):
-        record[BLOCK_NORMS, slot] = math.sqrt(record[BLOCK_NORMS, slot])
+        stats[BLOCK_NORMS, slot] = math.sqrt(stats[BLOCK_NORMS, slot])
     finite, words = True, tile_sums.shape[1] // 2
     for e in range(len(places)):
         at = places[e]
@@ -138,31 +153,3 @@ def sweep(
     if weight < 0:
         gram[0, 0], gram[1, 0] = stop, 0.0
     return finite
-
-
-@kernel("i8[2] i8 i4[1] i8 f8[1] f8[2] i8[2] i8[2] f8[2]! i8[1]! f8[2]! f8[3]!")
-def expand(
-    inputs: Integers,
-    size: int,
-    rows: Indices,
-    start: int,
-    centres: Floats,
-    frequencies: Floats,
-    waves: Integers,
-    products: Integers,
-    z: Floats,
-    tail_of: Integers,
-    record: Floats,
-    out: Floats,
-) -> None:
-    """out (2, slots, n) = the first slots, in double-double, of n used rows from `start`."""
-    for first in range(0, out.shape[2], BLOCK):
-        used = min(BLOCK, out.shape[2] - first)
-        pack(
-            inputs, size, rows, start + first, used, centres, frequencies, waves, products, 0.0,
-            -1, z, tail_of, record,
-        )  # fmt: skip
-        for slot in range(out.shape[1]):
-            high, low, tail = out[0, slot, first:], out[1, slot, first:], tail_of[slot]
-            for r in range(used):
-                high[r], low[r] = z[slot, r], z[tail, r]

@@ -58,6 +58,7 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
 
 
 def _instruction(define: Callable[..., Any]) -> Any:
@@ -177,7 +178,7 @@ def least_lane(typing: Any, vector: Any) -> Any:
     return types.float64(vector), emit
 
 
-def _fold_to_quad(builder: Any, vector: Any) -> Any:
+def _reduce_to_quad(builder: Any, vector: Any) -> Any:
     if vector.type.count == 4:
         return vector
     halves = (_shuffle(builder, vector, vector, list(range(i, i + 4))) for i in (0, 4))
@@ -197,7 +198,7 @@ def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The quad of the four vectors' sums over their lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        p, q, r, s = (_fold_to_quad(builder, vector) for vector in args)
+        p, q, r, s = (_reduce_to_quad(builder, vector) for vector in args)
         pq, rs = (builder.fadd(*_interleave(builder, *pair)) for pair in ((p, q), (r, s)))
         return builder.fadd(*_pair_halves(builder, pq, rs))
 

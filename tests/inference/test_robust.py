@@ -15,7 +15,9 @@ import gramfit
 from gramfit import GramfitError
 from gramfit.base import limits
 from gramfit.errors import LimitError
-from gramfit.inference import cluster_sums, second_pass
+from gramfit.inference import cluster_sums
+from gramfit.inference import clusters as clustered
+from gramfit.inference.covariance_types import Heteroskedastic
 from tests.inference.sandwiches import HC, dummies, exact_sandwich, panel
 
 # Petersen (2009), Review of Financial Studies 22(1), test data: his published errors, and those
@@ -172,8 +174,8 @@ def test_dask_and_spark_serve_the_second_pass(data, request, either_route, engin
 
 
 def test_only_large_sums_by_cluster_cost_a_second_pass(data, monkeypatch):
-    passes, real = [], second_pass.robust_errors
-    monkeypatch.setattr(second_pass, "robust_errors", lambda *a: passes.append(a) or real(*a))
+    passes, real = [], clustered.from_rows
+    monkeypatch.setattr(clustered, "from_rows", lambda *a: passes.append(a) or real(*a))
     small = gramfit.fit("y ~ x", data, cluster="firm")
     assert not passes
     monkeypatch.setattr(cluster_sums, "MOST_BYTES", 1000)
@@ -192,25 +194,35 @@ def test_a_pass_with_the_fast_kernel_is_recognised_by_the_second():
     assert_allclose(fit.se[1:], theirs.bse[1:], rtol=1e-9)
 
 
+def with_infinity(data):
+    return data.assign(x=data.x.where(data.index != 5, np.inf))
+
+
 CHANGES = {
     "a row less": lambda d: d[1:],
     "one value": lambda d: d.assign(x=d.x + (d.index == 5) * 0.01),
     "shuffled response": lambda d: d.assign(y=d.y.to_numpy()[::-1]),
+    "a value lost": lambda d: d.assign(x=d.x.where(d.index != 5)),
     "a new level": lambda d: d.assign(kind=d.kind.replace("c", "d")),
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_rows_that_change_between_the_passes_are_refused(data, tmp_path, monkeypatch, change):
-    real = second_pass.robust_errors
+@pytest.mark.parametrize(
+    ("formula", "change"),
+    [*(("y ~ x + kind", change) for change in CHANGES), ("y ~ x", "an infinity")],
+)
+def test_rows_that_change_between_the_passes_are_refused(data, monkeypatch, formula, change):
+    real = Heteroskedastic.of
 
-    def on_other_rows(solution, kind, model, reading):
-        other = gramfit.parallel.open_any(CHANGES[change](data))
-        return real(solution, kind, model, gramfit.parallel.Reading(other, reading.runner))
+    def on_other_rows(kind, solution, response, model, reading):
+        other = gramfit.parallel.open_any(CHANGES.get(change, with_infinity)(data))
+        return real(
+            kind, solution, response, model, gramfit.parallel.Reading(other, reading.runner)
+        )
 
-    monkeypatch.setattr(second_pass, "robust_errors", on_other_rows)
+    monkeypatch.setattr(Heteroskedastic, "of", on_other_rows)
     with pytest.raises(GramfitError, match="second pass over the same rows"):
-        gramfit.fit("y ~ x + kind", data, se="HC1")
+        gramfit.fit(formula, data, se="HC1")
 
 
 def test_a_one_shot_source_is_refused_before_it_is_read(data):
@@ -260,12 +272,13 @@ def test_a_fit_pickles(data, either_route, formula, errors):
         assert again.predict(data).tobytes() == fit.predict(data).tobytes()
 
 
-@pytest.mark.parametrize(("clusters", "dense_bytes"), [(0, 0), (20, 0), (2000, 0), (2000, 1e8)])
+@pytest.mark.parametrize(("clusters", "spread"), [(0, 0), (20, 8), (2000, 0), (2000, 1000)])
 @pytest.mark.parametrize("formula", MODELS[2:])
 def test_many_rows_of_many_levels_match_statsmodels(
-    formula, clusters, dense_bytes, either_route, tmp_path, monkeypatch
+    formula, clusters, spread, either_route, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("gramfit.inference.clusters.MOST_DENSE_BYTES", dense_bytes)
+    monkeypatch.setattr("gramfit.inference.cluster_scores._MOST_SPREAD", spread)
+    monkeypatch.setattr("gramfit.inference.cluster_scores._MANY_KEYS", 10_000)
     # With this many rows for each level, products are rounded; files make several pieces.
     data = panel(12_000).assign(team=lambda d: d.index * 7919 % 9973 % max(clusters, 1))
     for part in range(3):

@@ -5,9 +5,6 @@ from pathlib import Path
 
 import gramfit_kernels
 
-# These are tested only through the fits that use them.
-INDIRECT = ("rounded_products.", "sparse_rows.", "sweep.expand")
-
 
 def functions_in(code):
     return {node.name: node for node in ast.parse(code).body if isinstance(node, ast.FunctionDef)}
@@ -35,12 +32,7 @@ def called_by_tests(code):
 def test_each_kernel_is_called_by_a_test():
     files = Path(__file__).parent.glob("test_*.py")
     called = set().union(*(called_by_tests(file.read_text("utf-8")) for file in files))
-    assert {name for name in kernels() - called if not name.startswith(INDIRECT)} == set()
-
-
-def test_each_exception_names_a_kernel():
-    names = kernels()
-    assert [start for start in INDIRECT if not any(n.startswith(start) for n in names)] == []
+    assert kernels() - called == set()
 
 
 def test_a_call_counts_only_if_a_test_reaches_it():

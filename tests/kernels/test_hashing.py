@@ -20,21 +20,21 @@ def random_words(seed):
     return np.random.default_rng(seed).integers(2**64, size=50, dtype=np.uint64)
 
 
-def absorb_words(words, hashes):
+def stir_words(words, hashes):
     hashes = hashes.copy()
-    hashing.absorb_words(words.view(np.int64), hashes.view(np.int64))
+    hashing.stir_words(words.view(np.int64), hashes.view(np.int64))
     return hashes.tolist()
 
 
 def test_a_word_is_stirred_into_each_hash():
     words, hashes = random_words(0), random_words(1)
     pairs = zip(hashes.tolist(), words.tolist(), strict=True)
-    assert absorb_words(words, hashes) == [stirred(own + word + GOLDEN) for own, word in pairs]
+    assert stir_words(words, hashes) == [stirred(own + word + GOLDEN) for own, word in pairs]
 
 
-def absorb_values(arrays, rows):
+def stir_values(arrays, rows):
     hashes = np.zeros(len(rows) or len(arrays[0]), np.int64)
-    hashing.absorb_values(inputs_for(*arrays), len(arrays[0]), rows, np.empty((2, 16)), hashes)
+    hashing.stir_values(inputs_for(*arrays), len(arrays[0]), rows, np.empty((2, 16)), hashes)
     return hashes.view(np.uint64).tolist()
 
 
@@ -51,7 +51,7 @@ def test_values_hash_as_float64_whatever_stores_them(rows):
     whole = [random_words(0).astype(kind) for kind in columns.STORAGES]
     arrays = [*whole, np.arange(-25, 25), -np.linspace(0, 1, 50)]  # The last starts at -0.
     expected = [hash_of(array[r].item() for array in arrays) for r in rows.tolist() or range(50)]
-    assert absorb_values(arrays, rows) == expected
+    assert stir_values(arrays, rows) == expected
 
 
 def to_buckets(hashes, buckets):

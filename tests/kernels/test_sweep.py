@@ -10,8 +10,8 @@ from flint import arb, ctx, fmpq
 
 from gramfit_kernels import column_stats, combination, sweep
 from gramfit_kernels.arrays import aligned_zeros
-from gramfit_kernels.columns import LINEAR, PHASE, WEIGHT
-from gramfit_kernels.packing import BLOCK, STRIDE
+from gramfit_kernels.columns import ADDRESS, BY_USED_ROW, LINEAR, PHASE, STORAGE, WEIGHT
+from gramfit_kernels.packing import BLOCK, STRIDE, Packing
 from gramfit_kernels.tiles import EXACT_TILE, FAST_TILE, TRIANGLE
 from tests.exact import exact_gram
 from tests.kernels.operands import (
@@ -40,12 +40,15 @@ INPUTS = inputs_for(
 CENTRES = np.array([0, 30.1, 1.5e9, 90, *[0] * 8])
 FREQUENCIES = split(np.where(np.arange(SLOTS) == PHASE_SLOT, FREQUENCY, 0), 1)
 WAVES, PRODUCTS = np.int64([[5, -1, -1, PHASE_SLOT, 1], [7, 5, 5, PHASE_SLOT, 2]]), [[4, 1, 2]]
-PACKING = CENTRES, FREQUENCIES, WAVES, np.int64(PRODUCTS)
 ERRORS = np.array([0] * 5 + [2e-16] * 4)  # Of the columns: sines and cosines have one word.
 
 ROWS = pytest.mark.parametrize(
     "rows", [ALL_ROWS, np.int32(range(1, SIZE, 2)), np.int32([3, 5, 8])], ids=["all", "odd", "few"]
 )
+
+
+def packing(weighted):
+    return Packing(FREQUENCIES, WAVES, np.int64(PRODUCTS), WEIGHT_SLOT if weighted else -1)
 
 
 def cosine_and_sine(turns):
@@ -86,15 +89,18 @@ def tiling(height, width):
 
 
 def run_sweep(rows, weighted=False, guess=None, tables=(), inputs=INPUTS):
-    """The Gram matrix, or None unless finite, and the record. A guess asks for the fast kernel."""
-    shape, seed = (EXACT_TILE, -1) if guess is None else (FAST_TILE, 5)
+    """The Gram matrix, or None unless finite, and the statistics. A guess picks the fast kernel."""
+    shape = EXACT_TILE if guess is None else FAST_TILE
     tiles, kept = tiling(*shape), column_stats.blank(SLOTS).copy()
     gram, lists = np.empty((2, SUMMED**2)), np.zeros((3, sweep.list_length(SLOTS)), np.int64)
+    scratch = sweep.Scratch(
+        aligned_zeros(4 * SLOTS, STRIDE), lists, np.zeros(4 * SLOTS),
+        aligned_zeros(len(tiles[0]), 2 * shape[0] * shape[1]),
+    )  # fmt: skip
     finite = sweep.sweep(
-        inputs, SIZE, rows, *PACKING, WEIGHT_SLOT if weighted else -1,
-        np.zeros(SUMMED) if guess is None else guess, RESPONSE, seed, *tiles,
-        np.int64(tables).reshape(-1, 5), aligned_zeros(4 * SLOTS, STRIDE), lists,
-        np.zeros(4 * SLOTS), aligned_zeros(len(tiles[0]), 2 * shape[0] * shape[1]), kept, gram,
+        inputs, SIZE, rows, CENTRES, packing(weighted), guess is None,
+        sweep.Guess(np.zeros(SUMMED) if guess is None else guess, RESPONSE, 5),
+        sweep.Tiling(*tiles), np.int64(tables).reshape(-1, 5), scratch, kept, gram,
     )  # fmt: skip
     return joined(gram).reshape(SUMMED, SUMMED) if finite else None, kept
 
@@ -118,6 +124,17 @@ def test_fast_sums_take_the_guess_from_the_response(weighted, rows):
     assert_within(
         1e-15 * (bound + bound.T), run_sweep(rows, weighted, guess)[0], exact_gram(z, weights)
     )
+
+
+@ROWS
+def test_weights_may_be_given_for_the_used_rows_alone(rows):
+    z, weights, inputs = used(every_row(), rows), used(WEIGHTS, rows), INPUTS.copy()
+    weights[::3] = 0.0
+    inputs[-1, [ADDRESS, STORAGE]] = weights.ctypes.data, BY_USED_ROW
+    norms = norms_of(z[:5], weights)
+    found = run_sweep(rows, weighted=True, inputs=inputs)[0][:5, :5]
+    tolerance = column_stats.ROUNDING**2 * np.outer(norms, norms)
+    assert_within(tolerance, found, exact_gram(z[:5], weights))
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -153,12 +170,12 @@ def test_a_sweep_reports_sums_that_are_not_finite(wild, guess):
     assert run_sweep(ALL_ROWS, guess=guess, inputs=inputs)[0] is None
 
 
-def combine(rows, start, count, coefficients, copied):
+def combine(rows, start, count, coefficients, copied, weighted=False, sums=()):
     out, columns = np.empty((2, count)), np.zeros((2, SUMMED, count))
     combination.combine(
-        INPUTS, SIZE, rows, start, *PACKING, aligned_zeros(4 * SLOTS, STRIDE),
+        INPUTS, SIZE, rows, start, CENTRES, packing(weighted), aligned_zeros(4 * SLOTS, STRIDE),
         np.zeros(4 * SLOTS, np.int64), column_stats.blank(SLOTS).copy(), split(coefficients),
-        np.int32(copied), out, columns,
+        np.int32(copied), out, columns, np.asarray(sums, float),
     )  # fmt: skip
     return joined(out), joined(columns[:, copied])
 
@@ -170,3 +187,12 @@ def test_a_combination_of_the_columns_keeps_thirty_digits(rows):
     assert_within(1e-30 * abs(z[4]).max(), found, coefficients @ z[:5])
     assert_within(1e-31 * 2e9, copies[0], z[2])
     assert_within(2e-16, copies[1:], z[5:])
+
+
+@ROWS
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_combination_adds_up_the_columns_on_request(weighted, rows):
+    z, sums = used(every_row(), rows), np.ones(SUMMED)
+    terms = z * exact(used(WEIGHTS, rows)) if weighted else z
+    combine(rows, 0, z.shape[1], exact(np.zeros(5)), [], weighted, sums)
+    assert_within(1e-14 * (1 + abs(terms).sum(1)), sums, 1 + terms.sum(1))

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass
 
 from gramfit.design import Design
-from gramfit.design.layout import Layout
 from gramfit.parallel import Reading
-from gramfit.passes.accumulate import KernelPolicy
+from gramfit.passes.accumulation import KernelPolicy
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
 from gramfit.sources import Batch, Request
@@ -33,27 +30,9 @@ def scan_if_small(model: Model, reading: Reading) -> Sums | None:
     return None
 
 
-@functools.lru_cache(maxsize=8)
 def unclustered(design: Design) -> Design:
     """The design with the same rows and labels, but with no tables by cluster."""
-    return _Unclustered(**_fields_of(design))
-
-
-class _Unclustered(Design):
-    @functools.cached_property
-    def layout(self) -> Layout:
-        return replace(_plain(self), clusters=()).layout
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return unclustered, (_plain(self),)
-
-
-def _plain(design: Design) -> Design:
-    return Design(**_fields_of(design))
-
-
-def _fields_of(design: Design) -> dict[str, Any]:
-    return {field.name: getattr(design, field.name) for field in fields(Design)}
+    return design.summed(by_cluster=False)
 
 
 class _GivenUpError(Exception):
@@ -81,7 +60,7 @@ class _BoundedPass:
 
     def reduce(self, batches: Iterable[Batch], position: int) -> Sums | None:
         """Looks at the size after a few batches, and then ever less often."""
-        rest, count = iter(batches), 4
+        rest, count = iter(batches), 2
         total = self._bounded(self.inner.reduce(itertools.islice(rest, count), position))
         while total is not None and (first := next(rest, None)) is not None:
             count *= 8

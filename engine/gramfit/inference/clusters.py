@@ -1,139 +1,169 @@
-"""Each cluster's score, summed over rows of data or keys of a table."""
+"""One- and two-way clustered errors, from sums by cluster or from a second pass."""
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from gramfit.design import Design
 from gramfit.design.layout import Key
-from gramfit.inference.frame import Frame
-from gramfit.passes.rows import Rows
-from gramfit.solve.sparse_vectors import Codes, OuterProducts, Vectors, by_group, families_of
-from gramfit.sums.table import Table
-from gramfit_kernels.arrays import Floats, Indices
-from gramfit_kernels.rounded_products import add_by_key
+from gramfit.inference.cluster_scores import ClusterScores
+from gramfit.inference.robust import Robust
+from gramfit.inference.whitening import Whitening
+from gramfit.parallel import Reading
+from gramfit.passes.model import Model
+from gramfit.passes.reading.block import Block
+from gramfit.passes.residuals import FittedRows, ResidualPass
+from gramfit.solve.solution import Solution
+from gramfit.solve.sparse_vectors import Codes, families_of, keyed_products, keys_of
+from gramfit_kernels import sparse_rows
+from gramfit_kernels.arrays import Indices
+from gramfit_kernels.compiling import warm
 
-MOST_DENSE_BYTES = 64 << 20
-_MOST_SPREAD = 8  # Cells of a dense matrix for each score: about the memory that a keyed one takes.
+
+def clustered_by(design: Design) -> str:
+    return f"clustered by {' and '.join(design.options.cluster)}"
 
 
-class ClusterScores:
-    """A mergeable value: a table for each clustering, and with two, one for their intersection.
+def from_sums(solution: Solution, response: int) -> Robust:
+    """A cluster's score is its Gram matrix times the coefficients, taken a key at a time."""
+    whitening, sums, effects = Whitening(solution), solution.sums, solution.effects
+    found, split = _Clusters.empty(whitening), sums.design.layout.partition
+    coefficients = solution.solved.augmented_coef[0, response]
+    coefficients = effects.extended(coefficients) if effects else coefficients
+    families = families_of(solution.basis) + ([effects.family] if effects else [])
+    for a, b in itertools.product(families, repeat=2):
+        for codes, scores in keyed_products(sums, split, a, b, coefficients):
+            if effects:
+                found.scores.add(codes, scores.as_matrix()(whitening.directions).swapaxes(0, 2))
+            elif a.labels:
+                found.scores.add(codes, None, scores)
+            else:
+                found.scores.add(codes, scores.values[..., : found.scores.width].swapaxes(0, 1))
+    for number, term in enumerate(solution.fixed_effects):
+        for codes, _, _ in keys_of(sums, {*split, *term.key}):
+            found.nesting.meet(number, term.levels(codes), codes)
+    return _sandwich(whitening, response, found)
 
-    Scores that are whitened or few are dense, and keyed by cluster. Of others, so are those of the
-    dense functions; the rest are keyed by the cluster's row in that table, and by function.
-    """
 
-    def __init__(self, frame: Frame, *, from_rows: bool = False) -> None:
-        ways = [tuple(sorted(set(labels))) for labels in frame.solution.sums.design.clusters]
-        self.keys: list[Key] = ways + [tuple(sorted({*ways[0], *ways[-1]}))] * (len(ways) - 1)
-        most = math.prod(len(frame.solution.sums.levels[label]) for label in self.keys[-1])
-        small = from_rows and 16 * most * frame.size <= MOST_DENSE_BYTES
-        self._is_dense = frame.is_whitened or (small and frame.may_round)
-        dense = frame.size if self._is_dense else families_of(frame.solution.basis)[0].breadth
-        self._tables = [(Table(len(key), dense), Table(2, 1)) for key in self.keys]
+def from_rows(solution: Solution, response: int, model: Model, reading: Reading) -> Robust:
+    whitening = Whitening(solution)
+    task = _ScorePass(model, whitening, response)
+    found = reading.reduce(task)
+    task.check([found])
+    return _sandwich(whitening, response, found.value)
 
-        # For each fixed effect and label of a clustering, the label's code in each level, or -1.
-        # An entry goes as soon as a level meets a second code.
-        self._owners = {
+
+def _sandwich(whitening: Whitening, response: int, found: _Clusters) -> Robust:
+    """One clustering's sandwich, or two's less that of their intersection, each by G/(G − 1)."""
+    solution, design = whitening.solution, whitening.solution.sums.design
+    ways, kind = _ways(design), clustered_by(design)
+    parts = [found.scores.meat(key, whitening) for key in ways]
+    counts = tuple(count for count, _ in parts)
+    if min(counts) < 2:
+        undefined = (
+            f"All the rows are in one cluster of {design.options.cluster[np.argmin(counts)]}, so "
+            "clustered errors are undefined. Cluster on a finer factor."
+        )
+        return Robust(whitening, response, kind, np.zeros((whitening.size,) * 2), counts, undefined)
+    signed = [(1, part) for part in parts] + [
+        (-1, found.scores.meat(found.scores.key, whitening)) for _ in ways[1:]
+    ]
+    meat = sum(sign * count / (count - 1) * each for sign, (count, each) in signed)
+
+    # A fixed effect that is nested in the clusters costs no degrees of freedom.
+    df = float(solution.df_resid[0])
+    for number, term in enumerate(solution.fixed_effects):
+        if any(found.nesting.holds(number, key) for key in ways):
+            df += solution.parameters_of(term)
+    factor = (solution.observations[0] - 1) / df if df > 0 else np.nan
+    return Robust(whitening, response, kind, np.array(meat * factor), counts)
+
+
+def _ways(design: Design) -> list[Key]:
+    return [tuple(sorted(set(labels))) for labels in design.clusters]
+
+
+class _Nesting:
+    """Which fixed effects have each level within one level of a cluster's label."""
+
+    def __init__(self, solution: Solution, labels: Key) -> None:
+        # By fixed effect and label: the label's code in each level, or -1. An entry goes as soon
+        # as a level meets a second code.
+        self._codes = {
             (number, label): np.full(len(term.counts), -1, np.int32)
-            for number, term in enumerate(frame.solution.fixed_effects)
-            for label in self.keys[-1]
+            for number, term in enumerate(solution.fixed_effects)
+            for label in labels
         }
 
-    def add_whitened(self, codes: Codes, scores: Floats) -> None:
-        """Add double-double scores (directions, 2, count)."""
-        by_row = np.ascontiguousarray(scores.swapaxes(0, 2))
-        for key, (table, _) in zip(self.keys, self._tables, strict=True):
-            _add(table, [codes[label] for label in key], by_row)
-
-    def add_rows(self, codes: Codes, rows: Rows, scales: Floats) -> None:
-        """Add each row's functions times its scale, in a frame that is not whitened."""
-        if not self._is_dense:
-            self.add_sparse(codes, rows.vectors(scales), len(rows.loadings[0].columns))
-            return
-        scores = rows.rounded(scales)
-        for key, (table, _) in zip(self.keys, self._tables, strict=True):
-            keys = table.rows_for([codes[label] for label in key])
-            add_by_key(keys, *scores, table.sums, table.counts)
-
-    def add_sparse(self, codes: Codes, scores: Vectors, dense: int) -> None:
-        """The first `dense` entries of each vector are all the dense functions', or it is 0."""
-        leading = np.ascontiguousarray(scores.values[:, :, :dense].swapaxes(0, 1))
-        rest = np.ascontiguousarray(scores.values[:, :, dense:].T)
-        places = np.ascontiguousarray(scores.indices[:, dense:].T)
-        for key, (table, by_function) in zip(self.keys, self._tables, strict=True):
-            rows = table.rows_for([codes[label] for label in key])
-            if dense:
-                table.add(rows, np.ones(len(rows), np.int64), leading)
-            for at, values in zip(places, rest, strict=True):
-                _add(by_function, [rows, at], values[:, :, None])
+    def holds(self, term: int, labels: Key) -> bool:
+        return all((term, label) in self._codes for label in labels)
 
     def meet(self, term: int, levels: Indices, codes: Codes) -> None:
-        """Note the clusters in which these levels of a fixed effect have rows."""
-        for label in self.keys[-1]:
-            self._meet(term, label, levels, codes[label])
+        """Note the labels' codes in rows at these levels of a fixed effect."""
+        for label, own in codes.items():
+            if (known := self._codes.get((term, label))) is not None:
+                before = known[levels]
+                known[levels] = np.where(before < 0, own, before)
+                if (known[levels] != own).any():
+                    del self._codes[term, label]
 
-    def nests(self, term: int) -> bool:
-        """Whether, in either clustering, each level of the fixed effect lies in one cluster."""
-        return any(all((term, label) in self._owners for label in key) for key in self.keys[:2])
+    def merge(self, other: _Nesting) -> _Nesting:
+        self._codes = {at: known for at, known in self._codes.items() if at in other._codes}
+        for (term, label), known in other._codes.items():
+            levels = np.flatnonzero(known >= 0).astype(np.int32)
+            self.meet(term, levels, {label: known[levels]})
+        return self
 
-    def merge(self, other: ClusterScores) -> None:
-        for (table, by_function), (part, rest) in zip(self._tables, other._tables, strict=True):
-            rows, (theirs, places) = table.rows_for(part.codes()), rest.codes()
-            table.add(rows, part.counts, part.sums)
-            by_function.add(by_function.rows_for([rows[theirs], places]), rest.counts, rest.sums)
-        self._owners = {at: owners for at, owners in self._owners.items() if at in other._owners}
-        for (term, label), owners in other._owners.items():
-            levels = np.flatnonzero(owners >= 0).astype(np.int32)
-            self._meet(term, label, levels, owners[levels])
 
-    def outer_products(self, frame: Frame) -> Iterator[tuple[int, Floats]]:
-        """For each of `keys`, the number of clusters, and Σ score·scoreᵀ once whitened."""
-        for table, by_function in self._tables:
-            count = int(np.count_nonzero(table.counts))
-            if self._is_dense:
-                scores = table.sums.sum(axis=1)
-                products = scores.T @ scores
-                yield count, products if frame.is_whitened else frame.whiten(products[:, None])
-            elif frame.may_round and table.size * frame.size <= _MOST_SPREAD * by_function.size:
-                yield count, frame.whiten(_spread_products(frame.size, table, by_function))
+class _Clusters(NamedTuple):
+    scores: ClusterScores  # With two clusterings, those of their intersection.
+    nesting: _Nesting
+
+    @staticmethod
+    def empty(whitening: Whitening) -> _Clusters:
+        solution = whitening.solution
+        key = tuple(sorted(set().union(*solution.sums.design.clusters)))
+        return _Clusters(ClusterScores(key, whitening), _Nesting(solution, key))
+
+
+class _ScorePass(ResidualPass[_Clusters]):
+    def __init__(self, model: Model, whitening: Whitening, response: int) -> None:
+        solution, self._whitening = whitening.solution, whitening
+        reader = model.with_design(solution.sums.design).reader
+        extra = whitening.size if solution.effects else 0
+        super().__init__(reader, solution, response, needs_columns=True, extra=extra)
+
+    def step(self, position: int) -> _ScoreStep:
+        return _ScoreStep(self._whitening)
+
+    def merge_values(self, total: _Clusters, part: _Clusters) -> _Clusters:
+        return _Clusters(total.scores.merge(part.scores), total.nesting.merge(part.nesting))
+
+    def warm(self) -> None:
+        super().warm()
+        warm(sparse_rows.evaluate, sparse_rows.scale_columns)
+
+
+class _ScoreStep:
+    def __init__(self, whitening: Whitening) -> None:
+        self._whitening, self._found = whitening, _Clusters.empty(whitening)
+
+    def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
+        solution, (scores, nesting) = self._whitening.solution, self._found
+        for rows, codes, _, _, scales, _ in runs:
+            if solution.effects:
+                whitened = np.zeros((len(scales), 2, self._whitening.size))
+                whitened[:, 0] = (self._whitening.of_rows(rows) * scales).T
+                scores.add(codes, whitened)
             else:
-                yield count, frame.whiten(_sparse_products(frame.size, table, by_function))
+                keyed = rows._replace(loadings=rows.loadings[1:]).vectors(scales)
+                scores.add(codes, rows.dense(scales, scores.width), keyed)
+            for number, term in enumerate(solution.fixed_effects):
+                nesting.meet(number, term.levels(codes), codes)
 
-    def _meet(self, term: int, label: int, levels: Indices, codes: Indices) -> None:
-        if (owners := self._owners.get((term, label))) is not None:
-            before = owners[levels]
-            owners[levels] = np.where(before < 0, codes, before)
-            if (owners[levels] != codes).any():
-                del self._owners[term, label]
-
-
-def _spread_products(size: int, table: Table, by_function: Table) -> Floats:
-    """(size, 1, size), by BLAS, for clusters that each meet many of the functions."""
-    scores = np.zeros((table.size, size))
-    scores[tuple(by_function.codes())] = by_function.sums[:, 0, 0]
-    scores[:, : table.sums.shape[2]] += table.sums[:, 0]
-    return np.array(scores.T @ scores)[:, None]
-
-
-def _sparse_products(size: int, table: Table, by_function: Table) -> Floats:
-    """(size, 2, size), in double-double."""
-    (clusters, places), dense = by_function.codes(), table.sums.shape[2]
-    every = np.arange(table.size, dtype=np.int32)
-    leading = np.tile(np.arange(dense, dtype=np.int32), (table.size, 1))
-    parts = [
-        (rows, Vectors(indices, np.ascontiguousarray(part.sums.swapaxes(0, 1))))
-        for rows, indices, part in (
-            (every, leading, table),
-            (clusters, places[:, None], by_function),
-        )
-    ]
-    lengths = np.bincount(clusters, minlength=table.size) + dense
-    return OuterProducts(size).add(by_group(lengths, parts)).total()
-
-
-def _add(table: Table, codes: list[Indices], sums: Floats) -> None:
-    table.add(table.rows_for(codes), np.ones(len(sums), np.int64), sums)
+    def finish(self) -> _Clusters:
+        return self._found

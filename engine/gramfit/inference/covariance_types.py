@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from gramfit.base.blas import one_blas_thread
 from gramfit.design import Design, Options
 from gramfit.errors import FormulaError
 from gramfit.estimators.covariance import CLASSICAL, Covariance, CovarianceType
 from gramfit.estimators.groups.rereading import ByGroup
-from gramfit.inference.robust import Robust, clustered, clustered_by
-from gramfit.inference.second_pass import ScorePass, ScoreTally, Totals, robust_errors
+from gramfit.inference import clusters
+from gramfit.inference.heteroskedastic import MeatPass
 from gramfit.parallel import Reading
+from gramfit.passes.block_pass import BlockPass
 from gramfit.passes.model import Model
+from gramfit.passes.split import SplitPass
 from gramfit.solve.groups.directory import Directory
 from gramfit.solve.solution import Solution
-from gramfit_kernels.arrays import Floats
 
 
 def covariance_type(se: str | None, options: Options) -> CovarianceType:
@@ -54,8 +56,10 @@ class Heteroskedastic(CovarianceType):
         self, solution: Solution, response: int, model: Model, reading: Reading | None
     ) -> Covariance:
         assert reading is not None
-        robust = robust_errors(solution, self.name, model, reading, response)
-        return Sandwich(solution, response, robust)
+        meat = MeatPass(solution, response, model, self.name)
+        with one_blas_thread():
+            found = reading.reduce(meat.task)
+        return meat.covariance(found)
 
     def of_groups(
         self,
@@ -65,14 +69,26 @@ class Heteroskedastic(CovarianceType):
         reading: Reading,
         directory: Directory,
     ) -> Mapping[int, Covariance]:
-        reader = model.reader
-        passes = {at: ScorePass.of(s, response, self.name, reader) for at, s in solutions.items()}
+        meats = {at: MeatPass(each, response, model, self.name) for at, each in solutions.items()}
+        if not meats:
+            return {}
+        tasks = {at: meat.task for at, meat in meats.items()}
+        task = _EachGroup(next(iter(tasks.values())), ByGroup(directory, frozenset(tasks)), tasks)
         with one_blas_thread():
-            found = reading.reduce(ByGroup(reader, directory, passes, ScoreTally, Totals.merge))
+            found = reading.reduce(task)
         return {
-            at: Sandwich(solutions[at], response, each.errors(found.get(at) or each.empty()))
-            for at, each in passes.items()
+            at: each.covariance(found.get(at) or tasks[at].empty()) for at, each in meats.items()
         }
+
+
+@dataclass(frozen=True)
+class _EachGroup(SplitPass[int, Any]):
+    """With a task of its own for each group. `task` is any of them, since all read alike."""
+
+    tasks: Mapping[int, BlockPass[Any]]
+
+    def task_for(self, key: int) -> BlockPass[Any]:
+        return self.tasks[key]
 
 
 @dataclass(frozen=True)
@@ -80,37 +96,11 @@ class Clustered(CovarianceType):
     """By the columns that the design's `cluster` names."""
 
     def kind(self, design: Design) -> str:
-        return clustered_by(design)
+        return clusters.clustered_by(design)
 
     def of(
         self, solution: Solution, response: int, model: Model, reading: Reading | None
     ) -> Covariance:
         if reading is None or solution.sums.design.layout.partition:
-            return Sandwich(solution, response, clustered(solution, response))
-        robust = robust_errors(solution, self.name, model, reading, response)
-        return Sandwich(solution, response, robust)
-
-
-class Sandwich(Covariance):
-    def __init__(self, solution: Solution, response: int, robust: Robust) -> None:
-        super().__init__(solution, response)
-        self._robust, self.kind = robust, robust.kind
-
-    def roots(self) -> tuple[Floats, Floats]:
-        return self._robust.roots()
-
-    @property
-    def matrix(self) -> Floats:
-        return self._robust.cov
-
-    @property
-    def df(self) -> float:
-        return min(self._robust.clusters) - 1 if self._robust.clusters else super().df
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self._robust.notes
-
-    @property
-    def digits(self) -> float:
-        return self._robust.digits
+            return clusters.from_sums(solution, response)
+        return clusters.from_rows(solution, response, model, reading)

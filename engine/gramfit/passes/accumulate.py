@@ -1,191 +1,87 @@
-"""Summing the blocks of one piece, each with the kernel that its own rows allow."""
+"""`accumulate`: the one way from a source's rows to sums of products."""
 
-import functools
-from enum import Enum
-from typing import NoReturn
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, overload
 
 import numpy as np
 
-from gramfit.design import Design
-from gramfit.errors import DataError
-from gramfit.formula import name_of
-from gramfit.passes.keyed import KeyedAccumulation
-from gramfit.passes.reading.block import Block
-from gramfit.passes.reading.reader import Reader
-from gramfit.passes.sweeper import NO_TABLES, sweeper_for
-from gramfit.sums.centring import Move
+from gramfit.parallel import Reading
+from gramfit.passes.accumulation import KernelPolicy
+from gramfit.passes.gram_pass import GramPass
+from gramfit.passes.model import Model
+from gramfit.passes.origin import Origin
+from gramfit.passes.residuals import changed
+from gramfit.passes.reweight import ReweightedPass, ReweightedSums, Reweighting
+from gramfit.passes.split import K, Split, SplitPass
+from gramfit.sums.level_centres import LevelCentres, LevelSums, crossed_runs
 from gramfit.sums.sums import Sums
-from gramfit_kernels.arrays import Floats, Indices
 
-# The most error, as a fraction of a standard error, that the fast kernel may leave in a batch.
-TOLERANCE = 2e-12
-_FEWEST_FAST_COLUMNS = 5  # Below this the exact kernel is as quick.
-_SMALL_WORK = 1 << 22  # Rows times columns², which the exact kernel does in about a millisecond.
-_FEWEST_FAST_ROWS = 4096
-_TRIAL_LENIENCE = 4  # A trial's few rows make the columns look more collinear than they are.
-_TRIAL_RUN = 8  # Neighbouring rows that a trial takes together, for they share a cache line.
+__all__ = ["KernelPolicy", "accumulate", "accumulate_about_levels"]
 
 
-class KernelPolicy(Enum):
-    """When a batch may keep the fast kernel's sums."""
+@overload
+def accumulate(
+    model: Model,
+    reading: Reading,
+    *,
+    policy: KernelPolicy = ...,
+    origin: Origin | None = ...,
+    on_merged: Callable[[Sums, Any], None] | None = ...,
+) -> Sums: ...
+@overload
+def accumulate(
+    model: Model, reading: Reading, *, split: Split[K], policy: KernelPolicy = ...
+) -> dict[K, Sums]: ...
+@overload
+def accumulate(
+    model: Model, reading: Reading, *, reweight: Reweighting, policy: KernelPolicy = ...
+) -> ReweightedSums: ...
+@overload
+def accumulate(
+    model: Model,
+    reading: Reading,
+    *,
+    split: Split[K],
+    reweight: Reweighting,
+    policy: KernelPolicy = ...,
+) -> dict[K, ReweightedSums]: ...
+def accumulate(
+    model: Model,
+    reading: Reading,
+    *,
+    split: Split[Any] | None = None,
+    reweight: Reweighting | None = None,
+    policy: KernelPolicy = KernelPolicy.BY_BATCH,
+    origin: Origin | None = None,
+    on_merged: Callable[[Sums, Any], None] | None = None,
+) -> object:
+    """The sums of the rows; with `split`, those of each key, about centres of their own.
 
-    EXACT = "never"
-    BY_BATCH = "if they would serve for that batch alone"
-    # Sorted rows make each batch cover a sliver of a long period, though the whole is well spread.
-    IN_THE_END = "likewise, or if it has harmonics; the caller checks the total and can read again"
-
-
-class Accumulation:
-    """Takes a reader's blocks on one thread, then gives their sums."""
-
-    def __init__(
-        self,
-        reader: Reader,
-        care: KernelPolicy = KernelPolicy.BY_BATCH,
-        position: int = 0,
-        centres: Floats | None = None,
-    ) -> None:
-        """`centres` are kept if they suit, which spares a move when the sums are merged."""
-        self._reader, self._design, layout = reader, reader.design, reader.design.layout
-        self._sweeper = sweeper_for(layout)
-        self._earlier: Sums | None = None
-        self._current = Sums(self._design, centres)  # The latest blocks, which share a centre.
-        self._keyed: KeyedAccumulation | None = None
-        self._seed, self._rows = position << 40, 0
-        self._care = care
-        self._guess: Floats | None = None  # Coefficients that suited the last batch,
-        self._guess_centres = layout.origins  # about these centres.
-        self._failures = self._wait = 0
-        self._learnt = self._design  # With what the blocks have shown of their columns.
-
-    def add(self, block: Block) -> bool:
-        """Add the rows that count; or say False, changing nothing, if it needs screening first."""
-        if block.shown:
-            self._learnt = self._learnt.with_meanings(block.shown)
-        done = not block.count or (self._suits_fast(block) and self._add_fast(block))
-        done = done or self._add_exact(block)
-        self._rows += done * block.count
-        return done
-
-    def count_dropped(self, block: Block) -> None:
-        sums = self._current
-        sums.dropped += block.size - block.count - block.filtered
-        sums.filtered += block.filtered
-        sums.weightless += block.weightless
-        sums.missing.update(block.missing)
-
-    def finish(self) -> Sums:
-        if self._keyed:
-            self._keyed.finish()
-        sums = self._current if self._earlier is None else self._earlier.merge(self._current)
-        sums.design = self._learnt
-        return sums
-
-    def _suits_fast(self, block: Block) -> bool:
-        count = self._design.layout.count
-        if block.count < max(_FEWEST_FAST_ROWS, 4 * count) or self._care is KernelPolicy.EXACT:
-            return False
-        self._wait -= 1
-        is_large = (self._rows + block.count) * count**2 >= _SMALL_WORK
-        return is_large and self._wait < 0 and _can_be_fast(self._design)
-
-    def _add_fast(self, block: Block) -> bool:
-        """Sum the response's distance from a guessed fit, whose rounding hardly matters."""
-        sweeper, layout, response = (
-            self._sweeper,
-            self._design.layout,
-            self._design.responses[0] + 1,
-        )
-        tolerance = (
-            1.0 if self._care is KernelPolicy.IN_THE_END and sweeper.has_waves else TOLERANCE
-        )
-        centres = sweeper.centres(block, self._guess_centres, exact=False)
-        guess, seed = self._guess, self._seed + self._rows
-        tries = 1
-        if guess is not None and centres is not self._guess_centres:
-            guess[response] = -1.0
-            guess = Move(layout, centres, self._guess_centres).pull_back(guess)
-            guess[response] = 0.0
-        elif guess is None and (trial := _trial_rows(block, layout.count)) is not None:
-            verdict = sweeper.fast(trial, centres, sweeper.no_guess, response, seed)
-            if verdict is None:
-                return False
-            guess, tries = verdict.guess, int(verdict.forecast <= _TRIAL_LENIENCE * tolerance)
-        elif guess is None:
-            guess, tries = sweeper.no_guess, 2  # The block is its own trial.
-        self._guess, self._guess_centres = None, centres
-        for _ in range(tries):
-            if (verdict := sweeper.fast(block, centres, guess, response, seed)) is None:
-                return False
-            if verdict.error <= tolerance:
-                self._guess, self._failures = verdict.guess, 0
-                sweeper.restore_response(guess, response)
-                self._commit(block, centres)
-                return True
-            if not verdict.forecast <= tolerance:
-                break
-            guess = verdict.guess
-        self._failures += 1
-        self._wait = 2**self._failures - 2
-        return False
-
-    def _add_exact(self, block: Block) -> bool:
-        centres = self._sweeper.centres(block, self._current.centres, exact=True)
-        tables, pooled = NO_TABLES, False
-        if block.labels:
-            self._centre_on(centres)
-            self._keyed = self._keyed or KeyedAccumulation(self._current, self._reader)
-            tables, pooled = self._keyed.prepare(block)
-        if not self._sweeper.exact(block, centres, tables, pooled):
-            if not block.screened:
-                return False
-            self._refuse_overflow()
-        self._commit(block, centres)
-        return True
-
-    def _centre_on(self, centres: Floats) -> None:
-        current = self._current
-        if centres is not current.centres and centres.tobytes() != current.centres.tobytes():
-            if self._rows:
-                self._earlier, self._keyed = self.finish(), None
-                self._current = Sums(self._design)
-            self._current.centres = centres
-
-    def _commit(self, block: Block, centres: Floats) -> None:
-        self._centre_on(centres)
-        self._current.tables[()].add_dense(block.count, self._sweeper.gram)
-        self._current.stats.merge(self._sweeper.stats)
-
-    def _refuse_overflow(self) -> NoReturn:
-        extents = self._sweeper.stats.extents
-        sizes = {
-            s: np.abs(extents[:, slot]).max() for s, slot in self._design.layout.inputs.items()
-        }
-        source = max(sizes, key=lambda s: sizes[s])
-        name = name_of(source.expression)
-        raise DataError(
-            f"{name} reaches {sizes[source]:.3g}, so its products overflow. Rescale the column, or "
-            "leave such rows out with where=."
-        )
+    With `reweight`, the rows are weighted by its rule and summed about its fit's centres, and
+    they must be the rows of that fit.
+    """
+    if reweight is None:
+        gram = GramPass(model.reader, policy, origin=origin)
+        return reading.reduce(SplitPass(gram, split)) if split else reading.reduce(gram, on_merged)
+    task = ReweightedPass(model, reweight, policy)
+    parts = reading.reduce(SplitPass(task, split)) if split else {None: reading.reduce(task)}
+    task.check(parts.values())
+    finished = {key: task.finished(part) for key, part in parts.items()}
+    return finished if split else finished[None]
 
 
-def _can_be_fast(design: Design) -> bool:
-    """Whether the sums are one dense matrix, with one response that is in no term."""
-    layout = design.layout
-    if design.labels or len(design.responses) > 1 or layout.count < _FEWEST_FAST_COLUMNS:
-        return False
-    return not layout.powered[design.responses[0] + 1]
-
-
-def _trial_rows(block: Block, columns: int) -> Block | None:
-    """Enough rows, from all over the block, for a first guess; None if that is much of it."""
-    runs = max(1024, 5 * columns // 2) // _TRIAL_RUN
-    if 3 * runs * _TRIAL_RUN > block.count:
-        return None
-    return block.part(_spread_runs(runs, block.count))
-
-
-@functools.lru_cache(maxsize=8)
-def _spread_runs(runs: int, rows: int) -> Indices:
-    starts = np.arange(runs) * (rows // _TRIAL_RUN) // runs * _TRIAL_RUN
-    return (starts[:, None] + np.arange(_TRIAL_RUN)).astype(np.int32).ravel()
+def accumulate_about_levels(
+    model: Model, reading: Reading, shared: Sums, offsets: LevelCentres
+) -> LevelSums:
+    """The rows of `shared` again, each less its level's offsets."""
+    design = shared.design.summed(further=crossed_runs(shared.design.runs, offsets))
+    origin = Origin.of(shared, offsets)
+    found = accumulate(model.with_design(design), reading, policy=KernelPolicy.EXACT, origin=origin)
+    sums = LevelSums(shared, offsets, found)
+    if sums.n != shared.n or not all(
+        np.array_equal(sums.level_counts(at), shared.level_counts(at)) for at in origin.levels
+    ):
+        raise changed("other rows than the first")
+    return sums

@@ -31,7 +31,7 @@ class KeyedAccumulation:
             for label in range(len(sums.levels))
         ]
         self._pool: Table | None = None
-        self._may_pool = True
+        self._may_pool = len(sums.tables) > 1  # Clusters alone may key no table.
         self._keys: list[Indices] = []  # The kernel is given only their addresses.
 
     def prepare(self, block: Block) -> tuple[Integers, bool]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from gramfit.passes.accumulate import Accumulation, KernelPolicy
+from gramfit.passes.accumulation import Accumulation, KernelPolicy
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader, point_at
 from gramfit.sources import Batch
@@ -66,6 +66,8 @@ class RowBuffer:
 
     def sums(self, centres: Floats | None) -> Sums:
         """Of the rows held, about these centres if they suit."""
-        tally = Accumulation(self._reader, KernelPolicy.EXACT, centres=centres)
-        tally.add(Block(self.rows, self._store, [], self._stats, count=self.rows, screened=True))
-        return tally.finish()
+        accumulation = Accumulation(self._reader, KernelPolicy.EXACT, centres=centres)
+        accumulation.add(
+            Block(self.rows, self._store, [], self._stats, count=self.rows, screened=True)
+        )
+        return accumulation.finish()

@@ -1,36 +1,41 @@
-"""A basis evaluated on rows of data, for predictions and for passes that need residuals."""
+"""The row evaluator: a basis and a combination of it, for predictions, residuals and weights."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+import functools
+import threading
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from gramfit.base import buffers
 from gramfit.design.factors import Categorical, Discrete
-from gramfit.design.layout import Input
+from gramfit.design.layout import Input, Layout
 from gramfit.design.variables import Wave
-from gramfit.passes.level_pass import recentred
+from gramfit.passes.origin import Origin, coder_of
 from gramfit.passes.reading.block import Block
-from gramfit.passes.reading.categories import Coder
 from gramfit.passes.reading.reader import Reader
-from gramfit.passes.sweeper import sweeper_for
+from gramfit.passes.sweeper import packing_of
 from gramfit.solve.basis import Basis, Loadings, Segment
 from gramfit.solve.sparse_vectors import Vectors
+from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.sums import Sums
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
+from gramfit_kernels.combination import combine
 from gramfit_kernels.linear_maps import add_combination
-from gramfit_kernels.sparse_rows import evaluate
+from gramfit_kernels.packing import STRIDE
+from gramfit_kernels.sparse_rows import evaluate, scale_columns
 
-_CHUNK_CELLS = 1 << 16  # Small enough to stay in cache.
+_RUN_CELLS = 1 << 17  # Small enough to stay in cache.
+_EMPTY = np.empty(0)
 
 
 class Rows(NamedTuple):
-    """A run of the rows that count: the summed columns, and each segment's functions of them."""
+    """A run of the rows that count: the packed columns, and each segment's functions of them."""
 
     run: slice
-    z: Floats  # (2, columns, rows)
+    z: Floats  # (2, slots, rows), of which only the slots that were wanted are filled.
     loadings: list[Loadings]
 
     def combine(self, combination: Floats) -> Floats:
@@ -39,6 +44,12 @@ class Rows(NamedTuple):
         for loadings in self.loadings:
             add_combination(self.z, *loadings, combination, values)
         return values
+
+    def dense(self, scales: Floats, width: int) -> Floats:
+        """(rows, 2, width): each row's first functions, which are dense, times its scale."""
+        vectors = buffers.empty(len(scales) * 2 * width).reshape(-1, 2, width)
+        scale_columns(self.z, self.loadings[0].columns[:width], scales, vectors)
+        return vectors
 
     def vectors(self, scales: Floats) -> Vectors:
         """Each row's functions that are not zero, times its scale."""
@@ -49,12 +60,10 @@ class Rows(NamedTuple):
             start += len(loadings.columns)
         return vectors
 
-    def rounded(self, scales: Floats) -> tuple[Floats, Indices, Floats]:
-        """Likewise in float64, by column: dense values, then the others' places and values."""
-        first, *keyed = self.loadings
-        places = np.ascontiguousarray(np.concatenate([each.places.T for each in keyed]))
-        values = [self.z[0, each.columns] * each.weights[0].T for each in keyed]
-        return self.z[0, first.columns] * scales, places, np.concatenate(values) * scales
+
+def dense_loadings(basis: Basis) -> Loadings:
+    """Those of the functions that depend on no label."""
+    return basis.loadings(basis.segments[()], {})
 
 
 def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
@@ -71,39 +80,50 @@ def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
     return inputs, sorted({factor.label for factor in basis.codings})
 
 
-class RowLoadings:
-    """Each segment's loadings on rows. Those of a single factor are looked up by position."""
-
-    def __init__(self, basis: Basis) -> None:
-        self._basis, self._by_position = basis, dict[Discrete, Loadings]()
-
-    def at(self, positions: dict[Discrete, Indices], run: slice) -> list[Loadings]:
-        here = {factor: at[run] for factor, at in positions.items()}
-        return [self._of(segment, here) for segment in self._basis.segments.values()]
-
-    def _of(self, segment: Segment, positions: dict[Discrete, Indices]) -> Loadings:
-        if len(segment.factors) != 1:
-            return self._basis.loadings(segment, positions)
-        (factor,) = segment.factors
-        if factor not in self._by_position:
-            every = np.arange(len(self._basis.codings[factor].places), dtype=np.int32)
-            self._by_position[factor] = self._basis.loadings(segment, {factor: every})
-        (places, columns, weights), at = self._by_position[factor], positions[factor]
-        weights = weights if weights.shape[1] == 1 else weights.take(at, axis=1)
-        return Loadings(places.take(at, axis=0), columns, weights)
+class _Scratch(threading.local):
+    def __init__(self, layout: Layout) -> None:
+        self.z = aligned_zeros(4 * layout.slots, STRIDE)
+        self.tail_of = np.zeros(4 * layout.slots, np.int64)
+        self.stats = ColumnStats.of_no_rows(layout.slots)
 
 
-class RowBasis:
-    """Evaluates a basis on the blocks of one thread, about the centres and levels of some sums."""
+# Apart from the sweeper's, which may hold NaNs: a slot that is never read must stay finite.
+_scratch_for = functools.lru_cache(maxsize=8)(_Scratch)
 
-    def __init__(self, basis: Basis, sums: Sums, reader: Reader) -> None:
-        self._basis, self._sums, self._loadings = basis, sums, RowLoadings(basis)
+
+class RowEvaluator:
+    """Evaluates a linear combination of a basis, in double-double, on one thread's blocks.
+
+    The dense functions are combined as they are packed, and written out only if they are wanted.
+    """
+
+    def __init__(
+        self,
+        basis: Basis,
+        sums: Sums,
+        reader: Reader,
+        coefficients: Floats,
+        wanted: Collection[int] = (),
+        extra: int = 0,
+    ) -> None:
+        """`coefficients` are (2, functions), about the centres and by the levels of `sums`.
+
+        `wanted` are the slots that the caller will read from `Rows.z`, and `extra` is how
+        many numbers it will make of each row, which shortens the runs.
+        """
+        self._basis, self._sums = basis, sums
+        self._coefficients, self._wanted = coefficients, set(wanted)
         self._coders = {
-            label: Coder(
-                partial(sums.levels[label].encode, insert=False), untyped=reader.is_untyped(label)
-            )
-            for label in reader.labels
+            label: coder_of(sums.levels[label], reader, label) for label in reader.labels
         }
+        self._recentre = Origin.of(sums).recentring(reader) if basis.offsets else None
+        self._by_position: dict[Discrete, Loadings] = {}
+        self._output = _EMPTY  # Reused, so that it stays in cache.
+        dense = dense_loadings(basis)
+        self._by_slot = np.zeros((2, basis.layout.count))
+        self._by_slot[:, dense.columns] = coefficients[:, dense.places[0]]
+        breadth = len(wanted) + sum(basis.breadth(s) for s in basis.segments.values() if s.factors)
+        self._step = max(1024, _RUN_CELLS // max(breadth + 2, extra) // 512 * 512)
 
     def codes(self, block: Block, label: int) -> Indices:
         """The level code of each row that counts; -1 for a level that the sums never saw."""
@@ -122,18 +142,44 @@ class RowBasis:
                 positions[factor] = intervals[block.rows] if len(block.rows) else intervals
         return positions
 
-    def rows(
-        self, block: Block, positions: dict[Discrete, Indices], extra: int = 0
-    ) -> Iterator[Rows]:
-        """The rows that count, a run at a time. Values at an unseen level mean nothing.
+    def runs(
+        self, block: Block, positions: dict[Discrete, Indices], column_sums: Floats = _EMPTY
+    ) -> Iterator[tuple[Rows, Floats]]:
+        """The rows that count, a run at a time, and the combination's values (2, rows) on them.
 
-        `extra` is how many numbers the caller will make of each row, which shortens the runs.
+        Both last only until the next run, and mean nothing at an unseen level. `column_sums` gains
+        each column's weighted sum.
         """
-        basis, segments = self._basis, self._basis.segments.values()
-        breadth = basis.layout.count + sum(basis.breadth(s) for s in segments if s.factors)
-        step = max(1024, _CHUNK_CELLS // max(breadth, extra) // 512 * 512)
-        sweeper, block = sweeper_for(basis.layout), recentred(block, basis.offsets, positions)
-        for start in range(0, block.count, step):
-            run = slice(start, min(start + step, block.count))
-            z = sweeper.expand(block, self._sums.centres, run.start, run.stop)
-            yield Rows(run, z, self._loadings.at(positions, run))
+        layout, segments = self._basis.layout, self._basis.segments.values()
+        scratch, packing = _scratch_for(layout), packing_of(layout)
+        block = self._recentre(block) if self._recentre else block
+        for start in range(0, block.count, self._step):
+            run = slice(start, min(start + self._step, block.count))
+            here = {factor: at[run] for factor, at in positions.items()}
+            loadings = [self._loadings(segment, here) for segment in segments]
+            copied = self._wanted.union(*(each.columns.tolist() for each in loadings[1:]))
+            count, slots = run.stop - start, max(copied, default=-1) + 1
+            if len(self._output) < (size := 2 * (1 + slots) * count):
+                self._output = buffers.empty(size)
+            values = self._output[: 2 * count].reshape(2, count)
+            z = self._output[2 * count : size].reshape(2, slots, count)
+            combine(
+                block.inputs, block.size, block.rows, start, self._sums.centres, packing, scratch.z,
+                scratch.tail_of, scratch.stats.values, self._by_slot, np.fromiter(copied, np.int32),
+                values, z, column_sums,
+            )  # fmt: skip
+            for keyed in loadings[1:]:
+                add_combination(z, *keyed, self._coefficients, values)
+            yield Rows(run, z, loadings), values
+
+    def _loadings(self, segment: Segment, positions: dict[Discrete, Indices]) -> Loadings:
+        """Those of a single factor are made once, and looked up by position."""
+        if len(segment.factors) != 1:
+            return self._basis.loadings(segment, positions)
+        (factor,) = segment.factors
+        if factor not in self._by_position:
+            every = np.arange(len(self._basis.codings[factor].places), dtype=np.int32)
+            self._by_position[factor] = self._basis.loadings(segment, {factor: every})
+        (places, columns, weights), at = self._by_position[factor], positions[factor]
+        weights = weights if weights.shape[1] == 1 else weights.take(at, axis=1)
+        return Loadings(places.take(at, axis=0), columns, weights)

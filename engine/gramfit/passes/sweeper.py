@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import zlib
 from functools import cached_property
@@ -12,12 +13,13 @@ import numpy as np
 from gramfit.design.layout import Layout
 from gramfit.passes import harmonics
 from gramfit.passes.reading.block import Block
-from gramfit.passes.tiling import Tiling, tile
+from gramfit.passes.tiling import tile
 from gramfit.sums.column_stats import ColumnStats
 from gramfit_kernels import centres, sweep
 from gramfit_kernels.arrays import Floats, Integers, aligned_zeros
 from gramfit_kernels.batch_error import estimate_error, restore_response
-from gramfit_kernels.packing import STRIDE
+from gramfit_kernels.packing import STRIDE, Packing
+from gramfit_kernels.sweep import Guess, Scratch, Tiling
 from gramfit_kernels.tiles import EXACT_TILE, FAST_TILE
 
 NO_TABLES = np.empty((0, 5), np.int64)
@@ -31,12 +33,17 @@ class ErrorEstimate(NamedTuple):
     guess: Floats
 
 
+@functools.lru_cache(maxsize=8)
+def packing_of(layout: Layout) -> Packing:
+    waves = harmonics.wave_program(layout)
+    return Packing(layout.frequencies, waves, layout.products, layout.weight)
+
+
 class _Plans:
     """What every thread's sweeps of a layout share."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.waves = harmonics.wave_program(layout)
         self.sweepers = threading.local()
 
     @cached_property
@@ -58,9 +65,12 @@ class _Plans:
         return tile(entries, FAST_TILE, identities and identities.targets), identities
 
 
+_plans_for = functools.lru_cache(maxsize=8)(_Plans)
+
+
 def sweeper_for(layout: Layout) -> Sweeper:
     """This thread's sweeper. Each result that it returns lasts until its next call."""
-    plans = layout.memo.get(_Plans) or layout.memo.setdefault(_Plans, _Plans(layout))
+    plans = _plans_for(layout)
     if not hasattr(plans.sweepers, "own"):
         plans.sweepers.own = Sweeper(layout, plans)
     sweeper: Sweeper = plans.sweepers.own
@@ -69,13 +79,14 @@ def sweeper_for(layout: Layout) -> Sweeper:
 
 class Sweeper:
     def __init__(self, layout: Layout, plans: _Plans) -> None:
-        self._layout, self._plans = layout, plans
+        self._layout, self._plans, self._packing = layout, plans, packing_of(layout)
         self._z = aligned_zeros(4 * layout.slots, STRIDE)
         self._lists = np.zeros((3, sweep.list_length(layout.slots)), np.int64)
         self._sizes = np.zeros(4 * layout.slots)
         self._sample = np.zeros((2, centres.SAMPLE)), np.zeros(centres.SAMPLE, np.int32)
-        self.has_waves = len(plans.waves) > 0
+        self.has_waves = len(self._packing.waves) > 0
         self.no_guess = np.zeros(layout.count)
+        self._unused_guess = Guess(self.no_guess, 0, 0)
         self.gram = np.zeros((1, 2, len(layout.tables[()].pairs)))
         self.stats = ColumnStats.of_no_rows(layout.slots)
 
@@ -88,29 +99,30 @@ class Sweeper:
         return new if changed else old
 
     def exact(self, block: Block, about: Floats, tables: Integers, pooled: bool) -> bool:
-        """Fill `gram` and `record`, and add to the keyed tables. Says if the sums are finite.
+        """Fill `gram` and `stats`, and add to the keyed tables. Says if the sums are finite.
 
         If the one table is the pool, `gram` has zeros for the entries that the pool keeps.
         """
         tiling = self._plans.beside_pool if pooled else self._plans.exact
-        return self._sweep(
-            block,
-            about,
-            self.no_guess,
-            0,
-            -1,
-            tiling,
-            self._exact_sums[: len(tiling.tiles)],
-            tables,
-        )
+        scratch = self._pool_scratch if pooled else self._exact_scratch
+        self.stats.values[:] = block.stats.values
+        return sweep.sweep(
+            block.inputs, block.size, block.rows, about, self._packing, True, self._unused_guess,
+            tiling, tables, scratch, self.stats.values, self.gram[0],
+        )  # fmt: skip
 
     def fast(
         self, block: Block, about: Floats, guess: Floats, response: int, seed: int
     ) -> ErrorEstimate | None:
-        """Fill `gram` and `record`, with the response less the guess. None unless finite."""
+        """Fill `gram` and `stats`, with the response less the guess. None unless finite."""
         tiling, identities = self._plans.fast
         seed += zlib.crc32(guess.data)  # So that separate updates do not share their factors.
-        if not self._sweep(block, about, guess, response, seed, tiling, self._fast_sums, NO_TABLES):
+        self.stats.values[:] = block.stats.values
+        if not sweep.sweep(
+            block.inputs, block.size, block.rows, about, self._packing, False,
+            Guess(guess, response, seed), tiling, NO_TABLES, self._fast_scratch,
+            self.stats.values, self.gram[0],
+        ):  # fmt: skip
             return None
         if identities:
             identities.fill(self.gram)
@@ -121,7 +133,7 @@ class Sweeper:
             response,
             block.count,
             guess,
-            *self._appraisal,
+            *self._error_scratch,
             self.stats.values,
             better,
         )
@@ -131,44 +143,23 @@ class Sweeper:
         """Add the guess back to the response in `gram`."""
         restore_response(self._layout.tables[()].entry, response, guess, self.gram[0])
 
-    def expand(self, block: Block, about: Floats, start: int, stop: int) -> Floats:
-        """(2, summed columns, rows): a run of the rows that count, centred, in double-double."""
-        layout = self._layout
-        out = np.empty((2, layout.count, stop - start))
-        sweep.expand(
-            block.inputs, block.size, block.rows, start, about, layout.frequencies,
-            self._plans.waves, layout.products, self._z, self._lists[0], self.stats.values, out,
-        )  # fmt: skip
-        return out
-
-    def _sweep(
-        self,
-        block: Block,
-        about: Floats,
-        guess: Floats,
-        response: int,
-        seed: int,
-        tiling: Tiling,
-        tile_sums: Floats,
-        tables: Integers,
-    ) -> bool:
-        layout = self._layout
-        self.stats.values[:] = block.stats.values
-        return sweep.sweep(
-            block.inputs, block.size, block.rows, about, layout.frequencies, self._plans.waves,
-            layout.products, layout.weight, guess, response, seed, *tiling,
-            tables, self._z, self._lists, self._sizes, tile_sums, self.stats.values, self.gram[0],
-        )  # fmt: skip
+    @cached_property
+    def _exact_scratch(self) -> Scratch:
+        return self._scratch(self._plans.exact, EXACT_TILE)
 
     @cached_property
-    def _exact_sums(self) -> Floats:
-        return aligned_zeros(len(self._plans.exact.tiles), 2 * EXACT_TILE[0] * EXACT_TILE[1])
+    def _pool_scratch(self) -> Scratch:
+        return self._scratch(self._plans.beside_pool, EXACT_TILE)
 
     @cached_property
-    def _fast_sums(self) -> Floats:
-        return aligned_zeros(len(self._plans.fast[0].tiles), 2 * FAST_TILE[0] * FAST_TILE[1])
+    def _fast_scratch(self) -> Scratch:
+        return self._scratch(self._plans.fast[0], FAST_TILE)
+
+    def _scratch(self, tiling: Tiling, shape: tuple[int, int]) -> Scratch:
+        tile_sums = aligned_zeros(len(tiling.tiles), 2 * shape[0] * shape[1])
+        return Scratch(self._z, self._lists, self._sizes, tile_sums)
 
     @cached_property
-    def _appraisal(self) -> tuple[Floats, Floats, Floats]:
+    def _error_scratch(self) -> tuple[Floats, Floats, Floats]:
         size = (self._layout.count + 7) // 8 * 8
         return aligned_zeros(size, size), aligned_zeros(size, size), aligned_zeros(4, size)

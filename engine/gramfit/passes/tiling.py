@@ -1,23 +1,17 @@
 """Covering the dense table's entries with as few of a kernel's tiles as is easy."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from gramfit.design.layout import Entries
 from gramfit_kernels.arrays import Flags, Indices
+from gramfit_kernels.sweep import Tiling
 from gramfit_kernels.tiles import FAST_TILE, TRIANGLE
 
 _PANEL = 8  # Left columns that stay in the first-level cache while the right ones stream past.
 _BAND = 96  # Right columns that stay in the second-level cache while the panels stream past.
 _WORTH_SEARCHING = 0.8  # Of the triangle's entries. If more are needed, it is tiled whole.
-
-
-class Tiling(NamedTuple):
-    tiles: Indices  # (tiles, left columns + right columns)
-    places: Indices  # For each entry, where in the tiles' sums it lies, or -1.
-    diagonal: Indices  # For each column, where its sum of squares lies, or a bound on it.
 
 
 def tile(entries: Entries, shape: tuple[int, int], unwanted: Indices | None = None) -> Tiling:

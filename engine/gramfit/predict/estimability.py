@@ -37,7 +37,7 @@ class Probe(NamedTuple):
             return None
         if penalised:  # Too weakly to settle every coefficient.
             solved = system.solve()
-        aliased, root = solved.aliased[0], solved.basis_inverse_cholesky[0]
+        aliased, factor = solved.aliased[0], solved.basis_inverse_cholesky[0]
         if (order := solution.basis.elimination_order) is not None:
             aliased = aliased[order]
         echelon, norms = system.echelon(), system.norms[0]
@@ -49,7 +49,7 @@ class Probe(NamedTuple):
         shares = np.random.default_rng(0).uniform(1, 2, len(aliased))
         mixture = echelon.to_basis(_two_words(aliased * shares / np.maximum(own_noise, _EXACT)))
         for _ in range(_REFINEMENTS):
-            fitted = (root @ _products(system.gram[0], mixture)) @ root
+            fitted = (factor @ _products(system.gram[0], mixture)) @ factor
             high = mixture[0] - fitted
             part = high - mixture[0]
             lost = (mixture[0] - (high - part)) - (fitted + part)

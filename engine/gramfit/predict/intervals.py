@@ -1,4 +1,4 @@
-"""How far a confidence or a prediction interval reaches from a prediction."""
+"""The half-width of a confidence or a prediction interval."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ class Intervals:
             raise FormulaError(obstacle)
         design = estimates.solution.sums.design
         self._functions: Functions = estimates.model.functions
-        self._root: Floats = estimates.covariance.roots()[1].T.copy()
+        self._factor: Floats = estimates.covariance.roots()[1].T.copy()
         self._quantile = estimates.covariance.reference.critical_value(level)
         self._variance: float = estimates.sigma**2
-        self._scatter: float = self._variance if kind == "prediction" else 0.0
+        self._row_variance: float = self._variance if kind == "prediction" else 0.0
         self._effects: Any = estimates.solution.effects
         self._means: Any = self._matrix(self._effects.means) if self._effects else None
         precision = kind == "prediction" and design.options.weight_kind == "precision"
@@ -45,7 +45,7 @@ class Intervals:
 
     def variances(self, rows: Rows, levels: Indices | None) -> Floats:
         """Of the fitted mean at each row, which may lie in these levels of an absorbed factor."""
-        count, step = rows.z.shape[2], _CELLS // self._root.shape[1] + 1
+        count, step = rows.z.shape[2], _CELLS // self._factor.shape[1] + 1
         if len(rows.loadings) == 1:
             functions = rows.z[0, rows.loadings[0].columns].T
         else:
@@ -56,22 +56,23 @@ class Intervals:
             with np.errstate(divide="ignore"):
                 variances += self._variance / self._effects.weights[0, levels]
         for part in (slice(start, start + step) for start in range(0, count, step)):
-            images = functions[part] @ self._root
+            images = functions[part] @ self._factor
             variances[part] += np.einsum("ij,ij->i", images, images)
         return variances
 
-    def reach(self, variances: Floats, batch: Batch) -> Floats:
-        scatter: Floats | float = self._scatter
+    def half_width(self, variances: Floats, batch: Batch) -> Floats:
+        row_variance: Floats | float = self._row_variance
         if self.weights:
             weights = to_float64(evaluate_columns(self.weights, batch.data, self._functions)[0])
-            scatter = scatter / np.where((weights > 0) & (weights < np.inf), weights, np.nan)
-        reach: Floats = self._quantile * np.sqrt(variances + scatter)
-        return reach
+            row_variance = row_variance / np.where(
+                (weights > 0) & (weights < np.inf), weights, np.nan
+            )
+        return np.array(self._quantile * np.sqrt(variances + row_variance), copy=None)
 
     def _matrix(self, rows: Sparse) -> Any:
         from scipy.sparse import csr_array
 
-        shape = len(rows.starts) - 1, len(self._root)
+        shape = len(rows.starts) - 1, len(self._factor)
         return csr_array((rows.values[0], rows.indices, rows.starts), shape)
 
 

@@ -14,10 +14,9 @@ from gramfit.design.factors import Categorical, Discrete
 from gramfit.errors import SourceError
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import columns_of, name_of, suggest
-from gramfit.passes.fitted import FittedFunction
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder
-from gramfit.passes.rows import RowBasis, predictor_inputs
+from gramfit.passes.rows import RowEvaluator, dense_loadings, predictor_inputs
 from gramfit.predict.counts import MOST_LEVELS_KEPT, PredictionCounts
 from gramfit.predict.estimability import Probe
 from gramfit.predict.intervals import Intervals
@@ -57,24 +56,24 @@ class Predictor:
         """`keep` adds columns to read. A text file's `verbatim` ones stay text, unless needed."""
         self._solution = solution = estimates.solution
         self._response, self._intervals = estimates.response, intervals
-        basis, design = solution.basis, solution.sums.design
+        basis, design, functions = solution.basis, solution.sums.design, estimates.model.functions
         variable = basis.model.responses[estimates.response]
         self._centre = solution.sums.centres[variable + 1]
         self._slot = variable + 1
         self._effects = solution.effects
         self._probe = Probe.of(solution, penalised=estimates.penalty is not None)
-        wanted = [self._slot] * residuals
+        self._wanted = [self._slot] * residuals
         if intervals or self._probe:
-            wanted += basis.loadings(basis.segments[()], {}).columns.tolist()
-        self._fitted = FittedFunction(solution, estimates.response, wanted)
+            self._wanted += dense_loadings(basis).columns.tolist()
+        # Those of Xβ less the response's centre.
+        self._coefficients = solution.solved.augmented_coef[0, self._response].copy()
+        self._coefficients[0, basis.responses[self._response]] += 1.0
         self.outputs = ("prediction", *["residual"] * residuals, *["low", "high"] * bool(intervals))
 
         inputs, labels = predictor_inputs(basis)
         labels = sorted({*labels, *(self._effects.labels if self._effects else ())})
         with_response = {*inputs, *(s for s, at in basis.layout.inputs.items() if at == self._slot)}
-        hints = reader_of(
-            design, estimates.model.functions, with_response, labels, design.where
-        ).request
+        hints = reader_of(design, functions, with_response, labels, design.where).request
         weights = columns_of(intervals.weights) if intervals and intervals.weights else ()
         kinds = dict.fromkeys(verbatim, Kind.LABEL) | dict.fromkeys(weights, Kind.NUMBER)
         kinds.update(hints.kinds)
@@ -84,11 +83,9 @@ class Predictor:
         )
         names = self.schema.names
         where = applicable_filter(design, names) if filtered else None
-        self._reader = reader_of(design, estimates.model.functions, inputs, labels, where)
+        self._reader = reader_of(design, functions, inputs, labels, where)
         self._residual_reader = (
-            reader_of(design, estimates.model.functions, with_response, labels, where)
-            if residuals
-            else None
+            reader_of(design, functions, with_response, labels, where) if residuals else None
         )
         needed = (self._residual_reader or self._reader).request.columns
         require_columns(
@@ -107,7 +104,8 @@ class Predictor:
         )
 
     def predicted(self, batches: Iterable[Batch]) -> Iterator[Predicted]:
-        evaluator = RowBasis(self._solution.basis, self._solution.sums, self._reader)
+        basis, sums = self._solution.basis, self._solution.sums
+        evaluator = RowEvaluator(basis, sums, self._reader, self._coefficients, self._wanted)
         for batch in batches:
             block = read(self._reader, batch)
             lacking = block.size - block.count - block.filtered - block.outside
@@ -120,13 +118,13 @@ class Predictor:
                 again = self._evaluate(evaluator, batch, paired, PredictionCounts())
                 columns["residual"] = again["residual"]
             if self._intervals:
-                reach = self._intervals.reach(columns.pop("variance"), batch)
+                half_width = self._intervals.half_width(columns.pop("variance"), batch)
                 centre = columns["prediction"]
-                columns.update(low=centre - reach, high=centre + reach)
+                columns.update(low=centre - half_width, high=centre + half_width)
             yield Predicted(batch, columns, counts)
 
     def _evaluate(
-        self, evaluator: RowBasis, batch: Batch, block: Block, counts: PredictionCounts
+        self, evaluator: RowEvaluator, batch: Batch, block: Block, counts: PredictionCounts
     ) -> dict[str, Floats]:
         names: list[str] = [name for name in ("prediction", "residual") if name in self.outputs]
         names += ["variance"] * bool(self._intervals)
@@ -135,7 +133,7 @@ class Predictor:
         positions, absorbed, unseen = self._look_up(evaluator, block, counts)
         columns = {name: np.empty(block.count) for name in names}
         inestimable = np.zeros(block.count, np.bool_)
-        for rows, (high, low) in self._fitted.runs(block, positions):
+        for rows, (high, low) in evaluator.runs(block, positions):
             levels = None
             if absorbed:
                 levels = absorbed.levels[rows.run]
@@ -158,11 +156,11 @@ class Predictor:
         return {name: _spread(values, block, refused) for name, values in columns.items()}
 
     def _look_up(
-        self, evaluator: RowBasis, block: Block, counts: PredictionCounts
+        self, evaluator: RowEvaluator, block: Block, counts: PredictionCounts
     ) -> tuple[dict[Discrete, Indices], _Absorbed | None, Flags]:
         """The rows' positions in each factor, their absorbed effects, and which are unseen."""
         positions, absorbed = evaluator.positions(block), None
-        strangers: dict[tuple[int, ...], Flags] = {
+        unseen_in: dict[tuple[int, ...], Flags] = {
             (factor.label,): at < 0
             for factor, at in positions.items()
             if isinstance(factor, Categorical) and at.min() < 0
@@ -171,14 +169,14 @@ class Predictor:
             codes = [evaluator.codes(block, label) for label in self._effects.labels]
             effects = self._effects.at(codes, self._response)
             if (absent := np.isnan(effects)).any():
-                strangers[self._effects.labels] = absent
+                unseen_in[self._effects.labels] = absent
             known = (each * ~absent for each in codes)
             levels = self._effects.absorbed.levels(
                 dict(zip(self._effects.labels, known, strict=True))
             )
             absorbed = _Absorbed(np.maximum(levels, 0), effects)
         unseen = np.zeros(block.count, np.bool_)
-        for labels, flags in strangers.items():
+        for labels, flags in unseen_in.items():
             unseen |= flags
             self._name_levels(labels, block, block.positions()[flags], counts)
         counts.unseen = int(np.count_nonzero(unseen))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -55,7 +56,7 @@ def applicable_filter(design: Design, available: Collection[str]) -> Expression 
     for condition in _conjuncts(design.where):
         names = columns_of(condition)
         if all(name in available for name in names):
-            unknown = [Call("np.is_null", (Column(name),)) for name in names if name in responses]
+            unknown = [Call("is_null", (Column(name),)) for name in names if name in responses]
             conditions.append(Call("or", (condition, *unknown)) if unknown else condition)
     if len(conditions) > 1:
         return Call("and", tuple(conditions))
@@ -77,14 +78,24 @@ def reader_of(
     labels: Collection[int],
     where: Expression | None,
 ) -> Reader:
-    """A reader of these inputs under another filter, kept to spare short calls the cost."""
-    memo = {} if functions else design.layout.memo
-    key = (reader_of, frozenset(inputs), tuple(labels), where)
-    if key not in memo:
-        filtered = design if where == design.where else replace(design, where=where)
-        memo[key] = Reader(filtered, functions, inputs, labels, predicting=True)
-    reader: Reader = memo[key]
-    return reader
+    """A reader of these inputs under another filter."""
+    if functions:
+        return _reader(design, frozenset(inputs), tuple(labels), where, functions)
+    return _shared_reader(design, frozenset(inputs), tuple(labels), where)
+
+
+def _reader(
+    design: Design,
+    inputs: frozenset[Input],
+    labels: tuple[int, ...],
+    where: Expression | None,
+    functions: Functions | None = None,
+) -> Reader:
+    filtered = design if where == design.where else replace(design, where=where)
+    return Reader(filtered, functions or {}, inputs, labels, predicting=True)
+
+
+_shared_reader = functools.lru_cache(maxsize=32)(_reader)  # Spares short calls the cost.
 
 
 def read(reader: Reader, batch: Batch) -> Block:

@@ -1,0 +1,147 @@
+"""Each cluster's score, as a mergeable value, and the sum of the scores' outer products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gramfit.design.layout import Key
+from gramfit.inference.whitening import Whitening
+from gramfit.passes.rows import dense_loadings
+from gramfit.solve.sparse_vectors import Codes, OuterProducts, Vectors, by_group
+from gramfit.sums.table import Table
+from gramfit_kernels.arrays import Floats, Indices
+
+_MOST_GRID_CELLS = 1 << 23
+_MANY_KEYS = 1 << 19
+_BUFFER_BYTES = 128 << 20
+_MOST_SPREAD = 8  # Cells of a dense matrix for each score: about the memory that a keyed one takes.
+_CHUNK = 1 << 20  # Dense entries to copy at a time.
+
+
+class _Cells:
+    """A table whose codes have known ranges. If they make few cells, no key is looked up."""
+
+    def __init__(self, shape: Sequence[int], entries: int, most_cells: int) -> None:
+        self._shape, self._is_grid = shape, math.prod(shape) <= most_cells
+        self.table = Table(1 if self._is_grid else len(shape), entries)
+
+    def rows_for(self, codes: Sequence[Indices]) -> Indices:
+        if not self._is_grid:
+            return self.table.rows_for(list(map(np.ascontiguousarray, codes)))
+        cells = codes[0]
+        for size, following in zip(self._shape[1:], codes[1:], strict=True):
+            cells = cells * np.int32(size) + following
+        return self.table.rows_for([cells])
+
+    def codes(self) -> list[Indices]:
+        """Those of each of the table's rows, of which some may be empty."""
+        codes = self.table.codes()
+        for size in reversed(self._shape[1:]) if self._is_grid else ():
+            codes[:1] = np.divmod(codes[0], np.int32(size))
+        return codes
+
+    def merge(self, codes: Sequence[Indices], other: _Cells) -> Indices:
+        """Add the other's rows at these codes, and give their rows here."""
+        rows = self.rows_for(codes)
+        self.table.add(rows, other.table.counts, other.table.sums)
+        return rows
+
+
+class ClusterScores:
+    """Double-double scores for each combination of some labels' levels.
+
+    The first `width` entries of a score are dense. The others, which belong to the levels of
+    categories and splines, are keyed by the cluster's row in the dense table and by their place.
+    With fixed effects the scores are whitened, and all their entries are dense.
+    """
+
+    def __init__(self, key: Key, whitening: Whitening) -> None:
+        solution, self.key, self.width, keyed = whitening.solution, key, whitening.size, 0
+        if not solution.effects:
+            dense = len(dense_loadings(solution.basis).columns)
+            # Responses come last among the dense functions, and need no score.
+            used = np.flatnonzero(whitening.directions[:, 0, :dense].any(axis=0))
+            self.width, keyed = int(used.max(initial=0)) + 1, solution.basis.size - dense
+        shape = [len(solution.sums.levels[label]) for label in key]
+        clusters, most_cells = math.prod(shape), min(solution.sums.n, _MOST_GRID_CELLS)
+        self._dense = _Cells(shape, self.width, most_cells)
+        self._keyed = _Cells([clusters, solution.basis.size], 1, most_cells)
+        # With nearly as many keys as rows, summing a piece would shrink it little and double the
+        # work. The piece then holds its rows until it is merged.
+        is_large = clusters * max(keyed, len(key) - 1) > _MANY_KEYS
+        self._room = self._capacity = _BUFFER_BYTES if is_large else 0
+        self._buffer: list[tuple[Codes, Floats | None, Vectors | None]] = []
+
+    def add(self, codes: Codes, dense: Floats | None, keyed: Vectors | None = None) -> None:
+        """Add to the clusters with these codes: dense entries (count, 2, width), and others."""
+        self._buffer.append((codes, dense, keyed))
+        self._room -= sum(array.nbytes for array in (dense, *(keyed or ())) if array is not None)
+        if self._room <= 0:
+            self._flush()
+
+    def merge(self, other: ClusterScores) -> ClusterScores:
+        """Add in place, and return self. The other's clusters may be finer."""
+        codes = dict(zip(other.key, other._dense.codes(), strict=True))
+        rows = self._dense.merge([codes[label] for label in self.key], other._dense)
+        clusters, places = other._keyed.codes()
+        self._keyed.merge([rows[clusters], places], other._keyed)
+        for added in other._buffer:
+            self._add(*added)
+        return self
+
+    def meat(self, key: Key, whitening: Whitening) -> tuple[int, Floats]:
+        """The number of clusters that these labels make, and their whitened Σ score·scoreᵀ."""
+        self._flush()
+        if key != self.key:
+            return ClusterScores(key, whitening).merge(self).meat(key, whitening)
+        dense, keyed, size = self._dense.table, self._keyed.table, whitening.solution.basis.size
+        count, cells = int(np.count_nonzero(dense.counts)), np.count_nonzero(keyed.counts)
+        if whitening.solution.effects:
+            return count, self._outer_products(self.width)[:, 0]
+        if whitening.may_round_products and dense.size * size <= _MOST_SPREAD * cells:
+            scores = np.zeros((dense.size, size))  # Well filled, so BLAS is far quicker.
+            scores[tuple(self._keyed.codes())] = keyed.sums[:, 0, 0]
+            scores[:, : self.width] += dense.sums[:, 0]
+            return count, whitening.of_products(np.array(scores.T @ scores)[:, None])
+        return count, whitening.of_products(self._outer_products(size))
+
+    def _flush(self) -> None:
+        for added in self._buffer:
+            self._add(*added)
+        self._buffer, self._room = [], self._capacity
+
+    def _add(self, codes: Codes, dense: Floats | None, keyed: Vectors | None) -> None:
+        rows = self._dense.rows_for([codes[label] for label in self.key])
+        ones = np.ones(len(rows), np.int64)
+        if dense is not None:
+            self._dense.table.add(rows, ones, np.ascontiguousarray(dense))
+        for places, values in zip(keyed.indices.T, keyed.values.T, strict=True) if keyed else ():
+            cells = self._keyed.rows_for([rows, places])
+            self._keyed.table.add(cells, ones, np.column_stack(values.T)[:, :, None])
+
+    def _outer_products(self, size: int) -> Floats:
+        """(size, 2, size), in double-double."""
+        dense, keyed = self._dense.table, self._keyed.table
+        filled = np.flatnonzero(keyed.counts)
+        clusters, places = (codes[filled] for codes in self._keyed.codes())
+        total, step = OuterProducts(size), max(_CHUNK // self.width, dense.size // 8)
+        for start in range(0, dense.size, step):
+            rows = np.flatnonzero(dense.counts[start : start + step]).astype(np.int32)
+            leading = np.tile(np.arange(self.width, dtype=np.int32), (len(rows), 1))
+            own = np.flatnonzero((clusters >= start) & (clusters < start + step))
+            owners = clusters[own] - np.int32(start)
+            lengths = np.bincount(owners, minlength=min(step, dense.size))
+            lengths[rows] += self.width
+            parts = [
+                (rows, _vectors(leading, dense.sums.take(start + rows, axis=0))),
+                (owners, _vectors(places[own, None], keyed.sums.take(filled[own], axis=0))),
+            ]
+            total.add(by_group(lengths, parts))
+        return total.total()
+
+
+def _vectors(indices: Indices, sums: Floats) -> Vectors:
+    return Vectors(indices, np.ascontiguousarray(sums.swapaxes(0, 1)))

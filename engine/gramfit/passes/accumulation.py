@@ -1,0 +1,208 @@
+"""Summing the blocks of one piece, each with the kernel that its own rows allow."""
+
+import functools
+from enum import Enum
+from typing import NoReturn
+
+import numpy as np
+
+from gramfit.design import Design
+from gramfit.errors import DataError
+from gramfit.formula import name_of
+from gramfit.passes.block_pass import Reducer
+from gramfit.passes.keyed import KeyedAccumulation
+from gramfit.passes.origin import Origin
+from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.reader import Reader
+from gramfit.passes.sweeper import NO_TABLES, sweeper_for
+from gramfit.sources.piece import Batch
+from gramfit.sums.centring import Move
+from gramfit.sums.sums import Sums
+from gramfit_kernels.arrays import Floats, Indices
+
+# The most error, as a fraction of a standard error, that the fast kernel may leave in a batch.
+TOLERANCE = 2e-12
+_FEWEST_FAST_COLUMNS = 5  # Below this the exact kernel is as quick.
+_SMALL_WORK = 1 << 22  # Rows times columns², which the exact kernel does in about a millisecond.
+_FEWEST_FAST_ROWS = 4096
+_TRIAL_LENIENCE = 4  # A trial's few rows make the columns look more collinear than they are.
+_TRIAL_RUN = 8  # Neighbouring rows that a trial takes together, for they share a cache line.
+
+
+class KernelPolicy(Enum):
+    """When a batch may keep the fast kernel's sums."""
+
+    EXACT = "never"
+    BY_BATCH = "if they would serve for that batch alone"
+    # Sorted rows make each batch cover a sliver of a long period, though the whole is well spread.
+    IN_THE_END = "likewise, or if it has harmonics; the caller checks the total and can read again"
+
+
+class Accumulation(Reducer[Sums]):
+    """Takes a reader's blocks on one thread, then gives their sums."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        policy: KernelPolicy = KernelPolicy.BY_BATCH,
+        position: int = 0,
+        centres: Floats | None = None,
+        origin: Origin | None = None,
+    ) -> None:
+        """`centres` are kept if they suit, to spare a move on merging; an origin's always are."""
+        self.reader, self._design, layout = reader, reader.design, reader.design.layout
+        self._sweeper, self._policy = sweeper_for(layout), policy
+        self._recentre = origin.recentring(reader) if origin else None
+        centres = origin.centres_in(layout) if origin else centres
+        self._earlier: Sums | None = None
+        self._current = Sums(self._design, centres)  # The latest blocks, which share a centre.
+        self._keyed: KeyedAccumulation | None = None
+        self._seed, self._rows = position << 40, 0
+        self._guess: Floats | None = None  # Coefficients that suited the last batch,
+        self._guess_centres = self._current.centres if origin else layout.origins  # about these.
+        self._failures = self._wait = 0
+        self._screens = False
+        self._learnt = self._design  # With what the blocks have shown of their columns.
+
+    def read(self, batch: Batch) -> Block:
+        """Looks for NaNs only once the sums have met one, for then there are likely more."""
+        block = self.reader.read(batch, screen=self._screens)
+        if not self._try_add(block):
+            self._screens, block = True, self.reader.read(batch)
+            self._try_add(block)
+        if block.count < block.size:
+            self.count_dropped(block)
+        return block
+
+    def add(self, block: Block) -> None:
+        self._try_add(block)
+
+    def _try_add(self, block: Block) -> bool:
+        """Add the rows that count; or say False, changing nothing, if it needs screening first."""
+        if block.shown:
+            self._learnt = self._learnt.with_meanings(block.shown)
+        if not block.count:
+            return True
+        block = self._recentre(block) if self._recentre else block
+        done = (self._suits_fast(block) and self._add_fast(block)) or self._add_exact(block)
+        self._rows += done * block.count
+        return done
+
+    def count_dropped(self, block: Block) -> None:
+        sums = self._current
+        sums.dropped += block.size - block.count - block.filtered
+        sums.filtered += block.filtered
+        sums.weightless += block.weightless
+        sums.missing.update(block.missing)
+
+    def finish(self) -> Sums:
+        if self._keyed:
+            self._keyed.finish()
+        sums = self._current if self._earlier is None else self._earlier.merge(self._current)
+        sums.design = self._learnt
+        return sums
+
+    def _suits_fast(self, block: Block) -> bool:
+        count = self._design.layout.count
+        if block.count < max(_FEWEST_FAST_ROWS, 4 * count) or self._policy is KernelPolicy.EXACT:
+            return False
+        self._wait -= 1
+        is_large = (self._rows + block.count) * count**2 >= _SMALL_WORK
+        return is_large and self._wait < 0 and _can_be_fast(self._design)
+
+    def _add_fast(self, block: Block) -> bool:
+        """Sum the response's distance from a guessed fit, whose rounding hardly matters."""
+        sweeper, layout = self._sweeper, self._design.layout
+        response = self._design.responses[0] + 1
+        is_checked_later = self._policy is KernelPolicy.IN_THE_END and sweeper.has_waves
+        tolerance = 1.0 if is_checked_later else TOLERANCE
+        centres = sweeper.centres(block, self._guess_centres, exact=False)
+        guess, seed = self._guess, self._seed + self._rows
+        tries = 1
+        if guess is not None and centres is not self._guess_centres:
+            guess[response] = -1.0
+            guess = Move(layout, centres, self._guess_centres).pull_back(guess)
+            guess[response] = 0.0
+        elif guess is None and (trial := _trial_rows(block, layout.count)) is not None:
+            estimate = sweeper.fast(trial, centres, sweeper.no_guess, response, seed)
+            if estimate is None:
+                return False
+            guess, tries = estimate.guess, int(estimate.forecast <= _TRIAL_LENIENCE * tolerance)
+        elif guess is None:
+            guess, tries = sweeper.no_guess, 2  # The block is its own trial.
+        self._guess, self._guess_centres = None, centres
+        for _ in range(tries):
+            if (estimate := sweeper.fast(block, centres, guess, response, seed)) is None:
+                return False
+            if estimate.error <= tolerance:
+                self._guess, self._failures = estimate.guess, 0
+                sweeper.restore_response(guess, response)
+                self._commit(block, centres)
+                return True
+            if not estimate.forecast <= tolerance:
+                break
+            guess = estimate.guess
+        self._failures += 1
+        self._wait = 2**self._failures - 2
+        return False
+
+    def _add_exact(self, block: Block) -> bool:
+        centres = self._sweeper.centres(block, self._current.centres, exact=True)
+        tables, pooled = NO_TABLES, False
+        if block.labels:
+            self._centre_on(centres)
+            self._keyed = self._keyed or KeyedAccumulation(self._current, self.reader)
+            tables, pooled = self._keyed.prepare(block)
+        if not self._sweeper.exact(block, centres, tables, pooled):
+            if not block.screened:
+                return False
+            self._refuse_overflow()
+        self._commit(block, centres)
+        return True
+
+    def _centre_on(self, centres: Floats) -> None:
+        current = self._current
+        if centres is not current.centres and centres.tobytes() != current.centres.tobytes():
+            if self._rows:
+                self._earlier, self._keyed = self.finish(), None
+                self._current = Sums(self._design)
+            self._current.centres = centres
+
+    def _commit(self, block: Block, centres: Floats) -> None:
+        self._centre_on(centres)
+        self._current.tables[()].add_dense(block.count, self._sweeper.gram)
+        self._current.stats.merge(self._sweeper.stats)
+
+    def _refuse_overflow(self) -> NoReturn:
+        extents = self._sweeper.stats.extents
+        sizes = {
+            s: np.abs(extents[:, slot]).max() for s, slot in self._design.layout.inputs.items()
+        }
+        source = max(sizes, key=lambda s: sizes[s])
+        name = name_of(source.expression)
+        raise DataError(
+            f"{name} reaches {sizes[source]:.3g}, so its products overflow. Rescale the column, or "
+            "leave such rows out with where=."
+        )
+
+
+def _can_be_fast(design: Design) -> bool:
+    """Whether the sums are one dense matrix, with one response that is in no term."""
+    layout = design.layout
+    if design.labels or len(design.responses) > 1 or layout.count < _FEWEST_FAST_COLUMNS:
+        return False
+    return not layout.powered[design.responses[0] + 1]
+
+
+def _trial_rows(block: Block, columns: int) -> Block | None:
+    """Enough rows, from all over the block, for a first guess; None if that is much of it."""
+    runs = max(1024, 5 * columns // 2) // _TRIAL_RUN
+    if 3 * runs * _TRIAL_RUN > block.count:
+        return None
+    return block.part(_spread_runs(runs, block.count))
+
+
+@functools.lru_cache(maxsize=8)
+def _spread_runs(runs: int, rows: int) -> Indices:
+    starts = np.arange(runs) * (rows // _TRIAL_RUN) // runs * _TRIAL_RUN
+    return (starts[:, None] + np.arange(_TRIAL_RUN)).astype(np.int32).ravel()

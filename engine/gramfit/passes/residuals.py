@@ -1,0 +1,204 @@
+"""A second pass, which gives each row's residual and checks that the rows are the fitted ones."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from gramfit.base import buffers
+from gramfit.errors import DataError
+from gramfit.parallel import Reading
+from gramfit.passes.block_pass import BlockPass, Reducer
+from gramfit.passes.model import Model
+from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.reader import Reader
+from gramfit.passes.rows import RowEvaluator, Rows, dense_loadings
+from gramfit.solve.solution import Solution
+from gramfit.solve.sparse_vectors import Codes
+from gramfit.sources.piece import Batch
+from gramfit_kernels import combination, linear_maps
+from gramfit_kernels.arrays import Floats
+from gramfit_kernels.compiling import warm
+
+V = TypeVar("V")
+V_co = TypeVar("V_co", covariant=True)
+
+_SAME = 1e-8  # How far the two passes' totals may differ, relatively.
+
+
+class FittedRows(NamedTuple):
+    """A run of rows, which lasts until the next. Any absorbed levels have its last loadings."""
+
+    rows: Rows
+    codes: Codes  # Of the labels of the clusters and the fixed effects.
+    weights: Floats | None
+    residuals: Floats
+    weighted_residuals: Floats
+    weighted_squares: Floats
+
+
+class RowStep(Protocol[V_co]):
+    """What one thread makes of the residuals."""
+
+    def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
+        """It must take all the runs, which together are the block's rows that count."""
+
+    def finish(self) -> V_co: ...
+
+
+@dataclass(slots=True)
+class Totals:
+    """Of some rows, by which to recognise them."""
+
+    column_sums: Floats
+    n: int = 0
+    rss: float = 0.0
+
+    def __add__(self, other: Totals) -> Totals:
+        return Totals(self.column_sums + other.column_sums, self.n + other.n, self.rss + other.rss)
+
+
+class WithTotals(NamedTuple, Generic[V]):
+    value: V
+    totals: Totals
+
+
+class ResidualPass(BlockPass[WithTotals[V]]):
+    """Subclasses say what is made of the residuals."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        solution: Solution,
+        response: int,
+        *,
+        needs_columns: bool = False,
+        extra: int = 0,
+    ) -> None:
+        """With `needs_columns`, the runs hold all the basis and not only the residuals.
+
+        `extra` is how many numbers a step makes of each row.
+        """
+        self.reader, self.solution, self.response, self.extra = reader, solution, response, extra
+        self.coefficients = -solution.solved.augmented_coef[0, response]
+        layout = solution.basis.layout
+        self.slots = {layout.weight} - {-1}
+        if solution.effects:
+            self.coefficients = solution.effects.extended(self.coefficients)
+            self.slots.add(0)
+        if needs_columns:
+            self.slots.update(dense_loadings(solution.basis).columns.tolist())
+
+    @abstractmethod
+    def step(self, position: int) -> RowStep[V]: ...
+
+    @abstractmethod
+    def merge_values(self, total: V, part: V) -> V: ...
+
+    def start(self, position: int) -> Reducer[WithTotals[V]]:
+        return _Residuals(self, self.step(position))
+
+    def merge(self, total: WithTotals[V], part: WithTotals[V]) -> WithTotals[V]:
+        return WithTotals(self.merge_values(total.value, part.value), total.totals + part.totals)
+
+    def warm(self) -> None:
+        warm(combination.combine, linear_maps.add_combination)
+
+    def check(self, parts: Iterable[WithTotals[V]]) -> None:
+        """Raise unless the parts together have the rows, column sums and RSS of the solution."""
+        solution, sums, layout = self.solution, self.solution.sums, self.solution.basis.layout
+        totals = sum((part.totals for part in parts), Totals(np.zeros(layout.count)))
+        if totals.n != sums.n:
+            raise changed(f"{totals.n:,} rows where the first met {sums.n:,}")
+        norms = np.sqrt(sums.squares) + sums.stats.abs_error[: layout.count] / _SAME
+        shifts = np.abs(totals.column_sums - sums.dense[layout.tables[()].entry[0]])
+        rss, floor = solution.rss[0, self.response], solution.rss_floor[0, self.response]
+        squares = sums.squares[solution.basis.model.responses[self.response] + 1]
+        rounding = 1e-13 if sums.stats.max_block_norm.any() else 1e-26  # By the first's kernel.
+        slack = _SAME * rss + rounding * squares + 64 * floor
+        if not ((shifts <= _SAME * norms * norms[0]).all() and abs(totals.rss - rss) <= slack):
+            raise changed("other values than the first")
+
+
+class _Residuals(Reducer[WithTotals[V]]):
+    def __init__(self, task: ResidualPass[V], step: RowStep[V]) -> None:
+        solution = task.solution
+        self.reader, self._task, self._step = task.reader, task, step
+        self._evaluator = RowEvaluator(
+            solution.basis, solution.sums, task.reader, task.coefficients, task.slots, task.extra
+        )
+        self._totals = Totals(np.zeros(solution.basis.layout.count))
+        self._labels = {label for key in solution.sums.design.clusters for label in key}
+        self._labels.update(solution.effects.labels if solution.effects else ())
+
+    def read(self, batch: Batch) -> Block:
+        """If the first pass dropped no row, a NaN is a changed row, and the totals will show it."""
+        block = self.reader.read(batch, screen=self._task.solution.sums.dropped > 0)
+        self.add(block)
+        return block
+
+    def add(self, block: Block) -> None:
+        if block.count:
+            self._step.add(block, self._runs(block))
+
+    def finish(self) -> WithTotals[V]:
+        return WithTotals(self._step.finish(), self._totals)
+
+    def _runs(self, block: Block) -> Iterator[FittedRows]:
+        solution, evaluator, totals = self._task.solution, self._evaluator, self._totals
+        positions, weight = evaluator.positions(block), solution.basis.layout.weight
+        codes = {label: evaluator.codes(block, label) for label in self._labels}
+        if any(each.min() < 0 for each in (*positions.values(), *codes.values())) or any(
+            term.levels(codes).min() < 0 for term in solution.fixed_effects
+        ):
+            raise changed("a level that the first did not")
+        for rows, values in evaluator.runs(block, positions, totals.column_sums):
+            here = {label: each[rows.run] for label, each in codes.items()}
+            if solution.effects:
+                absorbed = solution.effects.loadings(here)
+                linear_maps.add_combination(rows.z, *absorbed, self._task.coefficients, values)
+                rows.loadings.append(absorbed)
+            residuals, weights = values[0], rows.z[0, weight] if weight >= 0 else None
+            weighted = (
+                residuals if weights is None else buffers.apply(np.multiply, weights, residuals)
+            )
+            squares = buffers.apply(np.multiply, weighted, residuals)
+            totals.n += len(squares)
+            totals.rss += float(squares.sum())
+            yield FittedRows(rows, here, weights, residuals, weighted, squares)
+
+
+class _TotalsPass(ResidualPass[None]):
+    def step(self, position: int) -> RowStep[None]:
+        return _NoStep()
+
+    def merge_values(self, total: None, part: None) -> None:
+        return None
+
+
+class _NoStep:
+    def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
+        for _ in runs:
+            pass
+
+    def finish(self) -> None:
+        return None
+
+
+def residual_squares(solution: Solution, model: Model, reading: Reading, response: int) -> float:
+    """The residual sum of squares, from each row's own residual."""
+    task = _TotalsPass(model.with_design(solution.sums.design).reader, solution, response)
+    found = reading.reduce(task)
+    task.check([found])
+    return found.totals.rss
+
+
+def changed(what: str) -> DataError:
+    return DataError(
+        f"This fit needs a second pass over the same rows, and it met {what}. Fit a copy of the "
+        "data that does not change, and use no random sampling or random functions."
+    )

@@ -1,0 +1,96 @@
+"""Sparse vectors and their products, against dense matrices of fractions."""
+
+import numpy as np
+import pytest
+
+from gramfit_kernels import sparse_rows
+from tests.kernels.operands import assert_within, exact, joined, random_values, split
+from tests.kernels.test_linear_maps import SHARED, random_block, random_grams, table_of
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def dense(indices, values, size):
+    """The vectors in full, with the values of a repeated index added."""
+    vectors = np.zeros((len(indices), size), object)
+    np.add.at(vectors, (np.arange(len(indices))[:, None], indices), values)
+    return vectors
+
+
+def random_vectors(rng, count, length, size):
+    return rng.integers(0, size, (count, length), np.int32), random_values(rng, count, length)
+
+
+@pytest.mark.parametrize("shared", SHARED)
+def test_each_row_becomes_a_vector_of_its_functions_times_its_scale(shared, rng):
+    block, matrices = random_block(rng, 9, [3, 1, 0, 2], range(6), shared)
+    z, scales = random_values(rng, 4, 9), rng.normal(size=9)
+    indices, values = np.zeros((9, 6), np.int32), np.zeros((2, 9, 6))
+    sparse_rows.evaluate(split(z), *block, scales, 1, indices, values)
+    expected = [matrices[r] @ z[:, r] * exact(scales)[r] for r in range(9)]
+    assert_within(1e-30, dense(indices, joined(values), 6), expected)
+    assert not values[:, :, [0, 5]].any()
+
+
+def test_columns_are_scaled_and_stored_by_row(rng):
+    z, scales, out = random_values(rng, 4, 9), rng.normal(size=9), np.empty((9, 2, 3))
+    sparse_rows.scale_columns(split(z), np.int32([3, 0, 2]), scales, out)
+    assert_within(1e-30, joined(out, 1), (z[[3, 0, 2]] * exact(scales)).T)
+
+
+@pytest.mark.parametrize("shared", SHARED)
+def test_each_key_gives_its_sums_of_functions_times_a_combination(shared, rng):
+    grams, combination = random_grams(rng, 6, 4), random_values(rng, 6)
+    a, left = random_block(rng, 6, [0, 1, 2, 3], [0, 1, 2], shared)
+    b, right = random_block(rng, 6, [2, 1, 0], [3, 4, 5], shared)
+    indices, values = np.empty((6, 4), np.int32), np.empty((2, 6, 4))
+    sparse_rows.apply_keyed(*table_of(grams), *a, *b, split(combination), indices, values)
+    expected = [left[key] @ grams[key] @ right[key].T @ combination for key in range(6)]
+    assert_within(1e-29, dense(indices, joined(values), 6), expected)
+
+
+def test_vectors_are_appended_to_their_groups_rows_in_order(rng):
+    (indices, values), groups = random_vectors(rng, 30, 3, 7), rng.integers(0, 5, 30, np.int32)
+    ends = 3 * np.bincount(groups).cumsum()
+    cursors, filed = np.int32([0, *ends[:-1]]), (np.empty(90, np.int32), np.empty((2, 90)))
+    sparse_rows.file_by_group(groups, indices, split(values), cursors, *filed)
+    order = np.argsort(groups, kind="stable")
+    assert filed[0].tolist() == indices[order].ravel().tolist()
+    assert_within(0, joined(filed[1]), values[order].ravel())
+    assert cursors.tolist() == ends.tolist()
+
+
+def test_rows_are_divided_by_the_divisors_that_are_positive(rng):
+    values, divisors = random_values(rng, 9), (1 + abs(random_values(rng, 4))) * [1, 0, 1, -1]
+    found = split(values)
+    sparse_rows.divide_rows(np.int32([0, 2, 4, 7, 9]), split(divisors), found)
+    expected = values / np.repeat(np.where(divisors > 0, divisors, 1), [2, 2, 3, 2])
+    assert_within(1e-30, joined(found), expected)
+
+
+@pytest.mark.parametrize(("length", "size"), [(6, 5), (3, 41)], ids=["dense", "sparse"])
+def test_scaled_outer_products_are_added_to_the_lower_triangle(length, size, rng):
+    (indices, values), scales = random_vectors(rng, 12, length, size), random_values(rng, 12)
+    width, start = size // 4 * 4 + 4, random_values(rng, size, size)
+    total = np.pad(split(start, 1), [(0, 0), (0, 0), (0, width - size)])
+    sparse_rows.add_outer_products(
+        np.int32(range(0, 13 * length, length)), indices.ravel(), split(values.ravel()),
+        split(scales), np.zeros((2, width)), np.zeros((2, width), np.int32),
+        total.reshape(-1, width),
+    )  # fmt: skip
+    vectors = dense(indices, values, size)
+    expected = start + (vectors.T * scales) @ vectors
+    assert_within(1e-29, np.tril(joined(total, 1)[:, :size]), np.tril(expected))
+
+
+def test_a_quadratic_form_keeps_its_digits_though_it_cancels(rng):
+    indices, values = random_vectors(rng, 8, 5, 6)
+    values[:, -1] -= values.sum(axis=1)  # So that the matrix's large constant has no part.
+    factor, out = random_values(rng, 6, 6), np.empty(8)
+    matrix, vectors = factor @ factor.T + 10**12, dense(indices, values, 6)
+    sparse_rows.quadratic_forms(indices, split(values), split(matrix, 1), out)
+    expected = (vectors @ matrix * vectors).sum(axis=1)
+    assert_within(3e-16 * expected, out, expected)
