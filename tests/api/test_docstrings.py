@@ -15,6 +15,7 @@ METHODS = {
     for name, member in vars(kind).items()
     if inspect.isfunction(member) and not name.startswith("_")
 }
+CALLS = METHODS | {name: each for name, each in PUBLIC.items() if inspect.isfunction(each)}
 
 
 def run(text, names):
@@ -33,8 +34,9 @@ def test_the_examples_print_what_they_say(name, tmp_path, monkeypatch):
             run(method.__doc__, names)
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_a_method_spells_out_its_keywords_and_its_result(name):
-    signature = inspect.signature(METHODS[name])
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_has_keywords_a_result_type_and_an_example(name):
+    assert ">>>" in CALLS[name].__doc__
+    signature = inspect.signature(CALLS[name])
     assert not {p.kind for p in signature.parameters.values()} & {inspect.Parameter.VAR_KEYWORD}
     assert signature.return_annotation not in ("Any", inspect.Signature.empty)

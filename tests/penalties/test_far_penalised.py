@@ -10,7 +10,7 @@ import gramfit
 def test_ridge_with_a_far_level_matches_exact_arithmetic():
     rng = np.random.default_rng(0)
     far = np.arange(60) % 2
-    x, y = rng.integers(0, 20, 60) + 10**7 * far, rng.integers(0, 9, 60)
+    x, y = rng.integers(0, 20, 60) + 10**9 * far, rng.integers(0, 9, 60)
     columns = [(far == level) * x.astype(object) ** p for p in (1, 2) for level in (0, 1)]
     both = np.array([*columns, y.astype(object)])
     equations = (both[:-1] @ both.T + np.eye(4, 5, dtype=int)) * Fraction(1)

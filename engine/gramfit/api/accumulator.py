@@ -14,8 +14,12 @@ import numpy as np
 from gramfit.api.cross_validation import CrossValidation
 from gramfit.api.fits import Fits
 from gramfit.api.keywords import (
+    Csv,
+    Deleted,
+    Duplicates,
     Errors,
     Unset,
+    WeightKind,
     estimator_for_sums,
 )
 from gramfit.api.path import PenaltyPath
@@ -56,6 +60,23 @@ class Accumulator:
     """The sums of a model over the rows seen so far, and a ledger of where they came from.
 
     `update` and `remove` change it, wholly or not at all. Nothing else does.
+
+    Parameters
+    ----------
+    formula, where, weights, weight_kind, by, cluster, functions
+        As in `gramfit.fit` and `gramfit.fit_many`.
+    folds : int, optional
+        How many folds to keep sums for, for `cross_validate`.
+    fold_by : str, optional
+        A column whose equal values share a fold.
+    per_file : bool
+        Whether to keep each file's own sums, for `remove`.
+
+    Examples
+    --------
+    >>> sums = gramfit.Accumulator("y ~ x").update({"x": [0, 1], "y": [1, 3]})
+    >>> sums.update({"x": [2, 3], "y": [4, 8]}).solve().coef
+    array([0.7, 2.2])
     """
 
     def __init__(
@@ -64,15 +85,15 @@ class Accumulator:
         *,
         where: str | None = None,
         weights: str | None = None,
-        weight_kind: str = "precision",
-        by: Any = None,
-        cluster: Any = None,
+        weight_kind: WeightKind = "precision",
+        by: str | Sequence[str] | None = None,
+        cluster: str | Sequence[str] | None = None,
         folds: int | None = None,
         fold_by: str | None = None,
         per_file: bool = False,
         functions: Functions | None = None,
     ) -> None:
-        options = Options(where, weights, weight_kind, by, cluster, folds, fold_by)
+        options = Options(where, weights, weight_kind, by, cluster, folds, fold_by)  # type: ignore[arg-type]
         functions = checked_functions(functions)
         self._hold(State.empty(Recipe.of(formula, options, per_file, functions)), functions)
 
@@ -88,18 +109,18 @@ class Accumulator:
 
     @property
     def _state(self) -> State:
-        # No backlog waits during an update, whose source may itself be asking, on another thread.
+        # Nothing is buffered during an update, whose source may be asking, on another thread.
         if self._row_buffer and self._row_buffer.rows:
             with self._changing:
                 self._sum_row_buffer()
         return self._summed
 
     def _sum_row_buffer(self) -> None:
-        backlog, state = self._row_buffer, self._summed
-        if backlog and backlog.rows:
-            fresh = backlog.sums(state.centres)
+        buffer, state = self._row_buffer, self._summed
+        if buffer and buffer.rows:
+            fresh = buffer.sums(state.centres)
             state = state.plus(fresh.design, (fresh,), state.ledger, named=False)
-            self._summed, backlog.rows = state, 0
+            self._summed, buffer.rows = state, 0
 
     @property
     def n(self) -> int:
@@ -137,17 +158,17 @@ class Accumulator:
 
     def update(
         self,
-        source: Any,
+        source: object,
         *,
         id: str | int | None = None,
         shard: Shard | None = None,
-        duplicates: str | None = None,
-        deleted: str | None = None,
+        duplicates: Duplicates | None = None,
+        deleted: Deleted | None = None,
         threads: int | None = None,
-        executor: Any = None,
+        executor: object = None,
         progress: bool | None = None,
-        filesystem: Any = None,
-        csv: Mapping[str, Any] | None = None,
+        filesystem: object = None,
+        csv: Csv | None = None,
     ) -> Accumulator:
         """Add the rows that have not been counted yet, and return self.
 
@@ -156,6 +177,11 @@ class Accumulator:
         `duplicates` is "skip" or "count", for a copy of a counted file. `deleted` is "keep" or
         "remove", for the rows of counted files that have vanished. The state remembers both, and
         the options in `csv`, as defaults for later calls.
+
+        Examples
+        --------
+        >>> gramfit.Accumulator("y ~ x").update(rows, id=1).update(rows, id=1).n
+        4
         """
         plain = threads is None and executor is None and progress is None
         unasked = csv is None and duplicates is None and deleted is None
@@ -167,23 +193,29 @@ class Accumulator:
         take_into(self, rows, runner, defaults, id, shard)
         return self
 
-    def _defer(self, source: Any) -> bool:
-        """Put a small Arrow batch or table in the backlog, if it can wait there."""
+    def _defer(self, source: object) -> bool:
+        """Put a small Arrow batch or table in the row buffer, if it can wait there."""
         if (data := small_batch(source)) is None:
             return False
         with self._changing:
-            backlog = self._row_buffer
-            if backlog is None or not backlog.suits(data):
-                backlog = self._row_buffer = self._ingestion.row_buffer_for(self._state, data)
-            elif not backlog.has_room():
+            buffer = self._row_buffer
+            if buffer is None or not buffer.suits(data):
+                buffer = self._row_buffer = self._ingestion.row_buffer_for(self._state, data)
+            elif not buffer.has_room():
                 self._sum_row_buffer()
-            if backlog is None or not backlog.take(data):
+            if buffer is None or not buffer.take(data):
                 return False
             self.last_update = Update(data.num_rows)
             return True
 
     def remove(self, path: PathLike | int) -> Accumulator:
-        """Take out a file, which need not exist, or the data with an id. Needs `per_file`."""
+        """Take out a file, which need not exist, or the data with an id. Needs `per_file`.
+
+        Examples
+        --------
+        >>> gramfit.Accumulator("y ~ x", per_file=True).update(rows, id=1).remove(1).n
+        0
+        """
         if not self._state.recipe.per_file:
             raise StateError(
                 "This state does not keep each file's own sums, so it cannot remove one. Make it "
@@ -217,6 +249,11 @@ class Accumulator:
         """The fit of the model, or of a smaller one on the same rows.
 
         `se` and `penalty` default to those of the fit that saved the state, if one did.
+
+        Examples
+        --------
+        >>> sums.solve("y ~ 1").coef
+        array([4.])
         """
         problem = self._problem(formula, allow_incomplete)
         check_one_fit(problem.model.design)
@@ -233,7 +270,13 @@ class Accumulator:
         penalty: Penalty | Unset | None = Unset.AS_SAVED,
         allow_incomplete: bool = False,
     ) -> Fits:
-        """A fit for each group of `by=`, and for each response."""
+        """A fit for each group of `by=`, and for each response.
+
+        Examples
+        --------
+        >>> sums.solve_many().labels
+        ('y',)
+        """
         problem = self._problem(formula, allow_incomplete)
         fits = Fits(stack_of(problem, estimator_for_sums(problem, se, penalty)))
         if (doubt := doubt_of_rank(problem.sums)) and np.isnan(fits.coef).any():
@@ -244,7 +287,13 @@ class Accumulator:
     def path(
         self, penalty: Penalty, formula: str | None = None, *, allow_incomplete: bool = False
     ) -> PenaltyPath:
-        """A penalised fit for each of the penalty's alphas, or for its default grid."""
+        """A penalised fit for each of the penalty's alphas, or for its default grid.
+
+        Examples
+        --------
+        >>> sums.path(gramfit.Ridge()).alphas
+        array([10. ,  1. ,  0.1])
+        """
         return PenaltyPath(self._problem(formula, allow_incomplete), penalty)
 
     def cross_validate(
@@ -254,7 +303,14 @@ class Accumulator:
         penalty: Penalty | None = None,
         allow_incomplete: bool = False,
     ) -> CrossValidation:
-        """Compare formulas or penalties by their error on each fold, fitted to the others."""
+        """Compare formulas or penalties by their error on each fold, fitted to the others.
+
+        Examples
+        --------
+        >>> folds = gramfit.Accumulator("y ~ x", folds=5).update({"x": range(99), "y": range(99)})
+        >>> folds.cross_validate(penalty=gramfit.Ridge([1, 100])).best
+        Ridge(alpha=1.0)
+        """
         state = require_complete(self._state, allow_incomplete)
         if not state.recipe.options.folds:
             raise FormulaError("This state has no folds to hold out. Make it with folds=5, say.")
@@ -271,11 +327,23 @@ class Accumulator:
         return Problem(model, sums, state.recipe.defaults)
 
     def gram(self) -> Floats:
-        """XᵀWX, for the columns in `names`."""
+        """XᵀWX, for the columns in `names`.
+
+        Examples
+        --------
+        >>> sums.gram().tolist()
+        [[4.0, 6.0], [6.0, 14.0]]
+        """
         return normal_equations(total_of(self._state))[0]
 
     def rhs(self) -> Floats:
-        """XᵀWy, with a column for each response if there are several."""
+        """XᵀWy, with a column for each response if there are several.
+
+        Examples
+        --------
+        >>> sums.rhs()
+        array([16., 35.])
+        """
         rhs = normal_equations(total_of(self._state))[1]
         return rhs[:, 0] if rhs.shape[1] == 1 else rhs
 
@@ -283,13 +351,23 @@ class Accumulator:
         """Write the state, at a stroke and durably. It names functions, but holds no code.
 
         Refuses to replace a file that has changed since this state was loaded from it.
+
+        Examples
+        --------
+        >>> sums.save("sums.gram")
         """
         file = StateFile(path)
         file.checksum = self._checksums.get(file.path)
         save_to(self, file)
 
     def describe(self) -> str:
-        """The model, the rows and the ledger, in a few lines."""
+        """The model, the rows and the ledger, in a few lines.
+
+        Examples
+        --------
+        >>> "y ~ x" in sums.describe()
+        True
+        """
         return describing.describe(self._state)
 
     def __repr__(self) -> str:
@@ -306,10 +384,17 @@ class Accumulator:
         return {name: f for name, f in functions.items() if not isinstance(f, _Absent)}
 
 
-def merge(accumulators: Iterable[Accumulator], *, duplicates: str | None = None) -> Accumulator:
+def merge(
+    accumulators: Iterable[Accumulator], *, duplicates: Duplicates | None = None
+) -> Accumulator:
     """A new accumulator of all their rows. A generator of them is taken one at a time.
 
     `duplicates` is "skip" or "count", for a file whose copy another of them has counted.
+
+    Examples
+    --------
+    >>> gramfit.merge(gramfit.Accumulator("y ~ x").update(rows, id=day) for day in (1, 2)).n
+    8
     """
     functions: dict[str, Any] = {}
     checksums: dict[Path, bytes | None] = {}
@@ -329,7 +414,14 @@ def merge(accumulators: Iterable[Accumulator], *, duplicates: str | None = None)
 
 
 def load(path: PathLike, *, functions: Functions | None = None) -> Accumulator:
-    """Read a saved state. To update or predict, give again any `functions` that it calls."""
+    """Read a saved state. To update or predict, give again any `functions` that it calls.
+
+    Examples
+    --------
+    >>> line = gramfit.fit("y ~ x", rows, save="sums.gram")
+    >>> gramfit.load("sums.gram").n
+    4
+    """
     return load_from(StateFile(path), functions)
 
 
@@ -371,8 +463,8 @@ def take_into(
     checkpoint: Checkpoint | None = None,
 ) -> None:
     """`update`, from a source that is open already."""
-    intake = accumulator._ingestion
-    for function in intake.functions.values():
+    ingestion = accumulator._ingestion
+    for function in ingestion.functions.values():
         if isinstance(function, _Absent):
             function()
     if defaults.deleted == "remove" and not accumulator._summed.recipe.per_file:
@@ -384,7 +476,7 @@ def take_into(
         state = accumulator._state
         if defaults is not state.recipe.defaults:
             state = state.with_defaults(defaults)
-        taken = intake.take(state, source, runner, id, shard, checkpoint)
+        taken = ingestion.take(state, source, runner, id, shard, checkpoint)
         accumulator._summed, accumulator.last_update = taken
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from gramfit.api.accumulator import Accumulator, load_from, save_to, state_of, take_into
+from gramfit.api.keywords import Csv, Deleted, Duplicates, WeightKind
 from gramfit.design import Options
 from gramfit.errors import SourceError, StateError
+from gramfit.expressions.evaluation import Functions
 from gramfit.parallel import Runner, open_any
 from gramfit.sources import FileSource, Source
 from gramfit.state.ledger import Shard
@@ -23,27 +25,43 @@ _WORK_PER_SAVE = 20  # So that saving a large state takes only a twentieth of th
 
 def update_state(
     path: PathLike,
-    sources: Any,
+    sources: object,
     *,
     formula: str | None = None,
     shard: Shard | None = None,
-    duplicates: str | None = None,
-    deleted: str | None = None,
+    duplicates: Duplicates | None = None,
+    deleted: Deleted | None = None,
     threads: int | None = None,
-    executor: Any = None,
+    executor: object = None,
     progress: bool | None = None,
-    filesystem: Any = None,
-    csv: Mapping[str, Any] | None = None,
+    filesystem: object = None,
+    csv: Csv | None = None,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
-    **options: Any,
+    where: str | None = None,
+    weights: str | None = None,
+    weight_kind: WeightKind | None = None,
+    by: str | Sequence[str] | None = None,
+    cluster: str | Sequence[str] | None = None,
+    folds: int | None = None,
+    fold_by: str | None = None,
+    per_file: bool | None = None,
+    functions: Functions | None = None,
 ) -> Accumulator:
     """Add what is new in the sources to the state at `path`, which is made if it is absent.
 
-    `formula` and `options` are those of `Accumulator`. A state that exists needs none, and must
-    agree with any that are given. If the update is cut short, the same call resumes it.
+    The keywords are those of `Accumulator` and its `update`. A state that exists needs none of the
+    former, and must agree with any given. If the update is cut short, the same call resumes it.
+
+    Examples
+    --------
+    >>> gramfit.update_state("sums.gram", rows, formula="y ~ x").n
+    4
     """
     runner, file = Runner(threads, executor, progress), StateFile(path)
-    options = {name: value for name, value in options.items() if value is not None}
+    given = {"where": where, "weights": weights, "weight_kind": weight_kind, "by": by}
+    keeping = {"cluster": cluster, "folds": folds, "fold_by": fold_by, "per_file": per_file}
+    every = {**given, **keeping, "functions": functions}
+    options = {name: value for name, value in every.items() if value is not None}
     with file.locked():
         existed = file.path.exists()
         accumulator = _reopened(file, formula, options) if existed else _new(file, formula, options)

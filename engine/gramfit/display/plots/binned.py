@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.display.plots.canvas import DATA, FAINT, INK, MODEL, Canvas
-from gramfit.display.plots.sample import Bins, PlotData, bulk_of
+from gramfit.display.plots.sample import Bins, PlotData, central_range
 from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.floats import to_float64
 from gramfit.predict import Columns, Prediction, PredictionOptions
@@ -66,7 +66,7 @@ def draw_surface(canvas: Canvas, estimates: Estimates, data: PlotData) -> None:
     surface = _model_on(estimates, data, grid, None)["prediction"].reshape(_SURFACE_POINTS, -1)
     cells = [np.searchsorted(own[1:-1], values) for own, values in zip(edges, axes, strict=True)]
     surface = np.where(np.isnan(bins.mean[np.ix_(*cells)]), np.nan, surface)  # No rows, no claim.
-    low, high = bulk_of(bins.mean[np.isfinite(bins.mean)])
+    low, high = central_range(bins.mean[np.isfinite(bins.mean)])
     corners = map(_shown, edges, data.types)
     image = ax.pcolormesh(*corners, bins.mean.T, cmap="viridis", vmin=low, vmax=high)
     levels = MaxNLocator(8).tick_values(low, high)
@@ -91,7 +91,7 @@ def _draw_rows(
     label = "Rows" if len(y) >= data.rows else f"{len(y):,} rows at random"
     style = {"s": 5, "color": FAINT, "alpha": 0.55} if binned else {"s": 16, "color": DATA}
     ax.scatter(_shown(x[inside], stored), y[inside], lw=0, zorder=1, label=label, **style)
-    low, high = bulk_of(data.points.y)
+    low, high = central_range(data.points.y)
     low, high = low - (high - low) / 20, high + (high - low) / 20
     if binned or y.min() < low or y.max() > high:  # Otherwise the fit's band may widen the scale.
         ax.set_ylim(low, high)
@@ -123,7 +123,7 @@ def _bin_count(data: PlotData, most: int) -> int:
 
 
 def _edges(values: Floats, count: int) -> Floats:
-    return np.linspace(*bulk_of(values), count + 1)
+    return np.linspace(*central_range(values), count + 1)
 
 
 def _model_on(

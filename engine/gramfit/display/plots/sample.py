@@ -220,13 +220,13 @@ def _typical(
     return {name: rows[name].slice(place, 1) for name, place in places.items()}
 
 
-def bulk_of(values: Floats) -> tuple[float, float]:
+def central_range(values: Floats) -> tuple[float, float]:
     """The range of the values, without any that lie far beyond nearly all the others."""
     low = float(np.quantile(values, _TAIL, method="higher"))
     high = float(np.quantile(values, 1 - _TAIL, method="lower"))
     if low < high:
-        reach = (high - low) * (0.5 + 20 / len(values))  # Few values say little of their tails.
-        values = values[(values >= low - reach) & (values <= high + reach)]
+        spread = (high - low) * (0.5 + 20 / len(values))  # Few values say little of their tails.
+        values = values[(values >= low - spread) & (values <= high + spread)]
     low, high = float(values.min()), float(values.max())
     margin = max(0.5, abs(low) * 1e-6) if low == high else 0.0
     return low - margin, high + margin

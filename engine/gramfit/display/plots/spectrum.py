@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gramfit.base.kinds import Kind
+from gramfit.base.times import SECONDS_A_DAY
 from gramfit.design.variables import Phase
 from gramfit.display.plots.canvas import DATA, INK, MODEL, Canvas
 from gramfit.estimators.estimates import Estimates
@@ -13,7 +14,7 @@ from gramfit.formula import unparse
 from gramfit.inference.spectrum import harmonics
 
 _MOST_NAMED = 6
-_UNITS = {"s": 1.0, "min": 60.0, "h": 3_600.0, "d": 86_400.0}
+_UNITS = {"s": 1.0, "min": 60.0, "h": 3_600.0, "d": SECONDS_A_DAY}
 
 
 def draw_spectrum(canvas: Canvas, estimates: Estimates) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.base.kinds import Kind
+from gramfit.base.times import SECONDS_A_DAY
 from gramfit.design.variables import Value
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Call, Constant, Expression, columns_of, name_of, unparse
@@ -20,7 +21,6 @@ FAR, KEPT = 20, 15  # Standard deviations from the mean: to be pointed out, and 
 # keeps only HEADROOM times that largest. The bar is high because sorted data has small blocks.
 WILD, HEADROOM = 1000, 4
 MOST_NAMED = 5
-_DAY = 86_400
 
 
 class Extreme(NamedTuple):
@@ -30,7 +30,7 @@ class Extreme(NamedTuple):
     value: float
     deviations: float
     bound: float
-    reach: float  # From the bulk of the values to the bound; negative at the low end.
+    offset: float  # From the centre of the values to the bound; negative at the low end.
 
 
 class Outliers(NamedTuple):
@@ -81,10 +81,10 @@ def _extremes(sums: Sums) -> list[Extreme]:
         for side, ends in ((-1, low), (1, high)):
             deviations = side * (ends - mean) / sd
             for at in np.flatnonzero((deviations > FAR) & (sd > 0) & ~two_valued):
-                centre, reach = mean[at], side * KEPT * sd[at]
-                if wild[at] and HEADROOM * usual[at] < side * (centre + reach):
-                    centre, reach = 0, side * HEADROOM * usual[at]
-                numbers = map(float, (ends[at], deviations[at], centre + reach, reach))
+                centre, offset = mean[at], side * KEPT * sd[at]
+                if wild[at] and HEADROOM * usual[at] < side * (centre + offset):
+                    centre, offset = 0, side * HEADROOM * usual[at]
+                numbers = map(float, (ends[at], deviations[at], centre + offset, offset))
                 extremes.append(Extreme(int(slots[at]), *numbers))
     return extremes
 
@@ -93,7 +93,7 @@ def _phrase(expression: Expression, extreme: Extreme, is_time: bool) -> str:
     value = f"{extreme.value:,.{max(6, _decimals(extreme) + len(f'{extreme.value:.0f}'))}g}"
     if abs(extreme.value) >= 1e15:
         value = f"{extreme.value:.6g}"
-    side = "above" if extreme.reach > 0 else "below"
+    side = "above" if extreme.offset > 0 else "below"
     return (
         f"{name_of(expression)} reaches {(is_time and _moment(extreme.value, False)) or value}, "
         f"{extreme.deviations:,.0f} standard deviations {side} its mean"
@@ -105,14 +105,14 @@ def _condition(expression: Expression, extreme: Extreme, is_time: bool) -> Expre
     number = round(extreme.bound, decimals)
     bound: float | str = int(number) if number.is_integer() and abs(number) < 1e15 else number
     if is_time:
-        # A bare date is read in the column's zone, which matters only when the reach is short.
-        bound = _moment(extreme.bound, abs(extreme.reach) < 10 * _DAY) or bound
-    return Call("<=" if extreme.reach > 0 else ">=", (expression, Constant(bound)))
+        # A bare date is read in the column's zone, which matters only when the offset is short.
+        bound = _moment(extreme.bound, abs(extreme.offset) < 10 * SECONDS_A_DAY) or bound
+    return Call("<=" if extreme.offset > 0 else ">=", (expression, Constant(bound)))
 
 
 def _decimals(extreme: Extreme) -> int:
-    """As many as give the reach two figures."""
-    return 1 - math.floor(math.log10(abs(extreme.reach)))
+    """As many as give the offset two figures."""
+    return 1 - math.floor(math.log10(abs(extreme.offset)))
 
 
 def _moment(seconds: float, exact: bool) -> str | None:
