@@ -8,20 +8,17 @@ import numpy as np
 
 from gramfit.errors import GramfitError, LimitError
 from gramfit.estimators.problem import Problem
-from gramfit.inference.second_pass import changed, residual_squares
 from gramfit.parallel import Reading
-from gramfit.passes.accumulate import KernelPolicy
-from gramfit.passes.gram_pass import GramPass
+from gramfit.passes.accumulate import KernelPolicy, accumulate, accumulate_about_levels
 from gramfit.passes.key_counts import KeyCountPass, tables_at_risk
-from gramfit.passes.level_pass import LevelPass
 from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
+from gramfit.passes.residuals import residual_squares
 from gramfit.solve.basis import Basis
 from gramfit.solve.far_levels import cells_of, level_centres
 from gramfit.solve.groups.partition import check_groups_so_far
 from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
-from gramfit.sums.level_centres import LevelCentres, LevelSums, crossed_runs, with_products
 from gramfit.sums.sums import Sums
 
 # The estimate allows for the worst rows, and understates by about half a digit even on those.
@@ -40,14 +37,14 @@ def read_problem(model: Model, reading: Reading, defaults: Defaults) -> Problem:
         _check_table_sizes(reader, reading)
     policy = KernelPolicy.IN_THE_END if reading.rereadable else KernelPolicy.BY_BATCH
     on_merged = check_groups_so_far if len(model.design.by) > 1 else None
-    sums = reading.reduce(GramPass(reader, policy), on_merged)
+    sums = accumulate(model, reading, policy=policy, on_merged=on_merged)
     if not reading.rereadable:
         return Problem(model, sums, defaults)
     trial = None
     if np.count_nonzero(sums.stats.max_block_norm):  # The fast kernel was used.
         trial = Solution.of(sums, sums.design)
         if not trial.digits(0, trial.errors(0).fast)[0] >= ENOUGH_DIGITS:
-            sums, trial = reading.reduce(GramPass(reader, KernelPolicy.EXACT)), None
+            sums, trial = accumulate(model, reading, policy=KernelPolicy.EXACT), None
     return Problem(model, sums, defaults, reading, trial)
 
 
@@ -121,20 +118,6 @@ def _centred_by_level(problem: Problem) -> Problem:
     model, sums, defaults, reading, _ = problem
     if reading and (centres := level_centres(Basis.of(sums.design, sums), sums)):
         with suppress(LimitError):  # Then the first sums serve, or are refused.
-            sums = _about(centres, sums, model, reading)
+            sums = accumulate_about_levels(model, reading, sums, centres)
             return Problem(model.with_design(sums.design), sums, defaults, reading)
     return problem
-
-
-def _about(centres: LevelCentres, shared: Sums, model: Model, reading: Reading) -> Sums:
-    design = with_products(shared.design, crossed_runs(shared.design.runs, centres))
-    labels = {factor.label for offsets in centres.values() for factor in offsets.factors}
-    levels = {label: shared.levels[label] for label in labels}
-    reader = model.with_design(design).reader
-    task = LevelPass(reader, KernelPolicy.EXACT, shared.centres, offsets=centres, levels=levels)
-    sums = LevelSums(shared, centres, reading.reduce(task))
-    if sums.n != shared.n or not all(
-        np.array_equal(sums.level_counts(label), shared.level_counts(label)) for label in labels
-    ):
-        raise changed("other rows than the first")
-    return sums

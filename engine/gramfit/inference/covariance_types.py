@@ -104,7 +104,3 @@ class Clustered(CovarianceType):
         if reading is None or solution.sums.design.layout.partition:
             return clusters.from_sums(solution, response)
         return clusters.from_rows(solution, response, model, reading)
-
-
-def Sandwich(solution: Solution, response: int, robust: Covariance) -> Covariance:
-    return robust

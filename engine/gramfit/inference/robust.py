@@ -7,12 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gramfit.design import Design
 from gramfit.estimators.covariance import Covariance
 from gramfit.inference.whitening import Whitening
 from gramfit.solve.digits import as_digits
 from gramfit.solve.notes import listed
-from gramfit.solve.solution import Solution
 from gramfit_kernels.arrays import Flags, Floats
 
 _CANCELLED = 1e-12  # Of the terms that a variance is the sum of: below this it is rounding.
@@ -115,23 +113,3 @@ class Robust(Covariance):
 
     def _list(self, flags: Flags) -> str:
         return listed(itertools.compress(self.solution.basis.names[self.solution.shown], flags))
-
-    @property
-    def cov(self) -> Floats:
-        return self.matrix
-
-    @property
-    def variances(self) -> Floats:
-        return self.matrix.diagonal()
-
-
-def clustered(solution: Solution, response: int) -> Robust:
-    from gramfit.inference.clusters import from_sums
-
-    return from_sums(solution, response)
-
-
-def clustered_by(design: Design) -> str:
-    from gramfit.inference import clusters
-
-    return clusters.clustered_by(design)

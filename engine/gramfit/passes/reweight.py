@@ -104,9 +104,9 @@ class _Reweight:
 
 def _with_input(block: Block, slot: int, role: int, values: Floats) -> Block:
     """The block with these values, one for each row that counts, as the slot's input."""
-    described = np.empty((1, columns.FIELDS), np.int64)
-    described[0, [columns.ADDRESS, columns.STORAGE, columns.TICKS, columns.ROLE, columns.SLOT]] = (
-        values.ctypes.data, columns.BY_USED_ROW, 1, role, slot,
-    )  # fmt: skip
-    inputs = np.vstack([block.inputs[block.inputs[:, columns.SLOT] != slot], described])
+    described = [0] * columns.FIELDS
+    described[columns.ADDRESS], described[columns.STORAGE] = values.ctypes.data, columns.BY_USED_ROW
+    described[columns.TICKS], described[columns.ROLE], described[columns.SLOT] = 1, role, slot
+    others = [each for each in block.inputs.tolist() if each[columns.SLOT] != slot]
+    inputs = np.array([*others, described], np.int64)
     return replace(block, inputs=inputs, arrays=[*block.arrays, values])

@@ -16,7 +16,6 @@ from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import high, low
 from gramfit.solve.echelon import Echelon
 from gramfit.solve.factorisation import LAPACK_FROM, solve_normal_equations
-from gramfit.solve.factorisation import MOST_INFLATION as MOST_INFLATION
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import Flags, Floats
@@ -42,22 +41,6 @@ class Solved:
     def unit_variances(self) -> Floats:
         """(k,): the diagonal of the inverse of XᵀWX."""
         return np.asarray((self.inverse_cholesky**2).sum(axis=1))
-
-    @property
-    def root(self) -> Floats:
-        return self.inverse_cholesky
-
-    @property
-    def basis_root(self) -> Floats:
-        return self.basis_inverse_cholesky
-
-    @property
-    def basis_root_low(self) -> Floats:
-        return self.basis_inverse_cholesky_low
-
-    @property
-    def residual(self) -> Floats:
-        return self.augmented_coef
 
 
 class System(NamedTuple):

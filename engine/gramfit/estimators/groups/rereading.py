@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from gramfit.parallel import Reading
 from gramfit.passes.accumulate import accumulate
@@ -56,13 +55,3 @@ class Rereader:
         if any(at not in found or found[at].n != partition.counts[at] for at in split.groups):
             raise changed("other rows than the first in the groups that lie far from the others")
         return found
-
-    def errors(self, partition: Partition, passes: Mapping[int, Any]) -> Mapping[int, Any]:
-        from gramfit.inference.covariance_types import Heteroskedastic
-
-        solutions = {group: each.solution for group, each in passes.items()}
-        model = Model(self.reader.design, self.reader.functions)
-        for _, response, kind in passes.values():
-            asked = Heteroskedastic(kind)
-            return asked.of_groups(solutions, response, model, self.reading, partition.directory)
-        return {}
