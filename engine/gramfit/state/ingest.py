@@ -4,37 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from posixpath import basename
 from typing import Any, NamedTuple
-from zlib import crc32
 
 import pyarrow as pa
 
 from gramfit.base import limits
-from gramfit.design import Design
 from gramfit.errors import FormulaError, SourceError, StateError
 from gramfit.expressions.evaluation import Functions
 from gramfit.parallel import Pass, Runner
 from gramfit.passes.binding import bind, bind_zones
+from gramfit.passes.folds import ByFold
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
+from gramfit.passes.reading.reader import Reader
 from gramfit.passes.row_buffer import RowBuffer
+from gramfit.passes.split import ByFile, SplitPass
 from gramfit.sources import FileSource, Piece, Portion, Source
 from gramfit.sources.sameness import partition_of
 from gramfit.sources.stores import short_hash
 from gramfit.sources.streams import ChainSource
+from gramfit.state import version_1
+from gramfit.state.checksums import NO_CHECKSUM, ChecksumPass, Checksums
 from gramfit.state.deletions import Folders
 from gramfit.state.encoding import encode
 from gramfit.state.entries import entries_of
 from gramfit.state.ledger import CHECKSUM_MODULUS, ID_PREFIX, Entry, Ledger, Shard
-from gramfit.state.passes import ByFile, Measured, Measures, file_measures, row_checksum
 from gramfit.state.reconciling import reconcile
-from gramfit.state.rewrites import Rewrites, checked_columns
+from gramfit.state.rewrites import Rewrites
 from gramfit.state.state import State
-from gramfit.sums.folds import NO_ROWS, Folds, fold_of, summed, with_rows
+from gramfit.sums.folds import NO_ROWS, Folds, fold_of, summed
 from gramfit.sums.sums import Sums
+from gramfit_kernels.arrays import Floats
 
 Checkpoint = Callable[[Callable[[], State]], None]
 """Is offered, between whole pieces, a way to make the state so far."""
@@ -84,7 +86,7 @@ class Ingestion:
 
     def __init__(self, functions: Functions) -> None:
         self.functions = functions
-        self._last: tuple[Design, Pass[Any]] | None = None
+        self._reader: Reader | None = None  # Kept, since it remembers what it learns of schemas.
 
     def take(
         self,
@@ -104,9 +106,10 @@ class Ingestion:
             raise SourceError("Only files can be split into shards. Give paths, or no shard.")
         if isinstance(source, ChainSource):
             return self._take_each(state, source, runner)
-        design, task, source = self._bind(state, source)
-        fresh = _folds_of(runner.reduce(_about_centres(task, state), source))
-        return state.plus(design, fresh, state.ledger, named=False), _update_of(fresh)
+        reader, source = self._bind(state, source)
+        task: Pass[Any] = _pass_for(reader, state.centres)
+        fresh = _folds_of(runner.reduce(task, source), state)
+        return state.plus(reader.design, fresh, state.ledger, named=False), _update_of(fresh)
 
     def row_buffer_for(self, state: State, data: pa.RecordBatch) -> RowBuffer | None:
         design, recipe = state.settled_design, state.recipe
@@ -128,27 +131,22 @@ class Ingestion:
             raise SourceError("Files are known by their paths, so they take no id=. Leave it out.")
         key = ID_PREFIX + id
         known = state.ledger.get(key)
-        if known and not known.fingerprint:  # Version 1 kept none for a stream.
+        if known and not (known.portable_hash or known.fingerprint):  # A stream in version 1.
             return state, Update(skipped=(key,))
-        design, task, source = self._bind(state, source)
-        checksum = partial(row_checksum, Model(design, self.functions).reader)
-        value, checksums = runner.reduce(Measured(_about_centres(task, state), checksum), source)
-        fresh = _folds_of(value)
-        update, rows = _update_of(fresh), f"{checksums.total():x}"
-        fingerprint = _fingerprint_of(fresh, update)
+        reader, source = self._bind(state, source)
+        task = ChecksumPass(_pass_for(reader, state.centres), reader, of_files=False)
+        value, checksums = runner.reduce(task, source)
+        fresh = _folds_of(value, state)
+        update = _update_of(fresh, (key,))
+        checksum = f"{sum(each.total for each in checksums.values()) % CHECKSUM_MODULUS:x}"
+        entry = Entry("", 1, ((0, 1),), size=update.n + update.dropped, portable_hash=checksum)
         if known:
-            if known.fingerprint != fingerprint or known.portable_hash not in ("", rows):
-                now = "other values" if known.fingerprint == fingerprint else fingerprint
-                raise StateError(
-                    f"id={id!r} was counted with {known.fingerprint}, and now has {now}. "
-                    "Give new rows a new id; to replace the old ones, take them out first."
-                )
-            ledger = state.ledger.with_entries({key: known._replace(portable_hash=rows)})
+            ledger = state.ledger.with_entries({key: _confirmed(id, known, entry, fresh)})
             return state.with_ledger(ledger), Update(skipped=(key,))
-        own = (encode(fresh),) if state.recipe.per_file else ()
-        entry = Entry(fingerprint, 1, ((0, 1),), own=own, portable_hash=rows)
+        if state.recipe.per_file:
+            entry = entry._replace(own=(encode(fresh),))
         ledger = state.ledger.with_entries({key: entry})
-        return state.plus(design, fresh, ledger, named=True), update._replace(read=(key,))
+        return state.plus(reader.design, fresh, ledger, named=True), update
 
     def _take_files(
         self,
@@ -163,8 +161,8 @@ class Ingestion:
         unread = unread.shard(*shard) if shard else unread
         update = Update()
         if unread.files:
-            design, task, _ = self._bind(state, unread if state.settled_design else source)
-            state, update = _Reading(state, design, task, unread, shard, checkpoint).run(runner)
+            reader, _ = self._bind(state, unread if state.settled_design else source)
+            state, update = _FileUpdate(state, reader, unread, shard, checkpoint).run(runner)
         read = set(update.read)
         skipped = tuple(path for path in known if path not in read)
         return (
@@ -172,22 +170,30 @@ class Ingestion:
             update._replace(skipped=skipped, replaced=replaced, removed=removed),
         )
 
-    def _bind(self, state: State, source: Source) -> tuple[Design, Pass[Any], Source]:
+    def _bind(self, state: State, source: Source) -> tuple[Reader, Source]:
         design, recipe = state.settled_design, state.recipe
         if design is None:
             model, source = bind(recipe.formula, recipe.options, source, self.functions)
         else:
             model, source = bind_zones(Model(design, self.functions), source)
-        design = model.design
-        if self._last is None or self._last[0] is not design:
-            reader = model.reader
-            if recipe.options.folds:
-                from gramfit.passes.folds import FoldPass
+        if self._reader is None or self._reader.design is not model.design:
+            self._reader = model.reader
+        return self._reader, source
 
-                self._last = design, FoldPass(reader)
-            else:
-                self._last = design, GramPass(reader)
-        return design, self._last[1], source
+
+def _confirmed(id: str, known: Entry, found: Entry, fresh: Folds) -> Entry:
+    """The entry of an id that has been read again, if it had the same rows."""
+    if known.portable_hash:
+        before, now = counted(known.size, "row"), counted(found.size, "row")
+    else:
+        before, now = known.fingerprint, version_1.id_fingerprint(fresh)
+    if before != now or known.portable_hash not in ("", found.portable_hash):
+        raise StateError(
+            f"id={id!r} was counted with {before}, and now has "
+            f"{'other values' if before == now else now}. Give new rows a new id; to replace the "
+            "old ones, take them out first."
+        )
+    return known._replace(size=found.size, portable_hash=found.portable_hash)
 
 
 def _checked_id(id: object, shard: object) -> str:
@@ -211,8 +217,10 @@ def _checked_shard(shard: Any) -> Shard:
     return int(shard[0]), int(shard[1])
 
 
-def _about_centres(task: Pass[Any], state: State) -> Pass[Any]:
-    return GramPass(task.reader, centres=state.centres) if isinstance(task, GramPass) else task
+def _pass_for(reader: Reader, centres: Floats | None = None) -> GramPass | SplitPass[Any, Sums]:
+    if reader.design.options.folds:
+        return SplitPass(GramPass(reader), ByFold(reader.design))
+    return GramPass(reader, centres=centres)
 
 
 def _finished(ledger: Ledger, source: FileSource, folders: Folders, shard: Shard | None) -> Ledger:
@@ -241,39 +249,36 @@ def _finished(ledger: Ledger, source: FileSource, folders: Folders, shard: Shard
     )
 
 
-def _fingerprint_of(fresh: Folds, update: Update) -> str:
-    """The number of rows and a checksum of the columns' ranges, which no reordering changes."""
-    ranges = (sums.stats.extents[:, sums.design.layout.centred] for sums in with_rows(fresh))
-    spelt = " ".join(f"{end + 0.0:.12g}" for ends in ranges for end in ends.flat)
-    return f"{counted(update.n + update.dropped, 'row')} (checksum {crc32(spelt.encode()):08x})"
+def _folds_of(value: Sums | dict[int, Sums], state: State) -> Folds:
+    if isinstance(value, Sums):
+        return (fold_of(value),)
+    return tuple(fold_of(value[k]) if k in value else NO_ROWS for k in range(len(state.unnamed)))
 
 
-def _folds_of(value: Sums | list[Sums]) -> Folds:
-    return (fold_of(value),) if isinstance(value, Sums) else tuple(map(fold_of, value))
-
-
-def _update_of(fresh: Folds) -> Update:
+def _update_of(fresh: Folds, read: tuple[str, ...] = ()) -> Update:
     n = dropped = 0
     for fold in fresh:  # Quicker than sum(), which a 100-row update would notice.
         n, dropped = n + fold.n, dropped + fold.dropped
-    return Update(n, dropped)
+    return Update(n, dropped, read)
 
 
-class _Reading:
+class _FileUpdate:
     """One pass over files, which can give a whole state whenever it is between their parts."""
 
     def __init__(
         self,
         state: State,
-        design: Design,
-        task: Pass[Any],
+        reader: Reader,
         source: FileSource,
         shard: Shard | None,
         checkpoint: Checkpoint | None,
     ) -> None:
-        self._design, self._source, self._checkpoint = design, source, checkpoint
-        measure = partial(file_measures, checked_columns(design))
-        self._task = Measured(ByFile(task) if state.recipe.per_file else task, measure)
+        self._design, self._source, self._checkpoint = reader.design, source, checkpoint
+        task = _pass_for(reader)
+        if state.recipe.per_file:
+            by_fold = task.split if isinstance(task, SplitPass) else None
+            task = SplitPass(GramPass(reader), ByFile(by_fold))
+        self._task = ChecksumPass(task, reader, of_files=True)
         self._files = {file.path: file for file in source.files}
         shards, pending = state.ledger.shards - {shard}, state.ledger.pending.union(self._files)
         ledger = replace(state.ledger, shards=shards, interrupted=True, pending=pending)
@@ -281,39 +286,37 @@ class _Reading:
         self._portions: list[Portion] = []
 
     def run(self, runner: Runner) -> tuple[State, Update]:
-        return self._state_with(runner.reduce(self._task, self._source, self._on_merged))
+        return self._state_with(*runner.reduce(self._task, self._source, self._on_merged))
 
-    def _on_merged(self, value: Measures, pieces: tuple[Piece, ...]) -> None:
+    def _on_merged(self, value: tuple[Any, Checksums], pieces: tuple[Piece, ...]) -> None:
         closing: tuple[Portion, ...] = ()
         for piece in pieces:
             closing = piece.portions
             self._portions += closing
         # A piece with no portions may end midway through a part, which a ledger cannot express.
         if closing and self._checkpoint:
-            self._checkpoint(lambda: self._state_with(value)[0])
+            self._checkpoint(lambda: self._state_with(*value)[0])
 
-    def _state_with(self, measures: Measures) -> tuple[State, Update]:
+    def _state_with(self, value: Any, checksums: Checksums) -> tuple[State, Update]:
         """The state that holds the pass's value, which the pass may go on to change."""
         before, entries = self._before, entries_of(self._portions, self._files)
-        value, totals = measures
-        nothing: Folds = (NO_ROWS,) * len(before.unnamed)
+        own: dict[str, Folds] = {}
         if before.recipe.per_file:
-            own = {name: _folds_of(its_value) for name, its_value in value.items()}
-            fresh = summed([nothing, *own.values()])
-            for path, entry in entries.items():
-                blob = encode(own.pop(self._files[path].name, nothing))
-                entries[path] = entry._replace(own=(blob,))
-            assert not own, "Every batch comes from a file with portions."
+            by_file: dict[str, dict[int, Sums]] = {self._files[path].name: {} for path in entries}
+            for (name, fold), sums in value.items():
+                by_file[name][fold] = sums
+            own = {path: _folds_of(by_file[self._files[path].name], before) for path in entries}
+            fresh = summed([_folds_of({}, before), *own.values()])
         else:
-            fresh = summed([_folds_of(value)])
+            fresh = summed([_folds_of(value, before)])
         for path, entry in entries.items():
-            name = self._files[path].name
-            checksum = totals[name, "checksum"] % CHECKSUM_MODULUS if totals[name, "varied"] else 0
-            entry = entry._replace(rowless=not totals[name, "rows"], checksum=checksum)
+            total, rows, is_varied = checksums.get(self._files[path].name, NO_CHECKSUM)
+            blocks = (encode(own[path]),) if own else ()
+            entry = entry._replace(own=blocks, rowless=not rows, checksum=total if is_varied else 0)
             earlier = before.ledger.get(path)
             entries[path] = earlier.joined(entry, path) if earlier else entry
         if before.recipe.defaults.duplicates != "count":
             Rewrites(before.ledger.entries).add(entries)
-        update = _update_of(fresh)._replace(read=tuple(entries))
+        update = _update_of(fresh, tuple(entries))
         ledger = before.ledger.with_entries(entries)
         return before.plus(self._design, fresh, ledger, named=True), update

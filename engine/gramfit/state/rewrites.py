@@ -7,46 +7,9 @@ is the sum of those of the files that went into it.
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, pairwise
 
-import numpy as np
-import pyarrow as pa
-
-from gramfit.base.buffers import validity, view_values
-from gramfit.base.kinds import Kind
-from gramfit.design import Design
 from gramfit.errors import StateError
-from gramfit.formula import columns_of
 from gramfit.sources.sameness import folder_of
 from gramfit.state.ledger import CHECKSUM_MODULUS, Entry
-from gramfit_kernels.arrays import Floats
-
-_INSPECTED_ROWS = 32
-
-
-def checked_columns(design: Design) -> tuple[str, ...]:
-    """The two numeric columns that enter a file's checksum, the response first."""
-    names = dict.fromkeys([*columns_of(*design.formula.responses), *design.columns])
-    return tuple(name for name in names if design.columns[name] is Kind.NUMBER)[:2]
-
-
-def checksum_of(data: pa.RecordBatch, columns: tuple[str, ...]) -> tuple[int, bool]:
-    """The sum of a hash of each row, and whether the rows vary enough for it to identify them.
-
-    Unrelated files of a few distinct rows, such as zeros and ones, often have equal checksums.
-    """
-    values = np.zeros(len(data))
-    with np.errstate(all="ignore"):
-        for name in columns:
-            values += _numbers(data.column(name))
-            values *= np.pi  # Fills the low bits of whole numbers too.
-    bits = values.view(np.uint64)
-    return int(bits.dot(bits)), 2 * len({*bits[:_INSPECTED_ROWS].tolist()}) > _INSPECTED_ROWS
-
-
-def _numbers(column: pa.Array) -> Floats | float:
-    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
-        return 0.0
-    values, valid = view_values(column, column.type.to_pandas_dtype()), validity(column)
-    return values if valid is None else np.where(valid, values, np.nan)
 
 
 class Rewrites:

@@ -1,0 +1,55 @@
+"""A checksum of rows that no order or cut of them changes. Saved states depend on its bits."""
+
+import numpy as np
+
+from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.columns import convert
+from gramfit_kernels.compiling import inlined, kernel
+from gramfit_kernels.vectors import array_at
+
+KEY = 0x2545F4914F6CDD1D
+
+
+@inlined
+def _product_of_halves(word: int) -> int:
+    """As in the NH hash of Black et al. (UMAC, 1999), since vectors multiply 32-bit numbers."""
+    return (word & 0xFFFFFFFF) * ((word >> 32) & 0xFFFFFFFF)
+
+
+@kernel("i8[2] i8 i4[1] i8 i4[2] f8[2]! i8[1]!")
+def checksum_rows(
+    inputs: Integers,
+    size: int,
+    rows: Indices,
+    count: int,
+    labels: Indices,
+    scratch: Floats,
+    hashes: Integers,
+) -> int:
+    """The sum of P(h[r] + KEY) over the `count` used rows, modulo 2⁶⁴.
+
+    P multiplies a word's halves, and h[r] is the sum of P(word[c, r] + KEY^(c + 1)) over the
+    columns c. The words are the inputs' bits as float64, then the codes in `labels` (any, count).
+    `inputs` and `rows` are as `columns` describes. `scratch` is (2, len(hashes)), and `hashes` is
+    left with h of the first rows.
+    """
+    high, low, run, total = scratch[0], scratch[1], len(hashes), 0
+    words = array_at(high.ctypes.data, run, np.int64)
+    for start in range((count - 1) // run * run, -1, -run):
+        length, key = min(run, count - start), 1
+        for r in range(length):
+            hashes[r] = 0
+        for c in range(len(inputs)):
+            convert(inputs[c], size, rows, start, length, high, low)
+            key *= KEY
+            for r in range(length):
+                word = words[r] if words[r] << 1 else 0  # Zero has two signs.
+                hashes[r] += _product_of_halves(word + key)
+        for c in range(len(labels)):
+            codes = labels[c, start:]
+            key *= KEY
+            for r in range(length):
+                hashes[r] += _product_of_halves(codes[r] + key)
+        for r in range(length):
+            total += _product_of_halves(hashes[r] + KEY)
+    return total
