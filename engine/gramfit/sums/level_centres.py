@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gramfit.design import Design
 from gramfit.design.coding import Coded
 from gramfit.design.factors import Categorical, Numeric
 from gramfit.sums.sums import Sums
@@ -67,8 +66,3 @@ def crossed_runs(runs: tuple[Coded, ...], offsets: LevelCentres) -> tuple[Coded,
             full = dict(zip(run.factors, run.full, strict=True)) | dict.fromkeys(factors, True)
             crossed.append(Coded(run.term, tuple(full), tuple(full.values())))
     return tuple(crossed)
-
-
-def with_products(design: Design, runs: tuple[Coded, ...]) -> Design:
-    """The same model, whose sums also hold the products of these runs."""
-    return design.summed(further=runs)
