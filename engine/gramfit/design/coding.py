@@ -10,7 +10,6 @@ from gramfit.errors import LimitError
 
 _MOST_CATEGORIES = limits.COLUMNS.bit_length() - 1
 HIDDEN = -2  # The term of columns that fixed effects span, and that are never estimated.
-SPARE = HIDDEN
 
 # Each factor present, by its place in the term, and whether it keeps every level.
 _Choice = dict[int, bool]

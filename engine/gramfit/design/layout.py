@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -134,7 +134,6 @@ class Layout:
         reweighted: bool = False,
     ) -> None:
         self.variables, self.partition = variables, tuple(sorted(partition))
-        self.memo: dict[object, Any] = {}  # What other rooms derive from this layout alone.
         self.blocks = blocks_of(runs, responses) | {in_order(term): ((),) for term in absorbed}
         used = {
             discretes: [polynomials.times(m, u) for m in monomials for u in local_powers(discretes)]

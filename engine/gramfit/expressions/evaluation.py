@@ -40,7 +40,6 @@ from gramfit.formula import (
     constant_value,
     error_at,
     suggest,
-    with_user_calls,
 )
 from gramfit.formula.dialects import ADVICE, RENAMED
 
@@ -93,7 +92,7 @@ def evaluate_columns(
 
     Their number is unknown if no row has all its inputs; the result is then one column of nulls.
     """
-    return evaluate_with_error(with_user_calls(call, functions), batch, functions, bounded=False)[0]
+    return evaluate_with_error(call, batch, functions, bounded=False)[0]
 
 
 def evaluate_with_error(

@@ -10,7 +10,6 @@ from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 from gramfit.base.futures import submit_ahead
-from gramfit.parallel.cores import usable_cores as usable_cores
 from gramfit.parallel.task import Parts, Reduce, Reduced, reduce_batches
 from gramfit.sources.piece import Batch, Piece
 
