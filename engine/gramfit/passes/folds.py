@@ -6,7 +6,6 @@ A row's fold is a function of its values alone, so it cannot depend on how the r
 import re
 import zlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,15 +15,13 @@ from gramfit.design import Design
 from gramfit.errors import LimitError
 from gramfit.expressions.evaluation import evaluate_columns
 from gramfit.formula import Column, parse_labels
-from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder, as_labels
 from gramfit.passes.reading.conversion import Converter
 from gramfit.passes.reading.reader import Reader
-from gramfit.passes.split import Reducers, Sender, SplitPass
+from gramfit.passes.split import Reducers, Sender
 from gramfit.sources.piece import Batch
 from gramfit.sums.levels import Values
-from gramfit.sums.sums import Sums
 from gramfit_kernels import hashing
 from gramfit_kernels.arrays import Indices, Integers
 from gramfit_kernels.compiling import warm
@@ -103,23 +100,6 @@ class Dealer:
         tokens = label_hashes(words)
         np.copyto(tokens, words, "unsafe", where=(words >= 0) & (words <= self._folds))
         return tokens
-
-
-class FoldPass(SplitPass[int, Sums]):
-    """Until state/ takes `SplitPass(GramPass(reader), ByFold(design))` itself."""
-
-    def __init__(self, reader: Reader) -> None:
-        super().__init__(GramPass(reader), ByFold(reader.design))
-
-    def empty(self) -> Any:
-        return [self.task.empty() for _ in range(self.task.reader.design.options.folds or 1)]
-
-    def reduce(self, *arguments: Any, **options: Any) -> Any:
-        found = super().reduce(*arguments, **options)
-        return [found.get(fold, empty) for fold, empty in enumerate(self.empty())]
-
-    def merge(self, total: Any, part: Any) -> Any:
-        return [ours.merge(theirs) for ours, theirs in zip(total, part, strict=True)]
 
 
 def label_hashes(values: Values) -> Indices:
