@@ -14,6 +14,7 @@ from gramfit.errors import UnknownLevelError
 from gramfit.estimators.stack import Stack
 from gramfit.formula import columns_of
 from gramfit.parallel import Runner
+from gramfit.passes.group_finder import GroupFinder
 from gramfit.predict.calls import Prediction, PredictionOptions
 from gramfit.predict.output_table import without_views
 from gramfit.predict.predictor import Predictor, require_columns
@@ -50,11 +51,11 @@ def predict_by_group(
     )
 
     def deal(batches: Iterable[Batch]) -> list[tuple[int, list[_Share]]]:
-        coders, dealt = directory.coders(reader), []
+        finder, dealt = GroupFinder(directory, reader), []
         for batch in batches:
             block = read(reader, batch)
             used, data = block.positions(), without_views(batch.data)
-            own = [(group, used[places]) for group, places in directory.split(block, coders)]
+            own = [(group, used[places]) for group, places in finder.split(block)]
             dealt.append((block.size, [(g, at, data.take(from_numpy(at))) for g, at in own]))
         return dealt
 

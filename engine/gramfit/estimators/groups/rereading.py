@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gramfit.parallel import Reading
 from gramfit.passes.accumulate import accumulate
+from gramfit.passes.group_finder import GroupFinder
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
@@ -28,12 +29,12 @@ class ByGroup:
     def start(self, reader: Reader) -> Sender[int]:
         def send(batch: Batch, reducer_for: Reducers[int]) -> Block:
             block = reader.read(batch)
-            for group, places in self.directory.split(block, coders):
+            for group, places in finder.split(block):
                 if group in self.groups:
                     reducer_for(group).add(block.part(places))
             return block
 
-        coders = self.directory.coders(reader)
+        finder = GroupFinder(self.directory, reader)
         return send
 
     def warm(self) -> None:

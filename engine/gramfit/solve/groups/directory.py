@@ -1,20 +1,16 @@
-"""Finding the group of a label, of a table's key or of a row of data."""
+"""Finding the group of a label or of a table's key."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gramfit.base import labels
-from gramfit.passes.reading.block import Block
-from gramfit.passes.reading.categories import Coder
-from gramfit.passes.reading.reader import Reader
 from gramfit.sums.key_index import TupleIndex
 from gramfit.sums.levels import Levels
-from gramfit_kernels.arrays import Indices, Integers
+from gramfit_kernels.arrays import Indices
 
 
 class Directory(NamedTuple):
@@ -31,22 +27,6 @@ class Directory(NamedTuple):
     def of_labels(self, values: Sequence[Any]) -> int:
         codes = [_code(levels, value) for levels, value in zip(self.levels, values, strict=True)]
         return -1 if min(codes) < 0 else int(self.of_codes(list(np.array([codes], np.int32).T))[0])
-
-    def coders(self, reader: Reader) -> dict[int, Coder]:
-        """One thread's coder of each `by` label."""
-        return {
-            label: Coder(partial(levels.encode, insert=False), untyped=reader.is_untyped(label))
-            for label, levels in zip(reader.design.by, self.levels, strict=True)
-        }
-
-    def split(self, block: Block, coders: dict[int, Coder]) -> Iterator[tuple[int, Integers]]:
-        """Each group in the block, and the places of its rows among those that count."""
-        if not block.count:
-            return
-        groups = self.of_codes([c.codes(block.labels[by], block.rows) for by, c in coders.items()])
-        order = np.argsort(groups, kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            yield int(groups[places[0]]), places
 
 
 def _code(levels: Levels, value: Any) -> int:

@@ -1,0 +1,32 @@
+"""Finding the group of each row of a block."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gramfit.passes.origin import coder_of
+from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.reader import Reader
+from gramfit.solve.groups.directory import Directory
+from gramfit_kernels.arrays import Integers
+
+
+class GroupFinder:
+    """For one thread."""
+
+    def __init__(self, directory: Directory, reader: Reader) -> None:
+        self._directory = directory
+        self._coders = {
+            label: coder_of(levels, reader, label)
+            for label, levels in zip(reader.design.by, directory.levels, strict=True)
+        }
+
+    def split(self, block: Block) -> Iterator[tuple[int, Integers]]:
+        """Each group in the block, and the places of its rows among those that count."""
+        if not block.count:
+            return
+        codes = [coder.codes(block.labels[by], block.rows) for by, coder in self._coders.items()]
+        groups = self._directory.of_codes(codes)
+        order = np.argsort(groups, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+            yield int(groups[places[0]]), places
