@@ -137,3 +137,20 @@ def test_a_column_that_the_model_also_names_never_stands_in():
 def test_a_code_that_r_writes_with_an_exponent_is_one_level(tmp_path):
     (path := tmp_path / "a.csv").write_text("id,y\n1e+05,1\n100000,3\n7,2\n7,5\n")
     assert gramfit.fit("y ~ 0 + C(id)", path).coef == pytest.approx([3.5, 2])
+
+
+def test_one_late_mark_among_whole_numbers_in_text_is_refused(tmp_path):
+    cells = [str(100 + row % 40) for row in range(3000)]
+    cells[-7] = "?"
+    rows = pa.table({"v": cells, "y": np.arange(3000.0)})
+    for part in range(3):
+        pq.write_table(rows.slice(1000 * part, 1000), tmp_path / f"{part}.parquet")
+    for source in (rows, tmp_path):
+        with pytest.raises(DataError, match=r"such as '\?'.*C\(v\)"):
+            gramfit.fit("y ~ v", source)
+
+
+def test_a_first_partition_that_looks_like_a_number_does_not_decide(tmp_path):
+    rows = pa.table({"offer": ["50%", "free", "gift", "none given"], "y": Y})
+    pq.write_to_dataset(rows, tmp_path, ["offer"])
+    assert gramfit.fit("y ~ 0 + offer", tmp_path).coef == pytest.approx(Y)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -10,28 +9,18 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gramfit.base.buffers import from_strings
 from gramfit.base.kinds import Kind, is_text, kind_of
 from gramfit.design import Design
 from gramfit.design.meanings import Meanings
 from gramfit.design.orders import Order
-from gramfit.errors import DataError
-from gramfit.expressions.label_values import python_values
-from gramfit.formula import Column, columns_of, quote
+from gramfit.formula import Column, columns_of
+from gramfit.passes.measurements import refuse_measurements
 from gramfit.passes.reading.conversion import is_ordered, order_of, refuse_offsets, zone_of
 from gramfit.sources import Batch, Piece, Request, Source
 from gramfit.sources.pruning import as_stored
 
 MOST_BATCHES = 64  # To search for a column's first values.
-_SAMPLE = 256
-_DIGIT = re.compile(r"\d")
-# A bound, a unit or a flag beside a number. Letters that touch a whole number, as in 4G or 2nd,
-# are more often part of a label.
-_BOUND = re.compile(r"^[<>≤≥~]=? ?")
-_UNIT = re.compile(
-    r"(?<=[\d%]) +\S{1,12}$|(?<=\d)(?:[*°‰]\S{0,3}|[kmµc]?[gmls]|[kM]?Wh?|min|h|lb|oz|ft|mph)$"
-    r"|(?<=[.,]\d)(\d*)[^\d\s.,]{1,12}$"
-)
+_MOST_SEARCHED, _MOST_HELD = 1 << 22, 1 << 18  # Rows, to search for a stray cell.
 
 
 class FirstRows:
@@ -78,6 +67,14 @@ class FirstRows:
             if not unseen:
                 return
 
+    def values(self, name: str) -> Iterator[pa.Array]:
+        """The column in many rows, unless those would have to be held."""
+        left = _MOST_SEARCHED if self._source.rereadable else _MOST_HELD
+        for batch in self.batches((name,)):
+            yield batch.data.column(name)
+            if (left := left - len(batch.data)) <= 0:
+                return
+
     def schema(self, request: Request) -> pa.Schema:
         return self._source.schema(request)
 
@@ -117,48 +114,10 @@ def meanings_in(rows: FirstRows, unsettled: Unsettled) -> Meanings:
     orders: dict[str, Order] = dict.fromkeys(compared, ())
     for field, column, origin in rows.first_values(tuple(sorted(times | ordered | texts))):
         if field.name in texts:
-            _refuse_measurements(field.name, column, origin)
+            refuse_measurements(field.name, column, origin, rows.values(field.name))
         elif field.name in ordered:
             orders[field.name] = order_of(column) or ()
         elif kind_of(field.type) is Kind.TIME:
             refuse_offsets(field, origin)
             zones[field.name] = zone_of(field)
     return Meanings.of(zones, orders)
-
-
-def _refuse_measurements(name: str, column: pa.Array, origin: str) -> None:
-    """Text that is mostly numbers or dates would get a coefficient for each value."""
-    sample = column.slice(0, _SAMPLE) if not column.null_count else _present(column)
-    values = python_values(sample)
-    if not _DIGIT.search("".join(map(str, set(values)))):
-        return
-    cells = [str(cell).strip() for cell in values if cell is not None]
-    if all(map(str.isdecimal, cells)) or 2 * sum(map(bool, map(_DIGIT.search, cells))) < len(cells):
-        return
-    import pyarrow.compute as pc
-
-    from gramfit.sources.text.numbers import NUMBER_SHAPE
-    from gramfit.sources.text.times import DATE_SHAPE
-
-    def matching(texts: list[str], pattern: str) -> list[bool]:
-        found: list[bool] = pc.match_substring_regex(from_strings(texts), pattern).to_pylist()
-        return found
-
-    is_date, is_number = matching(cells, DATE_SHAPE), matching(cells, NUMBER_SHAPE)
-    stripped = [_UNIT.sub(r"\1", _BOUND.sub("", cell)) for cell in cells]
-    if 2 * sum(is_date) > len(cells):
-        what, cell = "dates", cells[is_date.index(True)]
-    elif 2 * sum(matching(stripped, NUMBER_SHAPE)) > len(cells):
-        what, cell = "numbers", cells[is_number.index(all(is_number))]
-    else:
-        return
-    raise DataError(
-        f"Column {name!r} of {origin} is text, such as {cell[:60]!r}, but mostly looks like "
-        f"{what}, and would get a coefficient for each value. Convert it to {what}, or write "
-        f"C({quote(name)}) if its values are categories."
-    )
-
-
-def _present(column: pa.Array) -> pa.Array:
-    is_view = column.type in (pa.string_view(), pa.binary_view())  # Arrow cannot filter these.
-    return (column.cast(pa.large_binary()) if is_view else column).drop_null().slice(0, _SAMPLE)
