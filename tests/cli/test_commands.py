@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import statsmodels.formula.api as smf
 from sklearn.linear_model import ElasticNet, Ridge
@@ -57,6 +58,18 @@ def test_groups_and_several_responses(command, frame):
     assert "6 ok" in command("solve s").out
     both = command("fit 'y + z ~ x' data --json").json
     assert both["coef"][1] == close(smf.ols("z ~ x", frame).fit().params)
+
+
+@pytest.mark.parametrize("source", ["data", "rows.csv"])
+def test_a_state_by_group_predicts_each_row_by_its_groups_fit(command, frame, source):
+    frame.to_csv("rows.csv", index=False)
+    assert command("fit 'y ~ x' data --by g --se HC1 --save s").status == 0
+    assert command(f"predict s {source} -o p.parquet --keep g --keep y --residuals").status == 0
+    written, expected = pq.read_table("p.parquet"), smf.ols("y ~ g * x", frame).fit()
+    assert written["g"].to_pylist() == list(frame.g)
+    assert written["prediction"].to_pylist() == close(expected.fittedvalues)
+    assert written["residual"].to_pylist() == close(expected.resid)
+    assert "no intervals" in command("predict s data -o p.parquet --interval confidence").err
 
 
 def test_csv_options_reach_the_reader(command):

@@ -55,3 +55,20 @@ def test_one_of_several_responses_must_be_chosen(rows):
     with pytest.raises(gramfit.GramfitError, match="'y', 'v'"):
         fits.predict(rows)
     assert_allclose(fits.predict(rows, response="v"), smf.ols("v ~ z", rows).fit().fittedvalues)
+
+
+def test_counts_say_why_rows_got_no_prediction(rows):
+    new = {"x": [40, None, 40, 40], "z": 1, "store": ["a", "a", None, "moon"]}
+    fits = gramfit.fit_many("y ~ x", rows, by="store")
+    _, counts = fits.predict(new, unseen="nan", return_counts=True)
+    assert (counts.rows, counts.causes) == (4, {"missing": 2, "unseen": 1})
+    _, counts = gramfit.fit_many("y + v ~ x", rows).predict(new, response="v", return_counts=True)
+    assert (counts.rows, counts.causes) == (4, {"missing": 1})
+
+
+def test_rows_keep_their_order_across_windows(rows, monkeypatch):
+    monkeypatch.setattr("gramfit.predict.by_group._WINDOW_BYTES", 1)
+    fits = gramfit.fit_many("v ~ z", rows, by="store")
+    table = pa.Table.from_pandas(rows)
+    found = fits.predict([table.slice(0, 500), table.slice(500)])
+    assert_allclose(found, fitted_by_statsmodels("v ~ z", rows, "store"), rtol=1e-9)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from os import PathLike
+from typing import Any, Literal, overload
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,9 @@ from gramfit.errors import FormulaError, GramfitError
 from gramfit.estimators.stack import Stack, Status
 from gramfit.parallel import Runner
 from gramfit.predict import Prediction, PredictionOptions
-from gramfit.predict.by_group import predict_by_group
+from gramfit.predict.by_group import GroupPrediction
+from gramfit.predict.calls import Columns
+from gramfit.predict.counts import PredictionCounts
 from gramfit_kernels.arrays import Floats, Integers
 
 _STATUS_TEXTS = [status.text for status in Status]
@@ -109,6 +112,18 @@ class Fits(Mapping[Any, Fit]):
             )
         return Fit(self._stack.member(*divmod(number, len(self.responses))))
 
+    @overload
+    def predict(
+        self, source: object, *, response: str | None = ..., return_counts: Literal[False] = ...,
+        unseen: Unseen = ..., filtered: Filtered = ..., threads: int | None = ...,
+        progress: bool | None = ..., filesystem: object = ..., csv: Csv | None = ...,
+    ) -> Floats: ...  # fmt: skip
+    @overload
+    def predict(
+        self, source: object, *, response: str | None = ..., return_counts: Literal[True],
+        unseen: Unseen = ..., filtered: Filtered = ..., threads: int | None = ...,
+        progress: bool | None = ..., filesystem: object = ..., csv: Csv | None = ...,
+    ) -> tuple[Floats, PredictionCounts]: ...  # fmt: skip
     @refusing_table_keywords(
         "Predictions by group have no place for {}=. Ask one group's fit, as in "
         "fits[label].predict_table(...)."
@@ -118,13 +133,14 @@ class Fits(Mapping[Any, Fit]):
         source: object,
         *,
         response: str | None = None,
+        return_counts: bool = False,
         unseen: Unseen = "error",
         filtered: Filtered = "nan",
         threads: int | None = None,
         progress: bool | None = None,
         filesystem: object = None,
         csv: Csv | None = None,
-    ) -> Floats:
+    ) -> Floats | tuple[Floats, PredictionCounts]:
         """One value for each input row, from the fit of its own group; NaN where there is none.
 
         Parameters
@@ -137,16 +153,55 @@ class Fits(Mapping[Any, Fit]):
         >>> lines.predict({"g": ["b", "a"], "x": 2})
         array([3., 5.])
         """
+        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
+        prediction = self._prediction(response, source, filesystem, csv, options, Columns())
+        values = prediction.array()
+        return (values, prediction.counts) if return_counts else values
+
+    def predict_to(
+        self,
+        source: object,
+        path: str | PathLike[str],
+        *,
+        response: str | None = None,
+        keep: str | Sequence[str] | None = (),
+        residuals: bool = False,
+        unseen: Unseen = "error",
+        filtered: Filtered = "nan",
+        threads: int | None = None,
+        progress: bool | None = None,
+        filesystem: object = None,
+        csv: Csv | None = None,
+    ) -> PredictionCounts:
+        """Stream what `predict` gives to a Parquet file, as `Fit.predict_to` does.
+
+        Examples
+        --------
+        >>> lines.predict_to(shops, "by_shop.parquet", keep="g")
+        Predicted 4 rows to by_shop.parquet.
+        """
+        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
+        columns = Columns(keep, residuals)
+        return self._prediction(response, source, filesystem, csv, options, columns).write(path)
+
+    def _prediction(
+        self,
+        response: str | None,
+        source: object,
+        filesystem: object,
+        csv: Csv | None,
+        options: PredictionOptions,
+        columns: Columns,
+    ) -> Prediction:
         if response not in self.responses and (response or len(self.responses) > 1):
             raise FormulaError(
                 f"response={response!r} chooses none of the responses. Give one of "
                 f"{', '.join(map(repr, self.responses))}."
             )
         at = self.responses.index(response) if response else 0
-        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
         if self._keys.partition is None:
-            return Prediction(self._stack.member(0, at), source, filesystem, csv, options).array()
-        return predict_by_group(self._stack, at, source, filesystem, csv, options)
+            return Prediction(self._stack.member(0, at), source, filesystem, csv, options, columns)
+        return GroupPrediction(self._stack, at, source, filesystem, csv, options, columns)
 
     def to_arrow(self) -> pa.Table:
         """One row for each term of each fit.

@@ -108,8 +108,17 @@ def _predict(arguments: Namespace) -> None:
     saved = (covariance_type(se, recipe.options) for se in recipe.defaults.se)
     if any(covariance.needs_rows for covariance in saved) and not arguments.interval:
         arguments.se = arguments.se or "classical"  # Only an interval depends on the errors.
-    fit = _one_fit(_solved(sums, arguments), "predict")
-    say(fit.predict_to(source, arguments.output, **options))
+    if recipe.options.by and (arguments.interval or arguments.level is not None):
+        raise GramfitError(
+            "Predictions by group have no intervals. Leave out --interval and --level, or fit one "
+            "group, with --where in place of --by."
+        )
+    result = _solved(sums, arguments)
+    if not isinstance(result, gramfit.Fits):
+        result = _one_fit(result, "predict")
+    elif len(result.responses) > 1:
+        raise GramfitError("predict takes one response, not several. Choose it with --formula.")
+    say(result.predict_to(source, arguments.output, **options))
 
 
 def _solved(sums: "gramfit.Accumulator", arguments: Namespace, cross_validate: bool = False) -> Any:

@@ -3,80 +3,150 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from gramfit.base.buffers import from_numpy
+from gramfit.base.kinds import Kind
 from gramfit.errors import UnknownLevelError
 from gramfit.estimators.stack import Stack
 from gramfit.formula import columns_of
 from gramfit.parallel import Runner
 from gramfit.passes.group_finder import GroupFinder
-from gramfit.predict.calls import Prediction, PredictionOptions
+from gramfit.predict.calls import Columns, Prediction, PredictionOptions, T
+from gramfit.predict.counts import PredictionCounts
+from gramfit.predict.intervals import Intervals
 from gramfit.predict.output_table import without_views
-from gramfit.predict.predictor import Predictor, require_columns
-from gramfit.predict.reading import open_rows, read, reader_of
+from gramfit.predict.predictor import Predicted, Predictor, require_columns
+from gramfit.predict.reading import read, reader_of
 from gramfit.sources import Batch
 from gramfit_kernels.arrays import Floats, Indices
 
-_Share = tuple[int, Indices, pa.RecordBatch]  # A group, where its rows lie in a batch, and they.
+_WINDOW_BYTES = 256 << 20  # Of rows to hold at a time. Each group is solved once for them all.
 
 
-def predict_by_group(
-    stack: Stack,
-    response: int,
-    source: object,
-    filesystem: object,
-    csv: Mapping[str, object] | None,
-    options: PredictionOptions,
-) -> Floats:
-    """The columns that the model uses are held in memory, so that each fit is made only once."""
-    partition = stack.keys.partition
-    assert partition is not None
-    sample, design = stack.member(0, response), partition.sums.design
-    rows = open_rows(source, filesystem, csv, sample.defaults)
-    reader, directory = (
-        reader_of(design, sample.model.functions, (), design.by, None),
-        partition.directory,
-    )
-    by = columns_of(*(design.labels[label].expression for label in design.by))
-    present = rows.schema(reader.request).names
-    require_columns(by, present, "says which group a row is in", "Add it to the rows.")
-    wanted = Predictor(sample, rows, keep=by).request
-    request = replace(
-        wanted, kinds={**reader.request.kinds, **wanted.kinds}, local_times=design.uses.local_times
-    )
+class _SplitBatch(NamedTuple):
+    batch: Batch
+    rows: dict[int, Indices]  # By group, with -1 for the rows of no known group.
 
-    def deal(batches: Iterable[Batch]) -> list[tuple[int, list[_Share]]]:
-        finder, dealt = GroupFinder(directory, reader), []
-        for batch in batches:
-            block = read(reader, batch)
-            used, data = block.positions(), without_views(batch.data)
-            own = [(group, used[places]) for group, places in finder.split(block)]
-            dealt.append((block.size, [(g, at, data.take(from_numpy(at))) for g, at in own]))
-        return dealt
 
-    count, shares = 0, defaultdict(list)
-    for dealt in options.runner.each(deal, rows, request):
-        for size, own in dealt:
-            for group, at, data in own:
-                shares[group].append((at + np.int64(count), data))
-            count += size
-    if (strangers := shares.pop(-1, None)) and options.unseen == "error":
-        at, data = strangers[0]
-        raise UnknownLevelError(
-            f"No fit is for the group of {sum(len(at) for at, _ in strangers):,} of the rows, such "
-            f"as {data.select(by).slice(0, 1).to_pylist()[0]} in row {at[0] + 1:,}. Fit on data "
-            'that has such rows, or pass unseen="nan" to get NaN for them.'
+class GroupPrediction(Prediction):
+    """It has no intervals."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        response: int,
+        source: object,
+        filesystem: object,
+        csv: Mapping[str, object] | None,
+        options: PredictionOptions,
+        columns: Columns,
+    ) -> None:
+        assert stack.keys.partition is not None
+        self._stack, self._response, self._residuals = stack, response, columns.residuals
+        self._directory, design = stack.keys.partition.directory, stack.keys.partition.sums.design
+        self._by = columns_of(*(design.labels[label].expression for label in design.by))
+        self._by_reader = reader_of(design, stack.problem.model.functions, (), design.by, None)
+        super().__init__(stack.member(0, response), source, filesystem, csv, options, columns)
+
+    def _predictor_of(self, residuals: bool, intervals: Intervals | None) -> Predictor:
+        """Any group's, since it only says what to read and to write."""
+        request = self._by_reader.request
+        present = self._source.schema(request).names
+        require_columns(self._by, present, "says which group a row is in", "Add it to the rows.")
+        return Predictor(
+            self._estimates,
+            self._source,
+            keep=[*self._keep, *self._by],
+            verbatim=[at for at in self._keep if request.kinds.get(at, Kind.LABEL) is Kind.LABEL],
+            residuals=residuals,
         )
-    values = np.full(count, np.nan)
-    each_group = replace(options, runner=Runner(1, None, False))
-    for group, held in shares.items():
-        if not np.isnan((estimates := stack.member(group, response)).rss):
+
+    def _results(self, finish: Callable[[Predicted], T]) -> Generator[T, None, None]:
+        wanted, reader = self._predictor.request, self._by_reader
+        request = replace(
+            wanted,
+            kinds={**reader.request.kinds, **wanted.kinds},
+            local_times=reader.design.uses.local_times,
+        )
+        with closing(self._options.runner.each(self._split, self._source, request)) as pieces:
+            for window in _windows(self._of_known_groups(chain.from_iterable(pieces))):
+                yield from map(finish, self._predicted(window))
+
+    def _split(self, batches: Iterable[Batch]) -> list[_SplitBatch]:
+        finder, found = GroupFinder(self._directory, self._by_reader), []
+        for batch in batches:
+            block = read(self._by_reader, batch)
+            used = block.positions()
+            found.append(_SplitBatch(batch, {group: used[at] for group, at in finder.split(block)}))
+        return found
+
+    def _of_known_groups(self, batches: Iterable[_SplitBatch]) -> Iterator[_SplitBatch]:
+        """A refusal waits for the end, to count every row of an unknown group."""
+        unknown, example, start = 0, "", 0
+        for batch, rows in batches:
+            if -1 in rows and self._options.unseen == "error":
+                first = int(rows[-1][0])
+                label = batch.data.select(self._by).slice(first, 1).to_pylist()[0]
+                example = example or f"{label} in row {start + first + 1:,}"
+                unknown += len(rows[-1])
+            start += batch.data.num_rows
+            if not unknown:
+                yield _SplitBatch(batch, rows)
+        if unknown:
+            raise UnknownLevelError(
+                f"No fit is for the group of {unknown:,} of the rows, such as {example}. Fit on "
+                'data that has such rows, or pass unseen="nan" to get NaN for them.'
+            )
+
+    def _predicted(self, window: list[_SplitBatch]) -> Iterator[Predicted]:
+        count, shares = 0, defaultdict(list)
+        for batch, rows in window:
+            data = without_views(batch.data)
+            for group, at in rows.items():
+                shares[group].append((at + np.int64(count), data.take(from_numpy(at))))
+            unlabelled = data.num_rows - sum(map(len, rows.values()))
+            self.counts.add(PredictionCounts(unlabelled, missing=unlabelled))
+            count += data.num_rows
+        values = np.full((len(self._predictor.outputs), count), np.nan)
+        for group, held in shares.items():
             places, parts = zip(*held, strict=True)
-            prediction = Prediction(estimates, iter(parts), None, None, each_group)
-            values[np.concatenate(places)] = prediction.array()
-    return values
+            values[:, np.concatenate(places)] = self._of_group(group, parts)
+        for batch, _ in window:
+            own, values = np.hsplit(values, [batch.data.num_rows])
+            columns = dict(zip(self._predictor.outputs, own, strict=True))
+            yield Predicted(batch, columns, PredictionCounts())
+
+    def _of_group(self, group: int, parts: tuple[pa.RecordBatch, ...]) -> Floats | float:
+        """(outputs, rows), or NaN for them all."""
+        rows, outputs = sum(part.num_rows for part in parts), self._predictor.outputs
+        if group < 0:
+            self.counts.add(PredictionCounts(rows, unseen=rows))
+            return np.nan
+        if np.isnan((estimates := self._stack.member(group, self._response)).rss):
+            self.counts.add(PredictionCounts(rows, inestimable=rows))
+            return np.nan
+        options = replace(self._options, runner=Runner(1, None, False))
+        columns = Columns(residuals=self._residuals)
+        own = Prediction(estimates, iter(parts), None, None, options, columns)
+        found = list(own._results(lambda each: np.array([each.columns[at] for at in outputs])))
+        self.counts.add(own.counts)
+        return np.hstack(found)
+
+
+def _windows(batches: Iterable[_SplitBatch]) -> Iterator[list[_SplitBatch]]:
+    window, size = [], 0
+    for each in batches:
+        window.append(each)
+        size += each.batch.data.nbytes
+        if size >= _WINDOW_BYTES:
+            yield window
+            window, size = [], 0
+    yield window

@@ -68,16 +68,19 @@ class Prediction:
         self._keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep or ()))
         intervals = None if interval is None else Intervals(estimates, interval, level)
         self._source = open_rows(source, filesystem, csv, estimates.defaults)
-        self._predictor = Predictor(
-            estimates,
+        self._predictor = self._predictor_of(bool(residuals), intervals)
+        self.counts = PredictionCounts()
+
+    def _predictor_of(self, residuals: bool, intervals: Intervals | None) -> Predictor:
+        return Predictor(
+            self._estimates,
             self._source,
             keep=self._keep,
             verbatim=self._keep,  # As numbers, 007 and long identifiers would change.
-            residuals=bool(residuals),
+            residuals=residuals,
             intervals=intervals,
-            filtered=options.filtered == "nan",
+            filtered=self._options.filtered == "nan",
         )
-        self.counts = PredictionCounts()
 
     def array(self) -> Floats:
         parts = list(self._results(lambda predicted: predicted.columns["prediction"]))
