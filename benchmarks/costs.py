@@ -42,7 +42,7 @@ def loop_over_stores(table):
 
 def cases(folder):
     """Each case's name, the call, the simpler call, and the most that their ratio may be."""
-    trips = partial(gramfit.fit, PLAIN, datasets.ensure("trips", folder))
+    trips = partial(gramfit.fit, f"{PLAIN} + passengers", datasets.ensure("trips", folder))
     yield "HC1, over classical errors", lambda: trips(se="HC1").se, lambda: trips().se, 2.5
     yield (
         "Clusters by driver and zone, over driver alone",

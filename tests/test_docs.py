@@ -36,7 +36,12 @@ def is_met(need, data_folder):
     }[need]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def marked(page):
+    starts_spark = "needs: spark" in page.read_text("utf-8")
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if starts_spark else [])
+
+
+@pytest.mark.parametrize("page", [*map(marked, PAGES)])
 def test_the_examples_run(page, tmp_path, data_folder):
     needs = {need for need, _, _ in BLOCK.findall(page.read_text("utf-8")) if need}
     unmet = sorted(need for need in needs if not is_met(need, data_folder))

@@ -5,8 +5,8 @@ import struct
 import numpy as np
 import pytest
 
-from gramfit_kernels import columns
-from gramfit_kernels.checksum import KEY, checksum_rows
+from gramfit_kernels import checksum, columns
+from gramfit_kernels.checksum import KEY
 
 
 def product_of_halves(word):
@@ -34,5 +34,5 @@ def test_the_checksum_is_its_equation_whatever_stores_the_numbers(chosen):
     used = [array[chosen or slice(None)].tolist() for array in arrays]
     labels = random.integers(0, 2**31, (2, len(used[0]))).astype(np.int32)
     rows, scratch, hashes = np.array(chosen, np.int32), np.empty((2, 8)), np.empty(8, np.int64)
-    found = checksum_rows(inputs, 21, rows, len(used[0]), labels, scratch, hashes)
+    found = checksum.checksum_rows(inputs, 21, rows, len(used[0]), labels, scratch, hashes)
     assert found % 2**64 == exact_checksum(used, labels)
