@@ -71,8 +71,6 @@ def test_distant_groups_are_withheld_if_they_cannot_be_read_again(days, monkeypa
     assert gramfit.fit_many("y ~ poly(t, 4)", days.to_reader(), by="day").status[0] == "imprecise"
     monkeypatch.setattr(limits, "GROUPS_READ_AGAIN", 5)
     assert gramfit.fit_many("y ~ poly(t, 4)", days, by="day").status[0] == "imprecise"
-    with pytest.raises(gramfit.GramfitError, match="30 groups, and with HC1 errors the limit is 5"):
-        gramfit.fit_many("y ~ t", days, by="day", se="HC1")
 
 
 def test_rows_that_change_between_the_passes_are_refused(days):

@@ -71,7 +71,6 @@ SMALL = {
     "fit('y ~ poly(scale(x), scale(x1), scale(x2), 20)', few)": "too many terms",
     "fit('y ~ ' + joined('*', 'x{}', 12), few)": "too many terms",
     "fit('y ~ x | id + z', table(9000, z=np.arange(9000) % 6000))": "5,000",
-    "fit_many('y ~ x', table(10**5), by='id', se='HC1', threads=1)": "20,000",
     "Accumulator('y ~ x', folds=101)": "100",
     "Accumulator('y ~ x').update(text_file('2'), shard=(0, 100_001))": "100,000",
     "fit('y ~ x', few, threads=1025)": "1024",
@@ -82,6 +81,7 @@ SMALL = {
 }
 LARGE = {
     "fit_many('y ~ x', table(1_100_000), by='id', threads=1)": "1,000,000",
+    "fit_many('y ~ x', table(1_100_000), by='id', se='HC1', threads=1)": "1,000,000",
     "fit('y ~ x | id', table(10_100_000), threads=1)": "10,000,000",
     "fit('y ~ x', text_file('1' * 10**8))": "64 MiB",
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple
@@ -130,6 +130,18 @@ class NoCovariance(Covariance):
         )
 
 
+CovarianceOf = Callable[[Solution], Covariance]
+"""Makes a group's covariance from its solution, which therefore need not be kept."""
+
+
+class StackedErrors(NamedTuple):
+    """The covariances of a stack of systems."""
+
+    se: Floats  # (systems, k)
+    digits: Floats  # (systems,), as `Covariance.digits`.
+    covariance: Callable[[int, Solution], Covariance]  # Of a system, given its solution alone.
+
+
 @dataclass(frozen=True)
 class CovarianceType:
     """The covariance that is asked for. This one is the classical; robust ones subclass it."""
@@ -158,9 +170,20 @@ class CovarianceType:
         model: Model,
         reading: Reading,
         directory: Directory,
-    ) -> Mapping[int, Covariance]:
-        """For each of these groups. One that `needs_rows` reads them once for all the groups."""
-        return {group: self.of(each, response, model, None) for group, each in solutions.items()}
+    ) -> Mapping[int, CovarianceOf]:
+        """If it `needs_rows`: for groups that were solved one by one, in one pass."""
+        raise NotImplementedError
+
+    def of_stack(
+        self,
+        solution: Solution,
+        response: int,
+        model: Model,
+        reading: Reading,
+        directory: Directory,
+    ) -> StackedErrors:
+        """If it `needs_rows`: for groups that were solved together, in one pass."""
+        raise NotImplementedError
 
 
 CLASSICAL = CovarianceType()

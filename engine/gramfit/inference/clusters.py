@@ -154,7 +154,7 @@ class _ScoreStep:
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
         solution, (scores, nesting) = self._whitening.solution, self._found
-        for rows, codes, _, _, scales, _ in runs:
+        for rows, codes, _, _, scales, _, _ in runs:
             if solution.effects:
                 whitened = np.zeros((len(scales), 2, self._whitening.size))
                 whitened[:, 0] = (self._whitening.of_rows(rows) * scales).T

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from gramfit.base.blas import one_blas_thread
 from gramfit.design import Design, Options
 from gramfit.errors import FormulaError
-from gramfit.estimators.covariance import CLASSICAL, Covariance, CovarianceType
+from gramfit.estimators.covariance import (
+    CLASSICAL,
+    Covariance,
+    CovarianceOf,
+    CovarianceType,
+    StackedErrors,
+)
 from gramfit.estimators.groups.rereading import ByGroup
 from gramfit.inference import clusters
 from gramfit.inference.heteroskedastic import MeatPass
@@ -59,7 +68,21 @@ class Heteroskedastic(CovarianceType):
         meat = MeatPass(solution, response, model, self.name)
         with one_blas_thread():
             found = reading.reduce(meat.task)
-        return meat.covariance(found)
+        return meat.meats(found).covariance(0, solution)
+
+    def of_stack(
+        self,
+        solution: Solution,
+        response: int,
+        model: Model,
+        reading: Reading,
+        directory: Directory,
+    ) -> StackedErrors:
+        meat = MeatPass(solution, response, model, self.name, directory)
+        with one_blas_thread():
+            meats = meat.meats(reading.reduce(meat.task))
+        sandwiches = meats.sandwiches(meat.whitening)
+        return StackedErrors(np.sqrt(sandwiches.variances), sandwiches.digits, meats.covariance)
 
     def of_groups(
         self,
@@ -68,16 +91,15 @@ class Heteroskedastic(CovarianceType):
         model: Model,
         reading: Reading,
         directory: Directory,
-    ) -> Mapping[int, Covariance]:
+    ) -> Mapping[int, CovarianceOf]:
         meats = {at: MeatPass(each, response, model, self.name) for at, each in solutions.items()}
-        if not meats:
-            return {}
         tasks = {at: meat.task for at, meat in meats.items()}
         task = _EachGroup(next(iter(tasks.values())), ByGroup(directory, frozenset(tasks)), tasks)
         with one_blas_thread():
             found = reading.reduce(task)
         return {
-            at: each.covariance(found.get(at) or tasks[at].empty()) for at, each in meats.items()
+            at: partial(each.meats(found.get(at) or tasks[at].empty()).covariance, 0)
+            for at, each in meats.items()
         }
 
 

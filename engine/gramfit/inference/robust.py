@@ -18,8 +18,39 @@ _VANISHED = 1e-24  # Likewise, of the classical variance.
 _SUM_ERROR = 2.0**-47  # Of a float64 sum of products, allowing for rows that repeat.
 
 
+class Sandwiches:
+    """RᵀMR for each system, with the inverse Cholesky factor R and a whitened meat M."""
+
+    def __init__(self, whitening: Whitening, response: int, meats: Floats) -> None:
+        solution = whitening.solution
+        self.aliased = solution.solved.aliased[:, solution.shown]
+        self.factors = solution.solved.inverse_cholesky[:, whitening.wanted, solution.shown]
+        variances = solution.variance[:, response, None]  # NaN with no degrees of freedom left.
+        self.meats = meats * np.sign(variances)[:, None]
+        # In whitened coordinates the classical meat is sigma² times the identity.
+        sizes = np.fmax(np.abs(meats.diagonal(0, 1, 2)), variances)
+        self._meat_errors = sizes * _SUM_ERROR * whitening.error_growth
+
+        products = self.factors.swapaxes(1, 2) @ self.meats @ self.factors
+        self.matrices: Floats = (products + products.swapaxes(1, 2)) / 2
+        diagonals, sizes = self.matrices.diagonal(0, 1, 2), np.abs(self.factors)
+        terms = (np.abs(self.meats) @ sizes * sizes).sum(axis=1)
+        classical = solution.se[:, response, solution.shown] ** 2
+        self.vanishing: Flags = np.abs(diagonals) < _CANCELLED * terms + _VANISHED * classical
+        self.negative: Flags = (diagonals < 0) & ~self.vanishing & ~self.aliased
+        self.lacking = self.aliased | self.negative | self.vanishing
+        self.variances = np.where(self.lacking, np.nan, diagonals)
+
+    @property
+    def digits(self) -> Floats:
+        """Those that rounding the scores and their products leaves in the worst standard error."""
+        errors = (self._meat_errors[:, None] @ self.factors**2)[:, 0]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return as_digits(np.fmax.reduce(errors / self.variances / 2, axis=1, initial=0.0))
+
+
 class Robust(Covariance):
-    """RᵀMR, for the inverse Cholesky factor R and a meat M in whitened coordinates."""
+    """The sandwich of a single system."""
 
     def __init__(
         self,
@@ -34,19 +65,17 @@ class Robust(Covariance):
         solution, solved = whitening.solution, whitening.solution.solved
         super().__init__(solution, response)
         self.kind, self.clusters, self._undefined = kind, clusters, undefined
-        self._aliased = solved.aliased[0, solution.shown]
-        self._factor = solved.inverse_cholesky[0, whitening.wanted, solution.shown]
         self._basis_factor = solved.basis_inverse_cholesky[0, whitening.wanted]
-        variance = solution.variance[0, response]  # NaN with no degrees of freedom left.
-        self._meat = meat * (np.nan if undefined else np.sign(variance))
-        # In whitened coordinates the classical meat is sigma² times the identity.
-        sizes = np.fmax(np.abs(meat.diagonal()), variance)
-        self._meat_errors = sizes * _SUM_ERROR * whitening.error_growth
+        self._sandwich = each = Sandwiches(
+            whitening, response, meat[None] * (np.nan if undefined else 1.0)
+        )
+        self._aliased, self._factor, self._meat = each.aliased[0], each.factors[0], each.meats[0]
+        self._negative, self._vanishing = each.negative[0], each.vanishing[0]
 
     @cached_property
     def matrix(self) -> Floats:
-        lacking = self._aliased | self._negative | self._vanishing
-        return np.where(lacking | lacking[:, None], np.nan, self._sandwich)
+        lacking = self._sandwich.lacking[0]
+        return np.where(lacking | lacking[:, None], np.nan, self._sandwich.matrices[0])
 
     @property
     def df(self) -> float:
@@ -54,9 +83,7 @@ class Robust(Covariance):
 
     @property
     def digits(self) -> float:
-        """Those that rounding the scores and their products leaves in the worst standard error."""
-        errors = self._meat_errors @ self._factor**2 / self.matrix.diagonal() / 2
-        return float(as_digits(np.fmax.reduce(errors, initial=0.0)))
+        return float(self._sandwich.digits[0])
 
     def roots(self) -> tuple[Floats, Floats]:
         values, vectors = self._spectrum
@@ -83,23 +110,6 @@ class Robust(Covariance):
                 "a coefficient rests on one row or one cluster, so there is no standard error."
             )
         return tuple(notes)
-
-    @cached_property
-    def _sandwich(self) -> Floats:
-        cov = self._factor.T @ self._meat @ self._factor
-        return np.array((cov + cov.T) / 2)
-
-    @cached_property
-    def _vanishing(self) -> Flags:
-        sizes = np.abs(self._factor)
-        terms = (np.abs(self._meat) @ sizes * sizes).sum(axis=0)
-        classical = self.solution.se[0, self.response, self.solution.shown] ** 2
-        floor = _CANCELLED * terms + _VANISHED * classical
-        return np.array(np.abs(self._sandwich.diagonal()) < floor)
-
-    @cached_property
-    def _negative(self) -> Flags:
-        return np.array((self._sandwich.diagonal() < 0) & ~self._vanishing & ~self._aliased)
 
     @cached_property
     def _spectrum(self) -> tuple[Floats, Floats]:

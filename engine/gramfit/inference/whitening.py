@@ -14,6 +14,7 @@ import numpy as np
 from gramfit.passes.rows import Rows
 from gramfit.solve.factorisation import MOST_INFLATION
 from gramfit.solve.solution import Solution
+from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import as_sparse, check_bytes, families_of
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.sparse_rows import quadratic_forms
@@ -22,18 +23,23 @@ _FEW_COLUMNS = 32
 
 
 class Whitening:
-    """Its `directions` (size, 2, functions) are the rows of the inverse Cholesky factor."""
+    """Its `directions` (size, 2, functions) are the rows of the inverse Cholesky factor.
+
+    With several systems, the functions of each follow those of the one before.
+    """
 
     def __init__(self, solution: Solution, *, leverages: bool = False) -> None:
         basis, solved, effects = solution.basis, solution.solved, solution.effects
         self.solution = solution
         breadth = sum(family.breadth for family in families_of(basis))
         # Whether a row is zero in most of the columns, which are many.
-        self.is_sparse = not effects and basis.width > max(_FEW_COLUMNS, 2 * breadth)
+        is_single = len(solution.counts) == 1
+        self.is_sparse = is_single and not effects and basis.width > max(_FEW_COLUMNS, 2 * breadth)
         # The factor is triangular, so hidden columns' directions have no part in the covariance.
         self.wanted = slice(0 if leverages else min(solution.shown.start, basis.width - 1), None)
         words = solved.basis_inverse_cholesky, solved.basis_inverse_cholesky_low
-        directions = np.stack([word[0, self.wanted] for word in words], axis=1)
+        directions = np.stack([word[:, self.wanted].swapaxes(0, 1) for word in words], axis=1)
+        directions = np.ascontiguousarray(directions).reshape(len(directions), 2, -1)
         self.size = len(directions)
         if effects:
             levels = len(effects.absorbed.counts)
@@ -50,6 +56,23 @@ class Whitening:
             factor = self.directions[:, 0]
             return np.array(factor @ products[:, 0] @ factor.T)
         return as_sparse(self.directions).congruence(products[None])[0, :, 0]
+
+    def of_each(self, products: Floats) -> Floats:
+        """As `of_products`, with a first axis for the systems."""
+        count, functions = products.shape[:2]
+        if count == 1:
+            return self.of_products(products[0])[None]
+        # The factors, as the blocks of one block-diagonal matrix.
+        places = np.arange(count * functions, dtype=np.int32).reshape(count, 1, functions)
+        values = self.directions.reshape(self.size, 2, count, functions).transpose(1, 2, 0, 3)
+        starts = np.arange(count * self.size + 1, dtype=np.int32) * functions
+        blocks = Sparse(
+            starts, places.repeat(self.size, axis=1).ravel(), values.copy().reshape(2, -1)
+        )
+        half = blocks(products.transpose(1, 2, 0, 3).copy().reshape(functions, 2, -1))
+        half = half.reshape(functions, 2, count, self.size).swapaxes(0, 3).copy()
+        whole = blocks(half.reshape(self.size, 2, -1))
+        return whole[:, 0].reshape(self.size, count, self.size).swapaxes(0, 1)
 
     def squared_norms(self, rows: Rows) -> Floats:
         """Of the whitened rows: the leverages at unit weight."""

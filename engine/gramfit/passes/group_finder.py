@@ -8,7 +8,7 @@ from gramfit.passes.origin import coder_of
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.solve.groups.directory import Directory
-from gramfit_kernels.arrays import Integers
+from gramfit_kernels.arrays import Indices, Integers
 
 
 class GroupFinder:
@@ -21,12 +21,16 @@ class GroupFinder:
             for label, levels in zip(reader.design.by, directory.levels, strict=True)
         }
 
+    def groups(self, block: Block) -> Indices:
+        """The group of each row that counts, or -1."""
+        codes = [coder.codes(block.labels[by], block.rows) for by, coder in self._coders.items()]
+        return self._directory.of_codes(codes)
+
     def split(self, block: Block) -> Iterator[tuple[int, Integers]]:
         """Each group in the block, and the places of its rows among those that count."""
         if not block.count:
             return
-        codes = [coder.codes(block.labels[by], block.rows) for by, coder in self._coders.items()]
-        groups = self._directory.of_codes(codes)
+        groups = self.groups(block)
         order = np.argsort(groups, kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
             yield int(groups[places[0]]), places

@@ -13,15 +13,17 @@ from gramfit.base import buffers
 from gramfit.errors import DataError
 from gramfit.parallel import Reading
 from gramfit.passes.block_pass import BlockPass, Reducer
+from gramfit.passes.group_finder import GroupFinder
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.rows import RowEvaluator, Rows, dense_loadings
+from gramfit.solve.groups.directory import Directory
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources.piece import Batch
 from gramfit_kernels import combination, linear_maps
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.compiling import warm
 
 V = TypeVar("V")
@@ -39,6 +41,7 @@ class FittedRows(NamedTuple):
     residuals: Floats
     weighted_residuals: Floats
     weighted_squares: Floats
+    groups: Indices | None = None  # Each row's system, if the solution is of groups.
 
 
 class RowStep(Protocol[V_co]):
@@ -55,8 +58,12 @@ class Totals:
     """Of some rows, by which to recognise them."""
 
     column_sums: Floats
-    n: int = 0
-    rss: float = 0.0
+    n: int
+    rss: Floats  # By system.
+
+    @staticmethod
+    def of_no_rows(solution: Solution) -> Totals:
+        return Totals(np.zeros(solution.basis.layout.count), 0, np.zeros(len(solution.counts)))
 
     def __add__(self, other: Totals) -> Totals:
         return Totals(self.column_sums + other.column_sums, self.n + other.n, self.rss + other.rss)
@@ -78,13 +85,17 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         *,
         needs_columns: bool = False,
         extra: int = 0,
+        directory: Directory | None = None,
     ) -> None:
         """With `needs_columns`, the runs hold all the basis and not only the residuals.
 
-        `extra` is how many numbers a step makes of each row.
+        `extra` is how many numbers a step makes of each row. With a `directory`, the solution has
+        a system for each of its groups, and other rows are left out.
         """
         self.reader, self.solution, self.response, self.extra = reader, solution, response, extra
-        self.coefficients = -solution.solved.augmented_coef[0, response]
+        self.directory = directory
+        by_system = solution.solved.augmented_coef[:, response]
+        self.coefficients = -np.ascontiguousarray(by_system.swapaxes(0, 1)).reshape(2, -1)
         layout = solution.basis.layout
         self.slots = {layout.weight} - {-1}
         if solution.effects:
@@ -111,16 +122,21 @@ class ResidualPass(BlockPass[WithTotals[V]]):
     def check(self, parts: Iterable[WithTotals[V]]) -> None:
         """Raise unless the parts together have the rows, column sums and RSS of the solution."""
         solution, sums, layout = self.solution, self.solution.sums, self.solution.basis.layout
-        totals = sum((part.totals for part in parts), Totals(np.zeros(layout.count)))
-        if totals.n != sums.n:
-            raise changed(f"{totals.n:,} rows where the first met {sums.n:,}")
+        totals = sum((part.totals for part in parts), Totals.of_no_rows(solution))
+        if totals.n != (n := int(solution.counts.sum())):
+            raise changed(f"{totals.n:,} rows where the first met {n:,}")
         norms = np.sqrt(sums.squares) + sums.stats.abs_error[: layout.count] / _SAME
-        shifts = np.abs(totals.column_sums - sums.dense[layout.tables[()].entry[0]])
-        rss, floor = solution.rss[0, self.response], solution.rss_floor[0, self.response]
-        squares = sums.squares[solution.basis.model.responses[self.response] + 1]
+        basis, slots = solution.basis, np.arange(layout.count, dtype=np.int32)
+        column_sums = sums.dense[layout.tables[()].entry[0]]
+        squares = sums.squares[basis.model.responses[self.response] + 1]
+        if self.directory:
+            (places,), slots, _ = dense_loadings(basis)
+            column_sums = solution.system.gram[:, 0, 0, places].sum(axis=0)
+        same = np.abs(totals.column_sums[slots] - column_sums) <= _SAME * norms[slots] * norms[0]
+        rss, floor = solution.rss[:, self.response], solution.rss_floor[:, self.response]
         rounding = 1e-13 if sums.stats.max_block_norm.any() else 1e-26  # By the first's kernel.
         slack = _SAME * rss + rounding * squares + 64 * floor
-        if not ((shifts <= _SAME * norms * norms[0]).all() and abs(totals.rss - rss) <= slack):
+        if not (same.all() and (np.abs(totals.rss - rss) <= slack).all()):
             raise changed("other values than the first")
 
 
@@ -129,9 +145,16 @@ class _Residuals(Reducer[WithTotals[V]]):
         solution = task.solution
         self.reader, self._task, self._step = task.reader, task, step
         self._evaluator = RowEvaluator(
-            solution.basis, solution.sums, task.reader, task.coefficients, task.slots, task.extra
+            solution.basis,
+            solution.sums,
+            task.reader,
+            task.coefficients,
+            task.slots,
+            task.extra,
+            len(solution.counts),
         )
-        self._totals = Totals(np.zeros(solution.basis.layout.count))
+        self._totals = Totals.of_no_rows(solution)
+        self._finder = GroupFinder(task.directory, task.reader) if task.directory else None
         self._labels = {label for key in solution.sums.design.clusters for label in key}
         self._labels.update(solution.effects.labels if solution.effects else ())
 
@@ -142,13 +165,17 @@ class _Residuals(Reducer[WithTotals[V]]):
         return block
 
     def add(self, block: Block) -> None:
+        groups = self._finder.groups(block) if self._finder and block.count else None
+        if groups is not None and groups.min() < 0:
+            kept = np.flatnonzero(groups >= 0)
+            block, groups = block.part(kept), groups[kept]
         if block.count:
-            self._step.add(block, self._runs(block))
+            self._step.add(block, self._runs(block, groups))
 
     def finish(self) -> WithTotals[V]:
         return WithTotals(self._step.finish(), self._totals)
 
-    def _runs(self, block: Block) -> Iterator[FittedRows]:
+    def _runs(self, block: Block, groups: Indices | None) -> Iterator[FittedRows]:
         solution, evaluator, totals = self._task.solution, self._evaluator, self._totals
         positions, weight = evaluator.positions(block), solution.basis.layout.weight
         codes = {label: evaluator.codes(block, label) for label in self._labels}
@@ -156,7 +183,7 @@ class _Residuals(Reducer[WithTotals[V]]):
             term.levels(codes).min() < 0 for term in solution.fixed_effects
         ):
             raise changed("a level that the first did not")
-        for rows, values in evaluator.runs(block, positions, totals.column_sums):
+        for rows, values in evaluator.runs(block, positions, totals.column_sums, groups):
             here = {label: each[rows.run] for label, each in codes.items()}
             if solution.effects:
                 absorbed = solution.effects.loadings(here)
@@ -168,8 +195,12 @@ class _Residuals(Reducer[WithTotals[V]]):
             )
             squares = buffers.apply(np.multiply, weighted, residuals)
             totals.n += len(squares)
-            totals.rss += float(squares.sum())
-            yield FittedRows(rows, here, weights, residuals, weighted, squares)
+            own = None if groups is None else groups[rows.run]
+            if own is None:
+                totals.rss += squares.sum()
+            else:
+                np.add.at(totals.rss, own, squares)
+            yield FittedRows(rows, here, weights, residuals, weighted, squares, own)
 
 
 class _TotalsPass(ResidualPass[None]):
@@ -194,7 +225,7 @@ def residual_squares(solution: Solution, model: Model, reading: Reading, respons
     task = _TotalsPass(model.with_design(solution.sums.design).reader, solution, response)
     found = reading.reduce(task)
     task.check([found])
-    return found.totals.rss
+    return float(found.totals.rss[0])
 
 
 def changed(what: str) -> DataError:

@@ -15,6 +15,7 @@ from gramfit.passes.model import Model
 from gramfit.passes.origin import Origin
 from gramfit.passes.reading.block import Block
 from gramfit.passes.residuals import FittedRows, ResidualPass, WithTotals, changed
+from gramfit.solve.groups.directory import Directory
 from gramfit.solve.solution import Solution
 from gramfit.sums.sums import Sums
 from gramfit_kernels import columns
@@ -26,7 +27,7 @@ class NewWeights(NamedTuple):
 
     weights: Floats  # In place of the model's own. Finite, and not negative.
     response: Floats | None = None  # In place of the model's own, which must be in no term.
-    statistic: float = 0.0  # Whatever the rule wants added up over the rows.
+    statistic: float | Floats = 0.0  # Whatever the rule wants added up over the rows.
 
 
 class Reweighting(NamedTuple):
@@ -36,20 +37,23 @@ class Reweighting(NamedTuple):
     response: int
     rule: Callable[[FittedRows], NewWeights]
     needs_columns: bool = False  # Whether the rule reads `FittedRows.rows`.
+    directory: Directory | None = None  # Of the groups, if the solution has a system for each.
 
 
 class ReweightedSums(NamedTuple):
     """Finished, they have the centres and level codes of the fit's sums, so its basis serves."""
 
     sums: Sums
-    statistic: float
+    statistic: float | Floats
 
 
 class ReweightedPass(ResidualPass[ReweightedSums]):
     def __init__(self, model: Model, reweighting: Reweighting, policy: KernelPolicy) -> None:
-        solution, response, self._rule, needs_columns = reweighting
+        solution, response, self._rule, needs_columns, directory = reweighting
         reader = model.with_design(solution.sums.design.summed(reweighted=True)).reader
-        super().__init__(reader, solution, response, needs_columns=needs_columns)
+        super().__init__(
+            reader, solution, response, needs_columns=needs_columns, directory=directory
+        )
         self._gram = GramPass(reader, policy, origin=Origin.of(solution.sums))
 
     def step(self, position: int) -> _Reweight:
@@ -81,7 +85,7 @@ class _Reweight:
         self, accumulation: Accumulation, rule: Callable[[FittedRows], NewWeights], response: int
     ) -> None:
         self._accumulation, self._rule, self._response_slot = accumulation, rule, response
-        self._statistic = 0.0
+        self._statistic: float | Floats = 0.0
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
         weights, response = buffers.empty(block.count), None

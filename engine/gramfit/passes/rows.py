@@ -105,8 +105,11 @@ class RowEvaluator:
         coefficients: Floats,
         wanted: Collection[int] = (),
         extra: int = 0,
+        groups: int = 1,
     ) -> None:
         """`coefficients` are (2, functions), about the centres and by the levels of `sums`.
+
+        Those of several groups stand one group's after another's.
 
         `wanted` are the slots that the caller will read from `Rows.z`, and `extra` is how
         many numbers it will make of each row, which shortens the runs.
@@ -121,8 +124,15 @@ class RowEvaluator:
         self._output = _EMPTY  # Reused, so that it stays in cache.
         dense = dense_loadings(basis)
         self._by_slot = np.zeros((2, basis.layout.count))
-        self._by_slot[:, dense.columns] = coefficients[:, dense.places[0]]
-        breadth = len(wanted) + sum(basis.breadth(s) for s in basis.segments.values() if s.factors)
+        self._by_group: Indices | None = None  # The places of each group's dense functions.
+        if groups > 1:
+            self._by_group = dense.places + basis.size * np.arange(groups, dtype=np.int32)[:, None]
+            self._wanted.update(dense.columns.tolist())
+        else:
+            self._by_slot[:, dense.columns] = coefficients[:, dense.places[0]]
+        breadth = len(self._wanted) + sum(
+            basis.breadth(s) for s in basis.segments.values() if s.factors
+        )
         self._step = max(1024, _RUN_CELLS // max(breadth + 2, extra) // 512 * 512)
 
     def codes(self, block: Block, label: int) -> Indices:
@@ -143,12 +153,16 @@ class RowEvaluator:
         return positions
 
     def runs(
-        self, block: Block, positions: dict[Discrete, Indices], column_sums: Floats = _EMPTY
+        self,
+        block: Block,
+        positions: dict[Discrete, Indices],
+        column_sums: Floats = _EMPTY,
+        groups: Indices | None = None,
     ) -> Iterator[tuple[Rows, Floats]]:
         """The rows that count, a run at a time, and the combination's values (2, rows) on them.
 
         Both last only until the next run, and mean nothing at an unseen level. `column_sums` gains
-        each column's weighted sum.
+        each column's weighted sum. `groups` has each row's, if there are several.
         """
         layout, segments = self._basis.layout, self._basis.segments.values()
         scratch, packing = _scratch_for(layout), packing_of(layout)
@@ -168,9 +182,18 @@ class RowEvaluator:
                 scratch.tail_of, scratch.stats.values, self._by_slot, np.fromiter(copied, np.int32),
                 values, z, column_sums,
             )  # fmt: skip
-            for keyed in loadings[1:]:
+            keyed_from = 1
+            if self._by_group is not None and groups is not None:
+                dense = loadings[0]._replace(places=self._by_group.take(groups[run], axis=0))
+                loadings = [dense, *(self._in_groups(each, groups[run]) for each in loadings[1:])]
+                keyed_from = 0
+            for keyed in loadings[keyed_from:]:
                 add_combination(z, *keyed, self._coefficients, values)
             yield Rows(run, z, loadings), values
+
+    def _in_groups(self, loadings: Loadings, groups: Indices) -> Loadings:
+        places = loadings.places + self._basis.size * groups[:, None]
+        return loadings._replace(places=np.where(loadings.places < 0, -1, places))
 
     def _loadings(self, segment: Segment, positions: dict[Discrete, Indices]) -> Loadings:
         """Those of a single factor are made once, and looked up by position."""

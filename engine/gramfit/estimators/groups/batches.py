@@ -1,6 +1,8 @@
 """Least squares for a run of groups at once, in the kernels, and what is wrong with each."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +18,7 @@ from gramfit.solve.groups import precision_check
 from gramfit.solve.groups.missing_levels import missing_levels
 from gramfit.solve.groups.partition import Partition
 from gramfit.solve.solution import Solution
-from gramfit.solve.system import System
+from gramfit.solve.system import Solved, System
 from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Flags
 
@@ -76,4 +78,19 @@ def solve_batch(
     status[too_few] = Status.TOO_FEW_ROWS
     return Batch(
         solution, np.maximum(status, level_status[:, None]), level_status, without_reference
+    )
+
+
+def stacked(solutions: Sequence[Solution], chosen: Flags) -> Solution:
+    """One solution of the chosen systems among those of consecutive batches."""
+
+    def joined(parts: Sequence[object], name: str) -> Any:
+        return np.concatenate([getattr(part, name) for part in parts])[chosen]
+
+    systems, solved = [each.system for each in solutions], [each.solved for each in solutions]
+    arrays = {name: joined(systems, name) for name in ("gram", "norms", "abs_error")}
+    return Solution(
+        systems[0]._replace(**arrays),
+        Solved(*(joined(solved, field.name) for field in fields(Solved)[:-2])),
+        joined(solutions, "counts"),
     )

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramfit.base import limits
-from gramfit.errors import DataError, LimitError
-from gramfit.estimators.covariance import CLASSICAL, Classical
+from gramfit.errors import DataError
+from gramfit.estimators.covariance import CLASSICAL, Classical, CovarianceOf, StackedErrors
 from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.estimator import Estimator, each_response, estimates_with
-from gramfit.estimators.groups.batches import is_plain, solve_batch
+from gramfit.estimators.groups.batches import is_plain, solve_batch, stacked
 from gramfit.estimators.groups.rereading import Rereader
 from gramfit.estimators.least_squares import ENOUGH_DIGITS
 from gramfit.estimators.problem import Problem
@@ -21,11 +21,13 @@ from gramfit.parallel.cores import usable_cores
 from gramfit.solve.basis import Basis
 from gramfit.solve.groups.missing_levels import with_present_references
 from gramfit.solve.groups.partition import Partition
-from gramfit.solve.solution import Unsolved
+from gramfit.solve.solution import Solution, Unsolved
 from gramfit.solve.sparse_vectors import check_bytes
 from gramfit.sums.sums import Sums
 
 _BATCH_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time, which stay in cache.
+_ROBUST_BYTES = 128  # For each entry of a group's Gram matrix: its solution, sums and meat.
+_SOLVED_ALONE = 20_000  # Groups whose own solutions are held at a time, for one pass.
 _NOTES = {
     Status.NO_REFERENCE_LEVEL: (
         "This group lacks the reference level that the others use, so its own first level serves."
@@ -55,24 +57,29 @@ class GroupStack(Stack):
         self._shown = slice(1 if design.absorbed else 0, None)  # Fixed effects hold the intercept.
         needs_rows = estimator.covariance.needs_rows
         if needs_rows:
-            _check_room_for_scores(partition, basis, estimator.covariance.name)
+            needed = _ROBUST_BYTES * len(partition) * basis.size**2
+            check_bytes(needed, f"{estimator.covariance.name} errors by group")
         super().__init__(problem, estimator, basis.names[self._shown], partition)
         self._from_sums = replace(estimator, covariance=CLASSICAL) if needs_rows else estimator
         self._own_sums: dict[int, Sums] = {}  # Of far groups, each about a centre of its own.
-        self._robust: dict[tuple[int, int], Estimates] = {}
+        self._robust: dict[tuple[int, int], CovarianceOf] = {}  # Of the groups solved alone.
+        self._stacked: list[StackedErrors] = []  # Of the others, by response.
+        self._systems = np.full(len(partition), -1)  # Each group's place among those others.
 
         threads = (reading and reading.runner.threads) or usable_cores()
-        level_status, without_reference = self._solve_batches(basis, threads)
+        level_status, without_reference, solutions = self._solve_batches(basis, threads)
         if reading and 0 < len(far := self._far_groups()) <= limits.GROUPS_READ_AGAIN:
             self._own_sums = Rereader(problem.model.reader, reading).sums(partition, far)
             self.status[far] = level_status[far, None]
-        groups = self._own_sums if is_plain(estimator, design) else range(len(partition))
-        alone = ((group, self._solve_alone(group)) for group in groups)
         if reading and needs_rows:
-            self._add_robust_errors({group: each for group, each in alone if each}, reading)
+            if not design.absorbed:
+                self._add_stacked_errors(solutions, level_status, reading)
+            alone = np.flatnonzero(self._systems < 0).tolist()
+            for start in range(0, len(alone), _SOLVED_ALONE):
+                self._add_robust_errors(alone[start : start + _SOLVED_ALONE], reading)
         else:
-            for group, members in alone:
-                for response, estimates in enumerate(members):
+            for group in self._own_sums if is_plain(estimator, design) else range(len(partition)):
+                for response, estimates in enumerate(self._solve_alone(group)):
                     self._put((group, response), estimates)
         for array in (self.coef, self.se):
             np.copyto(array, np.nan, where=without_reference[:, None, self._shown])
@@ -83,7 +90,7 @@ class GroupStack(Stack):
         note = _NOTES.get(status)
         if status <= Status.FAILED:
             try:
-                found = self._robust.get((group, response)) or self._one(problem, response)
+                found = self._with_robust_errors(self._one(problem, response), group)
             except DataError as error:
                 note = str(error)
             else:
@@ -101,6 +108,15 @@ class GroupStack(Stack):
         model = problem.model.with_design(each_response(problem.model.design)[response])
         return self._from_sums.estimate(problem._replace(model=model))[0]
 
+    def _with_robust_errors(self, classical: Estimates, group: int) -> Estimates:
+        solution, response = classical.solution, classical.response
+        if (system := int(self._systems[group])) >= 0:
+            return replace(
+                classical, covariance=self._stacked[response].covariance(system, solution)
+            )
+        robust = self._robust.get((group, response))
+        return replace(classical, covariance=robust(solution)) if robust else classical
+
     def _problem_of(self, group: int) -> Problem:
         sums, model = self._own_sums.get(group) or self._partition.alone(group), self.problem.model
         design = with_present_references(model.design, sums)
@@ -108,15 +124,18 @@ class GroupStack(Stack):
 
     def _solve_batches(
         self, basis: Basis, threads: int
-    ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-        """Fill the arrays by least squares. Gives what `Batch` says of missing levels."""
+    ) -> tuple[NDArray[np.uint8], NDArray[np.bool_], list[Solution]]:
+        """Fill the arrays by least squares.
+
+        Gives what `Batch` says of missing levels, and the solutions if robust errors need them.
+        """
         count, step = len(self._partition), max(1, _BATCH_CELLS // basis.size**2)
         design, shown = self.problem.model.design, self._shown
         level_status = np.empty(count, np.uint8)
         without_reference = np.empty((count, basis.width), np.bool_)
 
         @np.errstate(all="ignore")  # A group that overflows gets a status, not a warning.
-        def solve(at: slice) -> None:
+        def solve(at: slice) -> Solution | None:
             batch = solve_batch(self._partition, at, basis, design, self._from_sums)
             solution, self.status[at], level_status[at], without_reference[at] = batch
             self.coef[at], self.se[at] = solution.coef[..., shown], solution.se[..., shown]
@@ -124,14 +143,15 @@ class GroupStack(Stack):
             self.df_resid[at] = self.df_inference[at] = solution.df_resid[:, None]
             for response in range(len(basis.responses)):
                 self.digits[at, response] = solution.digits(response)
+            return solution if self.estimator.covariance.needs_rows else None
 
         batches = [slice(start, start + step) for start in range(0, count, step)]
         if threads == 1 or len(batches) == 1:
-            list(map(solve, batches))
+            solutions = list(map(solve, batches))
         else:
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(solve, batches))
-        return level_status, without_reference
+                solutions = list(pool.map(solve, batches))
+        return level_status, without_reference, list(filter(None, solutions))
 
     def _far_groups(self) -> list[int]:
         """Those that sums about a centre of their own would serve better."""
@@ -147,22 +167,35 @@ class GroupStack(Stack):
                 self.status[group] = np.maximum(self.status[group], Status.FAILED)
         return []
 
-    def _add_robust_errors(self, classical: dict[int, list[Estimates]], reading: Reading) -> None:
-        """It takes a pass for each response."""
+    def _add_stacked_errors(
+        self, solutions: list[Solution], level_status: NDArray[np.uint8], reading: Reading
+    ) -> None:
+        """For the groups of full rank in the shared basis. It takes a pass for each response."""
+        chosen = (level_status == Status.OK) & (self.status.max(axis=1) < Status.COLLINEAR)
+        chosen[list(self._own_sums)] = False
+        if not chosen.any():
+            return
+        solution, directory = stacked(solutions, chosen), self._partition.directory.among(chosen)
+        self._systems[chosen] = np.arange(len(solution.counts))
+        for response in range(len(self.keys.responses)):
+            errors = self.estimator.covariance.of_stack(
+                solution, response, self.problem.model, reading, directory
+            )
+            self._stacked.append(errors)
+            at = chosen, response
+            self.se[at], self.digits[at] = errors.se, np.minimum(self.digits[at], errors.digits)
+            lacking = np.isnan(errors.se).any(axis=1) * Status.NO_STANDARD_ERRORS
+            self.status[at] = np.maximum(self.status[at], lacking)
+
+    def _add_robust_errors(self, groups: list[int], reading: Reading) -> None:
+        """For groups that must be solved alone. It takes a pass for each response."""
+        classical = {group: members for group in groups if (members := self._solve_alone(group))}
         solutions = {group: members[0].solution for group, members in classical.items()}
         for response in range(len(self.keys.responses) if solutions else 0):
             covariances = self.estimator.covariance.of_groups(
                 solutions, response, self.problem.model, reading, self._partition.directory
             )
             for group, covariance in covariances.items():
-                self._robust[group, response] = estimates_with(self.problem, covariance)
-                self._put((group, response), self._robust[group, response])
-
-
-def _check_room_for_scores(partition: Partition, basis: Basis, kind: str) -> None:
-    if len(partition) > limits.GROUPS_READ_AGAIN:
-        raise LimitError(
-            f"There are {len(partition):,} groups, and with {kind} errors the limit is "
-            f"{limits.GROUPS_READ_AGAIN:,}. Use coarser groups, or fit parts with where=."
-        )
-    check_bytes(128 * len(partition) * basis.size**2, f"{kind} errors by group")
+                self._robust[group, response] = covariance
+                estimates = self._with_robust_errors(classical[group][response], group)
+                self._put((group, response), estimates)

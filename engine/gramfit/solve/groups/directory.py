@@ -10,7 +10,7 @@ import numpy as np
 from gramfit.base import labels
 from gramfit.sums.key_index import TupleIndex
 from gramfit.sums.levels import Levels
-from gramfit_kernels.arrays import Indices
+from gramfit_kernels.arrays import Flags, Indices
 
 
 class Directory(NamedTuple):
@@ -23,6 +23,11 @@ class Directory(NamedTuple):
     def of_codes(self, codes: Sequence[Indices]) -> Indices:
         numbers = self.combinations.number(codes, insert=False)
         return self.groups.take(np.minimum(numbers, len(self.groups) - 1))
+
+    def among(self, chosen: Flags) -> Directory:
+        """Of these groups only, numbered afresh."""
+        numbers = np.append(np.where(chosen, chosen.cumsum() - 1, -1), -1).astype(np.int32)
+        return self._replace(groups=numbers[self.groups])
 
     def of_labels(self, values: Sequence[Any]) -> int:
         codes = [_code(levels, value) for levels, value in zip(self.levels, values, strict=True)]

@@ -1,0 +1,58 @@
+"""Robust errors of groups that are solved together, beside some that must be solved alone."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import gramfit
+from gramfit.estimators.groups import solving
+from tests.inference.sandwiches import exact_sandwich
+
+
+@pytest.mark.parametrize("se", ["HC1", "HC3"])
+def test_groups_of_every_kind_get_their_own_errors(rows, monkeypatch, se):
+    monkeypatch.setattr(solving, "_BATCH_CELLS", 200)
+    monkeypatch.setattr(solving, "_SOLVED_ALONE", 1)
+    kept = rows[~rows.store.isin(["b", "e"]) | (rows.g != "r")].dropna()
+    kept = kept.assign(y=kept.y * np.where(kept.store == "c", 1e6, 1))
+    fits = gramfit.fit_many("y ~ x * g", kept, by="store", weights="w", se=se)
+    assert list(fits.status) == ["ok", "absent levels", "ok", "ok", "absent levels", "ok"]
+    for at, (store, own) in enumerate(kept.groupby("store")):
+        theirs = smf.wls("y ~ x * g", own, weights=own.w).fit(cov_type=se).bse
+        assert_allclose(fits.se[at], theirs.reindex(fits.names), rtol=1e-9)
+        assert_allclose(fits[store].se, theirs[list(fits[store].names)], rtol=1e-9)
+
+
+def test_errors_by_group_keep_the_digits_that_they_claim():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 90))
+    data = pd.DataFrame({"g": np.arange(90) % 3, "x": 1e6 + x, "z": x + 1e-5 * noise})
+    data["y"] = 1e3 * x + 1e-3 * rng.normal(size=90)
+    fits = gramfit.fit_many("y ~ x + z", data, by="g", se="HC0")
+    for at, own in data.groupby("g"):
+        exact = exact_sandwich([np.ones(30), own.x, own.z], own.y)
+        assert fits.digits[at] >= 13
+        assert_allclose([fits.se[at], fits[at].se], [exact] * 2, rtol=10 ** -fits.digits[at])
+
+
+def test_robust_errors_serve_many_groups():
+    x, y = np.random.default_rng(1).normal(size=(2, 30_000, 5))
+    data = {"g": np.arange(x.size) // 5, "x": x.ravel(), "y": y.ravel()}
+    fits = gramfit.fit_many("y ~ x", data, by="g", se="HC0")
+    x, y = x - x.mean(axis=1, keepdims=True), y - y.mean(axis=1, keepdims=True)
+    squares = (x * x).sum(axis=1)
+    residuals = y - x * ((x * y).sum(axis=1) / squares)[:, None]
+    assert_allclose(fits.se[:, 1], np.linalg.norm(x * residuals, axis=1) / squares, rtol=1e-9)
+
+
+def test_values_that_change_in_one_group_between_the_passes_are_refused(rows):
+    seen = []
+
+    def drifting(v):
+        seen.append(len(v))
+        return np.where(v == rows.v[1], v + seen.count(len(rows)), v)
+
+    with pytest.raises(gramfit.GramfitError, match="second pass"):
+        gramfit.fit_many("f(v) ~ z", rows, by="store", se="HC1", functions={"f": drifting})
