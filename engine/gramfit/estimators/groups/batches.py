@@ -12,11 +12,10 @@ from gramfit.estimators.covariance import CLASSICAL
 from gramfit.estimators.estimator import Estimator
 from gramfit.estimators.stack import Status
 from gramfit.solve import far_levels, rounding
-from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import weight_sum
 from gramfit.solve.groups import precision_check
 from gramfit.solve.groups.missing_levels import missing_levels
-from gramfit.solve.groups.partition import Partition
+from gramfit.solve.groups.own_levels import OwnLevels
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import Solved, System
 from gramfit_kernels import column_stats
@@ -38,10 +37,9 @@ def is_plain(estimator: Estimator, design: Design) -> bool:
     return estimator.covariance == CLASSICAL and estimator.penalty is None and not design.absorbed
 
 
-def solve_batch(
-    partition: Partition, groups: slice, basis: Basis, design: Design, estimator: Estimator
-) -> Batch:
+def solve_batch(own: OwnLevels, groups: slice, design: Design, estimator: Estimator) -> Batch:
     """Unless the fits are plain, this only screens the groups, and does not judge their rank."""
+    partition, basis = own.partition, own.basis
     counts, start, plain = partition.counts[groups], groups.start, is_plain(estimator, design)
     sums = partition.run(start, start + len(counts))
     gram, squares = basis.gram(
@@ -69,7 +67,7 @@ def solve_batch(
             owners = partition.groups_of(cells.key, cells.codes) - start
             lost = owners[cells.unresolved().any(axis=0)]
             doubtful[lost[collinear[lost]]] = True
-    level_status = np.where(widths < basis.width, Status.ABSENT_LEVELS, Status.OK).astype(np.uint8)
+    level_status = np.where(widths < own.width, Status.ABSENT_LEVELS, Status.OK).astype(np.uint8)
     level_status[without_reference.any(axis=1)] = Status.NO_REFERENCE_LEVEL
     status = np.zeros(doubtful.shape, np.uint8)
     status[(solution.df_resid <= 0) & plain] = Status.NO_RESIDUAL_DF

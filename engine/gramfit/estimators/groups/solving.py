@@ -20,6 +20,7 @@ from gramfit.parallel import Reading
 from gramfit.parallel.cores import usable_cores
 from gramfit.solve.basis import Basis
 from gramfit.solve.groups.missing_levels import with_present_references
+from gramfit.solve.groups.own_levels import OwnLevels, own_levels
 from gramfit.solve.groups.partition import Partition
 from gramfit.solve.solution import Solution, Unsolved
 from gramfit.solve.sparse_vectors import check_bytes
@@ -54,12 +55,13 @@ class GroupStack(Stack):
         design, reading = problem.model.design, problem.reading
         self._partition = partition = Partition(problem.sums)
         basis = Basis(replace(design, absorbed=()), problem.sums)
-        self._shown = slice(1 if design.absorbed else 0, None)  # Fixed effects hold the intercept.
+        own = own_levels(partition, basis)
+        shown = slice(1 if design.absorbed else 0, None)  # Fixed effects hold the intercept.
         needs_rows = estimator.covariance.needs_rows
         if needs_rows:
-            needed = _ROBUST_BYTES * len(partition) * basis.size**2
+            needed = _ROBUST_BYTES * len(partition) * own.basis.size**2
             check_bytes(needed, f"{estimator.covariance.name} errors by group")
-        super().__init__(problem, estimator, basis.names[self._shown], partition)
+        super().__init__(problem, estimator, basis.names[shown], partition)
         self._from_sums = replace(estimator, covariance=CLASSICAL) if needs_rows else estimator
         self._own_sums: dict[int, Sums] = {}  # Of far groups, each about a centre of its own.
         self._robust: dict[tuple[int, int], CovarianceOf] = {}  # Of the groups solved alone.
@@ -67,7 +69,7 @@ class GroupStack(Stack):
         self._systems = np.full(len(partition), -1)  # Each group's place among those others.
 
         threads = (reading and reading.runner.threads) or usable_cores()
-        level_status, without_reference, solutions = self._solve_batches(basis, threads)
+        level_status, without_reference, solutions = self._solve_batches(own, threads)
         if reading and 0 < len(far := self._far_groups()) <= limits.GROUPS_READ_AGAIN:
             self._own_sums = Rereader(problem.model.reader, reading).sums(partition, far)
             self.status[far] = level_status[far, None]
@@ -82,7 +84,7 @@ class GroupStack(Stack):
                 for response, estimates in enumerate(self._solve_alone(group)):
                     self._put((group, response), estimates)
         for array in (self.coef, self.se):
-            np.copyto(array, np.nan, where=without_reference[:, None, self._shown])
+            np.copyto(array, np.nan, where=without_reference[:, None])
         self._blank_failures()
 
     def member(self, group: int, response: int) -> Estimates:
@@ -123,25 +125,27 @@ class GroupStack(Stack):
         return Problem(model.with_design(design), sums, self.problem.defaults)
 
     def _solve_batches(
-        self, basis: Basis, threads: int
+        self, own: OwnLevels, threads: int
     ) -> tuple[NDArray[np.uint8], NDArray[np.bool_], list[Solution]]:
         """Fill the arrays by least squares.
 
         Gives what `Batch` says of missing levels, and the solutions if robust errors need them.
         """
-        count, step = len(self._partition), max(1, _BATCH_CELLS // basis.size**2)
-        design, shown = self.problem.model.design, self._shown
+        count, step = len(self._partition), max(1, _BATCH_CELLS // own.basis.size**2)
+        design = self.problem.model.design
         level_status = np.empty(count, np.uint8)
-        without_reference = np.empty((count, basis.width), np.bool_)
+        without_reference = np.empty((count, len(self.names)), np.bool_)
 
         @np.errstate(all="ignore")  # A group that overflows gets a status, not a warning.
         def solve(at: slice) -> Solution | None:
-            batch = solve_batch(self._partition, at, basis, design, self._from_sums)
-            solution, self.status[at], level_status[at], without_reference[at] = batch
-            self.coef[at], self.se[at] = solution.coef[..., shown], solution.se[..., shown]
+            batch = solve_batch(own, at, design, self._from_sums)
+            solution, self.status[at], level_status[at], lacking = batch
+            own.put(self.coef, at, solution.coef, np.nan)
+            own.put(self.se, at, solution.se, np.nan)
+            own.put(without_reference, at, lacking, False)
             self.rss[at], self.r2[at] = solution.rss, solution.r2
             self.df_resid[at] = self.df_inference[at] = solution.df_resid[:, None]
-            for response in range(len(basis.responses)):
+            for response in range(len(self.keys.responses)):
                 self.digits[at, response] = solution.digits(response)
             return solution if self.estimator.covariance.needs_rows else None
 

@@ -30,7 +30,7 @@ def missing_levels(
     levels: dict[Factor, tuple[int, Integers]] = {}  # How many in all, and in each group.
     for factor, coding in basis.codings.items():
         if isinstance(factor, Categorical) and coding.order is not None:
-            key = tuple(sorted({*partition.split, factor.label}))
+            key = partition.key_with(factor.label)
             codes = run.tables[key].codes()
             present = np.zeros((count, len(coding.places)), np.bool_)
             present[partition.groups_of(key, codes) - start, codes[key.index(factor.label)]] = True

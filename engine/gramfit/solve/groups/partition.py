@@ -29,7 +29,7 @@ class Partition:
         counts = np.bincount(numbers, table.counts).astype(np.int64)
         codes = index.codes(0, len(counts))
         ranks = [
-            _inverse(sums.levels[by].order())[at] for by, at in zip(self.by, codes, strict=True)
+            inverse(sums.levels[by].order())[at] for by, at in zip(self.by, codes, strict=True)
         ]
         order = np.lexsort(ranks[::-1]) if len(ranks) > 1 else np.argsort(ranks[0])
         order = order[counts[order] > 0]
@@ -38,7 +38,7 @@ class Partition:
         self.codes = [at[order] for at in codes]
         """For each `by` label, its level code in each group."""
         levels = [sums.levels[by] for by in self.by]
-        self.directory = Directory(levels, index, _inverse(order, len(counts) + 1))
+        self.directory = Directory(levels, index, inverse(order, len(counts) + 1))
         self._sorted = {key: _Sorted(self, key) for key in sums.tables if {*self.split} <= {*key}}
 
     def __len__(self) -> int:
@@ -47,6 +47,10 @@ class Partition:
     def groups_of(self, key: Key, codes: list[Indices]) -> Indices:
         """The group of each of a table's rows; -1 for one whose rows were all subtracted."""
         return self.directory.of_codes(self._by_codes(key, codes))
+
+    def key_with(self, label: int) -> Key:
+        """That of the smallest table by group and by this label."""
+        return min((key for key in self._sorted if label in key), key=len)
 
     def run(self, start: int, stop: int) -> Sums:
         """The state with only these groups in its tables by group. It is only for reading."""
@@ -126,11 +130,11 @@ class _Sorted:
     def run(self, start: int, stop: int) -> Table:
         rows, table = self._rows[self._starts[start] : self._starts[stop]], self._table
         codes = [at[rows] for at in self._codes]
-        return _Selection(codes, table.counts[rows], table.sums.take(rows, axis=0))
+        return Selection(codes, table.counts[rows], table.sums.take(rows, axis=0))
 
 
-class _Selection(Table):
-    """Some of a table's rows, with the codes that they had there."""
+class Selection(Table):
+    """Some of a table's rows, with any codes. It is only for reading."""
 
     def __init__(self, codes: list[Indices], counts: Integers, sums: Floats) -> None:
         self.width, self.size = len(codes), len(counts)
@@ -148,7 +152,7 @@ class _Selection(Table):
         return [at[start:stop] for at in self._own_codes]
 
 
-def _inverse(order: Indices | Integers, size: int | None = None) -> Indices:
+def inverse(order: Indices | Integers, size: int | None = None) -> Indices:
     """The place of each number in `order`, or -1."""
     places = np.full(size or len(order), -1, np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)

@@ -1,0 +1,132 @@
+"""Renumbering each group's levels, so that all are solved in a basis as wide as the widest group.
+
+A reference level keeps its place. A group's first other level stands in for the first other level
+of the whole data, its second for the second, and so on. That leaves out only columns of zeros.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramfit.design.factors import Categorical
+from gramfit.design.layout import Key
+from gramfit.solve.basis import Basis
+from gramfit.solve.groups.partition import Partition, Selection, inverse
+from gramfit.sums.table import Table
+from gramfit_kernels.arrays import Indices, Integers
+
+
+class OwnLevels(NamedTuple):
+    """What to solve, and where its columns belong among those of all the levels."""
+
+    partition: Partition
+    basis: Basis
+    width: int  # With all the levels.
+    columns: Indices | None = None  # (groups, basis.width), with -1 for none; None if the same.
+
+    def put(self, out: NDArray[Any], groups: slice, values: NDArray[Any], blank: float) -> None:
+        """Write values (groups, ..., columns) to `out`, which has the last columns of the whole."""
+        skipped = self.width - out.shape[-1]
+        if self.columns is None:
+            out[groups] = values[..., skipped:]
+            return
+        columns = self.columns[groups] - skipped
+        group, own = np.nonzero(columns >= 0)
+        out[groups] = blank
+        out[groups][group, ..., columns[group, own]] = values[group, ..., own]
+
+
+class _Renumbering(NamedTuple):
+    """Of one label. A place is a level's position in `order`."""
+
+    order: Indices  # The level codes.
+    cells: Integers  # Sorted: group · levels + place, for each level that a group has.
+    stand_ins: Integers  # The place that stands in for each cell's.
+
+    def recoded(self, groups: Indices, codes: Indices) -> Indices:
+        places = inverse(self.order, int(self.order.max()) + 1)[codes]
+        cells = np.searchsorted(self.cells, groups * np.int64(len(self.order)) + places)
+        return self.order[self.stand_ins[cells]]
+
+    def places(self, groups: int) -> Indices:
+        """(groups, levels in use): the place of the level that each stands in for, or -1."""
+        used, at = np.unique(self.stand_ins, return_inverse=True)
+        places = np.full((groups, len(used)), -1, np.int32)
+        owners, own = np.divmod(self.cells, len(self.order))
+        places[owners, at] = own
+        return places
+
+
+def own_levels(partition: Partition, basis: Basis) -> OwnLevels:
+    references: dict[int, set[int]] = defaultdict(set)
+    orders: dict[int, Indices] = {}
+    for factor, coding in basis.codings.items():
+        if coding.order is not None and factor.label not in partition.split:
+            references[factor.label].add(coding.reference)
+            orders[factor.label] = coding.order
+    every = {at: _renumbering(partition, at, orders[at], references[at]) for at in orders}
+    if not (changed := {label: each for label, each in every.items() if each}):
+        return OwnLevels(partition, basis, basis.width)
+    sums = partition.run(0, len(partition))
+    tables: dict[Key, Table] = {(): sums.tables[()]}  # The others have the old levels.
+    for key, table in sums.tables.items():
+        if {*partition.split} <= {*key}:
+            codes = table.codes()
+            groups = partition.groups_of(key, codes)
+            codes = [
+                changed[label].recoded(groups, own) if label in changed else own
+                for label, own in zip(key, codes, strict=True)
+            ]
+            tables[key] = Selection(codes, table.counts, table.sums)
+    sums.tables = tables
+    narrow = Basis(basis.model, sums)
+    places = {label: each.places(len(partition)) for label, each in changed.items()}
+    columns = _columns(basis, narrow, places, len(partition))
+    return OwnLevels(Partition(sums), narrow, basis.width, columns)
+
+
+def _renumbering(
+    partition: Partition, label: int, order: Indices, references: set[int]
+) -> _Renumbering | None:
+    """None if it would leave out no level."""
+    key = partition.key_with(label)
+    table = partition.sums.tables[key]
+    codes = [each[table.counts > 0] for each in table.codes()]
+    groups = partition.groups_of(key, codes)
+    if len(key) == len(partition.split) + 1 and np.bincount(groups).max() == len(order):
+        return None  # The usual case, in which some group has every level, needs no sorting.
+    places = inverse(order, int(order.max()) + 1)[codes[key.index(label)]]
+    cells = np.unique(groups * np.int64(len(order)) + places)
+    owners, stand_ins = np.divmod(cells, len(order))
+    others = np.setdiff1d(np.arange(len(order)), list(references))
+    moves = np.isin(stand_ins, others)
+    ranks = np.arange(np.count_nonzero(moves)) - np.searchsorted(owners[moves], owners[moves])
+    if ranks.max(initial=-1) + 1 == len(others):
+        return None
+    stand_ins[moves] = others[ranks]
+    return _Renumbering(order, cells, stand_ins)
+
+
+def _columns(whole: Basis, narrow: Basis, places: dict[int, Indices], groups: int) -> Indices:
+    """For each group, the column of the whole basis that each of the narrow one's stands in for."""
+    runs, start = [], 0
+    for run, width in zip(whole.model.runs, whole.widths, strict=True):
+        columns, stride = np.full((groups, 1), start, np.int32), 1
+        for factor, full in zip(run.factors, run.full, strict=True):
+            count = len(whole.factor_names(factor, full))
+            own = np.arange(count, dtype=np.int32)[None]
+            if isinstance(factor, Categorical) and factor.label in places:
+                own = places[factor.label]
+                if not full:
+                    own = np.delete(own, narrow.codings[factor].reference, axis=1)
+                    own -= own > whole.codings[factor].reference
+            before, own = columns[:, None], own[:, :, None]  # The first factor varies fastest.
+            columns = np.where((own < 0) | (before < 0), -1, before + stride * own)
+            columns, stride = columns.reshape(groups, -1), stride * count
+        runs.append(columns)
+        start += width
+    return np.hstack(runs)
