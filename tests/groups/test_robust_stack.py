@@ -16,12 +16,15 @@ def test_groups_of_every_kind_get_their_own_errors(rows, monkeypatch, se):
     monkeypatch.setattr(solving, "_BATCH_CELLS", 200)
     monkeypatch.setattr(solving, "_SOLVED_ALONE", 1)
     kept = rows[~rows.store.isin(["b", "e"]) | (rows.g != "r")].dropna()
+    kept = kept[~kept.store.isin(["a", "f"]) | (kept.g != "p")]
     kept = kept.assign(y=kept.y * np.where(kept.store == "c", 1e6, 1))
     fits = gramfit.fit_many("y ~ x * g", kept, by="store", weights="w", se=se)
-    assert list(fits.status) == ["ok", "absent levels", "ok", "ok", "absent levels", "ok"]
+    statuses = ["no reference level", "absent levels", "ok"]
+    assert list(fits.status) == statuses + statuses[::-1]
     for at, (store, own) in enumerate(kept.groupby("store")):
         theirs = smf.wls("y ~ x * g", own, weights=own.w).fit(cov_type=se).bse
-        assert_allclose(fits.se[at], theirs.reindex(fits.names), rtol=1e-9)
+        if store not in "af":
+            assert_allclose(fits.se[at], theirs.reindex(fits.names), rtol=1e-9)
         assert_allclose(fits[store].se, theirs[list(fits[store].names)], rtol=1e-9)
 
 

@@ -18,7 +18,7 @@ from gramfit.passes.reweight import NewWeights, ReweightedPass, Reweighting
 from gramfit.solve.groups.directory import Directory
 from gramfit.solve.solution import Solution
 from gramfit.sums.sums import Sums
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import Flags, Floats
 
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # Of 1 − leverage, which divides a squared residual.
 _SATURATED = 1e-10  # Nearer than this to 1, a leverage leaves too few digits to divide by.
@@ -72,10 +72,13 @@ class Meats(NamedTuple):
     response: int
     matrices: Floats  # Whitened.
     saturated: Floats  # The number of rows of leverage 1.
+    absent: Flags | None  # In a stack, the columns of levels that a system alone does not have.
 
     def covariance(self, system: int, solution: Solution) -> Robust:
         """`solution` is that of this system alone."""
-        undefined = None
+        meat, undefined = self.matrices[system], None
+        if self.absent is not None:
+            meat = meat[np.ix_(~self.absent[system], ~self.absent[system])]
         if saturated := self.saturated[system]:
             undefined = (
                 f"{self.kind} errors are undefined, because the leverage is 1 in {saturated:,.0f} "
@@ -83,7 +86,7 @@ class Meats(NamedTuple):
                 "out."
             )
         whitening = Whitening(solution, leverages=self.kind in _LEVERAGE_POWERS)
-        return Robust(whitening, self.response, self.kind, self.matrices[system], (), undefined)
+        return Robust(whitening, self.response, self.kind, meat, (), undefined)
 
     def sandwiches(self, whitening: Whitening) -> Sandwiches:
         matrices = np.where(self.saturated[:, None, None] > 0, np.nan, self.matrices)
@@ -124,7 +127,8 @@ class MeatPass:
         if self._kind == "HC1":
             n, df = solution.observations, solution.df_resid
             meats *= (n / np.where(df > 0, df, n))[:, None, None]
-        return Meats(self._kind, task.response, meats, np.zeros(len(meats)) + saturated)
+        absent = solution.solved.aliased if task.directory else None
+        return Meats(self._kind, task.response, meats, np.zeros(len(meats)) + saturated, absent)
 
     def _products(self, sums: Sums) -> Floats:
         solution, directory = self.task.solution, self.task.directory

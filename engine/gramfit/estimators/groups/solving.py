@@ -74,8 +74,8 @@ class GroupStack(Stack):
             self._own_sums = Rereader(problem.model.reader, reading).sums(partition, far)
             self.status[far] = level_status[far, None]
         if reading and needs_rows:
-            if not design.absorbed:
-                self._add_stacked_errors(solutions, level_status, reading)
+            if not design.absorbed and own.columns is None:
+                self._add_stacked_errors(solutions, reading)
             alone = np.flatnonzero(self._systems < 0).tolist()
             for start in range(0, len(alone), _SOLVED_ALONE):
                 self._add_robust_errors(alone[start : start + _SOLVED_ALONE], reading)
@@ -171,15 +171,14 @@ class GroupStack(Stack):
                 self.status[group] = np.maximum(self.status[group], Status.FAILED)
         return []
 
-    def _add_stacked_errors(
-        self, solutions: list[Solution], level_status: NDArray[np.uint8], reading: Reading
-    ) -> None:
-        """For the groups of full rank in the shared basis. It takes a pass for each response."""
-        chosen = (level_status == Status.OK) & (self.status.max(axis=1) < Status.COLLINEAR)
+    def _add_stacked_errors(self, solutions: list[Solution], reading: Reading) -> None:
+        """For the groups of full rank but for absent levels. It takes a pass for each response."""
+        chosen = self.status.max(axis=1) < Status.COLLINEAR
         chosen[list(self._own_sums)] = False
         if not chosen.any():
             return
         solution, directory = stacked(solutions, chosen), self._partition.directory.among(chosen)
+        solutions.clear()  # With a million groups, the copy is large.
         self._systems[chosen] = np.arange(len(solution.counts))
         for response in range(len(self.keys.responses)):
             errors = self.estimator.covariance.of_stack(
@@ -188,8 +187,8 @@ class GroupStack(Stack):
             self._stacked.append(errors)
             at = chosen, response
             self.se[at], self.digits[at] = errors.se, np.minimum(self.digits[at], errors.digits)
-            lacking = np.isnan(errors.se).any(axis=1) * Status.NO_STANDARD_ERRORS
-            self.status[at] = np.maximum(self.status[at], lacking)
+            lacking = (np.isnan(errors.se) & ~solution.solved.aliased).any(axis=1)
+            self.status[at] = np.maximum(self.status[at], lacking * Status.NO_STANDARD_ERRORS)
 
     def _add_robust_errors(self, groups: list[int], reading: Reading) -> None:
         """For groups that must be solved alone. It takes a pass for each response."""
