@@ -145,7 +145,7 @@ def _windows(batches: Iterable[_SplitBatch]) -> Iterator[list[_SplitBatch]]:
     window, size = [], 0
     for each in batches:
         window.append(each)
-        size += each.batch.data.nbytes
+        size += without_views(each.batch.data).nbytes  # pyarrow 21 cannot measure a view.
         if size >= _WINDOW_BYTES:
             yield window
             window, size = [], 0
