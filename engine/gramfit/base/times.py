@@ -40,6 +40,16 @@ _ISO = re.compile(
     r" ?(?P<offset>Z|[-+][\d:]+)?)?"
 )
 SECONDS_A_DAY = 86_400
+NANOSECONDS = {  # In each unit of time that a formula can name.
+    "w": 7 * SECONDS_A_DAY * 10**9,
+    "d": SECONDS_A_DAY * 10**9,
+    "h": 3600 * 10**9,
+    "min": 60 * 10**9,
+    "s": 10**9,
+    "ms": 10**6,
+    "us": 10**3,
+    "ns": 1,
+}
 _EPOCH_IN_UTC = datetime(1970, 1, 1, tzinfo=UTC)
 _EPOCH = _EPOCH_IN_UTC.toordinal()
 _NO_DATE = -_EPOCH  # The day before the year 1.

@@ -5,7 +5,7 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from gramfit.base.times import SECONDS_A_DAY, parse_iso
+from gramfit.base.times import NANOSECONDS, parse_iso
 from gramfit.errors import FormulaError, LimitError
 from gramfit.formula import Call, Expression, columns_of, constant_value, error_at, name_of
 
@@ -34,15 +34,9 @@ _INSTEAD = {
 }
 _SEVERAL_VARIABLES = ("chebyshev", "fourier", "legendre", "poly")
 
-_SECONDS: dict[str, int | Fraction] = {
-    "ns": Fraction(1, 10**9),
-    "us": Fraction(1, 10**6),
-    "ms": Fraction(1, 10**3),
-    "s": 1,
-    "min": 60,
-    "h": 3600,
-    "d": SECONDS_A_DAY,
-    "w": 7 * SECONDS_A_DAY,
+_SECONDS = {
+    unit: Fraction(NANOSECONDS[unit], NANOSECONDS["s"])
+    for unit in sorted(NANOSECONDS, key=NANOSECONDS.__getitem__)
 }
 _FULL_TURN = Fraction("6.2831853071795864769252867665590057683943")
 _DURATION = re.compile(rf" *(\d{{1,20}}(?:\.\d{{0,30}})?) *({'|'.join(_SECONDS)}) *")

@@ -13,20 +13,13 @@ import pyarrow as pa
 
 from gramfit.base.buffers import from_strings, validity, view_values
 from gramfit.base.kinds import Kind
-from gramfit.base.times import SECONDS_A_DAY, local_seconds, parse_iso, parse_times
+from gramfit.base.times import NANOSECONDS, SECONDS_A_DAY, local_seconds, parse_iso, parse_times
 from gramfit.errors import DataError
 from gramfit.expressions.floats import PER_SECOND
 from gramfit.expressions.values import INT64_LIMIT, Mask, Vector, to_arrow
 from gramfit.formula import Call, Constant, error_at, name_of, walk
 
 _SECOND = PER_SECOND["ns"]
-_NANOSECONDS = {
-    "w": 7 * SECONDS_A_DAY * _SECOND,
-    "d": SECONDS_A_DAY * _SECOND,
-    "h": 3600 * _SECOND,
-    "min": 60 * _SECOND,
-    **{unit: _SECOND // ticks for unit, ticks in PER_SECOND.items()},
-}
 _EPOCH_WEEKDAY = 3  # 1970-01-01 was a Thursday, and Monday is 0.
 _ONLY_DIGITS = re.compile("(%[YymdjHMS])+")
 
@@ -182,8 +175,8 @@ def _read(call: Call, x: Vector, format: str) -> Vector:
 
 
 def _count(call: Call, x: Vector, unit: Vector, origin: Vector | None) -> Vector:
-    if (nanoseconds := _NANOSECONDS.get(_string(unit, '"d"'))) is None:
-        raise error_at(unit.node, f"There is no such unit. Use one of {', '.join(_NANOSECONDS)}.")
+    if (nanoseconds := NANOSECONDS.get(_string(unit, '"d"'))) is None:
+        raise error_at(unit.node, f"There is no such unit. Use one of {', '.join(NANOSECONDS)}.")
     counts = x.numbers() if x.is_exact and x.per_second == 1 else x.floats()
     fractional = counts.dtype == np.float64
     start, start_per_second = 0, 1
