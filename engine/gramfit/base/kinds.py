@@ -24,6 +24,11 @@ def is_text(arrow_type: pa.DataType) -> bool:
     return arrow_type.id in _TEXT_IDS
 
 
+def is_view(arrow_type: pa.DataType) -> bool:
+    """Whether the type is a view of strings or bytes, which Arrow cannot filter, count or take."""
+    return arrow_type in (pa.string_view(), pa.binary_view())
+
+
 # A type's id ignores its parameters, so one example stands for every unit, scale or length.
 _INTEGERS = [pa.type_for_alias(f"{u}int{bits}") for u in ("", "u") for bits in (8, 16, 32, 64)]
 _DECIMALS = [pa.decimal32(1), pa.decimal64(1), pa.decimal128(1), pa.decimal256(1)]

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from gramfit.base import limits
 from gramfit.base.buffers import from_strings
+from gramfit.base.kinds import is_view
 from gramfit.errors import DataError
 from gramfit.expressions.label_values import python_values
 from gramfit.formula import quote
@@ -80,6 +81,4 @@ def _mostly_measurements(counts: Counter[str]) -> tuple[str, str] | None:
 
 
 def _without_views(column: pa.Array) -> pa.Array:
-    """Arrow can neither filter nor count a view."""
-    is_view = column.type in (pa.string_view(), pa.binary_view())
-    return column.cast(pa.large_binary()) if is_view else column
+    return column.cast(pa.large_binary()) if is_view(column.type) else column

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gramfit.base import buffers, labels
 from gramfit.base.buffers import validity, view_values
-from gramfit.base.kinds import is_text
+from gramfit.base.kinds import is_text, is_view
 from gramfit.expressions.floats import stored_numbers
 from gramfit.expressions.label_values import is_composed, python_values
 from gramfit.sums.levels import Values
@@ -109,7 +109,7 @@ def as_labels(column: pa.Array, *, missing_is_level: bool) -> tuple[pa.Array, Fl
     if missing_is_level:
         return column, None
     valid, dictionary = validity(column), column.dictionary
-    if pa.types.is_string_view(dictionary.type) or pa.types.is_binary_view(dictionary.type):
+    if is_view(dictionary.type):
         dictionary = dictionary.cast(pa.large_binary())
         column = pa.DictionaryArray.from_arrays(column.indices, dictionary, safe=False)
     if len(dictionary) and (dictionary.null_count or pa.types.is_floating(dictionary.type)):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gramfit.base.buffers import apply, empty, from_numpy, validity, view_values
-from gramfit.base.kinds import is_text
+from gramfit.base.kinds import is_text, is_view
 from gramfit.design.layout import Input, Weight
 from gramfit.design.meanings import Meanings
 from gramfit.design.variables import Local, Orthogonal, Value
@@ -313,7 +313,6 @@ def first_fraction(labels: pa.Array, rows: Indices, *, untyped: bool) -> object:
 
 def blanked(data: pa.RecordBatch, wanted: Flags) -> pa.RecordBatch:
     """The batch with nulls in the rows not wanted, so that no transform meets their values."""
-    views = (pa.string_view(), pa.binary_view())
-    plain = [c.cast(pa.large_string()) if c.type in views else c for c in data.columns]
+    plain = [c.cast(pa.large_string()) if is_view(c.type) else c for c in data.columns]
     rows = from_numpy(np.arange(len(wanted)), wanted)
     return pa.RecordBatch.from_arrays([column.take(rows) for column in plain], data.schema.names)
