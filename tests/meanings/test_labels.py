@@ -154,3 +154,48 @@ def test_a_first_partition_that_looks_like_a_number_does_not_decide(tmp_path):
     rows = pa.table({"offer": ["50%", "free", "gift", "none given"], "y": Y})
     pq.write_to_dataset(rows, tmp_path, ["offer"])
     assert gramfit.fit("y ~ 0 + offer", tmp_path).coef == pytest.approx(Y)
+
+
+def whole_numbers_as_text(rows):
+    return pa.table({"v": pa.array(np.arange(rows) % 40).cast(pa.string()), "y": np.ones(rows)})
+
+
+def test_a_mark_after_millions_of_rows_is_refused():
+    tables = [whole_numbers_as_text(500_000)] * 9 + [pa.table({"v": ["?"], "y": [1.0]})]
+    for source in (pa.concat_tables(tables), iter(tables)):
+        with pytest.raises(DataError, match=r"such as '\?'.*C\(v\)"):
+            gramfit.fit("y ~ v", source)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "g"}, {"by": "g"}], ids=str)
+@pytest.mark.parametrize("distinct", [30, 30_000])
+def test_measurements_that_follow_words_are_refused(options, distinct):
+    cells = ["not weighed"] * 1000 + [f"{row % distinct}.5 kg" for row in range(30_000)]
+    rows = pa.table({"v": cells, "y": np.ones(len(cells)), "g": np.arange(len(cells)) % 3})
+    with pytest.raises(DataError, match=r"looks like numbers.*C\(v\)"):
+        gramfit.fit_many("y ~ v", rows, **options)
+
+
+def test_a_state_refuses_measurements_in_its_first_update():
+    state = gramfit.Accumulator("y ~ v", folds=2)
+    with pytest.raises(DataError, match=r"C\(v\)"):
+        state.update({"v": MEASUREMENTS["3 kg"], "y": Y})
+    assert state.update({"v": [3, 4, 5, 7], "y": Y}).solve().names == ("Intercept", "v")
+
+
+@pytest.mark.parametrize("route", ["update", "merge"])
+def test_a_mark_in_later_rows_is_kept_and_refused_when_solving(tmp_path, route):
+    codes = {"v": ["1", "2", "1", "2"], "y": Y}
+    later = {"v": ["?"], "y": [7.0]}
+    state = gramfit.Accumulator("y ~ 0 + v", folds=2).update(codes)
+    if route == "update":
+        state.update(later)
+    else:
+        state += gramfit.Accumulator("y ~ 0 + v", folds=2).update(later)
+    state.save(tmp_path / "state")
+    state = gramfit.load(tmp_path / "state")
+    ridge = gramfit.Ridge([1, 2])
+    for solve in (state.solve, state.solve_many, state.cross_validate, lambda: state.path(ridge)):
+        with pytest.raises(DataError, match=r"such as '\?'.*C\(v\)"):
+            solve()
+    assert state.solve("y ~ 0 + C(v)").coef == pytest.approx([1.5, 4, 7])

@@ -50,7 +50,7 @@ from gramfit.state.state import State
 from gramfit.state.state_file import PathLike, StateFile
 from gramfit.sums.downdating import doubt_of_rank
 from gramfit.sums.folds import fold_of
-from gramfit.sums.sums import Sums
+from gramfit.sums.sums import Sums, check_bare_texts
 from gramfit_kernels.arrays import Floats
 
 _DEFAULT_RUNNER = Runner()
@@ -324,6 +324,7 @@ class Accumulator:
         state = require_complete(self._state, allow_incomplete)
         sums = total_of(state)
         model = Model(submodel(sums.design, formula), self._ingestion.functions)
+        check_bare_texts(model.design, sums)
         return Problem(model, sums, state.recipe.defaults)
 
     def gram(self) -> Floats:

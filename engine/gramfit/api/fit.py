@@ -22,6 +22,7 @@ from gramfit.passes.binding import bind, checked_functions
 from gramfit.solve.penalties import Penalty
 from gramfit.sources.copies import without_repeats
 from gramfit.state.defaults import Defaults
+from gramfit.sums.sums import check_bare_texts
 
 _NO_DEFAULTS = Defaults()
 
@@ -178,11 +179,19 @@ def _read(
     if one_fit:
         check_one_fit(model.design)
     estimator.check(model.design)
-    if isinstance(covariance, Clustered) and rows.rereadable and save is None and not options.by:
-        if (sums := cluster_sums.scan_if_small(model, reading)) is not None:
-            return Problem(model, sums, defaults, reading)
+    if (
+        not isinstance(covariance, Clustered)
+        or not rows.rereadable
+        or options.by
+        or save is not None
+    ):
+        problem = read_problem(model, reading, defaults)
+    elif (sums := cluster_sums.scan_if_small(model, reading)) is not None:
+        problem = Problem(model, sums, defaults, reading)
+    else:
         model = model.with_design(cluster_sums.unclustered(model.design))
-    problem = read_problem(model, reading, defaults)
+        problem = read_problem(model, reading, defaults)
+    check_bare_texts(model.design, problem.sums)
     if save is not None:
         saved = replace(defaults, se=(covariance.name,), penalty=(repr(estimator.penalty),))
         accumulator_of(model, problem.sums, rows, saved).save(save)

@@ -298,6 +298,12 @@ class Design:
         return frozenset(bare - set(columns_of(*others, *filter(None, [self.where]))))
 
     @cached_property
+    def bare_texts(self) -> dict[int, str]:
+        """By label, the text columns that are terms with no C(), and so may be measurements."""
+        bare = {f for f in chain(*self.formula.terms) if isinstance(f, Column)}
+        return {self.labels.index(Label(f)): f.name for f in bare if f.name in self.meanings.texts}
+
+    @cached_property
     def uses(self) -> Uses:
         factors = {f for run in self.runs for f in run.factors if isinstance(f, Categorical)}
         return Uses.of(

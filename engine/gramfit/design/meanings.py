@@ -1,4 +1,4 @@
-"""What a model's columns mean beyond their kinds: time zones and the order of levels."""
+"""What a model's columns mean beyond their kinds, such as time zones and the order of levels."""
 
 from __future__ import annotations
 
@@ -148,6 +148,7 @@ class Meanings:
     orders: tuple[tuple[str, Order], ...] = ()  # An empty order is sorted order, for good.
     case_variants: tuple[str, ...] = ()  # Other columns, whose names differ only by case.
     decimals: tuple[tuple[str, DecimalMark], ...] = ()
+    texts: tuple[str, ...] = ()  # Stored as plain text, which does not declare them categories.
 
     @staticmethod
     def of(
@@ -155,6 +156,7 @@ class Meanings:
         ordered: Mapping[str, Order],
         case_variants: Iterable[str] = (),
         decimals: Iterable[tuple[str, DecimalMark]] = (),
+        texts: Iterable[str] = (),
     ) -> Meanings:
         """With everything sorted by name, so that equal meanings compare equal."""
         return Meanings(
@@ -162,6 +164,7 @@ class Meanings:
             tuple(sorted(ordered.items(), key=lambda pair: pair[0])),
             tuple(sorted({*case_variants})),
             tuple(sorted(decimals)),
+            tuple(sorted({*texts})),
         )
 
     def joined(self, other: Meanings, uses: Uses) -> Meanings:
@@ -180,7 +183,7 @@ class Meanings:
                     "option thousands='.' or decimal='.', as fits it."
                 )
         variants = self.case_variants + other.case_variants
-        return Meanings.of(zones, ordered, variants, decimals.items())
+        return Meanings.of(zones, ordered, variants, decimals.items(), self.texts + other.texts)
 
     def to_plain(self) -> dict[str, Any]:
         return {
@@ -188,6 +191,7 @@ class Meanings:
             "orders": {name: [*map(labels.to_plain, order)] for name, order in self.orders},
             "others": self.case_variants,
             "decimals": dict(self.decimals),
+            "texts": self.texts,
         }
 
     @staticmethod
@@ -197,6 +201,7 @@ class Meanings:
             {name: (*map(labels.from_plain, order),) for name, order in saved["orders"].items()},
             map(str, saved["others"]),
             ((name, DecimalMark(mark)) for name, mark in saved["decimals"].items()),
+            map(str, saved["texts"]),
         )
 
 

@@ -24,7 +24,7 @@ from gramfit.solve.penalties import Penalty, checked_penalty
 from gramfit.solve.solution import system_of
 from gramfit.solve.system import System
 from gramfit.state.defaults import Defaults
-from gramfit.sums.sums import Sums
+from gramfit.sums.sums import Sums, check_bare_texts
 from gramfit_kernels.arrays import Floats
 
 Candidate = str | Penalty | tuple[str, Penalty]
@@ -108,6 +108,7 @@ def _models(total: Sums, formulas: Any, penalty: Penalty | None) -> list[_Trial]
     designs = [submodel(total.design, text) for text in texts]
     for design in designs:
         check_one_response(design)
+        check_bare_texts(design, total)
         if design.responses != designs[0].responses:
             names = " and ".join(name_of(d.formula.responses[0]) for d in (designs[0], design))
             raise FormulaError(

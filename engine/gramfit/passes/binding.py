@@ -9,7 +9,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from gramfit.base.kinds import Kind, kind_of
+from gramfit.base.kinds import Kind, is_text, kind_of
 from gramfit.base.labels import folded_name
 from gramfit.design import Design, Options, Shape, factors_of, unknowns, with_factors
 from gramfit.design.bases import Probe
@@ -101,7 +101,8 @@ class _Parsed:
 
     def bind(self, formula: Formula, probe: Probe) -> Design:
         design = Design.bind(formula, self.options, probe)
-        return design.with_meanings(Meanings(case_variants=self.case_variants))
+        texts = (field.name for field in self.schema if is_text(field.type))
+        return design.with_meanings(Meanings.of({}, {}, self.case_variants, texts=texts))
 
     def probe(self, functions: Functions, rows: FirstRows | None = None) -> Probe:
         """Finds shapes from the types, but only real `rows` show how wide a user's function is."""

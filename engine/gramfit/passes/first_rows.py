@@ -13,14 +13,12 @@ from gramfit.base.kinds import Kind, is_text, kind_of
 from gramfit.design import Design
 from gramfit.design.meanings import Meanings
 from gramfit.design.orders import Order
-from gramfit.formula import Column, columns_of
-from gramfit.passes.measurements import refuse_measurements
+from gramfit.formula import columns_of
 from gramfit.passes.reading.conversion import is_ordered, order_of, refuse_offsets, zone_of
 from gramfit.sources import Batch, Piece, Request, Source
 from gramfit.sources.pruning import as_stored
 
 MOST_BATCHES = 64  # To search for a column's first values.
-_MOST_SEARCHED, _MOST_HELD = 1 << 22, 1 << 18  # Rows, to search for a stray cell.
 
 
 class FirstRows:
@@ -67,14 +65,6 @@ class FirstRows:
             if not unseen:
                 return
 
-    def values(self, name: str) -> Iterator[pa.Array]:
-        """The column in many rows, unless those would have to be held."""
-        left = _MOST_SEARCHED if self._source.rereadable else _MOST_HELD
-        for batch in self.batches((name,)):
-            yield batch.data.column(name)
-            if (left := left - len(batch.data)) <= 0:
-                return
-
     def schema(self, request: Request) -> pa.Schema:
         return self._source.schema(request)
 
@@ -92,7 +82,6 @@ class Unsettled(NamedTuple):
     times: frozenset[str]  # Read on a local clock, whose zone the model lacks.
     compared: frozenset[str] = frozenset()  # Labels in an inequality.
     ordered: frozenset[str] = frozenset()  # Those of them whose type may declare an order.
-    texts: frozenset[str] = frozenset()  # Terms with no C() around them, which may be measurements.
 
     @staticmethod
     def of(design: Design, schema: pa.Schema | None = None) -> Unsettled:
@@ -102,20 +91,16 @@ class Unsettled(NamedTuple):
             return Unsettled(times)
         types, compared = dict(zip(schema.names, schema.types, strict=True)), design.uses.compared
         ordered = (n for n in compared if is_ordered(types[n]) and is_text(types[n].value_type))
-        bare = (f.name for term in design.formula.terms for f in term if isinstance(f, Column))
-        texts = frozenset(name for name in bare if is_text(types[name]))
-        return Unsettled(times, compared, frozenset(ordered), texts)
+        return Unsettled(times, compared, frozenset(ordered))
 
 
 def meanings_in(rows: FirstRows, unsettled: Unsettled) -> Meanings:
-    """The zones and the orders that the first rows show. Refuses measurements stored as text."""
-    times, compared, ordered, texts = unsettled
+    """The zones and the orders that the first rows show."""
+    times, compared, ordered = unsettled
     zones: dict[str, str] = {}
     orders: dict[str, Order] = dict.fromkeys(compared, ())
-    for field, column, origin in rows.first_values(tuple(sorted(times | ordered | texts))):
-        if field.name in texts:
-            refuse_measurements(field.name, column, origin, rows.values(field.name))
-        elif field.name in ordered:
+    for field, column, origin in rows.first_values(tuple(sorted(times | ordered))):
+        if field.name in ordered:
             orders[field.name] = order_of(column) or ()
         elif kind_of(field.type) is Kind.TIME:
             refuse_offsets(field, origin)

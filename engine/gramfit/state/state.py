@@ -14,7 +14,7 @@ from gramfit.state.ledger import Ledger
 from gramfit.state.recipe import Recipe
 from gramfit.sums.downdating import difference
 from gramfit.sums.folds import NO_ROWS, Folds, stacked, summed, with_rows
-from gramfit.sums.sums import Sums
+from gramfit.sums.sums import Sums, check_bare_texts
 from gramfit_kernels.arrays import Floats
 
 
@@ -93,6 +93,10 @@ class State:
         """With more rows, and the ledger that accounts for them. May change `fresh`."""
         for sums in with_rows(fresh):  # Which may have learnt more of their columns.
             design = design.joined(sums.design)
+        if design.bare_texts and not self.n:  # Later, the rows are kept and solving refuses them.
+            (total,) = summed((fold,) for fold in fresh)
+            if isinstance(total, Sums):
+                check_bare_texts(design, total)
         unnamed = self.unnamed
         if not (named or ledger.unnamed):
             ledger = replace(ledger, unnamed=True)

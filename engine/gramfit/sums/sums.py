@@ -14,6 +14,7 @@ from gramfit.formula import name_of
 from gramfit.sums.centring import Move
 from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.levels import Levels, Values
+from gramfit.sums.measurements import refuse_measurements
 from gramfit.sums.row_counts import RowCounts, require_nonnegative
 from gramfit.sums.table import Table
 from gramfit_kernels import column_stats
@@ -117,6 +118,8 @@ class Sums(RowCounts):
         before = len(levels)
         codes = levels.encode(values)
         if before < len(levels) > limits.COLUMNS:
+            if column := self.design.bare_texts.get(label):
+                refuse_measurements(column, ((level, 1) for level in levels.values()))
             check_level_count(self.design, label, len(levels))
         if before < len(levels) and (pair := levels.spelt_twice()):
             name = name_of(self.design.labels[label].expression)
@@ -152,6 +155,13 @@ def common_centres(a: Sums, b: Sums) -> Floats:
     entry = layout.tables[()].entry
     share(a.dense, b.dense, b.centres, entry, layout.centred, layout.powered, chosen)
     return chosen
+
+
+def check_bare_texts(design: Design, sums: Sums) -> None:
+    """Refuse a model, the design of the sums or a sub-model, that makes levels of measurements."""
+    for label, column in design.bare_texts.items():
+        counts = sums.level_counts(label).tolist()
+        refuse_measurements(column, zip(sums.levels[label].values(), counts, strict=True))
 
 
 def check_level_count(design: Design, label: int, count: int) -> None:
