@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -51,6 +52,13 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
 
     Fitting sets `coef_`, `intercept_`, `n_samples_seen_`, `n_features_in_` and, for a data frame,
     `feature_names_in_`. With no penalty, a feature collinear with earlier ones gets coefficient 0.
+
+    Examples
+    --------
+    >>> from gramfit.sklearn import GramRegressor
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
+    >>> GramRegressor().fit(X, y).coef_
+    array([2.2])
     """
 
     def __init__(
@@ -68,14 +76,34 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         self.l1_ratio = l1_ratio
         self.threads = threads
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit these rows, forgetting any earlier ones."""
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit these rows, forgetting any earlier ones.
+
+        Parameters
+        ----------
+        X : array or data frame, shaped (rows, features)
+        y : array, shaped (rows,) or (rows, targets)
+        sample_weight : array shaped (rows,), or float, optional
+
+        Examples
+        --------
+        >>> GramRegressor().fit(X, y, sample_weight=[1, 1, 0, 0]).coef_
+        array([2.])
+        """
         for learnt in ("_sums", "coef_", "intercept_", "n_samples_seen_"):
             self.__dict__.pop(learnt, None)
         return self._learn(X, y, sample_weight)
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add these rows, giving the fit to all rows so far. After an error, none was added."""
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add these rows, giving the fit to all rows so far. After an error, none was added.
+
+        Examples
+        --------
+        >>> GramRegressor().partial_fit(X[:2], y[:2]).partial_fit(X[2:], y[2:]).coef_
+        array([2.2])
+        """
         # Weighted sums from the start leave a later call free to bring weights.
         weighted = not hasattr(self, "_sums") or self._sums.design.weights is not None
         if sample_weight is not None and not weighted:
@@ -86,6 +114,13 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
         return self._learn(X, y, 1 if weighted and sample_weight is None else sample_weight)
 
     def predict(self, X: Any) -> Floats:
+        """A value for each row, or with several targets a row of them.
+
+        Examples
+        --------
+        >>> GramRegressor().fit(X, y).predict([[10]])
+        array([22.7])
+        """
         check_is_fitted(self, "coef_")
         X = X if _is_frame(X) else self._numbers(X, "X")
         validate_data(self, X, reset=False, skip_check_array=True)

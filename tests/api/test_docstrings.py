@@ -6,8 +6,11 @@ import inspect
 import pytest
 
 import gramfit
+from gramfit.sklearn import GramRegressor
 
-PUBLIC = {name: getattr(gramfit, name) for name in gramfit.__all__}
+PUBLIC = {name: getattr(gramfit, name) for name in gramfit.__all__} | {
+    "GramRegressor": GramRegressor
+}
 METHODS = {
     f"{owner}.{name}": member
     for owner, kind in PUBLIC.items()

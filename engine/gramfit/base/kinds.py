@@ -29,6 +29,13 @@ def is_view(arrow_type: pa.DataType) -> bool:
     return arrow_type in (pa.string_view(), pa.binary_view())
 
 
+def without_views(array: pa.Array) -> pa.Array:
+    """The array itself, or if it holds views, the same text or bytes in a plain layout."""
+    if not is_view(array.type):
+        return array
+    return array.cast(pa.large_string() if array.type == pa.string_view() else pa.large_binary())
+
+
 # A type's id ignores its parameters, so one example stands for every unit, scale or length.
 _INTEGERS = [pa.type_for_alias(f"{u}int{bits}") for u in ("", "u") for bits in (8, 16, 32, 64)]
 _DECIMALS = [pa.decimal32(1), pa.decimal64(1), pa.decimal128(1), pa.decimal256(1)]

@@ -230,14 +230,10 @@ class Design:
         ]
         for factors, bind in roles:
             for factor in factors:
-                if not (
-                    unknowns.is_complete([factor]) and set(columns_of(factor)) <= {*self.columns}
-                ):
+                if {*columns_of(factor)} - {*self.columns} or not unknowns.is_complete([factor]):
                     raise self._never_summed(factor)
                 bind(factor)
-                if len(binder.variables) > len(self.variables) or len(binder.labels) > len(
-                    self.labels
-                ):
+                if (binder.variables.seen, binder.labels.seen) != (self.variables, self.labels):
                     raise self._never_summed(factor)
         return Design.bind(formula, self.options, probe, self)
 

@@ -1,4 +1,4 @@
-"""The value of an expression over one batch, and its way in from Arrow and out again."""
+"""The value of an expression over one batch, and its conversion from and to Arrow."""
 
 from __future__ import annotations
 

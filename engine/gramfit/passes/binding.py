@@ -95,6 +95,15 @@ class _Parsed:
         """The design, if it has no unknowns and calls none of the user's functions."""
         return self.bind(self.formula, self.probe({}))
 
+    @property
+    def with_examples(self) -> Formula:
+        return with_factors(self.formula, unknowns.with_examples(factors_of(self.formula)))
+
+    @functools.cached_property
+    def draft(self) -> Design:
+        """As `design`, with made-up values for the unknowns."""
+        return self.bind(self.with_examples, self.probe({}))
+
     @functools.cached_property
     def unsettled(self) -> Unsettled:
         return Unsettled.of(self.design, self.schema)
@@ -131,8 +140,10 @@ def _bind_to_rows(
 ) -> tuple[Model, Source]:
     # A draft with made-up ranges comes first, so that a mistake is refused before any pass.
     formula, probe = parsed.formula, parsed.probe(functions)
-    examples = unknowns.with_examples(factors_of(formula)) if ahead else {}
-    draft = parsed.bind(with_factors(formula, examples), probe)
+    if ahead is None:
+        draft = parsed.bind(formula, probe)
+    else:
+        draft = parsed.bind(parsed.with_examples, probe) if functions else parsed.draft
     rows = FirstRows(source, Model(draft, functions).reader.request)
     draft = draft.with_meanings(meanings_in(rows, Unsettled.of(draft, parsed.schema)))
     if ahead:

@@ -27,7 +27,7 @@ from gramfit_kernels.arrays import Indices, Integers
 from gramfit_kernels.compiling import warm
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_RUN = 1024  # Rows to hash at a time.
+_CHUNK = 1024  # Rows to hash at a time.
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,25 +47,25 @@ class ByFold:
 
     def start(self, reader: Reader) -> Sender[int]:
         options = self.design.options
-        return Dealer(reader, options.folds or 1, options.fold_by).send
+        return _FoldAssigner(reader, options.folds or 1, options.fold_by).send
 
     def warm(self) -> None:
         warm(hashing.stir_values, hashing.stir_words, hashing.to_buckets)
 
 
-class Dealer:
-    """Deals the rows of one thread's blocks into folds."""
+class _FoldAssigner:
+    """Assigns the rows of one thread's blocks to folds."""
 
     def __init__(self, reader: Reader, folds: int, fold_by: str | None = None) -> None:
         self._reader, self._folds = reader, folds
         design = reader.design
         self._converter = Converter(design, tuple(reader.places), predicting=False)
-        self._followed = parse_labels(fold_by, design.formula.functions) if fold_by else ()
+        self._fold_by = parse_labels(fold_by, design.formula.functions) if fold_by else ()
         untyped = [
             isinstance(part, Column) and design.columns[part.name] is not Kind.LABEL
-            for part in self._followed
+            for part in self._fold_by
         ] or [reader.is_untyped(label) for label in reader.labels]
-        self._coders = [Coder(self._tokens, untyped=flag) for flag in untyped]
+        self._coders = [Coder(self._hashes, untyped=flag) for flag in untyped]
 
     def send(self, batch: Batch, reducer_for: Reducers[int]) -> Block:
         block = self._reader.read(batch)
@@ -80,26 +80,26 @@ class Dealer:
 
     def folds_of(self, batch: Batch, block: Block) -> Indices:
         hashes, functions = np.zeros(block.count, np.int64), self._reader.functions
-        if self._followed:
+        if self._fold_by:
             data = self._converter.converted(batch)[0].data
-            values = (evaluate_columns(part, data, functions)[0] for part in self._followed)
+            values = (evaluate_columns(part, data, functions)[0] for part in self._fold_by)
             columns = [as_labels(column, missing_is_level=True)[0] for column in values]
         else:
             columns = [block.labels[label] for label in self._reader.labels]
-            hashing.stir_values(block.inputs, block.size, block.rows, np.empty((2, _RUN)), hashes)
+            hashing.stir_values(block.inputs, block.size, block.rows, np.empty((2, _CHUNK)), hashes)
         for coder, column in zip(self._coders, columns, strict=True):
-            tokens = coder.codes(column, block.rows)
-            if len(self._followed) == 1:
-                return tokens % np.int32(self._folds)
-            hashing.stir_words(tokens.astype(np.int64), hashes)
+            hashed = coder.codes(column, block.rows)
+            if len(self._fold_by) == 1:
+                return hashed % np.int32(self._folds)
+            hashing.stir_words(hashed.astype(np.int64), hashes)
         return _buckets(hashes, self._folds)
 
-    def _tokens(self, values: Values) -> Indices:
+    def _hashes(self, values: Values) -> Indices:
         """A 31-bit hash of each label; but folds numbered from 0 or from 1 keep their numbers."""
         words = _words(values)
-        tokens = label_hashes(words)
-        np.copyto(tokens, words, "unsafe", where=(words >= 0) & (words <= self._folds))
-        return tokens
+        hashed = label_hashes(words)
+        np.copyto(hashed, words, "unsafe", where=(words >= 0) & (words <= self._folds))
+        return hashed
 
 
 def label_hashes(values: Values) -> Indices:

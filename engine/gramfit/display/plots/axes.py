@@ -17,13 +17,13 @@ from gramfit.formula import Call, Column, Expression, columns_of, walk
 from gramfit.passes.rows import predictor_inputs
 from gramfit_kernels.arrays import Floats
 
-MOST_CYCLES = 60  # More than this across the page is a smear.
+MOST_CYCLES = 60  # More cycles than this cannot be told apart in one plot.
 
 
 class Axis(NamedTuple):
     name: str
     expression: Expression  # The column, or the model's conversion of it to a date.
-    phase: Phase | None  # If given, all its cycles are laid on one another.
+    phase: Phase | None  # If given, the axis is folded at its period.
 
     @staticmethod
     def of(estimates: Estimates, name: str) -> Axis:

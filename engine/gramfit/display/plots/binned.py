@@ -46,7 +46,10 @@ def draw_residuals(canvas: Canvas, estimates: Estimates, data: PlotData) -> None
     bins = data.bins([edges])
     ax.axhline(0, color=INK, lw=0.8, zorder=2)
     if data.rows >= _FEWEST_TO_BIN:
-        x, spread = _shown(bins.across, stored), np.where(_is_steady(bins), bins.spread, np.nan)
+        x, spread = (
+            _shown(bins.across, stored),
+            np.where(_has_enough_rows(bins), bins.spread, np.nan),
+        )
         for sign, label in ((1, "Mean ± 1 standard deviation"), (-1, None)):
             ax.plot(x, bins.mean + sign * spread, color=MODEL, lw=1.2, zorder=3, label=label)
     _draw_rows(canvas, data, bins, edges, stored)
@@ -98,7 +101,7 @@ def _draw_rows(
     x, y = (bins.across, bins.mean) if binned else (x[inside], y[inside])
     if binned:
         ax.errorbar(
-            _shown(x, stored), y, np.where(_is_steady(bins), 1.96 * bins.error, np.nan),
+            _shown(x, stored), y, np.where(_has_enough_rows(bins), 1.96 * bins.error, np.nan),
             fmt="o", ms=3.6, color=DATA, mec="white", mew=0.4, elinewidth=0.9, zorder=4,
             label="Bin means, with 95% intervals",
         )  # fmt: skip
@@ -113,7 +116,7 @@ def _draw_rows(
     _format_dates(ax.xaxis, stored)
 
 
-def _is_steady(bins: Bins) -> Any:
+def _has_enough_rows(bins: Bins) -> Any:
     """The bins with enough rows, about ten, for their spread to mean something."""
     return bins.error * 3 < bins.spread
 

@@ -27,7 +27,7 @@ class MissingExtraError(GramfitError, ImportError):
 
 
 class Canvas:
-    """Every word goes through here, so that a `$` in a name never starts mathematics."""
+    """All text is drawn here, so that a `$` in a name never starts mathematics."""
 
     def __init__(self, ax: Any, path: Destination) -> None:
         try:
@@ -48,7 +48,7 @@ class Canvas:
         self.ax.spines[["top", "right"]].set_visible(False)
         self.ax.tick_params(labelsize=9, color=INK)
 
-    def fit_rows(self, rows: int) -> None:
+    def size_for_rows(self, rows: int) -> None:
         """Make the figure as tall as a list of so many names needs."""
         self._line = min(self._line, 70)  # The names take some of the width.
         if self._owned:

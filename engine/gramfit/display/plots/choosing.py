@@ -1,4 +1,4 @@
-"""Which picture tells most about a model, and against which columns."""
+"""Which plot to draw for a model, and against which columns."""
 
 from __future__ import annotations
 
@@ -45,14 +45,14 @@ def plot(
         )
     canvas = Canvas(ax, path)
     across = (x,) if isinstance(x, str) else tuple(x or ())
-    kind = kind or ("fit" if across else _most_telling(estimates, source is not None))
+    kind = kind or ("fit" if across else _default_kind(estimates, source is not None))
     if kind in ("coefficients", "spectrum"):
         (draw_spectrum if kind == "spectrum" else draw_coefficients)(canvas, estimates)
         return canvas.finish()
     if source is None:
         raise FormulaError(f'A "{kind}" plot shows rows, which a fit does not keep. Give source=.')
     if kind == "fit":
-        across = _checked_axes(estimates, across or _natural_axes(estimates))
+        across = _checked_axes(estimates, across or _default_axes(estimates))
     elif len(across) > 1:
         raise FormulaError("Residuals are drawn against one column. Give one name as x=.")
     rows = open_rows(source, filesystem, csv, estimates.defaults)
@@ -62,7 +62,7 @@ def plot(
     return canvas.finish()
 
 
-def _most_telling(estimates: Estimates, has_rows: bool) -> str:
+def _default_kind(estimates: Estimates, has_rows: bool) -> str:
     inputs = predictor_inputs(estimates.solution.basis)[0]
     cycles = [cycles_of(estimates, source) for source in inputs if isinstance(source, Phase)]
     if cycles and (not has_rows or max(cycles) > MOST_CYCLES):
@@ -72,22 +72,22 @@ def _most_telling(estimates: Estimates, has_rows: bool) -> str:
 
 
 def _numeric_columns(estimates: Estimates) -> tuple[list[str], list[str]]:
-    """The predictors that the model may bend along, and those in which it is a straight line."""
+    """The predictors in which the model may be nonlinear, and those in which it is linear."""
     basis = estimates.solution.basis
     inputs = predictor_inputs(basis)[0]
     numbers = set(columns_of(*(source.expression for source in inputs)))
     factors = [factor for term in basis.model.formula.terms for factor in term]
-    bent = columns_of(*(factor for factor in factors if not isinstance(factor, Column)))
+    transformed = columns_of(*(factor for factor in factors if not isinstance(factor, Column)))
     continuous = (Kind.NUMBER, Kind.TIME, Kind.DURATION)
     names = [
         n
         for n in columns_of(*factors)
         if n in numbers and (basis.model.columns[n] in continuous or date_of(estimates, n))
     ]
-    return [n for n in names if n in bent], [n for n in names if n not in bent]
+    return [n for n in names if n in transformed], [n for n in names if n not in transformed]
 
 
-def _natural_axes(estimates: Estimates) -> tuple[str, ...]:
+def _default_axes(estimates: Estimates) -> tuple[str, ...]:
     curved, straight = _numeric_columns(estimates)
     return tuple(curved if len(curved) == 2 else (curved + straight)[:1])
 

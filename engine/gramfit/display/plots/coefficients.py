@@ -29,7 +29,7 @@ def draw_coefficients(canvas: Canvas, estimates: Estimates) -> None:
     notes += [f"{len(estimates.aliased):,} dropped as collinear"] * bool(estimates.aliased)
 
     lines = np.arange(len(shown))
-    canvas.fit_rows(len(shown))
+    canvas.size_for_rows(len(shown))
     ax.axvline(0, color=INK, lw=0.8, zorder=1)
     ax.grid(axis="y", color=FAINT, alpha=0.35, lw=0.6)
     texts = [f"{value:.4g}" for value in coef[shown]]

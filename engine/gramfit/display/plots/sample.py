@@ -48,11 +48,11 @@ class Bins(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    """The rows with the lowest tickets, in order. Tickets are random, so the rows are too."""
+    """A reservoir sample: the rows with the lowest random keys, in order of key."""
 
     rows: pa.RecordBatch
-    tickets: Floats
-    among: int
+    keys: Floats
+    population: int  # The rows that it was drawn from.
 
 
 class PlotData:
@@ -96,7 +96,7 @@ class PlotData:
 
     @property
     def rows(self) -> int:
-        return self._sample.among
+        return self._sample.population
 
     def near(self, grid: Sequence[Floats]) -> tuple[Floats, pa.RecordBatch]:
         """Rows at or near these points, and their positions along the first axis."""
@@ -118,7 +118,7 @@ class PlotData:
             return _sums_by_bin(points._replace(y=points.y - centre), edges)
 
         sums = summed(self.points)
-        if self._source.rereadable and self.rows > len(self._sample.tickets):
+        if self._source.rereadable and self.rows > len(self._sample.keys):
             nothing = np.zeros_like(sums)
             parts = self._runner.each(
                 lambda batches: sum(map(summed, self._points(batches)), nothing),
@@ -130,8 +130,8 @@ class PlotData:
         _, weight, squared_weight, across, y, squares = inside
         with np.errstate(divide="ignore", invalid="ignore"):
             mean, size = y / weight, weight if self._frequencies else weight**2 / squared_weight
-            spare = np.where(size > 1 + 1e-9, size - 1, np.nan)
-            error = np.sqrt(np.maximum(squares / weight - mean**2, 0) / spare)
+            df = np.where(size > 1 + 1e-9, size - 1, np.nan)
+            error = np.sqrt(np.maximum(squares / weight - mean**2, 0) / df)
             rows, beyond = int(sums[0].sum()), int(sums[0, -1])
             return Bins(across / weight, mean + centre, error * np.sqrt(size), error, rows, beyond)
 
@@ -142,7 +142,7 @@ class PlotData:
 
         pieces = self._runner.each(of_piece, self._source, self._predictor.request)
         sample = reduce(self._merged, pieces, None)
-        if sample is None or not sample.among:
+        if sample is None or not sample.population:
             raise DataError(
                 "No row of the source has both a response and a prediction. Give rows like those "
                 "that were fitted."
@@ -163,12 +163,14 @@ class PlotData:
         if part is None:
             return total
         total = total or _Sample(part.rows.slice(0, 0), np.empty(0), 0)
-        bar = total.tickets[-1] if len(total.tickets) == self._most else 1.0
-        entering = np.flatnonzero(part.tickets < bar)
-        tickets = np.concatenate([total.tickets, part.tickets[entering]])
+        threshold = total.keys[-1] if len(total.keys) == self._most else 1.0
+        entering = np.flatnonzero(part.keys < threshold)
+        keys = np.concatenate([total.keys, part.keys[entering]])
         rows = pa.concat_batches([total.rows, part.rows.take(from_numpy(entering))])
-        lowest = np.argsort(tickets, kind="stable")[: self._most]
-        return _Sample(rows.take(from_numpy(lowest)), tickets[lowest], total.among + part.among)
+        lowest = np.argsort(keys, kind="stable")[: self._most]
+        return _Sample(
+            rows.take(from_numpy(lowest)), keys[lowest], total.population + part.population
+        )
 
     def _points(self, batches: Iterable[Batch]) -> Iterator[Points]:
         for batch, columns, _ in self._predictor.predicted(batches):

@@ -63,7 +63,7 @@ def _draw_formulas(
     canvas: Canvas, candidates: Sequence[str], mse: Floats, se: Floats, best: int
 ) -> None:
     ax, shown = canvas.ax, np.sort(np.argsort(mse, kind="stable")[:_MOST_NAMED])
-    canvas.fit_rows(len(shown) + 2)
+    canvas.size_for_rows(len(shown) + 2)
     ax.errorbar(mse[shown], range(len(shown)), xerr=se[shown], fmt="o", color=DATA, ms=4.5, lw=1.2)
     ax.plot(mse[best], np.searchsorted(shown, best), **_LOWEST)
     ax.axvline(mse[best] + se[best], **_WITHIN)

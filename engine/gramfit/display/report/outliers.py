@@ -17,9 +17,9 @@ from gramfit.sums.level_centres import LevelSums
 from gramfit.sums.sums import Sums
 
 FAR, KEPT = 20, 15  # Standard deviations from the mean: to be pointed out, and to pass the filter.
-# A value WILD times a block's usual largest has inflated the standard deviation, so the filter
-# keeps only HEADROOM times that largest. The bar is high because sorted data has small blocks.
-WILD, HEADROOM = 1000, 4
+# A value GROSS times the typical maximum of a block of rows inflates the standard deviation, so the
+# filter then stops at HEADROOM times that maximum. GROSS is large to allow for sorted data.
+GROSS, HEADROOM = 1000, 4
 MOST_NAMED = 5
 
 
@@ -74,15 +74,15 @@ def _extremes(sums: Sums) -> list[Extreme]:
         shift = totals[slots] / totals[0]
         mean, sd = sums.centres[slots] + shift, np.sqrt(sums.squares[slots] / totals[0] - shift**2)
         usual = 2 ** (sums.stats.log_max_sum[slots] / sums.stats.log_max_rows[slots])
-        wild = np.maximum(high, -low) > WILD * usual
+        gross = np.maximum(high, -low) > GROSS * usual
         # Only a column with nothing between its ends has this variance. A rare flag is no outlier.
-        two_valued = ~wild & ((high - mean) * (mean - low) <= sd**2 * (1 + 1e-9))
+        two_valued = ~gross & ((high - mean) * (mean - low) <= sd**2 * (1 + 1e-9))
         extremes = []
         for side, ends in ((-1, low), (1, high)):
             deviations = side * (ends - mean) / sd
             for at in np.flatnonzero((deviations > FAR) & (sd > 0) & ~two_valued):
                 centre, offset = mean[at], side * KEPT * sd[at]
-                if wild[at] and HEADROOM * usual[at] < side * (centre + offset):
+                if gross[at] and HEADROOM * usual[at] < side * (centre + offset):
                     centre, offset = 0, side * HEADROOM * usual[at]
                 numbers = map(float, (ends[at], deviations[at], centre + offset, offset))
                 extremes.append(Extreme(int(slots[at]), *numbers))

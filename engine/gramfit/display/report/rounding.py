@@ -20,7 +20,7 @@ def significant(value: float, figures: int) -> str:
 
 
 def figures_within(value: float, error: float) -> int:
-    """How many of the value's figures an error of this size leaves standing."""
+    """The significant figures of a value that has this absolute error."""
     if not (0 < abs(value) < math.inf and 0 < error < math.inf):
         return 17
     return math.floor(math.log10(abs(value)) - math.log10(error) + 1e-9)

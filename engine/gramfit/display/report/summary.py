@@ -1,4 +1,4 @@
-"""What a report says, whatever it is then written in."""
+"""The contents of a report, shared by its text and HTML forms."""
 
 from __future__ import annotations
 
@@ -32,14 +32,9 @@ def table(estimates: Estimates, every_term: bool) -> list[list[str]]:
     headings = ["Term", "Estimate"]
     if estimates.penalty is None:
         headings += ["Std. error", "t", "p", "95% from", "to"]
-        untestable = np.where(
-            estimates.se > 0, 0.0, np.nan
-        )  # With no spread, there is nothing to test.
-        t, p, limits = (
-            estimates.t + untestable,
-            estimates.p + untestable,
-            estimates.conf_int() + untestable[:, None],
-        )
+        testable = estimates.se > 0
+        t, p = np.where(testable, [estimates.t, estimates.p], np.nan)
+        limits = np.where(testable[:, None], estimates.conf_int(), np.nan)
 
     def row(at: int) -> list[str]:
         if names[at] in aliased:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gramfit.base import buffers, labels
 from gramfit.base.buffers import validity, view_values
-from gramfit.base.kinds import is_text, is_view
+from gramfit.base.kinds import is_text, is_view, without_views
 from gramfit.expressions.floats import stored_numbers
 from gramfit.expressions.label_values import is_composed, python_values
 from gramfit.sums.levels import Values
@@ -110,7 +110,7 @@ def as_labels(column: pa.Array, *, missing_is_level: bool) -> tuple[pa.Array, Fl
         return column, None
     valid, dictionary = validity(column), column.dictionary
     if is_view(dictionary.type):
-        dictionary = dictionary.cast(pa.large_binary())
+        dictionary = without_views(dictionary)
         column = pa.DictionaryArray.from_arrays(column.indices, dictionary, safe=False)
     if len(dictionary) and (dictionary.null_count or pa.types.is_floating(dictionary.type)):
         absent = view_values(dictionary.is_null(nan_is_null=True), np.bool_)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gramfit.base.buffers import apply, empty, from_numpy, validity, view_values
-from gramfit.base.kinds import is_text, is_view
+from gramfit.base.kinds import is_text, without_views
 from gramfit.design.layout import Input, Weight
 from gramfit.design.meanings import Meanings
 from gramfit.design.variables import Local, Orthogonal, Value
@@ -57,9 +57,8 @@ class Screening:
         wanted = size if self._wanted is None else int(np.count_nonzero(self._wanted))
         missing = Counter({n: wanted - self._count(rows) for n, rows in self._present.items()})
         weightless = outside = 0
-        if selection.sources and isinstance(
-            weight := selection.sources[-1], Weight
-        ):  # Always last.
+        # A weight is always the last input.
+        if selection.sources and isinstance(weight := selection.sources[-1], Weight):
             weights = to_float64(arrays[-1])
             weightless = self._drop(weights == 0)
             faults.append((weight, weights, weights < 0))
@@ -313,6 +312,6 @@ def first_fraction(labels: pa.Array, rows: Indices, *, untyped: bool) -> object:
 
 def blanked(data: pa.RecordBatch, wanted: Flags) -> pa.RecordBatch:
     """The batch with nulls in the rows not wanted, so that no transform meets their values."""
-    plain = [c.cast(pa.large_string()) if is_view(c.type) else c for c in data.columns]
     rows = from_numpy(np.arange(len(wanted)), wanted)
-    return pa.RecordBatch.from_arrays([column.take(rows) for column in plain], data.schema.names)
+    taken = [without_views(column).take(rows) for column in data.columns]
+    return pa.RecordBatch.from_arrays(taken, data.schema.names)
