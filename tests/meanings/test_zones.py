@@ -104,3 +104,15 @@ def test_a_zone_outlasts_an_update_whose_rows_all_fail_the_filter():
     rows = noon_peak()
     state = gramfit.Accumulator("y ~ 1", where="t >= '2024-03-08'").update(rows[:24])
     assert state.update(stored_in(rows[24:], "UTC")).n == (rows.t >= "2024-03-08").sum()
+
+
+def test_two_names_of_one_zone_are_one_clock():
+    parts = [noon_peak(), noon_peak("US/Eastern", "2024-11-01")]
+    states = [gramfit.Accumulator("y ~ hour(t)").update(part) for part in parts]
+    for fit in (gramfit.fit("y ~ hour(t)", parts), gramfit.merge(states).solve()):
+        assert fit.predict(parts[1]) == pytest.approx(parts[1].y, abs=1e-9)
+
+
+def test_zones_that_agree_only_today_are_two_clocks():
+    with pytest.raises(DataError, match="America/Detroit"):
+        gramfit.fit("y ~ hour(t)", [noon_peak(), noon_peak("America/Detroit")])

@@ -6,11 +6,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from gramfit.base import labels
 from gramfit.base.kinds import Kind
-from gramfit.base.times import has_offset
+from gramfit.base.times import has_offset, local_seconds
 from gramfit.design import orders
 from gramfit.design.orders import Order
 from gramfit.design.variables import without_identity
@@ -123,6 +127,18 @@ def is_local_zone(zone: str) -> bool:
     return zone not in (UTC, NO_ZONE)
 
 
+@lru_cache(maxsize=64)
+def same_clock(a: str, b: str) -> bool:
+    """Whether two zones are one, as US/Eastern and America/New_York are."""
+    if a == b or not (is_local_zone(a) and is_local_zone(b)):
+        return a == b
+    hours = np.arange("1880", "2037", dtype="M8[h]").astype("M8[s]").view(np.int64)
+    try:
+        return np.array_equal(local_seconds(hours, a), local_seconds(hours, b))
+    except pa.ArrowInvalid:  # An unknown zone.
+        return False
+
+
 def zone_remedy(name: str) -> str:
     return (
         f'Name the zone in the model, as in hour({quote(name)}, tz="Europe/Paris"), and give any '
@@ -206,7 +222,7 @@ class Meanings:
 
 
 def _joined_zone(name: str, ours: str, theirs: str) -> str:
-    if ours != theirs and (is_local_zone(ours) or is_local_zone(theirs)):
+    if (is_local_zone(ours) or is_local_zone(theirs)) and not same_clock(ours, theirs):
         first, second = (zone or "no zone" for zone in (ours, theirs))
         raise StateError(
             f"The states read {name!r} on different clocks: one in {first}, the other in "

@@ -19,6 +19,7 @@ from gramfit.design.meanings import (
     Meanings,
     is_local_zone,
     order_remedy,
+    same_clock,
     zone_name,
     zone_remedy,
 )
@@ -145,7 +146,7 @@ class Converter:
             return  # The fit has settled the clock.
         if not is_local_zone(ours):
             refuse_offsets(field, origin)
-        if is_local_zone(theirs) and theirs != ours:
+        if is_local_zone(theirs) and not same_clock(ours, theirs):
             raise DataError(
                 f"Column {field.name!r} is in {theirs} in {origin}, but the model reads it in "
                 f"{ours or 'no zone'}, as in its first rows. {zone_remedy(field.name)}"
