@@ -139,9 +139,10 @@ class FileSource:
 
     @cached_property
     def _first_footer(self) -> tuple[Any, pa.Schema]:
+        """The metadata, unless it must be read with each request, and the schema."""
         with self._listed[0].reading() as stream:
             parquet = ParquetFile(self._listed[0], stream)
-        return parquet.metadata, parquet.schema
+        return None if parquet.is_signed else parquet.metadata, parquet.schema
 
     def row_count(self) -> int | None:
         """Exact for one Parquet file; for more, estimated from the largest."""

@@ -13,6 +13,7 @@ from gramfit.base.kinds import Kind, is_text, kind_of
 from gramfit.base.times import SECONDS_A_DAY
 from gramfit.sources.arrow_types import unordered_field
 from gramfit.sources.batching import even_batch_rows, resized
+from gramfit.sources.joined_files import require_one_parquet_file
 from gramfit.sources.piece import Batch, Request
 from gramfit.sources.projection import Projection, declared, projection, with_categoricals
 from gramfit.sources.pruning import Bounds
@@ -22,6 +23,7 @@ from gramfit.sources.stores import File
 _LOCAL_BUFFER = 1 << 14
 _REMOTE_BUFFER = 1 << 22
 _ONE_READ_BYTES = 1 << 19
+_FOOTER_BYTES = 1 << 16
 _MANY_COLUMNS = 16
 _SHORT_GROUP_ROWS = 1 << 18
 FETCH_BYTES = 32 << 20  # The most that is fetched from an object store ahead of decoding.
@@ -56,11 +58,17 @@ class ParquetFile:
         metadata: FileMetaData | None = None,
         known: ColumnMap | None = None,  # Of the last file read, which is probably alike.
     ) -> None:
+        tail = None
         if file.size <= _ONE_READ_BYTES:
-            stream = pa.BufferReader(stream.read_buffer(file.size))
+            stream = pa.BufferReader(tail := stream.read_buffer(file.size))
+        elif metadata is None:
+            metadata = _metadata_in(tail := _read_footer(stream, file.size))
         self._file, self._stream, self._columns = file, stream, request.columns
         self._reader = self._open(metadata, known.text if known else [])
         self.metadata: FileMetaData = self._reader.metadata
+        self.is_signed = tail is not None and _footer_length(tail) != self.metadata.serialized_size
+        if tail is not None and not self.is_signed:
+            require_one_parquet_file(stream, self.metadata, file.name)
         stored = ParquetSchema(self.metadata)  # `metadata.schema` would make a reference cycle.
         if known is None or not self._is_stored_alike(stored, known):
             if known and known.text:  # Asking for dictionaries hides the stored types.
@@ -69,6 +77,10 @@ class ParquetFile:
             if known.text:
                 self._reader = self._open(self.metadata, known.text)
         self.column_map: ColumnMap = known
+        # A signed footer may list encrypted columns. Asking for the metadata of one ends the
+        # process, whereas reading it raises an error.
+        if self.is_signed and known.leaves and self.metadata.num_row_groups:
+            next(self._reader.iter_batches(1, [0], known.leaves, False), None)
 
     def _open(
         self, metadata: FileMetaData | None, text: list[int], prefetch: bool = False
@@ -236,6 +248,24 @@ class ParquetFile:
             at = self._columns.index(name)
             batch = batch.set_column(at, name, _restore_int96(batch.column(at)))
         return batch
+
+
+def _read_footer(stream: pa.NativeFile, size: int) -> bytes:
+    """The end of a large file, with all its footer. Usually one request is enough."""
+    tail: bytes = stream.read_at(_FOOTER_BYTES, size - _FOOTER_BYTES)
+    if tail.endswith(b"PAR1") and 0 < (more := _footer_length(tail) + 8 - len(tail)) < size:
+        return bytes(stream.read_at(more, max(0, size - len(tail) - more)) + tail)
+    return tail
+
+
+def _footer_length(tail: bytes | pa.Buffer) -> int:
+    return int.from_bytes(memoryview(tail)[-8:-4], "little")
+
+
+def _metadata_in(tail: bytes) -> FileMetaData:
+    reader = ParquetReader()
+    reader.open(pa.BufferReader(tail))
+    return reader.metadata
 
 
 def _is_unordered_text(stored: pa.DataType) -> bool:
