@@ -195,3 +195,32 @@ def test_a_shard_that_lost_a_file_is_completed_by_an_update(tmp_path):
     assert 0 < len(state.files) < 6
     os.remove(state.files[0])
     assert_fits(state.update(tmp_path, deleted="keep").solve(), *map(table, range(7)))
+
+
+@pytest.mark.parametrize("options", [{}, {"deleted": "keep"}, MIRROR])
+@pytest.mark.parametrize("folder", ["", "d={}"])
+def test_a_folder_that_was_moved_and_converted_is_refused(folder, options, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    for seed in (1, 2):
+        write(old / folder.format(seed) / f"{seed}.parquet", table(seed))
+        write(new / folder.format(seed) / f"{seed}.parquet", backwards(seed), compression="zstd")
+    state = of(old, **options)
+    shutil.rmtree(old)
+    for mistake in (lambda: state.update(new), lambda: state + of(new)):
+        with pytest.raises(StateError, match=r"new/.*1\.parquet holds rows of .*old/"):
+            mistake()
+    assert_fits(state.solve(), table(1), table(2))
+
+
+def test_a_moved_folder_in_which_every_file_grew_is_followed(tmp_path):
+    (old := tmp_path / "old").mkdir()
+    for seed in (1, 2):
+        pa.csv.write_csv(table(seed), old / f"{seed}.csv")
+    plain, rolling = of(old), of(old, per_file=True)
+    new = old.rename(tmp_path / "new")
+    for seed in (1, 2):
+        with (new / f"{seed}.csv").open("ab") as log:
+            pa.csv.write_csv(table(seed + 2), log, pa.csv.WriteOptions(include_header=False))
+    with pytest.raises(StateError, match=r"new/1\.csv has changed since it was counted as .*old/"):
+        plain.update(new)
+    assert_fits(rolling.update(new).solve(), *map(table, (1, 2, 3, 4)))

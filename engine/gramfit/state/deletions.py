@@ -10,6 +10,7 @@ from gramfit.errors import StateError
 from gramfit.sources import File
 from gramfit.sources.sameness import clashing_keys, folder_of
 from gramfit.sources.stores import LocalStore, Store, is_hidden
+from gramfit.state.entries import begins_with
 from gramfit.state.ledger import Entry
 
 _SUFFIXES = re.compile(r"(\.(snappy|gz|zstd))?(\.[a-z]+)?(\.(gz|bz2|zst|lz4|xz))?$", re.IGNORECASE)
@@ -68,6 +69,17 @@ class Folders:
             if store and store.file_at(name) is None:
                 return True
         return False
+
+
+def grown_and_moved(new: Sequence[File], unlisted: Mapping[str, Entry]) -> dict[str, File]:
+    """By their old names, the counted files that were appended to and now have other names."""
+    by_inode = {file.inode: file for file in new if file.inode}
+    return {
+        entry.link or key: file
+        for key, entry in unlisted.items()
+        if (file := by_inode.get(entry.inode)) and file.path != key
+        if entry.size < file.size and not entry.is_empty and begins_with(file, entry)
+    }
 
 
 def in_moved_folders(
@@ -149,8 +161,7 @@ def _suspects(
         if basename(old) != basename(name) and not clashing_keys(old, name):
             yield key, "has the stem of"
     for key in by_clue.get(("inode", file.inode), ()):  # Which an unrelated file may have reused.
-        entry = unlisted[key]
-        if entry.size <= file.size and file.head(entry.size).fingerprint() == entry.fingerprint:
+        if begins_with(file, unlisted[key]):
             yield key, "begins with the contents of"
 
 

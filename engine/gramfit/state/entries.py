@@ -47,6 +47,17 @@ def is_unchanged(file: File, entry: Entry) -> bool:
     return covers_all_bytes(entry.portable_hash) and file.portable_hash() == entry.portable_hash
 
 
+def may_hide_edit(file: File, entry: Entry) -> bool:
+    """Whether a file that passes for the entry's was only sampled, and has a new change time."""
+    is_sampled = not covers_all_bytes(entry.fingerprint)
+    return is_sampled and bool(entry.ctime and file.ctime) and entry.ctime != file.ctime
+
+
+def begins_with(file: File, entry: Entry) -> bool:
+    """Whether the file starts with all the bytes that the entry's file had."""
+    return entry.size <= file.size and file.head(entry.size).fingerprint() == entry.fingerprint
+
+
 def facts_of(key: str, entry: Entry, found: File | None, *, vanished: bool) -> FileFacts:
     """Of a counted file. `found` is the file that has its contents now, if any is known to."""
     inode, stamp = (found or entry).inode, (found or entry).stamp

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Integral
@@ -21,12 +22,13 @@ from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.row_buffer import RowBuffer
 from gramfit.passes.split import ByFile, SplitPass
-from gramfit.sources import FileSource, Piece, Portion, Source
+from gramfit.sources import File, FileSource, Piece, Portion, Source
 from gramfit.sources.sameness import partition_of
 from gramfit.sources.stores import short_hash
 from gramfit.sources.streams import ChainSource
 from gramfit.state import version_1
 from gramfit.state.checksums import NO_CHECKSUM, ChecksumPass, Checksums
+from gramfit.state.defaults import Defaults
 from gramfit.state.deletions import Folders
 from gramfit.state.encoding import encode
 from gramfit.state.entries import entries_of
@@ -51,6 +53,9 @@ class Update(NamedTuple):
     skipped: tuple[str, ...] = ()  # Counted before.
     replaced: tuple[str, ...] = ()  # Rewritten, so that their old sums were taken out.
     removed: tuple[str, ...] = ()  # Vanished, and taken out under deleted="remove".
+
+    def plus(self, other: Update) -> Update:
+        return Update(*map(operator.add, self, other))
 
     def __str__(self) -> str:
         said = f"Added {counted(self.n, 'row')}"
@@ -118,11 +123,11 @@ class Ingestion:
         return RowBuffer.for_batches_like(data, Model(design).reader)
 
     def _take_each(self, state: State, source: Source, runner: Runner) -> tuple[State, Update]:
-        total: tuple[Any, ...] = Update()
+        total = Update()
         for member in members_of(source):
             state, update = self.take(state, member, runner)
-            total = tuple(a + b for a, b in zip(total, update, strict=True))
-        return state, Update(*total)
+            total = total.plus(update)
+        return state, total
 
     def _take_named(
         self, state: State, source: Source, runner: Runner, id: str
@@ -157,18 +162,43 @@ class Ingestion:
         checkpoint: Checkpoint | None,
     ) -> tuple[State, Update]:
         folders = Folders(source.files, mirrored=state.recipe.defaults.deleted == "remove")
-        state, unread, known, replaced, removed = reconcile(state, source, folders)
+        state, unread, known, replaced, removed, doubtful = reconcile(state, source, folders)
+        state, update = self._read_again(state, source, doubtful, runner)
         unread = unread.shard(*shard) if shard else unread
-        update = Update()
         if unread.files:
             reader, _ = self._bind(state, unread if state.settled_design else source)
-            state, update = _FileUpdate(state, reader, unread, shard, checkpoint).run(runner)
+            state, added = _FileUpdate(state, reader, unread, shard, checkpoint).run(runner)
+            update = update.plus(added)
         read = set(update.read)
         skipped = tuple(path for path in known if path not in read)
         return (
             state.with_ledger(_finished(state.ledger, source, folders, shard)),
-            update._replace(skipped=skipped, replaced=replaced, removed=removed),
+            update.plus(Update(skipped=skipped, replaced=replaced, removed=removed)),
         )
+
+    def _read_again(
+        self, state: State, source: FileSource, files: list[File], runner: Runner
+    ) -> tuple[State, Update]:
+        """Replace these counted files' own sums, or else refuse any whose checksum has changed."""
+        per_file, entries = state.recipe.per_file, state.ledger.entries
+        if not (files := [file for file in files if per_file or entries[file.path].checksum]):
+            return state, Update()
+        source = source.only(files).without({f.path: entries[f.path].uncounted for f in files})
+        reader, _ = self._bind(state, source)
+        empty = State.empty(state.recipe).with_defaults(Defaults(duplicates="count"))
+        found, update = _FileUpdate(empty, reader, source, None, None).run(runner)
+        if per_file:
+            ledger = state.ledger.with_entries(found.ledger.entries)
+            state = state.without(update.read).plus(reader.design, found.folds, ledger, named=True)
+            return state, update._replace(replaced=update.read)
+        for path, entry in found.ledger.entries.items():
+            if entry.checksum not in (0, entries[path].checksum):
+                raise StateError(
+                    f"{path} has its old size and time, but not the rows that were counted. "
+                    "Restore it, give the csv options that it was read with, or make the state "
+                    "again; with per_file=True, new contents replace the old."
+                )
+        return state, Update()
 
     def _bind(self, state: State, source: Source) -> tuple[Reader, Source]:
         design, recipe = state.settled_design, state.recipe

@@ -48,6 +48,11 @@ class Entry(NamedTuple):
         """Whether the whole file gave no row, so that nothing is lost or repeated with it."""
         return self.rowless and self.is_complete
 
+    @property
+    def uncounted(self) -> Ranges:
+        edges = [0, *(edge for run in self.ranges for edge in run), self.parts]
+        return tuple((a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b)
+
     def holds(self, other: Entry) -> bool:
         """Whether it has all the other's parts."""
         return all(any(a <= c and d <= b for a, b in self.ranges) for c, d in other.ranges)

@@ -11,7 +11,14 @@ from gramfit.sources.sameness import FileFacts, Relation, copy_refusal, relation
 from gramfit.sources.stores import read_each
 from gramfit.state import deletions
 from gramfit.state.deletions import Folders
-from gramfit.state.entries import facts_of, is_unchanged, is_untouched, looked_up, updated_for
+from gramfit.state.entries import (
+    facts_of,
+    is_unchanged,
+    is_untouched,
+    looked_up,
+    may_hide_edit,
+    updated_for,
+)
 from gramfit.state.ledger import ID_PREFIX, Entry
 from gramfit.state.state import State
 
@@ -22,6 +29,7 @@ class Reconciled(NamedTuple):
     known: list[str]  # Counted already, wholly or in part, under any name.
     replaced: tuple[str, ...]
     removed: tuple[str, ...]
+    doubtful: list[File]  # Known, but perhaps edited between the bytes that were sampled.
 
 
 def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
@@ -30,7 +38,8 @@ def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     repeats = repeats_in(source, matching.new, state.recipe.defaults.duplicates, StateError)
     new = [file for file in matching.new if file.path not in repeats]
     unlisted = matching.unlisted()
-    followed = deletions.in_moved_folders(unlisted, matching.moves(), source.files)
+    moves = matching.moves() | deletions.grown_and_moved(new, unlisted)
+    followed = deletions.in_moved_folders(unlisted, moves, source.files)
     replaced = _rewritten(state, source, unlisted | followed)
     unlisted = {key: entry for key, entry in (unlisted | followed).items() if key not in replaced}
     removed = _deleted(state, new, unlisted, folders)
@@ -41,7 +50,8 @@ def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     known = [file.path for file in source.files if file.path not in unknown]
     begun = {path: e.ranges for path in known if (e := entries.get(path)) and not e.is_complete}
     unread = source.only(f for f in source.files if f.path in unknown or f.path in begun)
-    return Reconciled(state.with_ledger(ledger), unread.without(begun), known, replaced, removed)
+    state, unread = state.with_ledger(ledger), unread.without(begun)
+    return Reconciled(state, unread, known, replaced, removed, matching.doubtful)
 
 
 class _Matching:
@@ -53,6 +63,7 @@ class _Matching:
         self.updated: dict[str, Entry] = {}
         self.moved: set[str] = set()  # Keys whose entries are in `updated` under other paths.
         self.new: list[File] = []
+        self.doubtful: list[File] = []
         unmatched = self._match_by_path()
         for file, keys in zip(unmatched, self._candidates(unmatched), strict=True):
             if (key := next((key for key in keys if self._has_rows_of(file, key)), None)) is None:
@@ -80,13 +91,18 @@ class _Matching:
                 continue
             self._found[file.path] = file
             if not untouched or (file.store.remote and not entry.portable_hash):
-                self.updated[file.path] = updated_for(file, entry)
+                self._update(file, entry)
             elif entry.inode != file.inode:  # As from version 1. The file stays unopened.
                 link = entry.link or (file.name if file.name != file.path else "")
                 self.updated[file.path] = entry._replace(
                     inode=file.inode, ctime=file.ctime, link=link
                 )
         return unmatched
+
+    def _update(self, file: File, entry: Entry) -> None:
+        self.updated[file.path] = updated_for(file, entry)
+        if may_hide_edit(file, entry):
+            self.doubtful.append(file)
 
     def _candidates(self, files: list[File]) -> list[list[str]]:
         """For each file, the keys of the entries that share a hash with it, the likeliest first."""
@@ -142,7 +158,8 @@ class _Matching:
         entry, counted = self._entries[key], self._facts(key, file)
         if counted.vanished or not (entry.is_complete or key in self._found):
             self.moved.add(key)
-            self.updated[file.path], self._found[key] = updated_for(file, entry), file
+            self._found[key] = file
+            self._update(file, entry)
             return
         self._found[key] = counted.readable or file
         if key not in self.moved and file.stamp_is_proof and _copy_key(file) not in entry.copies:

@@ -4,10 +4,11 @@ Each file's entry has a checksum that is a sum over its rows, so the checksum of
 is the sum of those of the files that went into it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import accumulate, pairwise
 
 from gramfit.errors import StateError
+from gramfit.sources.partitions import keys_in
 from gramfit.sources.sameness import folder_of
 from gramfit.state.ledger import CHECKSUM_MODULUS, Entry
 
@@ -16,19 +17,25 @@ class Rewrites:
     """Takes entries a set at a time, and refuses a set with the rows of an earlier one."""
 
     def __init__(self, counted: Mapping[str, Entry]) -> None:
-        self._folders = _by_folder(counted)
+        self._folders: dict[str, dict[str, Entry]] = {}
+        # By partition values, the checksums of runs of a folder's files, and a name from each.
+        self._runs: dict[Hashable, dict[int, str]] = {}
+        self.add(counted, check=False)
 
     def add(self, entries: Mapping[str, Entry], *, check: bool = True) -> None:
         for folder, new in _by_folder(entries).items():
-            old = self._folders.setdefault(folder, {})
-            if check and (pair := _same_rows(new, old)):
+            files = self._folders.setdefault(folder, {})
+            runs = self._runs.setdefault(frozenset(keys_in(folder).items()), {})
+            files |= new
+            if check and (pair := _known_run(new, runs) or _compacted(new, files)):
                 raise StateError(
                     f"{pair[0]} holds rows of {pair[1]}, as after a rewrite or a compaction, so "
                     "they would count twice. Leave out the one or the other; a state with "
-                    'per_file=True and deleted="remove" takes new files once the old are deleted. '
-                    'If each file is data of its own, give duplicates="count".'
+                    'per_file=True and deleted="remove" takes new files once the old are deleted '
+                    "from the folders that it reads. If each file is data of its own, give "
+                    'duplicates="count".'
                 )
-            old |= new
+            runs.update(_runs(files))
 
 
 def _by_folder(entries: Mapping[str, Entry]) -> dict[str, dict[str, Entry]]:
@@ -39,15 +46,16 @@ def _by_folder(entries: Mapping[str, Entry]) -> dict[str, dict[str, Entry]]:
     return folders
 
 
-def _same_rows(new: Mapping[str, Entry], old: Mapping[str, Entry]) -> tuple[str, str] | None:
+def _known_run(new: Mapping[str, Entry], runs: Mapping[int, str]) -> tuple[str, str] | None:
     """A new file and another, if they lie in runs of files whose checksums add up alike."""
-    runs = dict(_runs(old))
-    for total, name in _runs(new):
-        if total in runs:
-            return name, runs[total]
+    return next(((name, runs[total]) for total, name in _runs(new) if total in runs), None)
+
+
+def _compacted(new: Mapping[str, Entry], folder: Mapping[str, Entry]) -> tuple[str, str] | None:
+    """The largest new file, and the first of any run of its neighbours that has its rows."""
     # Trying every run for every file would take quadratic time, and a compacted file is large.
     largest = max(new, key=lambda name: new[name].size)
-    others = {name: entry for name, entry in {**old, **new}.items() if name != largest}
+    others = {name: entry for name, entry in folder.items() if name != largest}
     totals = [0, *accumulate(entry.checksum for entry in others.values())]
     ends = {total % CHECKSUM_MODULUS for total in totals}
     for name, start in zip(others, totals, strict=False):
