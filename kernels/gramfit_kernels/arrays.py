@@ -10,6 +10,11 @@ Integers = NDArray[np.int64]
 Indices = NDArray[np.int32]
 Flags = NDArray[np.bool_]
 
+# Double-double arrays. Each has an axis of length 2: the high words, then the low words.
+DDVector = Floats  # (..., 2, n)
+DDMatrix = Floats  # (..., rows, 2, columns), so that each row is a DDVector.
+DDArray = Floats  # (2, ...)
+
 
 def aligned_zeros(*shape: int) -> Floats:
     """Zeros that start a cache line, so that no vector of them straddles two."""

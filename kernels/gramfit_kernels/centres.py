@@ -53,7 +53,7 @@ def choose(
         role, slot = inputs[c, ROLE], inputs[c, SLOT]
         if role > POWERED:
             continue
-        convert(inputs[c], size, read_only(sampled), 0, count, values, sample[1])
+        convert(inputs[c], size, read_only(sampled), 0, count, 0.0, values, sample[1])
         ordered = sample[1]
         for i in range(count):  # Sorting by rank takes no branches.
             rank, value = 0, values[i]

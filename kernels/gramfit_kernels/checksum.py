@@ -40,7 +40,7 @@ def checksum_rows(
         for r in range(length):
             hashes[r] = 0
         for c in range(len(inputs)):
-            convert(inputs[c], size, rows, start, length, high, low)
+            convert(inputs[c], size, rows, start, length, 0.0, high, low)
             key *= KEY
             for r in range(length):
                 word = words[r] if words[r] << 1 else 0  # Zero has two signs.

@@ -11,7 +11,7 @@ import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import kernel, step
-from gramfit_kernels.double_double import multiply, normalise, two_product
+from gramfit_kernels.double_double import add, multiply, normalise, two_product
 from gramfit_kernels.vectors import array_at
 
 # Fields of `inputs`.
@@ -80,9 +80,20 @@ def _widen_integers(
 
 @step
 def convert(
-    column: Integers, size: int, rows: Indices, start: int, count: int, high: Floats, low: Floats
+    column: Integers,
+    size: int,
+    rows: Indices,
+    start: int,
+    count: int,
+    epoch: float,
+    high: Floats,
+    low: Floats,
 ) -> bool:
-    """high + low = `count` used rows from `start`, times in seconds. Says whether `low` counts."""
+    """high + low = `count` used rows from `start`. Returns False if `high` alone holds them.
+
+    Times become seconds. Ticks are counted from `epoch`, in seconds, before they are divided, so
+    that the division's rounding error scales with the time since then. Other columns ignore it.
+    """
     address, storage, tailed = column[ADDRESS], column[STORAGE], False
     if storage in (FLOAT64, BY_USED_ROW):
         listed = rows if storage == FLOAT64 else rows[:0]
@@ -103,13 +114,15 @@ def convert(
     ticks = float(column[TICKS])
     if ticks == 1.0:
         return tailed
-    unit, unit_low = -ticks, 0.0
+    unit, unit_low, first, first_low = -ticks, 0.0, 0.0, 0.0
     if ticks > 0:
         unit = 1.0 / ticks
         one, one_low = two_product(unit, ticks)
         unit_low = ((1.0 - one) - one_low) * unit
+        first, first_low = two_product(epoch, ticks)
     for r in range(count):
-        seconds, tail = multiply(high[r], low[r] if tailed else 0.0, unit, unit_low)
+        since, since_low = add(high[r], low[r] if tailed else 0.0, -first, -first_low)
+        seconds, tail = multiply(since, since_low, unit, unit_low)
         high[r], low[r] = normalise(seconds, tail)
     return True
 

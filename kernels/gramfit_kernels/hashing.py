@@ -29,7 +29,7 @@ def stir_values(
     for start in range(0, len(hashes), run):
         count, part = min(run, len(hashes) - start), hashes[start:]
         for c in range(len(inputs)):
-            convert(inputs[c], size, rows, start, count, high, low)
+            convert(inputs[c], size, rows, start, count, 0.0, high, low)
             for r in range(count):
                 word = words[r] if words[r] << 1 else 0  # Zero has two signs.
                 part[r] = _stir(part[r] + word + _GOLDEN)

@@ -69,12 +69,14 @@ def _centre(
     tailed: bool,
     keep_tail: bool,
     centre: float,
+    epoch: float,
     factor: float,
     stats: Floats,
 ) -> bool:
     """z[slot] = (source[row] + the slot's tail, if `tailed`) − centre; says if a tail remains.
 
     A factor of 0 asks for the difference in two words, and `keep_tail` for it times a factor.
+    The range in `stats` is of the source plus `epoch`, which was taken from it already.
     """
     tail = slot + len(z) // 4
     lowest, highest, leftover = splat(np.inf), splat(-np.inf), splat(0.0)
@@ -102,7 +104,7 @@ def _centre(
                 high, low = rounded, fma(low, scale, fma(high, scale, negate(rounded)))
             store(z, slot, r, high)
             store(z, tail, r, low)
-    bottom, top = least_lane(lowest), -least_lane(negate(highest))
+    bottom, top = epoch + least_lane(lowest), epoch - least_lane(negate(highest))
     stats[LOWEST, slot] = min(stats[LOWEST, slot], bottom)
     stats[HIGHEST, slot] = max(stats[HIGHEST, slot], top)
     if bottom != 0.0 or top != 0.0:
@@ -163,14 +165,15 @@ def pack(
         slot, role = column[columns.SLOT], column[columns.ROLE]
         scale = factor if role < columns.PHASE else 0.0
         offsets = column[OFFSETS] if len(column) > OFFSETS else 0
-        storage = column[columns.STORAGE]
+        storage, epoch = column[columns.STORAGE], 0.0
         in_place = storage == columns.BY_USED_ROW or (storage == columns.FLOAT64 and not len(rows))
         if in_place and count == width and not offsets:
             address = column[columns.ADDRESS] + 8 * start
             source, row, tailed = array_at(address, (1, count), np.float64), 0, False
         else:
             source, row, high, low = z, slot, z[slot], z[slot + tails]
-            tailed = columns.convert(column, size, rows, start, count, high, low)
+            epoch = centres[slot] if column[columns.TICKS] > 1 else 0.0
+            tailed = columns.convert(column, size, rows, start, count, epoch, high, low)
             if offsets:
                 own = array_at(offsets + 8 * start, count, np.float64)
                 for r in range(count):
@@ -178,9 +181,8 @@ def pack(
                 tailed = True
             for r in range(count, width):  # Repeating a row leaves the extents true.
                 high[r], low[r] = high[0], low[0]
-        if _centre(
-            source, row, z, slot, width, tailed, slot == with_tail, centres[slot], scale, stats
-        ):
+        keep_tail, centre = slot == with_tail, centres[slot] - epoch
+        if _centre(source, row, z, slot, width, tailed, keep_tail, centre, epoch, scale, stats):
             tail_of[slot] = slot + tails
         elif role == columns.PHASE:
             for r in range(0, width, LANES):
