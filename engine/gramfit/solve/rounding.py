@@ -12,6 +12,7 @@ from gramfit.design.variables import Local, Orthogonal, Wave
 from gramfit.errors import DataError
 from gramfit.formula import Column, name_of
 from gramfit.solve.basis import Basis
+from gramfit.solve.double_double import high, widened
 from gramfit.solve.sparse import Sparse
 from gramfit.sums.level_centres import Offsets
 from gramfit.sums.sums import Sums
@@ -26,6 +27,7 @@ _WAVE_ERROR = 8 * EPSILON
 _PHASE_ERROR = 2.0**-103
 _MOST_PHASE_NOISE = 2.0**-15  # Large times that are whole numbers were never rounded at all.
 _MOST_ERROR = 2.0**-15  # Of a column's range: one row's large error must not alias the column.
+_SMALL_ERROR = 16 * EPSILON  # Of a variable's spread: too small to be worth a second rank test.
 _AS_FLOAT64 = 2.0**44  # Products far below the exact kernel's scale still add up in float64.
 SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
 
@@ -83,34 +85,41 @@ def structure(basis: Basis) -> _Structure:
     return _structures.setdefault(basis, found)
 
 
+def _variable_errors(basis: Basis, sums: Sums, row: int) -> tuple[Floats, Floats]:
+    """By slot, `relative` and `absolute` such that a value is within relative·|value| + absolute.
+
+    The STORED errors are for the rank test, and the COMPUTED ones for the count of digits.
+    """
+    parts, stored, absolute = structure(basis), sums.stats.stored_error, sums.stats.computed_error
+    if row == column_stats.COMPUTED:
+        # Only times have a rounding this fine, and it comes from turning ticks into seconds.
+        relative = stored * np.where(stored < EPSILON, 1 / 16, parts.computed)
+    else:
+        relative = np.minimum(stored, _FLOAT32)
+        if np.count_nonzero(absolute):  # It counts in full only if it could explain the range.
+            spread = sums.stats.highest - sums.stats.lowest
+            capped = absolute.clip(max=_MOST_ERROR * spread)
+            absolute = np.where(2 * absolute < spread, capped, absolute)
+    if parts.turns:
+        absolute, largest = absolute.copy(), np.abs(sums.stats.extents).max(axis=0)
+        for slot, phase, rate in parts.turns:
+            shift = rate * (max(relative[phase], _PHASE_ERROR) * largest[phase] + absolute[phase])
+            absolute[slot] += min(shift, _MOST_PHASE_NOISE) if row == column_stats.STORED else shift
+    return relative, absolute
+
+
 def of_values(
     basis: Basis, sums: Sums, norms: Floats, row: int, unrounded: Sequence[int] = ()
 ) -> Floats:
     """The error from the STORED or the COMPUTED rounding of the variables, for each of `norms`.
 
-    The `unrounded` slots count as exact.
+    The `unrounded` slots are left to `of_combinations`.
     """
-    parts, error, stored = structure(basis), np.empty_like(norms), sums.stats.stored_error
-    absolute = sums.stats.computed_error
-    if row == column_stats.STORED:
-        relative = np.minimum(stored, _FLOAT32)
-        if unrounded:
-            relative[unrounded] = 0.0
-        if np.count_nonzero(
-            absolute
-        ):  # It counts in full only if it could explain all the variation.
-            spread = sums.stats.highest - sums.stats.lowest
-            absolute = np.where(
-                2 * absolute < spread, absolute.clip(max=_MOST_ERROR * spread), absolute
-            )
-    else:  # Only times have a rounding this fine, and it comes from turning ticks into seconds.
-        relative = stored * np.where(stored < EPSILON, 1 / 16, parts.computed)
+    parts, error = structure(basis), np.empty_like(norms)
+    relative, absolute = _variable_errors(basis, sums, row)
     floors = parts.floors + absolute
-    if parts.turns:
-        largest = np.abs(sums.stats.extents).max(axis=0)
-        for slot, phase, rate in parts.turns:
-            shift = rate * (max(relative[phase], _PHASE_ERROR) * largest[phase] + absolute[phase])
-            floors[slot] += min(shift, _MOST_PHASE_NOISE) if row == column_stats.STORED else shift
+    if unrounded:
+        relative[unrounded], floors[unrounded] = 0.0, parts.floors[unrounded]
     centres = sums.centres
     if basis.offsets:
         centres = centres.copy()
@@ -140,10 +149,10 @@ def _offset_sizes(basis: Basis, centre: float, offsets: Offsets) -> Floats:
 
 
 def correlated_slots(basis: Basis, sums: Sums) -> list[int]:
-    """The slots for which `of_values` may overstate the error of a combination, to some effect."""
+    """The slots for which `of_values` may much overstate the error of a combination."""
     layout, stored = basis.layout, sums.stats.stored_error
     spreads = np.sqrt(sums.squares / sums.dense[0])
-    return [
+    rounded = [
         slot
         for slot in layout.centred.tolist()
         if stored[slot] >= (EPSILON if slot - 1 in basis.offsets else _FLOAT32)
@@ -152,6 +161,10 @@ def correlated_slots(basis: Basis, sums: Sums) -> list[int]:
             and stored[slot] * abs(sums.centres[slot]) > EPSILON * spreads[slot]
         )
     ]
+    absolute = _variable_errors(basis, sums, column_stats.STORED)[1][: layout.count]
+    uses = np.bincount(structure(basis).variables.ravel(), minlength=layout.count)
+    computed = np.flatnonzero((uses > 1) & (absolute > _SMALL_ERROR * spreads))
+    return sorted({*rounded, *computed.tolist()})
 
 
 def of_combinations(
@@ -159,25 +172,32 @@ def of_combinations(
 ) -> Floats:
     """The error in each of the combinations (count, size) from the STORED rounding of some slots.
 
-    A relative error in x moves f by that much of x·∂f/∂x, which the basis also spans. So the errors
+    An error δ in x moves f by δ·∂f/∂x, and the basis spans both ∂f/∂x and x·∂f/∂x. So the errors
     of x and x² cancel here as they do in the rows, where `of_values` takes them for independent.
     """
+
+    def squared_norms(vectors: Floats, places: Indices) -> Floats:
+        return np.asarray(np.abs((vectors @ gram[np.ix_(places, places)] * vectors).sum(axis=1)))
+
     parts, squares = structure(basis), np.zeros(len(combinations))
+    relative, absolute = _variable_errors(basis, sums, column_stats.STORED)
     for slot in slots:
         n, functions = np.nonzero(parts.variables == slot)
-        relative = min(sums.stats.stored_error[slot], _FLOAT32)
-        scaled = relative * combinations[:, functions] * parts.powers[n, functions]
+        derivative = combinations[:, functions] * parts.powers[n, functions]
         lower, centre = parts.divided[n, functions], sums.centres[slot]
-        moved = np.zeros((len(combinations), 2, basis.size))
+        squares += squared_norms(absolute[slot] * derivative, lower)
+        if not relative[slot]:
+            continue
+        moved = np.zeros(combinations.shape)
+        moved[:, lower] = relative[slot] * derivative
         if slot - 1 in basis.offsets:
-            moved[:, 0, lower] = scaled
-            moved = Sparse.of(basis.times_centre(slot - 1, centre)).transposed(basis.size)(moved)
+            times_centre = Sparse.of(basis.times_centre(slot - 1, centre)).transposed(basis.size)
+            moved = high(times_centre(widened(moved)))
         else:
-            moved[:, 0, lower] = scaled * centre
-        moved[:, 0, functions] += scaled
-        places = np.flatnonzero(moved[:, 0].any(axis=0))
-        moved = moved[:, 0, places]
-        squares += np.abs((moved @ gram[np.ix_(places, places)] * moved).sum(axis=1))
+            moved *= centre
+        moved[:, functions] += relative[slot] * derivative
+        places = np.flatnonzero(moved.any(axis=0)).astype(np.int32)
+        squares += squared_norms(moved[:, places], places)
     return np.sqrt(squares)
 
 
