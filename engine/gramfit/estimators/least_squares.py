@@ -15,7 +15,7 @@ from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import residual_squares
 from gramfit.solve.basis import Basis
-from gramfit.solve.far_levels import cells_of, level_centres
+from gramfit.solve.far_levels import cells_of, check_digits, level_centres
 from gramfit.solve.groups.partition import check_groups_so_far
 from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
@@ -70,6 +70,8 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
             model, sums, _, _, solution = _centred_by_level(problem._replace(trial=solution))
     solution = solution or Solution.of(sums, model.design, allow_few_rows=allow_few_rows)
     solution.checked()
+    if not reading and _has_slopes_by_level(sums) and _is_ill_conditioned(solution):
+        check_digits(solution.basis, sums, _digits_of_sums(solution))
     if reading and _rss_lacks_digits(solution):
         every = range(len(model.design.responses))
         return solution.with_rss([residual_squares(solution, model, reading, at) for at in every])
@@ -97,13 +99,20 @@ def _has_far_levels(sums: Sums, tolerance: float) -> bool:
 
 
 def _lacks_digits(solution: Solution) -> bool:
-    solved, responses = solution.solved, range(len(solution.basis.responses))
-    if solved.aliased[0, solution.shown].any():
+    if solution.solved.aliased[0, solution.shown].any():
         return True
-    inverse_error = ((solved.basis_inverse_cholesky[0] * solution.system.abs_error[0]) ** 2).sum()
-    return inverse_error > _WELL_CONDITIONED and any(
-        solution.digits(at, solution.errors(at).exact) < ENOUGH_DIGITS for at in responses
-    )
+    return _is_ill_conditioned(solution) and _digits_of_sums(solution) < ENOUGH_DIGITS
+
+
+def _is_ill_conditioned(solution: Solution) -> bool:
+    errors = solution.solved.basis_inverse_cholesky[0] * solution.system.abs_error[0]
+    return bool((errors**2).sum() > _WELL_CONDITIONED)
+
+
+def _digits_of_sums(solution: Solution) -> float:
+    """What double-double rounding alone leaves, for the worst response."""
+    responses = range(len(solution.basis.responses))
+    return min(float(solution.digits(at, solution.errors(at).exact)[0]) for at in responses)
 
 
 def _rss_lacks_digits(solution: Solution) -> bool:

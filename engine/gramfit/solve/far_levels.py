@@ -17,6 +17,7 @@ from gramfit.formula import name_of
 from gramfit.solve import rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import column_sums, diagonal, high
+from gramfit.sums.downdating import FEWEST_DIGITS
 from gramfit.sums.level_centres import LevelCentres, Offsets
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
@@ -60,6 +61,7 @@ class Cells:
         self, sums: Sums, factors: tuple[Categorical, ...], monomials: list[Monomial], split: Key
     ) -> None:
         self.factors, self.monomials = factors, monomials
+        self.variables = sums.design.layout.variables
         self.key = tuple(sorted({*split, *(factor.label for factor in factors)}))
         table, entry = sums.tables[self.key], sums.design.layout.tables[self.key].entry
         rows = np.flatnonzero(table.counts)
@@ -162,12 +164,21 @@ def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
                 is_involved = any(monomial in each for each in blocks_of([run], ()).values())
                 beneath = unresolved & cells.beneath(basis, levels)
                 if is_involved and beneath.any() and _has_rows(basis, sums, levels):
-                    farthest = max(monomial, key=lambda each: cells.distance(each[0]).max())[0]
-                    name = name_of(cast(Value, basis.layout.variables[farthest]).expression)
-                    raise DataError(
-                        f"The sums cannot tell whether {basis.names[column]} is aliased: some "
-                        f"levels of {cells.factors[-1].name} lie too far from the others in "
-                        f"{name}, for their own spread. Use fit() on data that can be read twice, "
-                        f"measure {name} from each level's start, or fit a level at a time with "
-                        "where=."
-                    )
+                    raise _too_far(f"whether {basis.names[column]} is aliased", cells, monomial)
+
+
+def check_digits(basis: Basis, sums: Sums, digits: float) -> None:
+    """Refuse if the sums give only this many digits, too few, and a far level is the cause."""
+    for cells in cells_of(basis, sums) if digits < FEWEST_DIGITS else ():
+        for monomial in compress(cells.monomials, cells.unresolved().any(axis=1)):
+            raise _too_far(f"the coefficients to {FEWEST_DIGITS} digits", cells, monomial)
+
+
+def _too_far(unknown: str, cells: Cells, monomial: Monomial) -> DataError:
+    farthest = max(monomial, key=lambda each: cells.distance(each[0]).max())[0]
+    name = name_of(cast(Value, cells.variables[farthest]).expression)
+    return DataError(
+        f"The sums cannot tell {unknown}: some levels of {cells.factors[-1].name} lie too far from "
+        f"the others in {name}, for their own spread. Use fit() on data that can be read twice, "
+        f"measure {name} from each level's start, or fit a level at a time with where=."
+    )
