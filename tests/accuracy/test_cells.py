@@ -37,6 +37,20 @@ def test_float32_rounding_at_the_centre_drops_no_column_of_another_level(degree,
     assert fit_by_level(rows, degree).digits(fit.coef) >= max(fit.digits, 12)
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("coarse", ["C(half)", "dose"])
+def test_a_date_times_a_column_that_the_levels_determine_keeps_its_digits(seed, coarse):
+    rng, g = np.random.default_rng(seed), np.arange(120) % 6
+    t, w, y = 1.7e9 + rng.uniform(0, 0.01, 120), rng.uniform(1, 2, 120), rng.normal(size=120)
+    rows = {"g": g, "half": g // 3, "dose": 0.1 + 0.7 * g, "t": t, "w": w, "y": y}
+    fit = gramfit.fit(f"y ~ 0 + C(g) + t:{coarse}", rows, weights="w")
+    slopes = [rows["dose"]] if coarse == "dose" else [(g < 3) * 1, (g >= 3) * 1]
+    columns = [*((g == level) * 1 for level in range(6)), *(Product([t, s]) for s in slopes)]
+    exact = exact_fit(columns, y, w)
+    assert exact.digits(fit.coef) >= max(fit.digits, 14)
+    assert fit.se == pytest.approx(exact.se, rel=1e-14, abs=0)
+
+
 def test_a_float32_sum_is_still_aliased_in_each_level():
     rng, g = np.random.default_rng(2), np.arange(400) % 2
     a, b, y = rng.normal(100 * g, 1, (3, 400)).astype("f4")

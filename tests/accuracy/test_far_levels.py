@@ -98,6 +98,16 @@ def test_nanosecond_times_are_centred_without_rounding():
     assert_exact(fit, rows | {"t": np.array([Fraction(tick, 10**9) for tick in ticks.tolist()])})
 
 
+def test_times_that_are_nanoseconds_apart_keep_every_digit_of_their_differences():
+    rng = np.random.default_rng(0)
+    ticks, x = rng.integers(0, 100, 60), rng.normal(size=60)
+    y = ticks + 1e-9 * rng.normal(size=60)
+    ticks += 1_700_000_000 * 10**9 + 123
+    fit = gramfit.fit("y ~ t + x", {"t": ticks.astype("M8[ns]"), "x": x, "y": y})
+    seconds = np.array([Fraction(tick, 10**9) for tick in ticks.tolist()])
+    assert exact_fit([np.ones(60, int), seconds, x], y).digits(fit.coef) >= 14
+
+
 @pytest.mark.parametrize("formula", [CROSSED + " + x", "y ~ C(run):poly(t, 3) + x | run"])
 @pytest.mark.parametrize("errors", ["classical", "HC3", "clustered"])
 def test_errors_tests_and_predictions_are_those_of_the_shifted_model(formula, errors):
@@ -191,6 +201,15 @@ def test_sums_that_cannot_be_read_again_refuse(formula):
         gramfit.Accumulator(formula).update(rows).solve()
     with pytest.raises(DataError, match="cannot tell"):
         gramfit.fit(formula, pa.table(rows).to_reader())
+
+
+def test_sums_that_keep_too_few_digits_of_a_far_level_refuse():
+    rows = runs_of()
+    rows["t"] = rows["u"] + 4e5 * (rows["run"] > 0)
+    formula = "y ~ C(run):poly(t, 2)"
+    with pytest.raises(DataError, match=r"to 4 digits.*C\(run\).* in t\b.*read twice"):
+        gramfit.Accumulator(formula).update(rows).solve()
+    assert_exact(gramfit.fit(formula, rows), rows)
 
 
 def test_a_category_that_repeats_a_finer_one_loses_only_its_own_columns():

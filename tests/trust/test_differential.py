@@ -24,6 +24,9 @@ SEEDS = range(*map(int, os.environ.get("GRAMFIT_SEEDS", "0:200").split(":")))
 SHARED_ENTRIES = [4816, 7277]  # Most rows lie at the centre, and the fit rests on the others.
 NEAR_THE_LIMITS = [5970, 6567, 6840, 13894, 16506, 18712]  # Of sigma's digits, or the rank test.
 REPEATED_LEVELS = [874, 1687, 2716]  # One category repeats another, and multiplies a large number.
+CLOSE_TIMES = [5151, 7252]  # Nanoseconds apart, with residuals far smaller than their effect.
+DEPENDENT_BASIS = [5232, 6643, 6872]  # An empty cell, or a nested variable, multiplies a time.
+FAR_FROM_THE_CENTRE = [7559, 7767]  # A level that lies near zero, while the others do not.
 RUN = 200  # Seeds in one test.
 # How many of a run must reach each comparison, so that none can lapse unseen.
 FEWEST = {
@@ -270,7 +273,17 @@ def test_random_problems_are_solved_to_the_digits_claimed(start, folder):
         assert not Counter(FEWEST) - reached
 
 
-@pytest.mark.parametrize("seed", SHARED_ENTRIES + NEAR_THE_LIMITS + REPEATED_LEVELS)
+@pytest.mark.parametrize(
+    "seed",
+    [
+        *SHARED_ENTRIES,
+        *NEAR_THE_LIMITS,
+        *REPEATED_LEVELS,
+        *CLOSE_TIMES,
+        *DEPENDENT_BASIS,
+        *FAR_FROM_THE_CENTRE,
+    ],
+)
 def test_a_hard_problem_is_solved_to_the_digits_claimed(seed, folder):
     reached = Counter()
     check_seed(seed, folder, reached)

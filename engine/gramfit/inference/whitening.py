@@ -14,8 +14,8 @@ import numpy as np
 from gramfit.passes.rows import Rows
 from gramfit.solve.factorisation import MOST_INFLATION
 from gramfit.solve.solution import Solution
-from gramfit.solve.sparse import Sparse
-from gramfit.solve.sparse_vectors import as_sparse, check_bytes, families_of
+from gramfit.solve.sparse import Sparse, as_sparse
+from gramfit.solve.sparse_vectors import check_bytes, families_of
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.sparse_rows import quadratic_forms
 

@@ -13,7 +13,7 @@ import numpy as np
 from gramfit.passes.rows import Rows
 from gramfit.solve import rounding
 from gramfit.solve.solution import Solution
-from gramfit.solve.sparse_vectors import as_sparse
+from gramfit.solve.sparse import as_sparse
 from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Flags, Floats, Indices
 

@@ -3,6 +3,8 @@
 The cheapest factor that lets the refinement converge is used.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,22 +13,41 @@ import numpy as np
 from gramfit.base.blas import one_blas_thread
 from gramfit.solve.double_double import high, widened
 from gramfit_kernels import cholesky
-from gramfit_kernels.arrays import Flags, Floats
+from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
 
 LAPACK_FROM = 200  # Columns. Below this, double-double takes only milliseconds.
-MOST_INFLATION = 1e4  # Of a variance, for a float64 inverse to keep 12 digits.
-_ORTHOGONAL = 1e-11  # The largest cosine between two columns that counts as a right angle.
+MOST_INFLATION = 1e4  # The largest variance inflation factor at which float64 keeps 12 digits.
+_ORTHOGONAL = 1e-11  # The largest cosine between two columns that count as orthogonal.
 
 
 class Factorisation(NamedTuple):
-    inverse_cholesky: Floats  # (systems, k, 2, k): R, such that RᵀR is the inverse Gram matrix.
+    inverse_cholesky: DDMatrix  # (systems, k, 2, k): R, such that RᵀR is the inverse Gram matrix.
     aliased: Flags  # (systems, k)
     method: str
 
 
+class Regression(NamedTuple):
+    """Of each of n columns after the first k, on those k."""
+
+    rows: DDMatrix  # (systems, n, 2, n): the inverse Cholesky factor, then each response's Xβ − y.
+    rss: Floats  # (systems, responses, 2)
+    aliased: Flags  # (systems, k)
+    method: str
+
+    @staticmethod
+    def of(gram: DDMatrix, noise: Floats) -> Regression:
+        """As `solve_normal_equations`, in a form that one product takes to another basis."""
+        (inverse, aliased, method), coef, rss = solve_normal_equations(gram, noise)
+        rows, k = np.zeros(gram.shape), noise.shape[1]
+        rows[:, :k, :, :k], rows[:, k:, :, :k] = inverse, coef
+        for response in range(k, gram.shape[1]):
+            high(rows)[:, response, response] = -1.0
+        return Regression(rows, rss, aliased, method)
+
+
 def solve_normal_equations(
-    gram: Floats, noise: Floats, known: Factorisation | None = None
-) -> tuple[Factorisation, Floats, Floats]:
+    gram: DDMatrix, noise: Floats, known: Factorisation | None = None
+) -> tuple[Factorisation, DDVector, Floats]:
     """Regress each later column of the Gram matrices on the first k.
 
     `noise` (systems, k) is the norm of each column's rounding error, for the rank test. Gives the
@@ -42,18 +63,18 @@ def solve_normal_equations(
     return factors, coef, rss
 
 
-def regress(gram: Floats, k: int) -> tuple[Floats, Floats]:
+def regress(gram: DDMatrix, k: int) -> tuple[Floats, Floats]:
     """In one system, each later column's coefficients on the first k, of full rank, and its RSS."""
     _, (coef,), (rss,) = solve_normal_equations(gram, np.zeros((1, k)))
     return high(coef), rss[:, 0]
 
 
-def is_diagonal(gram: Floats, noise: Floats) -> bool:
+def is_diagonal(gram: DDMatrix, noise: Floats) -> bool:
     return bool(np.abs(_cosines(gram, noise)[0]).max() <= _ORTHOGONAL)
 
 
 def _candidates(
-    gram: Floats, noise: Floats, known: Factorisation | None
+    gram: DDMatrix, noise: Floats, known: Factorisation | None
 ) -> Iterator[Factorisation]:
     count, k = noise.shape
     if known:
@@ -62,13 +83,18 @@ def _candidates(
         yield found
     if count == 1 and k >= LAPACK_FROM and (found := _from_lapack(gram[0], noise[0])):
         yield found
+    yield in_double_double(gram, noise)
+
+
+def in_double_double(gram: DDMatrix, noise: Floats) -> Factorisation:
+    count, k = noise.shape
     inverse, aliased = np.zeros((count, k, 2, k)), np.empty((count, k), np.bool_)
     cholesky.factor(gram, noise, np.empty((k + 1, 2, k)), inverse, aliased)
-    yield Factorisation(inverse, aliased, "double-double")
+    return Factorisation(inverse, aliased, "double-double")
 
 
-def _cosines(gram: Floats, noise: Floats) -> tuple[Floats, Floats]:
-    """The cosines between the columns, and one over their norms; 0 for a column that is noise."""
+def _cosines(gram: DDMatrix, noise: Floats) -> tuple[Floats, Floats]:
+    """The cosines between the columns, and their reciprocal norms (0 if within rounding error)."""
     products = high(gram)[: len(noise), : len(noise)]
     squares = products.diagonal()
     present = squares > (cholesky.MARGIN * noise) ** 2
@@ -78,7 +104,7 @@ def _cosines(gram: Floats, noise: Floats) -> tuple[Floats, Floats]:
     return cosines, scales
 
 
-def _from_diagonal(gram: Floats, noise: Floats) -> Factorisation | None:
+def _from_diagonal(gram: DDMatrix, noise: Floats) -> Factorisation | None:
     (a, _), (b, c) = high(gram)[:2, :2].tolist()
     if b * b > _ORTHOGONAL**2 * a * c:  # The first two columns nearly always settle it.
         return None
@@ -89,7 +115,7 @@ def _from_diagonal(gram: Floats, noise: Floats) -> Factorisation | None:
     return Factorisation(widened(inverse[None]), scales[None] == 0, "diagonal")
 
 
-def _from_lapack(gram: Floats, noise: Floats) -> Factorisation | None:
+def _from_lapack(gram: DDMatrix, noise: Floats) -> Factorisation | None:
     from scipy.linalg import lapack
 
     cosines, scales = _cosines(gram, noise)

@@ -17,8 +17,7 @@ from gramfit.solve.absorb import Effects, FixedEffect
 from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import diagonal, high, weight_sum
 from gramfit.solve.factorisation import is_diagonal
-from gramfit.solve.sparse import Sparse
-from gramfit.solve.sparse_vectors import as_sparse
+from gramfit.solve.sparse import Sparse, as_sparse
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats

@@ -1,4 +1,4 @@
-"""Sparse double-double matrices, made from exact rows."""
+"""Double-double matrices in compressed sparse row form."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import numpy as np
 from gramfit.design.polynomials import two_words
 from gramfit.errors import DataError
 from gramfit.solve.basis import Row
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import DDArray, DDMatrix, DDVector, Indices
 from gramfit_kernels.linear_maps import apply_sparse
 
 
 class Sparse(NamedTuple):
     starts: Indices
     indices: Indices
-    values: Floats
+    values: DDArray
 
     @staticmethod
     def of(rows: Sequence[Row]) -> Sparse:
@@ -39,8 +39,8 @@ class Sparse(NamedTuple):
         starts = np.searchsorted(self.indices[order], np.arange(columns + 1)).astype(np.int32)
         return Sparse(starts, rows[order], self.values.take(order, axis=1))
 
-    def __call__(self, vectors: Floats) -> Floats:
-        """The matrix times each double-double vector: (..., 2, columns) to (..., 2, rows).
+    def __call__(self, vectors: DDVector) -> DDVector:
+        """The matrix times each vector: (..., 2, columns) to (..., 2, rows).
 
         Vectors that are shorter than the matrix is wide are taken to end in zeros.
         """
@@ -49,6 +49,12 @@ class Sparse(NamedTuple):
         apply_sparse(*self, vectors.reshape(count, 2, vectors.shape[-1]), out.reshape(count, 2, -1))
         return out
 
-    def congruence(self, grams: Floats) -> Floats:
+    def congruence(self, grams: DDMatrix) -> DDMatrix:
         """T·G·Tᵀ for each of a stack of symmetric matrices."""
         return self(np.ascontiguousarray(self(grams).swapaxes(1, 3)))
+
+
+def as_sparse(matrix: DDMatrix) -> Sparse:
+    rows, columns = np.nonzero(matrix[:, 0])
+    starts = np.searchsorted(rows, np.arange(len(matrix) + 1)).astype(np.int32)
+    return Sparse(starts, columns.astype(np.int32), matrix[rows, :, columns].T.copy())

@@ -99,13 +99,6 @@ def keyed_products(
         yield codes, vectors
 
 
-def as_sparse(matrix: Floats) -> Sparse:
-    """A double-double matrix (rows, 2, columns), without its zeros."""
-    rows, columns = np.nonzero(matrix[:, 0])
-    starts = np.searchsorted(rows, np.arange(len(matrix) + 1)).astype(np.int32)
-    return Sparse(starts, columns.astype(np.int32), matrix[rows, :, columns].T.copy())
-
-
 def by_group(lengths: Integers, parts: Iterable[tuple[Indices, Vectors]]) -> Sparse:
     """A matrix whose rows are the sums of each group's vectors, which have `lengths` entries."""
     total = int(lengths.sum())

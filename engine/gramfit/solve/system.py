@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
@@ -13,12 +13,13 @@ from gramfit.design.coding import Coded
 from gramfit.formula import Formula
 from gramfit.solve import indicators, rounding
 from gramfit.solve.basis import Basis
-from gramfit.solve.double_double import high, low
+from gramfit.solve.double_double import high, low, widened
 from gramfit.solve.echelon import Echelon
-from gramfit.solve.factorisation import LAPACK_FROM, solve_normal_equations
+from gramfit.solve.factorisation import LAPACK_FROM, Regression
+from gramfit.solve.reorthogonalisation import reorthogonalised
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
-from gramfit_kernels.arrays import Flags, Floats
+from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
 
 _MOST_NOISE = 1e150  # Its square is finite, and exceeds that of any column that can be summed.
 
@@ -29,7 +30,7 @@ class Solved:
 
     aliased: Flags  # (k,)
     coef: Floats  # (responses, k), 0 where aliased.
-    augmented_coef: Floats  # (responses, 2, s): the weights of the basis that make Xβ − y.
+    augmented_coef: DDVector  # (responses, 2, s): Xβ − y, as a combination of the basis.
     rss: Floats  # (responses, 2)
     inverse_cholesky: Floats  # (k, k): R, such that RᵀR is the inverse of XᵀWX.
     basis_inverse_cholesky: Floats  # (k, s): the same for the centred basis.
@@ -48,7 +49,7 @@ class System(NamedTuple):
 
     basis: Basis
     sums: Sums
-    gram: Floats  # (systems, s, 2, s)
+    gram: DDMatrix  # (systems, s, 2, s)
     norms: Floats  # (systems, s)
     abs_error: Floats  # (systems, s)
 
@@ -83,11 +84,11 @@ class System(NamedTuple):
         self,
         excluded: frozenset[int] = frozenset(),
         spare: Sequence[int] = (),
-        whole_gram: Floats | None = None,
+        whole_gram: DDMatrix | None = None,
     ) -> Solved:
         """Solve without the excluded columns, and without the later of any that are collinear.
 
-        The `spare` columns are known to be aliased, yet may be taken from the others.
+        The `spare` columns are known to be aliased, yet may be subtracted from the others.
         `whole_gram` is the Gram matrix before any fixed effects were absorbed.
         """
         whole = self.gram if whole_gram is None else whole_gram
@@ -96,14 +97,13 @@ class System(NamedTuple):
             return solved
         # The errors of x and x² are correlated, and may cancel. Repeat the rank test with that.
         slots, suspects = rounding.correlated_slots(self.basis, self.sums), solved.aliased[0]
-        gram = high(whole[0])
         order = self.basis.elimination_order
         order = np.arange(len(suspects), dtype=np.int32) if order is None else order
         while slots:
             solved = self._solve(excluded, spare, whole, slots)
             # Each row of the factor is a column orthogonalised against the earlier ones, of norm 1.
             noise = rounding.of_combinations(
-                self.basis, self.sums, slots, gram, solved.basis_inverse_cholesky[0]
+                self.basis, self.sums, slots, high(whole[0]), solved.basis_inverse_cholesky[0]
             )
             noisy = order[cholesky.MARGIN * noise[order] >= 1]
             if not len(noisy):
@@ -117,82 +117,87 @@ class System(NamedTuple):
         self,
         excluded: frozenset[int],
         spare: Sequence[int],
-        whole: Floats,
+        whole: DDMatrix,
         unrounded: Sequence[int] = (),
     ) -> Solved:
-        echelon, k = self.echelon(excluded), self.basis.width
-        reduced = echelon.forward.congruence(self.gram)
-        count, responses = len(reduced), reduced.shape[1] - k
+        """As `solve`, with the errors of the `unrounded` slots left out of the rank test."""
+        echelon, k, is_single = self.echelon(excluded), self.basis.width, len(self.gram) == 1
         stored = rounding.of_values(
             self.basis, self.sums, self.norms, column_stats.STORED, unrounded
         )
-        variances = np.zeros((count, 2, self.basis.size))
-        high(variances)[:] = np.minimum(np.hypot(stored, self.abs_error / 8), _MOST_NOISE) ** 2
-        noise = np.sqrt(high(echelon.squared(variances))[:, :k])
+        noise = np.minimum(np.hypot(stored, self.abs_error / 8), _MOST_NOISE)
+        noise = np.sqrt(high(echelon.squared(widened(noise**2)))[:, :k])
         if spare:  # Hidden columns have the same places in either order.
             noise[:, spare] = _MOST_NOISE
+        found = Regression.of(echelon.forward.congruence(self.gram), noise)
+        basis, dropped = echelon.to_basis(found.rows), np.count_nonzero(found.aliased)
+        # If the columns span the whole basis, then its functions are independent.
+        may_depend = is_single and len(basis[0]) - dropped < self.basis.size
+        if may_depend and (
+            better := reorthogonalised(found, basis[0], self.gram, self.abs_error[0])
+        ):
+            found, basis = better, echelon.to_basis(better.rows)
 
-        (inverse, aliased, method), beta, rss = solve_normal_equations(reduced, noise)
-        # The coefficients and the factor are combinations of the reduced rows, mapped together.
-        both = np.zeros((count, responses + k, 2, k + responses))
-        both[:, :responses, :, :k], both[:, responses:, :, :k] = beta, inverse
-        for response in range(responses):
-            high(both)[:, response, k + response] = -1.0
-        columns, basis, used = echelon.to_columns(both), echelon.to_basis(both), echelon.used
+        columns, aliased, used = echelon.to_columns(found.rows), found.aliased, echelon.used
         if (order := self.basis.elimination_order) is not None:
             back = np.argsort(order)
-            rows = np.append(np.arange(responses), responses + back)
+            rows = np.append(back, np.arange(k, basis.shape[1]))
             columns, basis = columns[:, rows].take(back, axis=3), basis[:, rows]
             aliased, used = aliased[:, back], used[back]
-        misused, repeats = None, None  # Aliased columns that were used to reduce others.
-        if np.count_nonzero(aliased):
-            misused = aliased & used
-            misused[:, list(spare)] = False
-            if misused.any() and not self.sums.design.by:
-                dropped = aliased[0].copy()
-                dropped[:1] &= not spare  # The absorbed intercept may be part of a repeat.
-                repeats = indicators.repeats_among(
-                    misused[0], dropped, self.basis, self.sums.centres, whole
-                )
-                misused[0, list(repeats)] = False
-                columns = indicators.passed_on(np.ascontiguousarray(columns), repeats, k)
-        columns = high(columns)[:, :, :k].copy()
-        solved = Solved(
-            aliased,
-            columns[:, :responses],
-            np.ascontiguousarray(basis[:, :responses]),
-            rss,
-            columns[:, responses:],
-            high(basis)[:, responses:].copy(),
-            low(basis)[:, responses:],
-            repeats,
-            method,
-        )
-        if misused is not None:
-            self._solve_again(solved, misused, excluded, spare, whole, unrounded)
+        if not dropped:
+            return _solved(found, aliased, columns, basis)
+
+        # An aliased column must have no part in the others, unless it can pass its part on.
+        misused, repeats = aliased & used, None
+        misused[:, list(spare)] = False
+        if misused.any() and not self.sums.design.by:
+            unusable = aliased[0].copy()
+            unusable[:1] &= not spare  # The absorbed intercept may be part of a repeat.
+            repeats = indicators.repeats_among(
+                misused[0], unusable, self.basis, self.sums.centres, whole
+            )
+            misused[0, list(repeats)] = False
+            columns = indicators.passed_on(np.ascontiguousarray(columns), repeats, k)
+        solved = _solved(found, aliased, columns, basis, repeats)
+        for chosen, pattern in _alike(misused):
+            part = System(self.basis, self.sums, *(each[chosen] for each in self[2:]))
+            again = part._solve(excluded.union(pattern), spare, whole, unrounded)
+            if is_single:
+                return again
+            for field in fields(Solved)[:-2]:
+                getattr(solved, field.name)[chosen] = getattr(again, field.name)
         return solved
 
-    def _solve_again(
-        self, solved: Solved, misused: Flags, excluded: frozenset[int], *how: Any
-    ) -> None:
-        """A column that proved aliased must have no part in the others, so reduce without it."""
-        if not misused.any():
-            return
-        patterns, pattern_of = np.unique(misused, axis=0, return_inverse=True)
-        for number, pattern in enumerate(patterns):
-            if pattern.any():
-                chosen = pattern_of == number
-                part = System(
-                    self.basis,
-                    self.sums,
-                    self.gram[chosen],
-                    self.norms[chosen],
-                    self.abs_error[chosen],
-                )
-                again = part._solve(excluded.union(np.flatnonzero(pattern).tolist()), *how)
-                solved.repeats = again.repeats
-                for field in fields(Solved)[:-2]:
-                    getattr(solved, field.name)[chosen] = getattr(again, field.name)
+
+def _solved(
+    found: Regression,
+    aliased: Flags,
+    columns: DDMatrix,
+    basis: DDMatrix,
+    repeats: indicators.Repeats | None = None,
+) -> Solved:
+    """Given the regression's rows as combinations of the model's columns, and of the basis."""
+    k = aliased.shape[1]
+    rounded = high(columns)[:, :, :k].copy()
+    return Solved(
+        aliased,
+        rounded[:, k:],
+        np.ascontiguousarray(basis[:, k:]),
+        found.rss,
+        rounded[:, :k],
+        high(basis)[:, :k].copy(),
+        low(basis)[:, :k],
+        repeats,
+        found.method,
+    )
+
+
+def _alike(flags: Flags) -> Iterator[tuple[Flags, list[int]]]:
+    """Each set of systems that flag the same columns, if any, and those columns."""
+    if flags.any():
+        patterns, pattern_of = np.unique(flags, axis=0, return_inverse=True)
+        for number in np.flatnonzero(patterns.any(axis=1)):
+            yield pattern_of == number, np.flatnonzero(patterns[number]).tolist()
 
 
 def _restored(own: tuple[Formula, tuple[Coded, ...]] | None, sums: Sums, *rest: Any) -> System:

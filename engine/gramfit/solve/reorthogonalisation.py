@@ -1,0 +1,45 @@
+"""A second Cholesky step (CholeskyQR2), for a basis that is linearly dependent on the rows.
+
+An empty cell, a nested category or a variable that is constant within levels makes some combination
+of the basis zero on every row. A column that is far from zero, such as a category times a date,
+can hold a huge multiple of that combination, which magnifies the Gram matrix's rounding error by
+its square. Once the dependent functions are written in terms of the others, it cancels beforehand.
+"""
+
+import numpy as np
+
+from gramfit.solve.double_double import high, widened
+from gramfit.solve.factorisation import Regression, in_double_double, solve_normal_equations
+from gramfit.solve.sparse import as_sparse
+from gramfit_kernels import cholesky
+from gramfit_kernels.arrays import DDMatrix, Floats
+
+_HARMLESS = 1e-11  # A bound on the inverse's relative error that leaves 15 digits in practice.
+_MOST_FUNCTIONS = 400  # The products are dense, and their cost grows as the cube of this.
+_DEPENDENT = 1 / 8  # Of the sums' error bound, so that neglecting such a residual stays within it.
+
+
+def reorthogonalised(
+    first: Regression, rows: DDMatrix, gram: DDMatrix, abs_error: Floats
+) -> Regression | None:
+    """One system's regression again, with the same rank; None if that would gain no digits.
+
+    `rows` are those of `first` in the basis, whose Gram matrix and error bound are also given.
+    """
+    k, size = first.aliased.shape[1], len(abs_error)
+    if size > _MOST_FUNCTIONS or not np.square(high(rows)[:k] * abs_error).sum() > _HARMLESS:
+        return None
+    (dependent,) = in_double_double(gram, abs_error[None] * _DEPENDENT / cholesky.MARGIN).aliased
+    if not dependent.any():
+        return None
+    order, rank = np.argsort(dependent, kind="stable"), size - np.count_nonzero(dependent)
+    gram, rows = gram.take(order, axis=1).take(order, axis=3), rows.take(order, axis=2)
+    _, (relations,), _ = solve_normal_equations(gram, np.zeros((1, rank)))
+    substitution = as_sparse(np.concatenate([widened(np.eye(rank)), relations]))
+    rows = substitution.transposed(rank)(rows)
+    second = Regression.of(as_sparse(rows).congruence(gram), np.zeros((1, k)))
+    if (second.aliased != first.aliased).any():
+        return None
+    second.rows[:, k:] *= -1.0  # Its responses were already Xβ − y.
+    combine = as_sparse(first.rows[0]).transposed(len(rows))
+    return first._replace(rows=combine(second.rows), rss=second.rss)
