@@ -170,8 +170,9 @@ def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
 def check_digits(basis: Basis, sums: Sums, digits: float) -> None:
     """Refuse if the sums give only this many digits, too few, and a far level is the cause."""
     for cells in cells_of(basis, sums) if digits < FEWEST_DIGITS else ():
-        for monomial in compress(cells.monomials, cells.unresolved().any(axis=1)):
-            raise _too_far(f"the coefficients to {FEWEST_DIGITS} digits", cells, monomial)
+        for monomial, unresolved in zip(cells.monomials, cells.unresolved(), strict=True):
+            if unresolved.any():
+                raise _too_far(f"the coefficients to {FEWEST_DIGITS} digits", cells, monomial)
 
 
 def _too_far(unknown: str, cells: Cells, monomial: Monomial) -> DataError:

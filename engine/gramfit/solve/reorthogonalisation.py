@@ -32,7 +32,7 @@ def reorthogonalised(
     (dependent,) = in_double_double(gram, abs_error[None] * _DEPENDENT / cholesky.MARGIN).aliased
     if not dependent.any():
         return None
-    order, rank = np.argsort(dependent, kind="stable"), size - np.count_nonzero(dependent)
+    order, rank = np.argsort(dependent, kind="stable"), size - int(dependent.sum())
     gram, rows = gram.take(order, axis=1).take(order, axis=3), rows.take(order, axis=2)
     _, (relations,), _ = solve_normal_equations(gram, np.zeros((1, rank)))
     substitution = as_sparse(np.concatenate([widened(np.eye(rank)), relations]))
