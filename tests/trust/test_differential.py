@@ -26,6 +26,7 @@ NEAR_THE_LIMITS = [5970, 6567, 6840, 13894, 16506, 18712]  # Of sigma's digits, 
 REPEATED_LEVELS = [874, 1687, 2716]  # One category repeats another, and multiplies a large number.
 CLOSE_TIMES = [5151, 7252]  # Nanoseconds apart, with residuals far smaller than their effect.
 DEPENDENT_BASIS = [5232, 6643, 6872]  # An empty cell, or a nested variable, multiplies a time.
+NEARLY_DEPENDENT = [8400]  # Pieces of a spline that only look dependent, on clumped rows.
 FAR_FROM_THE_CENTRE = [7559, 7767]  # A level that lies near zero, while the others do not.
 RUN = 200  # Seeds in one test.
 # How many of a run must reach each comparison, so that none can lapse unseen.
@@ -281,6 +282,7 @@ def test_random_problems_are_solved_to_the_digits_claimed(start, folder):
         *REPEATED_LEVELS,
         *CLOSE_TIMES,
         *DEPENDENT_BASIS,
+        *NEARLY_DEPENDENT,
         *FAR_FROM_THE_CENTRE,
     ],
 )

@@ -34,7 +34,13 @@ def reorthogonalised(
         return None
     order, rank = np.argsort(dependent, kind="stable"), size - int(dependent.sum())
     gram, rows = gram.take(order, axis=1).take(order, axis=3), rows.take(order, axis=2)
-    _, (relations,), _ = solve_normal_equations(gram, np.zeros((1, rank)))
+    _, (relations,), (rss,) = solve_normal_equations(gram, np.zeros((1, rank)))
+    # What the relations leave out must lie within the error that the solution already admits to.
+    errors, sizes = abs_error[order], np.abs(high(rows))
+    unseen = _DEPENDENT * (np.abs(high(relations)) @ errors[:rank] + errors[rank:])
+    neglected = sizes[:, rank:] @ np.sqrt(unseen**2 + np.abs(rss[:, 0]))
+    if not (2 * neglected <= sizes @ errors).all():
+        return None
     substitution = as_sparse(np.concatenate([widened(np.eye(rank)), relations]))
     rows = substitution.transposed(rank)(rows)
     second = Regression.of(as_sparse(rows).congruence(gram), np.zeros((1, k)))
