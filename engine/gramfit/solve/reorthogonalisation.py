@@ -14,7 +14,7 @@ from gramfit.solve.sparse import as_sparse
 from gramfit_kernels import cholesky
 from gramfit_kernels.arrays import DDMatrix, Floats
 
-_HARMLESS = 1e-11  # A bound on the inverse's relative error that leaves 15 digits in practice.
+_HARMLESS = 1e-11  # Under this bound on a relative error, 15 digits are left in practice.
 _MOST_FUNCTIONS = 400  # The products are dense, and their cost grows as the cube of this.
 _DEPENDENT = 1 / 8  # Of the sums' error bound, so that neglecting such a residual stays within it.
 
@@ -39,7 +39,8 @@ def reorthogonalised(
     errors, sizes = abs_error[order], np.abs(high(rows))
     unseen = _DEPENDENT * (np.abs(high(relations)) @ errors[:rank] + errors[rank:])
     neglected = sizes[:, rank:] @ np.sqrt(unseen**2 + np.abs(rss[:, 0]))
-    if not (2 * neglected <= sizes @ errors).all():
+    norms = np.append(np.ones(k), np.abs(first.rss[0, :, 0]) ** 0.5)
+    if not (neglected <= sizes @ errors / 2 + _HARMLESS * norms).all():
         return None
     substitution = as_sparse(np.concatenate([widened(np.eye(rank)), relations]))
     rows = substitution.transposed(rank)(rows)
