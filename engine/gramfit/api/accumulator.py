@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal, NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,23 +31,19 @@ from gramfit.inference.covariance_types import covariance_type
 from gramfit.parallel import Runner, open_any
 from gramfit.passes.binding import checked_functions, submodel
 from gramfit.passes.model import Model
-from gramfit.passes.row_buffer import RowBuffer, small_batch
 from gramfit.solve.basis import Basis
 from gramfit.solve.penalties import Penalty
 from gramfit.solve.solution import normal_equations
-from gramfit.sources import FileSource, Source
-from gramfit.state import describing, file_format, merging
-from gramfit.state.defaults import Defaults
-from gramfit.state.entries import entries_of, key_of
-from gramfit.state.ingest import Checkpoint, Ingestion, Update, members_of
-from gramfit.state.ledger import ID_PREFIX, Ledger, Shard
+from gramfit.state import describing
+from gramfit.state.ledger import ID_PREFIX, Shard
+from gramfit.state.mutable_state import MutableState
 from gramfit.state.recipe import Recipe
 from gramfit.state.solvable import require_complete, sums_of, total_of
 from gramfit.state.state import State
 from gramfit.state.state_file import PathLike, StateFile
+from gramfit.state.update import Update
 from gramfit.sums.downdating import doubt_of_rank
-from gramfit.sums.folds import fold_of
-from gramfit.sums.sums import Sums, check_bare_texts
+from gramfit.sums.sums import check_bare_texts
 from gramfit_kernels.arrays import Floats
 
 _DEFAULT_RUNNER = Runner()
@@ -95,32 +88,17 @@ class Accumulator:
     ) -> None:
         options = Options(where, weights, weight_kind, by, cluster, folds, fold_by)  # type: ignore[arg-type]
         functions = checked_functions(functions)
-        self._hold(State.empty(Recipe.of(formula, options, per_file, functions)), functions)
-
-    def _hold(self, state: State, functions: Functions) -> Accumulator:
-        self._summed, self._changing = state, threading.RLock()
-        self._row_buffer: RowBuffer | None = None
-        self._ingestion = Ingestion(
-            {f: functions.get(f, _Absent(f)) for f in state.recipe.functions}
-        )
-        self._checksums: dict[Path, bytes | None] = {}  # Of the files that it came from or went to.
-        self.last_update: Update | None = None
-        return self
+        recipe = Recipe.of(formula, options, per_file, functions)
+        self._mutable = MutableState(State.empty(recipe), functions)
 
     @property
     def _state(self) -> State:
-        # Nothing is buffered during an update, whose source may be asking, on another thread.
-        if self._row_buffer and self._row_buffer.rows:
-            with self._changing:
-                self._sum_row_buffer()
-        return self._summed
+        return self._mutable.state
 
-    def _sum_row_buffer(self) -> None:
-        buffer, state = self._row_buffer, self._summed
-        if buffer and buffer.rows:
-            fresh = buffer.sums(state.centres)
-            state = state.plus(fresh.design, (fresh,), state.ledger, named=False)
-            self._summed, buffer.rows = state, 0
+    @property
+    def last_update(self) -> Update | None:
+        """What the latest `update` read, skipped, replaced and removed."""
+        return self._mutable.last_update
 
     @property
     def n(self) -> int:
@@ -135,8 +113,7 @@ class Accumulator:
     @property
     def formula(self) -> str:
         """As given until there are rows; then with `.` spelt out."""
-        design = self._state.settled_design
-        return design.text if design else self._state.recipe.formula
+        return self._state.formula
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -185,28 +162,14 @@ class Accumulator:
         """
         plain = threads is None and executor is None and progress is None
         unasked = csv is None and duplicates is None and deleted is None
-        if plain and unasked and id is None and shard is None and self._defer(source):
+        mutable = self._mutable
+        if plain and unasked and id is None and shard is None and mutable.try_buffering(source):
             return self
         runner = _DEFAULT_RUNNER if plain else Runner(threads, executor, progress)
-        defaults = self._summed.recipe.defaults.with_call_options(csv, duplicates, deleted)
+        defaults = mutable.defaults.with_call_options(csv, duplicates, deleted)
         rows = open_any(source, filesystem=filesystem, csv=defaults.csv_for(source, csv))
-        take_into(self, rows, runner, defaults, id, shard)
+        mutable.update(rows, runner, defaults, id, shard)
         return self
-
-    def _defer(self, source: object) -> bool:
-        """Put a small Arrow batch or table in the row buffer, if it can wait there."""
-        if (data := small_batch(source)) is None:
-            return False
-        with self._changing:
-            buffer = self._row_buffer
-            if buffer is None or not buffer.suits(data):
-                buffer = self._row_buffer = self._ingestion.row_buffer_for(self._state, data)
-            elif not buffer.has_room():
-                self._sum_row_buffer()
-            if buffer is None or not buffer.take(data):
-                return False
-            self.last_update = Update(data.num_rows)
-            return True
 
     def remove(self, path: PathLike | int) -> Accumulator:
         """Take out a file, which need not exist, or the data with an id. Needs `per_file`.
@@ -216,13 +179,7 @@ class Accumulator:
         >>> gramfit.Accumulator("y ~ x", per_file=True).update(rows, id=1).remove(1).n
         0
         """
-        if not self._state.recipe.per_file:
-            raise StateError(
-                "This state does not keep each file's own sums, so it cannot remove one. Make it "
-                "with per_file=True, or subtract an Accumulator of that file."
-            )
-        with self._changing:
-            self._summed = self._state.without([key_of(path, self._state.ledger)])
+        self._mutable.remove(path)
         return self
 
     def __add__(self, other: Accumulator) -> Accumulator:
@@ -235,8 +192,7 @@ class Accumulator:
     def __sub__(self, other: Accumulator) -> Accumulator:
         if not isinstance(other, Accumulator):
             return NotImplemented
-        state, functions = self._state.less(other._state), other._present() | self._present()
-        return _holding(state, functions, other._checksums | self._checksums)
+        return holding(self._mutable.less(other._mutable))
 
     def solve(
         self,
@@ -315,7 +271,7 @@ class Accumulator:
         if not state.recipe.options.folds:
             raise FormulaError("This state has no folds to hold out. Make it with folds=5, say.")
         parts = [sums_of(state, fold) for fold in state.folds]
-        model, defaults = Model(parts[0].design, self._ingestion.functions), state.recipe.defaults
+        model, defaults = Model(parts[0].design, self._mutable.functions), state.recipe.defaults
         covariance = covariance_type(None, state.recipe.options)
         scores = cross_validate(model, parts, defaults, formulas, penalty, covariance)
         return CrossValidation(scores.candidates, scores.fold_mse, Fit(scores.best), scores.notes)
@@ -323,7 +279,7 @@ class Accumulator:
     def _problem(self, formula: str | None, allow_incomplete: bool) -> Problem:
         state = require_complete(self._state, allow_incomplete)
         sums = total_of(state)
-        model = Model(submodel(sums.design, formula), self._ingestion.functions)
+        model = Model(submodel(sums.design, formula), self._mutable.functions)
         check_bare_texts(model.design, sums)
         return Problem(model, sums, state.recipe.defaults)
 
@@ -357,9 +313,7 @@ class Accumulator:
         --------
         >>> sums.save("sums.gram")
         """
-        file = StateFile(path)
-        file.checksum = self._checksums.get(file.path)
-        save_to(self, file)
+        self._mutable.save(StateFile(path))
 
     def describe(self) -> str:
         """The model, the rows and the ledger, in a few lines.
@@ -375,14 +329,10 @@ class Accumulator:
         return f"<Accumulator {describing.summarise(self._state)}>"
 
     def __copy__(self) -> Accumulator:
-        return _holding(self._state, self._ingestion.functions, self._checksums)
+        return holding(self._mutable.copy())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (b"".join(file_format.to_chunks(self._state)), self._present())
-
-    def _present(self) -> dict[str, Any]:
-        functions = self._ingestion.functions
-        return {name: f for name, f in functions.items() if not isinstance(f, _Absent)}
+        return holding, (self._mutable,)
 
 
 def merge(
@@ -397,21 +347,17 @@ def merge(
     >>> gramfit.merge(gramfit.Accumulator("y ~ x").update(rows, id=day) for day in (1, 2)).n
     8
     """
-    functions: dict[str, Any] = {}
-    checksums: dict[Path, bytes | None] = {}
 
-    def states() -> Iterator[State]:
+    def parts() -> Iterator[MutableState]:
         for each in accumulators if isinstance(accumulators, Iterable) else [None]:
             if not isinstance(each, Accumulator):
                 raise StateError(
                     "merge takes a list of Accumulators. Load saved ones first, as in "
                     "gramfit.merge(map(gramfit.load, paths))."
                 )
-            functions.update(each._present() | functions)
-            checksums.update(each._checksums)
-            yield each._state
+            yield each._mutable
 
-    return _holding(merging.merged(states(), duplicates), functions, checksums)
+    return holding(MutableState.merged(parts(), duplicates))
 
 
 def load(path: PathLike, *, functions: Functions | None = None) -> Accumulator:
@@ -423,84 +369,14 @@ def load(path: PathLike, *, functions: Functions | None = None) -> Accumulator:
     >>> gramfit.load("sums.gram").n
     4
     """
-    return load_from(StateFile(path), functions)
+    return holding(MutableState.load(StateFile(path), checked_functions(functions)))
 
 
-def load_from(file: StateFile, functions: Functions | None) -> Accumulator:
-    state = file.read()
-    return _holding(state, checked_functions(functions), {file.path: file.checksum})
-
-
-def save_to(accumulator: Accumulator, file: StateFile) -> None:
-    file.write(accumulator._state)
-    accumulator._checksums[file.path] = file.checksum
-
-
-def accumulator_of(model: Model, sums: Sums, source: Source, defaults: Defaults) -> Accumulator:
-    """An accumulator of sums of the whole source, whose files it marks as counted."""
-    design, ledger = sums.design, Ledger()
-    for member in members_of(source):
-        if isinstance(member, FileSource):
-            files = {file.path: file for file in member.files}
-            ledger = ledger.with_entries(entries_of(member.portions(), files))
-        else:
-            ledger = replace(ledger, unnamed=True)
-    empty = State.empty(Recipe.of(design.text, design.options, False, model.functions))
-    state = State(empty.recipe, design, ledger, ((fold_of(sums),),), empty.unnamed)
-    return _holding(state.with_defaults(defaults), model.functions)
+def holding(mutable: MutableState) -> Accumulator:
+    accumulator = Accumulator.__new__(Accumulator)
+    accumulator._mutable = mutable
+    return accumulator
 
 
 def state_of(accumulator: Accumulator) -> State:
     return accumulator._state
-
-
-def take_into(
-    accumulator: Accumulator,
-    source: Source,
-    runner: Runner,
-    defaults: Defaults,
-    id: str | int | None,
-    shard: Shard | None,
-    checkpoint: Checkpoint | None = None,
-) -> None:
-    """`update`, from a source that is open already."""
-    ingestion = accumulator._ingestion
-    for function in ingestion.functions.values():
-        if isinstance(function, _Absent):
-            function()
-    if defaults.deleted == "remove" and not accumulator._summed.recipe.per_file:
-        raise StateError(
-            'deleted="remove" needs each file\'s own sums, which this state does not keep. Make it '
-            "again with per_file=True."
-        )
-    with accumulator._changing:
-        state = accumulator._state
-        if defaults is not state.recipe.defaults:
-            state = state.with_defaults(defaults)
-        taken = ingestion.take(state, source, runner, id, shard, checkpoint)
-        accumulator._summed, accumulator.last_update = taken
-
-
-def _holding(
-    state: State, functions: Functions, checksums: Mapping[Path, bytes | None] | None = None
-) -> Accumulator:
-    accumulator = Accumulator.__new__(Accumulator)._hold(state, functions)
-    accumulator._checksums.update(checksums or {})
-    return accumulator
-
-
-def _unpickled(data: bytes, functions: Functions) -> Accumulator:
-    return _holding(file_format.from_bytes(data, "The pickled state"), functions)
-
-
-@dataclass(frozen=True, slots=True)
-class _Absent:
-    """Holds the place of a user's function, so that no built-in one of that name takes it."""
-
-    name: str
-
-    def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
-        raise FormulaError(
-            f"The model calls {self.name}(), and a saved state holds no code. Give it again, as "
-            f"in gramfit.load(path, functions={{{self.name!r}: ...}})."
-        )

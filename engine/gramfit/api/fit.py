@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 
-from gramfit.api.accumulator import accumulator_of
 from gramfit.api.fits import Fits
 from gramfit.api.keywords import Csv, Duplicates, Errors, WeightKind
 from gramfit.api.result import Fit, check_one_fit
+from gramfit.api.saved_fit import accumulator_of
 from gramfit.design import Options
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimator import Estimator

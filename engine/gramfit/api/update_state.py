@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
-from gramfit.api.accumulator import Accumulator, load_from, save_to, state_of, take_into
+from gramfit.api.accumulator import Accumulator, holding
 from gramfit.api.keywords import Csv, Deleted, Duplicates, WeightKind
 from gramfit.design import Options
 from gramfit.errors import SourceError, StateError
 from gramfit.expressions.evaluation import Functions
 from gramfit.parallel import Runner, open_any
+from gramfit.passes.binding import checked_functions
 from gramfit.sources import FileSource, Source
 from gramfit.state.ledger import Shard
+from gramfit.state.mutable_state import MutableState
 from gramfit.state.recipe import Recipe
 from gramfit.state.state import State
 from gramfit.state.state_file import PathLike, StateFile
@@ -58,41 +60,46 @@ def update_state(
     4
     """
     runner, file = Runner(threads, executor, progress), StateFile(path)
-    given = {"where": where, "weights": weights, "weight_kind": weight_kind, "by": by}
-    keeping = {"cluster": cluster, "folds": folds, "fold_by": fold_by, "per_file": per_file}
-    every = {**given, **keeping, "functions": functions}
-    options = {name: value for name, value in every.items() if value is not None}
+    given: dict[str, Any] = {"where": where, "weights": weights, "weight_kind": weight_kind}
+    given |= {"by": by, "cluster": cluster, "folds": folds, "fold_by": fold_by}
+    options = {name: value for name, value in given.items() if value is not None}
+    functions = checked_functions(functions)
     with file.locked():
-        existed = file.path.exists()
-        accumulator = _reopened(file, formula, options) if existed else _new(file, formula, options)
-        before = state_of(accumulator)
-        defaults = before.recipe.defaults.with_call_options(csv, duplicates, deleted)
+        if existed := file.path.exists():
+            mutable = MutableState.load(file, functions)
+            _require_agreement(file, mutable.state, formula, options, per_file)
+        elif formula is None:
+            raise StateError(f"There is no state {file.name} yet. Give a formula to start one.")
+        else:
+            per_file = False if per_file is None else per_file
+            recipe = Recipe.of(formula, Options(**options), per_file, functions)
+            mutable = MutableState(State.empty(recipe), functions)
+        before = mutable.state
+        defaults = mutable.defaults.with_call_options(csv, duplicates, deleted)
         csv = defaults.csv_for(sources, csv)
         # Listed under the lock, since an update that waited for it would have a stale list.
         source = _apart_from(file, open_any(sources, filesystem=filesystem, csv=csv), csv)
         saver = _Saver(file, checkpoint_seconds)
-        take_into(accumulator, source, runner, defaults, None, shard, saver.offer)
-        ledger = state_of(accumulator).ledger
-        same = defaults == before.recipe.defaults and ledger.equals(before.ledger)
+        mutable.update(source, runner, defaults, None, shard, saver.offer)
+        same = defaults == before.recipe.defaults and mutable.state.ledger.equals(before.ledger)
         if not (existed and isinstance(source, FileSource) and same):
-            save_to(accumulator, file)
-    return accumulator
+            mutable.save(file)
+    return holding(mutable)
 
 
-def _new(file: StateFile, formula: str | None, options: dict[str, Any]) -> Accumulator:
-    if formula is None:
-        raise StateError(f"There is no state {file.name} yet. Give a formula to start one.")
-    return Accumulator(formula, **options)
-
-
-def _reopened(file: StateFile, formula: str | None, options: dict[str, Any]) -> Accumulator:
-    accumulator = load_from(file, options.pop("functions", None))
-    saved = state_of(accumulator).recipe
-    if formula is None or formula == accumulator.formula:
-        formula = saved.formula
-    per_file = options.pop("per_file", saved.per_file)
+def _require_agreement(
+    file: StateFile,
+    state: State,
+    formula: str | None,
+    options: dict[str, Any],
+    per_file: bool | None,
+) -> None:
+    saved = state.recipe
     asked = Recipe.of(
-        formula, Options(**asdict(saved.options) | options), per_file, saved.functions
+        saved.formula if formula is None or formula == state.formula else formula,
+        replace(saved.options, **options),
+        saved.per_file if per_file is None else per_file,
+        saved.functions,
     )
     if difference := saved.difference(asked):
         name, ours, theirs = difference
@@ -100,7 +107,6 @@ def _reopened(file: StateFile, formula: str | None, options: dict[str, Any]) -> 
             f"{file.name} has {name} {ours}, not {theirs}. Leave that out to go on with this "
             "state, or start a new one under another name."
         )
-    return accumulator
 
 
 def _apart_from(file: StateFile, source: Source, csv: Mapping[str, Any] | None) -> Source:

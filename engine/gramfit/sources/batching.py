@@ -88,7 +88,7 @@ def numbered(batches: Iterable[pa.RecordBatch], origin: str, first_row: int = 0)
         first_row += batch.num_rows
 
 
-def held_runs(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+def bounded_runs(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
     """The batches of a stream in runs that are small enough for every worker to hold one."""
     run: list[Batch] = []
     cells = rows = 0

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 
 from gramfit.errors import SourceError
+from gramfit.sources.file_identity import FileFacts, Relation, copy_refusal, partition_of, relation
 from gramfit.sources.files import FileSource
 from gramfit.sources.piece import Request, Source
-from gramfit.sources.sameness import FileFacts, Relation, copy_refusal, partition_of, relation
 from gramfit.sources.stores import File, read_each
 from gramfit.sources.streams import ChainSource
 from gramfit.sources.text.blocks import read_chunks

@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.errors import SourceError
-from gramfit.sources.ahead import read_ahead
-from gramfit.sources.batching import FEWEST_BATCH_ROWS, PIECES, held_runs, piece_rows, resolved
+from gramfit.sources.batching import FEWEST_BATCH_ROWS, PIECES, bounded_runs, piece_rows, resolved
 from gramfit.sources.file_pieces import (
     FileReader,
     Footer,
@@ -24,6 +23,7 @@ from gramfit.sources.file_pieces import (
 from gramfit.sources.parquet import FETCH_BYTES, ParquetFile
 from gramfit.sources.partitions import KeyTexts, PartitionColumns, key_type
 from gramfit.sources.piece import Piece, Portion, Request
+from gramfit.sources.prefetch import prefetched
 from gramfit.sources.projection import offered
 from gramfit.sources.stores import File
 from gramfit.sources.text.options import format_of
@@ -165,7 +165,7 @@ class FileSource:
         if portable or not any(file.store.remote for file in self.files):
             return pieces
         # Small objects cost round trips, and large ones memory.
-        return read_ahead(pieces, 16 if max(file.size for file in self.files) < 1 << 20 else 4)
+        return prefetched(pieces, 16 if max(file.size for file in self.files) < 1 << 20 else 4)
 
     def _cut(self, reader: FileReader, portable: bool) -> Iterator[Piece]:
         sizes = [0 if reader.rules_out(file) else file.size for file in self.files]
@@ -255,7 +255,7 @@ def _parquet_pieces(
         held = sum(len(span_rows) for _, span_rows in spans)
         if not portable and 4 * held > source_rows and held * columns > _LARGE_GROUP_CELLS:
             # Too much of the source for one core, and pyarrow cannot start within a row group.
-            yield from map(Piece.holding, held_runs(read(threaded=True)))
+            yield from map(Piece.holding, bounded_runs(read(threaded=True)))
             piece = piece.without_rows()
         yield piece
 

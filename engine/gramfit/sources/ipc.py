@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gramfit.sources.batching import batch_rows, held_runs, numbered, resized
+from gramfit.sources.batching import batch_rows, bounded_runs, numbered, resized
 from gramfit.sources.joined_files import ARROW_MAGIC, require_one_arrow_file
 from gramfit.sources.piece import OpenStream, ReadBatches, Request
 from gramfit.sources.projection import offered, projection
@@ -23,7 +23,7 @@ class IpcReader:
     def runs(self, open_stream: OpenStream, name: str, request: Request) -> Iterator[ReadBatches]:
         with open_stream() as stream:
             batches = resized(_batches(stream, name, request), batch_rows(len(request.columns)))
-            yield from (run.__iter__ for run in held_runs(numbered(batches, name)))
+            yield from (run.__iter__ for run in bounded_runs(numbered(batches, name)))
 
 
 def _batches(stream: pa.NativeFile, name: str, request: Request) -> Iterator[pa.RecordBatch]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from gramfit.errors import GramfitError, SourceError
-from gramfit.sources.batching import batch_rows, held_runs, numbered, resized, resolved
+from gramfit.sources.batching import batch_rows, bounded_runs, numbered, resized, resolved
 from gramfit.sources.piece import Piece, Request, Source
 from gramfit.sources.projection import Projection, offered, projection
 
@@ -18,7 +18,7 @@ def stream_pieces(
     batches: Iterable[pa.RecordBatch], columns: Sequence[str], origin: str
 ) -> Iterator[Piece]:
     sized = resized(batches, batch_rows(len(columns)))
-    yield from map(Piece.holding, held_runs(numbered(sized, origin)))
+    yield from map(Piece.holding, bounded_runs(numbered(sized, origin)))
 
 
 def _already_read(origin: str) -> SourceError:
@@ -128,3 +128,11 @@ class ChainSource:
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         return (piece for member in self.members for piece in member.pieces(request))
+
+
+def members_of(source: Source) -> Iterator[Source]:
+    if isinstance(source, ChainSource):
+        for member in source.members:
+            yield from members_of(member)
+    else:
+        yield source

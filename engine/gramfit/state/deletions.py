@@ -8,7 +8,7 @@ from posixpath import basename
 
 from gramfit.errors import StateError
 from gramfit.sources import File
-from gramfit.sources.sameness import clashing_keys, folder_of
+from gramfit.sources.file_identity import clashing_keys, folder_of
 from gramfit.sources.stores import LocalStore, Store, is_hidden
 from gramfit.state.entries import begins_with
 from gramfit.state.ledger import Entry

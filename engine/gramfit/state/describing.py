@@ -4,9 +4,9 @@ from gramfit.base.terminal import printable
 from gramfit.design.variables import Local
 from gramfit.formula import name_of
 from gramfit.state.defaults import Defaults
-from gramfit.state.ingest import counted
 from gramfit.state.ledger import ID_PREFIX, Ledger
 from gramfit.state.state import State
+from gramfit.state.update import counted
 from gramfit.sums.folds import summed, with_rows
 
 _MOST_LISTED = 5
@@ -16,12 +16,12 @@ def summarise(state: State) -> str:
     settings = "".join(f", {name}={text}" for name, text in state.recipe.settings().items())
     sources = f" from {_sources(state.ledger)}" if state.ledger.entries else ""
     gaps = "".join(f"; {gap}" for gap in gaps_in(state.ledger))
-    return f"{_formula(state)!r}{settings}: {counted(state.n, 'row')}{sources}{gaps}"
+    return f"{state.formula!r}{settings}: {counted(state.n, 'row')}{sources}{gaps}"
 
 
 def describe(state: State) -> str:
     ledger = state.ledger
-    lines = [("formula", _formula(state)), *state.recipe.settings().items()]
+    lines = [("formula", state.formula), *state.recipe.settings().items()]
     lines += _remembered(state.recipe.defaults)
     lines.append(("rows", f"{state.n:,} used, {state.dropped:,} left out"))
     for sums in with_rows(summed((fold,) for fold in state.folds)):
@@ -63,11 +63,6 @@ def _remembered(defaults: Defaults) -> list[tuple[str, str]]:
         "deleted": defaults.deleted,
     }
     return [(name, text) for name, text in settings.items() if text]
-
-
-def _formula(state: State) -> str:
-    design = state.settled_design
-    return design.text if design else state.recipe.formula
 
 
 def _sources(ledger: Ledger) -> str:

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from gramfit.errors import StateError
 from gramfit.sources import File, Portion
-from gramfit.sources.sameness import FileFacts
+from gramfit.sources.file_identity import FileFacts
 from gramfit.sources.stores import LocalStore, Store, covers_all_bytes, is_uri, read_each
 from gramfit.state.ledger import ID_PREFIX, Entry, Ledger
 

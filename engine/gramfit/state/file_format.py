@@ -42,9 +42,9 @@ _COLUMNS = {
 
 def to_chunks(state: State) -> list[bytes]:
     """The file's bytes, in order."""
-    recipe, design, ledger = state.recipe, state.settled_design, state.ledger
+    recipe, design, ledger = state.recipe, state.final_design, state.ledger
     entries = ledger.entries
-    blobs = [encoding.encode(state.folds), encoding.encode(state.unnamed)]
+    blobs = [encoding.encode(state.folds), encoding.encode(state.untracked)]
     counted = entries.values()
     header = {
         "formula": recipe.formula,
@@ -67,7 +67,7 @@ def to_chunks(state: State) -> list[bytes]:
             "listings": sorted(ledger.listings),
             "interrupted": ledger.interrupted,
             "pending": sorted(ledger.pending),
-            "unnamed": ledger.unnamed,
+            "unnamed": ledger.has_untracked_rows,
         },
     }
     chunks = [json.dumps(header, separators=(",", ":")).encode(), *blobs]
@@ -122,13 +122,13 @@ def from_bytes(data: bytes, name: str) -> State:
             data = cursor.take(size)
             return version_1.upgraded_block(data, design, count) if version == 1 else data
 
-        total, unnamed = (
+        total, untracked = (
             encoding.decode_or_fail(block(header[part]), design, count)
             for part in ("total", "unnamed")
         )
         ledger = _ledger(header["ledger"], block, recipe.per_file)
         require(not cursor.left, "bytes are left over")
-        return State(recipe, design, ledger, (total,), unnamed)
+        return State(recipe, design, ledger, (total,), untracked)
 
 
 def _defaults(saved: dict[str, Any]) -> Defaults:

@@ -2,88 +2,33 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Integral
 from posixpath import basename
-from typing import Any, NamedTuple
-
-import pyarrow as pa
+from typing import Any
 
 from gramfit.base import limits
 from gramfit.errors import FormulaError, SourceError, StateError
 from gramfit.expressions.evaluation import Functions
 from gramfit.parallel import Pass, Runner
 from gramfit.passes.binding import bind, bind_zones
-from gramfit.passes.folds import ByFold
-from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
-from gramfit.passes.row_buffer import RowBuffer
-from gramfit.passes.split import ByFile, SplitPass
-from gramfit.sources import File, FileSource, Piece, Portion, Source
-from gramfit.sources.sameness import partition_of
+from gramfit.sources import File, FileSource, Source
+from gramfit.sources.file_identity import partition_of
 from gramfit.sources.stores import short_hash
-from gramfit.sources.streams import ChainSource
+from gramfit.sources.streams import ChainSource, members_of
 from gramfit.state import version_1
-from gramfit.state.checksums import NO_CHECKSUM, ChecksumPass, Checksums
+from gramfit.state.checksums import ChecksumPass
 from gramfit.state.defaults import Defaults
 from gramfit.state.deletions import Folders
 from gramfit.state.encoding import encode
-from gramfit.state.entries import entries_of
+from gramfit.state.file_update import Checkpoint, FileUpdate, folds_of, gram_pass_for
 from gramfit.state.ledger import CHECKSUM_MODULUS, ID_PREFIX, Entry, Ledger, Shard
 from gramfit.state.reconciling import reconcile
-from gramfit.state.rewrites import Rewrites
 from gramfit.state.state import State
-from gramfit.sums.folds import NO_ROWS, Folds, fold_of, summed
-from gramfit.sums.sums import Sums
-from gramfit_kernels.arrays import Floats
-
-Checkpoint = Callable[[Callable[[], State]], None]
-"""Is offered, between whole pieces, a way to make the state so far."""
-
-
-class Update(NamedTuple):
-    """What one update did. Files are given by path, and other data as `id=...`."""
-
-    n: int = 0
-    dropped: int = 0
-    read: tuple[str, ...] = ()
-    skipped: tuple[str, ...] = ()  # Counted before.
-    replaced: tuple[str, ...] = ()  # Rewritten, so that their old sums were taken out.
-    removed: tuple[str, ...] = ()  # Vanished, and taken out under deleted="remove".
-
-    def plus(self, other: Update) -> Update:
-        return Update(*map(operator.add, self, other))
-
-    def __str__(self) -> str:
-        said = f"Added {counted(self.n, 'row')}"
-        said += f" from {_listed(self.read)}" if self.read else ""
-        said += f"; left out {counted(self.dropped, 'row')}" if self.dropped else ""
-        said += f"; replaced {_listed(self.replaced)}" if self.replaced else ""
-        said += f"; removed {_listed(self.removed)}" if self.removed else ""
-        said += f"; skipped {_listed(self.skipped)}, already counted" if self.skipped else ""
-        return f"{said}."
-
-    def __repr__(self) -> str:
-        return f"<Update: {self}>"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _listed(keys: tuple[str, ...]) -> str:
-    return repr(keys[0]) if keys[0].startswith(ID_PREFIX) else counted(len(keys), "file")
-
-
-def members_of(source: Source) -> Iterator[Source]:
-    if isinstance(source, ChainSource):
-        for member in source.members:
-            yield from members_of(member)
-    else:
-        yield source
+from gramfit.state.update import Update, counted
+from gramfit.sums.folds import Folds
 
 
 class Ingestion:
@@ -93,7 +38,7 @@ class Ingestion:
         self.functions = functions
         self._reader: Reader | None = None  # Kept, since it remembers what it learns of schemas.
 
-    def take(
+    def add(
         self,
         state: State,
         source: Source,
@@ -103,33 +48,27 @@ class Ingestion:
         checkpoint: Checkpoint | None = None,
     ) -> tuple[State, Update]:
         if id is not None:
-            return self._take_named(state, source, runner, _checked_id(id, shard))
+            return self._add_with_id(state, source, runner, _checked_id(id, shard))
         shard = None if shard is None else _checked_shard(shard)
         if isinstance(source, FileSource):
-            return self._take_files(state, source, runner, shard, checkpoint)
+            return self._add_files(state, source, runner, shard, checkpoint)
         if shard is not None:
             raise SourceError("Only files can be split into shards. Give paths, or no shard.")
         if isinstance(source, ChainSource):
-            return self._take_each(state, source, runner)
+            return self._add_each(state, source, runner)
         reader, source = self._bind(state, source)
-        task: Pass[Any] = _pass_for(reader, state.centres)
-        fresh = _folds_of(runner.reduce(task, source), state)
-        return state.plus(reader.design, fresh, state.ledger, named=False), _update_of(fresh)
+        task: Pass[Any] = gram_pass_for(reader, state.centres)
+        fresh = folds_of(runner.reduce(task, source), state)
+        return state.plus(reader.design, fresh, state.ledger, tracked=False), Update.of(fresh)
 
-    def row_buffer_for(self, state: State, data: pa.RecordBatch) -> RowBuffer | None:
-        design, recipe = state.settled_design, state.recipe
-        if design is None or recipe.per_file or recipe.options.folds or self.functions:
-            return None
-        return RowBuffer.for_batches_like(data, Model(design).reader)
-
-    def _take_each(self, state: State, source: Source, runner: Runner) -> tuple[State, Update]:
+    def _add_each(self, state: State, source: Source, runner: Runner) -> tuple[State, Update]:
         total = Update()
         for member in members_of(source):
-            state, update = self.take(state, member, runner)
+            state, update = self.add(state, member, runner)
             total = total.plus(update)
         return state, total
 
-    def _take_named(
+    def _add_with_id(
         self, state: State, source: Source, runner: Runner, id: str
     ) -> tuple[State, Update]:
         if any(isinstance(member, FileSource) for member in members_of(source)):
@@ -139,10 +78,10 @@ class Ingestion:
         if known and not (known.portable_hash or known.fingerprint):  # A stream in version 1.
             return state, Update(skipped=(key,))
         reader, source = self._bind(state, source)
-        task = ChecksumPass(_pass_for(reader, state.centres), reader, of_files=False)
+        task = ChecksumPass(gram_pass_for(reader, state.centres), reader, of_files=False)
         value, checksums = runner.reduce(task, source)
-        fresh = _folds_of(value, state)
-        update = _update_of(fresh, (key,))
+        fresh = folds_of(value, state)
+        update = Update.of(fresh, (key,))
         checksum = f"{sum(each.total for each in checksums.values()) % CHECKSUM_MODULUS:x}"
         entry = Entry("", 1, ((0, 1),), size=update.n + update.dropped, portable_hash=checksum)
         if known:
@@ -151,9 +90,9 @@ class Ingestion:
         if state.recipe.per_file:
             entry = entry._replace(own=(encode(fresh),))
         ledger = state.ledger.with_entries({key: entry})
-        return state.plus(reader.design, fresh, ledger, named=True), update
+        return state.plus(reader.design, fresh, ledger, tracked=True), update
 
-    def _take_files(
+    def _add_files(
         self,
         state: State,
         source: FileSource,
@@ -166,8 +105,8 @@ class Ingestion:
         state, update = self._read_again(state, source, doubtful, runner)
         unread = unread.shard(*shard) if shard else unread
         if unread.files:
-            reader, _ = self._bind(state, unread if state.settled_design else source)
-            state, added = _FileUpdate(state, reader, unread, shard, checkpoint).run(runner)
+            reader, _ = self._bind(state, unread if state.final_design else source)
+            state, added = FileUpdate(state, reader, unread, shard, checkpoint).run(runner)
             update = update.plus(added)
         read = set(update.read)
         skipped = tuple(path for path in known if path not in read)
@@ -186,10 +125,12 @@ class Ingestion:
         source = source.only(files).without({f.path: entries[f.path].uncounted for f in files})
         reader, _ = self._bind(state, source)
         empty = State.empty(state.recipe).with_defaults(Defaults(duplicates="count"))
-        found, update = _FileUpdate(empty, reader, source, None, None).run(runner)
+        found, update = FileUpdate(empty, reader, source, None, None).run(runner)
         if per_file:
             ledger = state.ledger.with_entries(found.ledger.entries)
-            state = state.without(update.read).plus(reader.design, found.folds, ledger, named=True)
+            state = state.without(update.read).plus(
+                reader.design, found.folds, ledger, tracked=True
+            )
             return state, update._replace(replaced=update.read)
         for path, entry in found.ledger.entries.items():
             if entry.checksum not in (0, entries[path].checksum):
@@ -201,7 +142,7 @@ class Ingestion:
         return state, Update()
 
     def _bind(self, state: State, source: Source) -> tuple[Reader, Source]:
-        design, recipe = state.settled_design, state.recipe
+        design, recipe = state.final_design, state.recipe
         if design is None:
             model, source = bind(recipe.formula, recipe.options, source, self.functions)
         else:
@@ -247,12 +188,6 @@ def _checked_shard(shard: Any) -> Shard:
     return int(shard[0]), int(shard[1])
 
 
-def _pass_for(reader: Reader, centres: Floats | None = None) -> GramPass | SplitPass[Any, Sums]:
-    if reader.design.options.folds:
-        return SplitPass(GramPass(reader), ByFold(reader.design))
-    return GramPass(reader, centres=centres)
-
-
 def _finished(ledger: Ledger, source: FileSource, folders: Folders, shard: Shard | None) -> Ledger:
     """The ledger once an update has read the source, or that shard of it, to its end."""
     paths, store = {file.path for file in source.files}, source.files[0].store
@@ -277,76 +212,3 @@ def _finished(ledger: Ledger, source: FileSource, folders: Folders, shard: Shard
     return replace(
         ledger, shards=shards, listings=listings, interrupted=bool(pending), pending=pending
     )
-
-
-def _folds_of(value: Sums | dict[int, Sums], state: State) -> Folds:
-    if isinstance(value, Sums):
-        return (fold_of(value),)
-    return tuple(fold_of(value[k]) if k in value else NO_ROWS for k in range(len(state.unnamed)))
-
-
-def _update_of(fresh: Folds, read: tuple[str, ...] = ()) -> Update:
-    n = dropped = 0
-    for fold in fresh:  # Quicker than sum(), which a 100-row update would notice.
-        n, dropped = n + fold.n, dropped + fold.dropped
-    return Update(n, dropped, read)
-
-
-class _FileUpdate:
-    """One pass over files, which can give a whole state whenever it is between their parts."""
-
-    def __init__(
-        self,
-        state: State,
-        reader: Reader,
-        source: FileSource,
-        shard: Shard | None,
-        checkpoint: Checkpoint | None,
-    ) -> None:
-        self._design, self._source, self._checkpoint = reader.design, source, checkpoint
-        task = _pass_for(reader)
-        if state.recipe.per_file:
-            by_fold = task.split if isinstance(task, SplitPass) else None
-            task = SplitPass(GramPass(reader), ByFile(by_fold))
-        self._task = ChecksumPass(task, reader, of_files=True)
-        self._files = {file.path: file for file in source.files}
-        shards, pending = state.ledger.shards - {shard}, state.ledger.pending.union(self._files)
-        ledger = replace(state.ledger, shards=shards, interrupted=True, pending=pending)
-        self._before = state.with_ledger(ledger)
-        self._portions: list[Portion] = []
-
-    def run(self, runner: Runner) -> tuple[State, Update]:
-        return self._state_with(*runner.reduce(self._task, self._source, self._on_merged))
-
-    def _on_merged(self, value: tuple[Any, Checksums], pieces: tuple[Piece, ...]) -> None:
-        closing: tuple[Portion, ...] = ()
-        for piece in pieces:
-            closing = piece.portions
-            self._portions += closing
-        # A piece with no portions may end midway through a part, which a ledger cannot express.
-        if closing and self._checkpoint:
-            self._checkpoint(lambda: self._state_with(*value)[0])
-
-    def _state_with(self, value: Any, checksums: Checksums) -> tuple[State, Update]:
-        """The state that holds the pass's value, which the pass may go on to change."""
-        before, entries = self._before, entries_of(self._portions, self._files)
-        own: dict[str, Folds] = {}
-        if before.recipe.per_file:
-            by_file: dict[str, dict[int, Sums]] = {self._files[path].name: {} for path in entries}
-            for (name, fold), sums in value.items():
-                by_file[name][fold] = sums
-            own = {path: _folds_of(by_file[self._files[path].name], before) for path in entries}
-            fresh = summed([_folds_of({}, before), *own.values()])
-        else:
-            fresh = summed([_folds_of(value, before)])
-        for path, entry in entries.items():
-            total, rows, is_varied = checksums.get(self._files[path].name, NO_CHECKSUM)
-            blocks = (encode(own[path]),) if own else ()
-            entry = entry._replace(own=blocks, rowless=not rows, checksum=total if is_varied else 0)
-            earlier = before.ledger.get(path)
-            entries[path] = earlier.joined(entry, path) if earlier else entry
-        if before.recipe.defaults.duplicates != "count":
-            Rewrites(before.ledger.entries).add(entries)
-        update = _update_of(fresh, tuple(entries))
-        ledger = before.ledger.with_entries(entries)
-        return before.plus(self._design, fresh, ledger, named=True), update

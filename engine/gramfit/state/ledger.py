@@ -128,7 +128,7 @@ class Ledger:
     listings: frozenset[Listing] = frozenset()
     interrupted: bool = False  # Whether this is a checkpoint of an update.
     pending: frozenset[str] = frozenset()  # The paths that such an update set out to read.
-    unnamed: bool = False  # Whether the state may hold rows that no entry accounts for.
+    has_untracked_rows: bool = False  # Whether some may have come with neither a path nor an id.
     _recent: Mapping[str, Entry] = field(default_factory=dict)
 
     @property
@@ -183,8 +183,8 @@ class Ledger:
             else:
                 del entries[key]
         shards, listings = self.shards - other.shards, self.listings - other.listings
-        unnamed = self.unnamed or other.unnamed
-        return Ledger(entries, shards, listings, self.interrupted, self.pending, unnamed)
+        untracked = self.has_untracked_rows or other.has_untracked_rows
+        return Ledger(entries, shards, listings, self.interrupted, self.pending, untracked)
 
     @staticmethod
     def merged(ledgers: Sequence[Ledger]) -> Ledger:
@@ -201,7 +201,7 @@ class Ledger:
             frozenset(listing for ledger in ledgers for listing in ledger.listings),
             any(ledger.interrupted for ledger in ledgers),
             frozenset(path for ledger in ledgers for path in ledger.pending),
-            any(ledger.unnamed for ledger in ledgers),
+            any(ledger.has_untracked_rows for ledger in ledgers),
         )
 
 

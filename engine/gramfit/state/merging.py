@@ -6,7 +6,7 @@ from posixpath import basename
 from gramfit.errors import StateError
 from gramfit.sources import File, FileSource
 from gramfit.sources.copies import holds_rows
-from gramfit.sources.sameness import Relation, copy_refusal, relation
+from gramfit.sources.file_identity import Relation, copy_refusal, relation
 from gramfit.state.defaults import Defaults, agreed
 from gramfit.state.entries import facts_of, looked_up
 from gramfit.state.ledger import ID_PREFIX, Entry
@@ -108,7 +108,7 @@ class _Earlier:
             if state.recipe.per_file:
                 return state.without(repeats)
             rest = (entry for key, entry in entries.items() if key not in repeats)
-            if not state.ledger.unnamed and all(entry.is_empty for entry in rest):
+            if not state.ledger.has_untracked_rows and all(entry.is_empty for entry in rest):
                 return State.empty(state.recipe)
         key, other = next(iter(repeats.items()))
         alias = f", one of them as {key}" if key != other else ""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gramfit.errors import StateError
 from gramfit.sources import File, FileSource
 from gramfit.sources.copies import holds_rows, repeats_in
-from gramfit.sources.sameness import FileFacts, Relation, copy_refusal, relation
+from gramfit.sources.file_identity import FileFacts, Relation, copy_refusal, relation
 from gramfit.sources.stores import read_each
 from gramfit.state import deletions
 from gramfit.state.deletions import Folders

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterator, Mapping
 from itertools import accumulate, pairwise
 
 from gramfit.errors import StateError
+from gramfit.sources.file_identity import folder_of
 from gramfit.sources.partitions import keys_in
-from gramfit.sources.sameness import folder_of
 from gramfit.state.ledger import CHECKSUM_MODULUS, Entry
 
 

@@ -21,12 +21,12 @@ from gramfit_kernels.arrays import Floats
 class State:
     """Until it has rows, its design is provisional: the next source is bound afresh.
 
-    With per_file, `unnamed` holds the rows that came with neither a path nor an id. They and the
+    With per_file, `untracked` holds the rows that came with neither a path nor an id. They and the
     entries' own sums add up to the total. The total is held as `layers` that are yet to be added
     together (see `stacked`), and is worked out again if there are none.
     """
 
-    __slots__ = ("_layers", "design", "ledger", "recipe", "unnamed")
+    __slots__ = ("_layers", "design", "ledger", "recipe", "untracked")
 
     def __init__(
         self,
@@ -34,10 +34,10 @@ class State:
         design: Design | None,
         ledger: Ledger,
         layers: tuple[Folds, ...],
-        unnamed: Folds,
+        untracked: Folds,
     ) -> None:
         self.recipe, self.design, self.ledger = recipe, design, ledger
-        self._layers, self.unnamed = layers, unnamed
+        self._layers, self.untracked = layers, untracked
 
     @staticmethod
     def empty(recipe: Recipe) -> State:
@@ -54,8 +54,8 @@ class State:
     def layers(self) -> tuple[Folds, ...]:
         if not self._layers:
             own = (blob for entry in self.ledger.entries.values() for blob in entry.own)
-            decoded = (encoding.decode(blob, self.design, len(self.unnamed)) for blob in own)
-            self._layers = (summed(chain([self.unnamed], decoded)),)
+            decoded = (encoding.decode(blob, self.design, len(self.untracked)) for blob in own)
+            self._layers = (summed(chain([self.untracked], decoded)),)
         return self._layers
 
     @property
@@ -67,7 +67,7 @@ class State:
         return sum(fold.dropped for layer in self.layers for fold in layer)
 
     @property
-    def settled_design(self) -> Design | None:
+    def final_design(self) -> Design | None:
         """The design, once it is final: there are rows, or a filter has relied on it."""
         design = self.design
         if design is None or isinstance(self.layers[0][0], Sums) or self.n:
@@ -76,12 +76,18 @@ class State:
         zones, orders = design.meanings.zones, design.meanings.orders
         return design if zones or any(order or filtered for _, order in orders) else None
 
+    @property
+    def formula(self) -> str:
+        """As given until the design is final; then with `.` spelt out."""
+        design = self.final_design
+        return design.text if design else self.recipe.formula
+
     def with_ledger(self, ledger: Ledger) -> State:
-        return State(self.recipe, self.design, ledger, self._layers, self.unnamed)
+        return State(self.recipe, self.design, ledger, self._layers, self.untracked)
 
     def with_defaults(self, defaults: Defaults) -> State:
         recipe = replace(self.recipe, defaults=defaults)
-        return State(recipe, self.design, self.ledger, self._layers, self.unnamed)
+        return State(recipe, self.design, self.ledger, self._layers, self.untracked)
 
     @property
     def centres(self) -> Floats | None:
@@ -89,7 +95,7 @@ class State:
         latest = self.layers[-1][0]
         return latest.centres if isinstance(latest, Sums) else None
 
-    def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, named: bool) -> State:
+    def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, tracked: bool) -> State:
         """With more rows, and the ledger that accounts for them. May change `fresh`."""
         for sums in with_rows(fresh):  # Which may have learnt more of their columns.
             design = design.joined(sums.design)
@@ -97,33 +103,33 @@ class State:
             (total,) = summed((fold,) for fold in fresh)
             if isinstance(total, Sums):
                 check_bare_texts(design, total)
-        unnamed = self.unnamed
-        if not (named or ledger.unnamed):
-            ledger = replace(ledger, unnamed=True)
-        if self.recipe.per_file and not named:
-            unnamed = summed((unnamed, fresh))
-        return State(self.recipe, design, ledger, stacked(self.layers, fresh), unnamed)
+        untracked = self.untracked
+        if not (tracked or ledger.has_untracked_rows):
+            ledger = replace(ledger, has_untracked_rows=True)
+        if self.recipe.per_file and not tracked:
+            untracked = summed((untracked, fresh))
+        return State(self.recipe, design, ledger, stacked(self.layers, fresh), untracked)
 
     def without(self, keys: Collection[str]) -> State:
         """Without these entries, which have their own sums or no rows."""
         if not keys:
             return self
         layers = () if self.recipe.per_file else self._layers  # Summed again when needed.
-        return State(self.recipe, self.design, self.ledger.without(keys), layers, self.unnamed)
+        return State(self.recipe, self.design, self.ledger.without(keys), layers, self.untracked)
 
     def less(self, other: State) -> State:
         design, ledger = self._joined(other).design, self.ledger.less(other.ledger)
         if self.recipe.per_file:
-            unnamed = tuple(map(difference, self.unnamed, other.unnamed))
-            return State(self.recipe, design, ledger, (), unnamed)
+            untracked = tuple(map(difference, self.untracked, other.untracked))
+            return State(self.recipe, design, ledger, (), untracked)
         rest = tuple(map(difference, self.folds, other.folds))
-        return State(self.recipe, design, ledger, (rest,), self.unnamed)
+        return State(self.recipe, design, ledger, (rest,), self.untracked)
 
     @staticmethod
     def merged(states: Iterable[State]) -> State:
         """Takes the states one at a time, so that they need not all be in memory."""
         ledgers: list[Ledger] = []
-        unnamed: list[Folds] = []
+        untracked: list[Folds] = []
         defaults: list[Defaults] = []
         leader: State | None = None  # Gives the design: the first with rows, or else the first.
 
@@ -131,10 +137,10 @@ class State:
             nonlocal leader
             for state in states:
                 leader = (leader or state)._joined(state)
-                if leader.settled_design is None and (state.settled_design or not leader.design):
+                if leader.final_design is None and (state.final_design or not leader.design):
                     leader = state
                 ledgers.append(state.ledger)
-                unnamed.append(state.unnamed)
+                untracked.append(state.untracked)
                 defaults.append(state.recipe.defaults)
                 yield from state.layers
             if leader is None:
@@ -143,13 +149,13 @@ class State:
         total = summed(checked())
         assert leader is not None
         recipe = replace(leader.recipe, defaults=Defaults.merged(defaults))
-        return State(recipe, leader.design, Ledger.merged(ledgers), (total,), summed(unnamed))
+        return State(recipe, leader.design, Ledger.merged(ledgers), (total,), summed(untracked))
 
     def _joined(self, other: State) -> State:
         """With what the other's design knows too. Refuses sums that mean something else."""
         if self.design is other.design and self.recipe == other.recipe:
             return self
-        ours, theirs = self.settled_design, other.settled_design
+        ours, theirs = self.final_design, other.final_design
         design = ours.joined(theirs) if ours and theirs else self.design
         self.recipe.check_alike(other.recipe, formulas=not (ours and theirs))
-        return State(self.recipe, design, self.ledger, self._layers, self.unnamed)
+        return State(self.recipe, design, self.ledger, self._layers, self.untracked)

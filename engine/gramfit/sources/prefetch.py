@@ -6,11 +6,11 @@ from functools import partial
 from itertools import chain
 
 from gramfit.base.futures import submit_ahead
-from gramfit.sources.batching import held_runs
+from gramfit.sources.batching import bounded_runs
 from gramfit.sources.piece import Piece
 
 
-def read_ahead(pieces: Iterator[Piece], depth: int) -> Iterator[Piece]:
+def prefetched(pieces: Iterator[Piece], depth: int) -> Iterator[Piece]:
     """The same pieces, each of which can be read once."""
     fetchers = ThreadPoolExecutor(depth, thread_name_prefix="gramfit-fetch")
 
@@ -31,5 +31,7 @@ def _once_started(future: Future[Piece]) -> Piece:
 def _started(piece: Piece) -> Piece:
     """The piece, with a bounded run of its batches read."""
     batches = piece.batches()
-    first = iter(next(held_runs(batches), []))  # An iterator, which frees them once they are read.
+    first = iter(
+        next(bounded_runs(batches), [])
+    )  # An iterator, which frees them once they are read.
     return Piece(partial(chain, first, batches), piece.find_portions)
