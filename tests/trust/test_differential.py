@@ -27,7 +27,7 @@ REPEATED_LEVELS = [874, 1687, 2716]  # One category repeats another, and multipl
 CLOSE_TIMES = [5151, 7252]  # Nanoseconds apart, with residuals far smaller than their effect.
 DEPENDENT_BASIS = [5232, 6643, 6872]  # An empty cell, or a nested variable, multiplies a time.
 NEARLY_DEPENDENT = [8400]  # Pieces of a spline that only look dependent, on clumped rows.
-FAR_FROM_THE_CENTRE = [7559, 7767]  # A level that lies near zero, while the others do not.
+FAR_FROM_THE_CENTRE = [7559, 7767, 12724]  # One level lies near zero, and the others do not.
 RUN = 200  # Seeds in one test.
 # How many of a run must reach each comparison, so that none can lapse unseen.
 FEWEST = {

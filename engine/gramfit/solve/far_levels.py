@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from itertools import compress
 from typing import NamedTuple, cast
@@ -83,6 +84,16 @@ class Cells:
         moments = self.moments[variable]
         return np.where(self.counts > 1, np.abs(moments.offset) / moments.scale, 0.0)
 
+    def separation(self, variable: int) -> float:
+        """The greatest distance of a cell from the shared centre, on its own scale or the others'.
+
+        A far cell of one row loses nothing itself, but its squares swamp those of the rest.
+        """
+        moments = self.moments[variable]
+        pooled = math.sqrt(np.average(moments.spread**2, weights=self.weights))
+        across = np.abs(moments.offset).max() / pooled if pooled else 0.0
+        return float(max(across, self.distance(variable).max()))
+
     def errors(self) -> Floats:
         """(monomials, cells): the sums' rounding, as a fraction of each one's size in the cell."""
         errors = np.full((len(self.monomials), len(self.counts)), column_stats.ROUNDING)
@@ -127,7 +138,7 @@ def level_centres(basis: Basis, sums: Sums) -> LevelCentres:
     farthest: dict[int, tuple[float, Cells]] = {}
     for cells in cells_of(basis, sums):
         for variable in cells.moments.keys() - set(basis.model.responses):
-            distance = float(cells.distance(variable).max())
+            distance = cells.separation(variable)
             if distance >= farthest.get(variable, (_FAR,))[0]:
                 farthest[variable] = distance, cells
     centres = {}
