@@ -15,7 +15,7 @@ from gramfit.passes.origin import Origin
 from gramfit.passes.residuals import changed
 from gramfit.passes.reweight import ReweightedPass, ReweightedSums, Reweighting
 from gramfit.passes.split import K, Split, SplitPass
-from gramfit.sums.level_centres import LevelCentres, LevelSums, crossed_runs
+from gramfit.sums.level_centres import LevelCentres, crossed_runs
 from gramfit.sums.sums import Sums
 
 __all__ = ["KernelPolicy", "accumulate", "accumulate_about_levels"]
@@ -74,12 +74,12 @@ def accumulate(
 
 def accumulate_about_levels(
     model: Model, reading: Reading, shared: Sums, offsets: LevelCentres
-) -> LevelSums:
+) -> Sums:
     """The rows of `shared` again, each less its level's offsets."""
     design = shared.design.summed(further=crossed_runs(shared.design.runs, offsets))
     origin = Origin.of(shared, offsets)
     found = accumulate(model.with_design(design), reading, policy=KernelPolicy.EXACT, origin=origin)
-    sums = LevelSums(shared, offsets, found)
+    sums = shared.about_levels(offsets, found)
     if sums.n != shared.n or not all(
         np.array_equal(sums.level_counts(at), shared.level_counts(at)) for at in origin.levels
     ):

@@ -62,7 +62,6 @@ class Accumulation(Reducer[Sums]):
         self._guess_centres = self._current.centres if origin else layout.origins  # about these.
         self._failures = self._wait = 0
         self._screens = False
-        self._learnt = self._design  # With what the blocks have shown of their columns.
 
     def read(self, batch: Batch) -> Block:
         """Looks for NaNs only once the sums have met one, for then there are likely more."""
@@ -80,7 +79,7 @@ class Accumulation(Reducer[Sums]):
     def _try_add(self, block: Block) -> bool:
         """Add the rows that count; or say False, changing nothing, if it needs screening first."""
         if block.shown:
-            self._learnt = self._learnt.with_meanings(block.shown)
+            self._current.learn(block.shown)
         if not block.count:
             return True
         block = self._recentre(block) if self._recentre else block
@@ -98,9 +97,7 @@ class Accumulation(Reducer[Sums]):
     def finish(self) -> Sums:
         if self._keyed:
             self._keyed.finish()
-        sums = self._current if self._earlier is None else self._earlier.merge(self._current)
-        sums.design = self._learnt
-        return sums
+        return self._current if self._earlier is None else self._earlier.merge(self._current)
 
     def _suits_fast(self, block: Block) -> bool:
         count = self._design.layout.count
@@ -161,12 +158,15 @@ class Accumulation(Reducer[Sums]):
         return True
 
     def _centre_on(self, centres: Floats) -> None:
+        """Begin new sums if the centres change, since moving the old ones each time would cost."""
         current = self._current
-        if centres is not current.centres and centres.tobytes() != current.centres.tobytes():
-            if self._rows:
-                self._earlier, self._keyed = self.finish(), None
-                self._current = Sums(self._design)
-            self._current.centres = centres
+        if centres is current.centres or centres.tobytes() == current.centres.tobytes():
+            return
+        if self._rows:
+            self._earlier, self._keyed = self.finish(), None
+            self._current = Sums(current.design, centres)
+        else:
+            current.move_to(centres)
 
     def _commit(self, block: Block, centres: Floats) -> None:
         self._centre_on(centres)

@@ -13,7 +13,7 @@ from gramfit.design.layout import Layout
 from gramfit.passes.reading.block import ALL_ROWS, Block
 from gramfit.passes.reading.categories import Coder, Encode
 from gramfit.passes.reading.reader import Reader
-from gramfit.sums.level_centres import LevelCentres, level_centres_of
+from gramfit.sums.level_centres import LevelCentres
 from gramfit.sums.levels import Levels, Values
 from gramfit.sums.sums import Sums
 from gramfit_kernels import columns
@@ -33,7 +33,7 @@ class Origin:
     @staticmethod
     def of(sums: Sums, offsets: LevelCentres | None = None) -> Origin:
         """That of the sums, or their centres with other offsets."""
-        offsets = offsets or level_centres_of(sums)
+        offsets = offsets or sums.offsets
         labels = {factor.label for each in offsets.values() for factor in each.factors}
         return Origin(sums.centres, offsets, {label: sums.levels[label] for label in labels})
 

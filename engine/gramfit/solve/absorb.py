@@ -33,7 +33,7 @@ from gramfit.solve.sparse_vectors import (
     table_of,
 )
 from gramfit.solve.system import Solved, System
-from gramfit.sums.level_centres import crossed_runs, level_centres_of
+from gramfit.sums.level_centres import crossed_runs
 from gramfit.sums.sums import Sums
 from gramfit_kernels import sparse_rows
 from gramfit_kernels.arrays import Floats, Indices, Integers
@@ -203,7 +203,7 @@ class Effects:
 
 def _large_constants(model: Design, sums: Sums) -> list[tuple[Discrete, ...]]:
     """The blocks in which writing a column about its centre leaves large constants by level."""
-    slot, far = sums.design.layout.slot, list(crossed_runs(model.runs, level_centres_of(sums)))
+    slot, far = sums.design.layout.slot, list(crossed_runs(model.runs, sums.offsets))
     for run in model.runs:
         if any(isinstance(factor, Categorical) for factor in run.factors):
             monomials = {m for part in numeric_parts(run) for m, _ in part if m and m in slot}

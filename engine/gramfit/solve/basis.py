@@ -20,7 +20,7 @@ from gramfit.design.layout import ABSENT, Key, blocks_of, in_order, numeric_part
 from gramfit.design.polynomials import Monomial, Polynomial, Rational
 from gramfit.errors import FormulaError
 from gramfit.solve.coding import UNIT_WEIGHTS, Coding, coding_of
-from gramfit.sums.level_centres import centring_factors, crossed_runs, level_centres_of
+from gramfit.sums.level_centres import centring_factors, crossed_runs
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.double_double import multiply_arrays
@@ -57,7 +57,7 @@ class Basis:
     def __init__(self, model: Design, sums: Sums) -> None:
         """`model` is the design of the sums, or a sub-model of it."""
         self.model, self.layout = model, sums.design.layout
-        self.offsets = level_centres_of(sums)
+        self.offsets = sums.offsets
         blocks = blocks_of(model.runs + crossed_runs(model.runs, self.offsets), model.responses)
         factors = dict.fromkeys(factor for block in blocks for factor in block)
         known = sums.design

@@ -13,7 +13,6 @@ from gramfit.design.factors import Categorical, Discrete, Spline
 from gramfit.design.polynomials import Monomial
 from gramfit.errors import DataError
 from gramfit.formula import suggest
-from gramfit.sums.level_centres import level_centres_of
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats, Indices
 
@@ -88,8 +87,7 @@ def _numbered(order: Indices, without: int, codes: int) -> Indices:
 
 def _omitted(factor: Categorical, sums: Sums, order: Indices, reference: int) -> int:
     """The reference level, unless its sums would drown in the difference that gives them."""
-    centres = level_centres_of(sums)
-    if reference < 0 or sums.design.by or not (centres or sums.design.weights):
+    if reference < 0 or sums.design.by or not (sums.offsets or sums.design.weights):
         return reference
     sizes: Floats = np.ones(len(order))
     if sums.design.layout.weight >= 0:
@@ -97,7 +95,7 @@ def _omitted(factor: Categorical, sums: Sums, order: Indices, reference: int) ->
         table, entry = sums.tables[key], sums.design.layout.tables[key].entry[0, 0]
         codes = table.codes()[key.index(factor.label)]
         sizes = np.bincount(codes, table.sums[:, 0, entry])[order].astype(float)
-    for factors, _, spreads in centres.values():
+    for factors, _, spreads in sums.offsets.values():
         if factor in factors:
             own = np.moveaxis(spreads, factors.index(factor), 0)
             sizes = own.reshape(len(own), -1).sum(axis=1)[order]

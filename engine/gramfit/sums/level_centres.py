@@ -1,4 +1,4 @@
-"""Sums in which a variable has a centre of its own in each level of some categories.
+"""Centres that a variable has in each level of some categories, as offsets from the shared one.
 
 The sums of a level that lies far from the shared centre lose digits to cancellation, and a curve
 fitted within it loses them once for each power.
@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from gramfit.design.coding import Coded
 from gramfit.design.factors import Categorical, Numeric
-from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
 
@@ -25,26 +24,6 @@ class Offsets(NamedTuple):
 
 LevelCentres = Mapping[int, Offsets]
 """By variable."""
-
-
-class LevelSums(Sums):
-    """The rows of `shared`, summed about `centres` plus their levels' `offsets`.
-
-    They are only for solving. It is `shared` that merges and is saved.
-    """
-
-    def __init__(self, shared: Sums, offsets: LevelCentres, recentred: Sums) -> None:
-        super().__init__(recentred.design)
-        self.shared, self.offsets = shared, offsets
-        self.levels = [levels.copy() for levels in shared.levels]  # The offsets go by these codes.
-        self.merge(recentred)
-        self.stats.extents[:] = shared.stats.extents
-        self.stats.log_max_sum[:] = shared.stats.log_max_sum
-        self.stats.log_max_rows[:] = shared.stats.log_max_rows
-
-
-def level_centres_of(sums: Sums) -> LevelCentres:
-    return sums.offsets if isinstance(sums, LevelSums) else {}
 
 
 def _variables_of(run: Coded) -> set[int]:

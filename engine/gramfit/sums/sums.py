@@ -8,32 +8,59 @@ from gramfit.base import limits
 from gramfit.design import Design
 from gramfit.design.factors import Categorical
 from gramfit.design.layout import Key
-from gramfit.design.meanings import ordering_column
+from gramfit.design.meanings import Meanings, ordering_column
 from gramfit.errors import DataError, LimitError
 from gramfit.formula import name_of
 from gramfit.sums.centring import Move
 from gramfit.sums.column_stats import ColumnStats
+from gramfit.sums.level_centres import LevelCentres
 from gramfit.sums.levels import Levels, Values
 from gramfit.sums.measurements import refuse_measurements
 from gramfit.sums.row_counts import RowCounts, require_nonnegative
 from gramfit.sums.table import Table
 from gramfit_kernels import column_stats
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.centres import share
 
 
 class Sums(RowCounts):
-    """Changed only by the pass that makes it and by `merge`; `+` and `-` give new ones."""
+    """Weighted sums of products of the design's columns, each less its centre.
 
-    def __init__(self, design: Design, centres: Floats | None = None) -> None:
+    Changed only by the pass that makes it and by `merge`; `+` and `-` give new ones.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        centres: Floats | None = None,
+        offsets: LevelCentres | None = None,
+        shared: Sums | None = None,
+    ) -> None:
+        """Sums of no rows. For `offsets` and `shared`, see `about_levels`."""
         super().__init__()
         layout = design.layout
         self.design = design
         self.centres = layout.origins if centres is None else centres
-        self.levels = [Levels() for _ in design.labels]
+        self.offsets, self.shared = offsets or {}, shared
+        self.levels: list[Levels] = [
+            shared.levels[label].copy() if shared else Levels()
+            for label in range(len(design.labels))
+        ]
         self.tables = {key: Table(len(key), len(e.pairs)) for key, e in layout.tables.items()}
         self.stats = ColumnStats.of_no_rows(layout.slots)
         self.subtracted = False  # If so, the ranges may be wider than the rows that remain.
+
+    def about_levels(self, offsets: LevelCentres, recentred: Sums) -> Sums:
+        """These rows as a second pass summed them, less their levels' offsets from the centres.
+
+        The result keeps these sums' level codes, which index the offsets, and has them as `shared`.
+        It can be solved, but not merged or saved.
+        """
+        sums = Sums(recentred.design, offsets=offsets, shared=self).merge(recentred)
+        sums.stats.extents[:] = self.stats.extents
+        sums.stats.log_max_sum[:] = self.stats.log_max_sum
+        sums.stats.log_max_rows[:] = self.stats.log_max_rows
+        return sums
 
     @property
     def n(self) -> int:
@@ -51,7 +78,7 @@ class Sums(RowCounts):
         return np.abs(self.dense[self.design.layout.diagonal])
 
     def copy(self) -> Sums:
-        copied = object.__new__(type(self))
+        copied = object.__new__(Sums)
         copied.__dict__.update(self.__dict__)
         copied.levels = [levels.copy() for levels in self.levels]
         copied.tables = {key: table.copy() for key, table in self.tables.items()}
@@ -66,6 +93,7 @@ class Sums(RowCounts):
 
     def merge(self, other: Sums, sign: int = 1) -> Sums:
         """Add or subtract in place, and return self. After an error, self is of no use."""
+        assert not any(sums.offsets and sums.n for sums in (self, other)), "centred by level"
         self.design = self.design.joined(other.design)
         self.merge_left_out(other, sign)
         if other.n:
@@ -73,6 +101,10 @@ class Sums(RowCounts):
         if sign < 0:
             self._finish_subtraction()
         return self
+
+    def learn(self, meanings: Meanings) -> None:
+        """Bind what a batch shows of its columns, or refuse if earlier rows showed otherwise."""
+        self.design = self.design.with_meanings(meanings)
 
     def _merge_rows(self, other: Sums, sign: int) -> None:
         if not self.n:
@@ -105,6 +137,8 @@ class Sums(RowCounts):
             self.stats, self.subtracted = ColumnStats.of_no_rows(self.design.layout.slots), False
 
     def move_to(self, centres: Floats) -> None:
+        if not self.n:
+            self.centres = centres
         if centres.tobytes() == self.centres.tobytes():
             return
         move = Move(self.design.layout, self.centres, centres)
@@ -140,7 +174,7 @@ class Sums(RowCounts):
         first = levels.encode(declared, insert=False)
         return np.concatenate([first[first >= 0], order[~np.isin(order, first)]])
 
-    def level_counts(self, label: int) -> np.typing.NDArray[np.int64]:
+    def level_counts(self, label: int) -> Integers:
         """The number of rows at each of a label's level codes."""
         key: Key = min((key for key in self.tables if label in key), key=len)
         table = self.tables[key]

@@ -13,7 +13,6 @@ from gramfit.base.times import SECONDS_A_DAY
 from gramfit.design.variables import Value
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Call, Constant, Expression, columns_of, name_of, unparse
-from gramfit.sums.level_centres import LevelSums
 from gramfit.sums.sums import Sums
 
 FAR, KEPT = 20, 15  # Standard deviations from the mean: to be pointed out, and to pass the filter.
@@ -40,7 +39,7 @@ class Outliers(NamedTuple):
 
 def outliers_of(estimates: Estimates) -> Outliers | None:
     sums, model = estimates.solution.sums, estimates.solution.basis.model
-    sums = sums.shared if isinstance(sums, LevelSums) else sums
+    sums = sums.shared or sums
     if sums.subtracted or estimates.n != sums.n:  # The ranges would describe other rows.
         return None
     factors = (factor for term in model.formula.terms for factor in term)
