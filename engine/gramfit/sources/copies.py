@@ -1,8 +1,9 @@
 """The links and copies among a source's files, found with as little reading as possible."""
 
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 from gramfit.errors import SourceError
 from gramfit.sources.file_identity import FileFacts, Relation, copy_refusal, partition_of, relation
@@ -37,7 +38,7 @@ def repeats_in(
             raise refusal(copy_refusal(file.name, original.name))
         repeats.add(file.path)
 
-    for group in _groups_with_one_hash(new, duplicates):
+    for group in _groups_with_one_hash(source, new, duplicates):
         kept: list[File] = []
         # Files without rows are many and alike, so do not compare each pair of them.
         for file in group if holds_rows(source, group[0]) else ():
@@ -62,36 +63,34 @@ def holds_rows(source: FileSource, file: File) -> bool:
     return any(len(batch.data) for piece in pieces for batch in piece.batches())
 
 
-def _groups_with_one_hash(files: Sequence[File], duplicates: str | None) -> list[list[File]]:
+def _groups_with_one_hash(
+    source: FileSource, files: Sequence[File], duplicates: str | None
+) -> list[list[File]]:
     """Each test costs more than the last, and is put only to the files that the last left alike."""
-    groups = _split([files], lambda file: file.size)
+    groups = _split([files], [file.size for file in files])
     if duplicates == "count":
-        groups = _split(groups, lambda file: (file.inode or file.path, file.stamp))
-    else:
-        groups = [part for group in groups for part in _split_by_partition(group)]
-    return _split_by_reading(_split_by_reading(groups, _probe), File.portable_hash)
+        groups = _split(groups, [(f.inode or f.path, f.stamp) for f in chain(*groups)])
+    elif source.is_partitioned:
+        groups = _split(groups, [key for group in groups for key in _partitions_of(group)])
+    for read in (_probe, File.portable_hash):
+        groups = _split(groups, read_each(read, [*chain(*groups)]))
+    return groups
 
 
-def _split(groups: Iterable[Sequence[File]], key: Callable[[File], Hashable]) -> list[list[File]]:
-    """The groups, split by the key, without the files that are then alone."""
+def _split(groups: Iterable[Sequence[File]], keys: Iterable[Hashable]) -> list[list[File]]:
+    """The groups, split by their files' keys in turn, without the files that are then alone."""
     parts: dict[tuple[int, Hashable], list[File]] = {}
-    for number, group in enumerate(groups):
-        for file in group:
-            parts.setdefault((number, key(file)), []).append(file)
+    numbered = ((number, file) for number, group in enumerate(groups) for file in group)
+    for (number, file), key in zip(numbered, keys, strict=True):
+        parts.setdefault((number, key), []).append(file)
     return [part for part in parts.values() if len(part) > 1]
 
 
-def _split_by_reading(
-    groups: Sequence[Sequence[File]], read: Callable[[File], Hashable]
-) -> list[list[File]]:
-    found = iter(read_each(read, [file for group in groups for file in group]))
-    return _split(groups, lambda _: next(found))
-
-
-def _split_by_partition(group: list[File]) -> list[list[File]]:
-    if len({frozenset(partition_of(file.name)) for file in group}) > 1:
-        return [group]  # A file that lacks a key may be a copy of one in any of its partitions.
-    return _split([group], lambda file: frozenset(partition_of(file.name).items()))
+def _partitions_of(files: Sequence[File]) -> list[Hashable]:
+    partitions = [partition_of(file.name) for file in files]
+    # A file that lacks a key may be a copy of one in any of its partitions.
+    comparable = all(each.keys() == partitions[0].keys() for each in partitions)
+    return [frozenset(each.items()) if comparable else None for each in partitions]
 
 
 def _probe(file: File) -> Hashable:
@@ -109,7 +108,7 @@ def _compressed_copies(source: FileSource, new: set[str]) -> Iterator[tuple[File
         return file.location.rpartition(".")[0] if compression_of(file.location) else file.location
 
     texts = [file for file in source.files if not file.location.endswith(".parquet")]
-    for group in _split([texts], plain_name):
+    for group in _split([texts], map(plain_name, texts)):
         original, *others = sorted(group, key=lambda file: file.path in new)
         for file in (other for other in others if other.path in new):
             if _text_checksum(file) == _text_checksum(original) and holds_rows(source, file):

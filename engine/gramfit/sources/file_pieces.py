@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
+from posixpath import basename
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -59,39 +59,41 @@ class Selection(NamedTuple):
     """Which parts of a file are to be read."""
 
     counted: Sequence[tuple[int, int]] = ()
-    shards: Sequence[tuple[int, int]] = ()
+    shard: tuple[int, int] | None = None  # Its index, and the number of shards.
 
     def parts(self, file: File, count: int) -> Sequence[int]:
         parts: Sequence[int] = range(max(1, count))
-        if self.shards:
+        if self.shard:
             # Not the whole path, so that machines which mount the files elsewhere agree.
-            keys = [*keys_above(file.name).values()]
-            identity = (file.name.rpartition("/")[2], file.size, keys)
+            identity = (basename(file.name), file.size, [*keys_above(file.name).values()])
             turn = int.from_bytes(hashlib.blake2b(ascii(identity).encode(), digest_size=8).digest())
-            for index, shards in self.shards:
-                parts = parts[(index - turn) % shards :: shards]
-                turn //= shards
+            index, shards = self.shard
+            parts = parts[(index - turn) % shards :: shards]
         for start, stop in self.counted:
             parts = [part for part in parts if not start <= part < stop]
         return parts
 
 
-def neighbours(parts: Iterable[int]) -> Iterator[range]:
+def consecutive_runs(parts: Iterable[int]) -> list[range]:
     """Ascending numbers as runs without gaps."""
-    for _, run in groupby(enumerate(parts), lambda pair: pair[1] - pair[0]):
-        members = [part for _, part in run]
-        yield range(members[0], members[-1] + 1)
+    runs: list[range] = []
+    for part in parts:
+        runs.append(range(runs.pop().start if runs and runs[-1].stop == part else part, part + 1))
+    return runs
 
 
 def spans_of(groups: Iterable[int], row_starts: Sequence[int]) -> list[Span]:
-    return [(run, range(row_starts[run.start], row_starts[run.stop])) for run in neighbours(groups)]
+    return [
+        (run, range(row_starts[run.start], row_starts[run.stop]))
+        for run in consecutive_runs(groups)
+    ]
 
 
 def portions_of(file: File, parts: Sequence[int], count: int) -> tuple[Portion, ...]:
     fingerprint = file.fingerprint() if parts else ""
     return tuple(
         Portion(file.path, fingerprint, run.start, run.stop, max(1, count))
-        for run in neighbours(parts)
+        for run in consecutive_runs(parts)
     )
 
 

@@ -45,7 +45,7 @@ class FileSource:
     _key_texts: KeyTexts = field(repr=False)
     _csv: Mapping[str, Any] | None = None
     _counted: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict, repr=False)
-    _shards: tuple[tuple[int, int], ...] = ()
+    _shard: tuple[int, int] | None = None
 
     rereadable = True
 
@@ -59,8 +59,7 @@ class FileSource:
 
     def without(self, counted: Mapping[str, Sequence[tuple[int, int]]]) -> FileSource:
         """All but these (start, stop) ranges of parts, by each file's `path`."""
-        more = {path: (*self._counted.get(path, ()), *ranges) for path, ranges in counted.items()}
-        return replace(self, _counted={**self._counted, **more})
+        return replace(self, _counted=counted)
 
     def shard(self, index: int, shards: int) -> FileSource:
         """One of so many shares of the parts, from 0. A part's share depends on its file alone."""
@@ -69,7 +68,7 @@ class FileSource:
                 f"There is no shard {index} of {shards}. Number the shards from 0 to one less "
                 "than their count."
             )
-        return replace(self, _shards=(*self._shards, (index, shards)))
+        return replace(self, _shard=(index, shards))
 
     def portions(self) -> tuple[Portion, ...]:
         """What its pieces cover, found without reading rows."""
@@ -77,7 +76,7 @@ class FileSource:
         return self._reader(Request(())).portions(selected)
 
     def _selection(self, file: File) -> Selection:
-        return Selection(self._counted.get(file.path, ()), self._shards)
+        return Selection(self._counted.get(file.path, ()), self._shard)
 
     def schema(self, request: Request) -> pa.Schema:
         first, later = self._listed[self._first], self._listed[self._first + 1 :]
@@ -100,6 +99,10 @@ class FileSource:
             elif key not in stored and len(texts) > 1:
                 schema = schema.append(pa.field(key, key_type(key, texts, request).arrow))
         return schema
+
+    @property
+    def is_partitioned(self) -> bool:
+        return bool(self._key_texts.names)
 
     def stored_schema(self, file: File, request: Request) -> pa.Schema:
         return self._file_schema(file, request.without(self._keys(request).types))
@@ -151,8 +154,7 @@ class FileSource:
             return None
         with largest.reading() as stream:
             rows: float = ParquetFile(largest, stream).metadata.num_rows
-        for _, shards in self._shards:
-            rows /= shards
+        rows /= self._shard[1] if self._shard else 1
         return round(rows * (sum(file.size for file in self.files) / largest.size))
 
     def _reader(self, request: Request) -> FileReader:

@@ -25,7 +25,9 @@ def find_header(
     wanted = set(map(folded_name, request.columns))
     delimiters = _DELIMITERS.get(options.delimiter, options.delimiter or "")
     for count in (20, 500):
-        splits = [_Split(lines[:count], name, each, options.quote) for each in delimiters]
+        text = b"".join(head := lines[:count])
+        alike = [d for d in delimiters[1:-1] if d.encode() not in text][1:]  # All split nothing.
+        splits = [_Split(head, name, d, options.quote) for d in delimiters if d not in alike]
         if names := list(options.names):
             split = max(splits, key=lambda split: split.score_without_header(len(names)))
             stop = len(list(takewhile(lambda line: line.startswith(b"# "), lines)))
@@ -35,8 +37,8 @@ def find_header(
                     "none. Set names=None, or names= on the command line."
                 )
             break
-        split = max(splits, key=lambda split: split.best_score(wanted))
-        found, fits, words, minus_line = split.best_score(wanted)
+        scores = ((split.best_score(wanted), split) for split in splits)
+        (found, fits, words, minus_line), split = max(scores, key=lambda pair: pair[0])
         names = split.names(stop := -minus_line, wanted)
         if found == len(wanted) and fits == 2 and len(names) > 1:
             break
@@ -96,7 +98,7 @@ class _Split:
             folded = list(map(folded_name, cells))
             found = len(wanted.intersection([*folded, folded[0].lstrip("# ")]))
             fit = {0: 2, 1: 1}.get(self._width - len(cells), 0)
-            words = sum(1 for cell in cells if _WORD.match(cell))
+            words = len([*filter(_WORD.match, cells)])
             if self.delimiter == ALIGNED:  # Any title has spaces, so they win only by finding more.
                 return found if fit else 0, min(fit, 1), min(words, 1), -stop
             return found, 0 if self.delimiter == " " and "" in cells[1:-1] else fit, words, -stop
