@@ -195,3 +195,29 @@ def quadratic_forms(indices: Indices, values: Floats, matrix: Floats, out: Float
                 total, total_low, high, low, values[0, r, p], values[1, r, p]
             )
         out[r] = total
+
+
+@kernel("f8[3] f8[4] f8[2]! f8[3]!")
+def congruences(factors: Floats, grams: Floats, product: Floats, out: Floats) -> None:
+    """out[n] = R·grams[n]·Rᵀ for each symmetric matrix (size, 2, size), rounded only at the end.
+
+    R is the nth run of `size` columns in `factors` (rows, 2, systems·size), and its zeros cost
+    nothing. `product` (2, size) is scratch.
+    """
+    size, sums, tails = grams.shape[1], product[0], product[1]
+    for n in range(len(grams)):
+        for i in range(len(factors)):
+            for q in range(size):
+                sums[q] = tails[q] = 0.0
+            for p in range(size):
+                a, a_low = factors[i, 0, n * size + p], factors[i, 1, n * size + p]
+                row, row_low = grams[n, p, 0], grams[n, p, 1]
+                for q in range(size if a else 0):
+                    sums[q], tails[q] = add_product(sums[q], tails[q], a, a_low, row[q], row_low[q])
+            for j in range(i + 1):
+                high = low = 0.0
+                for q in range(size):
+                    a, a_low = factors[j, 0, n * size + q], factors[j, 1, n * size + q]
+                    if a:
+                        high, low = add_product(high, low, a, a_low, sums[q], tails[q])
+                out[n, i, j] = out[n, j, i] = high

@@ -11,8 +11,10 @@ from gramfit.estimators.groups import solving
 from tests.inference.sandwiches import exact_sandwich
 
 
+@pytest.mark.parametrize("pass_cells", [1, 200, 1 << 22])
 @pytest.mark.parametrize("se", ["HC1", "HC3"])
-def test_groups_of_every_kind_get_their_own_errors(rows, monkeypatch, se):
+def test_groups_of_every_kind_get_their_own_errors(rows, monkeypatch, se, pass_cells):
+    monkeypatch.setattr(solving, "_PASS_CELLS", pass_cells)
     monkeypatch.setattr(solving, "_BATCH_CELLS", 200)
     monkeypatch.setattr(solving, "_SOLVED_ALONE", 1)
     kept = rows[~rows.store.isin(["b", "e"]) | (rows.g != "r")].dropna()
@@ -59,3 +61,12 @@ def test_values_that_change_in_one_group_between_the_passes_are_refused(rows):
 
     with pytest.raises(gramfit.GramfitError, match="second pass"):
         gramfit.fit_many("f(v) ~ z", rows, by="store", se="HC1", functions={"f": drifting})
+
+
+@pytest.mark.parametrize("se", ["HC1", "HC3"])
+def test_groups_with_fixed_effects_get_robust_errors(rows, se):
+    fits = gramfit.fit_many("y + v ~ x + z | till + year", rows, by="store", weights="w", se=se)
+    own = rows[rows.store == "d"].dropna()
+    theirs = smf.wls("v ~ x + z + C(till) + C(year)", own, weights=own.w).fit(cov_type=se)
+    found = [fits.se[fits.labels.index(("d", "v"))], fits["d", "v"].se]
+    assert_allclose(found, [theirs.bse[["x", "z"]]] * 2, rtol=1e-9)

@@ -17,7 +17,7 @@ from gramfit.base import limits
 from gramfit.errors import LimitError
 from gramfit.inference import cluster_sums
 from gramfit.inference import clusters as clustered
-from gramfit.inference.covariance_types import Heteroskedastic
+from gramfit.inference.heteroskedastic import Heteroskedastic
 from tests.inference.sandwiches import HC, dummies, exact_sandwich, panel
 
 # Petersen (2009), Review of Financial Studies 22(1), test data: his published errors, and those

@@ -94,3 +94,12 @@ def test_a_quadratic_form_keeps_its_digits_though_it_cancels(rng):
     sparse_rows.quadratic_forms(indices, split(values), split(matrix, 1), out)
     expected = (vectors @ matrix * vectors).sum(axis=1)
     assert_within(3e-16 * expected, out, expected)
+
+
+def test_a_congruence_keeps_its_digits_though_it_cancels(rng):
+    factors, roots = np.tril(random_values(rng, 2, 3, 5), 2), random_values(rng, 2, 5, 5)
+    factors[..., 0] -= factors.sum(axis=2)  # So that the matrices' large constant has no part.
+    grams, out = roots @ roots.swapaxes(1, 2) + 10**12, np.empty((2, 3, 3))
+    sparse_rows.congruences(split(np.hstack(factors), 1), split(grams, 2), np.empty((2, 5)), out)
+    expected = factors @ grams @ factors.swapaxes(1, 2)
+    assert_within(3e-16 * abs(expected), out, expected)

@@ -60,14 +60,14 @@ class Fits(Mapping[Any, Fit]):
         self.se_kind, self.penalty = stack.estimator.se_kind(design), stack.estimator.penalty
         self.by, self.responses = stack.keys.by, stack.keys.responses
         self.dropped, self.missing = sums.dropped, dict(+sums.missing)
-        self.coef: Floats = _by_fit(stack.coef)
-        self.se: Floats = _by_fit(stack.se)
-        self.n: Integers = _by_fit(stack.n)
-        self.df_resid: Floats = _by_fit(stack.df_resid)
-        self.df_inference: Floats = _by_fit(stack.df_inference)
-        self.rss: Floats = _by_fit(stack.rss)
-        self.r2: Floats = _by_fit(stack.r2)
-        self.digits: Floats = _by_fit(stack.digits)
+        self.coef: Floats = _by_fit(stack.arrays.coef)
+        self.se: Floats = _by_fit(stack.arrays.se)
+        self.n: Integers = _by_fit(stack.arrays.n)
+        self.df_resid: Floats = _by_fit(stack.arrays.df_resid)
+        self.df_inference: Floats = _by_fit(stack.arrays.df_inference)
+        self.rss: Floats = _by_fit(stack.arrays.rss)
+        self.r2: Floats = _by_fit(stack.arrays.r2)
+        self.digits: Floats = _by_fit(stack.arrays.digits)
 
     @cached_property
     def labels(self) -> tuple[Any, ...]:
@@ -77,7 +77,7 @@ class Fits(Mapping[Any, Fit]):
     @cached_property
     def status(self) -> NDArray[np.object_]:
         """For each fit, "ok" or what is wrong with it."""
-        return _by_fit(np.array(_STATUS_TEXTS, object)[self._stack.status])
+        return _by_fit(np.array(_STATUS_TEXTS, object)[self._stack.arrays.status])
 
     @property
     def sigma(self) -> Floats:
@@ -110,7 +110,7 @@ class Fits(Mapping[Any, Fit]):
                 f"{', '.join(self._keys.headings)} that have usable rows, such as "
                 f"{self._keys.at([0])[0]!r}."
             )
-        return Fit(self._stack.member(*divmod(number, len(self.responses))))
+        return Fit(self._stack.member(divmod(number, len(self.responses))))
 
     @overload
     def predict(
@@ -200,7 +200,9 @@ class Fits(Mapping[Any, Fit]):
             )
         at = self.responses.index(response) if response else 0
         if self._keys.partition is None:
-            return Prediction(self._stack.member(0, at), source, filesystem, csv, options, columns)
+            return Prediction(
+                self._stack.member((0, at)), source, filesystem, csv, options, columns
+            )
         return GroupPrediction(self._stack, at, source, filesystem, csv, options, columns)
 
     def to_arrow(self) -> pa.Table:
@@ -216,7 +218,7 @@ class Fits(Mapping[Any, Fit]):
             "term": _texts(self.names, terms),
             **{name: from_numpy(getattr(self, name).ravel()) for name in _BY_TERM},
             **{name: from_numpy(getattr(self, name)[fits]) for name in _BY_FIT},
-            "status": _texts(_STATUS_TEXTS, self._stack.status.ravel()[fits]),
+            "status": _texts(_STATUS_TEXTS, self._stack.arrays.status.ravel()[fits]),
         }
         table: dict[str, pa.Array] = {}
         for heading, array in zip(self._keys.headings, self._keys.arrays(fits), strict=True):

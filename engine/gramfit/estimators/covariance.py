@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gramfit.design import Design
 from gramfit.errors import FormulaError
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
+from gramfit.passes.reweight import ReweightedSums, Reweighting
 from gramfit.solve.groups.directory import Directory
 from gramfit.solve.solution import Solution
 from gramfit_kernels.arrays import Floats
@@ -130,18 +131,6 @@ class NoCovariance(Covariance):
         )
 
 
-CovarianceOf = Callable[[Solution], Covariance]
-"""Makes a group's covariance from its solution, which therefore need not be kept."""
-
-
-class StackedErrors(NamedTuple):
-    """The covariances of a stack of systems."""
-
-    se: Floats  # (systems, k)
-    digits: Floats  # (systems,), as `Covariance.digits`.
-    covariance: Callable[[int, Solution], Covariance]  # Of a system, given its solution alone.
-
-
 @dataclass(frozen=True)
 class CovarianceType:
     """The covariance that is asked for. This one is the classical; robust ones subclass it."""
@@ -163,27 +152,34 @@ class CovarianceType:
         """From the solution's sums if they suffice, and otherwise by reading the rows again."""
         return Classical(solution, response)
 
-    def of_groups(
-        self,
-        solutions: Mapping[int, Solution],
-        response: int,
-        model: Model,
-        reading: Reading,
-        directory: Directory,
-    ) -> Mapping[int, CovarianceOf]:
-        """If it `needs_rows`: for groups that were solved one by one, in one pass."""
-        raise NotImplementedError
-
-    def of_stack(
-        self,
-        solution: Solution,
-        response: int,
-        model: Model,
-        reading: Reading,
-        directory: Directory,
-    ) -> StackedErrors:
-        """If it `needs_rows`: for groups that were solved together, in one pass."""
-        raise NotImplementedError
-
 
 CLASSICAL = CovarianceType()
+
+
+class Covariances(Protocol):
+    """Of one response, for each system of a solution. It holds no solution, so many can be kept."""
+
+    def covariance(self, system: int, solution: Solution) -> Covariance:
+        """`solution` is that of this system alone."""
+
+    def se_and_digits(self, solution: Solution) -> tuple[Floats, Floats]:
+        """Each system's `Covariance.se` and `Covariance.digits`, given the solution of them all."""
+
+
+class SecondPass(NamedTuple):
+    reweighting: Reweighting
+    finish: Callable[[ReweightedSums], Covariances]
+
+
+class TwoPassType(CovarianceType, ABC):
+    """A covariance that comes from the rows summed again, with weights from the fit."""
+
+    @property
+    def needs_rows(self) -> bool:
+        return True
+
+    @abstractmethod
+    def second_pass(
+        self, solution: Solution, response: int, directory: Directory | None = None
+    ) -> SecondPass:
+        """With a `directory`, the solution has a system for each of its groups."""

@@ -17,3 +17,7 @@ class Problem(NamedTuple):
     defaults: Defaults = Defaults()
     reading: Reading | None = None  # The rows of the sums, if they can be read again.
     trial: Solution | None = None  # The least-squares solution, if judging the sums needed it.
+
+    def without_rows(self) -> Problem:
+        """What a result may keep, so that it does not keep the source alive."""
+        return Problem(self.model, self.sums, self.defaults)

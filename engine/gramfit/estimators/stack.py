@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.base import limits
 from gramfit.errors import LimitError
@@ -15,14 +18,13 @@ from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.estimator import Estimator
 from gramfit.estimators.groups.keys import Keys
 from gramfit.estimators.problem import Problem
-from gramfit.solve.groups.partition import Partition
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import Floats, Integers
 
 _SCALARS = ("rss", "r2", "digits", "df_resid", "df_inference")
 
 
 class Status(IntEnum):
-    """In order of gravity. A fit has the gravest that applies."""
+    """In order of severity. A fit has the most severe that applies."""
 
     OK = 0
     ABSENT_LEVELS = 1
@@ -36,56 +38,40 @@ class Status(IntEnum):
 
     @property
     def text(self) -> str:
-        return "ok" if self is Status.OK else self.name.lower().replace("_", " ")
+        return self.name.lower().replace("_", " ")
 
 
-class Stack(ABC):
-    """Arrays are (groups, responses), or (groups, responses, names). Subclasses fill them in."""
+class FitArrays(NamedTuple):
+    """Each is (groups, responses), but for `coef` and `se`, which have a last axis of names."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        estimator: Estimator,
-        names: tuple[str, ...],
-        partition: Partition | None,
-    ) -> None:
-        self.problem = Problem(problem.model, problem.sums, problem.defaults)  # Not the source.
-        self.estimator, self.names = estimator, names
-        self.keys = Keys(problem.model.design, partition)
-        counts = np.array([problem.sums.n]) if partition is None else partition.counts
-        shape = len(counts), len(self.keys.responses)
-        if (fits := shape[0] * shape[1]) * (16 * len(names) + 49) > limits.STATE_BYTES:
+    coef: Floats
+    se: Floats
+    rss: Floats
+    r2: Floats
+    digits: Floats
+    df_resid: Floats
+    df_inference: Floats
+    n: Integers
+    status: NDArray[np.uint8]
+
+    @staticmethod
+    def empty(counts: Integers, responses: int, names: int) -> FitArrays:
+        """For groups of so many rows. Only `n` is filled in, and every status is OK."""
+        shape = len(counts), responses
+        if (fits := len(counts) * responses) * (16 * names + 49) > limits.STATE_BYTES:
             raise LimitError(
-                f"{fits:,} fits of {len(names):,} columns each pass the limit of "
+                f"{fits:,} fits of {names:,} columns each pass the limit of "
                 f"{limits.STATE_BYTES >> 30} GiB. Use coarser groups or fewer terms."
             )
-        self.coef, self.se = np.empty((2, *shape, len(names)))
-        self.rss, self.r2, self.digits, self.df_resid, self.df_inference = np.empty((5, *shape))
-        self.n = np.repeat(counts, shape[1]).reshape(shape)
-        self.status = np.zeros(shape, np.uint8)
-        self._places = {name: place for place, name in enumerate(names)}
+        coef, se = np.empty((2, *shape, names))
+        rss, r2, digits, df_resid, df_inference = np.empty((5, *shape))
+        n, status = np.repeat(counts, responses).reshape(shape), np.zeros(shape, np.uint8)
+        return FitArrays(coef, se, rss, r2, digits, df_resid, df_inference, n, status)
 
-    @abstractmethod
-    def member(self, group: int, response: int) -> Estimates:
-        """As from the group's rows alone. They hold NaN if their status allows no numbers."""
-
-    @cached_property
-    def sigma(self) -> Floats:
-        return np.sqrt(self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan))
-
-    @cached_property
-    def t(self) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.asarray(self.coef / self.se)
-
-    @cached_property
-    def p(self) -> Floats:
-        return StudentT(self.df_inference[..., None]).p_values(self.t)
-
-    def _put(self, at: tuple[int, int], estimates: Estimates) -> None:
-        """Copy in one member's numbers, by name, since a group may lack some columns."""
-        own = [place for place, name in enumerate(estimates.names) if name in self._places]
-        columns = [self._places[estimates.names[place]] for place in own]
+    def put(self, at: tuple[int, int], estimates: Estimates, places: Mapping[str, int]) -> None:
+        """Copy in one fit's numbers, by the `places` of the names, since it may lack some."""
+        own = [place for place, name in enumerate(estimates.names) if name in places]
+        columns = [places[estimates.names[place]] for place in own]
         for array, values in ((self.coef, estimates.coef), (self.se, estimates.se)):
             array[at] = np.nan
             array[at][columns] = values[own]
@@ -99,20 +85,38 @@ class Stack(ABC):
         }
         self.status[at] = max([self.status[at], *(s for s, found in faults.items() if found)])
 
-    def _blank_failures(self) -> None:
+    def finished(self) -> FitArrays:
+        """Read-only, and with NaN wherever the status allows no numbers."""
         if (failed := self.status >= Status.FAILED).any():
             for name in ("coef", "se", *_SCALARS):
                 getattr(self, name)[failed] = np.nan
+        for array in self:
+            array.flags.writeable = False
+        return self
 
 
-class ResponseStack(Stack):
-    """Of one group, which is all the rows."""
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """What `stack_of` makes of a problem."""
 
-    def __init__(self, problem: Problem, estimator: Estimator) -> None:
-        self._members = estimator.estimate(problem)
-        super().__init__(problem, estimator, self._members[0].names, None)
-        for response, estimates in enumerate(self._members):
-            self._put((0, response), estimates)
+    problem: Problem  # Without its source.
+    estimator: Estimator
+    keys: Keys
+    names: tuple[str, ...]
+    arrays: FitArrays
+    member: Callable[[tuple[int, int]], Estimates]
+    """Of a group and a response, as from that group's rows alone; NaN if the status says so."""
 
-    def member(self, group: int, response: int) -> Estimates:
-        return self._members[response]
+    @cached_property
+    def sigma(self) -> Floats:
+        rss, df = self.arrays.rss, self.arrays.df_resid
+        return np.sqrt(rss / np.where(df > 0, df, np.nan))
+
+    @cached_property
+    def t(self) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.asarray(self.arrays.coef / self.arrays.se)
+
+    @cached_property
+    def p(self) -> Floats:
+        return StudentT(self.arrays.df_inference[..., None]).p_values(self.t)

@@ -105,8 +105,8 @@ class ClusterScores:
             scores = np.zeros((dense.size, size))  # Well filled, so BLAS is far quicker.
             scores[tuple(self._keyed.codes())] = keyed.sums[:, 0, 0]
             scores[:, : self.width] += dense.sums[:, 0]
-            return count, whitening.of_products(np.array(scores.T @ scores)[:, None])
-        return count, whitening.of_products(self._outer_products(size))
+            return count, whitening.of_products(np.array(scores.T @ scores)[None, :, None])[0]
+        return count, whitening.of_products(self._outer_products(size)[None])[0]
 
     def _flush(self) -> None:
         for added in self._buffer:

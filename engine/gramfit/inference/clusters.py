@@ -23,6 +23,8 @@ from gramfit_kernels import sparse_rows
 from gramfit_kernels.arrays import Indices
 from gramfit_kernels.compiling import warm
 
+_RUN_SCORES = 1 << 17  # Entries of whitened scores to hold at a time, which stay in cache.
+
 
 def clustered_by(design: Design) -> str:
     return f"clustered by {' and '.join(design.options.cluster)}"
@@ -68,7 +70,7 @@ def _sandwich(whitening: Whitening, response: int, found: _Clusters) -> Robust:
             f"All the rows are in one cluster of {design.options.cluster[np.argmin(counts)]}, so "
             "clustered errors are undefined. Cluster on a finer factor."
         )
-        return Robust(whitening, response, kind, np.zeros((whitening.size,) * 2), counts, undefined)
+        return Robust(solution, response, kind, np.zeros((whitening.size,) * 2), counts, undefined)
     signed = [(1, part) for part in parts] + [
         (-1, found.scores.meat(found.scores.key, whitening)) for _ in ways[1:]
     ]
@@ -80,7 +82,7 @@ def _sandwich(whitening: Whitening, response: int, found: _Clusters) -> Robust:
         if any(found.nesting.holds(number, key) for key in ways):
             df += solution.parameters_of(term)
     factor = (solution.observations[0] - 1) / df if df > 0 else np.nan
-    return Robust(whitening, response, kind, np.array(meat * factor), counts)
+    return Robust(solution, response, kind, np.array(meat * factor), counts)
 
 
 def _ways(design: Design) -> list[Key]:
@@ -134,8 +136,8 @@ class _ScorePass(ResidualPass[_Clusters]):
     def __init__(self, model: Model, whitening: Whitening, response: int) -> None:
         solution, self._whitening = whitening.solution, whitening
         reader = model.with_design(solution.sums.design).reader
-        extra = whitening.size if solution.effects else 0
-        super().__init__(reader, solution, response, needs_columns=True, extra=extra)
+        run_rows = max(1024, _RUN_SCORES // (whitening.size + 4)) if solution.effects else None
+        super().__init__(reader, solution, response, needs_columns=True, run_rows=run_rows)
 
     def step(self, position: int) -> _ScoreStep:
         return _ScoreStep(self._whitening)

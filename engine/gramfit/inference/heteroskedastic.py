@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gramfit.inference.robust import Robust, Sandwiches
-from gramfit.inference.whitening import Whitening
-from gramfit.passes.accumulation import KernelPolicy
+from gramfit.estimators.covariance import Covariance, SecondPass, TwoPassType
+from gramfit.inference.robust import SUM_ERROR, Robust, Sandwiches
+from gramfit.inference.whitening import Whitening, regressors
+from gramfit.parallel import Reading
+from gramfit.passes.accumulate import KernelPolicy, accumulate
 from gramfit.passes.model import Model
-from gramfit.passes.reading.block import Block
-from gramfit.passes.residuals import FittedRows, ResidualPass, WithTotals
-from gramfit.passes.reweight import NewWeights, ReweightedPass, Reweighting
+from gramfit.passes.residuals import FittedRows
+from gramfit.passes.reweight import NewWeights, ReweightedSums, Reweighting
 from gramfit.solve.groups.directory import Directory
 from gramfit.solve.solution import Solution
 from gramfit.sums.sums import Sums
@@ -22,51 +22,131 @@ from gramfit_kernels.arrays import Flags, Floats
 
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # Of 1 − leverage, which divides a squared residual.
 _SATURATED = 1e-10  # Nearer than this to 1, a leverage leaves too few digits to divide by.
+_HEAVIER_TAILS = 3  # A margin for how much more the rows round once they are reweighted.
 
 
-class SquaredResiduals:
-    """The rule that weights the rows of the meat. Its statistic counts the rows of leverage 1."""
+@dataclass(frozen=True)
+class Heteroskedastic(TwoPassType):
+    """White's covariance (HC0), and MacKinnon and White's corrections of it (HC1 to HC3)."""
 
-    def __init__(self, whitening: Whitening, response: int, power: int) -> None:
-        solution = whitening.solution
-        self.whitening, self._power, self._effects = whitening, power, solution.effects
+    def of(
+        self, solution: Solution, response: int, model: Model, reading: Reading | None
+    ) -> Covariance:
+        assert reading is not None
+        rule = _SquaredResiduals(self.name, solution, response, None)
+        policy = KernelPolicy.BY_BATCH if rule.suits_fast_kernel() else KernelPolicy.EXACT
+        found = accumulate(model, reading, reweight=rule.reweighting, policy=policy)
+        if rule.loses_digits(found):
+            found = accumulate(model, reading, reweight=rule.reweighting, policy=KernelPolicy.EXACT)
+        return rule.meats(found).covariance(0, solution)
+
+    def second_pass(
+        self, solution: Solution, response: int, directory: Directory | None = None
+    ) -> SecondPass:
+        rule = _SquaredResiduals(self.name, solution, response, directory)
+        return SecondPass(rule.reweighting, rule.meats)
+
+
+class _SquaredResiduals:
+    """The rule that weights the rows of the meat. Its statistic counts the rows of leverage 1.
+
+    With fixed effects it gives the columns too: the regressors, with the effects partialled out
+    (the Frisch–Waugh–Lovell theorem). Their sums need no tables by level.
+    """
+
+    def __init__(
+        self, kind: str, solution: Solution, response: int, directory: Directory | None
+    ) -> None:
+        self._kind, self._power = kind, _LEVERAGE_POWERS.get(kind, 0)
+        self._solution, self._response, self._directory = solution, response, directory
+        self._whitening = Whitening(solution, with_hidden=self._power > 0)
+        rows = regressors(solution)
+        self._new_columns = rows.stop - rows.start if solution.effects else 0
         # A frequency weight is so many rows of weight 1, each with its own score and leverage.
-        self._repeats = solution.sums.design.options.weight_kind == "frequency"
+        self._is_frequency = solution.sums.design.options.weight_kind == "frequency"
+        # Powers of two near 1/σ² keep each system's new weights from overflowing.
         rss = np.maximum(solution.rss[:, response], solution.rss_floor[:, response])
         exponents = np.frexp(rss / solution.observations)[1]
-        self.scales = np.ldexp(1.0, -np.maximum(exponents, -1000))
-        """They make each system's weights about as large as its own, so that none overflows."""
+        self._scales = np.ldexp(1.0, -np.maximum(exponents, -1000))
 
-    def __call__(self, run: FittedRows, whitened: Floats | None = None) -> NewWeights:
-        """`whitened` are the run's whitened rows, if the caller has them."""
-        own = None if self._repeats else run.weights
-        scale = self.scales[0] if run.groups is None else self.scales.take(run.groups)
-        weights = np.multiply(run.weighted_squares, scale, out=run.weighted_squares)
-        if own is not None:
-            weights *= own
-        if not self._power:
-            return NewWeights(weights)
-        leverages = (
-            self.whitening.squared_norms(run.rows)
-            if whitened is None
-            else np.einsum("dr,dr->r", whitened, whitened)
+    @property
+    def reweighting(self) -> Reweighting:
+        needs_columns = bool(self._power or self._new_columns)
+        return Reweighting(
+            self._solution, self._response, self, needs_columns, self._directory, self._new_columns
         )
-        if self._effects:
-            levels = self._effects.absorbed.levels(run.codes)
-            leverages += 1 / self._effects.weights[0, levels]
-            # The only row of an absorbed level has no influence on any coefficient.
-            leverages[self._effects.absorbed.counts[levels] == 1] = 0.0
-        room = 1 - (leverages if own is None else own * leverages)
-        weights /= np.maximum(room, _SATURATED) ** self._power
-        if not (saturated := room < _SATURATED).any():
-            return NewWeights(weights)
-        systems = np.zeros(len(room), np.int32) if run.groups is None else run.groups
-        counts = np.bincount(systems[saturated], minlength=len(self.scales))
-        return NewWeights(weights, statistic=counts.astype(np.float64))
+
+    def __call__(self, run: FittedRows) -> NewWeights:
+        precisions = None if self._is_frequency else run.weights
+        scale = self._scales[0] if run.groups is None else self._scales.take(run.groups)
+        weights = np.multiply(run.weighted_squares, scale, out=run.weighted_squares)
+        if precisions is not None:
+            weights *= precisions
+        whitened = self._whitening.of_rows(run.rows) if self._new_columns else None
+        columns = None if whitened is None else whitened[-self._new_columns :]
+        new = NewWeights(weights, columns=columns)
+        if not self._power:
+            return new
+        leverages = self._unit_leverages(run, whitened)
+        complements = 1 - (leverages if precisions is None else precisions * leverages)
+        weights /= np.maximum(complements, _SATURATED) ** self._power
+        if not (saturated := complements < _SATURATED).any():
+            return new
+        systems = np.zeros(len(weights), np.int32) if run.groups is None else run.groups
+        counts = np.bincount(systems[saturated], minlength=len(self._scales))
+        return new._replace(statistic=counts.astype(np.float64))
+
+    def _unit_leverages(self, run: FittedRows, whitened: Floats | None) -> Floats:
+        """Those that the rows would have at a weight of 1."""
+        if whitened is None or not (effects := self._solution.effects):
+            return self._whitening.squared_norms(run.rows)
+        levels = effects.absorbed.levels(run.codes)
+        leverages = np.einsum("dr,dr->r", whitened, whitened) + 1 / effects.weights[0, levels]
+        # The only row of an absorbed level has no influence on any coefficient.
+        return np.where(effects.absorbed.counts[levels] == 1, 0.0, leverages)
+
+    def suits_fast_kernel(self) -> bool:
+        """Whether the first pass shows that the fast kernel is unlikely to cost a digit."""
+        if self._new_columns:  # They are orthonormal, and already rounded to float64.
+            return True
+        errors = self._whitening.fast_kernel_errors(self._solution.sums)
+        return bool(0 < errors.max() <= SUM_ERROR / _HEAVIER_TAILS)
+
+    def loses_digits(self, found: ReweightedSums) -> bool:
+        """Whether the fast kernel may have left more error in the meat than `digits` allows for."""
+        if self._new_columns or not found.sums.stats.max_block_norm.any():
+            return False
+        diagonal = self._whitening.of_products(self._grams(found.sums))[0].diagonal()
+        return not (self._whitening.fast_kernel_errors(found.sums) <= SUM_ERROR * diagonal).all()
+
+    def meats(self, found: ReweightedSums) -> _Meats:
+        solution = self._solution
+        if self._new_columns:
+            meats = found.of_new_columns()[None]
+        else:
+            meats = self._whitening.of_products(self._grams(found.sums))
+        meats /= self._scales[:, None, None]
+        if self._kind == "HC1":
+            n, df = solution.observations, solution.df_resid
+            meats *= (n / np.where(df > 0, df, n))[:, None, None]
+        saturated = np.zeros(len(meats)) + found.statistic
+        absent = solution.solved.aliased if self._directory else None
+        return _Meats(self._kind, self._response, meats, saturated, absent)
+
+    def _grams(self, sums: Sums) -> Floats:
+        basis, directory = self._solution.basis, self._directory
+        if directory is None:
+            return basis.gram(sums)[0]
+        return basis.gram(
+            sums,
+            sums.design.layout.partition,
+            len(self._solution.counts),
+            lambda key, codes: directory.of_codes([codes[key.index(by)] for by in sums.design.by]),
+        )[0]
 
 
-class Meats(NamedTuple):
-    """Of one response, for each system. They hold no solution, so that many can be kept."""
+class _Meats(NamedTuple):
+    """The `Covariances` of HC errors."""
 
     kind: str
     response: int
@@ -75,7 +155,6 @@ class Meats(NamedTuple):
     absent: Flags | None  # In a stack, the columns of levels that a system alone does not have.
 
     def covariance(self, system: int, solution: Solution) -> Robust:
-        """`solution` is that of this system alone."""
         meat, undefined = self.matrices[system], None
         if self.absent is not None:
             meat = meat[np.ix_(~self.absent[system], ~self.absent[system])]
@@ -85,95 +164,9 @@ class Meats(NamedTuple):
                 "of the rows, as it is for the only row of a level. Use HC1, or leave such rows "
                 "out."
             )
-        whitening = Whitening(solution, leverages=self.kind in _LEVERAGE_POWERS)
-        return Robust(whitening, self.response, self.kind, meat, (), undefined)
+        return Robust(solution, self.response, self.kind, meat, (), undefined)
 
-    def sandwiches(self, whitening: Whitening) -> Sandwiches:
+    def se_and_digits(self, solution: Solution) -> tuple[Floats, Floats]:
         matrices = np.where(self.saturated[:, None, None] > 0, np.nan, self.matrices)
-        return Sandwiches(whitening, self.response, matrices)
-
-
-class MeatPass:
-    """The second pass for one response's errors, and the meats that its value gives."""
-
-    def __init__(
-        self,
-        solution: Solution,
-        response: int,
-        model: Model,
-        kind: str,
-        directory: Directory | None = None,
-    ) -> None:
-        """With a `directory`, the solution has a system for each of its groups."""
-        power = _LEVERAGE_POWERS.get(kind, 0)
-        self._kind, self.whitening = kind, Whitening(solution, leverages=power > 0)
-        self._rule = rule = SquaredResiduals(self.whitening, response, power)
-        self.task: ResidualPass[Any]
-        if solution.effects:
-            self.task = _WhitenedPass(model, response, rule)
-        else:
-            reweighting = Reweighting(solution, response, rule, power > 0, directory)
-            self.task = ReweightedPass(model, reweighting, KernelPolicy.EXACT)
-
-    def meats(self, found: WithTotals[Any]) -> Meats:
-        task, solution = self.task, self.task.solution
-        task.check([found])
-        if isinstance(task, ReweightedPass):
-            sums, saturated = task.finished(found)
-            meats = self.whitening.of_each(self._products(sums))
-        else:
-            meats, saturated = found.value.products[None], found.value.saturated
-        meats = meats / self._rule.scales[:, None, None]
-        if self._kind == "HC1":
-            n, df = solution.observations, solution.df_resid
-            meats *= (n / np.where(df > 0, df, n))[:, None, None]
-        absent = solution.solved.aliased if task.directory else None
-        return Meats(self._kind, task.response, meats, np.zeros(len(meats)) + saturated, absent)
-
-    def _products(self, sums: Sums) -> Floats:
-        solution, directory = self.task.solution, self.task.directory
-        if directory is None:
-            return solution.basis.gram(sums)[0]
-        return solution.basis.gram(
-            sums,
-            sums.design.layout.partition,
-            len(solution.counts),
-            lambda key, codes: directory.of_codes([codes[key.index(by)] for by in sums.design.by]),
-        )[0]
-
-
-@dataclass(slots=True)
-class _Meat:
-    products: Floats
-    saturated: float | Floats = 0.0
-
-
-class _WhitenedPass(ResidualPass[_Meat]):
-    """With fixed effects. Weighted sums by level would hold an entry for each pair of levels."""
-
-    def __init__(self, model: Model, response: int, rule: SquaredResiduals) -> None:
-        solution, self._rule = rule.whitening.solution, rule
-        reader = model.with_design(solution.sums.design).reader
-        super().__init__(reader, solution, response, needs_columns=True, extra=rule.whitening.size)
-
-    def step(self, position: int) -> _WhitenedStep:
-        return _WhitenedStep(self._rule)
-
-    def merge_values(self, total: _Meat, part: _Meat) -> _Meat:
-        return _Meat(total.products + part.products, total.saturated + part.saturated)
-
-
-class _WhitenedStep:
-    def __init__(self, rule: SquaredResiduals) -> None:
-        self._rule, self._meat = rule, _Meat(np.zeros((rule.whitening.size,) * 2))
-
-    def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
-        for run in runs:
-            scores = self._rule.whitening.of_rows(run.rows)
-            weights, _, saturated = self._rule(run, scores)
-            scores *= np.sqrt(weights)
-            self._meat.products += scores @ scores.T
-            self._meat.saturated += saturated
-
-    def finish(self) -> _Meat:
-        return self._meat
+        sandwiches = Sandwiches(solution, self.response, matrices)
+        return np.sqrt(sandwiches.variances), sandwiches.digits

@@ -8,28 +8,28 @@ from functools import cached_property
 import numpy as np
 
 from gramfit.estimators.covariance import Covariance
-from gramfit.inference.whitening import Whitening
+from gramfit.inference.whitening import error_growth, regressors
 from gramfit.solve.digits import as_digits
 from gramfit.solve.notes import listed
+from gramfit.solve.solution import Solution
 from gramfit_kernels.arrays import Flags, Floats
 
 _CANCELLED = 1e-12  # Of the terms that a variance is the sum of: below this it is rounding.
 _VANISHED = 1e-24  # Likewise, of the classical variance.
-_SUM_ERROR = 2.0**-47  # Of a float64 sum of products, allowing for rows that repeat.
+SUM_ERROR = 2.0**-47  # Of a float64 sum of products, allowing for rows that repeat.
 
 
 class Sandwiches:
     """RᵀMR for each system, with the inverse Cholesky factor R and a whitened meat M."""
 
-    def __init__(self, whitening: Whitening, response: int, meats: Floats) -> None:
-        solution = whitening.solution
+    def __init__(self, solution: Solution, response: int, meats: Floats) -> None:
         self.aliased = solution.solved.aliased[:, solution.shown]
-        self.factors = solution.solved.inverse_cholesky[:, whitening.wanted, solution.shown]
+        self.factors = solution.solved.inverse_cholesky[:, regressors(solution), solution.shown]
         variances = solution.variance[:, response, None]  # NaN with no degrees of freedom left.
         self.meats = meats * np.sign(variances)[:, None]
         # In whitened coordinates the classical meat is sigma² times the identity.
         sizes = np.fmax(np.abs(meats.diagonal(0, 1, 2)), variances)
-        self._meat_errors = sizes * _SUM_ERROR * whitening.error_growth
+        self._meat_errors = sizes * SUM_ERROR * error_growth(solution)
 
         products = self.factors.swapaxes(1, 2) @ self.meats @ self.factors
         self.matrices: Floats = (products + products.swapaxes(1, 2)) / 2
@@ -54,7 +54,7 @@ class Robust(Covariance):
 
     def __init__(
         self,
-        whitening: Whitening,
+        solution: Solution,
         response: int,
         kind: str,
         meat: Floats,
@@ -62,12 +62,11 @@ class Robust(Covariance):
         undefined: str | None = None,
     ) -> None:
         """`clusters` counts those of each clustering. `undefined` says why there are no errors."""
-        solution, solved = whitening.solution, whitening.solution.solved
         super().__init__(solution, response)
         self.kind, self.clusters, self._undefined = kind, clusters, undefined
-        self._basis_factor = solved.basis_inverse_cholesky[0, whitening.wanted]
+        self._basis_factor = solution.solved.basis_inverse_cholesky[0, regressors(solution)]
         self._sandwich = each = Sandwiches(
-            whitening, response, meat[None] * (np.nan if undefined else 1.0)
+            solution, response, meat[None] * (np.nan if undefined else 1.0)
         )
         self._aliased, self._factor, self._meat = each.aliased[0], each.factors[0], each.meats[0]
         self._negative, self._vanishing = each.negative[0], each.vanishing[0]

@@ -11,34 +11,69 @@ from functools import cached_property
 
 import numpy as np
 
+from gramfit.base.blas import one_blas_thread
 from gramfit.passes.rows import Rows
+from gramfit.solve import rounding
+from gramfit.solve.double_double import high, widened
 from gramfit.solve.factorisation import MOST_INFLATION
 from gramfit.solve.solution import Solution
-from gramfit.solve.sparse import Sparse, as_sparse
+from gramfit.solve.sparse import as_sparse
 from gramfit.solve.sparse_vectors import check_bytes, families_of
+from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
-from gramfit_kernels.sparse_rows import quadratic_forms
+from gramfit_kernels.batch_error import LANE_ERROR
+from gramfit_kernels.sparse_rows import congruences, quadratic_forms
 
 _FEW_COLUMNS = 32
 
 
+def regressors(solution: Solution) -> slice:
+    """The rows of the inverse Cholesky factor that the covariance depends on; at least one.
+
+    The factor is triangular, so those of the fixed effects' hidden columns have no part in it.
+    """
+    return slice(min(solution.shown.start, solution.basis.width - 1), solution.basis.width)
+
+
+def error_growth(solution: Solution) -> float:
+    """How much whitening magnifies the rounding of outer products."""
+    return _rounded_inflation(solution) or 1.0
+
+
+def _is_sparse(solution: Solution) -> bool:
+    """Whether a row is zero in most of the columns, which are many."""
+    basis = solution.basis
+    if len(solution.counts) > 1 or solution.effects or basis.width <= _FEW_COLUMNS:
+        return False
+    return basis.width > 2 * sum(family.breadth for family in families_of(basis))
+
+
+def _rounded_inflation(solution: Solution) -> float | None:
+    """The largest variance inflation factor, if the columns are to be whitened in float64.
+
+    They are if they are sparse and well conditioned.
+    """
+    if not _is_sparse(solution):
+        return None
+    scaled = solution.solved.basis_inverse_cholesky[0] * solution.system.norms[0]
+    inflation = float((scaled**2).sum(axis=0).max())
+    return inflation if inflation <= MOST_INFLATION else None
+
+
 class Whitening:
-    """Its `directions` (size, 2, functions) are the rows of the inverse Cholesky factor.
+    """Its `directions` (size, 2, functions) are rows of the inverse Cholesky factor.
 
     With several systems, the functions of each follow those of the one before.
     """
 
-    def __init__(self, solution: Solution, *, leverages: bool = False) -> None:
-        basis, solved, effects = solution.basis, solution.solved, solution.effects
-        self.solution = solution
-        breadth = sum(family.breadth for family in families_of(basis))
-        # Whether a row is zero in most of the columns, which are many.
-        is_single = len(solution.counts) == 1
-        self.is_sparse = is_single and not effects and basis.width > max(_FEW_COLUMNS, 2 * breadth)
-        # The factor is triangular, so hidden columns' directions have no part in the covariance.
-        self.wanted = slice(0 if leverages else min(solution.shown.start, basis.width - 1), None)
+    def __init__(self, solution: Solution, *, with_hidden: bool = False) -> None:
+        """Leverages need the directions of the hidden columns too."""
+        solved, effects = solution.solved, solution.effects
+        self.solution, self._is_sparse = solution, _is_sparse(solution)
+        self._is_rounded = _rounded_inflation(solution) is not None
+        rows = slice(None) if with_hidden else regressors(solution)
         words = solved.basis_inverse_cholesky, solved.basis_inverse_cholesky_low
-        directions = np.stack([word[:, self.wanted].swapaxes(0, 1) for word in words], axis=1)
+        directions = np.stack([word[:, rows].swapaxes(0, 1) for word in words], axis=1)
         directions = np.ascontiguousarray(directions).reshape(len(directions), 2, -1)
         self.size = len(directions)
         if effects:
@@ -48,70 +83,43 @@ class Whitening:
 
     def of_rows(self, rows: Rows) -> Floats:
         """(size, rows)"""
-        return np.array([rows.combine(direction)[0] for direction in self.directions])
+        whitened = np.empty((self.size, rows.z.shape[2]))
+        for out, direction in zip(whitened, self.directions, strict=True):
+            out[:] = high(rows.combine(direction))
+        return whitened
 
     def of_products(self, products: Floats) -> Floats:
-        """(size, size), from outer products (functions, 2, functions) in the basis."""
+        """(systems, size, size), from sums of products (systems, functions, 2, functions)."""
         if self._is_rounded:
-            factor = self.directions[:, 0]
-            return np.array(factor @ products[:, 0] @ factor.T)
-        return as_sparse(self.directions).congruence(products[None])[0, :, 0]
-
-    def of_each(self, products: Floats) -> Floats:
-        """As `of_products`, with a first axis for the systems."""
-        count, functions = products.shape[:2]
-        if count == 1:
-            return self.of_products(products[0])[None]
-        # The factors, as the blocks of one block-diagonal matrix.
-        places = np.arange(count * functions, dtype=np.int32).reshape(count, 1, functions)
-        values = self.directions.reshape(self.size, 2, count, functions).transpose(1, 2, 0, 3)
-        starts = np.arange(count * self.size + 1, dtype=np.int32) * functions
-        blocks = Sparse(
-            starts, places.repeat(self.size, axis=1).ravel(), values.copy().reshape(2, -1)
-        )
-        half = blocks(products.transpose(1, 2, 0, 3).copy().reshape(functions, 2, -1))
-        half = half.reshape(functions, 2, count, self.size).swapaxes(0, 3).copy()
-        whole = blocks(half.reshape(self.size, 2, -1))
-        return whole[:, 0].reshape(self.size, count, self.size).swapaxes(0, 1)
+            return np.array(high(self.directions) @ high(products) @ high(self.directions).T)
+        whitened = np.empty((len(products), self.size, self.size))
+        congruences(self.directions, products, np.empty((2, products.shape[1])), whitened)
+        return whitened
 
     def squared_norms(self, rows: Rows) -> Floats:
         """Of the whitened rows: the leverages at unit weight."""
-        if not self.is_sparse:
+        if not self._is_sparse:
             whitened = self.of_rows(rows)
             return np.array(np.einsum("dr,dr->r", whitened, whitened))
         norms = np.empty(rows.z.shape[2])
         quadratic_forms(*rows.vectors(np.ones(len(norms))), self._inverse, norms)
         return norms
 
+    def fast_kernel_errors(self, sums: Sums) -> Floats:
+        """A bound on the fast kernel's error in the diagonal of these sums, once whitened."""
+        slots, squares = rounding.structure(self.solution.basis).slots, high(self.directions) ** 2
+        peaks, totals = sums.stats.max_block_norm[slots], sums.stats.block_norms[slots]
+        return np.array(LANE_ERROR * np.sqrt(squares @ peaks) * np.sqrt(squares @ totals))
+
     @property
     def may_round_products(self) -> bool:
-        """Whether float64 products in the basis would still show a variance that vanishes.
-
-        One that rests on a few rows has an inflation near the number of rows.
-        """
-        return self._is_rounded and self._inflation <= int(self.solution.counts[0]) / 16
-
-    @property
-    def error_growth(self) -> float:
-        """How much whitening magnifies the rounding of outer products."""
-        return self._inflation if self._is_rounded else 1.0
-
-    @property
-    def _is_rounded(self) -> bool:
-        """Whether to whiten in float64, since the columns are many and well conditioned."""
-        return self.is_sparse and self._inflation <= MOST_INFLATION
-
-    @cached_property
-    def _inflation(self) -> float:
-        """The largest variance inflation factor."""
-        scaled = self.directions[:, 0] * self.solution.system.norms[0]
-        return float((scaled**2).sum(axis=0).max())
+        return self._is_rounded and error_growth(self.solution) <= int(self.solution.counts[0]) / 16
 
     @cached_property
     def _inverse(self) -> Floats:
         """(functions, 2, functions): that of the Gram matrix."""
         if self._is_rounded:
-            inverse = self.directions[:, 0].T @ self.directions[:, 0]
-            return np.stack([inverse, np.zeros_like(inverse)], axis=1)
+            with one_blas_thread():
+                return widened(high(self.directions).T @ high(self.directions))
         transposed = np.ascontiguousarray(self.directions.swapaxes(0, 2))
         return as_sparse(transposed)(transposed)

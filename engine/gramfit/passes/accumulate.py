@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 import numpy as np
@@ -13,7 +13,7 @@ from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
 from gramfit.passes.origin import Origin
 from gramfit.passes.residuals import changed
-from gramfit.passes.reweight import ReweightedPass, ReweightedSums, Reweighting
+from gramfit.passes.reweight import ReweightedSums, Reweighting, reweighted_sums
 from gramfit.passes.split import K, Split, SplitPass
 from gramfit.sums.level_centres import LevelCentres, crossed_runs
 from gramfit.sums.sums import Sums
@@ -44,7 +44,7 @@ def accumulate(
     reading: Reading,
     *,
     split: Split[K],
-    reweight: Reweighting,
+    reweight: Reweighting | Mapping[K, Reweighting],
     policy: KernelPolicy = ...,
 ) -> dict[K, ReweightedSums]: ...
 def accumulate(
@@ -52,7 +52,7 @@ def accumulate(
     reading: Reading,
     *,
     split: Split[Any] | None = None,
-    reweight: Reweighting | None = None,
+    reweight: Reweighting | Mapping[Any, Reweighting] | None = None,
     policy: KernelPolicy = KernelPolicy.BY_BATCH,
     origin: Origin | None = None,
     on_merged: Callable[[Sums, Any], None] | None = None,
@@ -60,16 +60,12 @@ def accumulate(
     """The sums of the rows; with `split`, those of each key, about centres of their own.
 
     With `reweight`, the rows are weighted by its rule and summed about its fit's centres, and
-    they must be the rows of that fit.
+    they must be the rows of that fit. With `split`, each key may have a fit of its own.
     """
     if reweight is None:
         gram = GramPass(model.reader, policy, origin=origin)
         return reading.reduce(SplitPass(gram, split)) if split else reading.reduce(gram, on_merged)
-    task = ReweightedPass(model, reweight, policy)
-    parts = reading.reduce(SplitPass(task, split)) if split else {None: reading.reduce(task)}
-    task.check(parts.values())
-    finished = {key: task.finished(part) for key, part in parts.items()}
-    return finished if split else finished[None]
+    return reweighted_sums(model, reading, reweight, split, policy)
 
 
 def accumulate_about_levels(

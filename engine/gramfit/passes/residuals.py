@@ -82,18 +82,17 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         reader: Reader,
         solution: Solution,
         response: int,
-        *,
         needs_columns: bool = False,
-        extra: int = 0,
+        run_rows: int | None = None,
         directory: Directory | None = None,
     ) -> None:
         """With `needs_columns`, the runs hold all the basis and not only the residuals.
 
-        `extra` is how many numbers a step makes of each row. With a `directory`, the solution has
-        a system for each of its groups, and other rows are left out.
+        `run_rows` is as in `RowEvaluator`. With a `directory`, the solution has a system for each
+        of its groups, and other rows are left out.
         """
-        self.reader, self.solution, self.response, self.extra = reader, solution, response, extra
-        self.directory = directory
+        self.reader, self.solution, self.response = reader, solution, response
+        self.run_rows, self.directory = run_rows, directory
         by_system = solution.solved.augmented_coef[:, response]
         self.coefficients = -np.ascontiguousarray(by_system.swapaxes(0, 1)).reshape(2, -1)
         layout = solution.basis.layout
@@ -150,7 +149,7 @@ class _Residuals(Reducer[WithTotals[V]]):
             task.reader,
             task.coefficients,
             task.slots,
-            task.extra,
+            task.run_rows,
             len(solution.counts),
         )
         self._totals = Totals.of_no_rows(solution)

@@ -1,25 +1,36 @@
-"""The Gram pass with each row's weight, and perhaps its response, taken from an earlier fit."""
+"""The Gram pass with each row's weight, and perhaps other values, taken from an earlier fit."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfit.base import buffers
+from gramfit.base.kinds import Kind
+from gramfit.design import Design, Options
+from gramfit.design.bases import Shape
+from gramfit.formula import parse_formula
+from gramfit.parallel import Reading
 from gramfit.passes.accumulation import Accumulation, KernelPolicy
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
 from gramfit.passes.origin import Origin
 from gramfit.passes.reading.block import Block
 from gramfit.passes.residuals import FittedRows, ResidualPass, WithTotals, changed
+from gramfit.passes.split import K, Split, SplitPass
 from gramfit.solve.groups.directory import Directory
 from gramfit.solve.solution import Solution
+from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.sums import Sums
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Floats
+
+# New columns are summed in runs that are long enough for the fast kernel.
+_RUN_ROWS, _RUN_ROWS_PER_COLUMN = 8192, 5
 
 
 class NewWeights(NamedTuple):
@@ -28,6 +39,7 @@ class NewWeights(NamedTuple):
     weights: Floats  # In place of the model's own. Finite, and not negative.
     response: Floats | None = None  # In place of the model's own, which must be in no term.
     statistic: float | Floats = 0.0  # Whatever the rule wants added up over the rows.
+    columns: Floats | None = None  # (`Reweighting.new_columns`, rows)
 
 
 class Reweighting(NamedTuple):
@@ -38,23 +50,52 @@ class Reweighting(NamedTuple):
     rule: Callable[[FittedRows], NewWeights]
     needs_columns: bool = False  # Whether the rule reads `FittedRows.rows`.
     directory: Directory | None = None  # Of the groups, if the solution has a system for each.
+    new_columns: int = 0  # How many the rule computes, to be summed in place of the model's.
 
 
 class ReweightedSums(NamedTuple):
-    """Finished, they have the centres and level codes of the fit's sums, so its basis serves."""
+    """Sums of the model's columns have the centres and level codes of the fit: its basis serves."""
 
     sums: Sums
     statistic: float | Floats
 
+    def of_new_columns(self) -> Floats:
+        """Their Gram matrix."""
+        return self.sums.dense[self.sums.design.layout.tables[()].entry[1:, 1:]]
 
-class ReweightedPass(ResidualPass[ReweightedSums]):
+
+def reweighted_sums(
+    model: Model,
+    reading: Reading,
+    reweight: Reweighting | Mapping[K, Reweighting],
+    split: Split[K] | None,
+    policy: KernelPolicy,
+) -> ReweightedSums | dict[K, ReweightedSums]:
+    """What `accumulate` gives with `reweight`."""
+    if isinstance(reweight, Reweighting):
+        task = _ReweightedPass(model, reweight, policy)
+        if split is None:
+            return task.checked(reading.reduce(task))
+        parts = reading.reduce(SplitPass(task, split))
+        task.check(parts.values())
+        return {key: task.recoded(part.value) for key, part in parts.items()}
+    assert split is not None
+    tasks = {key: _ReweightedPass(model, each, policy) for key, each in reweight.items()}
+    parts = reading.reduce(_PassByKey(next(iter(tasks.values())), split, tasks))
+    return {key: task.checked(parts.get(key) or task.empty()) for key, task in tasks.items()}
+
+
+class _ReweightedPass(ResidualPass[ReweightedSums]):
     def __init__(self, model: Model, reweighting: Reweighting, policy: KernelPolicy) -> None:
-        solution, response, self._rule, needs_columns, directory = reweighting
+        solution, response, self._rule, needs_columns, directory, count = reweighting
         reader = model.with_design(solution.sums.design.summed(reweighted=True)).reader
-        super().__init__(
-            reader, solution, response, needs_columns=needs_columns, directory=directory
-        )
-        self._gram = GramPass(reader, policy, origin=Origin.of(solution.sums))
+        run_rows = max(_RUN_ROWS, _RUN_ROWS_PER_COLUMN * count) if count else None
+        super().__init__(reader, solution, response, needs_columns, run_rows, directory)
+        origin = Origin.of(solution.sums)
+        if count:
+            reader = Model(_design_of_columns(count)).reader
+            origin = Origin(reader.design.layout.origins, {}, {})
+        self._gram = GramPass(reader, policy, origin=origin)
 
     def step(self, position: int) -> _Reweight:
         slot = self.solution.basis.model.responses[self.response] + 1
@@ -67,17 +108,31 @@ class ReweightedPass(ResidualPass[ReweightedSums]):
         super().warm()
         self._gram.warm()
 
-    def finished(self, found: WithTotals[ReweightedSums]) -> ReweightedSums:
+    def checked(self, found: WithTotals[ReweightedSums]) -> ReweightedSums:
+        self.check([found])
+        return self.recoded(found.value)
+
+    def recoded(self, found: ReweightedSums) -> ReweightedSums:
         """With the level codes of the fit's sums."""
-        sums, first = found.value.sums, self.solution.sums
-        if first.levels:
-            recoded = Sums(sums.design)
-            for label, levels in enumerate(first.levels):
-                recoded.encode(label, levels.packed)
-            sums = recoded.merge(sums)
-        if list(map(len, sums.levels)) != list(map(len, first.levels)):
+        if not found.sums.levels:
+            return found
+        recoded, first = Sums(found.sums.design), self.solution.sums
+        for label, levels in enumerate(first.levels):
+            recoded.encode(label, levels.packed)
+        recoded.merge(found.sums)
+        if list(map(len, recoded.levels)) != list(map(len, first.levels)):
             raise changed("a level that the first did not")
-        return ReweightedSums(sums, found.value.statistic)
+        return found._replace(sums=recoded)
+
+
+@dataclass(frozen=True)
+class _PassByKey(SplitPass[K, WithTotals[ReweightedSums]]):
+    """Each key has a pass of its own. `task` is any of them, since all read alike."""
+
+    tasks: Mapping[K, _ReweightedPass]
+
+    def task_for(self, key: K) -> _ReweightedPass:
+        return self.tasks[key]
 
 
 class _Reweight:
@@ -85,32 +140,47 @@ class _Reweight:
         self, accumulation: Accumulation, rule: Callable[[FittedRows], NewWeights], response: int
     ) -> None:
         self._accumulation, self._rule, self._response_slot = accumulation, rule, response
+        self._layout = accumulation.reader.design.layout
         self._statistic: float | Floats = 0.0
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
-        weights, response = buffers.empty(block.count), None
+        inputs: dict[int, Floats] = {}  # By slot, for the whole block.
         for run in runs:
             new = self._rule(run)
-            weights[run.rows.run] = new.weights
-            if new.response is not None:
-                response = buffers.empty(block.count) if response is None else response
-                response[run.rows.run] = new.response
             self._statistic += new.statistic
-        weight_slot = self._accumulation.reader.design.layout.weight
-        block = _with_input(block, weight_slot, columns.WEIGHT, weights)
-        if response is not None:
-            block = _with_input(block, self._response_slot, columns.LINEAR, response)
-        self._accumulation.add(block)
+            given = {self._layout.weight: new.weights}
+            if new.columns is not None:  # They may be many, so they are summed a run at a time.
+                count, stats = len(new.weights), ColumnStats.of_no_rows(self._layout.slots)
+                blank = Block(count, block.inputs[:0], [], stats, count, screened=True)
+                self._add(blank, given | dict(enumerate(new.columns, 1)))
+                continue
+            if new.response is not None:
+                given[self._response_slot] = new.response
+            for slot, values in given.items():
+                if slot not in inputs:
+                    inputs[slot] = buffers.empty(block.count)
+                inputs[slot][run.rows.run] = values
+        if inputs:
+            self._add(block, inputs)
 
     def finish(self) -> ReweightedSums:
         return ReweightedSums(self._accumulation.finish(), self._statistic)
 
+    def _add(self, block: Block, by_slot: Mapping[int, Floats]) -> None:
+        """Sum the block with these inputs, which have a value for each row that counts."""
+        inputs = [each for each in block.inputs.tolist() if each[columns.SLOT] not in by_slot]
+        for slot, values in by_slot.items():
+            new = [0] * columns.FIELDS
+            new[columns.ADDRESS], new[columns.STORAGE] = values.ctypes.data, columns.BY_USED_ROW
+            new[columns.TICKS], new[columns.SLOT] = 1, slot
+            new[columns.ROLE] = columns.WEIGHT if slot == self._layout.weight else columns.LINEAR
+            inputs.append(new)
+        self._accumulation.add(replace(block, inputs=np.array(inputs, np.int64)))
 
-def _with_input(block: Block, slot: int, role: int, values: Floats) -> Block:
-    """The block with these values, one for each row that counts, as the slot's input."""
-    described = [0] * columns.FIELDS
-    described[columns.ADDRESS], described[columns.STORAGE] = values.ctypes.data, columns.BY_USED_ROW
-    described[columns.TICKS], described[columns.ROLE], described[columns.SLOT] = 1, role, slot
-    others = [each for each in block.inputs.tolist() if each[columns.SLOT] != slot]
-    inputs = np.array([*others, described], np.int64)
-    return replace(block, inputs=inputs, arrays=[*block.arrays, values])
+
+@functools.lru_cache(maxsize=8)
+def _design_of_columns(count: int) -> Design:
+    """A design that sums this many numeric columns, in slots 1 to `count`."""
+    terms = " + ".join(["1", *(f"x{number}" for number in range(1, count))])
+    design = Design.bind(parse_formula(f"y ~ {terms}"), Options(), lambda _: Shape(Kind.NUMBER))
+    return design.summed(reweighted=True)

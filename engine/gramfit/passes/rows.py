@@ -104,15 +104,15 @@ class RowEvaluator:
         reader: Reader,
         coefficients: Floats,
         wanted: Collection[int] = (),
-        extra: int = 0,
+        run_rows: int | None = None,
         groups: int = 1,
     ) -> None:
         """`coefficients` are (2, functions), about the centres and by the levels of `sums`.
 
         Those of several groups stand one group's after another's.
 
-        `wanted` are the slots that the caller will read from `Rows.z`, and `extra` is how
-        many numbers it will make of each row, which shortens the runs.
+        `wanted` are the slots that the caller will read from `Rows.z`, and `run_rows` is the
+        length of a run, which by default suits the cache.
         """
         self._basis, self._sums = basis, sums
         self._coefficients, self._wanted = coefficients, set(wanted)
@@ -133,7 +133,7 @@ class RowEvaluator:
         breadth = len(self._wanted) + sum(
             basis.breadth(s) for s in basis.segments.values() if s.factors
         )
-        self._step = max(1024, _RUN_CELLS // max(breadth + 2, extra) // 512 * 512)
+        self._step = run_rows or max(1024, _RUN_CELLS // (breadth + 2) // 512 * 512)
 
     def codes(self, block: Block, label: int) -> Indices:
         """The level code of each row that counts; -1 for a level that the sums never saw."""

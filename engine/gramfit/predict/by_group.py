@@ -54,7 +54,7 @@ class GroupPrediction(Prediction):
         self._directory, design = stack.keys.partition.directory, stack.keys.partition.sums.design
         self._by = columns_of(*(design.labels[label].expression for label in design.by))
         self._by_reader = reader_of(design, stack.problem.model.functions, (), design.by, None)
-        super().__init__(stack.member(0, response), source, filesystem, csv, options, columns)
+        super().__init__(stack.member((0, response)), source, filesystem, csv, options, columns)
 
     def _predictor_of(self, residuals: bool, intervals: Intervals | None) -> Predictor:
         """Any group's, since it only says what to read and to write."""
@@ -130,7 +130,7 @@ class GroupPrediction(Prediction):
         if group < 0:
             self.counts.add(PredictionCounts(rows, unseen=rows))
             return np.nan
-        if np.isnan((estimates := self._stack.member(group, self._response)).rss):
+        if np.isnan((estimates := self._stack.member((group, self._response))).rss):
             self.counts.add(PredictionCounts(rows, inestimable=rows))
             return np.nan
         options = replace(self._options, runner=Runner(1, None, False))

@@ -13,34 +13,40 @@ _MOST_ROWS, _END_ROWS, _MOST_TERMS = 20, 5, 6
 
 def stack_as_text(stack: Stack) -> str:
     design, estimator, by = stack.problem.model.design, stack.estimator, stack.keys.by
-    counts = np.bincount(stack.status.ravel())
+    counts = np.bincount(stack.arrays.status.ravel())
     statuses = ", ".join(f"{n:,} {Status(at).text}" for at, n in enumerate(counts) if n)
     title = design.text + (f", by {', '.join(by)}" if by else "")
     lines = [printable(title), "", *columns(_table(stack)), ""]
-    lines.append(f"Fits       {stack.n.size:,}: {statuses}")
-    lines.append(f"Rows       {stack.n[:, 0].sum():,} used, {stack.problem.sums.dropped:,} dropped")
+    lines.append(f"Fits       {stack.arrays.n.size:,}: {statuses}")
+    lines.append(
+        f"Rows       {stack.arrays.n[:, 0].sum():,} used, {stack.problem.sums.dropped:,} dropped"
+    )
     if estimator.penalty is not None:
         lines.append(f"Penalty    {estimator.penalty}")
     elif estimator.covariance != CLASSICAL:
         lines.append(f"Errors     {printable(estimator.se_kind(design))}")
-    if not np.isnan(stack.digits).all():
-        lines.append(f"Digits     {int(np.nanmin(stack.digits))} or more correct")
+    if not np.isnan(stack.arrays.digits).all():
+        lines.append(f"Digits     {int(np.nanmin(stack.arrays.digits))} or more correct")
     return "\n".join(lines)
 
 
 def _table(stack: Stack) -> list[list[str]]:
     """The headings, then the coefficients of the first and last fits."""
-    count, names = stack.n.size, stack.names[:_MOST_TERMS]
+    count, names = stack.arrays.n.size, stack.names[:_MOST_TERMS]
     more = [f"{len(stack.names) - len(names):,} more"] * (names != stack.names)
     every = count <= _MOST_ROWS
     shown = [*range(count)] if every else [*range(_END_ROWS), *range(count - _END_ROWS, count)]
     rows = [[", ".join(stack.keys.headings), *names, *more, "n", "R-squared", "status"]]
     for number, label in zip(shown, stack.keys.at(shown), strict=True):
         at = divmod(number, len(stack.keys.responses))
-        known = int(np.fmax(1, np.fmin(6, stack.digits[at])))
+        known = int(np.fmax(1, np.fmin(6, stack.arrays.digits[at])))
         name = ", ".join(map(labels.name, label if isinstance(label, tuple) else [label]))
-        coef = [significant(value, known) for value in stack.coef[at][: len(names)]]
-        rest = f"{stack.n[at]:,}", share(stack.r2[at]), Status(stack.status[at]).text
+        coef = [significant(value, known) for value in stack.arrays.coef[at][: len(names)]]
+        rest = (
+            f"{stack.arrays.n[at]:,}",
+            share(stack.arrays.r2[at]),
+            Status(stack.arrays.status[at]).text,
+        )
         rows.append([name, *coef, *["..."] * len(more), *rest])
     if not every:
         gap = f"... {count - len(shown):,} more"

@@ -41,18 +41,12 @@ class ByGroup:
         """The first pass has compiled what coding the labels needs."""
 
 
-@dataclass(frozen=True, slots=True)
-class Rereader:
-    """The source that a partition's sums came from."""
-
-    reader: Reader
-    reading: Reading
-
-    def sums(self, partition: Partition, groups: Iterable[int]) -> dict[int, Sums]:
-        """Each of these groups' sums, about a centre of its own."""
-        split = ByGroup(partition.directory, frozenset(groups))
-        model = Model(self.reader.design, self.reader.functions)
-        found = accumulate(model, self.reading, split=split)
-        if any(at not in found or found[at].n != partition.counts[at] for at in split.groups):
-            raise changed("other rows than the first in the groups that lie far from the others")
-        return found
+def own_sums(
+    model: Model, reading: Reading, partition: Partition, groups: Iterable[int]
+) -> dict[int, Sums]:
+    """Each of these groups' sums, about a centre of its own."""
+    split = ByGroup(partition.directory, frozenset(groups))
+    found = accumulate(model, reading, split=split)
+    if any(at not in found or found[at].n != partition.counts[at] for at in split.groups):
+        raise changed("other rows than the first in the groups that lie far from the others")
+    return found

@@ -1,204 +1,228 @@
-"""`GroupStack`: the estimates of each group of `by`."""
+"""From a problem to its `Stack`.
 
+Least squares is solved for all the groups at once, a batch at a time, which also finds each one's
+status. A group for which that is not the final answer is then given to the estimator alone.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gramfit.base import limits
 from gramfit.errors import DataError
-from gramfit.estimators.covariance import CLASSICAL, Classical, CovarianceOf, StackedErrors
+from gramfit.estimators.covariance import CLASSICAL, Covariances, TwoPassType
 from gramfit.estimators.estimates import Estimates
-from gramfit.estimators.estimator import Estimator, each_response, estimates_with
+from gramfit.estimators.estimator import Estimator
 from gramfit.estimators.groups.batches import is_plain, solve_batch, stacked
-from gramfit.estimators.groups.rereading import Rereader
+from gramfit.estimators.groups.keys import Keys
+from gramfit.estimators.groups.members import Groups, Members, Part, TwoPassErrors
+from gramfit.estimators.groups.rereading import ByGroup, own_sums
 from gramfit.estimators.least_squares import ENOUGH_DIGITS
 from gramfit.estimators.problem import Problem
-from gramfit.estimators.stack import ResponseStack, Stack, Status
-from gramfit.parallel import Reading
+from gramfit.estimators.stack import FitArrays, Stack, Status
 from gramfit.parallel.cores import usable_cores
+from gramfit.passes.accumulate import accumulate
 from gramfit.solve.basis import Basis
-from gramfit.solve.groups.missing_levels import with_present_references
 from gramfit.solve.groups.own_levels import OwnLevels, own_levels
 from gramfit.solve.groups.partition import Partition
-from gramfit.solve.solution import Solution, Unsolved
-from gramfit.solve.sparse_vectors import check_bytes
-from gramfit.sums.sums import Sums
+from gramfit.solve.solution import Solution
+from gramfit_kernels.arrays import Flags, Integers
 
 _BATCH_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time, which stay in cache.
-_ROBUST_BYTES = 128  # For each entry of a group's Gram matrix: its solution, sums and meat.
-_SOLVED_ALONE = 20_000  # Groups whose own solutions are held at a time, for one pass.
-_NOTES = {
-    Status.NO_REFERENCE_LEVEL: (
-        "This group lacks the reference level that the others use, so its own first level serves."
-    ),
-    Status.IMPRECISE: (
-        "This group's values are too far from the others', for their spread, to be fitted from "
-        "shared sums. Use fit_many on data that can be read twice, or fit it alone with where=."
-    ),
-    Status.TOO_FEW_ROWS: "This group has fewer rows than the model has columns.",
-}
-_DROPPED = "Dropped rows are not counted by group. All the groups together lost {:,}."
+_PASS_CELLS = 1 << 22  # Likewise, to hold for one second pass. Each takes about 150 bytes.
+_SOLVED_ALONE = 20_000  # Groups whose own solutions are held for one second pass.
+
+
+class _Output(NamedTuple):
+    """What the steps below fill in, with a first axis for the groups."""
+
+    arrays: FitArrays
+    level_status: NDArray[np.uint8]  # As in `Batch`.
+    without_reference: Flags  # Likewise.
+    is_far: Flags  # Whether sums about a centre of its own would serve it better.
+
+    @staticmethod
+    def empty(counts: Integers, responses: int, names: int) -> _Output:
+        arrays, count = FitArrays.empty(counts, responses, names), len(counts)
+        flags = np.empty((count, names), np.bool_), np.zeros(count, np.bool_)
+        return _Output(arrays, np.empty(count, np.uint8), *flags)
+
+    def to_read_again(self) -> Integers:
+        """The far groups, or none if they are too many."""
+        far = np.flatnonzero(self.is_far)
+        return far if len(far) <= limits.GROUPS_READ_AGAIN else far[:0]
 
 
 def stack_of(problem: Problem, estimator: Estimator) -> Stack:
     """The problem's sums must not change afterwards."""
-    is_grouped = problem.model.design.by and problem.sums.n  # With no rows, solving says why.
-    return (GroupStack if is_grouped else ResponseStack)(problem, estimator)
+    design, sums = problem.model.design, problem.sums
+    kept = problem.without_rows()
+    if design.by and sums.n:  # With no rows, solving says why.
+        partition = Partition(sums)
+        solved = _by_group(problem, estimator, partition)
+        return Stack(kept, estimator, Keys(design, partition), *solved)
+    members = {(0, at): each for at, each in enumerate(estimator.estimate(problem))}
+    names = members[0, 0].names
+    arrays = FitArrays.empty(np.array([sums.n]), len(members), len(names))
+    places = {name: place for place, name in enumerate(names)}
+    for at, estimates in members.items():
+        arrays.put(at, estimates, places)
+    return Stack(kept, estimator, Keys(design, None), names, arrays.finished(), members.__getitem__)
 
 
-class GroupStack(Stack):
-    """It keeps the arrays, and what the sums cannot give. A member is solved when asked for."""
+def _by_group(
+    problem: Problem, estimator: Estimator, partition: Partition
+) -> tuple[tuple[str, ...], FitArrays, Members]:
+    design, reading, count = problem.model.design, problem.reading, len(partition)
+    two_pass = estimator.covariance if isinstance(estimator.covariance, TwoPassType) else None
+    from_sums = replace(estimator, covariance=CLASSICAL) if two_pass else estimator
+    basis = Basis(replace(design, absorbed=()), problem.sums)
+    own = own_levels(partition, basis)
+    names = basis.names[1 if design.absorbed else 0 :]  # Fixed effects hold the intercept.
+    out = _Output.empty(partition.counts, len(design.responses), len(names))
 
-    def __init__(self, problem: Problem, estimator: Estimator) -> None:
-        design, reading = problem.model.design, problem.reading
-        self._partition = partition = Partition(problem.sums)
-        basis = Basis(replace(design, absorbed=()), problem.sums)
-        own = own_levels(partition, basis)
-        shown = slice(1 if design.absorbed else 0, None)  # Fixed effects hold the intercept.
-        needs_rows = estimator.covariance.needs_rows
-        if needs_rows:
-            needed = _ROBUST_BYTES * len(partition) * own.basis.size**2
-            check_bytes(needed, f"{estimator.covariance.name} errors by group")
-        super().__init__(problem, estimator, basis.names[shown], partition)
-        self._from_sums = replace(estimator, covariance=CLASSICAL) if needs_rows else estimator
-        self._own_sums: dict[int, Sums] = {}  # Of far groups, each about a centre of its own.
-        self._robust: dict[tuple[int, int], CovarianceOf] = {}  # Of the groups solved alone.
-        self._stacked: list[StackedErrors] = []  # Of the others, by response.
-        self._systems = np.full(len(partition), -1)  # Each group's place among those others.
+    parts: list[Part] = []
+    if two_pass and not design.absorbed and own.columns is None:
+        for run in _runs(range(count), _PASS_CELLS // own.basis.size**2):
+            solutions = _solve_together(out, problem, from_sums, own, run)
+            parts += _second_pass_together(out, problem, two_pass, partition, run, solutions)
+    else:
+        deque(_solve_together(out, problem, from_sums, own, range(count)), maxlen=0)
 
-        threads = (reading and reading.runner.threads) or usable_cores()
-        level_status, without_reference, solutions = self._solve_batches(own, threads)
-        if reading and 0 < len(far := self._far_groups()) <= limits.GROUPS_READ_AGAIN:
-            self._own_sums = Rereader(problem.model.reader, reading).sums(partition, far)
-            self.status[far] = level_status[far, None]
-        if reading and needs_rows:
-            if not design.absorbed and own.columns is None:
-                self._add_stacked_errors(solutions, reading)
-            alone = np.flatnonzero(self._systems < 0).tolist()
-            for start in range(0, len(alone), _SOLVED_ALONE):
-                self._add_robust_errors(alone[start : start + _SOLVED_ALONE], reading)
-        else:
-            for group in self._own_sums if is_plain(estimator, design) else range(len(partition)):
-                for response, estimates in enumerate(self._solve_alone(group)):
-                    self._put((group, response), estimates)
-        for array in (self.coef, self.se):
-            np.copyto(array, np.nan, where=without_reference[:, None])
-        self._blank_failures()
+    far_sums = {}
+    if reading and len(far := out.to_read_again()):
+        far_sums = own_sums(problem.model, reading, partition, far.tolist())
+        out.arrays.status[far] = out.level_status[far, None]
+    groups = Groups(problem.without_rows(), from_sums, partition, far_sums)
 
-    def member(self, group: int, response: int) -> Estimates:
-        status, problem = Status(self.status[group, response]), self._problem_of(group)
-        note = _NOTES.get(status)
-        if status <= Status.FAILED:
+    alone = np.full(count, not is_plain(estimator, design))
+    for together, _ in parts:
+        alone[together] = False
+    alone[list(far_sums)] = True
+    places = {name: place for place, name in enumerate(names)}
+    for some in _runs(np.flatnonzero(alone).tolist(), _SOLVED_ALONE):
+        solved = _solve_alone(out.arrays.status, groups, some)
+        if two_pass:
+            with_errors, more = _second_pass_alone(problem, two_pass, partition, dict(solved))
+            solved, parts = iter(with_errors.items()), parts + more
+        for group, members in solved:
+            for response, estimates in enumerate(members):
+                out.arrays.put((group, response), estimates, places)
+
+    for array in (out.arrays.coef, out.arrays.se):
+        np.copyto(array, np.nan, where=out.without_reference[:, None])
+    errors = TwoPassErrors.of(parts, count) if two_pass else None
+    return names, out.arrays.finished(), Members(groups, out.arrays.status, errors)
+
+
+def _runs(groups: Sequence[int], length: int) -> list[Sequence[int]]:
+    length = max(length, 1)
+    return [groups[start : start + length] for start in range(0, len(groups), length)]
+
+
+def _solve_together(
+    out: _Output, problem: Problem, estimator: Estimator, own: OwnLevels, groups: Sequence[int]
+) -> Iterator[Solution]:
+    """Fill in these consecutive groups by least squares, and give the solution of each batch."""
+    design, arrays, reading = problem.model.design, out.arrays, problem.reading
+
+    @np.errstate(all="ignore")  # A group that overflows gets a status, not a warning.
+    def solve(batch: Sequence[int]) -> Solution:
+        at = slice(batch[0], batch[-1] + 1)
+        solution, status, out.level_status[at], lacking = solve_batch(own, at, design, estimator)
+        own.put(arrays.coef, at, solution.coef, np.nan)
+        own.put(arrays.se, at, solution.se, np.nan)
+        own.put(out.without_reference, at, lacking, False)
+        arrays.status[at], arrays.rss[at], arrays.r2[at] = status, solution.rss, solution.r2
+        arrays.df_resid[at] = arrays.df_inference[at] = solution.df_resid[:, None]
+        for response in range(len(design.responses)):
+            arrays.digits[at, response] = solution.digits(response)
+        lacks_digits = (arrays.digits[at] < ENOUGH_DIGITS) & (status < Status.FAILED)
+        out.is_far[at] = (lacks_digits | (status == Status.IMPRECISE)).any(axis=1)
+        return solution
+
+    batches = _runs(groups, _BATCH_CELLS // own.basis.size**2)
+    threads = (reading and reading.runner.threads) or usable_cores()
+    if threads == 1 or len(batches) == 1:
+        yield from map(solve, batches)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(solve, batches)
+
+
+def _solve_alone(
+    status: NDArray[np.uint8], groups: Groups, chosen: Iterable[int]
+) -> Iterator[tuple[int, list[Estimates]]]:
+    """Each group and its estimates by response, unless its status says why it has none."""
+    for group in chosen:
+        if status[group].min() < Status.FAILED:
             try:
-                found = self._with_robust_errors(self._one(problem, response), group)
-            except DataError as error:
-                note = str(error)
-            else:
-                lost = self.problem.sums.dropped
-                notes = (note, _DROPPED.format(lost) if lost else None)
-                return replace(found, extra_notes=tuple(filter(None, notes)))
-        solution = Unsolved(problem.sums, problem.model.design)
-        blank = estimates_with(problem, Classical(solution, response))
-        return replace(blank, extra_notes=(str(note),))
-
-    def _one(self, problem: Problem, response: int) -> Estimates:
-        """Only this response's penalty is minimised; least squares solves all at once."""
-        if self.estimator.penalty is None:
-            return self._from_sums.estimate(problem)[response]
-        model = problem.model.with_design(each_response(problem.model.design)[response])
-        return self._from_sums.estimate(problem._replace(model=model))[0]
-
-    def _with_robust_errors(self, classical: Estimates, group: int) -> Estimates:
-        solution, response = classical.solution, classical.response
-        if (system := int(self._systems[group])) >= 0:
-            return replace(
-                classical, covariance=self._stacked[response].covariance(system, solution)
-            )
-        robust = self._robust.get((group, response))
-        return replace(classical, covariance=robust(solution)) if robust else classical
-
-    def _problem_of(self, group: int) -> Problem:
-        sums, model = self._own_sums.get(group) or self._partition.alone(group), self.problem.model
-        design = with_present_references(model.design, sums)
-        return Problem(model.with_design(design), sums, self.problem.defaults)
-
-    def _solve_batches(
-        self, own: OwnLevels, threads: int
-    ) -> tuple[NDArray[np.uint8], NDArray[np.bool_], list[Solution]]:
-        """Fill the arrays by least squares.
-
-        Gives what `Batch` says of missing levels, and the solutions if robust errors need them.
-        """
-        count, step = len(self._partition), max(1, _BATCH_CELLS // own.basis.size**2)
-        design = self.problem.model.design
-        level_status = np.empty(count, np.uint8)
-        without_reference = np.empty((count, len(self.names)), np.bool_)
-
-        @np.errstate(all="ignore")  # A group that overflows gets a status, not a warning.
-        def solve(at: slice) -> Solution | None:
-            batch = solve_batch(own, at, design, self._from_sums)
-            solution, self.status[at], level_status[at], lacking = batch
-            own.put(self.coef, at, solution.coef, np.nan)
-            own.put(self.se, at, solution.se, np.nan)
-            own.put(without_reference, at, lacking, False)
-            self.rss[at], self.r2[at] = solution.rss, solution.r2
-            self.df_resid[at] = self.df_inference[at] = solution.df_resid[:, None]
-            for response in range(len(self.keys.responses)):
-                self.digits[at, response] = solution.digits(response)
-            return solution if self.estimator.covariance.needs_rows else None
-
-        batches = [slice(start, start + step) for start in range(0, count, step)]
-        if threads == 1 or len(batches) == 1:
-            solutions = list(map(solve, batches))
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                solutions = list(pool.map(solve, batches))
-        return level_status, without_reference, list(filter(None, solutions))
-
-    def _far_groups(self) -> list[int]:
-        """Those that sums about a centre of their own would serve better."""
-        short = (self.digits < ENOUGH_DIGITS) & (self.status < Status.FAILED)
-        return np.flatnonzero((short | (self.status == Status.IMPRECISE)).any(axis=1)).tolist()
-
-    def _solve_alone(self, group: int) -> list[Estimates]:
-        """For each response; or for none, and then the group's status says why."""
-        if self.status[group].min() < Status.FAILED:
-            try:
-                return self._from_sums.estimate(self._problem_of(group))
+                yield group, groups.estimator.estimate(groups.problem(group))
             except DataError:
-                self.status[group] = np.maximum(self.status[group], Status.FAILED)
+                status[group] = np.maximum(status[group], Status.FAILED)
+
+
+def _second_pass_together(
+    out: _Output,
+    problem: Problem,
+    covariance: TwoPassType,
+    partition: Partition,
+    groups: Sequence[int],
+    batches: Iterable[Solution],
+) -> list[Part]:
+    """Fill in the errors of those consecutive groups that have full rank but for absent levels."""
+    assert problem.reading is not None
+    solutions, arrays, run = list(batches), out.arrays, slice(groups[0], groups[-1] + 1)
+    chosen = np.zeros(len(partition), np.bool_)
+    chosen[run] = arrays.status[run].max(axis=1) < Status.COLLINEAR
+    chosen[out.to_read_again()] = False
+    if not chosen.any():
         return []
+    solution, directory = stacked(solutions, chosen[run]), partition.directory.among(chosen)
+    solutions.clear()  # `solution` is a copy, and a large one.
+    by_response = []
+    for response in range(len(problem.model.design.responses)):
+        reweighting, finish = covariance.second_pass(solution, response, directory)
+        by_response.append(finish(accumulate(problem.model, problem.reading, reweight=reweighting)))
+        se, digits = by_response[-1].se_and_digits(solution)
+        at = chosen, response
+        arrays.se[at], arrays.digits[at] = se, np.minimum(arrays.digits[at], digits)
+        lacking = (np.isnan(se) & ~solution.solved.aliased).any(axis=1)
+        arrays.status[at] = np.maximum(arrays.status[at], lacking * Status.NO_STANDARD_ERRORS)
+    return [(np.flatnonzero(chosen), by_response)]
 
-    def _add_stacked_errors(self, solutions: list[Solution], reading: Reading) -> None:
-        """For the groups of full rank but for absent levels. It takes a pass for each response."""
-        chosen = self.status.max(axis=1) < Status.COLLINEAR
-        chosen[list(self._own_sums)] = False
-        if not chosen.any():
-            return
-        solution, directory = stacked(solutions, chosen), self._partition.directory.among(chosen)
-        solutions.clear()  # With a million groups, the copy is large.
-        self._systems[chosen] = np.arange(len(solution.counts))
-        for response in range(len(self.keys.responses)):
-            errors = self.estimator.covariance.of_stack(
-                solution, response, self.problem.model, reading, directory
-            )
-            self._stacked.append(errors)
-            at = chosen, response
-            self.se[at], self.digits[at] = errors.se, np.minimum(self.digits[at], errors.digits)
-            lacking = (np.isnan(errors.se) & ~solution.solved.aliased).any(axis=1)
-            self.status[at] = np.maximum(self.status[at], lacking * Status.NO_STANDARD_ERRORS)
 
-    def _add_robust_errors(self, groups: list[int], reading: Reading) -> None:
-        """For groups that must be solved alone. It takes a pass for each response."""
-        classical = {group: members for group in groups if (members := self._solve_alone(group))}
-        solutions = {group: members[0].solution for group, members in classical.items()}
-        for response in range(len(self.keys.responses) if solutions else 0):
-            covariances = self.estimator.covariance.of_groups(
-                solutions, response, self.problem.model, reading, self._partition.directory
-            )
-            for group, covariance in covariances.items():
-                self._robust[group, response] = covariance
-                estimates = self._with_robust_errors(classical[group][response], group)
-                self._put((group, response), estimates)
+def _second_pass_alone(
+    problem: Problem,
+    covariance: TwoPassType,
+    partition: Partition,
+    classical: Mapping[int, list[Estimates]],
+) -> tuple[dict[int, list[Estimates]], list[Part]]:
+    """The groups' estimates with their errors, and the parts that can make those errors again."""
+    assert problem.reading is not None
+    split = ByGroup(partition.directory, frozenset(classical))
+    found: dict[int, list[Covariances]] = {group: [] for group in classical}
+    for response in range(len(problem.model.design.responses) if classical else 0):
+        passes = {
+            group: covariance.second_pass(members[response].solution, response)
+            for group, members in classical.items()
+        }
+        reweightings = {group: each.reweighting for group, each in passes.items()}
+        sums = accumulate(problem.model, problem.reading, split=split, reweight=reweightings)
+        for group, each in passes.items():
+            found[group].append(each.finish(sums[group]))
+    estimates = {
+        group: [
+            replace(each, covariance=errors.covariance(0, each.solution))
+            for each, errors in zip(members, found[group], strict=True)
+        ]
+        for group, members in classical.items()
+    }
+    return estimates, [([group], by_response) for group, by_response in found.items()]

@@ -1,0 +1,106 @@
+"""One group's `Estimates`, solved from its own sums when they are asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gramfit.errors import DataError
+from gramfit.estimators.covariance import Classical, Covariances
+from gramfit.estimators.estimates import Estimates
+from gramfit.estimators.estimator import Estimator, each_response, estimates_with
+from gramfit.estimators.problem import Problem
+from gramfit.estimators.stack import Status
+from gramfit.solve.groups.missing_levels import with_present_references
+from gramfit.solve.groups.partition import Partition
+from gramfit.solve.solution import Unsolved
+from gramfit.sums.sums import Sums
+from gramfit_kernels.arrays import Indices, Integers
+
+_NOTES = {
+    Status.NO_REFERENCE_LEVEL: (
+        "This group lacks the reference level that the others use, so its own first level serves."
+    ),
+    Status.IMPRECISE: (
+        "This group's values are too far from the others', for their spread, to be fitted from "
+        "shared sums. Use fit_many on data that can be read twice, or fit it alone with where=."
+    ),
+    Status.TOO_FEW_ROWS: "This group has fewer rows than the model has columns.",
+}
+_DROPPED = "Dropped rows are not counted by group. All the groups together lost {:,}."
+
+Part = tuple[Sequence[int] | Integers, Sequence[Covariances]]
+"""Groups that shared a `Solution` in a second pass, and their covariances for each response."""
+
+
+class Groups(NamedTuple):
+    """The problem of each group, and how to solve it from sums alone."""
+
+    whole: Problem
+    estimator: Estimator
+    partition: Partition
+    far_sums: Mapping[int, Sums]  # Of the groups that were read again, about their own centres.
+
+    def problem(self, group: int) -> Problem:
+        sums, model = self.far_sums.get(group) or self.partition.alone(group), self.whole.model
+        design = with_present_references(model.design, sums)
+        return Problem(model.with_design(design), sums, self.whole.defaults)
+
+    def estimate(self, problem: Problem, response: int) -> Estimates:
+        """Only this response's penalty is minimised; least squares solves all at once."""
+        if self.estimator.penalty is None:
+            return self.estimator.estimate(problem)[response]
+        model = problem.model.with_design(each_response(problem.model.design)[response])
+        return self.estimator.estimate(problem._replace(model=model))[0]
+
+
+class TwoPassErrors(NamedTuple):
+    """The covariances that second passes found."""
+
+    parts: Sequence[Sequence[Covariances]]  # By part, then by response.
+    places: Indices  # (groups, 2): each one's part, or -1 for none, and its system in that part.
+
+    @staticmethod
+    def of(parts: Sequence[Part], group_count: int) -> TwoPassErrors:
+        places = np.full((group_count, 2), -1, np.int32)
+        for number, (groups, _) in enumerate(parts):
+            places[groups, 0], places[groups, 1] = number, np.arange(len(groups))
+        return TwoPassErrors([covariances for _, covariances in parts], places)
+
+    def added_to(self, classical: Estimates, group: int) -> Estimates:
+        part, system = self.places[group].tolist()
+        if part < 0:
+            return classical
+        covariance = self.parts[part][classical.response].covariance(system, classical.solution)
+        return replace(classical, covariance=covariance)
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """A grouped stack's `member`. It keeps only what the sums cannot give."""
+
+    groups: Groups
+    status: NDArray[np.uint8]
+    two_pass: TwoPassErrors | None
+
+    def __call__(self, at: tuple[int, int]) -> Estimates:
+        group, response = at
+        status, problem = Status(self.status[at]), self.groups.problem(group)
+        note = _NOTES.get(status)
+        if status <= Status.FAILED:
+            try:
+                found = self.groups.estimate(problem, response)
+            except DataError as error:
+                note = str(error)
+            else:
+                found = self.two_pass.added_to(found, group) if self.two_pass else found
+                lost = self.groups.whole.sums.dropped
+                notes = (note, _DROPPED.format(lost) if lost else None)
+                return replace(found, extra_notes=tuple(filter(None, notes)))
+        solution = Unsolved(problem.sums, problem.model.design)
+        blank = estimates_with(problem, Classical(solution, response))
+        return replace(blank, extra_notes=(str(note),))
