@@ -51,6 +51,10 @@ class Segment(NamedTuple):
     cells: int
 
 
+class Shape:
+    """Shared by bases that differ only in their levels' names and codes, as a key for caches."""
+
+
 class Basis:
     """Function 0 is the constant. Dense monomials and the responses follow, then the rest."""
 
@@ -86,7 +90,8 @@ class Basis:
         check_width("The formula, with its lower-order terms,", self.size // 2)
         dense = self.segments[()].monomials
         self.responses = [dense[((response, 1),)] for response in model.responses]
-        self._fixed: dict[tuple[Discrete, ...], Loadings] = {}
+        sizes = tuple((c.size, c.reference, c.omitted) for c in self.codings.values())
+        self.shape = _shape(model, sizes) if model is known and not self.offsets else Shape()
 
     @staticmethod
     def of(model: Design, sums: Sums) -> Basis:
@@ -180,7 +185,7 @@ class Basis:
         for part, levels in self.columns_of(run):
             row: Row = {}
             # A column is the sum of its parts in the cells that have centres of their own.
-            for here in self._cells(levels, centring):
+            for here in self._cells(levels, centring) if centring else [levels]:
                 cell = tuple(here[factor] for factor in centring)
                 if cell not in recentred:
                     about = self._centres_at(here, centres) if cell else centres
@@ -242,8 +247,13 @@ class Basis:
 
     def loadings(self, segment: Segment, positions: Mapping[Discrete, Indices]) -> Loadings:
         """The segment's functions on keys or rows that have these positions in its factors."""
-        if segment.factors in self._fixed:
-            return self._fixed[segment.factors]
+        return self._loadings(segment, positions) if segment.factors else self._dense_loadings
+
+    @cached_property
+    def _dense_loadings(self) -> Loadings:
+        return self._loadings(self.segments[()], {})
+
+    def _loadings(self, segment: Segment, positions: Mapping[Discrete, Indices]) -> Loadings:
         cells, weights, stride = np.zeros((1, 1), np.int32), UNIT_WEIGHTS, 1
         powers: list[Monomial] = [()]
         for factor in segment.factors:
@@ -261,14 +271,11 @@ class Basis:
         ]
         if None in columns:
             raise self._not_summed()
-        loadings = Loadings(
+        return Loadings(
             places.reshape(len(places), len(columns)),
             np.array(columns, np.int32),
-            np.tile(weights, len(segment.monomials)),
+            np.concatenate([weights] * len(segment.monomials), axis=2),
         )
-        if not segment.factors:
-            self._fixed[()] = loadings
-        return loadings
 
     def table_loadings(self, segment: Segment, key: Key, codes: list[Indices]) -> Loadings:
         """The segment's functions on the rows of a table that have these level codes."""
@@ -306,14 +313,20 @@ class Basis:
             for start in range(0, table.size, step):
                 rows = slice(start, start + step)
                 codes, counts = table.codes(start, start + step), table.counts[rows]
-                left, right = self.table_loadings(a, key, codes), self.table_loadings(b, key, codes)
-                if key and (entry[np.ix_(left.columns, right.columns)] == ABSENT).any():
+                left = self.table_loadings(a, key, codes)
+                right = left if a is b else self.table_loadings(b, key, codes)
+                if key and ABSENT in entry[left.columns[:, None], right.columns]:
                     raise self._not_summed()
                 chosen = group_of(key, codes) if group_of else np.zeros(len(counts), np.int32)
                 assemble(
                     table.sums[rows], counts, entry, chosen, *left, *right, a is b, gram, scales
                 )
         return gram, scales
+
+
+@lru_cache(maxsize=8)
+def _shape(design: Design, sizes: tuple[tuple[int, int, int], ...]) -> Shape:
+    return Shape()
 
 
 @lru_cache(maxsize=8)

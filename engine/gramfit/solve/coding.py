@@ -79,7 +79,7 @@ def _category(factor: Categorical, sums: Sums) -> Coding:
 
 
 def _numbered(order: Indices, without: int, codes: int) -> Indices:
-    kept = order if without < 0 else np.delete(order, without)
+    kept = order[np.arange(len(order)) != without]
     numbers = np.full(codes, -1, np.int32)
     numbers[kept] = np.arange(len(kept))
     return numbers

@@ -11,7 +11,7 @@ from gramfit.design import polynomials
 from gramfit.design.variables import Local, Orthogonal, Wave
 from gramfit.errors import DataError
 from gramfit.formula import Column, name_of
-from gramfit.solve.basis import Basis
+from gramfit.solve.basis import Basis, Shape
 from gramfit.solve.double_double import high, widened
 from gramfit.solve.sparse import Sparse
 from gramfit.sums.level_centres import Offsets
@@ -46,11 +46,11 @@ class _Structure(NamedTuple):
     computed: Flags  # By slot: whether its rounding is ours, and not the data's own.
 
 
-_structures: weakref.WeakKeyDictionary[Basis, _Structure] = weakref.WeakKeyDictionary()
+_structures: weakref.WeakKeyDictionary[Shape, _Structure] = weakref.WeakKeyDictionary()
 
 
 def structure(basis: Basis) -> _Structure:
-    if known := _structures.get(basis):
+    if known := _structures.get(basis.shape):
         return known
     layout, size = basis.layout, basis.size
     most = max(
@@ -82,7 +82,7 @@ def structure(basis: Basis) -> _Structure:
     for each, slot in layout.inputs.items():
         computed[slot] = isinstance(each, Local) or not isinstance(each.expression, Column)
     found = _Structure(slots, units, variables, powers, divided, floors, splines, turns, computed)
-    return _structures.setdefault(basis, found)
+    return _structures.setdefault(basis.shape, found)
 
 
 def _variable_errors(basis: Basis, sums: Sums, row: int) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,15 +29,16 @@ class Sparse(NamedTuple):
                 "The powers of a column overflow at its distance from zero. Shift or rescale it."
             ) from None
         return Sparse(
-            np.cumsum([0, *map(len, rows)], dtype=np.int32),
+            np.array([0, *itertools.accumulate(map(len, rows))], np.int32),
             np.array([column for row in rows for column in row], np.int32),
             np.array(values).reshape(-1, 2).T.copy(),
         )
 
     def transposed(self, columns: int) -> Sparse:
-        order = np.argsort(self.indices, kind="stable")
-        rows = np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
-        starts = np.searchsorted(self.indices[order], np.arange(columns + 1)).astype(np.int32)
+        order = self.indices.argsort(kind="stable")
+        lengths = self.starts[1:] - self.starts[:-1]
+        rows = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
+        starts = self.indices[order].searchsorted(np.arange(columns + 1)).astype(np.int32)
         return Sparse(starts, rows[order], self.values.take(order, axis=1))
 
     def __call__(self, vectors: DDVector) -> DDVector:

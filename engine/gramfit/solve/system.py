@@ -12,7 +12,7 @@ import numpy as np
 from gramfit.design.coding import Coded
 from gramfit.formula import Formula
 from gramfit.solve import indicators, rounding
-from gramfit.solve.basis import Basis
+from gramfit.solve.basis import Basis, Shape
 from gramfit.solve.double_double import high, low, widened
 from gramfit.solve.echelon import Echelon
 from gramfit.solve.factorisation import LAPACK_FROM, Regression
@@ -68,7 +68,7 @@ class System(NamedTuple):
     def echelon(self, excluded: Collection[int] = ()) -> Echelon:
         """Its rows are in the basis's order of elimination."""
         centres = self.sums.centres
-        last = _last_echelon.get(self.basis)
+        last = _last_echelon.get(self.basis.shape)
         if last and not excluded and last[0] == centres.tobytes():
             return last[1]
         rows, norms = self.basis.rows(centres), self.norms.max(axis=0)
@@ -77,7 +77,7 @@ class System(NamedTuple):
             excluded = set(np.argsort(order)[list(excluded)].tolist())
         echelon = Echelon(rows, self.basis.width, norms, excluded)
         if not excluded and not echelon.depends_on_norms:
-            _last_echelon[self.basis] = centres.tobytes(), echelon
+            _last_echelon[self.basis.shape] = centres.tobytes(), echelon
         return echelon
 
     def solve(
@@ -205,4 +205,4 @@ def _restored(own: tuple[Formula, tuple[Coded, ...]] | None, sums: Sums, *rest: 
     return System(Basis.of(model, sums), sums, *rest)
 
 
-_last_echelon: weakref.WeakKeyDictionary[Basis, tuple[bytes, Echelon]] = weakref.WeakKeyDictionary()
+_last_echelon: weakref.WeakKeyDictionary[Shape, tuple[bytes, Echelon]] = weakref.WeakKeyDictionary()
