@@ -22,6 +22,7 @@ from gramfit.errors import FormulaError
 from gramfit.solve.coding import UNIT_WEIGHTS, Coding, coding_of
 from gramfit.sums.level_centres import centring_factors, crossed_runs
 from gramfit.sums.sums import Sums
+from gramfit.sums.table import TableRows
 from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.double_double import multiply_arrays
 from gramfit_kernels.linear_maps import assemble
@@ -297,18 +298,20 @@ class Basis:
         split: Key = (),
         groups: int = 1,
         group_of: Callable[[Key, list[Indices]], Indices] | None = None,
+        parts: Mapping[Key, TableRows] | None = None,
     ) -> tuple[Floats, Floats]:
         """The functions' Gram matrix (groups, size, 2, size), and error scales (groups, size).
 
         A function's error scale is its sum of squares with no cancellation. With `split`, the
         tables that also have those labels are used, and `group_of` gives each key a group, or -1.
+        `parts` are the rows of those tables to use, if not all.
         """
         gram, scales = np.zeros((groups, self.size, 2, self.size)), np.zeros((groups, self.size))
         for a, b in itertools.combinations_with_replacement(self.segments.values(), 2):
             key = tuple(sorted({*split, *(factor.label for factor in a.factors + b.factors)}))
             if key not in sums.tables:
                 raise self._not_summed()
-            table, entry = sums.tables[key], sums.design.layout.tables[key].entry
+            table, entry = (parts or sums.tables)[key], sums.design.layout.tables[key].entry
             step = _CHUNK // max(self.breadth(s) if s.factors else 1 for s in (a, b)) + 1
             for start in range(0, table.size, step):
                 rows = slice(start, start + step)

@@ -21,6 +21,7 @@ from gramfit.solve.double_double import column_sums, diagonal, high
 from gramfit.sums.downdating import FEWEST_DIGITS
 from gramfit.sums.level_centres import LevelCentres, Offsets
 from gramfit.sums.sums import Sums
+from gramfit.sums.table import TableRows
 from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import Flags, Floats, Indices
 from gramfit_kernels.double_double import multiply_arrays
@@ -59,12 +60,17 @@ class Cells:
     """The combinations of levels that have rows, of categories that multiply some variables."""
 
     def __init__(
-        self, sums: Sums, factors: tuple[Categorical, ...], monomials: list[Monomial], split: Key
+        self,
+        sums: Sums,
+        factors: tuple[Categorical, ...],
+        monomials: list[Monomial],
+        split: Key,
+        parts: Mapping[Key, TableRows] | None,
     ) -> None:
         self.factors, self.monomials = factors, monomials
         self.variables = sums.design.layout.variables
         self.key = tuple(sorted({*split, *(factor.label for factor in factors)}))
-        table, entry = sums.tables[self.key], sums.design.layout.tables[self.key].entry
+        table, entry = (parts or sums.tables)[self.key], sums.design.layout.tables[self.key].entry
         rows = np.flatnonzero(table.counts)
         self.codes: list[Indices] = [codes[rows] for codes in table.codes()]
         self.counts = table.counts[rows]
@@ -120,7 +126,10 @@ class Cells:
         return found
 
 
-def cells_of(basis: Basis, sums: Sums, split: Key = ()) -> Iterator[Cells]:
+def cells_of(
+    basis: Basis, sums: Sums, split: Key = (), parts: Mapping[Key, TableRows] | None = None
+) -> Iterator[Cells]:
+    """`split` and `parts` are as in `Basis.gram`."""
     variables = basis.layout.variables
     for segment in basis.segments.values():
         factors = tuple(factor for factor in segment.factors if isinstance(factor, Categorical))
@@ -130,7 +139,7 @@ def cells_of(basis: Basis, sums: Sums, split: Key = ()) -> Iterator[Cells]:
             if monomial and all(isinstance(variables[v], Value) for v, _ in monomial)
         ]
         if centred and factors and factors == segment.factors:
-            yield Cells(sums, factors, centred, split)
+            yield Cells(sums, factors, centred, split, parts)
 
 
 def level_centres(basis: Basis, sums: Sums) -> LevelCentres:

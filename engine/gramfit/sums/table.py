@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,6 +88,21 @@ class Table:
         counts, sums = np.zeros(capacity, np.int64), aligned_zeros(capacity, 2, entries)
         counts[: self.size], sums[: self.size] = self.counts, self.sums
         self._counts, self._sums = counts, sums
+
+
+class TableRows(NamedTuple):
+    """Some rows of a table, which can be read as a table is, but not looked up or added to."""
+
+    keys: list[Indices]  # For each label, its level code in each row.
+    counts: Integers
+    sums: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.counts)
+
+    def codes(self, start: int = 0, stop: int | None = None) -> list[Indices]:
+        return [each[start:stop] for each in self.keys]
 
 
 def row_bytes(width: int, entries: int) -> int:

@@ -41,19 +41,20 @@ def solve_batch(own: OwnLevels, groups: slice, design: Design, estimator: Estima
     """Unless the fits are plain, this only screens the groups, and does not judge their rank."""
     partition, basis = own.partition, own.basis
     counts, start, plain = partition.counts[groups], groups.start, is_plain(estimator, design)
-    sums = partition.run(start, start + len(counts))
+    rows = partition.rows(start, start + len(counts))
     gram, squares = basis.gram(
-        sums,
+        partition.sums,
         partition.split,
         len(counts),
         lambda key, codes: partition.groups_of(key, codes) - start,
+        rows,
     )
     norms, by_slot = np.sqrt(np.abs(squares)), partition.abs_error(weight_sum(gram))
     abs_error = column_stats.ROUNDING * norms + by_slot[:, rounding.structure(basis).slots]
     system = System(basis, partition.sums, gram, norms, abs_error)
     solution = Solution(system, system.solve(), counts)
 
-    widths, without_reference = missing_levels(basis, partition, sums, start, len(counts))
+    widths, without_reference = missing_levels(basis, partition, rows, start, len(counts))
     too_few = (np.maximum(counts, solution.observations) < widths) & (estimator.penalty is None)
     collinear = solution.rank < widths
     tolerance = _MOST_VARIANCE_ERROR if plain else _MOST_UNSEEN_ERROR
@@ -63,7 +64,7 @@ def solve_batch(own: OwnLevels, groups: slice, design: Design, estimator: Estima
     if (suspects := np.asarray(doubtful.any(axis=1))).any():
         doubtful[suspects] &= precision_check.is_far(system, suspects)[:, None]
     if collinear.any():
-        for cells in far_levels.cells_of(basis, sums, partition.split):
+        for cells in far_levels.cells_of(basis, partition.sums, partition.split, rows):
             owners = partition.groups_of(cells.key, cells.codes) - start
             lost = owners[cells.unresolved().any(axis=0)]
             doubtful[lost[collinear[lost]]] = True

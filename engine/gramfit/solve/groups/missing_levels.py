@@ -12,7 +12,7 @@ from gramfit.design import Design
 from gramfit.design.coding import Coded
 from gramfit.design.factors import Categorical, Factor
 from gramfit.solve.basis import Basis
-from gramfit.solve.groups.partition import Partition
+from gramfit.solve.groups.partition import GroupRows, Partition
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Flags, Integers
 
@@ -23,15 +23,15 @@ class MissingLevels(NamedTuple):
 
 
 def missing_levels(
-    basis: Basis, partition: Partition, run: Sums, start: int, count: int
+    basis: Basis, partition: Partition, rows: GroupRows, start: int, count: int
 ) -> MissingLevels:
-    """For the `count` groups from `start` on, whose sums are `run`."""
+    """For the `count` groups from `start` on, which have these rows."""
     without_reference = np.zeros((count, basis.width), np.bool_)
     levels: dict[Factor, tuple[int, Integers]] = {}  # How many in all, and in each group.
     for factor, coding in basis.codings.items():
         if isinstance(factor, Categorical) and coding.order is not None:
             key = partition.key_with(factor.label)
-            codes = run.tables[key].codes()
+            codes = rows[key].keys
             present = np.zeros((count, len(coding.places)), np.bool_)
             present[partition.groups_of(key, codes) - start, codes[key.index(factor.label)]] = True
             levels[factor] = len(coding.order), present.sum(axis=1)

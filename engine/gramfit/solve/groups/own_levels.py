@@ -13,10 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramfit.design.factors import Categorical
-from gramfit.design.layout import Key
 from gramfit.solve.basis import Basis
-from gramfit.solve.groups.partition import Partition, Selection, inverse
-from gramfit.sums.table import Table
+from gramfit.solve.groups.partition import Partition, inverse
 from gramfit_kernels.arrays import Indices, Integers
 
 
@@ -71,18 +69,15 @@ def own_levels(partition: Partition, basis: Basis) -> OwnLevels:
     every = {at: _renumbering(partition, at, orders[at], references[at]) for at in orders}
     if not (changed := {label: each for label, each in every.items() if each}):
         return OwnLevels(partition, basis, basis.width)
-    sums = partition.run(0, len(partition))
-    tables: dict[Key, Table] = {(): sums.tables[()]}  # The others have the old levels.
-    for key, table in sums.tables.items():
-        if {*partition.split} <= {*key}:
-            codes = table.codes()
-            groups = partition.groups_of(key, codes)
-            codes = [
-                changed[label].recoded(groups, own) if label in changed else own
-                for label, own in zip(key, codes, strict=True)
-            ]
-            tables[key] = Selection(codes, table.counts, table.sums)
-    sums.tables = tables
+    parts = partition.rows(0, len(partition))
+    for key, part in parts.items():
+        groups = partition.groups_of(key, part.keys)
+        codes = [
+            changed[label].recoded(groups, own) if label in changed else own
+            for label, own in zip(key, part.keys, strict=True)
+        ]
+        parts[key] = part._replace(keys=codes)
+    sums = partition.recoded(parts)
     narrow = Basis(basis.model, sums)
     places = {label: each.places(len(partition)) for label, each in changed.items()}
     columns = _columns(basis, narrow, places, len(partition))

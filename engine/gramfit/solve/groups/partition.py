@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import copy
 from functools import cached_property
 
 import numpy as np
 
-from gramfit.base import labels, limits
-from gramfit.design.layout import ABSENT, Key
+from gramfit.base import limits
+from gramfit.design.layout import ABSENT, COUNT, Key
 from gramfit.errors import LimitError
 from gramfit.solve import rounding
 from gramfit.solve.groups.directory import Directory
 from gramfit.sums.key_index import TupleIndex
+from gramfit.sums.levels import Levels, Values
 from gramfit.sums.sums import Sums
-from gramfit.sums.table import Table
+from gramfit.sums.table import Table, TableRows
 from gramfit_kernels.arrays import Floats, Indices, Integers
+
+GroupRows = dict[Key, TableRows]
+"""Some groups' rows in each of the tables that are keyed by group."""
 
 
 class Partition:
@@ -52,29 +55,31 @@ class Partition:
         """That of the smallest table by group and by this label."""
         return min((key for key in self._sorted if label in key), key=len)
 
-    def run(self, start: int, stop: int) -> Sums:
-        """The state with only these groups in its tables by group. It is only for reading."""
-        sums = copy.copy(self.sums)
-        sums.tables = sums.tables | {key: t.run(start, stop) for key, t in self._sorted.items()}
-        return sums
+    def rows(self, start: int, stop: int) -> GroupRows:
+        """Those of the groups from `start` to `stop`."""
+        return {key: table.rows(start, stop) for key, table in self._sorted.items()}
+
+    def recoded(self, parts: GroupRows) -> Sums:
+        """The sums of all the groups, from their rows with other level codes."""
+        whole = self.sums
+        own = Sums(whole.design, whole.centres)
+        for label, levels in enumerate(whole.levels):
+            own.encode(label, levels.packed)
+        own.tables[()].add_dense(whole.n, whole.tables[()].sums)
+        for key in filter(None, own.tables):
+            self._add_up(parts, key, own.tables[key])
+        own.stats, own.subtracted = whole.stats.copy(), whole.subtracted
+        return own
 
     def alone(self, group: int) -> Sums:
         """One group's sums, as if there had been no other rows."""
-        whole, parts = self.sums, {key: t.run(group, group + 1) for key, t in self._sorted.items()}
-        own, codes = Sums(whole.design, whole.centres), {}
+        whole, parts = self.sums, self.rows(group, group + 1)
+        own = Sums(whole.design, whole.centres)
         for key, part in parts.items():
-            for label, theirs in zip(key, part.codes(), strict=True):
-                stored = whole.levels[label].stored
-                values = stored[theirs] if isinstance(stored, np.ndarray) else _at(stored, theirs)
-                codes[key, label] = own.encode(label, values)
+            values = map(_values_at, (whole.levels[label] for label in key), part.keys)
+            parts[key] = part._replace(keys=list(map(own.encode, key, values)))
         for key, table in own.tables.items():
-            for place, (source, entries) in enumerate(self._sources[key]):
-                part = parts[source]
-                rows = table.rows_for([codes[source, label] for label in key])
-                padded = np.pad(part.sums, [(0, 0), (0, 0), (0, 2)])  # For ABSENT and COUNT.
-                padded[:, 0, -1] = part.counts
-                counts = part.counts * (place == 0)
-                table.add(np.resize(rows, part.size), counts, padded.take(entries, axis=2))
+            self._add_up(parts, key, table)
         # As after a subtraction, the ranges are too wide and any one cell may hold all the error.
         own.stats, own.subtracted = whole.stats.copy(), True
         own.stats.abs_error[: whole.design.layout.count] = self.abs_error(own.dense[:1])[0]
@@ -83,6 +88,16 @@ class Partition:
     def abs_error(self, weights: Floats) -> Floats:
         """(groups, summed columns): a bound on the rounding error in groups of these weights."""
         return rounding.abs_error_in(self.sums, slice(None), np.sqrt(weights)[:, None])
+
+    def _add_up(self, parts: GroupRows, key: Key, table: Table) -> None:
+        """Fill an empty table, by summing the rows by group over the labels that its key lacks."""
+        for place, (source, entries) in enumerate(self._sources[key]):
+            codes, counts, sums = parts[source]
+            padded = np.zeros((len(counts), 2, sums.shape[2] + 2))  # With ABSENT and COUNT.
+            padded[:, :, :ABSENT], padded[:, 0, COUNT] = sums, counts
+            kept = [codes[source.index(label)] for label in key]
+            rows = table.rows_for(kept) if key else np.zeros(len(counts), np.int32)
+            table.add(rows, counts * (place == 0), padded.take(entries, axis=2))
 
     @cached_property
     def _sources(self) -> dict[Key, list[tuple[Key, Indices]]]:
@@ -127,29 +142,10 @@ class _Sorted:
         self._rows = np.argsort(groups.astype(np.int64) << 32 | np.arange(table.size))
         self._starts = np.bincount(groups + 1, minlength=len(partition) + 1).cumsum()
 
-    def run(self, start: int, stop: int) -> Table:
+    def rows(self, start: int, stop: int) -> TableRows:
         rows, table = self._rows[self._starts[start] : self._starts[stop]], self._table
         codes = [at[rows] for at in self._codes]
-        return Selection(codes, table.counts[rows], table.sums.take(rows, axis=0))
-
-
-class Selection(Table):
-    """Some of a table's rows, with any codes. It is only for reading."""
-
-    def __init__(self, codes: list[Indices], counts: Integers, sums: Floats) -> None:
-        self.width, self.size = len(codes), len(counts)
-        self._own_codes, self._own_counts, self._own_sums = codes, counts, sums
-
-    @property
-    def counts(self) -> Integers:
-        return self._own_counts
-
-    @property
-    def sums(self) -> Floats:
-        return self._own_sums
-
-    def codes(self, start: int = 0, stop: int | None = None) -> list[Indices]:
-        return [at[start:stop] for at in self._own_codes]
+        return TableRows(codes, table.counts[rows], table.sums.take(rows, axis=0))
 
 
 def inverse(order: Indices | Integers, size: int | None = None) -> Indices:
@@ -159,5 +155,8 @@ def inverse(order: Indices | Integers, size: int | None = None) -> Indices:
     return places
 
 
-def _at(values: list[labels.Value], codes: Indices) -> list[labels.Value]:
-    return [values[code] for code in codes.tolist()]
+def _values_at(levels: Levels, codes: Indices) -> Values:
+    stored = levels.stored
+    return (
+        stored[codes] if isinstance(stored, np.ndarray) else [stored[at] for at in codes.tolist()]
+    )
