@@ -9,7 +9,7 @@ from gramfit_kernels.vectors import array_at
 
 # The words of an ArrowArray, as the C data interface fixes them where pointers have 64 bits.
 _NULL_COUNT, _OFFSET, _CHILD_COUNT, _BUFFERS, _CHILDREN = 1, 2, 4, 5, 6
-_TAME = 1e100  # No sum of products of two such values can overflow.
+_LARGEST = 1e100
 
 
 @kernel("i8 i8[1] i8[2]!", brief=True)
@@ -29,8 +29,11 @@ def fill_addresses(batch: int, places: Integers, inputs: Integers) -> bool:
 
 @kernel("i8[2] i8 i8[2] i8", brief=True)
 def append_rows(inputs: Integers, size: int, store: Integers, held: int) -> bool:
-    """Copy each input to its column of the store, after `held` rows. False if a value is wild."""
-    tame = True
+    """Copy each input to its column of the store, after `held` rows.
+
+    Returns False if a value is NaN, or so large that its products could overflow.
+    """
+    in_range = True
     for c in range(len(inputs)):
         address, storage = inputs[c, ADDRESS], inputs[c, STORAGE]
         length = size * WIDTHS[storage]
@@ -40,7 +43,7 @@ def append_rows(inputs: Integers, size: int, store: Integers, held: int) -> bool
             target[i] = source[i]
         doubles, singles = array_at(address, size, np.float64), array_at(address, size, np.float32)
         for r in range(size if storage == FLOAT64 else 0):
-            tame &= abs(doubles[r]) < _TAME
+            in_range &= abs(doubles[r]) < _LARGEST
         for r in range(size if storage == FLOAT32 else 0):
-            tame &= abs(singles[r]) < _TAME
-    return tame
+            in_range &= abs(singles[r]) < _LARGEST
+    return in_range

@@ -1,8 +1,8 @@
-"""A quick float64 fit of one batch, which says whether the fast kernel suits such rows."""
+"""Estimating the fast kernel's error in one batch, from a float64 ridge regression on it."""
 
 import math
 
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import DDVector, Floats, Indices
 from gramfit_kernels.column_stats import (
     BLOCK_NORM_GUESSES,
     BLOCK_NORM_SQUARES,
@@ -20,7 +20,7 @@ LANE_ERROR = 48 * 2.0**-53
 # Packing rounds the response and each term of the guess, by these fractions of that.
 _RESPONSE_ERROR, _TERM_ERROR = 1.5 / 48, 5 / 48
 
-RIDGE = 1e-4  # Keeps the fit tame on collinear columns, which the fast kernel must refuse anyway.
+RIDGE = 1e-4  # Keeps the fit finite on collinear columns, which the fast kernel refuses anyway.
 
 
 @inlined
@@ -43,13 +43,13 @@ def _factor(lower: Floats, matrix: Floats, pivots: Floats, count: int) -> None:
                 b = fma(load(lower, first + 1, at), earlier, b)
                 c = fma(load(lower, first + 2, at), earlier, c)
                 d = fma(load(lower, first + 3, at), earlier, d)
-            known = totals(a, b, c, d)
+            products = totals(a, b, c, d)
             for i in range(max(first, j), min(first + 4, count)):
-                rest = matrix[i, j] - lane(known, i - first)
+                reduced = matrix[i, j] - lane(products, i - first)
                 if i == j:
-                    pivots[j] = 1.0 / math.sqrt(max(rest, RIDGE / 2))
+                    pivots[j] = 1.0 / math.sqrt(max(reduced, RIDGE / 2))
                 else:
-                    lower[i, j] = rest * pivots[j]
+                    lower[i, j] = reduced * pivots[j]
 
 
 @step
@@ -80,7 +80,7 @@ def _regress(
     combination of the columns beside the constant.
     """
     count = len(entry)
-    scales, pivots, fit, probe = vectors[0], vectors[1], vectors[2], vectors[3]
+    scales, pivots, fit, iterate = vectors[0], vectors[1], vectors[2], vectors[3]
     for i in range(count):
         squares = gram[entry[i, i]]
         # A column of zeros was summed without error, and so takes no part.
@@ -89,7 +89,7 @@ def _regress(
             matrix[i, j], lower[i, j] = gram[entry[i, j]] * scales[i] * scales[j], 0.0
         matrix[i, i] = 1.0 + RIDGE if i else 1.0
         fit[i] = gram[entry[response, i]] * scales[i]
-        probe[i] = (i * 2654435761 % 1021 - 510.5) * (scales[i] > 0.0)
+        iterate[i] = (i * 2654435761 % 1021 - 510.5) * (scales[i] > 0.0)
     _factor(lower, matrix, pivots, count)
     _solve(lower, pivots, count, vectors, 2)
     rss = gram[entry[response, response]]
@@ -98,23 +98,23 @@ def _regress(
         rss -= coefficients[i] * gram[entry[response, i]] + RIDGE * fit[i] ** 2 * (i > 0)
     growth = 1.0
     for _ in range(4):  # Inverse iteration.
-        probe[0] = 0.0
+        iterate[0] = 0.0
         norm = math.sqrt(_dot(vectors, 3, vectors, 3, count))
         if not norm > 0.0:
             return rss, 1.0
         for i in range(count):
-            probe[i] /= norm
+            iterate[i] /= norm
         _solve(lower, pivots, count, vectors, 3)
-        probe[0] = 0.0
+        iterate[0] = 0.0
         growth = math.sqrt(_dot(vectors, 3, vectors, 3, count))
     return rss, 1.0 / max(1.0 / growth - RIDGE, 1e-12)
 
 
 @step
 def _guess_rounding(
-    gram: Floats, entry: Indices, block_norms: Floats, share: float, guess: Floats
+    gram: Floats, entry: Indices, block_norms: Floats, block_share: float, guess: Floats
 ) -> float:
-    """What subtracting the guess rounds away, as an addition to the response's block norm."""
+    """The rounding error of subtracting the guess, as an addition to the response's block norm."""
     count, terms, explained = 0, 0.0, 0.0
     for i in range(len(guess)):
         count += guess[i] != 0.0
@@ -123,7 +123,7 @@ def _guess_rounding(
         terms += guess[i] ** 2 * block_norms[i]
         for j in range(len(guess) if guess[i] and not in_groups else 0):
             explained += guess[i] * gram[entry[i, j]] * guess[j]
-    return float(_RESPONSE_ERROR**2 * share * abs(explained) + _TERM_ERROR**2 * terms)
+    return float(_RESPONSE_ERROR**2 * block_share * abs(explained) + _TERM_ERROR**2 * terms)
 
 
 @kernel("f8[1] i4[2] i8 i8 f8[1] f8[2]! f8[2]! f8[2]! f8[2]! f8[1]!")
@@ -139,48 +139,50 @@ def estimate_error(
     stats: Floats,
     better: Floats,
 ) -> tuple[float, float]:
-    """Judge a fast sweep that made `gram` and the block norms in `stats`, and complete `stats`.
+    """Estimate the error of the fast sweep that made `gram` and `stats`, and complete `stats`.
 
     Returns the likely worst error of a coefficient, as a fraction of its standard error, and what
     that would be with the `better` guess that it writes. `matrix` and `lower` are square scratch
     and `vectors` four rows of it, all padded with zeros to a multiple of 8 columns.
     """
     rss, inflation = _regress(gram, entry, response, matrix, lower, vectors, better)
-    share = missed = 0.0
+    block_share = guess_error = 0.0
     for i in range(len(entry)):
         block_norm, squares = stats[BLOCK_NORMS, i], gram[entry[i, i]]
         if squares != 0.0:
             # The norm is made of fourth powers, which overflow and underflow before squares do.
-            share = max(share, block_norm / squares if 1e-140 < squares < 1e140 else math.inf)
-        missed += better[i] ** 2 * block_norm
+            block_share = max(
+                block_share, block_norm / squares if 1e-140 < squares < 1e140 else math.inf
+            )
+        guess_error += better[i] ** 2 * block_norm
         better[i] += guess[i]
         if better[i] ** 2 * block_norm * len(entry) < rss * stats[BLOCK_NORMS, 0] / gram[0]:
             better[i] = 0.0  # Such terms together are smaller than the residual: spare the work.
         stats[MAX_BLOCK_NORM, i] = block_norm
         stats[BLOCK_NORM_GUESSES, i] = block_norm * guess[i]
         stats[BLOCK_NORM_SQUARES, i] = block_norm * guess[i] ** 2
-    own = _guess_rounding(gram, entry, stats[BLOCK_NORMS], share, guess)
-    products = stats[BLOCK_NORMS, response] + missed
+    own = _guess_rounding(gram, entry, stats[BLOCK_NORMS], block_share, guess)
+    products = stats[BLOCK_NORMS, response] + guess_error
     stats[BLOCK_NORMS, response] += own
-    if not (rss > 0.0 and share < math.inf):
+    if not (rss > 0.0 and block_share < math.inf):
         return math.inf, math.inf
-    scale = LANE_ERROR * math.sqrt(share * rows / rss)
-    better_own = _guess_rounding(gram, entry, stats[BLOCK_NORMS], share, read_only(better))
+    scale = LANE_ERROR * math.sqrt(block_share * rows / rss)
+    better_own = _guess_rounding(gram, entry, stats[BLOCK_NORMS], block_share, read_only(better))
     return (
         scale * math.sqrt(inflation * products + own),
-        scale * math.sqrt(inflation * share * rss + better_own),
+        scale * math.sqrt(inflation * block_share * rss + better_own),
     )
 
 
 @inlined
-def _add_term(gram: Floats, to: int, of: int, factor: float) -> None:
+def _add_term(gram: DDVector, to: int, of: int, factor: float) -> None:
     gram[0, to], gram[1, to] = add_product(
         gram[0, to], gram[1, to], gram[0, of], gram[1, of], factor, 0.0
     )
 
 
 @kernel("i4[2] i8 f8[1] f8[2]!", brief=True)
-def restore_response(entry: Indices, response: int, guess: Floats, gram: Floats) -> None:
+def restore_response(entry: Indices, response: int, guess: Floats, gram: DDVector) -> None:
     """Turn sums with z[response] − guess·z into sums with z[response], in double-double."""
     own = entry[response]
     for j in range(len(guess)):

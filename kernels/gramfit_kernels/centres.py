@@ -11,7 +11,7 @@ from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.vectors import binade, read_only
 
 SAMPLE = 31
-_FEW = 4096
+_FEW_ROWS = 4096
 
 
 @inlined
@@ -36,8 +36,8 @@ def choose(
 ) -> bool:
     """new = a centre for each slot: `old` where that is still near the median of a sample.
 
-    A median lies within one standard deviation of the mean, and no wild row moves it. `sample`
-    (2, SAMPLE) and `sampled` (SAMPLE,) are scratch. Says whether any centre changed.
+    A median lies within one standard deviation of the mean, and no outlier moves it. `sample`
+    (2, SAMPLE) and `sampled` (SAMPLE,) are scratch. True if any centre changed.
     """
     used = len(rows) if len(rows) else size
     count = min(used, SAMPLE)
@@ -64,18 +64,23 @@ def choose(
         spread = ordered[3 * count // 4] - ordered[count // 4]
         if not math.isfinite(spread + median):
             continue
-        leeway = spread * (0.75 if role == POWERED else 8.0 if exact else 1.5)
-        # Without a centre there are no tails to sum, but few rows gain more from no move.
-        if exact and role == LINEAR and abs(median) <= leeway and (used > _FEW or not old[slot]):
+        tolerance = spread * (0.75 if role == POWERED else 8.0 if exact else 1.5)
+        # A centre of 0 leaves no low words to sum, but on few rows a move would cost more.
+        if (
+            exact
+            and role == LINEAR
+            and abs(median) <= tolerance
+            and (used > _FEW_ROWS or not old[slot])
+        ):
             new[slot] = 0.0
-        elif abs(median - old[slot]) > leeway:
+        elif abs(median - old[slot]) > tolerance:
             new[slot] = _rounded(median, spread)
         changed |= new[slot] != old[slot]
     return changed
 
 
 @kernel("f8[1] f8[1] f8[1] i4[2] i4[1] b1[1] f8[1]!", brief=True)
-def share(
+def choose_common(
     a: Floats,
     b: Floats,
     b_centres: Floats,
@@ -90,9 +95,9 @@ def share(
     """
     weight = a[0] + b[0]
     for slot in slots:
-        gap, first, second = b_centres[slot] - centres[slot], entry[slot, 0], entry[slot, slot]
-        offset = (a[first] + b[first] + gap * b[0]) / weight
-        squares = (a[second] + b[second] + gap * (2 * b[first] + gap * b[0])) / weight
+        shift, first, second = b_centres[slot] - centres[slot], entry[slot, 0], entry[slot, slot]
+        offset = (a[first] + b[first] + shift * b[0]) / weight
+        squares = (a[second] + b[second] + shift * (2 * b[first] + shift * b[0])) / weight
         spread = math.sqrt(max(squares - offset * offset, 1e-14 * squares))
         if abs(offset) > spread * (0.5 if powered[slot] else 16.0):
             centres[slot] = _rounded(centres[slot] + offset, spread)

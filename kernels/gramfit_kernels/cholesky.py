@@ -1,24 +1,25 @@
 """Cholesky's method in double-double, for a stack of systems.
 
-A matrix is (rows, 2, columns). The inverse of a Gram matrix A is kept as an inverse factor: the
-lower triangular R with A⁻¹ = RᵀR, whose row and column are zero for a column that was dropped.
+The inverse of a Gram matrix A is kept as an inverse Cholesky factor: the lower triangular R with
+A⁻¹ = RᵀR. An aliased column has a row and a column of zeros in R.
 """
 
 import itertools
 import math
 
-from gramfit_kernels.arrays import Flags, Floats
+from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
 from gramfit_kernels.compiling import kernel, step
 from gramfit_kernels.double_double import Pair, add_product, inverse_root, multiply, normalise
 
-MARGIN = 32.0  # A column is aliased if what is new in it is within this many times its noise.
+# A column is aliased if its residual on the earlier ones is within this many times its rounding.
+MARGIN = 32.0
 _MOST_STEPS = 20
 _MOST_WORK = 1 << 25  # Products in one call, which take about a tenth of a second.
 
 
 @step
 def _add_multiple(
-    target: Floats, high: float, low: float, source: Floats, start: int, stop: int
+    target: DDVector, high: float, low: float, source: DDVector, start: int, stop: int
 ) -> None:
     """target[:, start:stop] += (high + low)·source[:, start:stop]."""
     if high == 0.0:
@@ -29,7 +30,7 @@ def _add_multiple(
 
 
 @step
-def _dot(a: Floats, b: Floats, length: int) -> Pair:
+def _dot(a: DDVector, b: DDVector, length: int) -> Pair:
     high = low = 0.0
     for j in range(length):
         high, low = add_product(high, low, a[0, j], a[1, j], b[0, j], b[1, j])
@@ -37,9 +38,9 @@ def _dot(a: Floats, b: Floats, length: int) -> Pair:
 
 
 def factor(
-    grams: Floats, noise: Floats, upper: Floats, inverse_factors: Floats, aliased: Flags
+    grams: DDMatrix, noise: Floats, upper: DDMatrix, inverse_factors: DDMatrix, aliased: Flags
 ) -> None:
-    """The inverse factor of each Gram matrix's first k columns, less the later of collinear ones.
+    """The inverse factor of each Gram matrix's first k columns. Of collinear ones, the later goes.
 
     `noise` (systems, k) is the norm of each column's rounding error. `inverse_factors`
     (systems, k, 2, k) starts as zeros, and `upper` (k + 1, 2, k) is scratch.
@@ -59,33 +60,35 @@ def factor(
 
 @kernel("f8[4] f8[2] i8 i8 f8[3]! f8[4]! b1[2]!")
 def factor_columns(
-    grams: Floats,
+    grams: DDMatrix,
     noise: Floats,
     start: int,
     stop: int,
-    upper: Floats,
-    inverse_factors: Floats,
+    upper: DDMatrix,
+    inverse_factors: DDMatrix,
     aliased: Flags,
 ) -> None:
-    """As `factor`, for some columns. `upper` holds what the earlier ones of the system left."""
-    rest = upper[inverse_factors.shape[1]]
+    """As `factor`, for columns start to stop. `upper` holds the earlier ones' Cholesky factor."""
+    residual = upper[inverse_factors.shape[1]]
     for system in range(len(grams)):
         gram, inverse = grams[system], inverse_factors[system]
         for j in range(start, stop):
             for i in range(j):
-                rest[0, i], rest[1, i] = gram[j, 0, i], gram[j, 1, i]
+                residual[0, i], residual[1, i] = gram[j, 0, i], gram[j, 1, i]
             pivot, pivot_low, row = gram[j, 0, j], gram[j, 1, j], inverse[j]
             for i in range(j):
-                high, low = multiply(rest[0, i], rest[1, i], inverse[i, 0, i], inverse[i, 1, i])
+                high, low = multiply(
+                    residual[0, i], residual[1, i], inverse[i, 0, i], inverse[i, 1, i]
+                )
                 upper[i, 0, j], upper[i, 1, j] = high, low
-                _add_multiple(rest, -high, -low, upper[i], i + 1, j)
+                _add_multiple(residual, -high, -low, upper[i], i + 1, j)
                 _add_multiple(row, -high, -low, inverse[i], 0, i + 1)
                 pivot, pivot_low = add_product(pivot, pivot_low, -high, -low, high, low)
-            # The row now weighs the columns so as to leave only what is new in column j.
-            row[0, j], floor = 1.0, 0.0
+            # The row now gives the residual of column j on the earlier columns.
+            row[0, j], noise_squared = 1.0, 0.0
             for i in range(j + 1):
-                floor += (row[0, i] * noise[system, i]) ** 2
-            aliased[system, j] = not pivot > MARGIN**2 * floor
+                noise_squared += (row[0, i] * noise[system, i]) ** 2
+            aliased[system, j] = not pivot > MARGIN**2 * noise_squared
             scale, scale_low = (0.0, 0.0) if aliased[system, j] else inverse_root(pivot, pivot_low)
             for i in range(j + 1):
                 high, low = multiply(row[0, i], row[1, i], scale, scale_low)
@@ -94,12 +97,12 @@ def factor_columns(
 
 @kernel("f8[4] f8[4] f8[2]! f8[4]! f8[3]!")
 def refine(
-    grams: Floats, inverse_factors: Floats, rest: Floats, solutions: Floats, rss: Floats
+    grams: DDMatrix, inverse_factors: DDMatrix, residual: DDVector, solutions: DDVector, rss: Floats
 ) -> bool:
-    """Solve for each column after the first k, refining from zero until the sums are satisfied.
+    """Regress each later column on the first k, by iterative refinement. True if all converged.
 
-    The factors need only be near the true ones. `solutions` (systems, responses, 2, k) starts as
-    zeros, `rss` is (systems, responses, 2), and `rest` (2, k) is scratch. Says if all converged.
+    The factors may be approximate. `solutions` (systems, responses, 2, k) starts as zeros, `rss` is
+    (systems, responses, 2), and `residual` (2, k) is scratch.
     """
     k, converged = inverse_factors.shape[1], True
     for system in range(len(grams)):
@@ -109,19 +112,19 @@ def refine(
             total, previous = cross[0, k + response], math.inf
             for _ in range(_MOST_STEPS):
                 for i in range(k):
-                    rest[0, i], rest[1, i] = cross[0, i], cross[1, i]
+                    residual[0, i], residual[1, i] = cross[0, i], cross[1, i]
                 for i in range(k):
-                    _add_multiple(rest, -beta[0, i], -beta[1, i], gram[i], 0, k)
-                # yᵀy − βᵀ(b + rest) is the residual sum of squares of β, whatever β is.
-                high, low = _dot(beta, rest, k)
+                    _add_multiple(residual, -beta[0, i], -beta[1, i], gram[i], 0, k)
+                # yᵀy − βᵀ(Xᵀy + residual) is the residual sum of squares of any β.
+                high, low = _dot(beta, residual, k)
                 high, low = add_product(total, cross[1, k + response], -1.0, 0.0, high, low)
                 fitted, fitted_low = _dot(beta, cross, k)
                 high, low = add_product(high, low, -1.0, 0.0, fitted, fitted_low)
                 change = 0.0
                 for i in range(k):
-                    along, along_low = _dot(inverse[i], rest, i + 1)
-                    _add_multiple(beta, along, along_low, inverse[i], 0, i + 1)
-                    change += along * along
+                    projection, projection_low = _dot(inverse[i], residual, i + 1)
+                    _add_multiple(beta, projection, projection_low, inverse[i], 0, i + 1)
+                    change += projection * projection
                 rss[system, response, 0], rss[system, response, 1] = high, low
                 if change <= 2.0**-190 * total or not change < previous / 4:
                     break
@@ -131,7 +134,9 @@ def refine(
 
 
 @kernel("f8[4] i8 f8 b1 f8[2]!")
-def total_squares(grams: Floats, column: int, centre: float, about_mean: bool, out: Floats) -> None:
+def total_squares(
+    grams: DDMatrix, column: int, centre: float, about_mean: bool, out: Floats
+) -> None:
     """out (systems, 2) = a column's sum of squares about its mean, or else about zero.
 
     The column was summed about `centre`, and column 0 is the constant.

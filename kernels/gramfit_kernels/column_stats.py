@@ -1,11 +1,11 @@
-"""Statistics of each slot, kept beside its sums: its range, and the sizes of its errors."""
+"""Statistics of each slot (a column of the packed block): its range, and bounds on its errors."""
 
 import functools
 import math
 
 import numpy as np
 
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import DDArray, Floats, Indices
 from gramfit_kernels.compiling import kernel
 
 ROUNDING = 2.0**-47
@@ -53,7 +53,7 @@ def add_move_error(
     diagonal: Indices,
     rows: Indices,
     columns: Indices,
-    values: Floats,
+    values: DDArray,
     moved: Floats,
 ) -> None:
     """Add to `moved`, a copy of `stats`, the rounding error of a unit triangular map."""

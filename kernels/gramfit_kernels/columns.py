@@ -50,7 +50,7 @@ def _widen(source: Any, rows: Indices, start: int, count: int, out: Floats) -> N
 def _widen_integers(
     source: Integers, signed: bool, rows: Indices, start: int, count: int, high: Floats, low: Floats
 ) -> bool:
-    """As `_widen`, with what float64 cannot hold put in `low`; says whether there was any."""
+    """As `_widen`, with what float64 cannot hold put in `low`; True if there was any."""
     words = array_at(low.ctypes.data, count, np.int64)
     if len(rows):
         chosen = rows[start:]

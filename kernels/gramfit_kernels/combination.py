@@ -1,6 +1,6 @@
 """A linear combination of a batch's packed columns, formed while each block is in cache."""
 
-from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.arrays import DDArray, DDVector, Floats, Indices, Integers
 from gramfit_kernels.compiling import kernel, step
 from gramfit_kernels.double_double import multiply, two_sum
 from gramfit_kernels.packing import BLOCK, PACKING, Packing, pack, padded
@@ -24,10 +24,10 @@ def combine(
     z: Floats,
     tail_of: Integers,
     stats: Floats,
-    coefficients: Floats,
+    coefficients: DDVector,
     copied: Indices,
-    out: Floats,
-    columns: Floats,
+    out: DDVector,
+    columns: DDArray,
     column_sums: Floats,
 ) -> None:
     """out (2, n) = Σ coefficients[:, slot]·z[slot], in double-double, for n used rows from `start`.

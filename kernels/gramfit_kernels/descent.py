@@ -2,40 +2,43 @@
 
 import math
 
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import DDMatrix, Floats
 from gramfit_kernels.compiling import kernel
 
 _MOST_SWEEPS = 1000
-_ENOUGH = 1e-14  # Of yᵀy: a sweep whose largest step gains less than this is the last.
+_TOLERANCE = 1e-14  # Of yᵀy: a sweep whose largest step gains less than this is the last.
 
 
 @kernel("f8[3] f8 f8 i8 f8[1]! f8[1]!")
-def descend(gram: Floats, l1: float, l2: float, patience: int, rest: Floats, beta: Floats) -> None:
+def descend(
+    gram: DDMatrix, l1: float, l2: float, patience: int, gradient: Floats, beta: Floats
+) -> None:
     """Improve `beta` (k) by coordinate descent, until `patience` sweeps have changed no sign.
 
-    `gram` (k + 1, 2, k + 1) is of the columns of X and then y. `rest` (k) is scratch.
+    `gram` (k + 1, 2, k + 1) is of the columns of X and then y. `gradient` (k) is scratch, for
+    Xᵀ(y − Xβ).
     """
-    k, calm = len(beta), 0
+    k, unchanged = len(beta), 0
     for j in range(k):
-        rest[j] = gram[k, 0, j]
+        gradient[j] = gram[k, 0, j]
     for i in range(k):
         row, coefficient = gram[i, 0], beta[i]
         for j in range(k if coefficient else 0):
-            rest[j] -= coefficient * row[j]
+            gradient[j] -= coefficient * row[j]
     for _ in range(_MOST_SWEEPS):
-        gain, calm = 0.0, calm + 1
+        decrease, unchanged = 0.0, unchanged + 1
         for i in range(k):
             row = gram[i, 0]
             if row[i] <= 0.0:
                 continue
-            pull = rest[i] + row[i] * beta[i]
-            best = math.copysign(max(abs(pull) - l1, 0.0), pull) / (row[i] + l2)
+            partial = gradient[i] + row[i] * beta[i]
+            best = math.copysign(max(abs(partial) - l1, 0.0), partial) / (row[i] + l2)
             change = best - beta[i]
             if change and best * beta[i] <= 0.0:
-                calm = 0
+                unchanged = 0
             beta[i] = best
             for j in range(k if change else 0):
-                rest[j] -= change * row[j]
-            gain = max(gain, change * change * row[i])
-        if gain <= _ENOUGH * gram[k, 0, k] or calm >= patience:
+                gradient[j] -= change * row[j]
+            decrease = max(decrease, change * change * row[i])
+        if decrease <= _TOLERANCE * gram[k, 0, k] or unchanged >= patience:
             break

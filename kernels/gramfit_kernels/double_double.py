@@ -1,11 +1,11 @@
 """Double-double arithmetic, on floats or vectors: a number is a high word plus a low word.
 
-Arrays of such numbers have an axis of length 2, high words first.
+The error-free transformations are those of Knuth and Dekker. `arrays` names the arrays' layouts.
 """
 
 import math
 
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import DDVector
 from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.vectors import Vector, fma, negate
 
@@ -14,7 +14,7 @@ Pair = tuple[Vector, Vector]
 
 @inlined
 def two_sum(a: Vector, b: Vector) -> Pair:
-    """a + b rounded, and exactly what the rounding lost."""
+    """Knuth's two-sum: a + b rounded, and its exact rounding error."""
     total = a + b
     b_part = total - a
     return total, (a - (total - b_part)) + (b - b_part)
@@ -22,13 +22,14 @@ def two_sum(a: Vector, b: Vector) -> Pair:
 
 @inlined
 def two_product(a: Vector, b: Vector) -> Pair:
-    """a·b rounded, and exactly what the rounding lost."""
+    """a·b rounded, and its exact rounding error, from a fused multiply-add."""
     product = a * b
     return product, fma(a, b, negate(product))
 
 
 @inlined
 def normalise(high: Vector, low: Vector) -> Pair:
+    """Dekker's fast two-sum, which needs |high| ≥ |low|."""
     total = high + low
     return total, low - (total - high)
 
@@ -65,7 +66,7 @@ def inverse_root(high: float, low: float) -> Pair:
 
 
 @kernel("f8[2] f8[2] f8[2]!")
-def multiply_arrays(a: Floats, b: Floats, out: Floats) -> None:
+def multiply_arrays(a: DDVector, b: DDVector, out: DDVector) -> None:
     """out = a·b, element by element. All are (2, n)."""
     for i in range(out.shape[1]):
         high, low = multiply(a[0, i], a[1, i], b[0, i], b[1, i])

@@ -13,6 +13,7 @@ _CACHED_SLOTS = 1 << 16
 
 @inlined
 def _home(token: int, shift: np.uint64) -> np.uint64:
+    """Where linear probing starts, by Fibonacci hashing."""
     bits = np.uint64(token)
     return ((bits ^ (bits >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)) >> shift
 
@@ -29,9 +30,9 @@ def number_tokens(
     mask, shift = np.uint64(len(slots) - 1), np.uint64(64)
     while np.uint64(1) << (np.uint64(64) - shift) <= mask:
         shift -= np.uint64(1)
-    foreseen = len(tokens) - 2 * _AHEAD if len(slots) > _CACHED_SLOTS else 0
+    prefetched = len(tokens) - 2 * _AHEAD if len(slots) > _CACHED_SLOTS else 0
     for i in range(len(tokens)):
-        if i < foreseen:
+        if i < prefetched:
             prefetch(slots.ctypes.data + 4 * np.int64(_home(tokens[i + 2 * _AHEAD], shift)))
             prefetch(known.ctypes.data + 8 * np.int64(slots[_home(tokens[i + _AHEAD], shift)] - 1))
         token = tokens[i]
@@ -74,13 +75,13 @@ def number_on_grid(
     `first` is empty if it is all zeros. Also stops early at a pair that lies off the grid.
     """
     height, width = np.uint32(grid.shape[0]), np.uint32(grid.shape[1])
-    foreseen = len(first) - _AHEAD if grid.size > _CACHED_SLOTS else 0
+    prefetched = len(first) - _AHEAD if grid.size > _CACHED_SLOTS else 0
     for start in range(0, len(second), _STRIP):
         strip = slice(start, start + _STRIP)
-        if not foreseen and _all_on_grid(first[strip], second[strip], grid, out[strip]):
+        if not prefetched and _all_on_grid(first[strip], second[strip], grid, out[strip]):
             continue
         for i in range(start, min(start + _STRIP, len(second))):
-            if i < foreseen:
+            if i < prefetched:
                 ahead = np.int64(first[i + _AHEAD]) * width + second[i + _AHEAD]
                 prefetch(grid.ctypes.data + 4 * ahead)
             row, column = np.uint32(first[i] if len(first) else 0), np.uint32(second[i])
@@ -105,7 +106,7 @@ def join_codes(first: Indices, second: Indices, tokens: Integers) -> None:
 
 @kernel("i4[1] i4[1] i4[1] i4[1]!")
 def look_up(indices: Indices, rows: Indices, table: Indices, out: Indices) -> bool:
-    """out = table[indices[rows]], or table[indices] if `rows` is empty; says if none is below -1.
+    """out = table[indices[rows]], or table[indices] if `rows` is empty; True if none is below -1.
 
     An index outside the table takes its last entry.
     """

@@ -7,14 +7,14 @@ its entry number entry[i, j], and an entry number of -1 means the key's count.
 
 import numpy as np
 
-from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.arrays import DDArray, DDMatrix, DDVector, Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.double_double import Pair, add, add_product, multiply, normalise, two_sum
 from gramfit_kernels.vectors import prefetch
 
 
 @inlined
-def read_sum(sums: Floats, counts: Integers, key: int, e: int) -> Pair:
+def read_sum(sums: DDVector, counts: Integers, key: int, e: int) -> Pair:
     if e < 0:
         return float(counts[key]), 0.0
     return sums[key, 0, np.uint32(e)], sums[key, 1, np.uint32(e)]
@@ -22,7 +22,12 @@ def read_sum(sums: Floats, counts: Integers, key: int, e: int) -> Pair:
 
 @kernel("f8[3] i8[1] i8 i4[1] f8[3]! i8[1]!")
 def add_rows(
-    sums: Floats, counts: Integers, sign: int, rows: Indices, total: Floats, total_counts: Integers
+    sums: DDVector,
+    counts: Integers,
+    sign: int,
+    rows: Indices,
+    total: DDVector,
+    total_counts: Integers,
 ) -> None:
     """total[rows] += sign·sums, and likewise the counts. A row whose count reaches 0 is cleared."""
     for key in range(len(rows)):
@@ -41,7 +46,7 @@ def add_rows(
 
 
 @kernel("f8[3] i8 f8[3]! i8[1]!", brief=True)
-def add_dense(sums: Floats, count: int, total: Floats, total_counts: Integers) -> None:
+def add_dense(sums: DDVector, count: int, total: DDVector, total_counts: Integers) -> None:
     """As `add_rows`, for a table of one row and a sign of 1."""
     total_counts[0] += count
     high, low, part, part_low = total[0, 0], total[0, 1], sums[0, 0], sums[0, 1]
@@ -51,14 +56,14 @@ def add_dense(sums: Floats, count: int, total: Floats, total_counts: Integers) -
 
 @kernel("f8[3] i8[1] i4[2] i4[2] i4[1] i4[1] f8[2] f8[3]!")
 def move_sums(
-    sums: Floats,
+    sums: DDVector,
     counts: Integers,
     entry: Indices,
     pairs: Indices,
     starts: Indices,
     indices: Indices,
-    values: Floats,
-    out: Floats,
+    values: DDArray,
+    out: DDVector,
 ) -> None:
     """out = T·sums·Tᵀ for each key, where entry e is the product of the columns pairs[e]."""
     for key in range(len(sums)):
@@ -86,8 +91,8 @@ def fill_shift(
     products: Integers,
     quotients: Indices,
     binomials: Floats,
-    powers: Floats,
-    values: Floats,
+    powers: DDArray,
+    values: DDArray,
 ) -> None:
     """values = binomials · (old − new)**quotients: the map from monomials about `old` to `new`.
 
@@ -106,7 +111,9 @@ def fill_shift(
 
 
 @kernel("i4[1] i4[1] f8[2] f8[3] f8[3]!")
-def apply_sparse(starts: Indices, indices: Indices, values: Floats, x: Floats, out: Floats) -> None:
+def apply_sparse(
+    starts: Indices, indices: Indices, values: DDArray, x: DDVector, out: DDVector
+) -> None:
     """out[n] = T·x[n], for double-double vectors x (count, 2, columns) and out (count, 2, rows).
 
     Columns of T past the end of x are left out.
@@ -125,18 +132,18 @@ def apply_sparse(starts: Indices, indices: Indices, values: Floats, x: Floats, o
 
 @kernel("f8[3] i8[1] i4[2] i4[1] i4[2] i4[1] f8[3] i4[2] i4[1] f8[3] b1 f8[4]! f8[2]!")
 def assemble(
-    sums: Floats,
+    sums: DDVector,
     counts: Integers,
     entry: Indices,
     groups: Indices,
     a_places: Indices,
     a_columns: Indices,
-    a_weights: Floats,
+    a_weights: DDArray,
     b_places: Indices,
     b_columns: Indices,
-    b_weights: Floats,
+    b_weights: DDArray,
     same: bool,
-    gram: Floats,
+    gram: DDMatrix,
     squares: Floats,
 ) -> None:
     """Add a table's part of the products between two blocks of functions to gram[groups[key]].
@@ -171,7 +178,12 @@ def assemble(
 
 @kernel("f8[3] i4[2] i4[1] f8[3] f8[2] f8[2]!")
 def add_combination(
-    z: Floats, places: Indices, columns: Indices, weights: Floats, coefficients: Floats, out: Floats
+    z: DDArray,
+    places: Indices,
+    columns: Indices,
+    weights: DDArray,
+    coefficients: DDVector,
+    out: DDVector,
 ) -> None:
     """out[:, r] += Σ coefficients[:, places[r, w]]·weights[:, r, w]·z[:, columns[w], r].
 

@@ -13,10 +13,10 @@ def of_values(
     splines: Indices,
     relative: Floats,
     centres: Floats,
-    floors: Floats,
+    absolute: Floats,
     out: Floats,
 ) -> None:
-    """From variables that are each off by up to relative·|value| + floor.
+    """First-order propagation of errors of up to relative·|value| + absolute in each variable.
 
     Function j has each of variables[:, j] to a power, and is function divided[:, j] without one of
     them; splines[j] is a local variable that it also depends on. A value is z + its centre.
@@ -27,5 +27,5 @@ def of_values(
             for n in range(len(variables)):
                 v, lower = variables[n, j], norms[system, divided[n, j]]
                 size = norms[system, j] + abs(centres[v]) * lower
-                error += powers[n, j] * (relative[v] * size + floors[v] * lower)
+                error += powers[n, j] * (relative[v] * size + absolute[v] * lower)
             out[system, j] = error

@@ -1,7 +1,7 @@
 """Packing a block of rows: converting, centring and forming every summed column, in cache.
 
-The block `z` has four planes of `slots` rows each, STRIDE wide: the columns, their tails (what
-rounding took from them), and the same two times the weight. Slot 0 is the constant, and the last
+The block `z` has four planes of `slots` rows each, STRIDE wide: the columns, their tails (the low
+words of double-double), and both times the weight. Slot 0 is the constant, and the last
 slot of each plane stays zero. `tail_of` names each slot's tail, or the zero slot if it has none.
 
 For the exact kernel the columns carry tails. For the fast one they carry none, and are multiplied
@@ -38,7 +38,7 @@ BLOCK = 64 * LANES  # So that a lane adds 64 products before it is flushed to do
 STRIDE = BLOCK + 8  # The padding keeps columns out of each other's cache sets.
 UNROLL = 4 * LANES
 GROUP = 16  # Terms of a guess that are added up in float64.
-# An optional last field of `inputs`: 0, or the address of a number to take from each used row.
+# An optional last field of `inputs`: 0, or the address of an offset to subtract from each used row.
 OFFSETS = columns.FIELDS
 
 
@@ -73,13 +73,13 @@ def _centre(
     factor: float,
     stats: Floats,
 ) -> bool:
-    """z[slot] = (source[row] + the slot's tail, if `tailed`) − centre; says if a tail remains.
+    """z[slot] = (source[row] + the slot's tail, if `tailed`) − centre; True if a tail remains.
 
     A factor of 0 asks for the difference in two words, and `keep_tail` for it times a factor.
     The range in `stats` is of the source plus `epoch`, which was taken from it already.
     """
     tail = slot + len(z) // 4
-    lowest, highest, leftover = splat(np.inf), splat(-np.inf), splat(0.0)
+    lowest, highest, tail_norm = splat(np.inf), splat(-np.inf), splat(0.0)
     shift, shift_low = two_product(-centre, factor if factor else 1.0)
     plain = not (tailed or keep_tail) and shift_low == 0.0 and (factor != 0.0 or centre == 0.0)
     scale = splat(factor if factor else 1.0)
@@ -98,7 +98,7 @@ def _centre(
             high, low = two_sum(a, splat(-centre))
             if tailed:
                 high, low = two_sum(high, low + load(z, tail, r))
-            leftover = leftover + magnitude(low)
+            tail_norm = tail_norm + magnitude(low)
             if factor:
                 rounded = fma(high, scale, low * scale)
                 high, low = rounded, fma(low, scale, fma(high, scale, negate(rounded)))
@@ -111,7 +111,7 @@ def _centre(
         exponent = np.float64(max(-bottom, top)).view(np.int64) >> 52
         stats[LOG_MAX_SUM, slot] += rows * (exponent - 1022.5)
         stats[LOG_MAX_ROWS, slot] += rows
-    return not plain and not factor and least_lane(negate(leftover)) != 0.0
+    return not plain and not factor and least_lane(negate(tail_norm)) != 0.0
 
 
 @step
@@ -198,7 +198,7 @@ def pack(
 
 @step
 def subtract_guess(z: Floats, rows: int, terms: Integers, guess: Floats, response: int) -> None:
-    """z[response] −= Σ guess[j]·z[j] over `terms`, rounding little more than the terms do.
+    """z[response] −= Σ guess[j]·z[j] over `terms`, with little error beyond the terms' own.
 
     With more than GROUP terms, the response must have been packed with its tail.
     """

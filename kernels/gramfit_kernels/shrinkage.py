@@ -3,18 +3,18 @@
 `gram` (k + 1, 2, k + 1) is the double-double Gram matrix of the columns of X and then y.
 """
 
-from gramfit_kernels.arrays import Floats, Integers
+from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Integers
 from gramfit_kernels.compiling import kernel
 from gramfit_kernels.double_double import add, add_product
 
 
 @kernel("f8[3] i8[1] i8 f8[1] f8 f8[3]!")
 def restrict(
-    gram: Floats, active: Integers, target: int, pulls: Floats, l2: float, out: Floats
+    gram: DDMatrix, active: Integers, target: int, shifts: Floats, l2: float, out: DDMatrix
 ) -> None:
     """out (m + 1, 2, m + 1) = the normal equations of column `target` on the m `active` ones.
 
-    The diagonal gains l2, and the right-hand side loses `pulls` (m).
+    The diagonal gains l2, and the right-hand side loses `shifts` (m).
     """
     m = len(active)
     for a in range(m):
@@ -23,13 +23,13 @@ def restrict(
             for b in range(m):
                 out[a, word, b] = gram[i, word, active[b]]
         out[a, 0, a], out[a, 1, a] = add(gram[i, 0, i], gram[i, 1, i], l2, 0.0)
-        high, low = add(gram[i, 0, target], gram[i, 1, target], -pulls[a], 0.0)
+        high, low = add(gram[i, 0, target], gram[i, 1, target], -shifts[a], 0.0)
         out[a, 0, m], out[a, 1, m], out[m, 0, a], out[m, 1, a] = high, low, high, low
     out[m, 0, m], out[m, 1, m] = gram[target, 0, target], gram[target, 1, target]
 
 
 @kernel("f8[3] f8[2] f8[2]!")
-def quadratic_form(gram: Floats, vector: Floats, product: Floats) -> float:
+def quadratic_form(gram: DDMatrix, vector: DDVector, product: DDVector) -> float:
     """vᵀ·gram·v for a symmetric matrix, leaving gram·v in `product`; both are double-double."""
     size, high, low = vector.shape[1], product[0], product[1]
     for j in range(size):

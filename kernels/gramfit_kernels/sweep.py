@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.arrays import DDVector, Floats, Indices, Integers
 from gramfit_kernels.column_stats import BLOCK_NORMS
 from gramfit_kernels.columns import ADDRESS, STORAGE, WIDTHS
 from gramfit_kernels.compiling import inlined, kernel, step
@@ -66,7 +66,7 @@ def _block_factor(seed: int) -> float:
 
 @step
 def _bound_norms(z: Floats, rows: int, count: int, offset: int, bounds: Floats) -> bool:
-    """Put a power of two above each of some slots' norms; say if their squares are finite."""
+    """bounds = a power of two above each of some slots' norms. True if their squares are finite."""
     finite = True
     for slot in range(offset, offset + count):
         squares = sum_of_squares(z, slot, rows)
@@ -91,12 +91,12 @@ def sweep(
     tables: Integers,
     scratch: Scratch,
     stats: Floats,
-    gram: Floats,
+    gram: DDVector,
 ) -> bool:
-    """gram (2, entries) = Σ weight·z zᵀ over the used rows; says if it is all finite.
+    """gram (2, entries) = Σ weight·z zᵀ over the used rows; True if it is all finite.
 
     The arguments up to `packing` are `pack`'s. The exact kernel also adds to the keyed `tables`.
-    The fast one takes the guess from the response. `stats` gains the ranges and the block norms.
+    The fast one subtracts the guess from the response. `stats` gains the ranges and block norms.
     """
     coefficients, response, seed = guess
     tiles, places, diagonal = tiling
@@ -104,7 +104,7 @@ def sweep(
     count, weight = len(coefficients), packing.weight
     left = len(z) // 2 if weight >= 0 else 0
     stop = len(rows) if len(rows) else size
-    tail_of, coming, terms, nonzero = lists[0], lists[1, : len(inputs)], lists[2], 0
+    tail_of, next_block, terms, nonzero = lists[0], lists[1, : len(inputs)], lists[2], 0
     for slot in range(count):
         sizes[slot], terms[nonzero] = 0.0, slot
         nonzero += coefficients[slot] != 0.0
@@ -122,13 +122,13 @@ def sweep(
         )  # fmt: skip
         following = rows[following] if len(rows) else following
         for c in range(len(inputs)):
-            coming[c] = inputs[c, ADDRESS] + following * WIDTHS[inputs[c, STORAGE]]
+            next_block[c] = inputs[c, ADDRESS] + following * WIDTHS[inputs[c, STORAGE]]
         if not exact:
             subtract_guess(z, width, terms[:nonzero], coefficients, response)
         if left:
             weigh(z, width, count, weight, tail_of, exact)
         if not exact:
-            add_fast(z, width, left, tiles, 1.0 / (factor * factor), coming, tile_sums)
+            add_fast(z, width, left, tiles, 1.0 / (factor * factor), next_block, tile_sums)
             for slot in range(count):
                 stats[BLOCK_NORMS, slot] += (flat[diagonal[slot]] - sizes[slot]) ** 2
                 sizes[slot] = flat[diagonal[slot]]
@@ -136,7 +136,7 @@ def sweep(
         for offset in range(0, left + 1, max(left, 1)):
             if not _bound_norms(z, width, count, offset, sizes):
                 return False
-        add_exact(z, width, left, tiles, tail_of, sizes, coming, tile_sums)
+        add_exact(z, width, left, tiles, tail_of, sizes, next_block, tile_sums)
         for table in tables:
             sums = array_at(table[SUMS], (table[HEIGHT], 2 * table[WIDTH]), np.float64)
             keys = array_at(table[KEYS] + 4 * first, used, np.int32)

@@ -36,7 +36,7 @@ def store_texts(
     A string that differs from the known one of its code gets the next token instead; the result
     says whether any did. A code of -1 is skipped.
     """
-    clashed = False
+    collided = False
     for i in range(len(chosen)):
         prefetch(ends.ctypes.data + 8 * np.int64(codes[min(i + 16, len(codes) - 1)]))
         prefetch(known.ctypes.data + ends[max(0, min(codes[min(i + 8, len(codes) - 1)], size))])
@@ -52,5 +52,5 @@ def store_texts(
             for at in range(len(text) if same else 0):
                 same &= own[at] == text[at]
             tokens[i] += not same
-            clashed |= not same
-    return clashed
+            collided |= not same
+    return collided

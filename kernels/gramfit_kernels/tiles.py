@@ -5,7 +5,7 @@ same row of `sums` holds the tile's high words and then its low words, left colu
 fastest. Left columns are read `left` slots further on, where the weighted plane lies.
 
 Arithmetic leaves the memory idle, so the last tiles also fetch the next block's inputs, from the
-addresses in `coming`.
+addresses in `next_block`.
 """
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
@@ -32,9 +32,11 @@ TRIANGLE = ((0, 0), (1, 0), (2, 0), (3, 0), (1, 1), (2, 1), (3, 1), (2, 2), (3, 
 
 
 @inlined
-def _to_fetch(coming: Integers, remaining: int) -> tuple[int, int]:
+def _to_fetch(next_block: Integers, remaining: int) -> tuple[int, int]:
     at = 2 * remaining - 2
-    return coming[at if at < len(coming) else 0], coming[at + 1 if at + 1 < len(coming) else 0]
+    return next_block[at if at < len(next_block) else 0], next_block[
+        at + 1 if at + 1 < len(next_block) else 0
+    ]
 
 
 @inlined
@@ -46,9 +48,15 @@ def _flush(sums: Floats, tile: int, at: int, width: int, value: Vector, tail: Ve
 
 @step
 def add_fast(
-    z: Floats, rows: int, left: int, tiles: Indices, scale: float, coming: Integers, sums: Floats
+    z: Floats,
+    rows: int,
+    left: int,
+    tiles: Indices,
+    scale: float,
+    next_block: Integers,
+    sums: Floats,
 ) -> None:
-    """sums += scale · Σ left·right, rounding once a product."""
+    """sums += scale · Σ left·right, with one rounding for each product."""
     unscale, no_tail = splat_quad(scale), splat_quad(0.0)
     for t in range(len(tiles)):
         i0, i1, i2, i3 = (
@@ -59,7 +67,7 @@ def add_fast(
         )
         j0, j1, j2 = tiles[t, 4], tiles[t, 5], tiles[t, 6]
         p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = splat(0.0)
-        first, second = _to_fetch(coming, len(tiles) - t)
+        first, second = _to_fetch(next_block, len(tiles) - t)
         for at in range(0, rows if j0 < 0 else 0, LANES):
             in_order()
             prefetch(first + 8 * at)
@@ -89,7 +97,9 @@ def add_fast(
 
 @inlined
 def _exact_step(a: Vector, b: Vector, total: Vector, error: Vector) -> Pair:
-    """The total is biased so far that it keeps its binade, which makes the difference exact."""
+    """total + a·b, and the errors so far. A large bias keeps the total in one binade, so that
+    total − after is exact, as in the extraction step of Rump, Ogita and Oishi.
+    """
     after = fma(a, b, total)
     return after, error + fma(a, b, total - after)
 
@@ -102,7 +112,7 @@ def add_exact(
     tiles: Indices,
     tail_of: Integers,
     bounds: Floats,
-    coming: Integers,
+    next_block: Integers,
     sums: Floats,
 ) -> None:
     """sums += Σ left·right, tails included, to about 1e-30 of the product of the columns' norms.
@@ -116,7 +126,7 @@ def add_exact(
         bias2, bias3 = splat(6 * bounds[i0] * bounds[j1]), splat(6 * bounds[i1] * bounds[j1])
         s0, s1, s2, s3 = bias0, bias1, bias2, bias3
         e0 = e1 = e2 = e3 = splat(0.0)
-        first, second = _to_fetch(coming, len(tiles) - t)
+        first, second = _to_fetch(next_block, len(tiles) - t)
         for at in range(0, rows, LANES):
             in_order()
             prefetch(first + 8 * at)

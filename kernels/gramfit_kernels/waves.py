@@ -24,7 +24,7 @@ FIRST, SECOND = 1, 2  # The slots of two earlier waves whose angles add up to th
 TERMS = 3  # From here on, pairs (phase slot, multiple) whose sum is its angle; multiples may be 0.
 
 _TURN, _TURN_LOW = math.tau, 2.4492935982947064e-16
-# Taylor coefficients, highest first: enough for a fiftieth of a rounding within an eighth turn.
+# Taylor coefficients, highest first: truncation is under 0.02 ulp within an eighth of a turn.
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8, 0, -1))
 _COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(9, 1, -1))
 
@@ -41,7 +41,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
 
 @inlined
 def _cosine_and_sine(high: Vector, low: Vector) -> Pair:
-    """Of high + low turns, each within about one rounding, with exact zeros at quarter turns."""
+    """Of high + low turns, each within about one ulp, with exact zeros at quarter turns."""
     high = high - nearest_integer(high)
     quarters = nearest_integer(high * splat(4.0))
     x, x_low = multiply(fma(quarters, splat(-0.25), high), low, splat(_TURN), splat(_TURN_LOW))

@@ -35,7 +35,7 @@ def cases():
 
 @pytest.mark.parametrize("name", cases())
 @pytest.mark.parametrize(("scale", "copies"), [(1, 1), (1e-30, 1), (3e20, 1), (1, 500)])
-def test_the_verdict_ignores_units_and_repeated_rows(name, scale, copies):
+def test_the_rank_ignores_units_and_repeated_rows(name, scale, copies):
     terms, columns, aliased = cases()[name]
     columns = {**columns, "y": np.random.default_rng(1).normal(size=400)}
     columns["c"] = columns["c"] * scale if scale != 1 else columns["c"]

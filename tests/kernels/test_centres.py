@@ -56,7 +56,7 @@ def test_a_sample_spans_a_sorted_column():
 def share(a, a_centre, b, b_centre, powered):
     sums = [np.array([len(z), z.sum(), z @ z]) for z in (a - a_centre, b - b_centre)]
     shared, slots, is_powered = np.array([0, a_centre]), np.int32([1]), np.array([False, powered])
-    centres.share(*sums, np.array([0, b_centre]), triangle(2)[1], slots, is_powered, shared)
+    centres.choose_common(*sums, np.array([0, b_centre]), triangle(2)[1], slots, is_powered, shared)
     return shared[1]
 
 

@@ -12,18 +12,18 @@ from tests.kernels.operands import assert_within, exact, joined, random_values, 
 
 def factor(grams, k, noise=0.0, cuts=()):
     """The inverse Cholesky factors of the first k columns, and which of those are aliased."""
-    roots, aliased = np.zeros((len(grams), k, 2, k)), np.empty((len(grams), k), bool)
+    inverses, aliased = np.zeros((len(grams), k, 2, k)), np.empty((len(grams), k), bool)
     noises, scratch = np.full((len(grams), k), noise), np.empty((k + 1, 2, k))
     for start, stop in itertools.pairwise([0, *cuts, k]):
-        cholesky.factor_columns(split(grams, 2), noises, start, stop, scratch, roots, aliased)
-    return joined(roots, 2), aliased.tolist()
+        cholesky.factor_columns(split(grams, 2), noises, start, stop, scratch, inverses, aliased)
+    return joined(inverses, 2), aliased.tolist()
 
 
-def refine(grams, roots):
+def refine(grams, inverses):
     """The coefficients and residual sum of squares of each later column, and if all converged."""
-    systems, k, responses = *roots.shape[:2], grams.shape[1] - roots.shape[1]
+    systems, k, responses = *inverses.shape[:2], grams.shape[1] - inverses.shape[1]
     beta, rss = np.zeros((systems, responses, 2, k)), np.empty((systems, responses, 2))
-    converged = cholesky.refine(split(grams, 2), split(roots, 2), np.empty((2, k)), beta, rss)
+    converged = cholesky.refine(split(grams, 2), split(inverses, 2), np.empty((2, k)), beta, rss)
     return joined(beta, 2), joined(rss, 2), converged
 
 
@@ -37,18 +37,18 @@ def with_responses(gram, beta, rss):
 def test_the_factor_is_the_inverse_of_a_planted_triangle(systems, cuts):
     rng = np.random.default_rng(0)
     lowers = np.tril(random_values(rng, systems, 6, 6), -1) + exact(3 * np.eye(6))
-    roots, aliased = factor(np.array([lower @ lower.T for lower in lowers]), 6, cuts=cuts)
+    inverses, aliased = factor(np.array([lower @ lower.T for lower in lowers]), 6, cuts=cuts)
     assert aliased == [[False] * 6] * systems
-    assert_within(1e-30, roots @ lowers, [np.eye(6)] * systems)
+    assert_within(1e-30, inverses @ lowers, [np.eye(6)] * systems)
 
 
 @pytest.mark.parametrize(("noise", "is_aliased"), [(1e-9, True), (1e-12, False)])
 def test_the_later_column_is_dropped_if_what_is_new_in_it_is_noise(noise, is_aliased):
     a, b, c, d = exact(np.random.default_rng(0).normal(size=(4, 12)))
     z = np.array([a, b, a - b + c / 10**9, d])
-    [root], [aliased] = factor((z @ z.T)[None], 4, noise)
+    [inverse], [aliased] = factor((z @ z.T)[None], 4, noise)
     assert aliased == [False, False, is_aliased, False]
-    assert_within(1e-12, root @ z @ z.T @ root.T, np.diag([1, 1, 1 - is_aliased, 1]))
+    assert_within(1e-12, inverse @ z @ z.T @ inverse.T, np.diag([1, 1, 1 - is_aliased, 1]))
 
 
 def test_a_hilbert_system_is_solved_that_float64_cannot_solve():

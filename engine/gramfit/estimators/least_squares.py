@@ -21,12 +21,12 @@ from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
 from gramfit.sums.sums import Sums
 
-# The estimate allows for the worst rows, and understates by about half a digit even on those.
+# For 12 true digits, since the estimate understates by about half a digit even on the worst rows.
 ENOUGH_DIGITS = 11.7
 _RSS_FLOORS = 1e15  # A residual sum of squares under this many floors may lack the twelfth digit.
 _WELL_CONDITIONED = 1e-23  # The relative error of an inverse that no other centre need improve.
 # With many levels, solving takes long, and is not tried on columns that have this relative error.
-_MANY_LEVELS, _HOPELESS = 50, 1e-8
+_MANY_LEVELS, _IMPRECISE = 50, 1e-8
 _NEGLIGIBLE = 1e-10  # A column's relative error, whose square is that of the normal equations.
 
 
@@ -65,8 +65,8 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
     model, sums, _, reading, solution = problem
     if reading and _has_slopes_by_level(sums):
         many = max(map(len, sums.levels)) > _MANY_LEVELS
-        hopeless = many and _has_far_levels(sums, _HOPELESS)
-        if hopeless or _lacks_digits(solution := solution or Solution.of(sums, sums.design)):
+        imprecise = many and _has_far_levels(sums, _IMPRECISE)
+        if imprecise or _lacks_digits(solution := solution or Solution.of(sums, sums.design)):
             model, sums, _, _, solution = _centred_by_level(problem._replace(trial=solution))
     solution = solution or Solution.of(sums, model.design, allow_few_rows=allow_few_rows)
     solution.checked()

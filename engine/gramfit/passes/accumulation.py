@@ -25,7 +25,7 @@ TOLERANCE = 2e-12
 _FEWEST_FAST_COLUMNS = 5  # Below this the exact kernel is as quick.
 _SMALL_WORK = 1 << 22  # Rows times columns², which the exact kernel does in about a millisecond.
 _FEWEST_FAST_ROWS = 4096
-_TRIAL_LENIENCE = 4  # A trial's few rows make the columns look more collinear than they are.
+_TRIAL_MARGIN = 4  # A trial's few rows make the columns look more collinear than they are.
 _TRIAL_RUN = 8  # Neighbouring rows that a trial takes together, for they share a cache line.
 
 
@@ -60,8 +60,8 @@ class Accumulation(Reducer[Sums]):
         self._seed, self._rows = position << 40, 0
         self._guess: Floats | None = None  # Coefficients that suited the last batch,
         self._guess_centres = self._current.centres if origin else layout.origins  # about these.
-        self._failures = self._wait = 0
-        self._screens = False
+        self._failures = self._wait = 0  # Exponential back-off from the fast kernel, in blocks.
+        self._screens = False  # Whether to look for NaNs before summing.
 
     def read(self, batch: Batch) -> Block:
         """Looks for NaNs only once the sums have met one, for then there are likely more."""
@@ -77,7 +77,7 @@ class Accumulation(Reducer[Sums]):
         self._try_add(block)
 
     def _try_add(self, block: Block) -> bool:
-        """Add the rows that count; or say False, changing nothing, if it needs screening first."""
+        """Add the block's rows. Returns False, changing nothing, if it needs screening first."""
         if block.shown:
             self._current.learn(block.shown)
         if not block.count:
@@ -108,7 +108,7 @@ class Accumulation(Reducer[Sums]):
         return is_large and self._wait < 0 and _can_be_fast(self._design)
 
     def _add_fast(self, block: Block) -> bool:
-        """Sum the response's distance from a guessed fit, whose rounding hardly matters."""
+        """Sum the residuals of a guessed fit, as in iterative refinement. False if too inexact."""
         sweeper, layout = self._sweeper, self._design.layout
         response = self._design.responses[0] + 1
         is_checked_later = self._policy is KernelPolicy.IN_THE_END and sweeper.has_waves
@@ -124,7 +124,7 @@ class Accumulation(Reducer[Sums]):
             estimate = sweeper.fast(trial, centres, sweeper.no_guess, response, seed)
             if estimate is None:
                 return False
-            guess, tries = estimate.guess, int(estimate.forecast <= _TRIAL_LENIENCE * tolerance)
+            guess, tries = estimate.guess, int(estimate.forecast <= _TRIAL_MARGIN * tolerance)
         elif guess is None:
             guess, tries = sweeper.no_guess, 2  # The block is its own trial.
         self._guess, self._guess_centres = None, centres

@@ -50,7 +50,7 @@ class ByFold:
         return _FoldAssigner(reader, options.folds or 1, options.fold_by).send
 
     def warm(self) -> None:
-        warm(hashing.stir_values, hashing.stir_words, hashing.to_buckets)
+        warm(hashing.mix_values, hashing.mix_words, hashing.to_buckets)
 
 
 class _FoldAssigner:
@@ -86,12 +86,12 @@ class _FoldAssigner:
             columns = [as_labels(column, missing_is_level=True)[0] for column in values]
         else:
             columns = [block.labels[label] for label in self._reader.labels]
-            hashing.stir_values(block.inputs, block.size, block.rows, np.empty((2, _CHUNK)), hashes)
+            hashing.mix_values(block.inputs, block.size, block.rows, np.empty((2, _CHUNK)), hashes)
         for coder, column in zip(self._coders, columns, strict=True):
             hashed = coder.codes(column, block.rows)
             if len(self._fold_by) == 1:
                 return hashed % np.int32(self._folds)
-            hashing.stir_words(hashed.astype(np.int64), hashes)
+            hashing.mix_words(hashed.astype(np.int64), hashes)
         return _buckets(hashes, self._folds)
 
     def _hashes(self, values: Values) -> Indices:

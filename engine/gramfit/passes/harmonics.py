@@ -1,4 +1,4 @@
-"""Making harmonics from one another, and the sums of their products without forming them."""
+"""Harmonics by the angle-addition formulas, and their Gram matrix by the product-to-sum ones."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import numpy as np
 from gramfit.design.layout import Layout
 from gramfit.design.variables import Phase, Wave
 from gramfit_kernels import waves
-from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.arrays import DDArray, DDVector, Floats, Indices, Integers
 from gramfit_kernels.linear_maps import apply_sparse
 
 _MOST_ROUNDINGS = 24  # A wave that would inherit more is evaluated afresh.
@@ -59,9 +59,9 @@ class Identities(NamedTuple):
     targets: Indices
     starts: Indices
     sources: Indices
-    weights: Floats
+    weights: DDArray
 
-    def fill(self, gram: Floats) -> None:
+    def fill(self, gram: DDVector) -> None:
         derived = np.empty((1, 2, len(self.targets)))
         apply_sparse(self.starts, self.sources, self.weights, gram, derived)
         gram[0, 0, self.targets], gram[0, 1, self.targets] = derived[0]

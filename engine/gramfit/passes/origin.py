@@ -24,11 +24,11 @@ from gramfit_kernels.packing import OFFSETS
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """What is taken from each row before it is summed: shared centres, and offsets by level."""
+    """What is subtracted from each row before summing: shared centres, and offsets by level."""
 
     centres: Floats
     offsets: LevelCentres
-    levels: Mapping[int, Levels]  # By label: those whose codes the offsets go by.
+    levels: Mapping[int, Levels]  # By label: those whose codes index the offsets.
 
     @staticmethod
     def of(sums: Sums, offsets: LevelCentres | None = None) -> Origin:

@@ -26,7 +26,7 @@ NO_TABLES = np.empty((0, 5), np.int64)
 
 
 class ErrorEstimate(NamedTuple):
-    """On a fast sweep. Errors are fractions of a standard error."""
+    """Of a fast sweep's worst coefficient, as a fraction of its standard error."""
 
     error: float
     forecast: float  # The error that the better guess would have left.
@@ -99,7 +99,7 @@ class Sweeper:
         return new if changed else old
 
     def exact(self, block: Block, about: Floats, tables: Integers, pooled: bool) -> bool:
-        """Fill `gram` and `stats`, and add to the keyed tables. Says if the sums are finite.
+        """Fill `gram` and `stats`, and add to the keyed tables. True if the sums are finite.
 
         If the one table is the pool, `gram` has zeros for the entries that the pool keeps.
         """

@@ -1,4 +1,4 @@
-"""Covering the dense table's entries with as few of a kernel's tiles as is easy."""
+"""Covering the dense table's entries with few of a kernel's tiles, by a greedy set cover."""
 
 from collections.abc import Sequence
 
@@ -44,7 +44,7 @@ def tile(entries: Entries, shape: tuple[int, int], unwanted: Indices | None = No
 
 
 def _strip(left: Sequence[int], right: Sequence[int], height: int, width: int) -> Indices:
-    """Tiles for a few columns times any number, filled up with repeats."""
+    """Tiles for a few columns times any number, padded by repeating columns."""
     rights = np.resize(right, (-(-len(right) // width), width))
     lefts = np.broadcast_to(np.resize(left, height), (len(rights), height))
     return np.hstack([lefts, rights]).astype(np.int32)

@@ -1,4 +1,8 @@
-"""The centred basis that a model is solved in, and the model's own columns in terms of it."""
+"""The centred basis that a model is solved in, and the model's own columns in terms of it.
+
+Each function of the basis is a monomial in the centred variables, times a level's indicator or a
+spline for each of some discrete factors.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ from gramfit.solve.coding import UNIT_WEIGHTS, Coding, coding_of
 from gramfit.sums.level_centres import centring_factors, crossed_runs
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import TableRows
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import DDArray, DDMatrix, Floats, Indices
 from gramfit_kernels.double_double import multiply_arrays
 from gramfit_kernels.linear_maps import assemble
 
@@ -41,11 +45,14 @@ class Loadings(NamedTuple):
 
     places: Indices
     columns: Indices
-    weights: Floats
+    weights: DDArray
 
 
 class Segment(NamedTuple):
-    """Every function of some discrete factors (a cell; the first varies fastest), by monomial."""
+    """The functions that share some discrete factors: each cell of those, times each monomial.
+
+    Among the cells, the first factor varies fastest.
+    """
 
     factors: tuple[Discrete, ...]
     monomials: dict[Monomial, int]  # The place of each one's first cell.
@@ -287,7 +294,7 @@ class Basis:
         return self.loadings(segment, positions)
 
     def breadth(self, segment: Segment) -> int:
-        """How many loadings the segment has for each key."""
+        """The number of the segment's loadings on each key."""
         return len(segment.monomials) * math.prod(
             len(self.codings[f].powers) for f in segment.factors
         )
@@ -299,7 +306,7 @@ class Basis:
         groups: int = 1,
         group_of: Callable[[Key, list[Indices]], Indices] | None = None,
         parts: Mapping[Key, TableRows] | None = None,
-    ) -> tuple[Floats, Floats]:
+    ) -> tuple[DDMatrix, Floats]:
         """The functions' Gram matrix (groups, size, 2, size), and error scales (groups, size).
 
         A function's error scale is its sum of squares with no cancellation. With `split`, the
@@ -337,7 +344,7 @@ def _basis_without_levels(design: Design) -> Basis:
     return Basis(design, Sums(design))
 
 
-def _products(coding: Coding, at: Indices, before: Floats) -> Floats:
+def _products(coding: Coding, at: Indices, before: DDArray) -> DDArray:
     """Each of the coding's weights at these positions, times each of the weights before."""
     if coding.weights is UNIT_WEIGHTS:
         return before

@@ -14,7 +14,7 @@ from gramfit.design.polynomials import Monomial
 from gramfit.errors import DataError
 from gramfit.formula import suggest
 from gramfit.sums.sums import Sums
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import DDArray, Floats, Indices
 
 
 class Coding(NamedTuple):
@@ -25,7 +25,7 @@ class Coding(NamedTuple):
 
     size: int
     places: Indices
-    weights: Floats  # (2, positions or 1, w)
+    weights: DDArray  # (2, positions or 1, w)
     powers: tuple[Monomial, ...]
     positions: Indices | None = None  # By level code, if they differ from it.
     order: Indices | None = None  # A category's codes of the levels that have rows, sorted.
@@ -86,7 +86,7 @@ def _numbered(order: Indices, without: int, codes: int) -> Indices:
 
 
 def _omitted(factor: Categorical, sums: Sums, order: Indices, reference: int) -> int:
-    """The reference level, unless its sums would drown in the difference that gives them."""
+    """The reference level, unless it is so small that total − others would cancel its sums."""
     if reference < 0 or sums.design.by or not (sums.offsets or sums.design.weights):
         return reference
     sizes: Floats = np.ones(len(order))

@@ -16,7 +16,7 @@ _COLUMNS_AT_ONCE = 256  # Python hears Ctrl-C only between products.
 
 
 class Error(NamedTuple):
-    """The likely worst errors that one cause leaves."""
+    """Estimated bounds on the absolute errors from one cause."""
 
     coef: Floats  # (systems, k)
     variances: Floats  # (systems, k): in the diagonal of the inverse Gram matrix.
@@ -33,9 +33,10 @@ class Errors(NamedTuple):
 
 
 def errors_of(system: System, solved: Solved, response: int) -> Errors:
-    """First-order bounds. With c the augmented coefficients, an error E in the Gram matrix moves
-    coefficient a by influence[a]·E·c, its variance by influence[a]·E·influence[a], and the residual
-    sum of squares by c·E·c.
+    """First-order perturbation bounds.
+
+    With c the augmented coefficients, an error E in the Gram matrix moves coefficient a by
+    influence[a]·E·c, its variance by influence[a]·E·influence[a], and the RSS by c·E·c.
     """
     sums, basis = system.sums, system.basis
     parts = np.array_split(solved.inverse_cholesky, basis.width // _COLUMNS_AT_ONCE + 1, axis=2)
@@ -45,21 +46,21 @@ def errors_of(system: System, solved: Solved, response: int) -> Errors:
     coef, rss = high(solved.augmented_coef)[:, response], np.abs(solved.rss[:, response, :1])
     variances = solved.unit_variances
 
-    def along(sizes: Floats) -> tuple[Floats, Floats]:
+    def propagated(sizes: Floats) -> tuple[Floats, Floats]:
         return (influence @ sizes[:, :, None])[:, :, 0], (np.abs(coef) * sizes).sum(1)[:, None]
 
-    of_sums, sums_on_coef = along(system.abs_error * rounding.of_shared_entries(basis, sums))
+    of_sums, sums_on_coef = propagated(system.abs_error * rounding.of_shared_entries(basis, sums))
     # Repeated values round alike, so these bounds assume that no errors cancel.
-    of_values, values_on_coef = along(
+    of_values, values_on_coef = propagated(
         rounding.of_values(basis, sums, system.norms, column_stats.COMPUTED)
     )
-    lengths, length = np.sqrt(variances), np.sqrt(rss)
+    unit_se, residual_norm = np.sqrt(variances), np.sqrt(rss)
     slot = basis.layout.weight
     weights = sums.stats.stored_error[slot] * rounding.structure(basis).computed[slot]
     computed = Error(
-        of_values * length + lengths * (values_on_coef + weights * length),
-        lengths * (2 * of_values + weights * lengths),
-        length * (2 * values_on_coef + weights * length),
+        of_values * residual_norm + unit_se * (values_on_coef + weights * residual_norm),
+        unit_se * (2 * of_values + weights * unit_se),
+        residual_norm * (2 * values_on_coef + weights * residual_norm),
     )
     fast = Error(np.zeros_like(variances), np.zeros_like(variances), np.zeros_like(rss))
     if sums.stats.max_block_norm.any():
@@ -72,23 +73,25 @@ def _of_fast_batches(
 ) -> Error:
     """Errors of different blocks are independent, so their variances add.
 
-    Each batch had its own centre and guess. The guess is allowed for exactly. Of the centre, only
-    the constant takes notice, and it is given the influence and the residual of a typical row.
+    Each batch had its own centre and guess. The guess is allowed for exactly. The centre affects
+    only the constant, which is given the influence and the residual of a typical row.
     """
     sums, basis = system.sums, system.basis
     slots, weight = rounding.structure(basis).slots, sums.dense[0]
-    whole = np.zeros((len(coef), basis.layout.slots))
-    whole[:, slots] = coef
-    response = whole[:, sums.design.responses[0] + 1, None]
+    by_slot = np.zeros((len(coef), basis.layout.slots))
+    by_slot[:, slots] = coef
+    response = by_slot[:, sums.design.responses[0] + 1, None]
     norms, guesses, squares = sums.stats.block_norm_moments
-    misses = np.abs(norms * whole**2 + 2 * guesses * whole * response + squares * response**2)
-    missed = misses[:, 1:].sum(axis=1)[:, None] + norms[0] * rss / weight
-    peaks = sums.stats.max_block_norm
-    at_peak = influence[:, :, 1:] ** 2 @ peaks[slots[1:]] + variances * peaks[0] / weight
-    # Each batch's block norm is at most the peak, which bounds the sum of their squares.
-    in_all = influence[:, :, 1:] ** 2 @ norms[slots[1:]] + variances * norms[0] / weight
-    at_peak, in_all = LANE_ERROR * np.sqrt(at_peak), np.sqrt(in_all)
-    return Error(at_peak * np.sqrt(missed), at_peak * in_all, LANE_ERROR * missed)
+    guess_errors = np.abs(
+        norms * by_slot**2 + 2 * guesses * by_slot * response + squares * response**2
+    )
+    guess_error = guess_errors[:, 1:].sum(axis=1)[:, None] + norms[0] * rss / weight
+    max_norms = sums.stats.max_block_norm
+    at_max = influence[:, :, 1:] ** 2 @ max_norms[slots[1:]] + variances * max_norms[0] / weight
+    # Each batch's block norm is at most the largest, which bounds the sum of their squares.
+    in_total = influence[:, :, 1:] ** 2 @ norms[slots[1:]] + variances * norms[0] / weight
+    at_max, in_total = LANE_ERROR * np.sqrt(at_max), np.sqrt(in_total)
+    return Error(at_max * np.sqrt(guess_error), at_max * in_total, LANE_ERROR * guess_error)
 
 
 def digits_of(error: Error, coef: Floats, variances: Floats, rss: Floats, df: Floats) -> Floats:

@@ -1,6 +1,6 @@
-"""Recombining a model's columns so that the centre's distance from zero drops out of them.
+"""Gaussian elimination on a model's columns, which removes the centre's distance from zero.
 
-About a centre c, the column x² is z² + 2cz + c². Taking earlier columns from it leaves z², which
+About a centre c, the column x² is z² + 2cz + c². Subtracting earlier columns leaves z², which
 spans the same models and is as well conditioned as the data allow. This is exact, in fractions.
 """
 
@@ -29,16 +29,16 @@ class Echelon:
         self, rows: list[Row], width: int, norms: Floats, excluded: Collection[int] = ()
     ) -> None:
         self._size, self._pivots = len(norms), dict[int, int]()
-        self._columns: dict[int, int] = {}
+        self._columns: dict[int, int] = {}  # By row, its pivot. `_pivots` is the inverse.
         self._reduced: list[Row] = []
-        self._recipes: list[Row] = []
-        self.used = np.zeros(width, np.bool_)  # Whether a column was taken from a later one.
+        self._combinations: list[Row] = []
+        self.used = np.zeros(width, np.bool_)  # Whether a column was subtracted from a later one.
         self.depends_on_norms = False
         for number, row in enumerate(rows):
-            reduced, recipe = ({}, {}) if number in excluded else self._reduce(row)
-            self.used[list(recipe)] = True
+            reduced, combination = ({}, {}) if number in excluded else self._reduce(row)
+            self.used[list(combination)] = True
             self._reduced.append(reduced)
-            self._recipes.append({**recipe, number: 1})
+            self._combinations.append({**combination, number: 1})
             if reduced and number < width:
                 self.depends_on_norms |= len(reduced) > 1
                 pivot = next(iter(reduced))
@@ -50,7 +50,7 @@ class Echelon:
         """The reduced rows."""
         self.to_basis = self.forward.transposed(self._size)
         """From a combination of the reduced rows to one of the basis."""
-        self.to_columns = Sparse.of(self._recipes).transposed(len(rows))
+        self.to_columns = Sparse.of(self._combinations).transposed(len(rows))
         """From a combination of the reduced rows to one of the original rows."""
 
     @cached_property
@@ -63,8 +63,8 @@ class Echelon:
         return self.forward._replace(values=self.forward.values**2 * [[1.0], [0.0]])
 
     def _reduce(self, row: Row) -> tuple[Row, Row]:
-        """The row less a combination of reduced rows, and minus that in the original rows."""
-        row, recipe = dict(row), dict[int, Rational]()
+        """The reduced row, and the combination of the original rows that was added to it."""
+        row, combination = dict(row), dict[int, Rational]()
         waiting = sorted(self._pivots[column] for column in row if column in self._pivots)
         while waiting:
             earlier = heapq.heappop(waiting)
@@ -76,8 +76,8 @@ class Echelon:
                 if column not in row and column in self._pivots:
                     heapq.heappush(waiting, self._pivots[column])
             subtract(row, multiple, other)
-            subtract(recipe, multiple, self._recipes[earlier])
-        return row, recipe
+            subtract(combination, multiple, self._combinations[earlier])
+        return row, combination
 
 
 def subtract(row: Row, multiple: Rational, other: Row) -> None:

@@ -23,12 +23,12 @@ from gramfit.sums.level_centres import LevelCentres, Offsets
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import TableRows
 from gramfit_kernels import cholesky, column_stats
-from gramfit_kernels.arrays import Flags, Floats, Indices
+from gramfit_kernels.arrays import DDMatrix, Flags, Floats, Indices
 from gramfit_kernels.double_double import multiply_arrays
 
-_FAR = 4.0  # Standard deviations of a level, between it and the shared centre.
+_FAR = 4.0  # A level's distance from the shared centre, in its standard deviations.
 _MOST_ERROR = 2.0**-20  # Of a column's size within a level, for "aliased" to be a safe finding.
-_WHOLE_SCALE = 2.0**20  # With that error, small enough to show that integers are all equal.
+_INTEGER_SCALE = 2.0**20  # With that error, small enough to show that integers are all equal.
 
 
 class Moments(NamedTuple):
@@ -40,7 +40,7 @@ class Moments(NamedTuple):
     scale: Floats  # What errors are judged against: the spread, or the size of a constant.
 
     @staticmethod
-    def of(gram: Floats, place: int, abs_error: Floats, sums: Sums, variable: int) -> Moments:
+    def of(gram: DDMatrix, place: int, abs_error: Floats, sums: Sums, variable: int) -> Moments:
         """From Gram matrices that have the constant first, and the variable at `place`."""
         centre, stored = sums.centres[variable + 1], sums.stats.stored_error[variable + 1]
         totals = column_sums(gram)
@@ -51,7 +51,7 @@ class Moments(NamedTuple):
         size = np.abs((shift + totals[:, :, place].T).sum(axis=0)) / weight[0]
         size[size <= 2.0**-90 * abs(centre)] = 0.0
         spread = np.sqrt(np.where(squares[:, 0] > abs_error**2, squares[:, 0], 0.0) / weight[0])
-        flat = np.where(size > 0, size if stored else size.clip(max=_WHOLE_SCALE), np.inf)
+        flat = np.where(size > 0, size if stored else size.clip(max=_INTEGER_SCALE), np.inf)
         offset = high(totals)[:, place] / weight[0]
         return Moments(offset, size, spread, np.where(spread > 0, spread, flat))
 
@@ -111,11 +111,11 @@ class Cells:
         return errors
 
     def unresolved(self) -> Flags:
-        """Where rounding could hide what a monomial adds to the lower ones."""
+        """Where rounding could hide a monomial's residual on those of lower degree."""
         return self.errors() > _MOST_ERROR
 
-    def beneath(self, basis: Basis, levels: Mapping[Discrete, int]) -> Flags:
-        """The cells that a column at these levels rests on: its own, and its baselines'."""
+    def involved(self, basis: Basis, levels: Mapping[Discrete, int]) -> Flags:
+        """The cells that a column at these levels depends on: its own, and its baselines'."""
         found = np.ones(len(self.counts), np.bool_)
         for factor in levels.keys() & self.factors:
             coding = basis.codings[factor]
@@ -174,7 +174,7 @@ def _has_rows(basis: Basis, sums: Sums, levels: Mapping[Discrete, int]) -> bool:
 
 
 def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
-    """Refuse to call a column aliased that may only be lost in its level's distance."""
+    """Refuse if an aliased column may be a real one that cancellation in a far level has hidden."""
     for cells in cells_of(basis, sums):
         for monomial, unresolved in zip(cells.monomials, cells.unresolved(), strict=True):
             if not unresolved.any():
@@ -182,8 +182,8 @@ def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
             columns = ((run, at) for run in basis.model.runs for _, at in basis.columns_of(run))
             for column, (run, levels) in compress(enumerate(columns), aliased):
                 is_involved = any(monomial in each for each in blocks_of([run], ()).values())
-                beneath = unresolved & cells.beneath(basis, levels)
-                if is_involved and beneath.any() and _has_rows(basis, sums, levels):
+                doubtful = unresolved & cells.involved(basis, levels)
+                if is_involved and doubtful.any() and _has_rows(basis, sums, levels):
                     raise _too_far(f"whether {basis.names[column]} is aliased", cells, monomial)
 
 

@@ -1,4 +1,4 @@
-"""How much rounding each function of a basis carries, as the norm of its error over the rows."""
+"""Bounds on the rounding error of each function of a basis, as a 2-norm over the rows."""
 
 import math
 import weakref
@@ -40,10 +40,10 @@ class _Structure(NamedTuple):
     variables: Indices  # (factors, functions): the slot of each variable in the monomial.
     powers: Floats  # (factors, functions): that variable's power; 0 for padding.
     divided: Indices  # (factors, functions): the function divided by that variable.
-    floors: Floats  # By slot: the absolute error of evaluating a bounded basis.
+    evaluation: Floats  # By slot: the absolute error of evaluating a bounded basis.
     splines: Indices  # For each function, the slot of a spline's local variable, or 0.
-    turns: list[tuple[int, int, float]]  # A wave's slot, a phase's, and its radians a unit.
-    computed: Flags  # By slot: whether its rounding is ours, and not the data's own.
+    rates: list[tuple[int, int, float]]  # A wave's slot, a phase's, and the angular frequency.
+    computed: Flags  # By slot: whether it is computed, as against stored.
 
 
 _structures: weakref.WeakKeyDictionary[Shape, _Structure] = weakref.WeakKeyDictionary()
@@ -58,7 +58,7 @@ def structure(basis: Basis) -> _Structure:
     )
     slots, units, splines = np.zeros((3, size), np.int32)
     variables, divided = np.zeros((2, most, size), np.int32)
-    powers, floors = np.zeros((most, size)), np.zeros(layout.slots)
+    powers, evaluation = np.zeros((most, size)), np.zeros(layout.slots)
     for segment in basis.segments.values():
         cells = np.arange(segment.cells)
         local = max((getattr(factor, "variable", -1) for factor in segment.factors), default=-1)
@@ -69,19 +69,21 @@ def structure(basis: Basis) -> _Structure:
             for n, (variable, power) in enumerate(monomial):
                 variables[n, at], powers[n, at] = variable + 1, power
                 divided[n, at] = segment.monomials[polynomials.lowered(monomial, variable)] + cells
-    turns = []
+    rates = []
     for slot, source in enumerate(layout.variables, 1):
         if isinstance(source, Wave):
             for phase, multiple in source.angle:
                 rate = math.tau * abs(multiple) * float(phase.frequency)
-                turns.append((slot, layout.inputs[phase], rate))
-            floors[slot] = _WAVE_ERROR
+                rates.append((slot, layout.inputs[phase], rate))
+            evaluation[slot] = _WAVE_ERROR
         elif isinstance(source, Orthogonal):
-            floors[slot] = (2 + 2 * source.degree) * EPSILON
+            evaluation[slot] = (2 + 2 * source.degree) * EPSILON
     computed = np.zeros(layout.slots, np.bool_)
     for each, slot in layout.inputs.items():
         computed[slot] = isinstance(each, Local) or not isinstance(each.expression, Column)
-    found = _Structure(slots, units, variables, powers, divided, floors, splines, turns, computed)
+    found = _Structure(
+        slots, units, variables, powers, divided, evaluation, splines, rates, computed
+    )
     return _structures.setdefault(basis.shape, found)
 
 
@@ -100,9 +102,9 @@ def _variable_errors(basis: Basis, sums: Sums, row: int) -> tuple[Floats, Floats
             spread = sums.stats.highest - sums.stats.lowest
             capped = absolute.clip(max=_MOST_ERROR * spread)
             absolute = np.where(2 * absolute < spread, capped, absolute)
-    if parts.turns:
+    if parts.rates:
         absolute, largest = absolute.copy(), np.abs(sums.stats.extents).max(axis=0)
-        for slot, phase, rate in parts.turns:
+        for slot, phase, rate in parts.rates:
             shift = rate * (max(relative[phase], _PHASE_ERROR) * largest[phase] + absolute[phase])
             absolute[slot] += min(shift, _MOST_PHASE_NOISE) if row == column_stats.STORED else shift
     return relative, absolute
@@ -117,16 +119,16 @@ def of_values(
     """
     parts, error = structure(basis), np.empty_like(norms)
     relative, absolute = _variable_errors(basis, sums, row)
-    floors = parts.floors + absolute
+    absolute = parts.evaluation + absolute
     if unrounded:
-        relative[unrounded], floors[unrounded] = 0.0, parts.floors[unrounded]
+        relative[unrounded], absolute[unrounded] = 0.0, parts.evaluation[unrounded]
     centres = sums.centres
     if basis.offsets:
         centres = centres.copy()
         centres[[variable + 1 for variable in basis.offsets]] = 0.0
     noise.of_values(
         norms, parts.variables, parts.powers, parts.divided, parts.splines, relative,
-        centres, floors, error,
+        centres, absolute, error,
     )  # fmt: skip
     for variable, offsets in basis.offsets.items():
         n, functions = np.nonzero(parts.variables == variable + 1)
@@ -202,7 +204,7 @@ def of_combinations(
 
 
 def of_sums(basis: Basis, sums: Sums, norms: Floats) -> Floats:
-    """d, such that double-double arithmetic leaves the sum of two functions within d[i]·d[j]."""
+    """d, such that d[i]·d[j] bounds the error of entry (i, j) of the Gram matrix."""
     parts, error = structure(basis), column_stats.ROUNDING * norms
     if np.count_nonzero(sums.stats.abs_error):
         error += abs_error_in(sums, parts.slots, norms[:, parts.units])
@@ -210,7 +212,7 @@ def of_sums(basis: Basis, sums: Sums, norms: Floats) -> Floats:
 
 
 def of_shared_entries(basis: Basis, sums: Sums) -> Floats | float:
-    """How many times `of_sums` each function's error may be, given that products share entries.
+    """The factor by which each function's error may exceed `of_sums`, as products share entries.
 
     x·x may have been summed as 1·x², whose error scales with the norms of those two.
     """
@@ -227,9 +229,9 @@ def of_shared_entries(basis: Basis, sums: Sums) -> Floats | float:
 def abs_error_in(sums: Sums, slots: Indices | slice, root_weights: Floats) -> Floats:
     """A bound on each slot's rounding error over a subset of the rows, given √(their weight).
 
-    After a subtraction, all the error may lie in one cell. Recentring early leaves its error on the
-    rows summed by then, which so have more than their share; but the centre never moved by much
-    more than the range of the data.
+    After a subtraction, all the error may lie in one cell. Otherwise it is spread over the rows,
+    though unevenly: a move of the centre affects only those summed before it. A row's part is
+    bounded, since the centre never moved by much more than the range of the data.
     """
     layout, stats = sums.design.layout, sums.stats
     whole = stats.abs_error[: layout.count][slots]

@@ -21,9 +21,10 @@ from gramfit.solve.sparse import Sparse, as_sparse
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
-from gramfit_kernels.arrays import Flags, Floats, Integers
+from gramfit_kernels.arrays import DDMatrix, Flags, Floats, Integers
 
-_EXACT_MARGIN = 1024.0  # An exact fit is one to this many roundings, or this fraction of a tick.
+# A fit is exact if its residuals are within this many roundings, or 1/this of an integer's unit.
+_EXACT_MARGIN = 1024.0
 
 
 class Solution:
@@ -38,7 +39,7 @@ class Solution:
         *,
         rss_from_rows: bool = False,
     ) -> None:
-        """With `effects`, the system is what absorbing leaves, and has hidden columns first."""
+        """With `effects`, the system is their Schur complement, and has hidden columns first."""
         self.system, self.solved, self.counts = system, solved, counts
         self.sums, self.effects = system.sums, effects
         self._whole_gram = effects.gram if effects else system.gram
@@ -112,12 +113,12 @@ class Solution:
 
     @cached_property
     def coef(self) -> Floats:
-        """NaN if aliased. What an exact fit leaves as mere rounding is zero."""
+        """NaN if aliased. In an exact fit, a coefficient within its rounding error is zero."""
         coef = np.where(self.solved.aliased[:, None], np.nan, self.solved.coef) + 0.0
         if np.count_nonzero(self.rss) < self.rss.size:
             for response, own in enumerate(coef.swapaxes(0, 1)):
-                residue = np.abs(own) <= self.errors(response).exact.coef
-                own[residue & (self.rss[:, response, None] == 0)] = 0.0
+                is_rounding = np.abs(own) <= self.errors(response).exact.coef
+                own[is_rounding & (self.rss[:, response, None] == 0)] = 0.0
         return coef
 
     @cached_property
@@ -127,15 +128,16 @@ class Solution:
 
     @cached_property
     def rss_floor(self) -> Floats:
+        """The least residual sum of squares that can be told from zero."""
         errors = high(self.solved.augmented_coef) * self.system.abs_error[:, None]
         floor: Floats = (errors**2).sum(axis=2) / 64
         return floor * 64 * self._residual_error**2 if self._rss_from_rows else floor
 
     @property
     def _residual_error(self) -> float:
-        """How far the rows' own residuals may be out, as a fraction of what the sums leave."""
-        along = np.abs(self.solved.basis_inverse_cholesky[0]) @ self.system.abs_error[0]
-        return float(np.linalg.norm(along)) + column_stats.ROUNDING
+        """The error of residuals computed row by row, relative to that of the RSS's square root."""
+        errors = np.abs(self.solved.basis_inverse_cholesky[0]) @ self.system.abs_error[0]
+        return float(np.linalg.norm(errors)) + column_stats.ROUNDING
 
     @cached_property
     def hides_residuals(self) -> Flags:
@@ -144,15 +146,17 @@ class Solution:
         if not exact.any():
             return exact
         stored = rounding.of_values(self.basis, self.sums, self.system.norms, column_stats.STORED)
-        least = np.einsum("grs,gs->gr", np.abs(high(self.solved.augmented_coef)), stored)
+        tolerance = np.einsum("grs,gs->gr", np.abs(high(self.solved.augmented_coef)), stored)
         types = self.sums.stats.stored_error[np.add(self.basis.model.responses, 1)]
         ticks = np.select([types == 0, types < rounding.EPSILON], [1.0, 1e-9])  # Integers; times.
-        least = least * _EXACT_MARGIN + ticks * np.sqrt(self.weight_sum)[:, None] / _EXACT_MARGIN
-        return np.array(exact & (self.rss_floor > least**2))
+        tolerance = (
+            tolerance * _EXACT_MARGIN + ticks * np.sqrt(self.weight_sum)[:, None] / _EXACT_MARGIN
+        )
+        return np.array(exact & (self.rss_floor > tolerance**2))
 
     @cached_property
     def variance(self) -> Floats:
-        """Of a row's error, at unit weight. NaN with no degrees of freedom left."""
+        """σ², the variance of a row's error at unit weight. NaN with no degrees of freedom left."""
         return self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)[:, None]
 
     @cached_property
@@ -203,7 +207,7 @@ class Solution:
         errors = digits.errors_of(self.system, self.solved, response)
         if not self._rss_from_rows:
             return errors
-        # The fit's own error is at right angles to the residuals, so it counts only when squared.
+        # The fitted values' error is orthogonal to the residuals, so it is of second order.
         rss, left = self.rss[:, response, None], np.sqrt(errors.exact.rss)
         error = (self._residual_error * left) ** 2 + rounding.EPSILON * (left * rss**0.5 + 8 * rss)
         return errors._replace(exact=errors.exact._replace(rss=error))
@@ -223,11 +227,11 @@ class Solution:
 
     @cached_property
     def orthogonal(self) -> bool:
-        """Whether the first system's columns, as the formula writes them, are at right angles."""
+        """Whether the first system's columns, as the formula writes them, are orthogonal."""
         return not self.effects and is_diagonal(*self._as_written(self._stored_noise()))
 
     def vanishing_columns(self) -> Flags:
-        """Which of the first system's columns are no more than rounding, once absorbed."""
+        """Which of the first system's columns are zero within rounding, once demeaned."""
         noise = np.hypot(self._stored_noise(), self.system.abs_error[0])
         noise[0] = 0.0
         gram, sizes = self._as_written(noise)
@@ -238,7 +242,7 @@ class Solution:
             rounding.of_values(self.basis, self.sums, self.system.norms, column_stats.STORED)[0]
         )
 
-    def _as_written(self, noise: Floats) -> tuple[Floats, Floats]:
+    def _as_written(self, noise: Floats) -> tuple[DDMatrix, Floats]:
         """The Gram matrix and the noise of the model's columns, given the noise of the basis."""
         rows = self.basis.rows(self.sums.centres)[: self.basis.width]
         sizes = [sum(abs(float(value)) * noise[at] for at, value in row.items()) for row in rows]

@@ -16,7 +16,7 @@ from gramfit.solve.sparse import Sparse
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import Table
 from gramfit_kernels import sparse_rows
-from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.arrays import DDArray, DDMatrix, DDVector, Indices, Integers
 from gramfit_kernels.linear_maps import add_rows
 
 Codes = dict[int, Indices]
@@ -29,7 +29,7 @@ class Vectors(NamedTuple):
     """Vectors with one number of entries, as `gramfit_kernels.sparse_rows` describes."""
 
     indices: Indices
-    values: Floats
+    values: DDArray
 
     @staticmethod
     def empty(count: int, length: int) -> Vectors:
@@ -69,7 +69,7 @@ def table_of(sums: Sums, key: Key) -> Table:
 
 def keys_of(
     sums: Sums, labels: Iterable[int], step: int = _CHUNK
-) -> Iterator[tuple[Codes, Integers, Floats]]:
+) -> Iterator[tuple[Codes, Integers, DDVector]]:
     """Runs of the keys that have rows, in the table of these labels: codes, counts and sums."""
     key = tuple(sorted(labels))
     table = table_of(sums, key)
@@ -84,7 +84,7 @@ def keys_of(
 
 
 def keyed_products(
-    sums: Sums, split: Key, a: Family, b: Family, combination: Floats
+    sums: Sums, split: Key, a: Family, b: Family, combination: DDVector
 ) -> Iterator[tuple[Codes, Vectors]]:
     """By key, the weighted sum of each function in `a` times a combination of those in `b`."""
     step = _CHUNK // max(a.breadth, b.breadth) + 1
@@ -113,12 +113,12 @@ def by_group(lengths: Integers, parts: Iterable[tuple[Indices, Vectors]]) -> Spa
 class OuterProducts:
     """A running double-double sum of scale·v·vᵀ."""
 
-    def __init__(self, size: int, start: Floats | None = None) -> None:
+    def __init__(self, size: int, start: DDMatrix | None = None) -> None:
         self._size, self._lower = size, np.zeros((size, 2, size // 4 * 4 + 4))
         if start is not None:
             self._lower[:, :, :size] = start
 
-    def add(self, rows: Sparse, scales: Floats | None = None) -> OuterProducts:
+    def add(self, rows: Sparse, scales: DDVector | None = None) -> OuterProducts:
         """Add each of the matrix's rows, with its scale in (2, rows), or else 1."""
         width = self._lower.shape[2]
         if scales is None:
@@ -131,7 +131,7 @@ class OuterProducts:
         rows, ones = np.arange(self._size, dtype=np.int32), np.ones(self._size, np.int64)
         add_rows(other._lower, ones, 1, rows, self._lower, ones.copy())
 
-    def total(self) -> Floats:
+    def total(self) -> DDMatrix:
         """(size, 2, size)"""
         lower, is_lower = self._lower[:, :, : self._size], np.tri(self._size, dtype=np.bool_)
         return np.ascontiguousarray(np.where(is_lower[:, None], lower, lower.swapaxes(0, 2)))

@@ -60,7 +60,7 @@ class System(NamedTuple):
         return System(basis, sums, gram, norms, rounding.of_sums(basis, sums, norms))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A basis holds threads' scratch memory, so it is made afresh."""
+        """Pickled without its basis, which is quick to make again."""
         model = self.basis.model
         own = None if model is self.sums.design else (model.formula, model.runs)
         return _restored, (own, self.sums, self.gram, self.norms, self.abs_error)
@@ -148,18 +148,18 @@ class System(NamedTuple):
             return _solved(found, aliased, columns, basis)
 
         # An aliased column must have no part in the others, unless it can pass its part on.
-        misused, repeats = aliased & used, None
-        misused[:, list(spare)] = False
-        if misused.any() and not self.sums.design.by:
+        to_exclude, repeats = aliased & used, None
+        to_exclude[:, list(spare)] = False
+        if to_exclude.any() and not self.sums.design.by:
             unusable = aliased[0].copy()
             unusable[:1] &= not spare  # The absorbed intercept may be part of a repeat.
             repeats = indicators.repeats_among(
-                misused[0], unusable, self.basis, self.sums.centres, whole
+                to_exclude[0], unusable, self.basis, self.sums.centres, whole
             )
-            misused[0, list(repeats)] = False
+            to_exclude[0, list(repeats)] = False
             columns = indicators.passed_on(np.ascontiguousarray(columns), repeats, k)
         solved = _solved(found, aliased, columns, basis, repeats)
-        for chosen, pattern in _alike(misused):
+        for chosen, pattern in _alike(to_exclude):
             part = System(self.basis, self.sums, *(each[chosen] for each in self[2:]))
             again = part._solve(excluded.union(pattern), spare, whole, unrounded)
             if is_single:

@@ -1,4 +1,4 @@
-"""Moving sums from one centre to another, which is a linear map on them."""
+"""Moving sums from one centre to another, a linear map by the binomial theorem."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from gramfit.design.layout import Key, Layout
 from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.table import Table
 from gramfit_kernels import column_stats
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import DDVector, Floats
 from gramfit_kernels.linear_maps import fill_shift, move_sums
 
 
@@ -23,7 +23,7 @@ class Move:
             old, new, layout.products, shift.quotients, shift.binomials, scratch, self._values
         )
 
-    def sums(self, key: Key, table: Table) -> Floats:
+    def sums(self, key: Key, table: Table) -> DDVector:
         (pairs, entry), shift = self._layout.tables[key], self._layout.shift
         moved = np.empty_like(table.sums)
         move_sums(

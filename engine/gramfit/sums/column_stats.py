@@ -1,4 +1,4 @@
-"""What is known of each column beside its sums: its range, and the size of its errors."""
+"""Each column's range and error bounds, which are kept beside its sums."""
 
 from __future__ import annotations
 

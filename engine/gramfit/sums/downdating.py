@@ -39,7 +39,7 @@ def difference(total: RowCounts, part: RowCounts) -> RowCounts:
 
 
 def check_digits_remain(sums: Sums) -> None:
-    """Refuse sums in which the errors that subtraction left rival a column's own spread."""
+    """Refuse if cancellation has left too few digits of some column's variance."""
     spreads, errors = _spreads(sums), _errors(sums)
     for slot in _varying(sums, ~(spreads >= errors * 10.0**FEWEST_DIGITS)):
         name = _name(sums, slot)
@@ -112,9 +112,9 @@ def _check_same_rows(total: Sums, part: Sums) -> None:
     """Subtracting as many rows as there are leaves nothing only if they are the same rows."""
     moved = part.copy()
     moved.move_to(total.centres)
-    gaps = np.abs(total.dense - moved.dense)[total.design.layout.tables[()].entry]
-    slack = np.sqrt(1e-6 * total.squares + 100 * (_errors(total) + _errors(moved)))
-    if (gaps > np.outer(slack, slack)).any():
+    differences = np.abs(total.dense - moved.dense)[total.design.layout.tables[()].entry]
+    tolerance = np.sqrt(1e-6 * total.squares + 100 * (_errors(total) + _errors(moved)))
+    if (differences > np.outer(tolerance, tolerance)).any():
         raise never_added("it has as many rows, but other sums")
 
 
@@ -123,9 +123,9 @@ def _check_within_range(total: Sums, part: Sums) -> None:
         (low, high), (lowest, highest) = (
             sums.stats.extents[:, slot].tolist() for sums in (part, total)
         )
-        slack = 1e-6 * max(abs(lowest), abs(highest))  # The rows may have come in another type.
-        if low < lowest - slack or high > highest + slack:
-            value = low if low < lowest - slack else high
+        tolerance = 1e-6 * max(abs(lowest), abs(highest))  # The rows may have come in another type.
+        if low < lowest - tolerance or high > highest + tolerance:
+            value = low if low < lowest - tolerance else high
             raise never_added(f"its {_name(total, slot)} reaches {value:.6g}")
 
 

@@ -9,7 +9,7 @@ from gramfit.errors import StateError
 
 
 class RowCounts:
-    """On its own, stands for sums of no rows, which suit any design and so decide nothing."""
+    """On its own, it stands for sums of no rows, which merge with those of any design."""
 
     def __init__(self) -> None:
         self.dropped = 0
@@ -42,8 +42,8 @@ def require_nonnegative(count: int) -> None:
         raise never_added("a count would fall below zero")
 
 
-def never_added(proof: str) -> StateError:
+def never_added(evidence: str) -> StateError:
     return StateError(
-        f"The state to subtract holds rows that this one never counted: {proof}. "
+        f"The state to subtract holds rows that this one never counted: {evidence}. "
         "Subtract only a part that was added."
     )

@@ -1,4 +1,4 @@
-"""The mergeable state: tables of sums about a centre, and what is known of their errors."""
+"""The mergeable state: tables of sums about a centre, and bounds on their errors."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from gramfit.sums.row_counts import RowCounts, require_nonnegative
 from gramfit.sums.table import Table
 from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Floats, Indices, Integers
-from gramfit_kernels.centres import share
+from gramfit_kernels.centres import choose_common
 
 
 class Sums(RowCounts):
@@ -187,7 +187,7 @@ def common_centres(a: Sums, b: Sums) -> Floats:
     """Centres that suit the rows of both states: those of `a`, where they still do."""
     layout, chosen = a.design.layout, a.centres.copy()
     entry = layout.tables[()].entry
-    share(a.dense, b.dense, b.centres, entry, layout.centred, layout.powered, chosen)
+    choose_common(a.dense, b.dense, b.centres, entry, layout.centred, layout.powered, chosen)
     return chosen
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gramfit.base import limits
 from gramfit.errors import LimitError
 from gramfit.sums.key_index import TupleIndex
-from gramfit_kernels.arrays import Floats, Indices, Integers, aligned_zeros
+from gramfit_kernels.arrays import DDVector, Indices, Integers, aligned_zeros
 from gramfit_kernels.linear_maps import add_dense, add_rows
 
 _ONLY_ROW = np.zeros(1, np.int32)
@@ -34,7 +34,7 @@ class Table:
         return self._counts[: self.size] if self.width else self._counts
 
     @property
-    def sums(self) -> Floats:
+    def sums(self) -> DDVector:
         """(keys, 2, entries): high words, then low words."""
         return self._sums[: self.size] if self.width else self._sums
 
@@ -58,13 +58,13 @@ class Table:
         self.size = size
         return rows
 
-    def add(self, rows: Indices, counts: Integers, sums: Floats, sign: int = 1) -> None:
+    def add(self, rows: Indices, counts: Integers, sums: DDVector, sign: int = 1) -> None:
         add_rows(sums, counts, sign, rows, self._sums, self._counts)
 
-    def add_dense(self, count: int, sums: Floats) -> None:
+    def add_dense(self, count: int, sums: DDVector) -> None:
         add_dense(sums, count, self._sums, self._counts)
 
-    def replace_sums(self, sums: Floats) -> None:
+    def replace_sums(self, sums: DDVector) -> None:
         self._counts, self._sums = self.counts, sums
 
     def copy(self) -> Table:
@@ -95,7 +95,7 @@ class TableRows(NamedTuple):
 
     keys: list[Indices]  # For each label, its level code in each row.
     counts: Integers
-    sums: Floats
+    sums: DDVector
 
     @property
     def size(self) -> int:

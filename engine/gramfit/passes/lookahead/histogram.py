@@ -7,7 +7,7 @@ import numpy as np
 from gramfit.base import buffers
 from gramfit.passes.lookahead.summaries import Sample
 from gramfit_kernels.arrays import Floats, Integers
-from gramfit_kernels.surveying import count_bins, select_bins
+from gramfit_kernels.summaries import count_bins, select_bins
 
 _BUFFERED = 1 << 17
 _SLOTS = 1 << 16

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gramfit.passes.lookahead.summaries import Sample
 from gramfit_kernels.arrays import Integers
-from gramfit_kernels.surveying import BIAS, EXPONENTS, LIMB, LIMBS, SUM_LIMBS, add_moments
+from gramfit_kernels.summaries import BIAS, EXPONENTS, LIMB, LIMBS, SUM_LIMBS, add_moments
 
 
 class Moments:

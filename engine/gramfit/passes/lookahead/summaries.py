@@ -23,7 +23,7 @@ from gramfit.passes.reading.screening import blanked
 from gramfit.sources.piece import Batch
 from gramfit_kernels.arrays import Flags, Floats, Integers
 from gramfit_kernels.compiling import warm
-from gramfit_kernels.surveying import add_moments, count_bins, find_ends, select_bins
+from gramfit_kernels.summaries import add_moments, count_bins, find_ends, select_bins
 
 
 class Sample:

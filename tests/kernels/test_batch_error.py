@@ -12,19 +12,19 @@ from gramfit_kernels.arrays import aligned_zeros
 from tests.kernels.operands import assert_within, exact, joined, random_values, split, triangle
 
 
-def estimate_error(gram, spikes, guess):
-    """The error, the better guess and the record. The response is last."""
-    (pairs, entry), better, kept = (
+def estimate_error(gram, block_norms, guess):
+    """The error, the better guess and the statistics. The response is last."""
+    (pairs, entry), better, stats = (
         triangle(len(gram)),
         guess.copy(),
         column_stats.blank(len(gram)).copy(),
     )
-    kept[column_stats.BLOCK_NORMS] = spikes
+    stats[column_stats.BLOCK_NORMS] = block_norms
     error, _ = batch_error.estimate_error(
         gram[*pairs.T].astype(float), entry, len(gram) - 1, int(gram[0, 0]), guess,
-        aligned_zeros(16, 16), aligned_zeros(16, 16), aligned_zeros(4, 16), kept, better,
+        aligned_zeros(16, 16), aligned_zeros(16, 16), aligned_zeros(4, 16), stats, better,
     )  # fmt: skip
-    return error, better, kept
+    return error, better, stats
 
 
 def ridge(gram):
@@ -48,12 +48,14 @@ def test_the_better_guess_adds_a_ridge_fit_to_the_guess(count):
     rng = np.random.default_rng(count)
     x, guess = rng.normal(1, size=(count, 40)), np.append(rng.random(count + 1), 0)
     gram = gram_of(x, 9 + 5 * x.sum(axis=0) + rng.normal(size=40))
-    spikes = gram.diagonal().astype(float) / 2
-    _, better, kept = estimate_error(gram, spikes, guess)
+    block_norms = gram.diagonal().astype(float) / 2
+    _, better, stats = estimate_error(gram, block_norms, guess)
     assert_within(1e-11, better, exact(guess) + ridge(gram)[0])
-    assert kept[column_stats.MAX_BLOCK_NORM].tolist() == spikes.tolist()
-    assert kept[column_stats.BLOCK_NORM_GUESSES] == pytest.approx(spikes * guess, rel=1e-15)
-    assert kept[column_stats.BLOCK_NORM_SQUARES] == pytest.approx(spikes * guess**2, rel=1e-15)
+    assert stats[column_stats.MAX_BLOCK_NORM].tolist() == block_norms.tolist()
+    assert stats[column_stats.BLOCK_NORM_GUESSES] == pytest.approx(block_norms * guess, rel=1e-15)
+    assert stats[column_stats.BLOCK_NORM_SQUARES] == pytest.approx(
+        block_norms * guess**2, rel=1e-15
+    )
 
 
 @pytest.mark.parametrize("apart", [0.3, 0.03])

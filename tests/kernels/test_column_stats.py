@@ -12,7 +12,7 @@ def merge(part, total):
     return total
 
 
-def test_records_merge_by_minimum_maximum_quadrature_and_sum():
+def test_statistics_merge_by_minimum_maximum_quadrature_and_sum():
     a, b = np.random.default_rng(0).random((2, column_stats.ROWS, 9))
     expected, found = exact(a) + exact(b), exact(merge(a, b))
     expected[column_stats.LOWEST] = np.minimum(a, b)[column_stats.LOWEST]
@@ -28,7 +28,7 @@ def test_records_merge_by_minimum_maximum_quadrature_and_sum():
     assert_within(1e-15, found, expected)
 
 
-def test_the_blank_record_is_the_identity_of_merging():
+def test_blank_statistics_are_the_identity_of_merging():
     part = np.random.default_rng(0).random((column_stats.ROWS, 9))
     part[[column_stats.LOWEST, column_stats.HIGHEST]] -= 0.5
     assert merge(part, column_stats.blank(9)).tolist() == part.tolist()

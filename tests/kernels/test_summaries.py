@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from gramfit_kernels import surveying
-from gramfit_kernels.surveying import BIAS, EXPONENTS, LIMB, LIMBS, SUM_LIMBS
+from gramfit_kernels import summaries
+from gramfit_kernels.summaries import BIAS, EXPONENTS, LIMB, LIMBS, SUM_LIMBS
 from tests.kernels.operands import exact
 
 VALUES = np.append(np.random.default_rng(0).normal(size=300) * 50, [0, 5e-324, -1e-310, -1.7e308])
@@ -21,7 +21,7 @@ def bin_of(value, shift):
 
 def find_ends(values):
     ends = np.empty(2)
-    surveying.find_ends(values.view(np.int64), ends.view(np.int64))
+    summaries.find_ends(values.view(np.int64), ends.view(np.int64))
     return ends.tolist()
 
 
@@ -38,7 +38,7 @@ def add_moments(*batches):
     """The sum of the values, and of their squares."""
     limbs, floating = np.zeros((EXPONENTS, LIMBS), np.int64), batches[0].dtype == float
     for values in batches:
-        surveying.add_moments(values.view(np.int64), floating, limbs)
+        summaries.add_moments(values.view(np.int64), floating, limbs)
     total = squares = 0
     for e in np.flatnonzero(limbs.any(axis=1)).tolist():
         row, unit = limbs[e].tolist(), Fraction(2) ** (e - BIAS) if floating else 1
@@ -60,7 +60,7 @@ def test_many_large_values_overflow_no_limb():
 def count_bins(values, shift, slots):
     """The count of each bin that found a slot, and the places of the values left over."""
     keys, counts, left = np.zeros(slots, np.int64), np.zeros(slots), np.empty(len(values), np.int64)
-    listed = surveying.count_bins(values.view(np.int64), shift, keys, counts, left)
+    listed = summaries.count_bins(values.view(np.int64), shift, keys, counts, left)
     return dict(zip(keys[counts > 0] >> shift, counts[counts > 0], strict=True)), left[:listed]
 
 
@@ -76,7 +76,7 @@ def test_a_bin_is_counted_whole_or_left_whole(shift, slots):
 def select_bins(values, shift, bins):
     sieve, places = np.zeros(8, bool), np.empty(len(values), np.int64)
     sieve[bins % 8] = True
-    return places[: surveying.select_bins(values.view(np.int64), shift, bins, sieve, places)]
+    return places[: summaries.select_bins(values.view(np.int64), shift, bins, sieve, places)]
 
 
 @pytest.mark.parametrize("count", [1, 2, 11])
