@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
-from gramfit.errors import SourceError
+from gramfit.errors import SourceError, StateError
 from gramfit.sources.file_identity import FileFacts, Relation, copy_refusal, partition_of, relation
 from gramfit.sources.files import FileSource
 from gramfit.sources.piece import Request, Source
@@ -23,22 +23,23 @@ def without_repeats(source: Source, duplicates: str | None) -> Source:
         return ChainSource([without_repeats(member, duplicates) for member in source.members])
     if not isinstance(source, FileSource) or len(source.files) < 2:
         return source
-    repeats = repeats_in(source, source.files, duplicates, SourceError)
+    repeats = repeats_in(source, source.files, duplicates, for_ledger=False)
     return source.only(f for f in source.files if f.path not in repeats) if repeats else source
 
 
 def repeats_in(
-    source: FileSource, new: Sequence[File], duplicates: str | None, refusal: type[Exception]
+    source: FileSource, new: Sequence[File], duplicates: str | None, *, for_ledger: bool
 ) -> set[str]:
     """The paths of the new files to leave out, since another of the source holds their rows."""
     repeats: set[str] = set()
+    refusal = StateError if for_ledger else SourceError
 
     def leave_out(file: File, original: File, found: Relation) -> None:
         if found is Relation.COPY and duplicates is None:
             raise refusal(copy_refusal(file.name, original.name))
         repeats.add(file.path)
 
-    for group in _groups_with_one_hash(source, new, duplicates):
+    for group in _groups_with_one_hash(source, new, duplicates, for_ledger):
         kept: list[File] = []
         # Files without rows are many and alike, so do not compare each pair of them.
         for file in group if holds_rows(source, group[0]) else ():
@@ -64,7 +65,7 @@ def holds_rows(source: FileSource, file: File) -> bool:
 
 
 def _groups_with_one_hash(
-    source: FileSource, files: Sequence[File], duplicates: str | None
+    source: FileSource, files: Sequence[File], duplicates: str | None, for_ledger: bool
 ) -> list[list[File]]:
     """Each test costs more than the last, and is put only to the files that the last left alike."""
     groups = _split([files], [file.size for file in files])
@@ -72,7 +73,7 @@ def _groups_with_one_hash(
         groups = _split(groups, [(f.inode or f.path, f.stamp) for f in chain(*groups)])
     elif source.is_partitioned:
         groups = _split(groups, [key for group in groups for key in _partitions_of(group)])
-    for read in (_probe, File.portable_hash):
+    for read in (lambda file: _probe(file, for_ledger), File.portable_hash):
         groups = _split(groups, read_each(read, [*chain(*groups)]))
     return groups
 
@@ -93,12 +94,11 @@ def _partitions_of(files: Sequence[File]) -> list[Hashable]:
     return [frozenset(each.items()) if comparable else None for each in partitions]
 
 
-def _probe(file: File) -> Hashable:
+def _probe(file: File, for_ledger: bool) -> Hashable:
     """A hash of a few bytes from the middle, where formats keep values and not their schema."""
-    if file.size <= 4 * _PROBE_BYTES:
-        return file.portable_hash()  # As quick, and a ledger needs it anyway.
-    with file.reading() as stream:
-        return hash(stream.read_at(_PROBE_BYTES, (file.size - _PROBE_BYTES) // 2))
+    if file.size <= 4 * _PROBE_BYTES and (for_ledger or file.store.remote):
+        return file.portable_hash()  # As quick from a store, and a ledger needs it anyway.
+    return hash(file.store.peek(file, _PROBE_BYTES, max(0, file.size - _PROBE_BYTES) // 2))
 
 
 def _compressed_copies(source: FileSource, new: set[str]) -> Iterator[tuple[File, File]]:

@@ -195,6 +195,11 @@ class Store(ABC):
     @abstractmethod
     def open(self, file: File) -> pa.NativeFile: ...
 
+    def peek(self, file: File, size: int, offset: int) -> bytes:
+        """Some bytes of the file, which may have changed since it was listed."""
+        with file.reading() as stream:
+            return bytes(stream.read_at(size, offset))
+
     def is_unchanged(self, file: File) -> bool:
         now = self.find(file.location)
         return isinstance(now, File) and now.stamp == file.stamp
@@ -277,6 +282,14 @@ class LocalStore(Store):
     def open(self, file: File) -> pa.NativeFile:
         # Not a memory map: if a mapped file is truncated, the process is killed.
         return pa.OSFile(os.fsencode(file.path))
+
+    def peek(self, file: File, size: int, offset: int) -> bytes:
+        try:  # In a third of the time, which a folder of tiny files notices.
+            with open(file.path, "rb", buffering=0) as stream:
+                stream.seek(offset)
+                return stream.read(size)
+        except OSError:
+            return super().peek(file, size, offset)  # Which says what is wrong.
 
     def is_unchanged(self, file: File) -> bool:
         return _stamp(os.stat(file.path)) == file.stamp

@@ -35,7 +35,7 @@ class Reconciled(NamedTuple):
 def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     """Opens no counted file that the listing shows to be untouched."""
     matching = _Matching(state, source)
-    repeats = repeats_in(source, matching.new, state.recipe.defaults.duplicates, StateError)
+    repeats = repeats_in(source, matching.new, state.recipe.defaults.duplicates, for_ledger=True)
     new = [file for file in matching.new if file.path not in repeats]
     unlisted = matching.unlisted()
     moves = matching.moves() | deletions.grown_and_moved(new, unlisted)
