@@ -305,7 +305,7 @@ class Accumulator:
         return rhs[:, 0] if rhs.shape[1] == 1 else rhs
 
     def save(self, path: PathLike) -> None:
-        """Write the state, at a stroke and durably. It names functions, but holds no code.
+        """Write the state, atomically and durably. It names functions, but holds no code.
 
         Refuses to replace a file that has changed since this state was loaded from it.
 

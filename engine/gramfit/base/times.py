@@ -105,20 +105,21 @@ def parse_times(text: pa.Array, format: str, digits: int) -> pa.Array:
 
 @lru_cache(maxsize=64)
 def split_format(format: str) -> tuple[str, str]:
-    """A pattern with a group for each field of the clock and each stretch of the date, and the
-    format of those stretches when joined.
+    """A pattern with a group for each clock field and each part of the date between them.
+
+    Also gives the format of the date's parts once they are `joined`.
     """
     format = re.sub("%-?(.)", lambda m: _SYNONYMS.get(f"%{m[1]}", f"%{m[1]}"), format)
-    pattern, stretches = "", list[str]()
+    pattern, date_formats = "", list[str]()
     for token in re.findall(r"(?:%[^HIMSfpzZ]|[^%]|%$)+|%.", format):
         if token in CLOCK:  # One that is repeated fits no text.
             pattern += r"[^\s\S]" if CLOCK[token] in pattern else CLOCK[token]
         elif "%" in token:
-            pattern += f"(?P<date{len(stretches)}>.+?)"
-            stretches.append(token)
+            pattern += f"(?P<date{len(date_formats)}>.+?)"
+            date_formats.append(token)
         else:
             pattern += r"\pZ+".join(map(re.escape, token.split(" ")))
-    return f"(?i)^{pattern}(?P<date{len(stretches)}>)$", "|".join([*stretches, ""])
+    return f"(?i)^{pattern}(?P<date{len(date_formats)}>)$", "|".join([*date_formats, ""])
 
 
 def parts_of(text: pa.Array, pattern: str) -> Parts:
@@ -139,8 +140,8 @@ def ticks_from(parts: Parts, date_formats: tuple[str, ...], digits: int) -> pa.A
     dates = joined([part for name, part in parts.items() if name.startswith("date")])
     days = _mapped(dates, partial(_day_number, date_formats))
     hour, pm = field("hour") + field("hour12"), field("half", lambda half: half.lower() == "pm")
-    on_a_dial = ("hour12" in parts) | field("half", bool)
-    hour = hour + 12 * (pm & (hour <= 12)) - 12 * (on_a_dial & (hour == 12))
+    is_12_hour = ("hour12" in parts) | field("half", bool)
+    hour = hour + 12 * (pm & (hour <= 12)) - 12 * (is_12_hour & (hour == 12))
     minutes = hour * 60 + field("minute") - field("offset", offset_minutes)
     seconds = days * SECONDS_A_DAY + minutes * 60 + field("second")
     ticks = seconds * 10**digits

@@ -67,7 +67,7 @@ def holds_rows(source: FileSource, file: File) -> bool:
 def _groups_with_one_hash(
     source: FileSource, files: Sequence[File], duplicates: str | None, for_ledger: bool
 ) -> list[list[File]]:
-    """Each test costs more than the last, and is put only to the files that the last left alike."""
+    """Tests go from cheap to costly, and each sees only the files that are alike so far."""
     groups = _split([files], [file.size for file in files])
     if duplicates == "count":
         groups = _split(groups, [(f.inode or f.path, f.stamp) for f in chain(*groups)])

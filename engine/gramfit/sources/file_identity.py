@@ -18,7 +18,7 @@ _PADDING = re.compile(r"(?<==)0+(?=\d)|(?<==)(\d+)\.0+(?=/|$)")
 
 class Relation(Enum):
     LINKED = auto()  # One file under two names. It counts once.
-    MOVED = auto()  # One file, which has left one of its names. It counts once.
+    MOVED = auto()  # One file under an old name and a new one. It counts once.
     COPY = auto()  # Two files with the same rows. The user says how they count.
     DISTINCT = auto()
 

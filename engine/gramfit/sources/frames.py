@@ -11,7 +11,7 @@ from gramfit.sources.arrow_types import ordered_field
 from gramfit.sources.batching import BATCH_ROWS, positions
 from gramfit.sources.piece import Piece, Request, Source
 from gramfit.sources.projection import Projection, offered, with_categoricals
-from gramfit.sources.streams import StreamSource, failing_as, owned
+from gramfit.sources.streams import StreamSource, copy_of, failing_as
 from gramfit.sources.tables import TableSource
 from gramfit.sources.to_arrow import polars_column
 
@@ -171,6 +171,6 @@ def _arrow_stream(stream: Any) -> Source:
 
     def read(columns: Projection) -> Iterator[pa.RecordBatch]:
         # By name, since nothing makes a generator's batches agree with its reader's schema.
-        return (owned(batch.select(columns.stored_names)) for batch in reader)
+        return (copy_of(batch.select(columns.stored_names)) for batch in reader)
 
     return StreamSource(reader.schema, read, "the stream", rereadable=False)

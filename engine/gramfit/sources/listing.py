@@ -76,7 +76,7 @@ def _files_at(store: Store, location: str, without_logs: set[Folder]) -> list[Fi
     except store.errors as error:
         store.fail("list", location, error, "Check the path and the permissions")
     for file in files:
-        file.given = name
+        file.listed_through = name
     return sorted(files, key=attrgetter("location"))
 
 

@@ -37,10 +37,10 @@ class File:
     size: int
     stamp: str  # From the listing alone; it changes when the file does.
     version: str | None = None  # An object's ETag, pinned when it is first opened.
-    stamp_is_proof: bool = True  # False if a change could yet leave the stamp as it is.
+    stamp_is_reliable: bool = True  # False if a change could yet leave the stamp as it is.
     inode: int = 0  # Kept by a hard link and by a move within a filesystem. 0 if unknown.
     ctime: int = 0  # Nanoseconds. Unlike the stamp's time, no writer can set it back.
-    given: str = ""  # The name of the file, folder or pattern through which it was listed.
+    listed_through: str = ""  # The file, folder or pattern that the user gave.
     _fingerprint: str | None = field(default=None, repr=False, compare=False)
     _portable_hash: str | None = field(default=None, repr=False, compare=False)
 

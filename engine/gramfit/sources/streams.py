@@ -90,7 +90,7 @@ class OneShotSource:
         if members is None:
             raise _already_read("the iterator")
         batches = (
-            owned(batch.data)
+            copy_of(batch.data)
             for member in members
             for piece in member.pieces(request)
             for batch in piece.batches()
@@ -98,7 +98,7 @@ class OneShotSource:
         return stream_pieces(batches, request.columns, "the iterator")
 
 
-def owned(batch: pa.RecordBatch) -> pa.RecordBatch:
+def copy_of(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A copy, since a generator may fill the same arrays again before these rows are summed."""
     copy = pa.concat_batches([batch])
     for at, stored in enumerate(copy.schema.types):

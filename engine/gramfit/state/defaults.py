@@ -1,4 +1,4 @@
-"""What a state was told once and goes on assuming. A call overrides it; no merge compares it."""
+"""The options that a state remembers. A call overrides them, and no merge compares them."""
 
 from __future__ import annotations
 

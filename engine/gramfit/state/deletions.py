@@ -24,7 +24,7 @@ class Folders:
         self._whole: dict[str, Store] = {}  # Listed entirely.
         self._partly: dict[str, Store] = {}
         # One file stands for all those that were found through the same folder or pattern.
-        for given, file in {file.given or file.name: file for file in files}.items():
+        for given, file in {file.listed_through or file.name: file for file in files}.items():
             if "://" in file.location:  # Web servers have no folders.
                 continue
             if file.name.startswith(given.rstrip("/") + "/"):
@@ -130,14 +130,14 @@ def refuse_replacements(
     new: Sequence[File], unlisted: Mapping[str, Entry], folders: Folders, per_file: bool
 ) -> None:
     """Refuse a new file that seems to hold the rows of a vanished one, which are being kept."""
-    by_clue: dict[tuple[str, object], list[str]] = {}
+    keys_by_trait: dict[tuple[str, object], list[str]] = {}
     for key, entry in unlisted.items():
         name = entry.link or key
-        clues = [("stem", _stem(name)), ("inode", entry.inode or None), ("in", folder_of(name))]
-        for clue in [*clues, *(("below", folder) for folder in _partitions_above(name))]:
-            by_clue.setdefault(clue, []).append(key)
+        traits = [("stem", _stem(name)), ("inode", entry.inode or None), ("in", folder_of(name))]
+        for trait in [*traits, *(("below", folder) for folder in _partitions_above(name))]:
+            keys_by_trait.setdefault(trait, []).append(key)
     for file in new:
-        for key, reason in _suspects(file, by_clue, unlisted):
+        for key, reason in _suspects(file, keys_by_trait, unlisted):
             if folders.have_lost(key, unlisted[key]):
                 remedy = 'give deleted="remove", or remove the old file' if per_file else ""
                 raise StateError(
@@ -148,20 +148,20 @@ def refuse_replacements(
 
 
 def _suspects(
-    file: File, by_clue: Mapping[tuple[str, object], list[str]], unlisted: Mapping[str, Entry]
+    file: File, keys_by_trait: Mapping[tuple[str, object], list[str]], unlisted: Mapping[str, Entry]
 ) -> Iterator[tuple[str, str]]:
     """The counted files that this one may replace, each with the reason to think so."""
     name = file.name
     places = [("below", folder_of(name)), *(("in", folder) for folder in _partitions_above(name))]
     for place in places:
-        yield from ((key, "is new in the partition of") for key in by_clue.get(place, ()))
-    for key in by_clue.get(("stem", _stem(name)), ()):
+        yield from ((key, "is new in the partition of") for key in keys_by_trait.get(place, ()))
+    for key in keys_by_trait.get(("stem", _stem(name)), ()):
         old = unlisted[key].link or key
         # Writers give the files of every folder the same names, so those alone are no sign.
         if basename(old) != basename(name) and not clashing_keys(old, name):
             yield key, "has the stem of"
-    for key in by_clue.get(("inode", file.inode), ()):  # Which an unrelated file may have reused.
-        if begins_with(file, unlisted[key]):
+    for key in keys_by_trait.get(("inode", file.inode), ()):
+        if begins_with(file, unlisted[key]):  # An unrelated file may have reused the inode.
             yield key, "begins with the contents of"
 
 

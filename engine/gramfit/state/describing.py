@@ -6,7 +6,7 @@ from gramfit.formula import name_of
 from gramfit.state.defaults import Defaults
 from gramfit.state.ledger import ID_PREFIX, Ledger
 from gramfit.state.state import State
-from gramfit.state.update import counted
+from gramfit.state.update import count_of
 from gramfit.sums.folds import summed, with_rows
 
 _MOST_LISTED = 5
@@ -16,7 +16,7 @@ def summarise(state: State) -> str:
     settings = "".join(f", {name}={text}" for name, text in state.recipe.settings().items())
     sources = f" from {_sources(state.ledger)}" if state.ledger.entries else ""
     gaps = "".join(f"; {gap}" for gap in gaps_in(state.ledger))
-    return f"{state.formula!r}{settings}: {counted(state.n, 'row')}{sources}{gaps}"
+    return f"{state.formula!r}{settings}: {count_of(state.n, 'row')}{sources}{gaps}"
 
 
 def describe(state: State) -> str:
@@ -44,13 +44,13 @@ def gaps_in(ledger: Ledger) -> list[str]:
     if missing := ledger.missing_shards:
         listed = ", ".join(f"{index}/{count}" for index, count in missing[: 4 * _MOST_LISTED])
         more = ", ..." if len(missing) > 4 * _MOST_LISTED else ""
-        gaps.append(f"missing {counted(len(missing), 'shard')}: {listed}{more}")
+        gaps.append(f"missing {count_of(len(missing), 'shard')}: {listed}{more}")
     if ledger.shards_disagree:
         gaps.append("its shards were made from different listings of the files")
     if ledger.interrupted:
         gaps.append("an update was interrupted, and running it again will finish it")
     if partial := sum(not entry.is_complete for entry in ledger.entries.values()):
-        gaps.append(f"{counted(partial, 'file')} counted only in part")
+        gaps.append(f"{count_of(partial, 'file')} counted only in part")
     return gaps
 
 
@@ -68,4 +68,4 @@ def _remembered(defaults: Defaults) -> list[tuple[str, str]]:
 def _sources(ledger: Ledger) -> str:
     ids = sum(key.startswith(ID_PREFIX) for key in ledger.entries)
     counts = {"file": len(ledger.entries) - ids, "id": ids}
-    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    return " and ".join(count_of(count, noun) for noun, count in counts.items() if count)

@@ -64,7 +64,7 @@ def count_from(value: Any, most: int = _MOST_ROWS) -> int:
 
 @contextmanager
 def refusing_damage(name: str) -> Iterator[None]:
-    """Bytes that are not what `encode` wrote can make anything go wrong; it all means one thing."""
+    """Report any error as damage, since bad bytes can raise almost anything."""
     try:
         yield
     except Exception as error:
@@ -83,12 +83,7 @@ def encode(folds: Folds) -> bytes:
 
 def decode(data: bytes | memoryview, design: Design | None, count: int) -> Folds:
     with refusing_damage("The state's record of a file"):
-        return decode_or_fail(data, design, count)
-
-
-def decode_or_fail(data: bytes | memoryview, design: Design | None, count: int) -> Folds:
-    """So many folds. Damage may raise any error."""
-    return folds_from(*split_block(data), design, count)
+        return folds_from(*split_block(data), design, count)
 
 
 def split_block(data: bytes | memoryview) -> tuple[list[dict[str, Any]], Cursor]:
@@ -98,6 +93,7 @@ def split_block(data: bytes | memoryview) -> tuple[list[dict[str, Any]], Cursor]
 
 
 def folds_from(heads: list[Any], cursor: Cursor, design: Design | None, count: int) -> Folds:
+    """The `count` folds of a block. Damage may raise any error."""
     require(len(heads) == count, "it has the wrong number of folds")
     folds = tuple(_fold(head, cursor, design) for head in heads)
     require(not cursor.left, "bytes are left over")
@@ -105,7 +101,7 @@ def folds_from(heads: list[Any], cursor: Cursor, design: Design | None, count: i
 
 
 class Cursor:
-    """Hands out consecutive stretches of bytes, and never more than there are."""
+    """Hands out consecutive runs of bytes, and never more than there are."""
 
     def __init__(self, data: bytes | memoryview) -> None:
         self._data = memoryview(data)

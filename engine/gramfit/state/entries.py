@@ -8,41 +8,48 @@ from gramfit.errors import StateError
 from gramfit.sources import File, Portion
 from gramfit.sources.file_identity import FileFacts
 from gramfit.sources.stores import LocalStore, Store, covers_all_bytes, is_uri, read_each
+from gramfit.state.checksums import NO_CHECKSUM, Checksums
 from gramfit.state.ledger import ID_PREFIX, Entry, Ledger
 
 
-def entries_of(portions: Iterable[Portion], files: Mapping[str, File]) -> dict[str, Entry]:
+def entries_of(
+    portions: Iterable[Portion], files: Mapping[str, File], checksums: Checksums | None = None
+) -> dict[str, Entry]:
     portions, entries = [*portions], dict[str, Entry]()
     read_each(File.portable_hash, [files[path] for path in {portion[0] for portion in portions}])
     for path, fingerprint, start, stop, parts in portions:
-        entry = Entry(fingerprint, parts, ((start, stop),), *_found_in(files[path]))
+        entry = entry_at(files[path], Entry("", parts, ((start, stop),)), fingerprint)
         entries[path] = entries[path].joined(entry, path) if path in entries else entry
+    if checksums is not None:
+        for path, entry in entries.items():
+            total, rows, is_varied = checksums.get(files[path].name, NO_CHECKSUM)
+            entries[path] = entry._replace(has_no_rows=not rows, checksum=total if is_varied else 0)
     return entries
 
 
-def updated_for(file: File, entry: Entry) -> Entry:
-    """The entry, now that this file holds its rows."""
-    counted = entry.parts, entry.ranges, *_found_in(file), entry.own, entry.rowless, entry.checksum
-    return Entry(file.fingerprint(), *counted, entry.copies)
+def entry_at(file: File, entry: Entry, fingerprint: str = "") -> Entry:
+    """The entry, updated to describe the file that now holds its rows."""
+    return entry._replace(
+        fingerprint=fingerprint or file.fingerprint(),
+        stamp=file.stamp if file.stamp_is_reliable else "",
+        size=file.size,
+        inode=file.inode,
+        ctime=file.ctime,
+        portable_hash=file.portable_hash(),
+        link="" if file.name == file.path else file.name,
+    )
 
 
-def _found_in(file: File) -> tuple[str, int, int, int, str, str]:
-    """The fields of `Entry` from `stamp` to `link`."""
-    stamp, link = file.stamp if file.stamp_is_proof else "", file.name
-    link = "" if link == file.path else link
-    return stamp, file.size, file.inode, file.ctime, file.portable_hash(), link
-
-
-def is_untouched(file: File, entry: Entry) -> bool:
+def is_unchanged_by_listing(file: File, entry: Entry) -> bool:
     """Whether the listing alone shows that the file at an entry's path is unchanged."""
     return entry.stamp == file.stamp and entry.ctime in (0, file.ctime)
 
 
 def is_unchanged(file: File, entry: Entry) -> bool:
-    if is_untouched(file, entry):
+    if is_unchanged_by_listing(file, entry):
         return True
     if file.fingerprint() == entry.fingerprint:
-        return not entry.may_differ_unseen(file.stamp)
+        return not entry.may_be_edited(file.stamp)
     # An object's version changes when the same bytes are uploaded again.
     return covers_all_bytes(entry.portable_hash) and file.portable_hash() == entry.portable_hash
 
@@ -59,15 +66,15 @@ def begins_with(file: File, entry: Entry) -> bool:
 
 
 def facts_of(key: str, entry: Entry, found: File | None, *, vanished: bool) -> FileFacts:
-    """Of a counted file. `found` is the file that has its contents now, if any is known to."""
+    """What is known of a counted file. `found` has its contents now, if any file is known to."""
     inode, stamp = (found or entry).inode, (found or entry).stamp
     local_hash = "" if is_uri(key) else entry.fingerprint
     name = entry.link or key
     return FileFacts(name, inode, stamp, entry.portable_hash, local_hash, found, vanished)
 
 
-def looked_up(key: str, entry: Entry, store: Store | None = None) -> FileFacts:
-    """Of a counted file, once it has been looked for. An object needs a store that reaches it."""
+def current_facts(key: str, entry: Entry, store: Store | None = None) -> FileFacts:
+    """As `facts_of`, after looking at its path. An object needs a store that reaches it."""
     if not is_uri(key):
         store = LocalStore()
     elif not (store and store.reaches(key)):

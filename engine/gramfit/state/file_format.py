@@ -35,7 +35,7 @@ _COLUMNS = {
     "links": ("link", str),
     "inodes": ("inode", int),
     "ctimes": ("ctime", int),
-    "rowless": ("rowless", bool),
+    "rowless": ("has_no_rows", bool),
     "checksums": ("checksum", int),
 }
 
@@ -61,7 +61,7 @@ def to_chunks(state: State) -> list[bytes]:
             "partial": {
                 key: entry.ranges for key, entry in entries.items() if not entry.is_complete
             },
-            "own": [[*map(len, entry.own)] for entry in counted] if recipe.per_file else None,
+            "own": [[*map(len, entry.own_sums)] for entry in counted] if recipe.per_file else None,
             "copies": {key: entry.copies for key, entry in entries.items() if entry.copies},
             "shards": sorted(ledger.shards),
             "listings": sorted(ledger.listings),
@@ -71,7 +71,7 @@ def to_chunks(state: State) -> list[bytes]:
         },
     }
     chunks = [json.dumps(header, separators=(",", ":")).encode(), *blobs]
-    chunks += [blob for entry in counted for blob in entry.own]
+    chunks += [blob for entry in counted for blob in entry.own_sums]
     size = PREFIX.size + sum(map(len, chunks)) + CHECKSUM_BYTES
     chunks.insert(0, PREFIX.pack(MAGIC, VERSION, size, len(chunks[0])))
     checksum = hashlib.sha256()
@@ -123,7 +123,7 @@ def from_bytes(data: bytes, name: str) -> State:
             return version_1.upgraded_block(data, design, count) if version == 1 else data
 
         total, untracked = (
-            encoding.decode_or_fail(block(header[part]), design, count)
+            encoding.folds_from(*encoding.split_block(block(header[part])), design, count)
             for part in ("total", "unnamed")
         )
         ledger = _ledger(header["ledger"], block, recipe.per_file)
@@ -147,7 +147,7 @@ def _ledger(
     if per_file:  # These stay encoded until a removal needs them.
         own = [tuple(bytes(block(size)) for size in sizes) for sizes in saved["own"]]
         require(all(own), "a file lacks its own sums")
-    columns |= {"ranges": [*map(whole.get, parts)], "own": own, "copies": [()] * len(keys)}
+    columns |= {"ranges": [*map(whole.get, parts)], "own_sums": own, "copies": [()] * len(keys)}
     rows = zip(*(columns[field] for field in Entry._fields), strict=True)
     entries = dict(zip(keys, map(Entry._make, rows), strict=True))
     require(len(entries) == len(keys), "a file is repeated")

@@ -12,7 +12,7 @@ from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.split import ByFile, SplitPass
 from gramfit.sources import FileSource, Piece, Portion
-from gramfit.state.checksums import NO_CHECKSUM, ChecksumPass, Checksums
+from gramfit.state.checksums import ChecksumPass, Checksums
 from gramfit.state.encoding import encode
 from gramfit.state.entries import entries_of
 from gramfit.state.ledger import Shard
@@ -24,7 +24,7 @@ from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
 Checkpoint = Callable[[Callable[[], State]], None]
-"""Is offered, between whole pieces, a way to make the state so far."""
+"""Called between whole pieces, with a function that makes the state so far."""
 
 
 def gram_pass_for(reader: Reader, centres: Floats | None = None) -> GramPass | SplitPass[Any, Sums]:
@@ -76,7 +76,7 @@ class FileUpdate:
 
     def _state_with(self, value: Any, checksums: Checksums) -> tuple[State, Update]:
         """The state that holds the pass's value, which the pass may go on to change."""
-        before, entries = self._before, entries_of(self._portions, self._files)
+        before, entries = self._before, entries_of(self._portions, self._files, checksums)
         own: dict[str, Folds] = {}
         if before.recipe.per_file:
             by_file: dict[str, dict[int, Sums]] = {self._files[path].name: {} for path in entries}
@@ -87,9 +87,7 @@ class FileUpdate:
         else:
             fresh = summed([folds_of(value, before)])
         for path, entry in entries.items():
-            total, rows, is_varied = checksums.get(self._files[path].name, NO_CHECKSUM)
-            blocks = (encode(own[path]),) if own else ()
-            entry = entry._replace(own=blocks, rowless=not rows, checksum=total if is_varied else 0)
+            entry = entry._replace(own_sums=(encode(own[path]),)) if own else entry
             earlier = before.ledger.get(path)
             entries[path] = earlier.joined(entry, path) if earlier else entry
         if before.recipe.defaults.duplicates != "count":

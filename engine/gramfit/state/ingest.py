@@ -27,7 +27,7 @@ from gramfit.state.file_update import Checkpoint, FileUpdate, folds_of, gram_pas
 from gramfit.state.ledger import CHECKSUM_MODULUS, ID_PREFIX, Entry, Ledger, Shard
 from gramfit.state.reconciling import reconcile
 from gramfit.state.state import State
-from gramfit.state.update import Update, counted
+from gramfit.state.update import Update, count_of
 from gramfit.sums.folds import Folds
 
 
@@ -88,7 +88,7 @@ class Ingestion:
             ledger = state.ledger.with_entries({key: _confirmed(id, known, entry, fresh)})
             return state.with_ledger(ledger), Update(skipped=(key,))
         if state.recipe.per_file:
-            entry = entry._replace(own=(encode(fresh),))
+            entry = entry._replace(own_sums=(encode(fresh),))
         ledger = state.ledger.with_entries({key: entry})
         return state.plus(reader.design, fresh, ledger, tracked=True), update
 
@@ -155,7 +155,7 @@ class Ingestion:
 def _confirmed(id: str, known: Entry, found: Entry, fresh: Folds) -> Entry:
     """The entry of an id that has been read again, if it had the same rows."""
     if known.portable_hash:
-        before, now = counted(known.size, "row"), counted(found.size, "row")
+        before, now = count_of(known.size, "row"), count_of(found.size, "row")
     else:
         before, now = known.fingerprint, version_1.id_fingerprint(fresh)
     if before != now or known.portable_hash not in ("", found.portable_hash):

@@ -28,14 +28,14 @@ class Entry(NamedTuple):
     fingerprint: str
     parts: int
     ranges: Ranges
-    stamp: str = ""  # Proves the file unchanged without opening it. Empty if nothing does.
+    stamp: str = ""  # The size and time, if they can show the file unchanged without opening it.
     size: int = 0  # In bytes, or for an id in rows.
     inode: int = 0
     ctime: int = 0
     portable_hash: str = ""  # `File.portable_hash`, or for an id a checksum of its rows.
     link: str = ""  # Where it is listed, if not at its key: a link, or in a moved folder.
-    own: tuple[bytes, ...] = ()  # With per_file, encoded sums that add up to this entry's.
-    rowless: bool = False  # Whether the parts in `ranges` had no row.
+    own_sums: tuple[bytes, ...] = ()  # With per_file: encoded, and to be added together.
+    has_no_rows: bool = False  # Whether the parts in `ranges` had no row.
     checksum: int = 0  # Of a file's rows, in any order and format. See `rewrites`.
     copies: tuple[str, ...] = ()  # The stamps and paths of files found to have its contents.
 
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
     @property
     def is_empty(self) -> bool:
         """Whether the whole file gave no row, so that nothing is lost or repeated with it."""
-        return self.rowless and self.is_complete
+        return self.has_no_rows and self.is_complete
 
     @property
     def uncounted(self) -> Ranges:
@@ -60,8 +60,8 @@ class Entry(NamedTuple):
     def overlaps(self, other: Entry) -> bool:
         return any(a < d and c < b for a, b in self.ranges for c, d in other.ranges)
 
-    def may_differ_unseen(self, stamp: str) -> bool:
-        """Whether a file with this fingerprint and that stamp may yet hold other rows."""
+    def may_be_edited(self, stamp: str) -> bool:
+        """Whether the fingerprint is only of samples, and the file's size or time has changed."""
         return self.fingerprint.startswith(SAMPLED) and self.stamp not in ("", stamp)
 
     def joined(self, other: Entry, key: str) -> Entry:
@@ -75,18 +75,18 @@ class Entry(NamedTuple):
         ranges = runs[:1]
         for start, stop in runs[1:]:
             ranges.append((ranges.pop()[0] if start == ranges[-1][1] else start, stop))
-        checksums = [entry.checksum for entry in (self, other) if not entry.rowless]
+        checksums = [entry.checksum for entry in (self, other) if not entry.has_no_rows]
         return self._replace(
             stamp=self.stamp if self.stamp == other.stamp else "",
             ranges=tuple(ranges),
-            own=self.own + other.own,
-            rowless=self.rowless and other.rowless,
+            own_sums=self.own_sums + other.own_sums,
+            has_no_rows=self.has_no_rows and other.has_no_rows,
             checksum=sum(checksums) % CHECKSUM_MODULUS if all(checksums) else 0,
         )
 
     def less(self, other: Entry, key: str) -> Entry | None:
         self._check_same_version(other, key)
-        if other.stamp and self.may_differ_unseen(other.stamp):
+        if other.stamp and self.may_be_edited(other.stamp):
             raise StateError(
                 f"{key} was written to between the times that the states counted it, so they may "
                 "hold different rows of it. Sum the remaining rows afresh."
@@ -100,13 +100,13 @@ class Entry(NamedTuple):
                 raise _never_counted(f"row groups of {key}")
             ranges.remove(around)
             ranges += [(a, b) for a, b in ((around[0], start), (stop, around[1])) if a < b]
-        if Counter(other.own) - Counter(self.own):
+        if Counter(other.own_sums) - Counter(self.own_sums):
             raise StateError(
                 f"The state keeps the sums of {key} together, so a part of them cannot be taken "
                 "out. Remove the whole file."
             )
-        own = tuple((Counter(self.own) - Counter(other.own)).elements())
-        return self._replace(ranges=tuple(sorted(ranges)), own=own, checksum=0)
+        own = tuple((Counter(self.own_sums) - Counter(other.own_sums)).elements())
+        return self._replace(ranges=tuple(sorted(ranges)), own_sums=own, checksum=0)
 
     def is_same_version(self, other: Entry) -> bool:
         hashes = ({self.fingerprint, other.fingerprint}, {self.portable_hash, other.portable_hash})
@@ -121,7 +121,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Ledger:
-    """Entries by path or id. The latest lie apart, so that adding one does not copy them all."""
+    """Entries by path or id. Recent ones have their own mapping, so adding one copies few."""
 
     _older: Mapping[str, Entry] = field(default_factory=dict)
     shards: frozenset[Shard] = frozenset()  # Those whose updates ran to their end.

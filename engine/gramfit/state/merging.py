@@ -8,7 +8,7 @@ from gramfit.sources import File, FileSource
 from gramfit.sources.copies import holds_rows
 from gramfit.sources.file_identity import Relation, copy_refusal, relation
 from gramfit.state.defaults import Defaults, agreed
-from gramfit.state.entries import facts_of, looked_up
+from gramfit.state.entries import current_facts, facts_of
 from gramfit.state.ledger import ID_PREFIX, Entry
 from gramfit.state.rewrites import Rewrites
 from gramfit.state.state import State
@@ -22,16 +22,16 @@ def merged(states: Iterable[State], duplicates: str | None) -> State:
 
 
 def _each_without_repeats(states: Iterable[State], given: str | None) -> Iterator[State]:
-    earlier, rewrites, answers = _Earlier(), Rewrites({}), set[str | None]()
+    earlier, rewrites, answers = _EarlierEntries(), Rewrites({}), set[str | None]()
     for state in states:
         answers.add(state.recipe.defaults.duplicates)
         duplicates, is_first = given or agreed(answers), not earlier.entries
-        state = state if is_first else earlier.taken_from(state, duplicates)
+        state = state if is_first else earlier.without_repeats(state, duplicates)
         rewrites.add(earlier.add(state), check=not is_first and duplicates != "count")
         yield state
 
 
-class _Earlier:
+class _EarlierEntries:
     """The entries of the states so far."""
 
     def __init__(self) -> None:
@@ -47,11 +47,11 @@ class _Earlier:
             elif not entry.is_empty and not key.startswith(ID_PREFIX):
                 for digest in {entry.portable_hash, entry.fingerprint} - {""}:
                     self._by_hash.setdefault(digest, []).append(key)
-            joined[key] = entry._replace(own=()) if entry.own else entry
+            joined[key] = entry._replace(own_sums=()) if entry.own_sums else entry
         self.entries |= joined
         return joined
 
-    def taken_from(self, state: State, duplicates: str | None) -> State:
+    def without_repeats(self, state: State, duplicates: str | None) -> State:
         """The state without the files counted so far, and with their keys for their other parts."""
 
         def has_rows(file: File) -> bool:
@@ -72,7 +72,7 @@ class _Earlier:
                 settled.add(rest)
                 continue
             for other in candidates:
-                pair = looked_up(key, entry), looked_up(other, self.entries[other])
+                pair = current_facts(key, entry), current_facts(other, self.entries[other])
                 found = relation(*pair, duplicates, has_rows)
                 if found is Relation.COPY and duplicates is None:
                     original = f"{other}, which another of the states counted"

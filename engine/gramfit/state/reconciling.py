@@ -12,12 +12,12 @@ from gramfit.sources.stores import read_each
 from gramfit.state import deletions
 from gramfit.state.deletions import Folders
 from gramfit.state.entries import (
+    current_facts,
+    entry_at,
     facts_of,
     is_unchanged,
-    is_untouched,
-    looked_up,
+    is_unchanged_by_listing,
     may_hide_edit,
-    updated_for,
 )
 from gramfit.state.ledger import ID_PREFIX, Entry
 from gramfit.state.state import State
@@ -85,7 +85,7 @@ class _Matching:
         unmatched = []
         for file in self._source.files:
             entry = self._entries.get(file.path)
-            untouched = entry is not None and is_untouched(file, entry)
+            untouched = entry is not None and is_unchanged_by_listing(file, entry)
             if entry is None or not (untouched or is_unchanged(file, entry)):
                 unmatched.append(file)
                 continue
@@ -100,7 +100,7 @@ class _Matching:
         return unmatched
 
     def _update(self, file: File, entry: Entry) -> None:
-        self.updated[file.path] = updated_for(file, entry)
+        self.updated[file.path] = entry_at(file, entry)
         if may_hide_edit(file, entry):
             self.doubtful.append(file)
 
@@ -134,7 +134,7 @@ class _Matching:
         entry = self._entries[key]
         if key in self._found:
             return facts_of(key, entry, self._found[key], vanished=False)
-        return looked_up(key, entry, None if "://" in file.location else file.store)
+        return current_facts(key, entry, None if "://" in file.location else file.store)
 
     def _has_rows_of(self, file: File, key: str) -> bool:
         """Refuses a copy, unless the state has been told how copies count."""
@@ -154,7 +154,7 @@ class _Matching:
         return found is not Relation.DISTINCT
 
     def _enter(self, file: File, key: str) -> None:
-        """Note that the file has the entry's rows: as its new home, or as a link or a copy."""
+        """Record that the counted file has moved here, or that this is a link or a copy of it."""
         entry, counted = self._entries[key], self._facts(key, file)
         if counted.vanished or not (entry.is_complete or key in self._found):
             self.moved.add(key)
@@ -162,7 +162,7 @@ class _Matching:
             self._update(file, entry)
             return
         self._found[key] = counted.readable or file
-        if key not in self.moved and file.stamp_is_proof and _copy_key(file) not in entry.copies:
+        if key not in self.moved and file.stamp_is_reliable and _copy_key(file) not in entry.copies:
             entry = self.updated.get(key, entry)
             self.updated[key] = entry._replace(copies=(*entry.copies, _copy_key(file)))
 

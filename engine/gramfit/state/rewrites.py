@@ -27,7 +27,7 @@ class Rewrites:
             files = self._folders.setdefault(folder, {})
             runs = self._runs.setdefault(frozenset(keys_in(folder).items()), {})
             files |= new
-            if check and (pair := _known_run(new, runs) or _compacted(new, files)):
+            if check and (pair := (runs and _known_run(new, runs)) or _compacted(new, files)):
                 raise StateError(
                     f"{pair[0]} holds rows of {pair[1]}, as after a rewrite or a compaction, so "
                     "they would count twice. Leave out the one or the other; a state with "

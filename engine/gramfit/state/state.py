@@ -22,22 +22,22 @@ class State:
     """Until it has rows, its design is provisional: the next source is bound afresh.
 
     With per_file, `untracked` holds the rows that came with neither a path nor an id. They and the
-    entries' own sums add up to the total. The total is held as `layers` that are yet to be added
-    together (see `stacked`), and is worked out again if there are none.
+    entries' own sums add up to the total. The total is held as `subtotals` that are yet to be
+    added together (see `stacked`), and is worked out again if there are none.
     """
 
-    __slots__ = ("_layers", "design", "ledger", "recipe", "untracked")
+    __slots__ = ("_subtotals", "design", "ledger", "recipe", "untracked")
 
     def __init__(
         self,
         recipe: Recipe,
         design: Design | None,
         ledger: Ledger,
-        layers: tuple[Folds, ...],
+        subtotals: tuple[Folds, ...],
         untracked: Folds,
     ) -> None:
         self.recipe, self.design, self.ledger = recipe, design, ledger
-        self._layers, self.untracked = layers, untracked
+        self._subtotals, self.untracked = subtotals, untracked
 
     @staticmethod
     def empty(recipe: Recipe) -> State:
@@ -46,33 +46,33 @@ class State:
 
     @property
     def folds(self) -> Folds:
-        if len(self.layers) > 1:
-            self._layers = (summed(self._layers),)
-        return self._layers[0]
+        if len(self.subtotals) > 1:
+            self._subtotals = (summed(self._subtotals),)
+        return self._subtotals[0]
 
     @property
-    def layers(self) -> tuple[Folds, ...]:
-        if not self._layers:
-            own = (blob for entry in self.ledger.entries.values() for blob in entry.own)
+    def subtotals(self) -> tuple[Folds, ...]:
+        if not self._subtotals:
+            own = (blob for entry in self.ledger.entries.values() for blob in entry.own_sums)
             decoded = (encoding.decode(blob, self.design, len(self.untracked)) for blob in own)
-            self._layers = (summed(chain([self.untracked], decoded)),)
-        return self._layers
+            self._subtotals = (summed(chain([self.untracked], decoded)),)
+        return self._subtotals
 
     @property
     def n(self) -> int:
-        return sum(fold.n for layer in self.layers for fold in layer)
+        return sum(fold.n for subtotal in self.subtotals for fold in subtotal)
 
     @property
     def dropped(self) -> int:
-        return sum(fold.dropped for layer in self.layers for fold in layer)
+        return sum(fold.dropped for subtotal in self.subtotals for fold in subtotal)
 
     @property
     def final_design(self) -> Design | None:
         """The design, once it is final: there are rows, or a filter has relied on it."""
         design = self.design
-        if design is None or isinstance(self.layers[0][0], Sums) or self.n:
+        if design is None or isinstance(self.subtotals[0][0], Sums) or self.n:
             return design
-        filtered = any(fold.filtered for layer in self.layers for fold in layer)
+        filtered = any(fold.filtered for subtotal in self.subtotals for fold in subtotal)
         zones, orders = design.meanings.zones, design.meanings.orders
         return design if zones or any(order or filtered for _, order in orders) else None
 
@@ -83,16 +83,16 @@ class State:
         return design.text if design else self.recipe.formula
 
     def with_ledger(self, ledger: Ledger) -> State:
-        return State(self.recipe, self.design, ledger, self._layers, self.untracked)
+        return State(self.recipe, self.design, ledger, self._subtotals, self.untracked)
 
     def with_defaults(self, defaults: Defaults) -> State:
         recipe = replace(self.recipe, defaults=defaults)
-        return State(recipe, self.design, self.ledger, self._layers, self.untracked)
+        return State(recipe, self.design, self.ledger, self._subtotals, self.untracked)
 
     @property
     def centres(self) -> Floats | None:
         """Those of the latest sums. New sums about them merge with no move."""
-        latest = self.layers[-1][0]
+        latest = self.subtotals[-1][0]
         return latest.centres if isinstance(latest, Sums) else None
 
     def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, tracked: bool) -> State:
@@ -108,14 +108,14 @@ class State:
             ledger = replace(ledger, has_untracked_rows=True)
         if self.recipe.per_file and not tracked:
             untracked = summed((untracked, fresh))
-        return State(self.recipe, design, ledger, stacked(self.layers, fresh), untracked)
+        return State(self.recipe, design, ledger, stacked(self.subtotals, fresh), untracked)
 
     def without(self, keys: Collection[str]) -> State:
         """Without these entries, which have their own sums or no rows."""
         if not keys:
             return self
-        layers = () if self.recipe.per_file else self._layers  # Summed again when needed.
-        return State(self.recipe, self.design, self.ledger.without(keys), layers, self.untracked)
+        subtotals = () if self.recipe.per_file else self._subtotals  # Summed again when needed.
+        return State(self.recipe, self.design, self.ledger.without(keys), subtotals, self.untracked)
 
     def less(self, other: State) -> State:
         design, ledger = self._joined(other).design, self.ledger.less(other.ledger)
@@ -142,7 +142,7 @@ class State:
                 ledgers.append(state.ledger)
                 untracked.append(state.untracked)
                 defaults.append(state.recipe.defaults)
-                yield from state.layers
+                yield from state.subtotals
             if leader is None:
                 raise StateError("There are no states to merge. Give at least one.")
 
@@ -158,4 +158,4 @@ class State:
         ours, theirs = self.final_design, other.final_design
         design = ours.joined(theirs) if ours and theirs else self.design
         self.recipe.check_alike(other.recipe, formulas=not (ours and theirs))
-        return State(self.recipe, design, self.ledger, self._layers, self.untracked)
+        return State(self.recipe, design, self.ledger, self._subtotals, self.untracked)

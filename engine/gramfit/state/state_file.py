@@ -1,4 +1,4 @@
-"""A state's file on disk: read whole, replaced at a stroke, and locked by one update at a time."""
+"""A state's file on disk: read whole, replaced atomically, and locked by one update at a time."""
 
 from __future__ import annotations
 

@@ -27,9 +27,9 @@ class Update(NamedTuple):
         return Update(*map(operator.add, self, other))
 
     def __str__(self) -> str:
-        said = f"Added {counted(self.n, 'row')}"
+        said = f"Added {count_of(self.n, 'row')}"
         said += f" from {_listed(self.read)}" if self.read else ""
-        said += f"; left out {counted(self.dropped, 'row')}" if self.dropped else ""
+        said += f"; left out {count_of(self.dropped, 'row')}" if self.dropped else ""
         said += f"; replaced {_listed(self.replaced)}" if self.replaced else ""
         said += f"; removed {_listed(self.removed)}" if self.removed else ""
         said += f"; skipped {_listed(self.skipped)}, already counted" if self.skipped else ""
@@ -39,9 +39,9 @@ class Update(NamedTuple):
         return f"<Update: {self}>"
 
 
-def counted(number: int, noun: str) -> str:
+def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _listed(keys: tuple[str, ...]) -> str:
-    return repr(keys[0]) if keys[0].startswith(ID_PREFIX) else counted(len(keys), "file")
+    return repr(keys[0]) if keys[0].startswith(ID_PREFIX) else count_of(len(keys), "file")

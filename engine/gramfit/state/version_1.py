@@ -1,4 +1,4 @@
-"""What format version 1 lacked or meant otherwise. What it lacked is unknown, and matches all."""
+"""Upgrading states of format version 1. What that lacked is unknown, and matches anything."""
 
 import json
 import re

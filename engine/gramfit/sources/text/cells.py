@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 
 from gramfit.base.buffers import from_strings
 
-GLANCE = 50  # Cells that usually show how a column is spelt.
+FEW_CELLS = 50  # Cells that usually show how a column is spelt.
 
 
 def cast_or_none(text: pa.Array, arrow_type: pa.DataType) -> pa.Array | None:
     """The cells by Arrow's own conversion, if that reads them all."""
     try:
-        text[:GLANCE].cast(arrow_type)  # A cast that fails is slow, so let it fail on a few cells.
+        text[:FEW_CELLS].cast(arrow_type)  # A cast that fails is slow, so fail on a few cells.
         return text.cast(arrow_type)
     except pa.ArrowInvalid:
         return None

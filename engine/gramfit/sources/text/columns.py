@@ -29,7 +29,7 @@ _SHAPES = {  # In order of precedence: 1.2.2025 has the shape of a number too.
 _CODE = "|".join(_SHAPES.values())
 _CAPITALS = r"^\p{Lu}[^\p{Ll}\pN]*$"
 # Missing among numbers, but perhaps a label. The last two are Stata's .a and Excel's #DIV/0!.
-_GAP = rf"^([.:?*…]+|NA|{QUOTED_NA}|None|\.[a-z]|#[\p{{Lu}}/0¡¿]+[!?])$"
+_MARKER = rf"^([.:?*…]+|NA|{QUOTED_NA}|None|\.[a-z]|#[\p{{Lu}}/0¡¿]+[!?])$"
 _NEEDS_MARK = r",|\.\d{3}\b"  # A number whose value depends on the decimal mark.
 
 
@@ -72,7 +72,7 @@ class Values:
             if values.null_count > text.null_count:
                 unread = pc.if_else(values.is_null(), text, None)
                 if self.options.missing != ():
-                    unread = keep_matches(unread, _GAP, invert=True)
+                    unread = keep_matches(unread, _MARKER, invert=True)
                 if unread.null_count < len(unread):
                     raise UnreadableCellError(self.name, unread, self.spelling.complaint)
         if isinstance(self.spelling, Numbers):
@@ -109,19 +109,19 @@ class Labels:
     def read(self, cells: pa.Array) -> pa.Array:
         cells = cells if cells.type == LABELS else cells.cast(pa.string()).dictionary_encode()
         labels = clean(cells.dictionary, self.options.markers(among_words=True))
-        markers = keep_matches(labels, _GAP).drop_null().unique().to_pylist()
+        markers = keep_matches(labels, _MARKER).drop_null().unique().to_pylist()
         if markers and self.options.missing != ():
             others = pa.concat_arrays([without(labels, markers).drop_null(), self.first]).unique()
-            gaps = {marker: self._is_gap(marker, others, len(markers)) for marker in markers}
-            if unclear := [re.escape(marker) for marker in markers if gaps[marker] is None]:
+            missing = {marker: self._is_missing(marker, others, len(markers)) for marker in markers}
+            if unclear := [re.escape(marker) for marker in markers if missing[marker] is None]:
                 unread = keep_matches(labels, f"^{unclear[0]}$").take(cells.indices)
                 raise UnreadableCellError(self.name, unread, self.complaint)
-            labels = without(labels, [marker for marker in markers if gaps[marker]])
+            labels = without(labels, [marker for marker in markers if missing[marker]])
             labels = pc.replace_substring_regex(labels, f"^{QUOTED_NA}$", "NA")
         same = labels.equals(cells.dictionary)
         return cells if same else labels.take(cells.indices).dictionary_encode()
 
-    def _is_gap(self, marker: str, others: pa.Array, markers: int) -> bool | None:
+    def _is_missing(self, marker: str, others: pa.Array, markers: int) -> bool | None:
         """None if in doubt, or if another cut of the rows into blocks could reverse the answer."""
         codes = count_matches(others, _CODE)
         if 0 < codes == len(others):
@@ -184,10 +184,10 @@ class Sample:
         if asked not in (None, Kind.NUMBER):
             return asked
         if not len(words := keep_matches(text, r"[\pL\pN]").drop_null()):
-            # Marks such as "-" and "?" stand for gaps, unless several are all there is.
+            # Marks such as "-" and "?" are missing values, unless several are all there is.
             marks = keep_matches(self.cells[name], r"^[\pP\pS]+$").drop_null().unique()
             return Kind.LABEL if len(marks) > 1 and not asked else Kind.NUMBER
-        words = keep_matches(words, _GAP, invert=True).drop_null()
+        words = keep_matches(words, _MARKER, invert=True).drop_null()
         kind = self._shape(words) if len(words) else Kind.LABEL
         if not asked and kind is Kind.NUMBER and count_matches(words, r"^\d+$") == len(words):
             codes = words.unique()
@@ -208,7 +208,7 @@ class Sample:
         return Kind.LABEL
 
     def _labels(self, name: str, text: pa.Array) -> Labels:
-        first = keep_matches(text.unique(), _GAP, invert=True).drop_null()
+        first = keep_matches(text.unique(), _MARKER, invert=True).drop_null()
         # A word that needs no quotes shows whether the writer quotes all text, as R does.
         words = keep_matches(first, r"^\pL+$").drop_null()
         quote, word = self._options.quote, words[0].as_py() if len(words) else name

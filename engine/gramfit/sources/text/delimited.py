@@ -95,7 +95,7 @@ class Delimited:
         text = {c.name: LABELS if c.type == LABELS else pa.string() for c in columns}
         native = {c.name: c for c in columns if isinstance(c, Values) and c.native}
         numbers = [(c, c.spelling) for c in native.values() if isinstance(c.spelling, Numbers)]
-        # Arrow takes one decimal mark for all the columns, and has no doubts about it.
+        # Arrow takes one decimal mark for all the columns, and never finds a cell ambiguous.
         decimal = "," if any(each.decimal == "," for _, each in numbers) else "."
         for column, each in numbers:
             settled = each.decimal or (each.guess and column.has_mark)
@@ -117,7 +117,7 @@ class Delimited:
         whole_row = self._pattern(rb"%b(?:,%b)*+(?:\r\n?|\n|\Z)" % (cell, cell))
         rows = []
         for row in whole_row.findall(data) if self._quote in data else data.splitlines(True):
-            if len(lines := row.splitlines()) > 1 and self._swallows_rows(row, quoted):
+            if len(lines := row.splitlines()) > 1 and self._is_several_rows(row, quoted):
                 raise self._quote_error(line)
             if self._options.delimiter == ALIGNED:
                 row = single_spaced(row, self._quote)
@@ -139,7 +139,7 @@ class Delimited:
     def _width(self, row: bytes) -> int:
         return self._pattern(rb'(?<![^,])"(?:[^"]|"")*+"').sub(b"", row).count(self._delimiter) + 1
 
-    def _swallows_rows(self, row: bytes, quoted: re.Pattern[bytes]) -> bool:
+    def _is_several_rows(self, row: bytes, quoted: re.Pattern[bytes]) -> bool:
         """Whether a row of several lines is really several rows, joined by a stray quote."""
         for cell in quoted.finditer(row):
             after = row[cell.end() :].lstrip(self._pad)[:1]
@@ -172,8 +172,8 @@ class Delimited:
             data = b"".join(row for _, row in self.rows(block))
             cells = self._parse(data, types, decimal)
         labels = [c.dictionary for c in (cells or {}).values() if c.type == LABELS]
-        doubts = self._options.missing != () and "NA" not in (self._options.missing or ())
-        if not doubts or not any(count_matches(each, "^NA$") for each in labels):
+        na_may_be_label = self._options.missing != () and "NA" not in (self._options.missing or ())
+        if not na_may_be_label or not any(count_matches(each, "^NA$") for each in labels):
             return cells
         # This cell alone keeps its quotes, since they tell a label from a missing value.
         kept = b'"""NA"""' if self._quote == b'"' else b'"NA"'
@@ -190,7 +190,7 @@ class Delimited:
                 return False
             if any(pc.starts_with(c, " ").true_count for c in columns if c.type == pa.string()):
                 untidy.append(rb' "')
-        if all(map(_has_gaps, columns)):
+        if all(map(_has_blanks, columns)):
             starts = (rb"\A", rb"\n", rb"\r") if b"\r" in data else (rb"\A", rb"\n")
             untidy += [start + rb'[ \t,"]++(?:[\r\n]|\Z)' for start in starts]
         return not any(self._pattern(pattern).search(data) for pattern in untidy)
@@ -218,7 +218,7 @@ class Delimited:
         )
 
 
-def _has_gaps(cells: pa.Array) -> bool:
+def _has_blanks(cells: pa.Array) -> bool:
     """Whether an empty row could have given one of these cells."""
     if cells.type != pa.string():
         return bool(cells.null_count)

@@ -57,9 +57,9 @@ class JsonLines:
         with suppress(pa.ArrowInvalid):
             table = pyarrow.json.read_json(pa.BufferReader(block.data), reading, parsing)
             arrays = [one_array(table[key]) for key in types]
-            # A gap may hide the key in another case.
-            gaps = [f'"{key}":'.encode() for key in types if table[key].null_count]
-            counts = ((key.lower(), block.data.count(key)) for key in gaps)
+            # A null may mean that the row spells the key in another case.
+            with_nulls = [f'"{key}":'.encode() for key in types if table[key].null_count]
+            counts = ((key.lower(), block.data.count(key)) for key in with_nulls)
             recased = any(n < len(table) and n < block.data.lower().count(k) for k, n in counts)
             nan = any(pc.is_nan(a).true_count for a in arrays if a.type == pa.float64())
             if not (recased or nan or any(map(may_be_rounded, arrays))):

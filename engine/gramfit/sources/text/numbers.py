@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramfit.base.buffers import view_values
-from gramfit.sources.text.cells import GLANCE, cast_or_none, count_matches, keep_matches
+from gramfit.sources.text.cells import FEW_CELLS, cast_or_none, count_matches, keep_matches
 from gramfit.sources.text.options import setting
 
 # Wider than what can be read, so that `$5` or `12%` is an error and never a category.
@@ -17,7 +17,7 @@ NUMBER_SHAPE = (
     r"^[-+−(]?[$€£¥]? ?[-+−]?[.,]?\pN[\pN.,'’\pZ]*([eEdD][-+]?\d+)?[%$€£)-]?$"
     r"|^[-+]?(?i:inf|infinity)$"
 )
-EITHER_WAY = r"^[-+−]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is about one, or over a thousand.
+AMBIGUOUS = r"^[-+−]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is about one, or over a thousand.
 OTHER_MARK = {".": ",", ",": "."}
 _ALWAYS_GROUPING = r"'’\pZ"
 
@@ -33,7 +33,7 @@ class Numbers:
         """Null where a cell is not a number."""
         decimal = self.decimal or "."
         if not self.decimal and not self.guess:
-            text = keep_matches(text, EITHER_WAY, invert=True)
+            text = keep_matches(text, AMBIGUOUS, invert=True)
         grouping = _ALWAYS_GROUPING + (OTHER_MARK[decimal] if self.grouped else "")
         text = keep_matches(text, _pattern(decimal, grouping))
         text = pc.replace_substring_regex(text, rf"^\+|[{grouping}]", "")
@@ -44,7 +44,7 @@ class Numbers:
         return values if integers is None else integers
 
     def complaint(self, value: str) -> str:
-        if re.match(EITHER_WAY, value):
+        if re.match(AMBIGUOUS, value):
             mark = value[-4]
             return (
                 f"where {mark!r} may mark decimals or thousands. "
@@ -85,9 +85,9 @@ def decimal_shown(columns: Iterable[pa.Array]) -> str | None:
     comma, point = (_pattern(mark, _ALWAYS_GROUPING + OTHER_MARK[mark]) for mark in ",.")
     raw = ((cells, bytes(cells.buffers()[-1] or b"")) for cells in columns)
     columns = [cells for cells, data in raw if b"." in data or b"," in data]
-    for rows in (GLANCE, None) if columns else ():
+    for rows in (FEW_CELLS, None) if columns else ():
         text = pc.utf8_trim_whitespace(pa.concat_arrays([cells[:rows] for cells in columns]))
-        text = keep_matches(text, EITHER_WAY, invert=True)
+        text = keep_matches(text, AMBIGUOUS, invert=True)
         if lead := count_matches(text, comma) - count_matches(text, point):
             return "," if lead > 0 else "."
     return None

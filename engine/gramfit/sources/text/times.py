@@ -7,16 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramfit.base.times import CLOCK, joined, offset_minutes, parts_of, split_format, ticks_from
-from gramfit.sources.text.cells import GLANCE, cast_or_none, count_matches, keep_matches
+from gramfit.sources.text.cells import FEW_CELLS, cast_or_none, count_matches, keep_matches
 from gramfit.sources.text.options import setting
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _WEEKDAY = r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
-_GAP = r"[-./, ]+"
-_NAME = rf"{_MONTH}(?i:[a-z]*){_GAP}"
+_SEP = r"[-./, ]+"
+_NAME = rf"{_MONTH}(?i:[a-z]*){_SEP}"
 DATE_SHAPE = (
-    rf"(^|{_WEEKDAY})((\d{{4}}|\d\d?)[-./]\d\d?[-./](\d{{4}}|\d\d?)|{_NAME}\d\d?{_GAP}\d{{2,4}}"
-    rf"|\d{{1,4}}{_GAP}{_NAME}\d{{1,4}}|\d\d?{_MONTH}(\d\d){{1,2}}(:.*)?)($|[T ,])"
+    rf"(^|{_WEEKDAY})((\d{{4}}|\d\d?)[-./]\d\d?[-./](\d{{4}}|\d\d?)|{_NAME}\d\d?{_SEP}\d{{2,4}}"
+    rf"|\d{{1,4}}{_SEP}{_NAME}\d{{1,4}}|\d\d?{_MONTH}(\d\d){{1,2}}(:.*)?)($|[T ,])"
 )
 CLOCK_SHAPE = r"^\d\d?:\d\d(:\d\d([.,]\d+)?)?\pZ?(?i:[ap]m)?$"
 _PARTS = (
@@ -25,7 +25,7 @@ _PARTS = (
     rf" ?{CLOCK['%Z']}?{CLOCK['%z']}?)?$"
 )
 _NAMED = ("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d%b%Y")
-_UNMISTAKABLE = ("%Y %m %d", *_NAMED, *(form.replace("%b", "%B") for form in _NAMED))
+_UNAMBIGUOUS = ("%Y %m %d", *_NAMED, *(form.replace("%b", "%B") for form in _NAMED))
 _ORDERS = ("%d %m %Y", "%m %d %Y")
 
 
@@ -50,8 +50,8 @@ class Dates:
             return parts_of(text, _PARTS), (date_format.removesuffix("|"),)
         parts = parts_of(text, _PARTS)
         date = pc.replace_substring_regex(parts["date"], _WEEKDAY, "")
-        parts["date"] = pc.replace_substring_regex(date, _GAP, " ")
-        return parts, (self.order, *_UNMISTAKABLE) if self.order else _UNMISTAKABLE
+        parts["date"] = pc.replace_substring_regex(date, _SEP, " ")
+        return parts, (self.order, *_UNAMBIGUOUS) if self.order else _UNAMBIGUOUS
 
     def offsets(self, text: pa.Array) -> list[str]:
         """The distinct offsets from UTC, as +HH:MM, with "none" for cells that spell none."""
@@ -107,7 +107,7 @@ def dates_like(text: pa.Array, date_format: str | None) -> Dates:
 
 def fits_format(text: pa.Array, date_format: str) -> bool:
     """Whether a sample is in the user's format. Of bare digits, most must be."""
-    text = text.unique()[:GLANCE]
+    text = text.unique()[:FEW_CELLS]
     read = len(Dates(pa.timestamp("us"), date_format).parse(text).drop_null())
     return read > 0 if count_matches(text, r"^\d+$") * 2 <= len(text) else read * 2 > len(text)
 
