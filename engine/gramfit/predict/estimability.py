@@ -1,7 +1,8 @@
-"""Telling the rows whose prediction would depend on which collinear column was dropped.
+"""Finding the rows whose prediction is not estimable: it depends on which column was dropped.
 
-Each dropped column, less its fit on the others, is a function that vanishes on the fit's rows. A
-new row is estimable if they all vanish on it too. One random mixture of them tests all at once.
+Each aliased column, less its regression on the others, is a null vector of the Gram matrix: a
+function that is zero on the fit's rows. A new row is estimable if they are all zero on it too. One
+random null vector tests them all at once.
 """
 
 from __future__ import annotations
@@ -12,32 +13,33 @@ import numpy as np
 
 from gramfit.passes.rows import Rows
 from gramfit.solve import rounding
+from gramfit.solve.double_double import high, widened
+from gramfit.solve.echelon import Echelon
+from gramfit.solve.factorisation import solve_normal_equations
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse import as_sparse
 from gramfit_kernels import column_stats
-from gramfit_kernels.arrays import Flags, Floats, Indices
+from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Indices
 
-_MARGIN = 256  # Times the rounding. Well above what makes a column count as collinear.
-_EXACT = 1e-100  # Stands for the rounding of a column that was zero in every row.
-_REFINEMENTS = 4
+_MARGIN = 256  # Times the rounding error. Well above what makes a column count as collinear.
+_LEAST_ERROR = 1e-100  # Stands for the rounding error of a column that was zero in every row.
 
 
-class Probe(NamedTuple):
-    mixture: Floats  # (2, functions)
+class NullVector(NamedTuple):
+    coef: DDVector  # Of the basis.
     by_level: Floats | None  # What each level of an absorbed factor adds to it.
-    rounding: Floats  # (2, functions): how much of each function's size may be error.
-    tolerance: float  # What the fit's own rows left of the mixture.
+    errors: DDVector  # Times each function's size on a row, they bound its rounding error there.
+    tolerance: float  # A bound on its value on the fit's own rows.
 
     @staticmethod
-    def of(solution: Solution, *, penalised: bool) -> Probe | None:
+    def of(solution: Solution, *, penalised: bool) -> NullVector | None:
         """None if no column was dropped, but those that fixed effects always lose."""
-        system, solved, effects = solution.system, solution.solved, solution.effects
+        system, aliased, effects = solution.system, solution.solved.aliased[0], solution.effects
         always = len(effects.terms) - 1 + len(effects.spare) if effects else 0
-        if np.count_nonzero(solved.aliased[0]) <= always:
+        if np.count_nonzero(aliased) <= always:
             return None
-        if penalised:  # Too weakly to settle every coefficient.
-            solved = system.solve()
-        aliased, factor = solved.aliased[0], solved.basis_inverse_cholesky[0]
+        if penalised:  # Too weakly to determine every coefficient.
+            aliased = system.solve().aliased[0]
         if (order := solution.basis.elimination_order) is not None:
             aliased = aliased[order]
         echelon, norms = system.echelon(), system.norms[0]
@@ -45,39 +47,38 @@ class Probe(NamedTuple):
             solution.basis, solution.sums, system.norms, column_stats.STORED
         )
         noise = np.hypot(stored, system.abs_error)[0]
-        own_noise = np.sqrt(echelon.squared(_two_words(noise**2))[0, : len(aliased)])
-        shares = np.random.default_rng(0).uniform(1, 2, len(aliased))
-        mixture = echelon.to_basis(_two_words(aliased * shares / np.maximum(own_noise, _EXACT)))
-        for _ in range(_REFINEMENTS):
-            fitted = (factor @ _products(system.gram[0], mixture)) @ factor
-            high = mixture[0] - fitted
-            part = high - mixture[0]
-            lost = (mixture[0] - (high - part)) - (fitted + part)
-            mixture = np.stack([high, mixture[1] + lost])
-        left = abs(mixture[0] @ _products(system.gram[0], mixture))
-        weight, rows = solution.weight_sum[0], solution.counts[0]
-        typical = np.linalg.norm(mixture[0] * noise)
-        tolerance = (_MARGIN * typical + 2 * np.sqrt(left * rows)) / np.sqrt(weight)
+        by_column = np.sqrt(high(echelon.squared(widened(noise**2)))[: len(aliased)])
+        weights = np.random.default_rng(0).uniform(1, 2, len(aliased))
+        weights *= aliased / np.maximum(by_column, _LEAST_ERROR)
+        coef, rss = _residual(system.gram, echelon, weights)
+        weight_sum, rows = solution.weight_sum[0], solution.counts[0]
+        typical = np.linalg.norm(high(coef) * noise)
+        tolerance = (_MARGIN * typical + 2 * np.sqrt(rss * rows)) / np.sqrt(weight_sum)
         relative = np.divide(noise, norms, out=np.zeros_like(noise), where=norms > noise)
-        errors = _two_words(_MARGIN * relative * np.abs(mixture[0]))
-        means = effects.extended(mixture)[0, len(norms) :] if effects else None
-        return Probe(mixture, means, errors, tolerance)
+        errors = widened(_MARGIN * relative * np.abs(high(coef)))
+        by_level = high(effects.extended(coef))[len(norms) :] if effects else None
+        return NullVector(coef, by_level, errors, tolerance)
 
     def inestimable(self, rows: Rows, levels: Indices | None) -> Flags:
-        values = rows.combine(self.mixture)[0]
+        values = high(rows.combine(self.coef))
         values = np.abs(values if self.by_level is None else values + self.by_level[levels])
-        suspect: Flags = values > self.tolerance
-        if suspect.any():  # Rounding grows with the row, which may lie far beyond the fit's.
+        found: Flags = values > self.tolerance
+        if found.any():  # Rounding grows with the row, which may lie far beyond the fit's.
             loadings = [each._replace(weights=np.abs(each.weights)) for each in rows.loadings]
-            sizes = rows._replace(z=np.abs(rows.z), loadings=loadings).combine(self.rounding)[0]
-            suspect &= values > self.tolerance + sizes
-        return suspect
+            magnitudes = rows._replace(z=np.abs(rows.z), loadings=loadings)
+            found &= values > self.tolerance + high(magnitudes.combine(self.errors))
+        return found
 
 
-def _two_words(values: Floats) -> Floats:
-    return np.stack([values, np.zeros_like(values)])
+def _residual(gram: DDMatrix, echelon: Echelon, weights: Floats) -> tuple[DDVector, float]:
+    """Regress a weighted sum of reduced columns on those of weight 0.
 
-
-def _products(gram: Floats, combination: Floats) -> Floats:
-    """The sum of each function times the combination, formed in double-double."""
-    return as_sparse(combination[None])(gram)[:, 0, 0]
+    Gives the residual, as a combination of the basis, and its sum of squares.
+    """
+    kept = weights == 0
+    chosen = as_sparse(widened(np.vstack([np.eye(len(weights))[kept], weights])))
+    gram = chosen.congruence(echelon.forward.congruence(gram))
+    _, coef, rss = solve_normal_equations(gram, np.zeros((1, np.count_nonzero(kept))))
+    residual = widened(weights)
+    residual[:, kept] = -coef[0, 0]
+    return echelon.to_basis(residual), abs(rss[0, 0, 0])

@@ -18,7 +18,7 @@ from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder
 from gramfit.passes.rows import RowEvaluator, dense_loadings, predictor_inputs
 from gramfit.predict.counts import MOST_LEVELS_KEPT, PredictionCounts
-from gramfit.predict.estimability import Probe
+from gramfit.predict.estimability import NullVector
 from gramfit.predict.intervals import Intervals
 from gramfit.predict.reading import applicable_filter, read, reader_of
 from gramfit.sources import Batch, Request, Source
@@ -61,9 +61,9 @@ class Predictor:
         self._centre = solution.sums.centres[variable + 1]
         self._slot = variable + 1
         self._effects = solution.effects
-        self._probe = Probe.of(solution, penalised=estimates.penalty is not None)
+        self._null_vector = NullVector.of(solution, penalised=estimates.penalty is not None)
         self._wanted = [self._slot] * residuals
-        if intervals or self._probe:
+        if intervals or self._null_vector:
             self._wanted += dense_loadings(basis).columns.tolist()
         # Those of Xβ less the response's centre.
         self._coefficients = solution.solved.augmented_coef[0, self._response].copy()
@@ -145,8 +145,8 @@ class Predictor:
                 columns["residual"][rows.run] = (response - high) + (response_low - low)
             if self._intervals:
                 columns["variance"][rows.run] = self._intervals.variances(rows, levels)
-            if self._probe:
-                inestimable[rows.run] = self._probe.inestimable(rows, levels)
+            if self._null_vector:
+                inestimable[rows.run] = self._null_vector.inestimable(rows, levels)
         inestimable &= ~unseen
         if inestimable.any():
             counts.inestimable = int(np.count_nonzero(inestimable))
