@@ -185,7 +185,7 @@ def test_a_combination_of_the_columns_keeps_thirty_digits(rows):
     z, coefficients = used(every_row(), rows)[:, 1:], random_values(np.random.default_rng(1), 5)
     found, copies = combine(rows, 1, z.shape[1], coefficients, [2, 5, 6, 7, 8])
     assert_within(1e-30 * abs(z[4]).max(), found, coefficients @ z[:5])
-    assert_within(1e-31 * 2e9, copies[0], z[2])
+    assert_within(1e-31 * abs(z[2]).astype(float), copies[0], z[2])  # However near the centre.
     assert_within(2e-16, copies[1:], z[5:])
 
 

@@ -83,6 +83,7 @@ class Sweeper:
         self._z = aligned_zeros(4 * layout.slots, STRIDE)
         self._lists = np.zeros((3, sweep.list_length(layout.slots)), np.int64)
         self._sizes = np.zeros(4 * layout.slots)
+        self._scratches: dict[tuple[int, int], Scratch] = {}
         self._sample = np.zeros((2, centres.SAMPLE)), np.zeros(centres.SAMPLE, np.int32)
         self.has_waves = len(self._packing.waves) > 0
         self.no_guess = np.zeros(layout.count)
@@ -104,11 +105,10 @@ class Sweeper:
         If the one table is the pool, `gram` has zeros for the entries that the pool keeps.
         """
         tiling = self._plans.beside_pool if pooled else self._plans.exact
-        scratch = self._pool_scratch if pooled else self._exact_scratch
         self.stats.values[:] = block.stats.values
         return sweep.sweep(
             block.inputs, block.size, block.rows, about, self._packing, True, self._unused_guess,
-            tiling, tables, scratch, self.stats.values, self.gram[0],
+            tiling, tables, self._scratch(tiling, EXACT_TILE), self.stats.values, self.gram[0],
         )  # fmt: skip
 
     def fast(
@@ -120,7 +120,7 @@ class Sweeper:
         self.stats.values[:] = block.stats.values
         if not sweep.sweep(
             block.inputs, block.size, block.rows, about, self._packing, False,
-            Guess(guess, response, seed), tiling, NO_TABLES, self._fast_scratch,
+            Guess(guess, response, seed), tiling, NO_TABLES, self._scratch(tiling, FAST_TILE),
             self.stats.values, self.gram[0],
         ):  # fmt: skip
             return None
@@ -143,21 +143,11 @@ class Sweeper:
         """Add the guess back to the response in `gram`."""
         restore_response(self._layout.tables[()].entry, response, guess, self.gram[0])
 
-    @cached_property
-    def _exact_scratch(self) -> Scratch:
-        return self._scratch(self._plans.exact, EXACT_TILE)
-
-    @cached_property
-    def _pool_scratch(self) -> Scratch:
-        return self._scratch(self._plans.beside_pool, EXACT_TILE)
-
-    @cached_property
-    def _fast_scratch(self) -> Scratch:
-        return self._scratch(self._plans.fast[0], FAST_TILE)
-
     def _scratch(self, tiling: Tiling, shape: tuple[int, int]) -> Scratch:
-        tile_sums = aligned_zeros(len(tiling.tiles), 2 * shape[0] * shape[1])
-        return Scratch(self._z, self._lists, self._sizes, tile_sums)
+        size = len(tiling.tiles), 2 * shape[0] * shape[1]
+        if size not in self._scratches:
+            self._scratches[size] = Scratch(self._z, self._lists, self._sizes, aligned_zeros(*size))
+        return self._scratches[size]
 
     @cached_property
     def _error_scratch(self) -> tuple[Floats, Floats, Floats]:

@@ -31,7 +31,7 @@ _MOST_ERROR = 2.0**-20  # Of a column's size within a level, for "aliased" to be
 _INTEGER_SCALE = 2.0**20  # With that error, small enough to show that integers are all equal.
 
 
-class Moments(NamedTuple):
+class LevelMoments(NamedTuple):
     """Of one variable, in each of some levels or groups."""
 
     offset: Floats  # The mean less the shared centre.
@@ -40,7 +40,9 @@ class Moments(NamedTuple):
     scale: Floats  # What errors are judged against: the spread, or the size of a constant.
 
     @staticmethod
-    def of(gram: DDMatrix, place: int, abs_error: Floats, sums: Sums, variable: int) -> Moments:
+    def of(
+        gram: DDMatrix, place: int, abs_error: Floats, sums: Sums, variable: int
+    ) -> LevelMoments:
         """From Gram matrices that have the constant first, and the variable at `place`."""
         centre, stored = sums.centres[variable + 1], sums.stats.stored_error[variable + 1]
         totals = column_sums(gram)
@@ -53,7 +55,7 @@ class Moments(NamedTuple):
         spread = np.sqrt(np.where(squares[:, 0] > abs_error**2, squares[:, 0], 0.0) / weight[0])
         flat = np.where(size > 0, size if stored else size.clip(max=_INTEGER_SCALE), np.inf)
         offset = high(totals)[:, place] / weight[0]
-        return Moments(offset, size, spread, np.where(spread > 0, spread, flat))
+        return LevelMoments(offset, size, spread, np.where(spread > 0, spread, flat))
 
 
 class Cells:
@@ -77,13 +79,13 @@ class Cells:
         values = np.pad(table.sums[rows], [(0, 0), (0, 0), (0, 1)])
         high(values)[:, -1] = self.counts  # Where an entry number of -1 finds it.
         self.weights = high(values)[:, entry[0, 0]]
-        self.moments: dict[int, Moments] = {}
+        self.moments: dict[int, LevelMoments] = {}
         for variable in sorted({v for monomial in monomials for v, _ in monomial}):
             slots = [0, variable + 1]
             gram = np.ascontiguousarray(values[:, :, entry[np.ix_(slots, slots)]].swapaxes(1, 2))
             error = column_stats.ROUNDING * np.sqrt(np.abs(diagonal(gram)[:, 1]))
             error += rounding.abs_error_in(sums, slice(slots[1], slots[1] + 1), self.weights**0.5)
-            self.moments[variable] = Moments.of(gram, 1, error, sums, variable)
+            self.moments[variable] = LevelMoments.of(gram, 1, error, sums, variable)
 
     def distance(self, variable: int) -> Floats:
         """Each cell's distance from the shared centre, on its own scale."""

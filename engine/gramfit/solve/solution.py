@@ -145,7 +145,7 @@ class Solution:
         exact: Flags = (self.rss == 0) & (self.df_resid[:, None] > 0)
         if not exact.any():
             return exact
-        stored = rounding.of_values(self.basis, self.sums, self.system.norms, column_stats.STORED)
+        stored = self.system.stored_error()
         tolerance = np.einsum("grs,gs->gr", np.abs(high(self.solved.augmented_coef)), stored)
         types = self.sums.stats.stored_error[np.add(self.basis.model.responses, 1)]
         ticks = np.select([types == 0, types < rounding.EPSILON], [1.0, 1e-9])  # Integers; times.
@@ -228,19 +228,14 @@ class Solution:
     @cached_property
     def orthogonal(self) -> bool:
         """Whether the first system's columns, as the formula writes them, are orthogonal."""
-        return not self.effects and is_diagonal(*self._as_written(self._stored_noise()))
+        return not self.effects and is_diagonal(*self._as_written(self.system.stored_error()[0]))
 
     def vanishing_columns(self) -> Flags:
         """Which of the first system's columns are zero within rounding, once demeaned."""
-        noise = np.hypot(self._stored_noise(), self.system.abs_error[0])
+        noise = np.hypot(self.system.stored_error()[0], self.system.abs_error[0])
         noise[0] = 0.0
         gram, sizes = self._as_written(noise)
         return np.array(diagonal(gram) <= (cholesky.MARGIN * sizes) ** 2)
-
-    def _stored_noise(self) -> Floats:
-        return np.array(
-            rounding.of_values(self.basis, self.sums, self.system.norms, column_stats.STORED)[0]
-        )
 
     def _as_written(self, noise: Floats) -> tuple[DDMatrix, Floats]:
         """The Gram matrix and the noise of the model's columns, given the noise of the basis."""

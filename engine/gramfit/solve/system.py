@@ -65,6 +65,10 @@ class System(NamedTuple):
         own = None if model is self.sums.design else (model.formula, model.runs)
         return _restored, (own, self.sums, self.gram, self.norms, self.abs_error)
 
+    def stored_error(self, unrounded: Sequence[int] = ()) -> Floats:
+        """(systems, s): each function's error from the rounding of its variables."""
+        return rounding.of_values(self.basis, self.sums, self.norms, column_stats.STORED, unrounded)
+
     def echelon(self, excluded: Collection[int] = ()) -> Echelon:
         """Its rows are in the basis's order of elimination."""
         centres = self.sums.centres
@@ -122,10 +126,8 @@ class System(NamedTuple):
     ) -> Solved:
         """As `solve`, with the errors of the `unrounded` slots left out of the rank test."""
         echelon, k, is_single = self.echelon(excluded), self.basis.width, len(self.gram) == 1
-        stored = rounding.of_values(
-            self.basis, self.sums, self.norms, column_stats.STORED, unrounded
-        )
-        noise = np.minimum(np.hypot(stored, self.abs_error / 8), _MOST_NOISE)
+        noise = np.hypot(self.stored_error(unrounded), self.abs_error / 8)
+        noise = np.minimum(noise, _MOST_NOISE)
         noise = np.sqrt(high(echelon.squared(widened(noise**2)))[:, :k])
         if spare:  # Hidden columns have the same places in either order.
             noise[:, spare] = _MOST_NOISE

@@ -9,7 +9,7 @@ import numpy as np
 from gramfit.design.variables import Value
 from gramfit.solve import rounding
 from gramfit.solve.double_double import column_sums, high, weight_sum
-from gramfit.solve.far_levels import Moments
+from gramfit.solve.far_levels import LevelMoments
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import System
 from gramfit_kernels import column_stats
@@ -50,7 +50,7 @@ def is_far(system: System, groups: Flags) -> Flags:
     scales, own_errors = {}, {}
     for variable, source in enumerate(basis.layout.variables):
         if isinstance(source, Value) and (place := dense.get(((variable, 1),))):
-            own = Moments.of(gram, place, abs_error[:, place], sums, variable)
+            own = LevelMoments.of(gram, place, abs_error[:, place], sums, variable)
             stored = sums.stats.stored_error[variable + 1]
             scales[variable] = own.scale
             error = stored * (own.size + own.spread) + sums.stats.computed_error[variable + 1]
