@@ -17,8 +17,7 @@ _PADDING = re.compile(r"(?<==)0+(?=\d)|(?<==)(\d+)\.0+(?=/|$)")
 
 
 class Relation(Enum):
-    LINKED = auto()  # One file under two names. It counts once.
-    MOVED = auto()  # One file under an old name and a new one. It counts once.
+    SAME_FILE = auto()  # One file under two names, by a link or a move. It counts once.
     COPY = auto()  # Two files with the same rows. The user says how they count.
     DISTINCT = auto()
 
@@ -52,8 +51,8 @@ def relation(
     The first case that applies decides:
 
     another hash differs, or a partition key does            DISTINCT
-    the same inode, size and time                            LINKED, or MOVED if one has vanished
-    one has vanished, and the other has its time or name     MOVED
+    the same inode, size and time                            SAME_FILE
+    one has vanished, and the other has its time or name     SAME_FILE
     duplicates="count", or no rows, or the bytes differ      DISTINCT
     otherwise                                                COPY
     """
@@ -67,7 +66,7 @@ def relation(
     if clashing:
         return Relation.DISTINCT
     if a.inode and a.stamp and (a.inode, a.stamp) == (b.inode, b.stamp):
-        return Relation.MOVED if one_vanished else Relation.LINKED
+        return Relation.SAME_FILE
     readable = [facts.readable for facts in (a, b) if facts.readable]
     if one_vanished:
         # A move keeps the time, except in an object store. A copied folder keeps its files' names.
@@ -75,7 +74,7 @@ def relation(
         same_time = a.stamp == b.stamp and not is_object
         same_name = bytes_agree and basename(a.name) == basename(b.name)
         if same_time or (duplicates != "count" and (is_object or same_name)):
-            return Relation.MOVED
+            return Relation.SAME_FILE
     if duplicates == "count" or (readable and not holds_rows(readable[0])):
         return Relation.DISTINCT
     if len(readable) == 2 and not (bytes_agree or _same_bytes(*readable)):

@@ -47,7 +47,7 @@ def gaps_in(ledger: Ledger) -> list[str]:
         gaps.append(f"missing {count_of(len(missing), 'shard')}: {listed}{more}")
     if ledger.shards_disagree:
         gaps.append("its shards were made from different listings of the files")
-    if ledger.interrupted:
+    if ledger.pending:
         gaps.append("an update was interrupted, and running it again will finish it")
     if partial := sum(not entry.is_complete for entry in ledger.entries.values()):
         gaps.append(f"{count_of(partial, 'file')} counted only in part")

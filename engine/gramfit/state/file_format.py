@@ -65,7 +65,7 @@ def to_chunks(state: State) -> list[bytes]:
             "copies": {key: entry.copies for key, entry in entries.items() if entry.copies},
             "shards": sorted(ledger.shards),
             "listings": sorted(ledger.listings),
-            "interrupted": ledger.interrupted,
+            "interrupted": bool(ledger.pending),
             "pending": sorted(ledger.pending),
             "unnamed": ledger.has_untracked_rows,
         },
@@ -158,8 +158,8 @@ def _ledger(
     shards = frozenset(_shard(*shard) for shard in saved["shards"])
     require(sum({n for _, n in shards}) <= 10 * limits.SHARDS, "it has too many shards")
     listings = frozenset((_shard(*shard), str(a), str(b)) for shard, a, b in saved["listings"])
-    interrupted, pending = saved["interrupted"] is True, frozenset(_texts(saved["pending"]))
-    return Ledger(entries, shards, listings, interrupted, pending, saved["unnamed"] is not False)
+    pending = frozenset(_texts(saved["pending"]))
+    return Ledger(entries, shards, listings, pending, saved["unnamed"] is not False)
 
 
 def _shard(index: int, count: int) -> Shard:

@@ -58,7 +58,7 @@ class FileUpdate:
         self._task = ChecksumPass(task, reader, of_files=True)
         self._files = {file.path: file for file in source.files}
         shards, pending = state.ledger.shards - {shard}, state.ledger.pending.union(self._files)
-        ledger = replace(state.ledger, shards=shards, interrupted=True, pending=pending)
+        ledger = replace(state.ledger, shards=shards, pending=pending)
         self._before = state.with_ledger(ledger)
         self._portions: list[Portion] = []
 
@@ -77,19 +77,18 @@ class FileUpdate:
     def _state_with(self, value: Any, checksums: Checksums) -> tuple[State, Update]:
         """The state that holds the pass's value, which the pass may go on to change."""
         before, entries = self._before, entries_of(self._portions, self._files, checksums)
-        own: dict[str, Folds] = {}
         if before.recipe.per_file:
             by_file: dict[str, dict[int, Sums]] = {self._files[path].name: {} for path in entries}
             for (name, fold), sums in value.items():
                 by_file[name][fold] = sums
             own = {path: folds_of(by_file[self._files[path].name], before) for path in entries}
+            entries = {p: e._replace(own_sums=(encode(own[p]),)) for p, e in entries.items()}
             fresh = summed([folds_of({}, before), *own.values()])
         else:
             fresh = summed([folds_of(value, before)])
         for path, entry in entries.items():
-            entry = entry._replace(own_sums=(encode(own[path]),)) if own else entry
-            earlier = before.ledger.get(path)
-            entries[path] = earlier.joined(entry, path) if earlier else entry
+            if earlier := before.ledger.get(path):
+                entries[path] = earlier.joined(entry, path)
         if before.recipe.defaults.duplicates != "count":
             Rewrites(before.ledger.entries).add(entries)
         update = Update.of(fresh, tuple(entries))

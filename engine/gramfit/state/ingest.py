@@ -128,9 +128,8 @@ class Ingestion:
         found, update = FileUpdate(empty, reader, source, None, None).run(runner)
         if per_file:
             ledger = state.ledger.with_entries(found.ledger.entries)
-            state = state.without(update.read).plus(
-                reader.design, found.folds, ledger, tracked=True
-            )
+            state = state.without(update.read)
+            state = state.plus(reader.design, found.folds, ledger, tracked=True)
             return state, update._replace(replaced=update.read)
         for path, entry in found.ledger.entries.items():
             if entry.checksum not in (0, entries[path].checksum):
@@ -197,10 +196,8 @@ def _finished(ledger: Ledger, source: FileSource, folders: Folders, shard: Shard
         files = ((basename(f.name), f.size, *partition_of(f.name).items()) for f in source.files)
         place = (shard, short_hash(folders.names))
         others = {listing for listing in listings if listing[:2] != place}
-        shards, listings = (
-            shards | {shard},
-            frozenset({(*place, short_hash(sorted(map(ascii, files)))), *others}),
-        )
+        listings = frozenset({(*place, short_hash(sorted(map(ascii, files)))), *others})
+        shards |= {shard}
     elif shards and all(
         key in paths or key.startswith(ID_PREFIX) or folders.have_lost(key, entry)
         for key, entry in ledger.entries.items()
@@ -209,6 +206,4 @@ def _finished(ledger: Ledger, source: FileSource, folders: Folders, shard: Shard
     pending = frozenset(
         path for path in ledger.pending - paths if not store.reaches(path) or store.file_at(path)
     )
-    return replace(
-        ledger, shards=shards, listings=listings, interrupted=bool(pending), pending=pending
-    )
+    return replace(ledger, shards=shards, listings=listings, pending=pending)

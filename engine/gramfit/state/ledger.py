@@ -126,8 +126,7 @@ class Ledger:
     _older: Mapping[str, Entry] = field(default_factory=dict)
     shards: frozenset[Shard] = frozenset()  # Those whose updates ran to their end.
     listings: frozenset[Listing] = frozenset()
-    interrupted: bool = False  # Whether this is a checkpoint of an update.
-    pending: frozenset[str] = frozenset()  # The paths that such an update set out to read.
+    pending: frozenset[str] = frozenset()  # The paths that an interrupted update set out to read.
     has_untracked_rows: bool = False  # Whether some may have come with neither a path nor an id.
     _recent: Mapping[str, Entry] = field(default_factory=dict)
 
@@ -184,7 +183,7 @@ class Ledger:
                 del entries[key]
         shards, listings = self.shards - other.shards, self.listings - other.listings
         untracked = self.has_untracked_rows or other.has_untracked_rows
-        return Ledger(entries, shards, listings, self.interrupted, self.pending, untracked)
+        return Ledger(entries, shards, listings, self.pending, untracked)
 
     @staticmethod
     def merged(ledgers: Sequence[Ledger]) -> Ledger:
@@ -199,7 +198,6 @@ class Ledger:
             entries,
             frozenset(shard for ledger in ledgers for shard in ledger.shards),
             frozenset(listing for ledger in ledgers for listing in ledger.listings),
-            any(ledger.interrupted for ledger in ledgers),
             frozenset(path for ledger in ledgers for path in ledger.pending),
             any(ledger.has_untracked_rows for ledger in ledgers),
         )
