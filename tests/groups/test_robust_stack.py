@@ -7,16 +7,16 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import gramfit
+from gramfit.base import limits
 from gramfit.estimators.groups import solving
 from tests.inference.sandwiches import exact_sandwich
 
 
-@pytest.mark.parametrize("pass_cells", [1, 200, 1 << 22])
+@pytest.mark.parametrize("pass_cells", [1, 200, 1 << 23])
 @pytest.mark.parametrize("se", ["HC1", "HC3"])
 def test_groups_of_every_kind_get_their_own_errors(rows, monkeypatch, se, pass_cells):
     monkeypatch.setattr(solving, "_PASS_CELLS", pass_cells)
     monkeypatch.setattr(solving, "_BATCH_CELLS", 200)
-    monkeypatch.setattr(solving, "_SOLVED_ALONE", 1)
     kept = rows[~rows.store.isin(["b", "e"]) | (rows.g != "r")].dropna()
     kept = kept[~kept.store.isin(["a", "f"]) | (kept.g != "p")]
     kept = kept.assign(y=kept.y * np.where(kept.store == "c", 1e6, 1))
@@ -70,3 +70,12 @@ def test_groups_with_fixed_effects_get_robust_errors(rows, se):
     theirs = smf.wls("v ~ x + z + C(till) + C(year)", own, weights=own.w).fit(cov_type=se)
     found = [fits.se[fits.labels.index(("d", "v"))], fits["d", "v"].se]
     assert_allclose(found, [theirs.bse[["x", "z"]]] * 2, rtol=1e-9)
+
+
+def test_covariances_that_would_pass_the_limit_are_refused(monkeypatch):
+    row = np.arange(8000)
+    data = {"g": row // 200, "c": row % 100, "y": np.sin(row)}
+    monkeypatch.setattr(limits, "STATE_BYTES", 1 << 20)
+    assert set(gramfit.fit_many("y ~ C(c)", data, by="g").status) == {"ok"}
+    with pytest.raises(gramfit.GramfitError, match="HC1 errors by group"):
+        gramfit.fit_many("y ~ C(c)", data, by="g", se="HC1")

@@ -7,7 +7,7 @@ status. A group for which that is not the final answer is then given to the esti
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
@@ -33,11 +33,12 @@ from gramfit.solve.basis import Basis
 from gramfit.solve.groups.own_levels import OwnLevels, own_levels
 from gramfit.solve.groups.partition import Partition
 from gramfit.solve.solution import Solution
+from gramfit.solve.sparse_vectors import check_bytes
 from gramfit_kernels.arrays import Flags, Integers
 
 _BATCH_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time, which stay in cache.
-_PASS_CELLS = 1 << 22  # Likewise, to hold for one second pass. Each takes about 150 bytes.
-_SOLVED_ALONE = 20_000  # Groups whose own solutions are held for one second pass.
+_PASS_CELLS = 1 << 23  # Likewise, to hold for one second pass. Each takes about 120 bytes.
+_ALONE_CELLS = 400  # The objects of a group that is solved alone take as much as this many more.
 
 
 class _Output(NamedTuple):
@@ -88,6 +89,10 @@ def _by_group(
     names = basis.names[1 if design.absorbed else 0 :]  # Fixed effects hold the intercept.
     out = _Output.empty(partition.counts, len(design.responses), len(names))
 
+    if two_pass:
+        needed = 8 * out.arrays.n.size * own.basis.width**2
+        check_bytes(needed, f"{two_pass.name} errors by group")
+
     parts: list[Part] = []
     if two_pass and not design.absorbed and own.columns is None:
         for run in _runs(range(count), _PASS_CELLS // own.basis.size**2):
@@ -106,15 +111,13 @@ def _by_group(
     for together, _ in parts:
         alone[together] = False
     alone[list(far_sums)] = True
+    solved = _solve_alone(out.arrays.status, groups, np.flatnonzero(alone).tolist())
+    if two_pass:
+        solved = _second_pass_alone(parts, problem, two_pass, partition, solved)
     places = {name: place for place, name in enumerate(names)}
-    for some in _runs(np.flatnonzero(alone).tolist(), _SOLVED_ALONE):
-        solved = _solve_alone(out.arrays.status, groups, some)
-        if two_pass:
-            with_errors, more = _second_pass_alone(problem, two_pass, partition, dict(solved))
-            solved, parts = iter(with_errors.items()), parts + more
-        for group, members in solved:
-            for response, estimates in enumerate(members):
-                out.arrays.put((group, response), estimates, places)
+    for group, members in solved:
+        for response, estimates in enumerate(members):
+            out.arrays.put((group, response), estimates, places)
 
     for array in (out.arrays.coef, out.arrays.se):
         np.copyto(array, np.nan, where=out.without_reference[:, None])
@@ -200,29 +203,36 @@ def _second_pass_together(
 
 
 def _second_pass_alone(
+    parts: list[Part],
     problem: Problem,
     covariance: TwoPassType,
     partition: Partition,
-    classical: Mapping[int, list[Estimates]],
-) -> tuple[dict[int, list[Estimates]], list[Part]]:
-    """The groups' estimates with their errors, and the parts that can make those errors again."""
+    solved: Iterator[tuple[int, list[Estimates]]],
+) -> Iterator[tuple[int, list[Estimates]]]:
+    """The same estimates with their covariances, which `parts` gains too."""
     assert problem.reading is not None
-    split = ByGroup(partition.directory, frozenset(classical))
-    found: dict[int, list[Covariances]] = {group: [] for group in classical}
-    for response in range(len(problem.model.design.responses) if classical else 0):
-        passes = {
-            group: covariance.second_pass(members[response].solution, response)
-            for group, members in classical.items()
-        }
-        reweightings = {group: each.reweighting for group, each in passes.items()}
-        sums = accumulate(problem.model, problem.reading, split=split, reweight=reweightings)
-        for group, each in passes.items():
-            found[group].append(each.finish(sums[group]))
-    estimates = {
-        group: [
-            replace(each, covariance=errors.covariance(0, each.solution))
-            for each, errors in zip(members, found[group], strict=True)
-        ]
-        for group, members in classical.items()
-    }
-    return estimates, [([group], by_response) for group, by_response in found.items()]
+    while held := _for_one_pass(solved):
+        split = ByGroup(partition.directory, frozenset(held))
+        found: dict[int, list[Covariances]] = {group: [] for group in held}
+        for response in range(len(problem.model.design.responses)):
+            passes = {at: covariance.second_pass(held[at][0].solution, response) for at in held}
+            rules = {group: each.reweighting for group, each in passes.items()}
+            sums = accumulate(problem.model, problem.reading, split=split, reweight=rules)
+            for group in held:
+                found[group].append(passes.pop(group).finish(sums.pop(group)))
+            rules.clear()
+        for group, by_response in found.items():
+            parts.append(([group], by_response))
+            pairs = zip(held.pop(group), by_response, strict=True)
+            yield group, [replace(e, covariance=c.covariance(0, e.solution)) for e, c in pairs]
+
+
+def _for_one_pass(solved: Iterator[tuple[int, list[Estimates]]]) -> dict[int, list[Estimates]]:
+    """The next groups, until their solutions fill the memory that a second pass may hold."""
+    held, cells = {}, 0
+    for group, members in solved:
+        held[group] = members
+        cells += members[0].solution.basis.size ** 2 + _ALONE_CELLS
+        if cells >= _PASS_CELLS:
+            break
+    return held
