@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from typing import Any
 from urllib.parse import unquote
 
 from gramfit.errors import StateError
@@ -15,29 +16,34 @@ from gramfit.state.ledger import ID_PREFIX, Entry, Ledger
 def entries_of(
     portions: Iterable[Portion], files: Mapping[str, File], checksums: Checksums | None = None
 ) -> dict[str, Entry]:
-    portions, entries = [*portions], dict[str, Entry]()
-    read_each(File.portable_hash, [files[path] for path in {portion[0] for portion in portions}])
+    entries: dict[str, Entry] = {}
     for path, fingerprint, start, stop, parts in portions:
-        entry = entry_at(files[path], Entry("", parts, ((start, stop),)), fingerprint)
+        entry = Entry(fingerprint, parts, ((start, stop),))
         entries[path] = entries[path].joined(entry, path) if path in entries else entry
-    if checksums is not None:
-        for path, entry in entries.items():
+    read_each(File.portable_hash, [files[path] for path in entries])
+    for path, entry in entries.items():
+        fields = _fields_from(files[path])
+        if checksums is not None:
             total, rows, is_varied = checksums.get(files[path].name, NO_CHECKSUM)
-            entries[path] = entry._replace(has_no_rows=not rows, checksum=total if is_varied else 0)
+            fields |= {"has_no_rows": not rows, "checksum": total if is_varied else 0}
+        entries[path] = Entry(entry.fingerprint, entry.parts, entry.ranges, **fields)
     return entries
 
 
-def entry_at(file: File, entry: Entry, fingerprint: str = "") -> Entry:
+def entry_at(file: File, entry: Entry) -> Entry:
     """The entry, updated to describe the file that now holds its rows."""
-    return entry._replace(
-        fingerprint=fingerprint or file.fingerprint(),
-        stamp=file.stamp if file.stamp_is_reliable else "",
-        size=file.size,
-        inode=file.inode,
-        ctime=file.ctime,
-        portable_hash=file.portable_hash(),
-        link="" if file.name == file.path else file.name,
-    )
+    return entry._replace(fingerprint=file.fingerprint(), **_fields_from(file))
+
+
+def _fields_from(file: File) -> dict[str, Any]:
+    return {
+        "stamp": file.stamp if file.stamp_is_reliable else "",
+        "size": file.size,
+        "inode": file.inode,
+        "ctime": file.ctime,
+        "portable_hash": file.portable_hash(),
+        "link": "" if (name := file.name) == file.path else name,
+    }
 
 
 def is_unchanged_by_listing(file: File, entry: Entry) -> bool:

@@ -4,6 +4,7 @@ Each file's entry has a checksum that is a sum over its rows, so the checksum of
 is the sum of those of the files that went into it.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from itertools import accumulate, pairwise
 
@@ -19,13 +20,14 @@ class Rewrites:
     def __init__(self, counted: Mapping[str, Entry]) -> None:
         self._folders: dict[str, dict[str, Entry]] = {}
         # By partition values, the checksums of runs of a folder's files, and a name from each.
-        self._runs: dict[Hashable, dict[int, str]] = {}
+        self._runs: dict[Hashable, dict[int, str]] = defaultdict(dict)
+        self._unindexed: list[str] = []  # Folders whose latest files are not in `_runs` yet.
         self.add(counted, check=False)
 
     def add(self, entries: Mapping[str, Entry], *, check: bool = True) -> None:
         for folder, new in _by_folder(entries).items():
+            runs = self._runs_in_partition_of(folder) if check else {}
             files = self._folders.setdefault(folder, {})
-            runs = self._runs.setdefault(frozenset(keys_in(folder).items()), {})
             files |= new
             if check and (pair := (runs and _known_run(new, runs)) or _compacted(new, files)):
                 raise StateError(
@@ -35,7 +37,17 @@ class Rewrites:
                     "from the folders that it reads. If each file is data of its own, give "
                     'duplicates="count".'
                 )
-            runs.update(_runs(files))
+            self._unindexed.append(folder)
+
+    def _runs_in_partition_of(self, folder: str) -> dict[int, str]:
+        for changed in dict.fromkeys(self._unindexed):
+            self._runs[_partition(changed)].update(_runs(self._folders[changed]))
+        self._unindexed.clear()
+        return self._runs[_partition(folder)]
+
+
+def _partition(folder: str) -> Hashable:
+    return frozenset(keys_in(folder).items())
 
 
 def _by_folder(entries: Mapping[str, Entry]) -> dict[str, dict[str, Entry]]:
