@@ -15,6 +15,7 @@ from gramfit.design.layout import Input, Layout
 from gramfit.design.variables import Wave
 from gramfit.passes.origin import Origin, coder_of
 from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.categories import Coder
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.sweeper import packing_of
 from gramfit.solve.basis import Basis, Loadings, Segment
@@ -116,9 +117,7 @@ class RowEvaluator:
         """
         self._basis, self._sums = basis, sums
         self._coefficients, self._wanted = coefficients, set(wanted)
-        self._coders = {
-            label: coder_of(sums.levels[label], reader, label) for label in reader.labels
-        }
+        self._reader, self._coders = reader, dict[int, Coder]()
         self._recentre = Origin.of(sums).recentring(reader) if basis.offsets else None
         self._by_position: dict[Discrete, Loadings] = {}
         self._output = _EMPTY  # Reused, so that it stays in cache.
@@ -137,6 +136,8 @@ class RowEvaluator:
 
     def codes(self, block: Block, label: int) -> Indices:
         """The level code of each row that counts; -1 for a level that the sums never saw."""
+        if label not in self._coders:
+            self._coders[label] = coder_of(self._sums.levels[label], self._reader, label)
         return self._coders[label].codes(block.labels[label], block.rows)
 
     def positions(self, block: Block) -> dict[Discrete, Indices]:
