@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 
 import gramfit
-from gramfit.estimators.groups import solving
+from gramfit.estimators.groups import batches
 
 
 def assert_matches(fits, label, theirs):
@@ -65,7 +65,7 @@ def test_frequency_weights_stand_for_repeated_rows(rows):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_split_into_runs_changes_nothing(rows, monkeypatch, threads):
     whole = gramfit.fit_many("y ~ x * g", rows, by="store:till")
-    monkeypatch.setattr(solving, "_BATCH_CELLS", 500)
+    monkeypatch.setattr(batches, "_BATCH_CELLS", 500)
     in_runs = gramfit.fit_many("y ~ x * g", rows, by="store:till", threads=threads)
     assert len(set(whole.status)) > 2
     assert list(in_runs.status) == list(whole.status)

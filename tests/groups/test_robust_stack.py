@@ -8,15 +8,15 @@ from numpy.testing import assert_allclose
 
 import gramfit
 from gramfit.base import limits
-from gramfit.estimators.groups import solving
+from gramfit.estimators.groups import batches, two_pass
 from tests.inference.sandwiches import exact_sandwich
 
 
 @pytest.mark.parametrize("pass_cells", [1, 200, 1 << 23])
 @pytest.mark.parametrize("se", ["HC1", "HC3"])
 def test_groups_of_every_kind_get_their_own_errors(rows, monkeypatch, se, pass_cells):
-    monkeypatch.setattr(solving, "_PASS_CELLS", pass_cells)
-    monkeypatch.setattr(solving, "_BATCH_CELLS", 200)
+    monkeypatch.setattr(two_pass, "PASS_CELLS", pass_cells)
+    monkeypatch.setattr(batches, "_BATCH_CELLS", 200)
     kept = rows[~rows.store.isin(["b", "e"]) | (rows.g != "r")].dropna()
     kept = kept[~kept.store.isin(["a", "f"]) | (kept.g != "p")]
     kept = kept.assign(y=kept.y * np.where(kept.store == "c", 1e6, 1))

@@ -1,16 +1,24 @@
-"""Least squares for a run of groups at once, in the kernels, and what is wrong with each."""
+"""Least squares for a batch of groups at once, in the kernels, and the status of each."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gramfit.base import limits
 from gramfit.design import Design
 from gramfit.estimators.covariance import CLASSICAL
 from gramfit.estimators.estimator import Estimator
-from gramfit.estimators.stack import Status
+from gramfit.estimators.least_squares import ENOUGH_DIGITS
+from gramfit.estimators.problem import Problem
+from gramfit.estimators.stack import FitArrays, Status
+from gramfit.parallel.cores import usable_cores
 from gramfit.solve import far_levels, rounding
 from gramfit.solve.double_double import weight_sum
 from gramfit.solve.groups import precision_check
@@ -19,17 +27,31 @@ from gramfit.solve.groups.own_levels import OwnLevels
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import Solved, System
 from gramfit_kernels import column_stats
-from gramfit_kernels.arrays import Flags
+from gramfit_kernels.arrays import Flags, Integers
 
+_BATCH_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time, which stay in cache.
 _MOST_VARIANCE_ERROR = 1e-6
-_MOST_UNSEEN_ERROR = 1e-10  # For scores and penalties, whose sums this solution only resembles.
+_MOST_UNSEEN_ERROR = 1e-10  # For clusters and penalties, whose errors this fit only suggests.
 
 
-class Batch(NamedTuple):
-    solution: Solution
-    status: NDArray[np.uint8]  # (groups, responses)
-    level_status: NDArray[np.uint8]  # (groups,): the status that missing levels alone give.
-    without_reference: Flags  # (groups, k): the coefficients that refer to a missing level.
+class Results(NamedTuple):
+    """What solving fills in, with a first axis for the groups."""
+
+    arrays: FitArrays
+    level_status: NDArray[np.uint8]  # The status that missing levels alone give.
+    without_reference: Flags  # For each coefficient, whether it refers to a missing level.
+    is_far: Flags  # Whether sums about a centre of its own would serve it better.
+
+    @staticmethod
+    def empty(counts: Integers, responses: int, names: int) -> Results:
+        arrays, count = FitArrays.empty(counts, responses, names), len(counts)
+        flags = np.empty((count, names), np.bool_), np.zeros(count, np.bool_)
+        return Results(arrays, np.empty(count, np.uint8), *flags)
+
+    def to_read_again(self) -> Integers:
+        """The far groups, or none if they are too many."""
+        far = np.flatnonzero(self.is_far)
+        return far if len(far) <= limits.GROUPS_READ_AGAIN else far[:0]
 
 
 def is_plain(estimator: Estimator, design: Design) -> bool:
@@ -37,47 +59,83 @@ def is_plain(estimator: Estimator, design: Design) -> bool:
     return estimator.covariance == CLASSICAL and estimator.penalty is None and not design.absorbed
 
 
-def solve_batch(own: OwnLevels, groups: slice, design: Design, estimator: Estimator) -> Batch:
-    """Unless the fits are plain, this only screens the groups, and does not judge their rank."""
+def runs(groups: range, length: int) -> list[range]:
+    length = max(length, 1)
+    return [groups[start : start + length] for start in range(0, len(groups), length)]
+
+
+def solve_batches(
+    out: Results, problem: Problem, estimator: Estimator, own: OwnLevels, groups: range
+) -> Iterator[Solution]:
+    """Fill in these groups by least squares, and give the solution of each batch."""
+    solve = partial(_solve_batch, out, problem.model.design, estimator, own)
+    batches = runs(groups, _BATCH_CELLS // own.basis.size**2)
+    threads = (problem.reading and problem.reading.runner.threads) or usable_cores()
+    if threads == 1 or len(batches) == 1:
+        yield from map(solve, batches)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(solve, batches)
+
+
+@np.errstate(all="ignore")  # A group that overflows gets a status, not a warning.
+def _solve_batch(
+    out: Results, design: Design, estimator: Estimator, own: OwnLevels, groups: range
+) -> Solution:
     partition, basis = own.partition, own.basis
-    counts, start, plain = partition.counts[groups], groups.start, is_plain(estimator, design)
-    rows = partition.rows(start, start + len(counts))
+    at, rows = slice(groups.start, groups.stop), partition.rows(groups.start, groups.stop)
     gram, squares = basis.gram(
         partition.sums,
         partition.split,
-        len(counts),
-        lambda key, codes: partition.groups_of(key, codes) - start,
+        len(groups),
+        lambda key, codes: partition.groups_of(key, codes) - groups.start,
         rows,
     )
     norms, by_slot = np.sqrt(np.abs(squares)), partition.abs_error(weight_sum(gram))
     abs_error = column_stats.ROUNDING * norms + by_slot[:, rounding.structure(basis).slots]
     system = System(basis, partition.sums, gram, norms, abs_error)
-    solution = Solution(system, system.solve(), counts)
+    solution = Solution(system, system.solve(), partition.counts[at])
 
-    widths, without_reference = missing_levels(basis, partition, rows, start, len(counts))
-    too_few = (np.maximum(counts, solution.observations) < widths) & (estimator.penalty is None)
-    collinear = solution.rank < widths
-    tolerance = _MOST_VARIANCE_ERROR if plain else _MOST_UNSEEN_ERROR
-    doubtful = precision_check.has_imprecise_errors(solution, tolerance) | collinear[:, None]
-    doubtful |= bool(design.absorbed)  # Nothing here tells how much varies within levels.
-    doubtful[too_few] = False
-    if (suspects := np.asarray(doubtful.any(axis=1))).any():
-        doubtful[suspects] &= precision_check.is_far(system, suspects)[:, None]
+    widths, without_reference = missing_levels(basis, partition, rows, groups)
+    level_status = np.where(widths < own.width, Status.ABSENT_LEVELS, Status.OK)
+    level_status[without_reference.any(axis=1)] = Status.NO_REFERENCE_LEVEL
+    # Unless the fits are plain, this solution only screens the groups and cannot judge their rank.
+    plain, collinear = is_plain(estimator, design), solution.rank < widths
+    imprecise = _is_imprecise(solution, collinear, plain, bool(design.absorbed))
     if collinear.any():
         for cells in far_levels.cells_of(basis, partition.sums, partition.split, rows):
-            owners = partition.groups_of(cells.key, cells.codes) - start
-            lost = owners[cells.unresolved().any(axis=0)]
-            doubtful[lost[collinear[lost]]] = True
-    level_status = np.where(widths < own.width, Status.ABSENT_LEVELS, Status.OK).astype(np.uint8)
-    level_status[without_reference.any(axis=1)] = Status.NO_REFERENCE_LEVEL
-    status = np.zeros(doubtful.shape, np.uint8)
+            owners = partition.groups_of(cells.key, cells.codes) - groups.start
+            unresolved = owners[cells.unresolved().any(axis=0)]
+            imprecise[unresolved[collinear[unresolved]]] = True
+    status = np.zeros(imprecise.shape, np.uint8)
     status[(solution.df_resid <= 0) & plain] = Status.NO_RESIDUAL_DF
     status[collinear & plain] = Status.COLLINEAR
-    status[doubtful | precision_check.underflows(system)[:, None]] = Status.IMPRECISE
-    status[too_few] = Status.TOO_FEW_ROWS
-    return Batch(
-        solution, np.maximum(status, level_status[:, None]), level_status, without_reference
-    )
+    status[imprecise] = Status.IMPRECISE
+    if estimator.penalty is None:
+        status[np.maximum(solution.counts, solution.observations) < widths] = Status.TOO_FEW_ROWS
+
+    arrays, out.level_status[at] = out.arrays, level_status
+    own.put(arrays.coef, at, solution.coef, np.nan)
+    own.put(arrays.se, at, solution.se, np.nan)
+    own.put(out.without_reference, at, without_reference, False)
+    arrays.status[at] = np.maximum(status, level_status[:, None])
+    arrays.rss[at], arrays.r2[at] = solution.rss, solution.r2
+    arrays.df_resid[at] = arrays.df_inference[at] = solution.df_resid[:, None]
+    for response in range(len(design.responses)):
+        arrays.digits[at, response] = solution.digits(response)
+    lacks_digits = (arrays.digits[at] < ENOUGH_DIGITS) & (status < Status.FAILED)
+    out.is_far[at] = (lacks_digits | (status == Status.IMPRECISE)).any(axis=1)
+    return solution
+
+
+def _is_imprecise(solution: Solution, collinear: Flags, plain: bool, has_effects: bool) -> Flags:
+    """(groups, responses): whether the shared centre may have spoilt the rank or a variance."""
+    tolerance = _MOST_VARIANCE_ERROR if plain else _MOST_UNSEEN_ERROR
+    found = precision_check.has_imprecise_errors(solution, tolerance) | collinear[:, None]
+    found |= has_effects  # Nothing here tells how much varies within levels.
+    if (suspects := np.asarray(found.any(axis=1))).any():
+        found[suspects] &= precision_check.is_far(solution.system, suspects)[:, None]
+    return np.array(found | precision_check.underflows(solution.system)[:, None])
 
 
 def stacked(solutions: Sequence[Solution], chosen: Flags) -> Solution:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramfit.errors import DataError
-from gramfit.estimators.covariance import Classical, Covariances
+from gramfit.estimators.covariance import Classical
 from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.estimator import Estimator, each_response, estimates_with
+from gramfit.estimators.groups.two_pass import TwoPassErrors
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.stack import Status
 from gramfit.solve.groups.missing_levels import with_present_references
 from gramfit.solve.groups.partition import Partition
 from gramfit.solve.solution import Unsolved
 from gramfit.sums.sums import Sums
-from gramfit_kernels.arrays import Indices, Integers
 
 _NOTES = {
     Status.NO_REFERENCE_LEVEL: (
@@ -32,9 +32,6 @@ _NOTES = {
     Status.TOO_FEW_ROWS: "This group has fewer rows than the model has columns.",
 }
 _DROPPED = "Dropped rows are not counted by group. All the groups together lost {:,}."
-
-Part = tuple[Sequence[int] | Integers, Sequence[Covariances]]
-"""Groups that shared a `Solution` in a second pass, and their covariances for each response."""
 
 
 class Groups(NamedTuple):
@@ -56,27 +53,6 @@ class Groups(NamedTuple):
             return self.estimator.estimate(problem)[response]
         model = problem.model.with_design(each_response(problem.model.design)[response])
         return self.estimator.estimate(problem._replace(model=model))[0]
-
-
-class TwoPassErrors(NamedTuple):
-    """The covariances that second passes found."""
-
-    parts: Sequence[Sequence[Covariances]]  # By part, then by response.
-    places: Indices  # (groups, 2): each one's part, or -1 for none, and its system in that part.
-
-    @staticmethod
-    def of(parts: Sequence[Part], group_count: int) -> TwoPassErrors:
-        places = np.full((group_count, 2), -1, np.int32)
-        for number, (groups, _) in enumerate(parts):
-            places[groups, 0], places[groups, 1] = number, np.arange(len(groups))
-        return TwoPassErrors([covariances for _, covariances in parts], places)
-
-    def added_to(self, classical: Estimates, group: int) -> Estimates:
-        part, system = self.places[group].tolist()
-        if part < 0:
-            return classical
-        covariance = self.parts[part][classical.response].covariance(system, classical.solution)
-        return replace(classical, covariance=covariance)
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,9 +23,10 @@ class MissingLevels(NamedTuple):
 
 
 def missing_levels(
-    basis: Basis, partition: Partition, rows: GroupRows, start: int, count: int
+    basis: Basis, partition: Partition, rows: GroupRows, groups: range
 ) -> MissingLevels:
-    """For the `count` groups from `start` on, which have these rows."""
+    """For these consecutive groups, which have these rows."""
+    start, count = groups.start, len(groups)
     without_reference = np.zeros((count, basis.width), np.bool_)
     levels: dict[Factor, tuple[int, Integers]] = {}  # How many in all, and in each group.
     for factor, coding in basis.codings.items():

@@ -1,0 +1,113 @@
+"""Covariances by group that need a second pass, for as many groups at a time as memory allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.estimators.covariance import Covariances, TwoPassType
+from gramfit.estimators.estimates import Estimates
+from gramfit.estimators.groups.batches import Results, stacked
+from gramfit.estimators.groups.rereading import ByGroup
+from gramfit.estimators.problem import Problem
+from gramfit.estimators.stack import Status
+from gramfit.passes.accumulate import accumulate
+from gramfit.solve.groups.partition import Partition
+from gramfit.solve.solution import Solution
+from gramfit_kernels.arrays import Indices, Integers
+
+PASS_CELLS = 1 << 23  # Entries of Gram matrices to hold for one pass, at about 120 bytes each.
+_ALONE_CELLS = 400  # The objects of a group that is solved alone take as much as this many more.
+
+Part = tuple[Sequence[int] | Integers, Sequence[Covariances]]
+"""Groups that shared a `Solution` in a second pass, and their covariances for each response."""
+
+
+class TwoPassErrors(NamedTuple):
+    """The covariances that second passes found."""
+
+    parts: Sequence[Sequence[Covariances]]  # By part, then by response.
+    places: Indices  # (groups, 2): each one's part, or -1 for none, and its system in that part.
+
+    @staticmethod
+    def of(parts: Sequence[Part], group_count: int) -> TwoPassErrors:
+        places = np.full((group_count, 2), -1, np.int32)
+        for number, (groups, _) in enumerate(parts):
+            places[groups, 0], places[groups, 1] = number, np.arange(len(groups))
+        return TwoPassErrors([covariances for _, covariances in parts], places)
+
+    def added_to(self, classical: Estimates, group: int) -> Estimates:
+        part, system = self.places[group].tolist()
+        if part < 0:
+            return classical
+        covariance = self.parts[part][classical.response].covariance(system, classical.solution)
+        return replace(classical, covariance=covariance)
+
+
+def errors_together(
+    out: Results,
+    problem: Problem,
+    covariance: TwoPassType,
+    partition: Partition,
+    groups: range,
+    batches: Iterable[Solution],
+) -> list[Part]:
+    """Fill in the errors of those consecutive groups that have full rank but for absent levels."""
+    assert problem.reading is not None
+    solutions, arrays, run = list(batches), out.arrays, slice(groups.start, groups.stop)
+    chosen = np.zeros(len(partition), np.bool_)
+    chosen[run] = arrays.status[run].max(axis=1) < Status.COLLINEAR
+    chosen[out.to_read_again()] = False
+    if not chosen.any():
+        return []
+    solution, directory = stacked(solutions, chosen[run]), partition.directory.among(chosen)
+    solutions.clear()  # `solution` is a copy, and a large one.
+    by_response = []
+    for response in range(len(problem.model.design.responses)):
+        reweighting, finish = covariance.second_pass(solution, response, directory)
+        by_response.append(finish(accumulate(problem.model, problem.reading, reweight=reweighting)))
+        se, digits = by_response[-1].se_and_digits(solution)
+        at = chosen, response
+        arrays.se[at], arrays.digits[at] = se, np.minimum(arrays.digits[at], digits)
+        lacking = (np.isnan(se) & ~solution.solved.aliased).any(axis=1)
+        arrays.status[at] = np.maximum(arrays.status[at], lacking * Status.NO_STANDARD_ERRORS)
+    return [(np.flatnonzero(chosen), by_response)]
+
+
+def errors_alone(
+    parts: list[Part],
+    problem: Problem,
+    covariance: TwoPassType,
+    partition: Partition,
+    solved: Iterator[tuple[int, list[Estimates]]],
+) -> Iterator[tuple[int, list[Estimates]]]:
+    """The same estimates with their covariances, which `parts` gains too."""
+    assert problem.reading is not None
+    while held := _for_one_pass(solved):
+        split = ByGroup(partition.directory, frozenset(held))
+        found: dict[int, list[Covariances]] = {group: [] for group in held}
+        for response in range(len(problem.model.design.responses)):
+            passes = {at: covariance.second_pass(held[at][0].solution, response) for at in held}
+            rules = {group: each.reweighting for group, each in passes.items()}
+            sums = accumulate(problem.model, problem.reading, split=split, reweight=rules)
+            for group in held:
+                found[group].append(passes.pop(group).finish(sums.pop(group)))
+            rules.clear()
+        for group, by_response in found.items():
+            parts.append(([group], by_response))
+            pairs = zip(held.pop(group), by_response, strict=True)
+            yield group, [replace(e, covariance=c.covariance(0, e.solution)) for e, c in pairs]
+
+
+def _for_one_pass(solved: Iterator[tuple[int, list[Estimates]]]) -> dict[int, list[Estimates]]:
+    """The next groups, until their solutions fill the memory that a second pass may hold."""
+    held, cells = {}, 0
+    for group, members in solved:
+        held[group] = members
+        cells += members[0].solution.basis.size ** 2 + _ALONE_CELLS
+        if cells >= PASS_CELLS:
+            break
+    return held
