@@ -54,11 +54,11 @@ class Fits(Mapping[Any, Fit]):
     __eq__, __hash__ = object.__eq__, object.__hash__  # A mapping's own would make every Fit.
 
     def __init__(self, stack: Stack) -> None:
-        self._stack, self._keys = stack, stack.keys
+        self._stack, self._labels = stack, stack.labels
         design, sums = stack.problem.model.design, stack.problem.sums
         self.formula, self.names = design.text, stack.names
         self.se_kind, self.penalty = stack.estimator.se_kind(design), stack.estimator.penalty
-        self.by, self.responses = stack.keys.by, stack.keys.responses
+        self.by, self.responses = stack.labels.by, stack.labels.responses
         self.dropped, self.missing = sums.dropped, dict(+sums.missing)
         self.coef: Floats = _by_fit(stack.arrays.coef)
         self.se: Floats = _by_fit(stack.arrays.se)
@@ -72,7 +72,7 @@ class Fits(Mapping[Any, Fit]):
     @cached_property
     def labels(self) -> tuple[Any, ...]:
         """In sorted order of group, and within a group in the formula's order of responses."""
-        return tuple(self._keys.at(np.arange(len(self))))
+        return tuple(self._labels.at(np.arange(len(self))))
 
     @cached_property
     def status(self) -> NDArray[np.object_]:
@@ -101,14 +101,14 @@ class Fits(Mapping[Any, Fit]):
         return iter(self.labels)
 
     def __contains__(self, label: object) -> bool:
-        return self._keys.find(label) >= 0
+        return self._labels.find(label) >= 0
 
     def __getitem__(self, label: object) -> Fit:
-        if (number := self._keys.find(label)) < 0:
+        if (number := self._labels.find(label)) < 0:
             raise UnknownLabelError(
                 f"There is no fit for {label!r}. The labels are values of "
-                f"{', '.join(self._keys.headings)} that have usable rows, such as "
-                f"{self._keys.at([0])[0]!r}."
+                f"{', '.join(self._labels.headings)} that have usable rows, such as "
+                f"{self._labels.at([0])[0]!r}."
             )
         return Fit(self._stack.member(divmod(number, len(self.responses))))
 
@@ -199,7 +199,7 @@ class Fits(Mapping[Any, Fit]):
                 f"{', '.join(map(repr, self.responses))}."
             )
         at = self.responses.index(response) if response else 0
-        if self._keys.partition is None:
+        if self._labels.partition is None:
             return Prediction(
                 self._stack.member((0, at)), source, filesystem, csv, options, columns
             )
@@ -221,7 +221,7 @@ class Fits(Mapping[Any, Fit]):
             "status": _texts(_STATUS_TEXTS, self._stack.arrays.status.ravel()[fits]),
         }
         table: dict[str, pa.Array] = {}
-        for heading, array in zip(self._keys.headings, self._keys.arrays(fits), strict=True):
+        for heading, array in zip(self._labels.headings, self._labels.arrays(fits), strict=True):
             while heading in figures or heading in table:
                 heading += "_"
             table[heading] = array

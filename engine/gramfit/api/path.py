@@ -12,7 +12,7 @@ from gramfit.base.terminal import columns, printable
 from gramfit.estimators.estimator import penalised_estimates
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.validation import check_one_response
-from gramfit.solve.penalised import Penalised
+from gramfit.solve.penalised import PenalisedEquations
 from gramfit.solve.penalties import Penalty, checked_penalty
 from gramfit.solve.solution import system_of
 from gramfit_kernels.arrays import Floats
@@ -30,7 +30,7 @@ class PenaltyPath(Sequence[Fit]):
 
     def __init__(self, problem: Problem, penalty: Penalty) -> None:
         check_one_response(problem.model.design)
-        equations = Penalised(system_of(problem.sums, problem.model.design))
+        equations = PenalisedEquations(system_of(problem.sums, problem.model.design))
         self._problem, self._equations = problem, equations
         self._penalties = checked_penalty(penalty).along(equations)
         self.names = equations.system.basis.names

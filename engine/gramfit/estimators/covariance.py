@@ -16,7 +16,7 @@ from gramfit.errors import FormulaError
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
 from gramfit.passes.reweight import ReweightedSums, Reweighting
-from gramfit.solve.groups.directory import Directory
+from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.solution import Solution
 from gramfit_kernels.arrays import Floats
 
@@ -27,13 +27,13 @@ class StudentT(NamedTuple):
     df: float | Floats
 
     def p_values(self, t: float | Floats) -> Floats:
-        """Two-sided."""
+        """Two-sided p-values."""
         from scipy.special import stdtr
 
         return np.asarray(2 * stdtr(self.df, -np.abs(t)))
 
     def joint_p_value(self, f: float, restrictions: int) -> float:
-        """Of Wald's statistic divided by the number of restrictions, which follows F."""
+        """The p-value of F: Wald's statistic over the number of restrictions."""
         from scipy.special import fdtrc
 
         return float(fdtrc(restrictions, self.df, f))
@@ -48,7 +48,7 @@ class StudentT(NamedTuple):
 
 
 class Covariance(ABC):
-    """Of one response's coefficients, over the columns shown. It is NaN for an aliased one."""
+    """The covariance of one response's coefficients. It is NaN for an aliased one."""
 
     kind: str  # As `Fit.se_kind` gives it.
 
@@ -56,8 +56,8 @@ class Covariance(ABC):
         self.solution, self.response = solution, response
 
     @abstractmethod
-    def roots(self) -> tuple[Floats, Floats]:
-        """R and B: the covariance is RᵀR over the columns, and BᵀB over the centred basis.
+    def square_roots(self) -> tuple[Floats, Floats]:
+        """R and B, where the covariance is RᵀR for the columns and BᵀB for the centred basis.
 
         R's column is zero for an aliased coefficient, and NaN for another that has no error.
         """
@@ -65,7 +65,7 @@ class Covariance(ABC):
     @property
     def matrix(self) -> Floats:
         aliased = self.solution.solved.aliased[0, self.solution.shown]
-        root = np.where(aliased, np.nan, self.roots()[0])
+        root = np.where(aliased, np.nan, self.square_roots()[0])
         return np.array(root.T @ root)
 
     @property
@@ -88,7 +88,7 @@ class Covariance(ABC):
 
     @property
     def digits(self) -> float:
-        """A limit on the standard errors' correct digits, beside the solution's own."""
+        """A limit on the correct digits of the standard errors, in addition to the solution's."""
         return math.inf
 
 
@@ -97,7 +97,7 @@ class Classical(Covariance):
 
     kind = "classical"
 
-    def roots(self) -> tuple[Floats, Floats]:
+    def square_roots(self) -> tuple[Floats, Floats]:
         solution, solved = self.solution, self.solution.solved
         sigma = np.sqrt(solution.variance[0, self.response])
         return (
@@ -111,11 +111,11 @@ class Classical(Covariance):
 
 
 class NoCovariance(Covariance):
-    """That of a penalised fit, which is NaN throughout."""
+    """A penalised fit has none, so this is NaN throughout."""
 
     kind = "none"
 
-    def roots(self) -> tuple[Floats, Floats]:
+    def square_roots(self) -> tuple[Floats, Floats]:
         width, size = self.solution.basis.width, self.solution.basis.size
         return np.full((width, width), np.nan), np.full((width, size), np.nan)
 
@@ -139,7 +139,7 @@ class CovarianceType:
 
     @property
     def needs_rows(self) -> bool:
-        """Whether no sums can give it, so that the rows must be read again."""
+        """Whether the rows must be read again, because the sums cannot give it."""
         return False
 
     def kind(self, design: Design) -> str:
@@ -157,7 +157,7 @@ CLASSICAL = CovarianceType()
 
 
 class Covariances(Protocol):
-    """Of one response, for each system of a solution. It holds no solution, so many can be kept."""
+    """One response's covariance in each system. It holds no solution, so many can be kept."""
 
     def covariance(self, system: int, solution: Solution) -> Covariance:
         """`solution` is that of this system alone."""
@@ -180,6 +180,6 @@ class TwoPassType(CovarianceType, ABC):
 
     @abstractmethod
     def second_pass(
-        self, solution: Solution, response: int, directory: Directory | None = None
+        self, solution: Solution, response: int, group_index: GroupIndex | None = None
     ) -> SecondPass:
-        """With a `directory`, the solution has a system for each of its groups."""
+        """With a `group_index`, the solution has a system for each of its groups."""

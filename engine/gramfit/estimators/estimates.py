@@ -21,7 +21,7 @@ from gramfit_kernels.arrays import Floats
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """Of one response, on one set of rows. Arrays follow `names`, and must not be written to."""
+    """The fit of one response to one set of rows. Arrays follow `names`; do not write to them."""
 
     model: Model  # That of the sums. The solution may be of a sub-model.
     solution: Solution
@@ -29,7 +29,7 @@ class Estimates:
     covariance: Covariance
     penalty: Penalty | None
     defaults: Defaults  # For reading new rows as the fitted ones were read.
-    extra_notes: tuple[str, ...] = ()  # On what neither the solution nor the covariance knows.
+    extra_notes: tuple[str, ...] = ()  # Beyond those of the solution and the covariance.
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from gramfit.estimators.covariance import CLASSICAL, Covariance, CovarianceType,
 from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.least_squares import least_squares, with_far_levels_centred
 from gramfit.estimators.problem import Problem
-from gramfit.solve.penalised import Penalised, PenalisedSolution
+from gramfit.solve.penalised import PenalisedEquations, PenalisedSolution
 from gramfit.solve.penalties import Penalty, checked_penalty
 from gramfit.solve.solution import system_of
 
@@ -45,12 +45,14 @@ class Estimator:
         return self.covariance.kind(design) if self.penalty is None else NoCovariance.kind
 
     def estimate(self, problem: Problem) -> list[Estimates]:
-        """For each response, on all the problem's rows."""
+        """The estimates of each response, from all the problem's rows."""
         if self.penalty is not None:
             problem = with_far_levels_centred(problem)
             design, sums = problem.model.design, problem.sums
             systems = (system_of(sums, each) for each in each_response(design))
-            return [penalised_estimates(problem, Penalised(s), self.penalty) for s in systems]
+            return [
+                penalised_estimates(problem, PenalisedEquations(s), self.penalty) for s in systems
+            ]
         solution = least_squares(problem, self.allow_few_rows)
         model = problem.model.with_design(solution.sums.design)
         covariances = (
@@ -60,7 +62,9 @@ class Estimator:
         return [estimates_with(problem, each) for each in covariances]
 
 
-def penalised_estimates(problem: Problem, equations: Penalised, penalty: Penalty) -> Estimates:
+def penalised_estimates(
+    problem: Problem, equations: PenalisedEquations, penalty: Penalty
+) -> Estimates:
     """A path passes the same `equations` for each penalty, since each solve starts the next."""
     solution = PenalisedSolution(equations, *penalty.strengths(equations.weight))
     return estimates_with(problem, NoCovariance(solution, 0), penalty)
@@ -69,7 +73,7 @@ def penalised_estimates(problem: Problem, equations: Penalised, penalty: Penalty
 def estimates_with(
     problem: Problem, covariance: Covariance, penalty: Penalty | None = None
 ) -> Estimates:
-    """Of the solution and response that the covariance is for."""
+    """The estimates of the solution and response that the covariance belongs to."""
     solution = covariance.solution
     model = problem.model.with_design(solution.sums.design)
     return Estimates(model, solution, covariance.response, covariance, penalty, problem.defaults)

@@ -16,7 +16,7 @@ from gramfit.errors import LimitError
 from gramfit.estimators.covariance import StudentT
 from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.estimator import Estimator
-from gramfit.estimators.groups.keys import Keys
+from gramfit.estimators.groups.fit_labels import FitLabels
 from gramfit.estimators.problem import Problem
 from gramfit_kernels.arrays import Floats, Integers
 
@@ -101,7 +101,7 @@ class Stack:
 
     problem: Problem  # Without its source.
     estimator: Estimator
-    keys: Keys
+    labels: FitLabels
     names: tuple[str, ...]
     arrays: FitArrays
     member: Callable[[tuple[int, int]], Estimates]

@@ -19,7 +19,7 @@ from gramfit.formula import name_of
 from gramfit.passes.binding import submodel
 from gramfit.passes.model import Model
 from gramfit.solve.double_double import weight_sum
-from gramfit.solve.penalised import Penalised, sum_of_squares
+from gramfit.solve.penalised import PenalisedEquations, sum_of_squares
 from gramfit.solve.penalties import Penalty, checked_penalty
 from gramfit.solve.solution import system_of
 from gramfit.solve.system import System
@@ -33,15 +33,15 @@ Candidate = str | Penalty | tuple[str, Penalty]
 _MOST_UNEVEN = 1e-6  # Fold sizes that are less likely than this show repeated rows.
 
 
-class Scores(NamedTuple):
+class CrossValidated(NamedTuple):
     candidates: tuple[Candidate, ...]
     fold_mse: Floats  # (candidates, folds that have rows): weighted mean squared errors.
     best: Estimates  # On all the rows.
     notes: tuple[str, ...]
 
 
-class _Trial(NamedTuple):
-    """A formula, its equations on all the rows, and the penalties to try it with."""
+class _Submodel(NamedTuple):
+    """A formula, its normal equations on all the rows, and the penalties to try it with."""
 
     text: str | None
     system: System
@@ -59,7 +59,7 @@ def cross_validate(
     formulas: Iterable[str] | None,
     penalty: Penalty | None,
     covariance: CovarianceType,
-) -> Scores:
+) -> CrossValidated:
     """Score each formula at each of the penalty's alphas, and refit the best to all the rows."""
     total = sum(parts[1:], parts[0])
     models = _models(total, formulas, None if penalty is None else checked_penalty(penalty))
@@ -70,11 +70,11 @@ def cross_validate(
             "folds=5, say, on rows that differ; and a fold_by= column needs several labels."
         )
     # Every fold takes the total's level codes, so that one basis serves them all.
-    blank = Sums(total.design)
-    blank.levels = total.levels
-    folds = [blank + fold for fold in folds]
+    empty = Sums(total.design)
+    empty.levels = total.levels
+    folds = [empty + fold for fold in folds]
     errors, ranks = [], []
-    for training, held in _splits(blank, folds):
+    for training, held in _splits(empty, folds):
         held = held.copy()
         held.move_to(training.centres)
         scores = [_score(each, training, held) for each in models]
@@ -83,13 +83,15 @@ def cross_validate(
     fold_mse = np.array(errors).T
 
     unpenalised: Sequence[Penalty | None] = [None]
-    tried = [(trial, each) for trial in models for each in trial.penalties or unpenalised]
-    winner, strength = tried[fold_mse.mean(axis=1).argmin()]
-    problem = Problem(model.with_design(winner.system.basis.model), total, defaults)
-    (best,) = Estimator(covariance if strength is None else CLASSICAL, strength).estimate(problem)
+    tried = [(each, alpha) for each in models for alpha in each.penalties or unpenalised]
+    chosen, chosen_penalty = tried[fold_mse.mean(axis=1).argmin()]
+    problem = Problem(model.with_design(chosen.system.basis.model), total, defaults)
+    estimator = Estimator(covariance if chosen_penalty is None else CLASSICAL, chosen_penalty)
+    (best,) = estimator.estimate(problem)
     candidates = tuple(_candidate(*each, several=len(models) > 1) for each in tried)
-    notes = [*_on_sizes(parts), *_on_levels(models, folds), *_on_ranks(models, np.array(ranks))]
-    return Scores(candidates, fold_mse, best, tuple(notes))
+    notes = [*_notes_on_sizes(parts), *_notes_on_levels(models, folds)]
+    notes += _notes_on_ranks(models, np.array(ranks))
+    return CrossValidated(candidates, fold_mse, best, tuple(notes))
 
 
 def check_one_response(design: Design) -> None:
@@ -97,7 +99,7 @@ def check_one_response(design: Design) -> None:
         raise FormulaError("The model has several responses. Give a formula with one of them.")
 
 
-def _models(total: Sums, formulas: Any, penalty: Penalty | None) -> list[_Trial]:
+def _models(total: Sums, formulas: Any, penalty: Penalty | None) -> list[_Submodel]:
     listed = isinstance(formulas, Iterable) and not isinstance(formulas, str)
     texts = list(formulas) if listed else [formulas]
     if formulas is not None and not (texts and all(isinstance(text, str) for text in texts)):
@@ -116,7 +118,7 @@ def _models(total: Sums, formulas: Any, penalty: Penalty | None) -> list[_Trial]
             )
     systems = [system_of(total, design) for design in designs]
     return [
-        _Trial(text, system, penalty.along(Penalised(system)) if penalty else ())
+        _Submodel(text, system, penalty.along(PenalisedEquations(system)) if penalty else ())
         for text, system in zip(texts, systems, strict=True)
     ]
 
@@ -124,7 +126,7 @@ def _models(total: Sums, formulas: Any, penalty: Penalty | None) -> list[_Trial]
 def _splits(others: Sums, folds: list[Sums]) -> Iterator[tuple[Sums, Sums]]:
     """For each fold, the sums of all the rest and its own.
 
-    They are merged, by halves: subtracting a fold from the total would leave its rounding behind.
+    The rest are merged, by halves: subtracting a fold from the total would keep its rounding error.
     """
     if len(folds) == 1:
         yield others, folds[0]
@@ -134,12 +136,12 @@ def _splits(others: Sums, folds: list[Sums]) -> Iterator[tuple[Sums, Sums]]:
     yield from _splits(sum(first, others), second)
 
 
-def _score(model: _Trial, training: Sums, held: Sums) -> tuple[Floats, int]:
+def _score(model: _Submodel, training: Sums, held: Sums) -> tuple[Floats, int]:
     """The held-out error at each penalty; and with none, the rank of the training rows."""
     basis, rank = model.system.basis, 0
     system, gram = System.of(basis, training), basis.gram(held)[0][0]
     if model.penalties:
-        equations = Penalised(system)
+        equations = PenalisedEquations(system)
         combinations = [equations.in_basis(each.minimise(equations)) for each in model.penalties]
     else:
         solved = system.solve()
@@ -147,14 +149,14 @@ def _score(model: _Trial, training: Sums, held: Sums) -> tuple[Floats, int]:
     return np.array([sum_of_squares(gram, each) for each in combinations]) / weight_sum(gram), rank
 
 
-def _candidate(model: _Trial, penalty: Penalty | None, several: bool) -> Candidate:
-    """What sets it apart from the others, given whether there are `several` models."""
+def _candidate(model: _Submodel, penalty: Penalty | None, several: bool) -> Candidate:
+    """What tells it from the other candidates: its formula, its penalty, or both."""
     if penalty is None or (several and len(model.penalties) == 1):
         return model.name
     return (model.name, penalty) if several else penalty
 
 
-def _on_sizes(parts: list[Sums]) -> Iterator[str]:
+def _notes_on_sizes(parts: list[Sums]) -> Iterator[str]:
     sizes = np.array([part.n for part in parts], np.float64)
     if empty := int((sizes == 0).sum()):
         yield f"Of the {len(parts)} folds, {empty} had no rows and took no part."
@@ -169,7 +171,7 @@ def _on_sizes(parts: list[Sums]) -> Iterator[str]:
         )
 
 
-def _on_levels(models: list[_Trial], folds: list[Sums]) -> Iterator[str]:
+def _notes_on_levels(models: list[_Submodel], folds: list[Sums]) -> Iterator[str]:
     factors = (factor for model in models for factor in model.system.basis.codings)
     names = {factor.label: factor.name for factor in factors if isinstance(factor, Categorical)}
     for label, name in names.items():
@@ -181,7 +183,7 @@ def _on_levels(models: list[_Trial], folds: list[Sums]) -> Iterator[str]:
             )
 
 
-def _on_ranks(models: list[_Trial], ranks: Floats) -> Iterator[str]:
+def _notes_on_ranks(models: list[_Submodel], ranks: Floats) -> Iterator[str]:
     for model, least in zip(models, ranks.min(axis=0), strict=True):
         system = model.system
         unsure = not model.penalties and least < system.basis.width

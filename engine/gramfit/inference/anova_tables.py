@@ -62,33 +62,37 @@ def anova(estimates: Estimates, against: str | None, type: int) -> Anova:
 def _by_term(estimates: Estimates, type: int) -> Iterator[AnovaRow]:
     solution, solved = estimates.solution, estimates.solution.solved
     unit_roots = solved.inverse_cholesky[0, :, solution.shown], solved.basis_inverse_cholesky[0]
-    squares = _shares(estimates, type, Restrictions(solution, estimates.response, unit_roots, 1.0))
+    squares = _wald_statistics(
+        estimates, type, Restrictions(solution, estimates.response, unit_roots, 1.0)
+    )
     robust = (
         None
         if isinstance(estimates.covariance, Classical)
-        else _shares(estimates, type, restrictions_of(estimates))
+        else _wald_statistics(estimates, type, restrictions_of(estimates))
     )
     for name, columns in columns_by_term(estimates).items():
         yield _row(estimates, name, len(columns), squares[name], robust[name] if robust else None)
 
 
-def _shares(estimates: Estimates, type: int, restrictions: Restrictions) -> dict[str, float]:
+def _wald_statistics(
+    estimates: Estimates, type: int, restrictions: Restrictions
+) -> dict[str, float]:
     """Each term's Wald statistic, once the terms that come after it or contain it are zero.
 
     For errors of unit variance, that is its sum of squares.
     """
     columns = columns_by_term(estimates)
 
-    def shares_in_order(names: list[str]) -> dict[str, float]:
-        scores = restrictions.scores_of_columns([c for name in names for c in columns[name]])
-        parts = np.split(scores, np.cumsum([len(columns[name]) for name in names]))
+    def in_order(names: list[str]) -> dict[str, float]:
+        z_values = restrictions.z_values_of_columns([c for name in names for c in columns[name]])
+        parts = np.split(z_values, np.cumsum([len(columns[name]) for name in names]))
         return {name: float(part @ part) for name, part in zip(names, parts, strict=False)}
 
     if type == 1:
-        return shares_in_order(list(columns)[::-1])
+        return in_order(list(columns)[::-1])
     factors = {term_name(term): set(term) for term in estimates.solution.basis.model.formula.terms}
     return {
-        name: shares_in_order([*(other for other in factors if factors[other] > own), name])[name]
+        name: in_order([*(other for other in factors if factors[other] > own), name])[name]
         for name, own in factors.items()
     }
 
@@ -96,7 +100,7 @@ def _shares(estimates: Estimates, type: int, restrictions: Restrictions) -> dict
 def _added_to(estimates: Estimates, against: str) -> AnovaRow:
     solution, model = estimates.solution, estimates.solution.basis.model
     smaller = submodel(solution.sums.design, against)
-    if smaller.responses != (model.responses[estimates.response],) or not _is_within(
+    if smaller.responses != (model.responses[estimates.response],) or not _is_nested(
         smaller, solution
     ):
         raise FormulaError(
@@ -109,7 +113,7 @@ def _added_to(estimates: Estimates, against: str) -> AnovaRow:
     return _row(estimates, "Added", df, max(float(added), 0.0) if df else 0.0)
 
 
-def _is_within(smaller: Design, solution: Solution) -> bool:
+def _is_nested(smaller: Design, solution: Solution) -> bool:
     """Whether each column of the smaller model is a combination of the solution's."""
     larger, width = solution.basis.model, solution.basis.width
     if set(smaller.absorbed) != set(larger.absorbed):

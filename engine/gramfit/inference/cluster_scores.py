@@ -10,6 +10,7 @@ import numpy as np
 from gramfit.design.layout import Key
 from gramfit.inference.whitening import Whitening
 from gramfit.passes.rows import dense_loadings
+from gramfit.solve.double_double import high
 from gramfit.solve.sparse_vectors import Codes, OuterProducts, Vectors, by_group
 from gramfit.sums.table import Table
 from gramfit_kernels.arrays import Floats, Indices
@@ -17,11 +18,11 @@ from gramfit_kernels.arrays import Floats, Indices
 _MOST_GRID_CELLS = 1 << 23
 _MANY_KEYS = 1 << 19
 _BUFFER_BYTES = 128 << 20
-_MOST_SPREAD = 8  # Cells of a dense matrix for each score: about the memory that a keyed one takes.
+_MOST_SPREAD = 8  # Dense entries for each that is not zero: about the memory of a keyed one.
 _CHUNK = 1 << 20  # Dense entries to copy at a time.
 
 
-class _Cells:
+class _BoundedTable:
     """A table whose codes have known ranges. If they make few cells, no key is looked up."""
 
     def __init__(self, shape: Sequence[int], entries: int, most_cells: int) -> None:
@@ -37,13 +38,13 @@ class _Cells:
         return self.table.rows_for([cells])
 
     def codes(self) -> list[Indices]:
-        """Those of each of the table's rows, of which some may be empty."""
+        """The codes of each of the table's rows, of which some may be empty."""
         codes = self.table.codes()
         for size in reversed(self._shape[1:]) if self._is_grid else ():
             codes[:1] = np.divmod(codes[0], np.int32(size))
         return codes
 
-    def merge(self, codes: Sequence[Indices], other: _Cells) -> Indices:
+    def merge(self, codes: Sequence[Indices], other: _BoundedTable) -> Indices:
         """Add the other's rows at these codes, and give their rows here."""
         rows = self.rows_for(codes)
         self.table.add(rows, other.table.counts, other.table.sums)
@@ -67,19 +68,21 @@ class ClusterScores:
             self.width, keyed = int(used.max(initial=0)) + 1, solution.basis.size - dense
         shape = [len(solution.sums.levels[label]) for label in key]
         clusters, most_cells = math.prod(shape), min(solution.sums.n, _MOST_GRID_CELLS)
-        self._dense = _Cells(shape, self.width, most_cells)
-        self._keyed = _Cells([clusters, solution.basis.size], 1, most_cells)
+        self._dense = _BoundedTable(shape, self.width, most_cells)
+        self._keyed = _BoundedTable([clusters, solution.basis.size], 1, most_cells)
         # With nearly as many keys as rows, summing a piece would shrink it little and double the
         # work. The piece then holds its rows until it is merged.
         is_large = clusters * max(keyed, len(key) - 1) > _MANY_KEYS
-        self._room = self._capacity = _BUFFER_BYTES if is_large else 0
+        self._bytes_left = self._buffer_bytes = _BUFFER_BYTES if is_large else 0
         self._buffer: list[tuple[Codes, Floats | None, Vectors | None]] = []
 
     def add(self, codes: Codes, dense: Floats | None, keyed: Vectors | None = None) -> None:
         """Add to the clusters with these codes: dense entries (count, 2, width), and others."""
         self._buffer.append((codes, dense, keyed))
-        self._room -= sum(array.nbytes for array in (dense, *(keyed or ())) if array is not None)
-        if self._room <= 0:
+        self._bytes_left -= sum(
+            array.nbytes for array in (dense, *(keyed or ())) if array is not None
+        )
+        if self._bytes_left <= 0:
             self._flush()
 
     def merge(self, other: ClusterScores) -> ClusterScores:
@@ -100,18 +103,20 @@ class ClusterScores:
         dense, keyed, size = self._dense.table, self._keyed.table, whitening.solution.basis.size
         count, cells = int(np.count_nonzero(dense.counts)), np.count_nonzero(keyed.counts)
         if whitening.solution.effects:
-            return count, self._outer_products(self.width)[:, 0]
+            return count, high(self._outer_products(self.width))
         if whitening.may_round_products and dense.size * size <= _MOST_SPREAD * cells:
-            scores = np.zeros((dense.size, size))  # Well filled, so BLAS is far quicker.
-            scores[tuple(self._keyed.codes())] = keyed.sums[:, 0, 0]
-            scores[:, : self.width] += dense.sums[:, 0]
-            return count, whitening.of_products(np.array(scores.T @ scores)[None, :, None])[0]
-        return count, whitening.of_products(self._outer_products(size)[None])[0]
+            scores = np.zeros((dense.size, size))  # Well filled, so BLAS can halve a fit's time.
+            scores[tuple(self._keyed.codes())] = high(keyed.sums)[:, 0]
+            scores[:, : self.width] += high(dense.sums)
+            products = np.array(scores.T @ scores)[:, None]
+        else:
+            products = self._outer_products(size)
+        return count, whitening.of_products(products[None])[0]
 
     def _flush(self) -> None:
         for added in self._buffer:
             self._add(*added)
-        self._buffer, self._room = [], self._capacity
+        self._buffer, self._bytes_left = [], self._buffer_bytes
 
     def _add(self, codes: Codes, dense: Floats | None, keyed: Vectors | None) -> None:
         rows = self._dense.rows_for([codes[label] for label in self.key])

@@ -1,4 +1,4 @@
-"""Sums by cluster save a second pass, but only while they are small."""
+"""Summing by cluster in the first pass, which saves a second while those sums are small."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ def scan_if_small(model: Model, reading: Reading) -> Sums | None:
     if len(layout.tables[layout.partition].pairs) > _MOST_ENTRIES:
         return None
     task = _BoundedPass(GramPass(model.reader, KernelPolicy.EXACT), MOST_BYTES)
-    with suppress(_GivenUpError):
-        return reading.reduce(task, _stop_if_given_up)
+    with suppress(_TooLargeError):
+        return reading.reduce(task, _stop_if_too_large)
     return None
 
 
@@ -35,13 +35,13 @@ def unclustered(design: Design) -> Design:
     return design.summed(by_cluster=False)
 
 
-class _GivenUpError(Exception):
+class _TooLargeError(Exception):
     pass
 
 
-def _stop_if_given_up(total: Sums | None, _: object) -> None:
+def _stop_if_too_large(total: Sums | None, _: object) -> None:
     if total is None:
-        raise _GivenUpError
+        raise _TooLargeError
 
 
 @dataclass(frozen=True, slots=True)

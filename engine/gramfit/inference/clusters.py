@@ -47,7 +47,7 @@ def from_sums(solution: Solution, response: int) -> Robust:
                 found.scores.add(codes, scores.values[..., : found.scores.width].swapaxes(0, 1))
     for number, term in enumerate(solution.fixed_effects):
         for codes, _, _ in keys_of(sums, {*split, *term.key}):
-            found.nesting.meet(number, term.levels(codes), codes)
+            found.nesting.update(number, term.levels(codes), codes)
     return _sandwich(whitening, response, found)
 
 
@@ -60,7 +60,10 @@ def from_rows(solution: Solution, response: int, model: Model, reading: Reading)
 
 
 def _sandwich(whitening: Whitening, response: int, found: _Clusters) -> Robust:
-    """One clustering's sandwich, or two's less that of their intersection, each by G/(G − 1)."""
+    """One clustering's sandwich, times G/(G − 1).
+
+    With two, it is the sum of theirs less their intersection's (Cameron, Gelbach and Miller).
+    """
     solution, design = whitening.solution, whitening.solution.sums.design
     ways, kind = _ways(design), clustered_by(design)
     parts = [found.scores.meat(key, whitening) for key in ways]
@@ -90,11 +93,11 @@ def _ways(design: Design) -> list[Key]:
 
 
 class _Nesting:
-    """Which fixed effects have each level within one level of a cluster's label."""
+    """Which fixed effects are nested in a cluster's label: each level has only one of its codes."""
 
     def __init__(self, solution: Solution, labels: Key) -> None:
-        # By fixed effect and label: the label's code in each level, or -1. An entry goes as soon
-        # as a level meets a second code.
+        # By fixed effect and label: the label's code in each level, or -1. An entry is deleted as
+        # soon as a level has a second code.
         self._codes = {
             (number, label): np.full(len(term.counts), -1, np.int32)
             for number, term in enumerate(solution.fixed_effects)
@@ -104,8 +107,8 @@ class _Nesting:
     def holds(self, term: int, labels: Key) -> bool:
         return all((term, label) in self._codes for label in labels)
 
-    def meet(self, term: int, levels: Indices, codes: Codes) -> None:
-        """Note the labels' codes in rows at these levels of a fixed effect."""
+    def update(self, term: int, levels: Indices, codes: Codes) -> None:
+        """Take in rows that have these levels of a fixed effect, and these codes of the labels."""
         for label, own in codes.items():
             if (known := self._codes.get((term, label))) is not None:
                 before = known[levels]
@@ -117,7 +120,7 @@ class _Nesting:
         self._codes = {at: known for at, known in self._codes.items() if at in other._codes}
         for (term, label), known in other._codes.items():
             levels = np.flatnonzero(known >= 0).astype(np.int32)
-            self.meet(term, levels, {label: known[levels]})
+            self.update(term, levels, {label: known[levels]})
         return self
 
 
@@ -156,7 +159,8 @@ class _ScoreStep:
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
         solution, (scores, nesting) = self._whitening.solution, self._found
-        for rows, codes, _, _, scales, _, _ in runs:
+        for run in runs:
+            rows, codes, scales = run.rows, run.codes, run.weighted_residuals
             if solution.effects:
                 whitened = np.zeros((len(scales), 2, self._whitening.size))
                 whitened[:, 0] = (self._whitening.of_rows(rows) * scales).T
@@ -165,7 +169,7 @@ class _ScoreStep:
                 keyed = rows._replace(loadings=rows.loadings[1:]).vectors(scales)
                 scores.add(codes, rows.dense(scales, scores.width), keyed)
             for number, term in enumerate(solution.fixed_effects):
-                nesting.meet(number, term.levels(codes), codes)
+                nesting.update(number, term.levels(codes), codes)
 
     def finish(self) -> _Clusters:
         return self._found

@@ -19,10 +19,10 @@ _STEPS = ("floor", "ceil", "sign")
 
 
 class Dual(NamedTuple):
-    """A value, and its derivative by each coefficient that it depends on."""
+    """A dual number: a value, and its derivative by each coefficient that it depends on."""
 
     value: Fraction
-    slopes: Mapping[str, Fraction]
+    gradient: Mapping[str, Fraction]
 
 
 def differentiate(node: Expression, coefficients: Mapping[str, Fraction]) -> Dual:
@@ -41,7 +41,7 @@ def differentiate(node: Expression, coefficients: Mapping[str, Fraction]) -> Dua
     try:
         with np.errstate(all="ignore"):
             result = rule(*operands) if len(operands) < 3 else functools.reduce(rule, operands)
-        for number in (result.value, *result.slopes.values()):
+        for number in (result.value, *result.gradient.values()):
             float(number)  # Raises if it is out of range.
     except (ArithmeticError, ValueError):
         raise error_at(
@@ -57,12 +57,12 @@ def subtract(a: Dual, b: Dual) -> Dual:
 
 
 def _chain(value: Fraction | float, *parts: tuple[Fraction | float, Dual]) -> Dual:
-    """A value, given its partial derivative by each of its operands."""
-    slopes: dict[str, Fraction] = {}
+    """The chain rule, given a value's partial derivative by each of its operands."""
+    gradient: dict[str, Fraction] = {}
     for partial, operand in parts:
-        for name, slope in operand.slopes.items():
-            slopes[name] = _bounded(slopes.get(name, 0) + Fraction(partial) * slope)
-    return Dual(_bounded(Fraction(value)), slopes)
+        for name, derivative in operand.gradient.items():
+            gradient[name] = _bounded(gradient.get(name, 0) + Fraction(partial) * derivative)
+    return Dual(_bounded(Fraction(value)), gradient)
 
 
 def _bounded(number: Fraction) -> Fraction:
@@ -71,12 +71,12 @@ def _bounded(number: Fraction) -> Fraction:
 
 
 def _power(a: Dual, b: Dual) -> Dual:
-    if not b.slopes and b.value.denominator == 1 and abs(b.value) <= _MOST_EXACT_POWER:
+    if not b.gradient and b.value.denominator == 1 and abs(b.value) <= _MOST_EXACT_POWER:
         n = b.value.numerator
         return _chain(a.value**n, (n and n * a.value ** (n - 1), a))
     value = math.pow(a.value, b.value)
-    by_base = b.value * math.pow(a.value, b.value - 1) if a.slopes else 0
-    return _chain(value, (by_base, a), (value * math.log(a.value) if b.slopes else 0, b))
+    by_base = b.value * math.pow(a.value, b.value - 1) if a.gradient else 0
+    return _chain(value, (by_base, a), (value * math.log(a.value) if b.gradient else 0, b))
 
 
 def _atan2(y: Dual, x: Dual) -> Dual:
@@ -85,7 +85,7 @@ def _atan2(y: Dual, x: Dual) -> Dual:
 
 
 def _analytic(function: Callable[[Any], Any], a: Dual) -> Dual:
-    """By a complex step, which has no cancellation and so is right to rounding."""
+    """Complex-step differentiation, which has no cancellation and so is right to rounding."""
     x = float(a.value)
     step = 1e-40 * (abs(x) or 1.0)
     return _chain(float(function(x)), (float(function(complex(x, step)).imag) / step, a))

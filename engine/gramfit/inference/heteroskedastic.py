@@ -15,7 +15,7 @@ from gramfit.passes.accumulate import KernelPolicy, accumulate
 from gramfit.passes.model import Model
 from gramfit.passes.residuals import FittedRows
 from gramfit.passes.reweight import NewWeights, ReweightedSums, Reweighting
-from gramfit.solve.groups.directory import Directory
+from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.solution import Solution
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Flags, Floats
@@ -41,9 +41,9 @@ class Heteroskedastic(TwoPassType):
         return rule.meats(found).covariance(0, solution)
 
     def second_pass(
-        self, solution: Solution, response: int, directory: Directory | None = None
+        self, solution: Solution, response: int, group_index: GroupIndex | None = None
     ) -> SecondPass:
-        rule = _SquaredResiduals(self.name, solution, response, directory)
+        rule = _SquaredResiduals(self.name, solution, response, group_index)
         return SecondPass(rule.reweighting, rule.meats)
 
 
@@ -55,10 +55,10 @@ class _SquaredResiduals:
     """
 
     def __init__(
-        self, kind: str, solution: Solution, response: int, directory: Directory | None
+        self, kind: str, solution: Solution, response: int, group_index: GroupIndex | None
     ) -> None:
         self._kind, self._power = kind, _LEVERAGE_POWERS.get(kind, 0)
-        self._solution, self._response, self._directory = solution, response, directory
+        self._solution, self._response, self._group_index = solution, response, group_index
         self._whitening = Whitening(solution, with_hidden=self._power > 0)
         rows = regressors(solution)
         self._new_columns = rows.stop - rows.start if solution.effects else 0
@@ -73,7 +73,12 @@ class _SquaredResiduals:
     def reweighting(self) -> Reweighting:
         needs_columns = bool(self._power or self._new_columns)
         return Reweighting(
-            self._solution, self._response, self, needs_columns, self._directory, self._new_columns
+            self._solution,
+            self._response,
+            self,
+            needs_columns,
+            self._group_index,
+            self._new_columns,
         )
 
     def __call__(self, run: FittedRows) -> NewWeights:
@@ -97,7 +102,7 @@ class _SquaredResiduals:
         return new._replace(statistic=counts.astype(np.float64))
 
     def _unit_leverages(self, run: FittedRows, whitened: Floats | None) -> Floats:
-        """Those that the rows would have at a weight of 1."""
+        """The leverages that the rows would have at a weight of 1."""
         if whitened is None or not (effects := self._solution.effects):
             return self._whitening.squared_norms(run.rows)
         levels = effects.absorbed.levels(run.codes)
@@ -130,18 +135,20 @@ class _SquaredResiduals:
             n, df = solution.observations, solution.df_resid
             meats *= (n / np.where(df > 0, df, n))[:, None, None]
         saturated = np.zeros(len(meats)) + found.statistic
-        absent = solution.solved.aliased if self._directory else None
+        absent = solution.solved.aliased if self._group_index else None
         return _Meats(self._kind, self._response, meats, saturated, absent)
 
     def _grams(self, sums: Sums) -> Floats:
-        basis, directory = self._solution.basis, self._directory
-        if directory is None:
+        basis, group_index = self._solution.basis, self._group_index
+        if group_index is None:
             return basis.gram(sums)[0]
         return basis.gram(
             sums,
             sums.design.layout.partition,
             len(self._solution.counts),
-            lambda key, codes: directory.of_codes([codes[key.index(by)] for by in sums.design.by]),
+            lambda key, codes: group_index.of_codes(
+                [codes[key.index(by)] for by in sums.design.by]
+            ),
         )[0]
 
 

@@ -57,10 +57,10 @@ def f_test(estimates: Estimates) -> FTest:
         return joint_test(estimates, max(explained, 0.0) / estimates.sigma**2, df)
     restrictions = restrictions_of(estimates)
     if hidden_constant:
-        scores = restrictions.scores(restrictions.beside_constant())[0]
+        z_values = restrictions.z_values(restrictions.only_constant())[0]
     else:
-        scores = restrictions.scores_of_columns(slopes)
-    return joint_test(estimates, float(scores @ scores), df)
+        z_values = restrictions.z_values_of_columns(slopes)
+    return joint_test(estimates, float(z_values @ z_values), df)
 
 
 def wald(estimates: Estimates, hypotheses: str | Sequence[str]) -> FTest:
@@ -74,17 +74,17 @@ def wald(estimates: Estimates, hypotheses: str | Sequence[str]) -> FTest:
     restrictions = restrictions_of(estimates)
     rows = [row for text in texts for row in _restrictions_in(estimates, restrictions, text)]
     try:
-        scores, counts = restrictions.scores(rows)
+        z_values, independent = restrictions.z_values(rows)
     except Contradiction:
         raise FormulaError(
             "No coefficients could satisfy these hypotheses. Leave out the one that conflicts."
         ) from None
-    if not counts.any():
+    if not independent.any():
         raise FormulaError(
             "These hypotheses hold whatever the coefficients are. Name a term, or write an "
             'equation such as "x = 2*z".'
         )
-    return joint_test(estimates, float(scores @ scores), int(counts.sum()))
+    return joint_test(estimates, float(z_values @ z_values), int(independent.sum()))
 
 
 def estimate(estimates: Estimates, text: str, level: float) -> Estimate:
@@ -98,17 +98,17 @@ def estimate(estimates: Estimates, text: str, level: float) -> Estimate:
             name: Fraction(estimates.coef[estimates.names.index(name)]) for name in columns_of(node)
         }
         value = differentiate(node, point).value
-        return _bare_estimate(text, value, level, why_untestable(estimates))
+        return _estimate_without_error(text, value, level, why_untestable(estimates))
     restrictions = restrictions_of(estimates)
     (dual,), _ = _evaluate(estimates, restrictions, [node])
     gradient = _gradient(estimates, dual)
     reason = why_untestable(estimates)
     if reason or not gradient:
         reason = reason or "Its derivative by every coefficient is zero."
-        return _bare_estimate(text, dual.value, level, reason)
+        return _estimate_without_error(text, dual.value, level, reason)
     centre, se = float(dual.value), restrictions.error_of(gradient)
     if not se > 0:
-        return _bare_estimate(text, dual.value, level, SINGULAR)
+        return _estimate_without_error(text, dual.value, level, SINGULAR)
     t, half_width = centre / se, critical_value * se
     p = float(reference.p_values(t))
     return Estimate(text, centre, se, t, p, centre - half_width, centre + half_width, level)
@@ -128,21 +128,21 @@ def vif(estimates: Estimates) -> dict[str, float]:
         baseline = [rows[column] for column in range(solution.shown.start) if not aliased[column]]
     else:
         baseline = [{0: 1}] if solution.centred else []
-    # The columns that make up a constant have none beside them, so their R² is about zero.
+    # Columns that add up to the constant leave none among the others, so their R² is uncentred.
     constant = [all(run.full) and _only_categories(run.factors) for run in basis.model.runs]
-    about_zero = np.repeat(constant, basis.widths)
+    uncentred = np.repeat(constant, basis.widths)
     own = [rows[column] for column in wanted.values()]
-    plain, left = (_squares_beside(base, own, solution.system.gram) for base in ([], baseline))
+    plain, left = (_residual_squares(base, own, solution.system.gram) for base in ([], baseline))
     unit_variances = solution.solved.unit_variances[0]
     return {
         name: math.inf
         if aliased[column]
-        else float(unit_variances[column] * (plain if about_zero[column] else left)[at])
+        else float(unit_variances[column] * (plain if uncentred[column] else left)[at])
         for at, (name, column) in enumerate(wanted.items())
     }
 
 
-def _squares_beside(baseline: list[Row], rows: list[Row], gram: Floats) -> Floats:
+def _residual_squares(baseline: list[Row], rows: list[Row], gram: Floats) -> Floats:
     """The residual sum of squares of each row's fit to a baseline of full rank."""
     k, count = len(baseline), len(rows)
     if not count:
@@ -176,7 +176,7 @@ def _only_categories(factors: Sequence[object]) -> bool:
     return all(isinstance(factor, Categorical) for factor in factors)
 
 
-def _bare_estimate(text: str, value: Fraction, level: float, reason: str) -> Estimate:
+def _estimate_without_error(text: str, value: Fraction, level: float, reason: str) -> Estimate:
     nan = math.nan
     return Estimate(text, float(value), nan, nan, nan, nan, nan, level, reason)
 
@@ -184,22 +184,22 @@ def _bare_estimate(text: str, value: Fraction, level: float, reason: str) -> Est
 def _restrictions_in(estimates: Estimates, restrictions: Restrictions, text: str) -> Iterator[Row]:
     """A row for each thing that the text says is zero. A curved one is replaced by its tangent."""
     terms = columns_by_term(estimates)
-    whole = _as_the_fit_spells(text.strip(), [*terms, *estimates.names])
+    whole = _matching_name(text.strip(), [*terms, *estimates.names])
     for name, sides in (
         [(whole, [Column(whole)])] if whole in (*terms, *estimates.names) else _items(text)
     ):
-        if (name := _as_the_fit_spells(name, terms)) in terms:
+        if (name := _matching_name(name, terms)) in terms:
             if not terms[name]:
                 raise _aliased(name)
             yield from (Row({column: 1}) for column in terms[name])
             continue
         duals, point = _evaluate(estimates, restrictions, sides)
         for dual in list(itertools.starmap(subtract, itertools.pairwise(duals))) or duals:
-            offset = dual.value - sum(slope * point[name] for name, slope in dual.slopes.items())
+            offset = dual.value - sum(point[name] * by for name, by in dual.gradient.items())
             yield _gradient(estimates, dual) | ({restrictions.one: offset} if offset else {})
 
 
-def _as_the_fit_spells(text: str, names: Collection[str]) -> str:
+def _matching_name(text: str, names: Collection[str]) -> str:
     """The only name that differs from the text by spaces alone, or else the text."""
     alike = [name for name in names if name.replace(" ", "") == text.replace(" ", "")]
     return alike[0] if len(alike) == 1 else text
@@ -234,7 +234,7 @@ def _evaluate(
 
 def _gradient(estimates: Estimates, dual: Dual) -> Row:
     columns = columns_by_name(estimates)
-    return {columns[name]: slope for name, slope in dual.slopes.items() if slope}
+    return {columns[name]: partial for name, partial in dual.gradient.items() if partial}
 
 
 def _check_names(estimates: Estimates, nodes: Sequence[Expression]) -> None:

@@ -31,14 +31,14 @@ class Contradiction(Exception):
 
 
 class Restrictions:
-    """A row weighs the model's k coefficients, then those of the basis, then the number 1."""
+    """A restriction is a `Row`: multiples of the k coefficients, the basis's and the number 1."""
 
     def __init__(
         self, solution: Solution, response: int, roots: tuple[Floats, Floats], sigma: float
     ) -> None:
-        """`roots` are those of the covariance, over the columns shown and over the basis.
+        """`roots` are the covariance's square roots, over the columns shown and over the basis.
 
-        `sigma` is the scale that the classical covariance has beside them.
+        `sigma` is the residual standard deviation in the same units.
         """
         self._solution, self._response = solution, response
         self._root, self._basis_root = roots
@@ -47,7 +47,7 @@ class Restrictions:
         self.one = self._width + solution.basis.size
 
     def coefficients(self, columns: Sequence[int]) -> list[Fraction]:
-        """To about 32 digits, so that a function of them may cancel."""
+        """These coefficients to about 32 digits, so that a function of them may cancel."""
         words = self._in_basis([{column: 1} for column in columns], jointly=False)(self._point)
         return [Fraction(high) + Fraction(low) for high, low in words.T.tolist()]
 
@@ -59,33 +59,34 @@ class Restrictions:
         error = float(np.linalg.norm(root))
         return error if error > np.linalg.norm(least) else math.nan
 
-    def scores(self, rows: Sequence[Row]) -> tuple[Floats, Flags]:
+    def z_values(self, rows: Sequence[Row]) -> tuple[Floats, Flags]:
         """How many standard errors each row is from zero, given that the earlier ones are zero.
 
-        Also says which rows count: one that follows from earlier ones does not, and scores 0. The
-        squares add up to Wald's statistic. They are NaN where the covariance is singular.
+        Also says which rows are independent of the earlier ones; the others get 0. The squares add
+        up to Wald's statistic. They are NaN where the covariance is singular.
         """
         reduced = self._in_basis(rows, jointly=True)
         lengths = np.diff(reduced.starts)
         if (reduced.indices[reduced.starts[:-1][lengths == 1]] == self.one).any():
             raise Contradiction
-        counts, (root, least) = lengths > 0, self._roots_of(reduced)
-        scores = np.where(counts, np.nan, 0.0)
+        independent, (root, least) = lengths > 0, self._roots_of(reduced)
+        z_values = np.where(independent, np.nan, 0.0)
         if not self._lacks_errors(rows):
-            root, floors = root[:, counts], np.abs(_triangle(least[:, counts]).diagonal())
+            root, floors = root[:, independent], np.abs(_triangle(least[:, independent]).diagonal())
             floors = np.maximum(floors, _LEAST_SINE * np.linalg.norm(root, axis=0))
-            scores[counts] = _standardised(reduced(self._point)[0, counts], root, floors)
-        return scores, counts
+            values = reduced(self._point)[0, independent]
+            z_values[independent] = _standardised(values, root, floors)
+        return z_values, independent
 
-    def scores_of_columns(self, columns: Sequence[int]) -> Floats:
-        """As `scores`, for these coefficients' being zero. None of them may be aliased."""
+    def z_values_of_columns(self, columns: Sequence[int]) -> Floats:
+        """As `z_values`, for the hypothesis that these coefficients are zero. None is aliased."""
         solution, at = self._solution, np.array(columns, np.intp)
         values = solution.solved.coef[0, self._response, at]
         root = self._root[:, at - solution.shown.start]
-        scores = _standardised(values, root, _SAFE_SINE * np.linalg.norm(root, axis=0))
-        return self.scores([{c: 1} for c in columns])[0] if np.isnan(scores).any() else scores
+        z_values = _standardised(values, root, _SAFE_SINE * np.linalg.norm(root, axis=0))
+        return self.z_values([{c: 1} for c in columns])[0] if np.isnan(z_values).any() else z_values
 
-    def beside_constant(self) -> list[Row]:
+    def only_constant(self) -> list[Row]:
         """Rows that are all zero when the fitted values are one constant."""
         return [{place: 1} for place in range(self._width + 1, self.one)]
 
@@ -103,7 +104,7 @@ class Restrictions:
         return reduced._replace(starts=reduced.starts[len(relations) :])
 
     def _roots_of(self, reduced: Sparse) -> list[Floats]:
-        """The root of the rows' covariance, and the least that is more than rounding."""
+        """A square root of the rows' covariance, and the smallest that rounding cannot explain."""
         roots = np.vstack([self._basis_root, self._least_root])
         padded = np.zeros((len(roots), 2, self.one))
         padded[:, 0, self._width :] = roots
@@ -129,7 +130,7 @@ class Restrictions:
 
     @cached_property
     def _point(self) -> Floats:
-        """The fit, in double-double, as far as a reduced row weighs it."""
+        """The fit, in double-double, as a point at which to evaluate a reduced row."""
         solution, response = self._solution, self._response
         point = np.zeros((2, self.one + 1))
         fitted = point[:, self._width : self.one]
@@ -142,15 +143,15 @@ class Restrictions:
 
 
 def _triangle(root: Floats) -> Floats:
-    """A square, upper triangular root of the same covariance."""
+    """The Cholesky factor of rootᵀ·root, by QR."""
     upper = np.asarray(np.linalg.qr(root, mode="r"))
     return np.pad(upper, [(0, root.shape[1] - len(upper)), (0, 0)])
 
 
 def _standardised(values: Floats, root: Floats, floors: Floats) -> Floats:
-    """Values of covariance rootᵀ·root, made independent in order.
+    """Values whose covariance is rootᵀ·root, whitened by its Cholesky factor.
 
-    They are all NaN unless the error that is new in each is above its floor.
+    They are all NaN unless each one's standard error, given the earlier ones, is above its floor.
     """
     upper = _triangle(root)
     if not (np.abs(upper.diagonal()) > floors).all():

@@ -14,9 +14,10 @@ from gramfit.solve.notes import listed
 from gramfit.solve.solution import Solution
 from gramfit_kernels.arrays import Flags, Floats
 
-_CANCELLED = 1e-12  # Of the terms that a variance is the sum of: below this it is rounding.
-_VANISHED = 1e-24  # Likewise, of the classical variance.
-SUM_ERROR = 2.0**-47  # Of a float64 sum of products, allowing for rows that repeat.
+# A variance is only rounding error if it is below these fractions of the terms that it is the sum
+# of, or of the classical variance.
+_CANCELLED, _VANISHED = 1e-12, 1e-24
+SUM_ERROR = 2.0**-47  # The relative error of a float64 sum of products, even if rows repeat.
 
 
 class Sandwiches:
@@ -43,7 +44,7 @@ class Sandwiches:
 
     @property
     def digits(self) -> Floats:
-        """Those that rounding the scores and their products leaves in the worst standard error."""
+        """The correct digits of the worst standard error, given the rounding of the meat."""
         errors = (self._meat_errors[:, None] @ self.factors**2)[:, 0]
         with np.errstate(divide="ignore", invalid="ignore"):
             return as_digits(np.fmax.reduce(errors / self.variances / 2, axis=1, initial=0.0))
@@ -61,7 +62,7 @@ class Robust(Covariance):
         clusters: tuple[int, ...] = (),
         undefined: str | None = None,
     ) -> None:
-        """`clusters` counts those of each clustering. `undefined` says why there are no errors."""
+        """`clusters` has each clustering's G. `undefined` says why there are no errors, if so."""
         super().__init__(solution, response)
         self.kind, self.clusters, self._undefined = kind, clusters, undefined
         self._basis_factor = solution.solved.basis_inverse_cholesky[0, regressors(solution)]
@@ -84,8 +85,8 @@ class Robust(Covariance):
     def digits(self) -> float:
         return float(self._sandwich.digits[0])
 
-    def roots(self) -> tuple[Floats, Floats]:
-        values, vectors = self._spectrum
+    def square_roots(self) -> tuple[Floats, Floats]:
+        values, vectors = self._eigen
         half = np.sqrt(np.maximum(values, 0.0))[:, None] * vectors.T
         root = np.where(self._negative | self._vanishing, np.nan, half @ self._factor)
         return np.where(self._aliased, 0.0, root), half @ self._basis_factor
@@ -111,13 +112,13 @@ class Robust(Covariance):
         return tuple(notes)
 
     @cached_property
-    def _spectrum(self) -> tuple[Floats, Floats]:
+    def _eigen(self) -> tuple[Floats, Floats]:
         if np.isnan(self._meat).any():
             return self._meat.diagonal(), self._meat
         return np.linalg.eigh(self._meat)
 
     def _is_indefinite(self) -> bool:
-        values = self._spectrum[0]
+        values = self._eigen[0]
         return bool(values[0] < -_CANCELLED * abs(values[-1]))
 
     def _list(self, flags: Flags) -> str:

@@ -41,7 +41,7 @@ def term_name(term: Term) -> str:
 
 def restrictions_of(estimates: Estimates) -> Restrictions:
     return Restrictions(
-        estimates.solution, estimates.response, estimates.covariance.roots(), estimates.sigma
+        estimates.solution, estimates.response, estimates.covariance.square_roots(), estimates.sigma
     )
 
 

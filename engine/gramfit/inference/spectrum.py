@@ -21,7 +21,11 @@ def harmonics(estimates: Estimates) -> pa.Table:
             "The model has no harmonics. Add a term such as fourier(t, 3, period=24)."
         )
     cosines, sines = [pair.cosine for pair in pairs], [pair.sine for pair in pairs]
-    a, b, root = estimates.coef[cosines], estimates.coef[sines], estimates.covariance.roots()[0]
+    a, b, root = (
+        estimates.coef[cosines],
+        estimates.coef[sines],
+        estimates.covariance.square_roots()[0],
+    )
     amplitude = np.where(np.isnan(a + b), np.nan, np.hypot(a, b))
     with np.errstate(divide="ignore", invalid="ignore"):
         # The delta method: the errors along the vector (a, b), and across it.

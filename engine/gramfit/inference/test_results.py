@@ -52,7 +52,7 @@ class Estimate:
     reason: str = ""
 
     def __str__(self) -> str:
-        value, low, high = (_against(x, self.se) for x in (self.value, self.low, self.high))
+        value, low, high = (_to_precision(x, self.se) for x in (self.value, self.low, self.high))
         head = f"{printable(self.text)} = {value}"
         if self.reason:
             return f"{head}, with no standard error. {self.reason}"
@@ -110,7 +110,7 @@ def _cell(number: float, form: str = ".6g") -> str:
     return "" if math.isnan(number) else format(number, form)
 
 
-def _against(number: float, se: float) -> str:
-    """With enough digits to show a change of a fraction of the standard error."""
-    spare = math.log10(abs(number) / se) if abs(number) > se > 0 else 0
-    return f"{number:.{min(max(6, int(spare) + 4), 17)}g}"
+def _to_precision(number: float, se: float) -> str:
+    """The number, with enough digits to show a change of a fraction of the standard error."""
+    extra = math.log10(abs(number) / se) if abs(number) > se > 0 else 0
+    return f"{number:.{min(max(6, int(extra) + 4), 17)}g}"

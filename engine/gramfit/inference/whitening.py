@@ -82,7 +82,7 @@ class Whitening:
         self.directions = effects.extended(directions) if effects else directions
 
     def of_rows(self, rows: Rows) -> Floats:
-        """(size, rows)"""
+        """The whitened rows, as (size, rows)."""
         whitened = np.empty((self.size, rows.z.shape[2]))
         for out, direction in zip(whitened, self.directions, strict=True):
             out[:] = high(rows.combine(direction))
@@ -97,7 +97,7 @@ class Whitening:
         return whitened
 
     def squared_norms(self, rows: Rows) -> Floats:
-        """Of the whitened rows: the leverages at unit weight."""
+        """The whitened rows' squared norms, which are their leverages at unit weight."""
         if not self._is_sparse:
             whitened = self.of_rows(rows)
             return np.array(np.einsum("dr,dr->r", whitened, whitened))
@@ -113,11 +113,15 @@ class Whitening:
 
     @property
     def may_round_products(self) -> bool:
+        """Whether float64 products in the basis would still reveal a variance that vanishes.
+
+        One that rests on a few rows has an inflation factor near the number of rows.
+        """
         return self._is_rounded and error_growth(self.solution) <= int(self.solution.counts[0]) / 16
 
     @cached_property
     def _inverse(self) -> Floats:
-        """(functions, 2, functions): that of the Gram matrix."""
+        """(functions, 2, functions): the inverse of the Gram matrix."""
         if self._is_rounded:
             with one_blas_thread():
                 return widened(high(self.directions).T @ high(self.directions))

@@ -12,7 +12,7 @@ from gramfit.passes.accumulation import KernelPolicy
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
 from gramfit.passes.origin import Origin
-from gramfit.passes.residuals import changed
+from gramfit.passes.residuals import changed_rows_error
 from gramfit.passes.reweight import ReweightedSums, Reweighting, reweighted_sums
 from gramfit.passes.split import K, Split, SplitPass
 from gramfit.sums.level_centres import LevelCentres, crossed_runs
@@ -79,5 +79,5 @@ def accumulate_about_levels(
     if sums.n != shared.n or not all(
         np.array_equal(sums.level_counts(at), shared.level_counts(at)) for at in origin.levels
     ):
-        raise changed("other rows than the first")
+        raise changed_rows_error("other rows than the first")
     return sums

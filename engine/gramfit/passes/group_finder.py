@@ -7,24 +7,24 @@ import numpy as np
 from gramfit.passes.origin import coder_of
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
-from gramfit.solve.groups.directory import Directory
+from gramfit.solve.groups.group_index import GroupIndex
 from gramfit_kernels.arrays import Indices, Integers
 
 
 class GroupFinder:
     """For one thread."""
 
-    def __init__(self, directory: Directory, reader: Reader) -> None:
-        self._directory = directory
+    def __init__(self, group_index: GroupIndex, reader: Reader) -> None:
+        self._group_index = group_index
         self._coders = {
             label: coder_of(levels, reader, label)
-            for label, levels in zip(reader.design.by, directory.levels, strict=True)
+            for label, levels in zip(reader.design.by, group_index.levels, strict=True)
         }
 
     def groups(self, block: Block) -> Indices:
         """The group of each row that counts, or -1."""
         codes = [coder.codes(block.labels[by], block.rows) for by, coder in self._coders.items()]
-        return self._directory.of_codes(codes)
+        return self._group_index.of_codes(codes)
 
     def split(self, block: Block) -> Iterator[tuple[int, Integers]]:
         """Each group in the block, and the places of its rows among those that count."""

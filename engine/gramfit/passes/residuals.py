@@ -18,7 +18,7 @@ from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.rows import RowEvaluator, Rows, dense_loadings
-from gramfit.solve.groups.directory import Directory
+from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources.piece import Batch
@@ -29,7 +29,7 @@ from gramfit_kernels.compiling import warm
 V = TypeVar("V")
 V_co = TypeVar("V_co", covariant=True)
 
-_SAME = 1e-8  # How far the two passes' totals may differ, relatively.
+_TOLERANCE = 1e-8  # The relative tolerance between the two passes' totals.
 
 
 class FittedRows(NamedTuple):
@@ -45,7 +45,7 @@ class FittedRows(NamedTuple):
 
 
 class RowStep(Protocol[V_co]):
-    """What one thread makes of the residuals."""
+    """What one thread computes from the residuals."""
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
         """It must take all the runs, which together are the block's rows that count."""
@@ -55,7 +55,7 @@ class RowStep(Protocol[V_co]):
 
 @dataclass(slots=True)
 class Totals:
-    """Of some rows, by which to recognise them."""
+    """Totals over some rows, which show whether two passes read the same ones."""
 
     column_sums: Floats
     n: int
@@ -75,7 +75,7 @@ class WithTotals(NamedTuple, Generic[V]):
 
 
 class ResidualPass(BlockPass[WithTotals[V]]):
-    """Subclasses say what is made of the residuals."""
+    """Subclasses say what is computed from the residuals."""
 
     def __init__(
         self,
@@ -84,15 +84,15 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         response: int,
         needs_columns: bool = False,
         run_rows: int | None = None,
-        directory: Directory | None = None,
+        group_index: GroupIndex | None = None,
     ) -> None:
         """With `needs_columns`, the runs hold all the basis and not only the residuals.
 
-        `run_rows` is as in `RowEvaluator`. With a `directory`, the solution has a system for each
+        `run_rows` is as in `RowEvaluator`. With a `group_index`, the solution has a system for each
         of its groups, and other rows are left out.
         """
         self.reader, self.solution, self.response = reader, solution, response
-        self.run_rows, self.directory = run_rows, directory
+        self.run_rows, self.group_index = run_rows, group_index
         by_system = solution.solved.augmented_coef[:, response]
         self.coefficients = -np.ascontiguousarray(by_system.swapaxes(0, 1)).reshape(2, -1)
         layout = solution.basis.layout
@@ -123,20 +123,22 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         solution, sums, layout = self.solution, self.solution.sums, self.solution.basis.layout
         totals = sum((part.totals for part in parts), Totals.of_no_rows(solution))
         if totals.n != (n := int(solution.counts.sum())):
-            raise changed(f"{totals.n:,} rows where the first met {n:,}")
-        norms = np.sqrt(sums.squares) + sums.stats.abs_error[: layout.count] / _SAME
+            raise changed_rows_error(f"{totals.n:,} rows where the first met {n:,}")
+        norms = np.sqrt(sums.squares) + sums.stats.abs_error[: layout.count] / _TOLERANCE
         basis, slots = solution.basis, np.arange(layout.count, dtype=np.int32)
         column_sums = sums.dense[layout.tables[()].entry[0]]
         squares = sums.squares[basis.model.responses[self.response] + 1]
-        if self.directory:
+        if self.group_index:
             (places,), slots, _ = dense_loadings(basis)
             column_sums = solution.system.gram[:, 0, 0, places].sum(axis=0)
-        same = np.abs(totals.column_sums[slots] - column_sums) <= _SAME * norms[slots] * norms[0]
+        same = (
+            np.abs(totals.column_sums[slots] - column_sums) <= _TOLERANCE * norms[slots] * norms[0]
+        )
         rss, floor = solution.rss[:, self.response], solution.rss_floor[:, self.response]
         rounding = 1e-13 if sums.stats.max_block_norm.any() else 1e-26  # By the first's kernel.
-        slack = _SAME * rss + rounding * squares + 64 * floor
+        slack = _TOLERANCE * rss + rounding * squares + 64 * floor
         if not (same.all() and (np.abs(totals.rss - rss) <= slack).all()):
-            raise changed("other values than the first")
+            raise changed_rows_error("other values than the first")
 
 
 class _Residuals(Reducer[WithTotals[V]]):
@@ -153,7 +155,7 @@ class _Residuals(Reducer[WithTotals[V]]):
             len(solution.counts),
         )
         self._totals = Totals.of_no_rows(solution)
-        self._finder = GroupFinder(task.directory, task.reader) if task.directory else None
+        self._finder = GroupFinder(task.group_index, task.reader) if task.group_index else None
         self._labels = {label for key in solution.sums.design.clusters for label in key}
         self._labels.update(solution.effects.labels if solution.effects else ())
 
@@ -181,7 +183,7 @@ class _Residuals(Reducer[WithTotals[V]]):
         if any(each.min() < 0 for each in (*positions.values(), *codes.values())) or any(
             term.levels(codes).min() < 0 for term in solution.fixed_effects
         ):
-            raise changed("a level that the first did not")
+            raise changed_rows_error("a level that the first did not")
         for rows, values in evaluator.runs(block, positions, totals.column_sums, groups):
             here = {label: each[rows.run] for label, each in codes.items()}
             if solution.effects:
@@ -227,7 +229,7 @@ def residual_squares(solution: Solution, model: Model, reading: Reading, respons
     return float(found.totals.rss[0])
 
 
-def changed(what: str) -> DataError:
+def changed_rows_error(what: str) -> DataError:
     return DataError(
         f"This fit needs a second pass over the same rows, and it met {what}. Fit a copy of the "
         "data that does not change, and use no random sampling or random functions."

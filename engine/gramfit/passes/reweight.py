@@ -20,9 +20,9 @@ from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
 from gramfit.passes.origin import Origin
 from gramfit.passes.reading.block import Block
-from gramfit.passes.residuals import FittedRows, ResidualPass, WithTotals, changed
+from gramfit.passes.residuals import FittedRows, ResidualPass, WithTotals, changed_rows_error
 from gramfit.passes.split import K, Split, SplitPass
-from gramfit.solve.groups.directory import Directory
+from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.solution import Solution
 from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.sums import Sums
@@ -49,7 +49,7 @@ class Reweighting(NamedTuple):
     response: int
     rule: Callable[[FittedRows], NewWeights]
     needs_columns: bool = False  # Whether the rule reads `FittedRows.rows`.
-    directory: Directory | None = None  # Of the groups, if the solution has a system for each.
+    group_index: GroupIndex | None = None  # Of the groups, if the solution has a system for each.
     new_columns: int = 0  # How many the rule computes, to be summed in place of the model's.
 
 
@@ -87,10 +87,10 @@ def reweighted_sums(
 
 class _ReweightedPass(ResidualPass[ReweightedSums]):
     def __init__(self, model: Model, reweighting: Reweighting, policy: KernelPolicy) -> None:
-        solution, response, self._rule, needs_columns, directory, count = reweighting
+        solution, response, self._rule, needs_columns, group_index, count = reweighting
         reader = model.with_design(solution.sums.design.summed(reweighted=True)).reader
         run_rows = max(_RUN_ROWS, _RUN_ROWS_PER_COLUMN * count) if count else None
-        super().__init__(reader, solution, response, needs_columns, run_rows, directory)
+        super().__init__(reader, solution, response, needs_columns, run_rows, group_index)
         origin = Origin.of(solution.sums)
         if count:
             reader = Model(_design_of_columns(count)).reader
@@ -121,7 +121,7 @@ class _ReweightedPass(ResidualPass[ReweightedSums]):
             recoded.encode(label, levels.packed)
         recoded.merge(found.sums)
         if list(map(len, recoded.levels)) != list(map(len, first.levels)):
-            raise changed("a level that the first did not")
+            raise changed_rows_error("a level that the first did not")
         return found._replace(sums=recoded)
 
 

@@ -63,7 +63,7 @@ class Rows(NamedTuple):
 
 
 def dense_loadings(basis: Basis) -> Loadings:
-    """Those of the functions that depend on no label."""
+    """The loadings of the functions that depend on no label."""
     return basis.loadings(basis.segments[()], {})
 
 
@@ -110,7 +110,7 @@ class RowEvaluator:
     ) -> None:
         """`coefficients` are (2, functions), about the centres and by the levels of `sums`.
 
-        Those of several groups stand one group's after another's.
+        With several `groups`, each one's coefficients follow those of the one before.
 
         `wanted` are the slots that the caller will read from `Rows.z`, and `run_rows` is the
         length of a run, which by default suits the cache.
@@ -197,7 +197,7 @@ class RowEvaluator:
         return loadings._replace(places=np.where(loadings.places < 0, -1, places))
 
     def _loadings(self, segment: Segment, positions: dict[Discrete, Indices]) -> Loadings:
-        """Those of a single factor are made once, and looked up by position."""
+        """The loadings of a single factor are made once, and looked up by position."""
         if len(segment.factors) != 1:
             return self._basis.loadings(segment, positions)
         (factor,) = segment.factors

@@ -49,15 +49,18 @@ class GroupPrediction(Prediction):
         options: PredictionOptions,
         columns: Columns,
     ) -> None:
-        assert stack.keys.partition is not None
+        assert stack.labels.partition is not None
         self._stack, self._response, self._residuals = stack, response, columns.residuals
-        self._directory, design = stack.keys.partition.directory, stack.keys.partition.sums.design
+        self._group_index, design = (
+            stack.labels.partition.group_index,
+            stack.labels.partition.sums.design,
+        )
         self._by = columns_of(*(design.labels[label].expression for label in design.by))
         self._by_reader = reader_of(design, stack.problem.model.functions, (), design.by, None)
         super().__init__(stack.member((0, response)), source, filesystem, csv, options, columns)
 
     def _predictor_of(self, residuals: bool, intervals: Intervals | None) -> Predictor:
-        """Any group's, since it only says what to read and to write."""
+        """The predictor of any group, since it only says what to read and to write."""
         request = self._by_reader.request
         present = self._source.schema(request).names
         require_columns(self._by, present, "says which group a row is in", "Add it to the rows.")
@@ -81,7 +84,7 @@ class GroupPrediction(Prediction):
                 yield from map(finish, self._predicted(window))
 
     def _split(self, batches: Iterable[Batch]) -> list[_SplitBatch]:
-        finder, found = GroupFinder(self._directory, self._by_reader), []
+        finder, found = GroupFinder(self._group_index, self._by_reader), []
         for batch in batches:
             block = read(self._by_reader, batch)
             used = block.positions()

@@ -104,7 +104,7 @@ class Prediction:
     def _results(self, finish: Callable[[Predicted], T]) -> Generator[T, None, None]:
         """Each batch's result, in order. A refusal waits for the end, to name every level."""
 
-        def begin(batches: Iterable[Batch]) -> Iterator[tuple[T, PredictionCounts]]:
+        def run_ahead(batches: Iterable[Batch]) -> Iterator[tuple[T, PredictionCounts]]:
             # A piece may be a row group of any length. The reader of the results does the rest.
             rest = ((finish(each), each.counts) for each in self._predictor.predicted(batches))
             made, size = [], 0
@@ -114,7 +114,7 @@ class Prediction:
             return chain(made, rest)
 
         runner, refuses, refused = self._options.runner, self._options.unseen == "error", False
-        with closing(runner.each(begin, self._source, self._predictor.request)) as pieces:
+        with closing(runner.each(run_ahead, self._source, self._predictor.request)) as pieces:
             for result, counts in chain.from_iterable(pieces):
                 self.counts.add(counts)
                 refused |= refuses and bool(counts.unseen or counts.inestimable)

@@ -29,35 +29,35 @@ class Intervals:
                 f'interval={kind!r} is unknown. Use "confidence" for the mean response, or '
                 '"prediction" for a new observation.'
             )
-        if obstacle := why_no_intervals(estimates):
-            raise FormulaError(obstacle)
+        if reason := why_no_intervals(estimates):
+            raise FormulaError(reason)
         design = estimates.solution.sums.design
         self._functions: Functions = estimates.model.functions
-        self._factor: Floats = estimates.covariance.roots()[1].T.copy()
+        self._factor: Floats = estimates.covariance.square_roots()[1].T.copy()
         self._quantile = estimates.covariance.reference.critical_value(level)
         self._variance: float = estimates.sigma**2
         self._row_variance: float = self._variance if kind == "prediction" else 0.0
-        self._effects: Any = estimates.solution.effects
+        self._effects = estimates.solution.effects
         self._means: Any = self._matrix(self._effects.means) if self._effects else None
         precision = kind == "prediction" and design.options.weight_kind == "precision"
         self.weights: Expression | None = design.weights if precision else None
         """What a new row's own variance is divided by."""
 
     def variances(self, rows: Rows, levels: Indices | None) -> Floats:
-        """Of the fitted mean at each row, which may lie in these levels of an absorbed factor."""
+        """The variance of the fitted mean at each row. `levels` are those of an absorbed factor."""
         count, step = rows.z.shape[2], _CELLS // self._factor.shape[1] + 1
         if len(rows.loadings) == 1:
             functions = rows.z[0, rows.loadings[0].columns].T
         else:
             functions = self._matrix(rows.vectors(np.ones(count)).as_matrix())
         variances = np.zeros(count)
-        if levels is not None:  # A level's mean is uncorrelated with what is fitted about it.
+        if self._effects:  # A level's mean is uncorrelated with the within estimates.
             functions = functions - self._means[levels]
             with np.errstate(divide="ignore"):
                 variances += self._variance / self._effects.weights[0, levels]
         for part in (slice(start, start + step) for start in range(0, count, step)):
-            images = functions[part] @ self._factor
-            variances[part] += np.einsum("ij,ij->i", images, images)
+            whitened = functions[part] @ self._factor
+            variances[part] += np.einsum("ij,ij->i", whitened, whitened)
         return variances
 
     def half_width(self, variances: Floats, batch: Batch) -> Floats:

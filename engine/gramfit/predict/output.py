@@ -107,7 +107,7 @@ def write_parquet(
 
 
 def _write_groups(writer: Any, descriptor: int, batches: Iterable[pa.RecordBatch]) -> None:
-    """The disk catches up meanwhile, which would otherwise add a third to the time."""
+    """Syncs in the background as it goes, since one sync at the end adds a third to the time."""
     with ThreadPoolExecutor(1) as background:
         syncing = background.submit(os.fsync, descriptor)
         for group in _row_groups(batches):

@@ -65,7 +65,7 @@ class Predictor:
         self._wanted = [self._slot] * residuals
         if intervals or self._null_vector:
             self._wanted += dense_loadings(basis).columns.tolist()
-        # Those of Xβ less the response's centre.
+        # The coefficients that give Xβ less the response's centre.
         self._coefficients = solution.solved.augmented_coef[0, self._response].copy()
         self._coefficients[0, basis.responses[self._response]] += 1.0
         self.outputs = ("prediction", *["residual"] * residuals, *["low", "high"] * bool(intervals))

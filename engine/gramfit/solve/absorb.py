@@ -1,7 +1,8 @@
 """Fixed effects. The largest factor is eliminated from the sums; the others are hidden columns.
 
-Taking each level's means from every function changes the Gram matrix by −Σ weight·means·meansᵀ,
-where a level's means are zero for the other factors' levels that it never meets.
+This is the within transformation. Subtracting each level's means from every function leaves the
+Schur complement, Gram − Σ weight·means·meansᵀ. A level's means are sparse: they are zero for the
+other factors' levels that never occur with it.
 """
 
 from __future__ import annotations
@@ -61,7 +62,7 @@ class FixedEffect:
         return own[0] if len(own) == 1 else self.table.find(own)
 
     def nesting_codes(self, labels: set[int], sums: Sums) -> Codes | None:
-        """The labels' codes in each level, unless some level meets more than one."""
+        """The labels' codes in each level, unless some level has more than one."""
         key = tuple(sorted({*self.key, *labels}))
         if np.count_nonzero(table_of(sums, key).counts) > self.size:
             return None

@@ -1,8 +1,8 @@
 """Minimising ½‖y − Xβ‖² + l1·‖β‖₁ + ½·l2·‖β‖², given the Gram matrix of X and y.
 
 With the signs of β fixed, the minimum solves linear equations. Coordinate descent guesses the
-signs, and double-double solves correct them until no zero coefficient would gain by moving. So the
-answer depends on no tolerance, however slowly the descent converges.
+signs, and an active-set method corrects them, in double-double, until the Karush–Kuhn–Tucker
+conditions hold. So the answer depends on no tolerance, however slowly the descent converges.
 """
 
 from typing import NamedTuple
@@ -14,20 +14,20 @@ from gramfit.solve.factorisation import Factorisation, solve_normal_equations
 from gramfit_kernels import cholesky, descent, shrinkage
 from gramfit_kernels.arrays import Flags, Floats, Integers
 
-_TIE = 1 + 2.0**-49  # Slopes within this factor of l1 are equal to it, which has been rounded.
-_MOST_SURPLUS, _SHORT_STEPS = 20, 50
-_PATIENCE = 30  # Sweeps of the descent that cost about as much as correcting one sign.
+_TIE = 1 + 2.0**-49  # Gradients within this factor of l1 are equal to it, which has been rounded.
+_MOST_DEPENDENT, _SHORT_STEPS = 20, 50
+_MOST_SWEEPS = 30  # Sweeps of the descent that cost about as much as correcting one sign.
 
 
 class Minimum(NamedTuple):
     augmented_coef: Floats  # (2, k + 1): β and then −1, which combine the columns into Xβ − y.
     active: Integers  # The columns that were solved for. The others' coefficients are zero.
-    inverse_cholesky: Floats  # Of their penalised Gram matrix.
+    inverse_cholesky: Floats  # That of their penalised Gram matrix.
     aliased: Flags  # (k,): left at zero only because the sums cannot tell them from others.
 
 
 class ActiveSet:
-    """Each minimum starts from the last, so a path is cheap if taken in order."""
+    """Each minimum is a warm start for the next, so a path is cheap if taken in order."""
 
     def __init__(self, gram: Floats, abs_error: Floats, stored: Floats) -> None:
         """Entry i, j is right to abs_error[i]·abs_error[j]. `stored` is each column's rounding."""
@@ -50,57 +50,57 @@ class ActiveSet:
             return self._solve(active, self._k, np.zeros(self._k), l2, noise)
         start, stronger = self._last.copy(), self._last_l1
         self._descend(l1, l2)
-        if stronger > 2 * l1 and self._count_surplus(l2) > _MOST_SURPLUS:
-            # Shedding columns costs a solve each. Short steps down from a stronger penalty keep
+        if stronger > 2 * l1 and self._count_dependent(l2) > _MOST_DEPENDENT:
+            # Dropping columns costs a solve each. Short steps down from a stronger penalty keep
             # the guess from holding many more than are independent.
             self._last = start
             for between in np.geomspace(stronger, l1, _SHORT_STEPS)[1:-1].tolist():
                 self._descend(between, l2)
-                self._correct(between, l2)
+                self._correct_signs(between, l2)
             self._descend(l1, l2)
-        return self._correct(l1, l2)
+        return self._correct_signs(l1, l2)
 
     def _descend(self, l1: float, l2: float) -> None:
         self._last_l1 = min(l1, self.largest_l1)
-        descent.descend(self._gram, l1, l2, _PATIENCE, np.empty(self._k), self._last)
+        descent.descend(self._gram, l1, l2, _MOST_SWEEPS, np.empty(self._k), self._last)
         if l1 * _TIE >= self.largest_l1 or not np.isfinite(self._last).all():
             self._last[:] = 0.0
 
-    def _count_surplus(self, l2: float) -> int:
-        """Of the guess's columns, how many are combinations of the others."""
+    def _count_dependent(self, l2: float) -> int:
+        """How many of the guess's active columns are combinations of the others."""
         active = np.flatnonzero(self._last)
         return int(self._solve(active, self._k, np.zeros(self._k), l2).aliased.sum())
 
-    def _correct(self, l1: float, l2: float) -> Minimum:
-        """From the guess to the minimum, letting in one column a round."""
-        beta, met = self._last, set[bytes]()
+    def _correct_signs(self, l1: float, l2: float) -> Minimum:
+        """From the guess to the minimum, adding one column to the active set in each round."""
+        beta, visited = self._last, set[bytes]()
         signs = np.sign(beta) + 0.0  # No negative zeros, since signs are compared as bytes.
         while True:
-            found = self._settle(beta, signs, l1, l2)
-            slopes = np.empty_like(found.augmented_coef)
-            shrinkage.quadratic_form(self._gram, found.augmented_coef, slopes)
+            found = self._minimise_with_signs(beta, signs, l1, l2)
+            gradient = np.empty_like(found.augmented_coef)
+            shrinkage.quadratic_form(self._gram, found.augmented_coef, gradient)
             rounding = self._abs_error * (self._abs_error @ np.abs(high(found.augmented_coef)))
-            excess = np.where(signs, 0.0, (np.abs(slopes[0]) - l1 * _TIE - rounding)[:-1])
+            excess = np.where(signs, 0.0, (np.abs(gradient[0]) - l1 * _TIE - rounding)[:-1])
             # Every round goes downhill, so only the rounding of the sums can bring signs back.
-            if excess.max() <= 0 or signs.tobytes() in met:
+            if excess.max() <= 0 or signs.tobytes() in visited:
                 return found._replace(aliased=excess > 0)
-            met.add(signs.tobytes())
+            visited.add(signs.tobytes())
             entering = excess.argmax()
-            signs[entering] = -np.sign(slopes[0, entering])
+            signs[entering] = -np.sign(gradient[0, entering])
 
-    def _settle(self, beta: Floats, signs: Floats, l1: float, l2: float) -> Minimum:
+    def _minimise_with_signs(self, beta: Floats, signs: Floats, l1: float, l2: float) -> Minimum:
         """Move `beta` to the minimum for its `signs`, dropping each that reaches zero first."""
         while True:
             active = np.flatnonzero(signs)
             found = self._solve(active, self._k, l1 * signs, l2)
-            goal = high(found.augmented_coef)[:-1]
+            minimum = high(found.augmented_coef)[:-1]
             if found.aliased.any():
                 step = self._null_direction(active, int(found.aliased.argmax()), signs, l2)
                 blocking = np.flatnonzero(step * signs < 0)
             else:
-                step, blocking = goal - beta, active[goal[active] * signs[active] <= 0]
+                step, blocking = minimum - beta, active[minimum[active] * signs[active] <= 0]
             if not len(blocking):
-                beta[:] = goal
+                beta[:] = minimum
                 return found
             lengths = np.abs(beta[blocking]) / np.maximum(np.abs(step[blocking]), 1e-300)
             beta += lengths.min() * step

@@ -19,8 +19,8 @@ from gramfit_kernels import column_stats, shrinkage
 from gramfit_kernels.arrays import Floats
 
 
-class Penalised:
-    """Of one system with one response. With an intercept, columns are taken about their means."""
+class PenalisedEquations:
+    """The normal equations of one response. With an intercept, the columns are centred."""
 
     def __init__(self, system: System) -> None:
         basis, k = system.basis, system.basis.width
@@ -43,7 +43,7 @@ class Penalised:
         self.solver = ActiveSet(forward.congruence(system.gram)[0], abs_error, noise)
 
     def coefficients(self, found: Minimum) -> Floats:
-        """Of the model's columns; 0 where aliased."""
+        """The coefficients of the model's columns; 0 where aliased."""
         return high(self._to_columns(found.augmented_coef))
 
     def in_basis(self, found: Minimum) -> Floats:
@@ -69,7 +69,7 @@ class Penalised:
 class PenalisedSolution(Solution):
     """Its degrees of freedom are the effective ones: the trace of the hat matrix."""
 
-    def __init__(self, equations: Penalised, l1: float, l2: float) -> None:
+    def __init__(self, equations: PenalisedEquations, l1: float, l2: float) -> None:
         system, found = equations.system, equations.solver.minimise(l1, l2)
         super().__init__(system, equations.solved(found), system.sums.tables[()].counts)
         inverse = found.inverse_cholesky
@@ -86,5 +86,5 @@ class PenalisedSolution(Solution):
 
 
 def sum_of_squares(gram: Floats, combination: Floats) -> float:
-    """Of a double-double combination of the basis, over the rows that made the Gram matrix."""
+    """cᵀ·gram·c, for a double-double combination c of the basis."""
     return max(shrinkage.quadratic_form(gram, combination, np.empty_like(combination)), 0.0)

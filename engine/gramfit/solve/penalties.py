@@ -14,7 +14,7 @@ import numpy as np
 from gramfit.errors import FormulaError
 from gramfit.formula import Call, constant_value, parse_expression
 from gramfit.solve.active_set import Minimum
-from gramfit.solve.penalised import Penalised
+from gramfit.solve.penalised import PenalisedEquations
 from gramfit_kernels.arrays import Floats
 
 # The default grids are those of scikit-learn's RidgeCV, LassoCV and ElasticNetCV.
@@ -41,7 +41,7 @@ class Penalty:
         values = tuple(sorted(map(float, given), reverse=True))
         object.__setattr__(self, "alpha", values if isinstance(alpha, Iterable) else values[0])
 
-    def along(self, equations: Penalised) -> list[Self]:
+    def along(self, equations: PenalisedEquations) -> list[Self]:
         """A penalty for each alpha, from the strongest down."""
         alphas = self._grid(equations) if self.alpha is None else self.alpha
         return [replace(self, alpha=alpha) for alpha in np.atleast_1d(alphas).tolist()]
@@ -59,14 +59,14 @@ class Penalty:
             raise FormulaError(f"alpha={self.alpha!r} overflows on these rows. Give a smaller one.")
         return l1, l2
 
-    def minimise(self, equations: Penalised) -> Minimum:
+    def minimise(self, equations: PenalisedEquations) -> Minimum:
         return equations.solver.minimise(*self.strengths(equations.weight))
 
     def _factors(self, weight: float) -> tuple[float, float]:
         """The strengths at an alpha of 1."""
         raise NotImplementedError
 
-    def _grid(self, equations: Penalised) -> Sequence[float] | Floats:
+    def _grid(self, equations: PenalisedEquations) -> Sequence[float] | Floats:
         """Down from the least alpha that leaves every coefficient at zero."""
         l1 = self._factors(equations.weight)[0]
         if not l1:
@@ -93,7 +93,7 @@ class Ridge(Penalty):
     def _factors(self, weight: float) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def _grid(self, equations: Penalised) -> Sequence[float]:
+    def _grid(self, equations: PenalisedEquations) -> Sequence[float]:
         return _RIDGE_GRID
 
 

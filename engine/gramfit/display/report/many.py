@@ -12,7 +12,7 @@ _MOST_ROWS, _END_ROWS, _MOST_TERMS = 20, 5, 6
 
 
 def stack_as_text(stack: Stack) -> str:
-    design, estimator, by = stack.problem.model.design, stack.estimator, stack.keys.by
+    design, estimator, by = stack.problem.model.design, stack.estimator, stack.labels.by
     counts = np.bincount(stack.arrays.status.ravel())
     statuses = ", ".join(f"{n:,} {Status(at).text}" for at, n in enumerate(counts) if n)
     title = design.text + (f", by {', '.join(by)}" if by else "")
@@ -36,9 +36,9 @@ def _table(stack: Stack) -> list[list[str]]:
     more = [f"{len(stack.names) - len(names):,} more"] * (names != stack.names)
     every = count <= _MOST_ROWS
     shown = [*range(count)] if every else [*range(_END_ROWS), *range(count - _END_ROWS, count)]
-    rows = [[", ".join(stack.keys.headings), *names, *more, "n", "R-squared", "status"]]
-    for number, label in zip(shown, stack.keys.at(shown), strict=True):
-        at = divmod(number, len(stack.keys.responses))
+    rows = [[", ".join(stack.labels.headings), *names, *more, "n", "R-squared", "status"]]
+    for number, label in zip(shown, stack.labels.at(shown), strict=True):
+        at = divmod(number, len(stack.labels.responses))
         known = int(np.fmax(1, np.fmin(6, stack.arrays.digits[at])))
         name = ", ".join(map(labels.name, label if isinstance(label, tuple) else [label]))
         coef = [significant(value, known) for value in stack.arrays.coef[at][: len(names)]]

@@ -11,9 +11,9 @@ from gramfit.passes.group_finder import GroupFinder
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
-from gramfit.passes.residuals import changed
+from gramfit.passes.residuals import changed_rows_error
 from gramfit.passes.split import Reducers, Sender
-from gramfit.solve.groups.directory import Directory
+from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.groups.partition import Partition
 from gramfit.sources import Batch
 from gramfit.sums.sums import Sums
@@ -23,7 +23,7 @@ from gramfit.sums.sums import Sums
 class ByGroup:
     """A split whose keys are the numbers of these groups. Other rows are left out."""
 
-    directory: Directory
+    group_index: GroupIndex
     groups: frozenset[int]
 
     def start(self, reader: Reader) -> Sender[int]:
@@ -34,7 +34,7 @@ class ByGroup:
                     reducer_for(group).add(block.part(places))
             return block
 
-        finder = GroupFinder(self.directory, reader)
+        finder = GroupFinder(self.group_index, reader)
         return send
 
     def warm(self) -> None:
@@ -45,8 +45,10 @@ def own_sums(
     model: Model, reading: Reading, partition: Partition, groups: Iterable[int]
 ) -> dict[int, Sums]:
     """Each of these groups' sums, about a centre of its own."""
-    split = ByGroup(partition.directory, frozenset(groups))
+    split = ByGroup(partition.group_index, frozenset(groups))
     found = accumulate(model, reading, split=split)
     if any(at not in found or found[at].n != partition.counts[at] for at in split.groups):
-        raise changed("other rows than the first in the groups that lie far from the others")
+        raise changed_rows_error(
+            "other rows than the first in the groups that lie far from the others"
+        )
     return found

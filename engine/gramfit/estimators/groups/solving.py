@@ -18,7 +18,7 @@ from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.estimator import Estimator
 from gramfit.estimators.groups import two_pass
 from gramfit.estimators.groups.batches import Results, is_plain, runs, solve_batches
-from gramfit.estimators.groups.keys import Keys
+from gramfit.estimators.groups.fit_labels import FitLabels
 from gramfit.estimators.groups.members import Groups, Members
 from gramfit.estimators.groups.rereading import own_sums
 from gramfit.estimators.problem import Problem
@@ -36,14 +36,16 @@ def stack_of(problem: Problem, estimator: Estimator) -> Stack:
     if design.by and sums.n:  # With no rows, solving says why.
         partition = Partition(sums)
         solved = _by_group(problem, estimator, partition)
-        return Stack(kept, estimator, Keys(design, partition), *solved)
+        return Stack(kept, estimator, FitLabels(design, partition), *solved)
     members = {(0, at): each for at, each in enumerate(estimator.estimate(problem))}
     names = members[0, 0].names
     arrays = FitArrays.empty(np.array([sums.n]), len(members), len(names))
     places = {name: place for place, name in enumerate(names)}
     for at, estimates in members.items():
         arrays.put(at, estimates, places)
-    return Stack(kept, estimator, Keys(design, None), names, arrays.finished(), members.__getitem__)
+    return Stack(
+        kept, estimator, FitLabels(design, None), names, arrays.finished(), members.__getitem__
+    )
 
 
 def _by_group(

@@ -63,11 +63,11 @@ def errors_together(
     chosen[out.to_read_again()] = False
     if not chosen.any():
         return []
-    solution, directory = stacked(solutions, chosen[run]), partition.directory.among(chosen)
+    solution, group_index = stacked(solutions, chosen[run]), partition.group_index.among(chosen)
     solutions.clear()  # `solution` is a copy, and a large one.
     by_response = []
     for response in range(len(problem.model.design.responses)):
-        reweighting, finish = covariance.second_pass(solution, response, directory)
+        reweighting, finish = covariance.second_pass(solution, response, group_index)
         by_response.append(finish(accumulate(problem.model, problem.reading, reweight=reweighting)))
         se, digits = by_response[-1].se_and_digits(solution)
         at = chosen, response
@@ -87,7 +87,7 @@ def errors_alone(
     """The same estimates with their covariances, which `parts` gains too."""
     assert problem.reading is not None
     while held := _for_one_pass(solved):
-        split = ByGroup(partition.directory, frozenset(held))
+        split = ByGroup(partition.group_index, frozenset(held))
         found: dict[int, list[Covariances]] = {group: [] for group in held}
         for response in range(len(problem.model.design.responses)):
             passes = {at: covariance.second_pass(held[at][0].solution, response) for at in held}

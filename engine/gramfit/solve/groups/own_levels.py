@@ -43,16 +43,16 @@ class _Renumbering(NamedTuple):
 
     order: Indices  # The level codes.
     cells: Integers  # Sorted: group · levels + place, for each level that a group has.
-    stand_ins: Integers  # The place that stands in for each cell's.
+    new_places: Integers  # The place that stands in for each cell's.
 
     def recoded(self, groups: Indices, codes: Indices) -> Indices:
         places = inverse(self.order, int(self.order.max()) + 1)[codes]
         cells = np.searchsorted(self.cells, groups * np.int64(len(self.order)) + places)
-        return self.order[self.stand_ins[cells]]
+        return self.order[self.new_places[cells]]
 
     def places(self, groups: int) -> Indices:
         """(groups, levels in use): the place of the level that each stands in for, or -1."""
-        used, at = np.unique(self.stand_ins, return_inverse=True)
+        used, at = np.unique(self.new_places, return_inverse=True)
         places = np.full((groups, len(used)), -1, np.int32)
         owners, own = np.divmod(self.cells, len(self.order))
         places[owners, at] = own
@@ -96,14 +96,14 @@ def _renumbering(
         return None  # The usual case, in which some group has every level, needs no sorting.
     places = inverse(order, int(order.max()) + 1)[codes[key.index(label)]]
     cells = np.unique(groups * np.int64(len(order)) + places)
-    owners, stand_ins = np.divmod(cells, len(order))
+    owners, new_places = np.divmod(cells, len(order))
     others = np.setdiff1d(np.arange(len(order)), list(references))
-    moves = np.isin(stand_ins, others)
+    moves = np.isin(new_places, others)
     ranks = np.arange(np.count_nonzero(moves)) - np.searchsorted(owners[moves], owners[moves])
     if ranks.max(initial=-1) + 1 == len(others):
         return None
-    stand_ins[moves] = others[ranks]
-    return _Renumbering(order, cells, stand_ins)
+    new_places[moves] = others[ranks]
+    return _Renumbering(order, cells, new_places)
 
 
 def _columns(whole: Basis, narrow: Basis, places: dict[int, Indices], groups: int) -> Indices:

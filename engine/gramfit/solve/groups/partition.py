@@ -10,7 +10,7 @@ from gramfit.base import limits
 from gramfit.design.layout import ABSENT, COUNT, Key
 from gramfit.errors import LimitError
 from gramfit.solve import rounding
-from gramfit.solve.groups.directory import Directory
+from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.sums.key_index import TupleIndex
 from gramfit.sums.levels import Levels, Values
 from gramfit.sums.sums import Sums
@@ -41,7 +41,7 @@ class Partition:
         self.codes = [at[order] for at in codes]
         """For each `by` label, its level code in each group."""
         levels = [sums.levels[by] for by in self.by]
-        self.directory = Directory(levels, index, inverse(order, len(counts) + 1))
+        self.group_index = GroupIndex(levels, index, inverse(order, len(counts) + 1))
         self._sorted = {key: _Sorted(self, key) for key in sums.tables if {*self.split} <= {*key}}
 
     def __len__(self) -> int:
@@ -49,14 +49,14 @@ class Partition:
 
     def groups_of(self, key: Key, codes: list[Indices]) -> Indices:
         """The group of each of a table's rows; -1 for one whose rows were all subtracted."""
-        return self.directory.of_codes(self._by_codes(key, codes))
+        return self.group_index.of_codes(self._by_codes(key, codes))
 
     def key_with(self, label: int) -> Key:
-        """That of the smallest table by group and by this label."""
+        """The key of the smallest table by group and by this label."""
         return min((key for key in self._sorted if label in key), key=len)
 
     def rows(self, start: int, stop: int) -> GroupRows:
-        """Those of the groups from `start` to `stop`."""
+        """The rows of the groups from `start` to `stop`."""
         return {key: table.rows(start, stop) for key, table in self._sorted.items()}
 
     def recoded(self, parts: GroupRows) -> Sums:

@@ -1,7 +1,7 @@
 """Finding the groups that lie too far from the centre that all the groups share.
 
-Sums about a distant centre spend their digits on the distance. `digits` allows for that in the
-coefficients, but a real column could also pass for collinear, or a real residual for zero.
+Sums about a distant centre lose digits to cancellation. `digits` allows for that in the
+coefficients, but an independent column could also look collinear, or a residual look zero.
 """
 
 import numpy as np

@@ -16,7 +16,7 @@ from gramfit.formula import name_of
 from gramfit.solve.groups.partition import Partition
 
 
-class Keys:
+class FitLabels:
     """Fits are numbered by group, and within a group by response."""
 
     def __init__(self, model: Design, partition: Partition | None) -> None:
@@ -34,7 +34,7 @@ class Keys:
         response = parts.pop() if self._names_response else self.responses[0]
         if not isinstance(response, str) or response not in self.responses:
             return -1
-        group = 0 if self.partition is None else self.partition.directory.of_labels(parts)
+        group = 0 if self.partition is None else self.partition.group_index.of_labels(parts)
         return -1 if group < 0 else group * len(self.responses) + self.responses.index(response)
 
     def at(self, numbers: Any) -> list[Any]:

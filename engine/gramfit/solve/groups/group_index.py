@@ -13,8 +13,8 @@ from gramfit.sums.levels import Levels
 from gramfit_kernels.arrays import Flags, Indices
 
 
-class Directory(NamedTuple):
-    """It holds no sums, so that a pass can carry it to workers. -1 stands for no group."""
+class GroupIndex(NamedTuple):
+    """Numbers the groups. It holds no sums, so a pass can send it to workers. -1 is no group."""
 
     levels: list[Levels]  # Of each `by` label.
     combinations: TupleIndex
@@ -24,8 +24,8 @@ class Directory(NamedTuple):
         numbers = self.combinations.number(codes, insert=False)
         return self.groups.take(np.minimum(numbers, len(self.groups) - 1))
 
-    def among(self, chosen: Flags) -> Directory:
-        """Of these groups only, numbered afresh."""
+    def among(self, chosen: Flags) -> GroupIndex:
+        """The index of these groups alone, numbered afresh."""
         numbers = np.append(np.where(chosen, chosen.cumsum() - 1, -1), -1).astype(np.int32)
         return self._replace(groups=numbers[self.groups])
 
