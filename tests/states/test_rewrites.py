@@ -224,3 +224,17 @@ def test_a_moved_folder_in_which_every_file_grew_is_followed(tmp_path):
     with pytest.raises(StateError, match=r"new/1\.csv has changed since it was counted as .*old/"):
         plain.update(new)
     assert_fits(rolling.update(new).solve(), *map(table, (1, 2, 3, 4)))
+
+
+@pytest.mark.parametrize("fit", [gramfit.fit, gramfit.fit_many])
+@pytest.mark.parametrize("n", [60, 50_000])
+def test_a_rewrite_of_the_files_of_a_saved_fit_is_refused(fit, n, tmp_path):
+    tables, data = [table(seed, n).to_pydict() for seed in (1, 2)], tmp_path / "data"
+    tables[0]["z"][5] = np.nan
+    old = [write(data / f"{at}.parquet", pa.table(rows)) for at, rows in enumerate(tables)]
+    fit("y ~ x + z", data, save=tmp_path / "state")
+    write(data / "compacted.parquet", pa.concat_tables(map(pa.table, tables[::-1])))
+    for path in old:
+        path.unlink()
+    with pytest.raises(StateError, match=r"compacted\.parquet holds rows of"):
+        gramfit.load(tmp_path / "state").update(data, deleted="keep")

@@ -7,7 +7,7 @@ from os import PathLike
 from gramfit.api.fits import Fits
 from gramfit.api.keywords import Csv, Duplicates, Errors, WeightKind
 from gramfit.api.result import Fit, check_one_fit
-from gramfit.api.saved_fit import accumulator_of
+from gramfit.api.saved_fit import accumulator_of, read_with_checksums
 from gramfit.design import Options
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimator import Estimator
@@ -179,12 +179,9 @@ def _read(
     if one_fit:
         check_one_fit(model.design)
     estimator.check(model.design)
-    if (
-        not isinstance(covariance, Clustered)
-        or not rows.rereadable
-        or options.by
-        or save is not None
-    ):
+    if save is not None:
+        problem, checksums = read_with_checksums(model, reading, defaults)
+    elif not isinstance(covariance, Clustered) or not rows.rereadable or options.by:
         problem = read_problem(model, reading, defaults)
     elif (sums := cluster_sums.scan_if_small(model, reading)) is not None:
         problem = Problem(model, sums, defaults, reading)
@@ -194,5 +191,5 @@ def _read(
     check_bare_texts(model.design, problem.sums)
     if save is not None:
         saved = replace(defaults, se=(covariance.name,), penalty=(repr(estimator.penalty),))
-        accumulator_of(model, problem.sums, rows, saved).save(save)
+        accumulator_of(model, problem.sums, rows, saved, checksums).save(save)
     return problem

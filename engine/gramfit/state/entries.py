@@ -14,7 +14,7 @@ from gramfit.state.ledger import ID_PREFIX, Entry, Ledger
 
 
 def entries_of(
-    portions: Iterable[Portion], files: Mapping[str, File], checksums: Checksums | None = None
+    portions: Iterable[Portion], files: Mapping[str, File], checksums: Checksums
 ) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     for path, fingerprint, start, stop, parts in portions:
@@ -23,9 +23,8 @@ def entries_of(
     read_each(File.portable_hash, [files[path] for path in entries])
     for path, entry in entries.items():
         fields = _fields_from(files[path])
-        if checksums is not None:
-            total, rows, is_varied = checksums.get(files[path].name, NO_CHECKSUM)
-            fields |= {"has_no_rows": not rows, "checksum": total if is_varied else 0}
+        total, rows, is_varied = checksums.get(files[path].name, NO_CHECKSUM)
+        fields |= {"has_no_rows": not rows, "checksum": total if is_varied else 0}
         entries[path] = Entry(entry.fingerprint, entry.parts, entry.ranges, **fields)
     return entries
 
