@@ -194,7 +194,8 @@ class _Residuals(Reducer[WithTotals[V]]):
             weighted = (
                 residuals if weights is None else buffers.apply(np.multiply, weights, residuals)
             )
-            squares = buffers.apply(np.multiply, weighted, residuals)
+            # The residuals' low words are not needed, and their memory is still in cache.
+            squares = np.multiply(weighted, residuals, out=values[1])
             totals.n += len(squares)
             own = None if groups is None else groups[rows.run]
             if own is None:
