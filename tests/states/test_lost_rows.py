@@ -178,3 +178,18 @@ def test_a_state_is_saved_on_a_mount_that_cannot_sync_a_folder(tmp_path, monkeyp
     monkeypatch.setattr(os, "fsync", fsync)
     of(table(1)).save(tmp_path / "state")
     assert gramfit.load(tmp_path / "state").n == 60
+
+
+def test_a_file_deleted_between_shards_is_named_with_remedies_that_work(tmp_path):
+    paths = [write(tmp_path / f"{n}.parquet", table(n), row_group_size=20) for n in range(3)]
+    shards = [Accumulator(FORMULA, per_file=True) for _ in range(2)]
+    shards[0].update(tmp_path, shard=(0, 2), deleted="keep")
+    paths[0].unlink()
+    state = (shards[0] + shards[1].update(tmp_path, shard=(1, 2))).update(tmp_path)
+    with pytest.raises(
+        StateError, match=r"0\.parquet, has been deleted, restore it first or remove"
+    ):
+        state.solve()
+    assert_fits(copy.copy(state).remove(paths[0]).solve(), table(1), table(2))
+    write(paths[0], table(0), row_group_size=20)
+    assert_fits(state.update(tmp_path).solve(), *map(table, range(3)))

@@ -124,3 +124,26 @@ def test_an_overwritten_partition_of_objects_counts_once(given, s3, put):
             state.update(f"states/{name}{given}", filesystem=s3, deleted=answer)
     state.update(f"states/{name}{given}", filesystem=s3, deleted="remove")
     assert_fits(state.solve(), table(1), table(3))
+
+
+def test_a_large_object_uploaded_again_is_refused_with_a_remedy_that_works(s3, put):
+    put("large/a.parquet", table(1, 40_000))
+    state = gramfit.Accumulator(FORMULA).update("states/large", filesystem=s3)
+    put("large/a.parquet", table(1, 40_000), in_parts=True)
+    with pytest.raises(StateError, match=r"uploaded again.*give it another name"):
+        state.update("states/large", filesystem=s3)
+    s3.move("states/large/a.parquet", "states/large/b.parquet")
+    assert state.update("states/large", filesystem=s3).n == 40_000
+
+
+def test_a_skipped_copy_of_an_object_that_grows_is_refused(s3, put):
+    def upload(name, text):
+        with s3.open_output_stream(f"states/grows/{name}") as stream:
+            stream.write(text)
+
+    for name in ("a.csv", "b.csv"):
+        upload(name, b"x,y\n0,1\n1,3\n")
+    state = gramfit.Accumulator("y ~ x").update("states/grows", filesystem=s3, duplicates="skip")
+    upload("b.csv", b"x,y\n0,1\n1,3\n2,2\n")
+    with pytest.raises(StateError, match="since grown"):
+        state.update("states/grows", filesystem=s3)

@@ -238,3 +238,58 @@ def test_a_rewrite_of_the_files_of_a_saved_fit_is_refused(fit, n, tmp_path):
         path.unlink()
     with pytest.raises(StateError, match=r"compacted\.parquet holds rows of"):
         gramfit.load(tmp_path / "state").update(data, deleted="keep")
+
+
+def log(path, *seeds):
+    path.parent.mkdir(exist_ok=True)
+    pa.csv.write_csv(pa.concat_tables(map(table, seeds)), path)
+    return path
+
+
+@pytest.mark.parametrize("copy", [shutil.copy2, shutil.copyfile])
+def test_a_copied_folder_that_is_read_in_place_of_its_original_is_mirrored(copy, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    log(old / "a.csv", 1)
+    log(old / "b.csv", 2)
+    plain, mirror = of(old), of(old, **MIRROR)
+    shutil.copytree(old, new, copy_function=copy)
+    for state in (plain, mirror):
+        assert state.update(new, duplicates="skip").n == 120
+    (new / "a.csv").unlink()
+    with pytest.raises(StateError, match=r"vanished: .*new/a\.csv"):
+        plain.update(new)
+    assert_fits(mirror.update(new).solve(), table(2))
+    log(new / "b.csv", 2, 3)
+    with pytest.raises(StateError, match=r"new/b\.csv has changed"):
+        plain.update(new, deleted="keep")
+    assert_fits(mirror.update(new).solve(), table(2), table(3))
+
+
+@pytest.mark.parametrize("options", [{}, MIRROR])
+@pytest.mark.parametrize(("grows", "stays"), ["ab", "ba"])
+def test_a_skipped_copy_or_its_original_that_grows_is_refused(grows, stays, options, tmp_path):
+    paths = {name: log(tmp_path / name / "x.csv", 1) for name in "ab"}
+    state = of(tmp_path, duplicates="skip", **options)
+    log(paths[grows], 1, 2)
+    with pytest.raises(StateError, match=rf"{grows}/x\.csv had the contents .* since grown"):
+        state.update(tmp_path)
+    if options:
+        paths[stays].unlink()
+        assert_fits(state.update(tmp_path).solve(), table(1), table(2))
+
+
+def test_a_file_and_its_skipped_copy_may_grow_together(tmp_path):
+    state = Accumulator(FORMULA, per_file=True)
+    for seeds in ((1,), (1, 2), (1, 2, 3)):
+        log(tmp_path / "a.csv", *seeds)
+        log(tmp_path / "b.csv", *seeds)
+        assert_fits(state.update(tmp_path, duplicates="skip").solve(), *map(table, seeds))
+
+
+@pytest.mark.parametrize("name", ["latest.csv", "0.csv"])
+def test_a_copy_of_the_latest_file_is_skipped_day_after_day(name, tmp_path):
+    state = Accumulator(FORMULA)
+    for seed in (1, 2, 3):
+        shutil.copyfile(log(tmp_path / f"{seed}.csv", seed), tmp_path / name)
+        state.update(tmp_path, duplicates="skip")
+    assert_fits(state.solve(), *map(table, (1, 2, 3)))

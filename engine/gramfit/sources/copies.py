@@ -29,15 +29,15 @@ def without_repeats(source: Source, duplicates: str | None) -> Source:
 
 def repeats_in(
     source: FileSource, new: Sequence[File], duplicates: str | None, *, for_ledger: bool
-) -> set[str]:
-    """The paths of the new files to leave out, since another of the source holds their rows."""
-    repeats: set[str] = set()
+) -> dict[str, str]:
+    """The paths of the new files to leave out, each with that of the file that holds its rows."""
+    repeats: dict[str, str] = {}
     refusal = StateError if for_ledger else SourceError
 
     def leave_out(file: File, original: File, found: Relation) -> None:
         if found is Relation.COPY and duplicates is None:
             raise refusal(copy_refusal(file.name, original.name))
-        repeats.add(file.path)
+        repeats[file.path] = original.path
 
     for group in _groups_with_one_hash(source, new, duplicates, for_ledger):
         kept: list[File] = []
@@ -52,7 +52,8 @@ def repeats_in(
             else:
                 kept.append(file)
     if new and duplicates != "count":
-        for file, original in _compressed_copies(source, {file.path for file in new} - repeats):
+        rest = {file.path for file in new} - repeats.keys()
+        for file, original in _compressed_copies(source, rest):
             leave_out(file, original, Relation.COPY)
     return repeats
 

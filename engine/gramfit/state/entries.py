@@ -67,7 +67,30 @@ def may_hide_edit(file: File, entry: Entry) -> bool:
 
 def begins_with(file: File, entry: Entry) -> bool:
     """Whether the file starts with all the bytes that the entry's file had."""
-    return entry.size <= file.size and file.head(entry.size).fingerprint() == entry.fingerprint
+    if entry.size > file.size:
+        return False
+    head = file.head(entry.size)
+    if entry.portable_hash and head.portable_hash() != entry.portable_hash:
+        return False
+    # An object's fingerprint, which has no inode beside it, says nothing of its bytes.
+    is_object = entry.portable_hash and not (entry.inode and file.inode)
+    return bool(is_object) or head.fingerprint() == entry.fingerprint
+
+
+def with_copy(entry: Entry, file: File) -> Entry:
+    """The entry, with the file among those that were skipped as its links or copies."""
+    others = (copy for copy in entry.copies if path_of_copy(copy) != file.path)
+    key = copy_key(file) if file.stamp_is_reliable else f" {file.path}"
+    return entry if key in entry.copies else entry._replace(copies=(*others, key))
+
+
+def copy_key(file: File) -> str:
+    """Spares a skipped copy from being compared again by every update."""
+    return f"{file.stamp.replace(' ', '_')}:{file.ctime} {file.path}"
+
+
+def path_of_copy(key: str) -> str:
+    return key.partition(" ")[2]
 
 
 def facts_of(key: str, entry: Entry, found: File | None, *, vanished: bool) -> FileFacts:

@@ -23,6 +23,7 @@ from gramfit.state.checksums import ChecksumPass
 from gramfit.state.defaults import Defaults
 from gramfit.state.deletions import Folders
 from gramfit.state.encoding import encode
+from gramfit.state.entries import with_copy
 from gramfit.state.file_update import Checkpoint, FileUpdate, folds_of, gram_pass_for
 from gramfit.state.ledger import CHECKSUM_MODULUS, ID_PREFIX, Entry, Ledger, Shard
 from gramfit.state.reconciling import reconcile
@@ -101,17 +102,22 @@ class Ingestion:
         checkpoint: Checkpoint | None,
     ) -> tuple[State, Update]:
         folders = Folders(source.files, mirrored=state.recipe.defaults.deleted == "remove")
-        state, unread, known, replaced, removed, doubtful = reconcile(state, source, folders)
+        state, unread, known, replaced, removed, doubtful, copies = reconcile(
+            state, source, folders
+        )
         state, update = self._read_again(state, source, doubtful, runner)
         unread = unread.shard(*shard) if shard else unread
         if unread.files:
             reader, _ = self._bind(state, unread if state.final_design else source)
             state, added = FileUpdate(state, reader, unread, shard, checkpoint).run(runner)
             update = update.plus(added)
-        read = set(update.read)
+        ledger, read = state.ledger, set(update.read)
+        for file, original in copies:
+            if entry := ledger.get(original):
+                ledger = ledger.with_entries({original: with_copy(entry, file)})
         skipped = tuple(path for path in known if path not in read)
         return (
-            state.with_ledger(_finished(state.ledger, source, folders, shard)),
+            state.with_ledger(_finished(ledger, source, folders, shard)),
             update.plus(Update(skipped=skipped, replaced=replaced, removed=removed)),
         )
 

@@ -1,5 +1,6 @@
 """Listed files against a ledger: which are new, counted, moved, copied, rewritten or deleted."""
 
+from collections.abc import Collection
 from functools import partial
 from posixpath import basename
 from typing import NamedTuple
@@ -12,14 +13,18 @@ from gramfit.sources.stores import read_each
 from gramfit.state import deletions
 from gramfit.state.deletions import Folders
 from gramfit.state.entries import (
+    begins_with,
+    copy_key,
     current_facts,
     entry_at,
     facts_of,
     is_unchanged,
     is_unchanged_by_listing,
     may_hide_edit,
+    path_of_copy,
+    with_copy,
 )
-from gramfit.state.ledger import ID_PREFIX, Entry
+from gramfit.state.ledger import ID_PREFIX, Entry, Ledger
 from gramfit.state.state import State
 
 
@@ -30,6 +35,7 @@ class Reconciled(NamedTuple):
     replaced: tuple[str, ...]
     removed: tuple[str, ...]
     doubtful: list[File]  # Known, but perhaps edited between the bytes that were sampled.
+    copies: list[tuple[File, str]]  # Skipped, each with the path of an original that may be unread.
 
 
 def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
@@ -43,6 +49,8 @@ def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     replaced = _rewritten(state, source, unlisted | followed)
     unlisted = {key: entry for key, entry in (unlisted | followed).items() if key not in replaced}
     removed = _deleted(state, new, unlisted, folders)
+    if new and state.recipe.defaults.duplicates != "count":
+        _refuse_grown_copies(state.ledger, new, matching.moved, {*replaced, *removed})
 
     state = state.with_ledger(state.ledger.with_entries(followed)).without([*replaced, *removed])
     ledger = state.ledger.without(matching.moved).with_entries(matching.updated)
@@ -51,7 +59,8 @@ def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     begun = {path: e.ranges for path in known if (e := entries.get(path)) and not e.is_complete}
     unread = source.only(f for f in source.files if f.path in unknown or f.path in begun)
     state, unread = state.with_ledger(ledger), unread.without(begun)
-    return Reconciled(state, unread, known, replaced, removed, matching.doubtful)
+    copies = [(file, repeats[file.path]) for file in matching.new if file.path in repeats]
+    return Reconciled(state, unread, known, replaced, removed, matching.doubtful, copies)
 
 
 class _Matching:
@@ -117,7 +126,7 @@ class _Matching:
                 by_copy.update(dict.fromkeys(entry.copies, key))
 
         def keys_for(file: File) -> list[str]:
-            if key := by_copy.get(_copy_key(file)):
+            if key := by_copy.get(copy_key(file)):
                 return [key]
             hashes = {file.portable_hash()} if file.size in sizes else set()
             hashes |= {file.fingerprint()} if old_sizes & {0, file.size} else set()
@@ -141,7 +150,7 @@ class _Matching:
         if key == file.path and key not in self._found:  # The file has changed.
             return False
         counted, design = self._facts(key, file), self._state.design
-        if _copy_key(file) in self._entries[key].copies and not counted.vanished:
+        if copy_key(file) in self._entries[key].copies and not counted.vanished:
             listed = FileFacts(file.name, file.inode, file.stamp)  # Compared before, so not read.
             counted = counted._replace(readable=None)
         else:
@@ -161,15 +170,30 @@ class _Matching:
             self._found[key] = file
             self._update(file, entry)
             return
+        if key not in self._found:  # Listed without its original, the copy stands in for it.
+            self.updated[key] = entry._replace(link=file.name)
         self._found[key] = counted.readable or file
-        if key not in self.moved and file.stamp_is_reliable and _copy_key(file) not in entry.copies:
-            entry = self.updated.get(key, entry)
-            self.updated[key] = entry._replace(copies=(*entry.copies, _copy_key(file)))
+        if key not in self.moved:
+            self.updated[key] = with_copy(self.updated.get(key, entry), file)
 
 
-def _copy_key(file: File) -> str:
-    """Spares a skipped copy from being compared again by every update."""
-    return f"{file.stamp}:{file.ctime} {file.path}"
+def _refuse_grown_copies(
+    ledger: Ledger, new: list[File], moved: Collection[str], gone: Collection[str]
+) -> None:
+    """Refuse a new file that grew from a counted one, or from its copy, if those rows stay."""
+    by_path = {file.path: file for file in new}
+    for key, entry in ledger.entries.items():
+        if (entry.copies or key in moved) and not entry.is_empty:
+            paths = sorted({key, *map(path_of_copy, entry.copies)} & by_path.keys())
+            grown = [by_path[path] for path in paths if begins_with(by_path[path], entry)]
+            grown = [file for file in grown if file.size > entry.size]
+            if len(grown) > (key in gone):
+                raise StateError(
+                    f"{grown[-1].name} had the contents of another file, which were counted once "
+                    f"as {key}, and has since grown, so those rows would count twice. Keep only "
+                    "the longer file, and make the state again unless it has per_file=True and "
+                    'deleted="remove". If each file is data of its own, give duplicates="count".'
+                )
 
 
 def _rewritten(state: State, source: FileSource, unlisted: dict[str, Entry]) -> tuple[str, ...]:
@@ -211,14 +235,15 @@ def _changed(file: File, key: str, entry: Entry) -> StateError:
     elif file.path != key:
         cause = f"now leads to {file.path}, and led to {key} when it was counted"
         remedy = "If those are new rows, give that path instead. If not, restore the link"
+    elif file.store.remote:
+        if file.fingerprint() == entry.fingerprint or file.portable_hash() == entry.portable_hash:
+            cause = "was uploaded again, and is too large for its samples to show no edit"
+            remedy = "If its bytes are the same, give it another name. If not, restore it"
     elif file.fingerprint() == entry.fingerprint:
         cause = "has a new modification time, and is too large for its fingerprint to show no edit"
-        if not file.store.remote:
-            seconds, nanoseconds = divmod(int(entry.stamp.rpartition(":")[2]), 10**9)
-            touch = f"touch -d @{seconds}.{nanoseconds:09}"
-            remedy = (
-                f"If its rows are the same, put its time back with `{touch}`. If not, restore it"
-            )
+        seconds, nanoseconds = divmod(int(entry.stamp.rpartition(":")[2]), 10**9)
+        touch = f"touch -d @{seconds}.{nanoseconds:09}"
+        remedy = f"If its rows are the same, put its time back with `{touch}`. If not, restore it"
     return StateError(
         f"{file.name} {cause}. {remedy} or leave it out, or make the state again; with "
         "per_file=True, new contents replace the old."

@@ -11,10 +11,16 @@ from gramfit.sums.sums import Sums
 
 def require_complete(state: State, allow_incomplete: bool) -> State:
     if not allow_incomplete and (gaps := gaps_in(state.ledger)):
+        remedy = "Merge the shards that it lacks, or update it with all the data"
+        if partial := [key for key, entry in state.ledger.entries.items() if not entry.is_complete]:
+            undo = "remove it from the state" if state.recipe.per_file else "make the state again"
+            remedy += (
+                f". If a file that it has in part, such as {partial[0]}, has been deleted, restore "
+                f"it first or {undo}"
+            )
         raise StateError(
-            f"The state is incomplete: {'; '.join(gaps)}. Merge the shards that it lacks, or "
-            "update it with all the data; or give allow_incomplete=True to fit the rows that it "
-            "has."
+            f"The state is incomplete: {'; '.join(gaps)}. {remedy}; or give allow_incomplete=True "
+            "to fit the rows that it has."
         )
     return state
 
