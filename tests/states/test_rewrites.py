@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pytest
 import gramfit
 from gramfit import Accumulator
 from gramfit.errors import SourceError, StateError
+from gramfit.state import checksums
 from tests.states.rows import FORMULA, assert_fits, table, write
 
 MIRROR = {"per_file": True, "deleted": "remove"}
@@ -293,3 +295,56 @@ def test_a_copy_of_the_latest_file_is_skipped_day_after_day(name, tmp_path):
         shutil.copyfile(log(tmp_path / f"{seed}.csv", seed), tmp_path / name)
         state.update(tmp_path, duplicates="skip")
     assert_fits(state.solve(), *map(table, (1, 2, 3)))
+
+
+@pytest.mark.parametrize("old", ["day={}", "days/{}"])
+@pytest.mark.parametrize("new", [["month=1"], ["all"], ["region=a", "region=b"]], ids=str)
+def test_rows_that_are_partitioned_anew_are_refused(old, new, tmp_path):
+    for seed in (1, 2, 3):
+        write(tmp_path / old.format(seed) / f"p{seed}.parquet", table(seed))
+    state, rows = of(tmp_path, deleted="keep"), backwards(1, 2, 3)
+    for at, folder in enumerate(new):
+        write(tmp_path / folder / "c.parquet", rows.take(np.arange(at, 180, len(new))))
+    with pytest.raises(SourceError, match="holds rows of"):
+        gramfit.fit(FORMULA, tmp_path)
+    for seed in (1, 2, 3):
+        shutil.rmtree(tmp_path / old.format(seed))
+    for mistake in (lambda: state.update(tmp_path), lambda: state + of(tmp_path)):
+        with pytest.raises(StateError, match="holds rows of"):
+            mistake()
+    assert_fits(state.solve(), *map(table, (1, 2, 3)))
+
+
+FITS = {
+    "plain": partial(gramfit.fit, FORMULA),
+    "many": partial(gramfit.fit_many, FORMULA),
+    "clustered": partial(gramfit.fit, FORMULA, cluster="w"),
+    "filtered": partial(gramfit.fit, FORMULA, where="w > 0"),
+    "saved": partial(gramfit.fit, FORMULA, save="state"),
+}
+
+
+@pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
+@pytest.mark.parametrize(
+    ("name", "seeds"),
+    [("1.csv", [1]), ("old/1.parquet", [1]), ("all.parquet", [1, 2]), ("c/all.parquet", [2, 3])],
+)
+def test_a_fit_refuses_files_beside_their_rewrite(name, seeds, fit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in (1, 2, 3):
+        write(tmp_path / "data" / f"{seed}.parquet", table(seed))
+    write(tmp_path / "data" / "4.parquet", table(4, 100))
+    writer = pa.csv.write_csv if name.endswith("csv") else lambda rows, path: write(path, rows)
+    writer(backwards(*seeds), tmp_path / "data" / name)
+    with pytest.raises(SourceError, match=r'holds rows of .*duplicates="count"'):
+        fit("data")
+    assert not os.path.exists("state")
+    assert fit("data", duplicates="count").n == 280 + 60 * len(seeds)
+
+
+def test_a_fit_takes_checksums_only_on_a_sign_and_a_false_one_does_no_harm(tmp_path, monkeypatch):
+    tables = [table(seed, n) for seed, n in enumerate((60, 60, 50, 110))]
+    paths = [write(tmp_path / f"{at}.parquet", rows) for at, rows in enumerate(tables)]
+    assert_fits(gramfit.fit(FORMULA, paths), *tables)
+    monkeypatch.setattr(checksums, "checksum_rows", None)
+    assert_fits(gramfit.fit(FORMULA, paths[:3]), *tables[:3])

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 
+from gramfit.api.checked_reading import CheckedReading
 from gramfit.api.fits import Fits
 from gramfit.api.keywords import Csv, Duplicates, Errors, WeightKind
 from gramfit.api.result import Fit, check_one_fit
-from gramfit.api.saved_fit import accumulator_of, read_with_checksums
+from gramfit.api.saved_fit import accumulator_of
 from gramfit.design import Options
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimator import Estimator
@@ -175,13 +176,16 @@ def _read(
             "Write it to a file first, or use cluster=, which needs only one pass."
         )
     model, rows = bind(formula, options, reading.source, checked_functions(functions), runner)
-    reading = reading if rows is reading.source else Reading(rows, runner)
+    reading = CheckedReading(rows, runner, defaults.duplicates != "count", save is not None)
     if one_fit:
         check_one_fit(model.design)
     estimator.check(model.design)
-    if save is not None:
-        problem, checksums = read_with_checksums(model, reading, defaults)
-    elif not isinstance(covariance, Clustered) or not rows.rereadable or options.by:
+    if (
+        not isinstance(covariance, Clustered)
+        or not rows.rereadable
+        or options.by
+        or save is not None
+    ):
         problem = read_problem(model, reading, defaults)
     elif (sums := cluster_sums.scan_if_small(model, reading)) is not None:
         problem = Problem(model, sums, defaults, reading)
@@ -191,5 +195,5 @@ def _read(
     check_bare_texts(model.design, problem.sums)
     if save is not None:
         saved = replace(defaults, se=(covariance.name,), penalty=(repr(estimator.penalty),))
-        accumulator_of(model, problem.sums, rows, saved, checksums).save(save)
-    return problem
+        accumulator_of(model, problem.sums, rows, saved, reading.checksums).save(save)
+    return problem._replace(reading=problem.reading and Reading(rows, runner))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -31,16 +30,14 @@ _MANY_LEVELS, _IMPRECISE = 50, 1e-8
 _NEGLIGIBLE = 1e-10  # A column's relative error, whose square is that of the normal equations.
 
 
-def read_problem(
-    model: Model, reading: Reading, defaults: Defaults, first_pass: Callable[..., Sums] = accumulate
-) -> Problem:
+def read_problem(model: Model, reading: Reading, defaults: Defaults) -> Problem:
     """Sum the source's rows, a second time with the exact kernel if the model needs it."""
     reader = model.reader
     if model.design.labels and reading.rereadable:
         _check_table_sizes(reader, reading)
     policy = KernelPolicy.IN_THE_END if reading.rereadable else KernelPolicy.BY_BATCH
     on_merged = check_groups_so_far if len(model.design.by) > 1 else None
-    sums = first_pass(model, reading, policy=policy, on_merged=on_merged)
+    sums = accumulate(model, reading, policy=policy, on_merged=on_merged)
     if not reading.rereadable:
         return Problem(model, sums, defaults)
     trial = None

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from gramfit.design import Design
 from gramfit.parallel import Reading
 from gramfit.passes.accumulation import KernelPolicy
+from gramfit.passes.block_pass import Observer
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
+from gramfit.passes.reading.reader import Reader
 from gramfit.sources import Batch, Request
 from gramfit.sums.sums import Sums
 
@@ -52,20 +54,26 @@ class _BoundedPass:
     most_bytes: int
 
     @property
+    def reader(self) -> Reader:
+        return self.inner.reader
+
+    @property
     def request(self) -> Request:
         return self.inner.request
 
     def empty(self) -> Sums | None:
         return self.inner.empty()
 
-    def reduce(self, batches: Iterable[Batch], position: int) -> Sums | None:
+    def reduce(
+        self, batches: Iterable[Batch], position: int, observe: Observer | None = None
+    ) -> Sums | None:
         """Looks at the size after a few batches, and then ever less often."""
         rest, count = iter(batches), 2
-        total = self._bounded(self.inner.reduce(itertools.islice(rest, count), position))
+        total = self._bounded(self.inner.reduce(itertools.islice(rest, count), position, observe))
         while total is not None and (first := next(rest, None)) is not None:
             count *= 8
             more = itertools.chain([first], itertools.islice(rest, count))
-            total = self.merge(total, self.inner.reduce(more, position))
+            total = self.merge(total, self.inner.reduce(more, position, observe))
         return total
 
     def merge(self, total: Sums | None, part: Sums | None) -> Sums | None:

@@ -13,6 +13,7 @@ from gramfit.sources.partitions import keys_in
 from gramfit.sources.stores import File, covers_all_bytes
 
 _COMPARED_BYTES = 1 << 22
+_SUFFIXES = re.compile(r"(\.(snappy|gz|zstd))?(\.[a-z]+)?(\.(gz|bz2|zst|lz4|xz))?$", re.IGNORECASE)
 _PADDING = re.compile(r"(?<==)0+(?=\d)|(?<==)(\d+)\.0+(?=/|$)")
 
 
@@ -98,6 +99,10 @@ def folder_of(name: str) -> str:
 @lru_cache(maxsize=1_024)
 def _unpadded(folder: str) -> str:
     return _PADDING.sub(r"\1", folder)
+
+
+def stem_of(name: str) -> str:
+    return _SUFFIXES.sub("", basename(name), count=1)
 
 
 def partition_of(name: str) -> Mapping[str, str | None]:

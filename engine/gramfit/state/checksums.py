@@ -30,10 +30,17 @@ class Checksum(NamedTuple):
     rows: int = 0  # Read, whether or not they count.
     # Unrelated files of a few distinct rows, such as zeros and ones, often hold the same rows.
     is_varied: bool = False
+    used: int = 0  # The rows that count.
 
     def plus(self, other: Checksum) -> Checksum:
         total = (self.total + other.total) % CHECKSUM_MODULUS
-        return Checksum(total, self.rows + other.rows, self.is_varied or other.is_varied)
+        is_varied = self.is_varied or other.is_varied
+        return Checksum(total, self.rows + other.rows, is_varied, self.used + other.used)
+
+    @property
+    def telling(self) -> int:
+        """The total, or 0 if unrelated rows may well have it."""
+        return self.total if self.is_varied else 0
 
 
 Checksums = dict[str, Checksum]
@@ -52,6 +59,7 @@ class ChecksumPass:
     task: GramPass | SplitPass[Any, Sums]
     reader: Reader
     of_files: bool
+    hashes: bool = True  # Otherwise it only counts the rows.
 
     @property
     def request(self) -> Request:
@@ -69,14 +77,14 @@ class ChecksumPass:
 
         def observe(batch: Batch, block: Block) -> None:
             total, is_varied, rows, count = 0, False, block.rows, block.count
-            if count:
+            if count and self.hashes:
                 coded = [coder.codes(block.labels[label], rows) for label, coder in coders.items()]
                 codes = np.stack(coded) if coded else _NO_LABELS
                 chosen = block.inputs[inputs]
                 total = checksum_rows(chosen, block.size, rows, count, codes, scratch, hashes)
                 first = hashes[: min(count, _INSPECTED_ROWS)].tolist() if self.of_files else ()
                 is_varied = 2 * len({*first}) > _INSPECTED_ROWS
-            found = Checksum(total, block.size, is_varied)
+            found = Checksum(total, block.size, is_varied, count)
             checksums[batch.origin] = checksums.get(batch.origin, NO_CHECKSUM).plus(found)
 
         return self.task.reduce(batches, position, observe), checksums
@@ -91,7 +99,8 @@ class ChecksumPass:
 
     def warm(self) -> None:
         self.task.warm()
-        warm(checksum_rows)
+        if self.hashes:
+            warm(checksum_rows)
 
 
 def _response_and_first(reader: Reader) -> list[int]:

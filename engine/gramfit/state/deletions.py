@@ -8,12 +8,11 @@ from posixpath import basename
 
 from gramfit.errors import StateError
 from gramfit.sources import File
-from gramfit.sources.file_identity import clashing_keys, folder_of
+from gramfit.sources.file_identity import clashing_keys, folder_of, stem_of
 from gramfit.sources.stores import LocalStore, Store, is_hidden
 from gramfit.state.entries import begins_with
 from gramfit.state.ledger import Entry
 
-_SUFFIXES = re.compile(r"(\.(snappy|gz|zstd))?(\.[a-z]+)?(\.(gz|bz2|zst|lz4|xz))?$", re.IGNORECASE)
 _UP_TO_WILDCARD = re.compile(r"[^*?[]*")
 
 
@@ -133,7 +132,7 @@ def refuse_replacements(
     keys_by_trait: dict[tuple[str, object], list[str]] = {}
     for key, entry in unlisted.items():
         name = entry.link or key
-        traits = [("stem", _stem(name)), ("inode", entry.inode or None), ("in", folder_of(name))]
+        traits = [("stem", stem_of(name)), ("inode", entry.inode or None), ("in", folder_of(name))]
         for trait in [*traits, *(("below", folder) for folder in _partitions_above(name))]:
             keys_by_trait.setdefault(trait, []).append(key)
     for file in new:
@@ -155,7 +154,7 @@ def _suspects(
     places = [("below", folder_of(name)), *(("in", folder) for folder in _partitions_above(name))]
     for place in places:
         yield from ((key, "is new in the partition of") for key in keys_by_trait.get(place, ()))
-    for key in keys_by_trait.get(("stem", _stem(name)), ()):
+    for key in keys_by_trait.get(("stem", stem_of(name)), ()):
         old = unlisted[key].link or key
         # Writers give the files of every folder the same names, so those alone are no sign.
         if basename(old) != basename(name) and not clashing_keys(old, name):
@@ -167,10 +166,6 @@ def _suspects(
 
 def _parent(name: str) -> str:
     return name.rpartition("/")[0]
-
-
-def _stem(name: str) -> str:
-    return _SUFFIXES.sub("", basename(name), count=1)
 
 
 def _is_partition(folder: str) -> bool:

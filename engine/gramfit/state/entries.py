@@ -23,8 +23,8 @@ def entries_of(
     read_each(File.portable_hash, [files[path] for path in entries])
     for path, entry in entries.items():
         fields = _fields_from(files[path])
-        total, rows, is_varied = checksums.get(files[path].name, NO_CHECKSUM)
-        fields |= {"has_no_rows": not rows, "checksum": total if is_varied else 0}
+        found = checksums.get(files[path].name, NO_CHECKSUM)
+        fields |= {"has_no_rows": not found.rows, "checksum": found.telling}
         entries[path] = Entry(entry.fingerprint, entry.parts, entry.ranges, **fields)
     return entries
 
