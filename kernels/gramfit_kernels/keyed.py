@@ -20,6 +20,7 @@ _CACHED_BYTES = 1 << 18
 _STRIP = 64
 SPARE = _STRIP + 4
 _MOST_ADDITIONS = 128  # Additions to a low word before it is normalised.
+ONES = np.empty(0, np.int64)  # Stands for counts that are all 1.
 
 
 @inlined
@@ -126,8 +127,34 @@ def add_by_key(
             _normalise_rows(keys[start : start + strip], sums)
 
 
-@kernel("i4[1] i8[1]!")
-def count_keys(keys: Indices, counts: Integers) -> None:
-    """counts[key] += 1 for each key. The caller guarantees that they are in range."""
-    for key in keys:
-        counts[np.uint32(key)] += 1
+@step
+def _add_counts(keys: Indices, counts: Integers, sign: int, total: Integers) -> int:
+    prefetched = len(keys) - _STRIP if total.nbytes > _CACHED_BYTES else 0
+    for i in range(len(keys)):
+        if i < prefetched:
+            prefetch(total.ctypes.data + total.itemsize * keys[i + _STRIP])
+        key = np.uint32(keys[i])
+        old = total[key]
+        total[key] = new = old + (sign * counts[i] if len(counts) else sign)
+        if total[key] != new:
+            total[key] = old
+            return i
+    return len(keys)
+
+
+@kernel("i4[1] i8[1] i8 i8 i8 i8")
+def add_counts(
+    keys: Indices, counts: Integers, sign: int, address: int, width: int, size: int
+) -> int:
+    """total[keys] += sign·counts, which may be `ONES`.
+
+    The total is `size` signed integers of `width` bytes at the address, and the keys are in range.
+    Stops before a sum that would overflow, and returns how many it added.
+    """
+    if width == 1:
+        return _add_counts(keys, counts, sign, array_at(address, size, np.int8))
+    if width == 2:
+        return _add_counts(keys, counts, sign, array_at(address, size, np.int16))
+    if width == 4:
+        return _add_counts(keys, counts, sign, array_at(address, size, np.int32))
+    return _add_counts(keys, counts, sign, array_at(address, size, np.int64))

@@ -12,7 +12,7 @@ from numba import config, njit
 
 import gramfit_kernels
 from gramfit_kernels import compiling
-from gramfit_kernels.keyed import count_keys
+from gramfit_kernels.key_index import list_rows
 
 CALLER = """
 from gramfit_kernels.callee import answer
@@ -89,23 +89,23 @@ def compilations(tmp_path, monkeypatch):
     return seen
 
 
-def count_afresh():
-    """The counts of three keys, by a kernel that this process has not loaded."""
-    counts = np.zeros(2, np.int64)
-    compiling.kernel("i4[1] i8[1]!")(count_keys.__wrapped__)(np.int32([1, 0, 1]), counts)
-    return counts.tolist()
+def list_afresh():
+    """The places of two true flags, by a kernel that this process has not loaded."""
+    rows = np.zeros(3, np.int32)
+    count = compiling.kernel("b1[1] i4[1]!")(list_rows.__wrapped__)(np.bool_([0, 1, 1]), rows)
+    return rows[:count].tolist()
 
 
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_a_damaged_cache_file_is_compiled_again_once(damage, compilations, tmp_path):
-    count_afresh()
+    list_afresh()
     [file] = tmp_path.rglob("*.nbc")
     file.write_bytes(damage(file.read_bytes()))
-    assert (count_afresh(), len(compilations)) == ([1, 2], 2)
-    assert (count_afresh(), len(compilations)) == ([1, 2], 2)
+    assert (list_afresh(), len(compilations)) == ([1, 2], 2)
+    assert (list_afresh(), len(compilations)) == ([1, 2], 2)
 
 
 def test_the_jit_stays_disabled_for_the_rest_of_the_program(compilations, monkeypatch):
     monkeypatch.setattr(config, "DISABLE_JIT", 1)
-    assert (count_afresh(), compilations) == ([1, 2], ["compiling"])
-    assert njit(count_afresh) is count_afresh
+    assert (list_afresh(), compilations) == ([1, 2], ["compiling"])
+    assert njit(list_afresh) is list_afresh

@@ -101,14 +101,24 @@ def test_gathering_copies_the_listed_rows_and_no_more(kind):
     assert gather(source, rows) == [*source[rows].tolist(), 0]
 
 
-def count_keys(keys, counts):
-    keyed.count_keys(np.int32(keys), counts)
-    return counts.tolist()
+def add_counts(keys, counts, sign, total):
+    place = total.ctypes.data, total.itemsize, len(total)
+    return keyed.add_counts(np.int32(keys), np.int64(counts), sign, *place), total[:6].tolist()
 
 
-def test_keys_are_added_to_the_counts():
+@pytest.mark.parametrize("size", [6, 2**16], ids=["cached", "prefetched"])
+def test_keys_are_added_to_the_counts(size):
     keys = np.random.default_rng(0).integers(5, size=200).tolist()
-    assert count_keys(keys, np.full(6, 2**40)) == [2**40 + keys.count(key) for key in range(6)]
+    expected = [2**40 + keys.count(key) for key in range(6)]
+    assert add_counts(keys, keyed.ONES, 1, np.full(size, 2**40)) == (200, expected)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("kind", [np.int8, np.int16, np.int32])
+def test_counting_stops_before_an_overflow(kind, sign):
+    most = np.iinfo(kind).max + (sign < 0)
+    found = add_counts([1, 0, 1, 1, 0], [most - 5, 7, 5, 1, 1], sign, np.zeros(2, kind))
+    assert found == (3, [sign * 7, sign * most])
 
 
 def packed(strings):

@@ -75,6 +75,7 @@ class Runner:
                 totals = [task.merge(totals[0], part.value) if totals else part.value]
                 if on_merged is not None:
                     on_merged(totals[0], part.pieces)
+                del part  # Or it would be held while the next is awaited.
         finally:
             parts.close()
         return totals[0] if totals else task.empty()
@@ -109,6 +110,7 @@ class Runner:
             for part in parts:
                 yield part
                 progress.advance(part.rows)
+                del part
 
 
 def _look_ahead(pieces: Iterator[Piece]) -> tuple[Piece | None, Iterator[Piece]]:

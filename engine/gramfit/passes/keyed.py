@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from gramfit.design.layout import Key
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder
 from gramfit.passes.reading.reader import Reader
 from gramfit.sums.sums import Sums
-from gramfit.sums.table import Table
+from gramfit.sums.table import Table, TableRows
 from gramfit_kernels.arrays import Indices, Integers
-from gramfit_kernels.keyed import count_keys
 
 _FEWEST_POOLED_ROWS = 8192
 _MOST_POOLED_BYTES = 4 << 20
@@ -40,13 +40,14 @@ class KeyedAccumulation:
         layout, self._keys = self._layout, []
         if pooled := self._pools(block):
             assert self._pool is not None
-            described = [self._describe(self._pool, layout.finest.pairs, codes)]
+            every = tuple(range(len(codes)))
+            described = [self._describe(self._pool, layout.finest.pairs, every, codes)]
         else:
-            described = []
-            for key, table in self._sums.tables.items():
-                if key:
-                    own = [codes[label] for label in key]
-                    described.append(self._describe(table, layout.tables[key].pairs, own))
+            described = [
+                self._describe(table, layout.tables[key].pairs, key, codes)
+                for key, table in self._sums.tables.items()
+                if key
+            ]
         return np.array([row for row in described if row[-1]], np.int64).reshape(-1, 5), pooled
 
     def finish(self) -> None:
@@ -60,7 +61,8 @@ class KeyedAccumulation:
             sums = np.zeros((pool.size, 2, len(places)))
             sums[:, :, places >= 0] = pool.sums[:, :, places[places >= 0]]
             if key:
-                table.add(table.rows_for([codes[label] for label in key]), counts, sums)
+                own = TableRows([codes[label] for label in key], counts, sums)
+                table.merge(own, self._sums.shape(key))
             else:  # It has its count, and its other entries, from the sweeps.
                 table.add(np.zeros_like(codes[0]), np.zeros_like(counts), sums)
 
@@ -76,8 +78,9 @@ class KeyedAccumulation:
         self._pool = self._pool or Table(len(self._coders), entries)
         return True
 
-    def _describe(self, table: Table, pairs: Indices, codes: list[Indices]) -> tuple[int, ...]:
-        keys = table.rows_for(codes)
-        count_keys(keys, table.counts)
+    def _describe(
+        self, table: Table, pairs: Indices, key: Key, codes: list[Indices]
+    ) -> tuple[int, ...]:
+        keys = table.count([codes[label] for label in key], self._sums.shape(key))
         self._keys.append(keys)
         return table.sums.ctypes.data, keys.ctypes.data, pairs.ctypes.data, table.size, len(pairs)

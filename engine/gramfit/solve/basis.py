@@ -321,16 +321,15 @@ class Basis:
             table, entry = (parts or sums.tables)[key], sums.design.layout.tables[key].entry
             step = _CHUNK // max(self.breadth(s) if s.factors else 1 for s in (a, b)) + 1
             for start in range(0, table.size, step):
-                rows = slice(start, start + step)
-                codes, counts = table.codes(start, start + step), table.counts[rows]
+                codes, counts, values = table.occupied(start, start + step)
+                if key and not len(counts):
+                    continue
                 left = self.table_loadings(a, key, codes)
                 right = left if a is b else self.table_loadings(b, key, codes)
                 if key and ABSENT in entry[left.columns[:, None], right.columns]:
                     raise self._not_summed()
                 chosen = group_of(key, codes) if group_of else np.zeros(len(counts), np.int32)
-                assemble(
-                    table.sums[rows], counts, entry, chosen, *left, *right, a is b, gram, scales
-                )
+                assemble(values, counts, entry, chosen, *left, *right, a is b, gram, scales)
         return gram, scales
 
 

@@ -74,11 +74,7 @@ def keys_of(
     key = tuple(sorted(labels))
     table = table_of(sums, key)
     for start in range(0, table.size, step):
-        codes, rows = table.codes(start, start + step), slice(start, start + step)
-        counts, values = table.counts[rows], table.sums[rows]
-        if not counts.all():
-            kept = counts > 0
-            codes, counts, values = [each[kept] for each in codes], counts[kept], values[kept]
+        codes, counts, values = table.occupied(start, start + step)
         if len(counts):
             yield dict(zip(key, codes, strict=True)), counts, values
 

@@ -26,9 +26,9 @@ class Move:
     def sums(self, key: Key, table: Table) -> DDVector:
         (pairs, entry), shift = self._layout.tables[key], self._layout.shift
         moved = np.empty_like(table.sums)
-        move_sums(
-            table.sums, table.counts, entry, pairs, shift.starts, shift.indices, self._values, moved
-        )
+        if moved.size:
+            matrix = shift.starts, shift.indices, self._values
+            move_sums(table.sums, table.counts, entry, pairs, *matrix, moved)
         return moved
 
     def stats(self, stats: ColumnStats, dense: Floats) -> ColumnStats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from gramfit_kernels.arrays import Indices, Integers
 from gramfit_kernels.key_index import join_codes, number_on_grid, number_tokens
 
 _SPARSE_UP_TO = 1 << 14  # A small index can afford empty slots, which save mispredicted branches.
+_LONG_STEPS_UP_TO = 1 << 20
 _GRID_CELLS = 8  # The most for each token.
 _FEWEST_ON_GRID = 4096
 _ZEROS = np.empty(0, np.int32)
@@ -94,7 +96,9 @@ class KeyIndex:
 
     def _make_room(self, coming: int) -> None:
         if self.size == len(self._known):
-            wanted = max(self.size + 1, min(4 * self.size, self.size + coming), 256)
+            # Each step hashes every token again, so they are long while memory matters little.
+            wanted = min(16 * self.size, 4 * coming, _LONG_STEPS_UP_TO)
+            wanted = max(wanted, self.size + 1, min(4 * self.size, self.size + coming), 256)
             known = np.empty(1 << (wanted - 1).bit_length(), np.int64)
             known[: self.size] = self.tokens
             self._known, self._slots = known, None
@@ -139,3 +143,35 @@ class TupleIndex:
         copied = TupleIndex(0)
         copied._stages = [KeyIndex(stage.tokens) for stage in self._stages]
         return copied
+
+
+@dataclass(frozen=True, slots=True)
+class GridIndex:
+    """Numbers every pair of codes, seen or not, with the label of fewer levels varying fastest."""
+
+    shape: tuple[int, ...]  # The levels of each label.
+
+    @property
+    def width(self) -> int:
+        return min(self.shape)
+
+    @property
+    def order(self) -> slice:
+        """Puts the label of more levels first, and back again."""
+        return slice(None, None, 1 if self.shape[0] >= self.shape[1] else -1)
+
+    def cells(self, codes: Sequence[Indices]) -> Indices:
+        """The numbers of pairs that lie on the grid."""
+        slow, fast = codes[self.order]
+        cells: Indices = buffers.apply(np.multiply, slow, self.width, dtype=np.int32)
+        cells += fast
+        return cells
+
+    def find(self, codes: Sequence[Indices]) -> Indices:
+        """The number of each pair, or -1 if it lies off the grid."""
+        inside = [(own >= 0) & (own < size) for own, size in zip(codes, self.shape, strict=True)]
+        return np.where(inside[0] & inside[1], self.cells(codes), -1)
+
+    def pairs(self, cells: Indices) -> list[Indices]:
+        slow = cells // self.width
+        return [slow, cells - slow * self.width][self.order]

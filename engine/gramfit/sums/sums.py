@@ -17,7 +17,7 @@ from gramfit.sums.level_centres import LevelCentres
 from gramfit.sums.levels import Levels, Values
 from gramfit.sums.measurements import refuse_measurements
 from gramfit.sums.row_counts import RowCounts, require_nonnegative
-from gramfit.sums.table import Table
+from gramfit.sums.table import Table, TableRows
 from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.centres import choose_common
@@ -77,6 +77,10 @@ class Sums(RowCounts):
         """Each summed column's weighted sum of squares about the centre."""
         return np.abs(self.dense[self.design.layout.diagonal])
 
+    def shape(self, key: Key) -> tuple[int, ...]:
+        """The number of levels of each of these labels."""
+        return tuple(len(self.levels[label]) for label in key)
+
     def copy(self) -> Sums:
         copied = object.__new__(Sums)
         copied.__dict__.update(self.__dict__)
@@ -127,9 +131,8 @@ class Sums(RowCounts):
             if not key and sign > 0:
                 table.add_dense(other.n, sums)
                 continue
-            keys = zip(key, part.codes(), strict=True)
-            rows = table.rows_for([codes[label][theirs] for label, theirs in keys])
-            table.add(rows, part.counts, sums, sign)
+            rows = TableRows(part.codes(), part.counts, sums) if move and sums.size else part
+            table.merge(rows, self.shape(key), [codes[label] for label in key], sign)
 
     def _finish_subtraction(self) -> None:
         require_nonnegative(min(table.counts.min(initial=0) for table in self.tables.values()))

@@ -2,35 +2,48 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.base import limits
 from gramfit.errors import LimitError
-from gramfit.sums.key_index import TupleIndex
+from gramfit.sums.key_index import GridIndex, TupleIndex
 from gramfit_kernels.arrays import DDVector, Indices, Integers, aligned_zeros
+from gramfit_kernels.key_index import list_rows
+from gramfit_kernels.keyed import ONES, add_counts
 from gramfit_kernels.linear_maps import add_dense, add_rows
 
 _ONLY_ROW = np.zeros(1, np.int32)
+_FEWEST_CELLS = 1 << 16  # A smaller table is quick and small in any form.
+_MOST_CELLS = 1 << 30
+_CELLS_PER_KEY = 32  # Of one or two bytes. A hashed key takes about 30.
+_RUN = 1 << 18  # Rows to move at a time, so that their codes stay in cache.
 
 
 class Table:
     """A key is one level code for each of `width` labels. With no labels there is one row.
 
     A row whose count is 0 holds zeros, and stands for a key that is not there.
+
+    A large table of two labels that has only counts becomes a grid if its keys are dense enough:
+    it then has a row for every pair of levels, and counts of the narrowest type that holds them.
     """
 
     def __init__(self, width: int, entries: int) -> None:
         self.width = width
         self.size = 0 if width else 1
         self._index = TupleIndex(width)
-        self._counts = np.zeros(self.size, np.int64)
+        self._grid: GridIndex | None = None  # Stands in for the index.
+        self._counts: NDArray[Any] = np.zeros(self.size, np.int64)
         self._sums = np.zeros((self.size, 2, entries))
 
     @property
     def counts(self) -> Integers:
+        """Narrower than int64 on a grid; `occupied` widens them."""
         return self._counts[: self.size] if self.width else self._counts
 
     @property
@@ -41,22 +54,64 @@ class Table:
     def codes(self, start: int = 0, stop: int | None = None) -> list[Indices]:
         """For each label, its level code in each of a run of rows."""
         stop = self.size if stop is None else min(stop, self.size)
+        if self._grid:
+            return self._grid.pairs(np.arange(start, stop, dtype=np.int32))
         return self._index.codes(start, stop) if self.width else []
+
+    def occupied(self, start: int, stop: int) -> TableRows:
+        """Those of a run of rows whose counts are not 0."""
+        counts, sums = self.counts[start:stop], self.sums[start:stop]
+        if not self._grid:
+            return TableRows(self.codes(start, stop), counts, sums).occupied(0, len(counts))
+        rows = np.empty(len(counts), np.int32)
+        rows = rows[: list_rows(counts != 0, rows)]
+        wide = counts.take(rows).astype(np.int64)
+        return TableRows(self._grid.pairs(rows + start), wide, sums[: len(rows)])
 
     def find(self, codes: Sequence[Indices]) -> Indices:
         """The row of each key, or -1."""
-        return self._index.number(codes, insert=False)
+        return self._grid.find(codes) if self._grid else self._index.number(codes, insert=False)
 
     def rows_for(self, codes: Sequence[Indices]) -> Indices:
-        """The row of each key, made if it is new."""
+        """The row of each key, made if it is new. The table is then no grid."""
         if not self.width:
             return _ONLY_ROW
+        if self._grid:
+            self._rebuild(None)
         rows = self._index.number(codes)
         size = max(self.size, int(rows.max(initial=-1)) + 1)
         if size > len(self._counts):
             self._reserve(size)
         self.size = size
         return rows
+
+    def count(self, codes: Sequence[Indices], shape: tuple[int, ...]) -> Indices:
+        """Count each key once, and give its row. `shape` is the number of each label's levels."""
+        self._choose_form(shape, len(codes[0]))
+        return self._add_counts(codes, ONES, 1)
+
+    def merge(
+        self,
+        part: Table | TableRows,
+        shape: tuple[int, ...],
+        recoded: Sequence[Indices] = (),
+        sign: int = 1,
+    ) -> None:
+        """Add the part's rows. If its codes differ, `recoded` maps each label's to this table's."""
+        self._choose_form(shape, int(np.count_nonzero(part.counts)))
+        for start in range(0, part.size, _RUN):
+            stop = start + _RUN
+            if part.sums.size:  # Even an absent level keeps its row.
+                keys, counts = part.codes(start, stop), part.counts[start:stop]
+                sums = part.sums[start:stop]
+            else:
+                keys, counts, sums = part.occupied(start, stop)
+            if recoded:
+                keys = [ours.take(theirs) for ours, theirs in zip(recoded, keys, strict=True)]
+            if self._grid:
+                self._add_counts(keys, counts, sign)
+            else:
+                self.add(self.rows_for(keys), counts, sums, sign)
 
     def add(self, rows: Indices, counts: Integers, sums: DDVector, sign: int = 1) -> None:
         add_rows(sums, counts, sign, rows, self._sums, self._counts)
@@ -76,6 +131,55 @@ class Table:
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_counts": self.counts, "_sums": self.sums}
+
+    def _add_counts(self, codes: Sequence[Indices], counts: Integers, sign: int) -> Indices:
+        rows, done = self._grid.cells(codes) if self._grid else self.rows_for(codes), 0
+        while True:
+            total = self._counts
+            done += add_counts(
+                rows[done:], counts[done:], sign, total.ctypes.data, total.itemsize, len(total)
+            )
+            if done == len(rows):
+                return rows
+            self._counts = np.zeros(len(total), f"i{2 * total.itemsize}")
+            self._counts[: self.size] = total[: self.size]
+
+    def _choose_form(self, shape: tuple[int, ...], coming: int) -> None:
+        """Become a grid of this shape, or cease to be one, given at most so many new keys."""
+        if self.width != 2 or self._sums.shape[2] or (cells := math.prod(shape)) < _FEWEST_CELLS:
+            return
+        old, new = self._grid, GridIndex(shape)
+        if old == new:
+            return
+        keys = int(np.count_nonzero(self.counts)) if old else self.size
+        most = min(_CELLS_PER_KEY * (keys + coming), _MOST_CELLS)
+        if cells <= most:
+            needed = self._counts.itemsize if old else _bytes_for(self.counts)
+            if cells * needed <= 2 * most:
+                self._rebuild(new, needed)
+                return
+        if old:
+            self._rebuild(None)
+
+    def _rebuild(self, grid: GridIndex | None, itemsize: int = 8) -> None:
+        """Move the counts to a grid whose cells have so many bytes, or to an index."""
+        old = Table(2, 0)
+        old.__dict__, self.__dict__ = self.__dict__, old.__dict__
+        if grid:
+            self._grid, self.size = grid, math.prod(grid.shape)
+            is_longer = old._grid and (old._grid.width, old._grid.order) == (grid.width, grid.order)
+            if is_longer and self.size <= len(old._counts):
+                self._counts, self._sums = old._counts, old._sums
+                return
+            self._counts = np.zeros(4 * self.size, f"i{itemsize}")  # Untouched pages cost nothing.
+            self._sums = np.zeros((len(self._counts), 2, 0))
+            if old._grid and old._grid.order == grid.order:
+                cells = old.counts.reshape(-1, old._grid.width)
+                self._counts.reshape(-1, grid.width)[: len(cells), : cells.shape[1]] = cells
+                return
+        for start in range(0, old.size, _RUN):
+            run = old.occupied(start, start + _RUN)
+            self._add_counts(run.keys, run.counts, 1)
 
     def _reserve(self, size: int) -> None:
         entries = self._sums.shape[2]
@@ -103,6 +207,18 @@ class TableRows(NamedTuple):
 
     def codes(self, start: int = 0, stop: int | None = None) -> list[Indices]:
         return [each[start:stop] for each in self.keys]
+
+    def occupied(self, start: int, stop: int) -> TableRows:
+        """Those of a run of rows whose counts are not 0."""
+        run = TableRows(self.codes(start, stop), self.counts[start:stop], self.sums[start:stop])
+        if run.counts.all():
+            return run
+        kept = run.counts != 0
+        return TableRows([each[kept] for each in run.keys], run.counts[kept], run.sums[kept])
+
+
+def _bytes_for(counts: Integers) -> int:
+    return np.min_scalar_type(-1 - int(counts.max(initial=0))).itemsize
 
 
 def row_bytes(width: int, entries: int) -> int:

@@ -15,7 +15,7 @@ from gramfit.sums.levels import Values
 from gramfit.sums.texts import Texts
 from gramfit_kernels.arrays import Flags, Indices
 from gramfit_kernels.key_index import gather, look_up
-from gramfit_kernels.keyed import count_keys
+from gramfit_kernels.keyed import ONES, add_counts
 
 Encode = Callable[[Values], Indices]
 _UNMAPPED = -2
@@ -59,7 +59,7 @@ class Coder:
             # Looking up the places themselves gives those of the rows used.
             look_up(places, rows, np.arange(len(self._mapped), dtype=np.int32), codes)
             counts = np.zeros(len(self._mapped), np.int64)
-            count_keys(codes, counts)
+            add_counts(codes, ONES, 1, counts.ctypes.data, counts.itemsize, len(counts))
             fresh = np.flatnonzero((counts > 0) & (self._mapped == _UNMAPPED)).astype(np.int32)
             self._mapped[fresh] = self._encode(self._labels(dictionary, fresh))
             look_up(places, rows, self._mapped, codes)
