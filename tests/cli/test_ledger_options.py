@@ -74,3 +74,15 @@ def test_a_state_predicts_under_its_text_options(command):
     command("predict s a.csv -o p.parquet")
     predicted = pq.read_table("p.parquet").column(0).to_numpy()
     assert predicted == pytest.approx([0, 2, 4, np.nan], abs=1e-12, nan_ok=True)
+
+
+def test_an_empty_value_forgets_a_text_option(command):
+    Path("a.csv").write_text("x,y\n0,0\n1,2\n")
+    Path("b.csv").write_text("x;y\n2,5;5\n3;6\n")
+    options = {"encoding": "cp1252", "delimiter": ",", "decimal": ".", "date-format": "%F"}
+    options |= {"footer": "0", "format": "csv", "thousands": ","}
+    command("update s a.csv --formula 'y ~ x'", *(f"--csv={k}={v}" for k, v in options.items()))
+    assert command("update s b.csv").status == 1
+    assert command("update s b.csv", *(f"--csv={name}=" for name in options)).status == 0
+    assert "\ncsv " not in command("show s").out
+    assert command("solve s --json").json["coef"] == pytest.approx([0, 2], abs=1e-12)

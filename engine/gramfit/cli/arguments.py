@@ -18,11 +18,12 @@ def _shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _setting(text: str) -> tuple[str, str]:
+def _setting(text: str) -> tuple[str, str | None]:
+    """An empty value forgets the option, unless it has a meaning of its own."""
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
-    return name.replace("-", "_"), value
+    return name.replace("-", "_"), value if value or name in ("missing", "quote") else None
 
 
 def _flag(help: str) -> "dict[str, Any]":
