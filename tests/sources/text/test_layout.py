@@ -169,3 +169,23 @@ def test_standard_input_is_read_once(monkeypatch, small_blocks, form):
     assert not stdin.closed
     with pytest.raises(SourceError, match="only once"):
         source.pieces(request)
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+@pytest.mark.parametrize("label", ["Total", "All", "Gesamt"])
+@pytest.mark.parametrize(
+    "closing",
+    ["", "# end, 2 rows\n", "Source: ERP 2024,\n", "Average,1.5\n", "\n(3 rows)\n", "a,\nb,\n"],
+)
+def test_a_row_of_totals_is_refused_whatever_follows_it(read, closing, label, quote):
+    text = f"g,y\nAllen,1\nb,2\n{quote}{label}{quote},3\n{closing}"
+    lines = len(closing.strip().splitlines())
+    for footer in (None, *range(1, lines + 1)):
+        with pytest.raises(SourceError, match=r"suggests a total.*footer='[1-3]'"):
+            read(text, "y", footer=footer)
+    assert read(text, "y", footer=lines + 1) == {"y": [1, 2]}
+
+
+@pytest.mark.parametrize("rows", ["a,1\nTotal,2\nb,3\n", "All,1\nb,2\nAll,3\n# total\n"])
+def test_a_label_among_the_rows_is_no_total(read, rows):
+    assert read("g,y\n" + rows, "y") == {"y": [1, 2, 3]}

@@ -18,7 +18,7 @@ from gramfit.sources.text.numbers import Numbers, may_be_rounded
 from gramfit.sources.text.options import TextOptions, setting
 
 Cells = dict[str, pa.Array]
-_TOTAL = re.compile(rb"\W*(grand total|totals?|sum)\W*", re.IGNORECASE)
+_TOTAL = re.compile(rb"(?i)(?!# )\W*((grand |sub)?total[es]?|sum(me)?|gesamt|all|average|mean)\W*")
 _NUMBER = re.compile(rb"\s*[-+]?\d[\d.,eE+-]*\s*")
 
 
@@ -71,20 +71,23 @@ class Delimited:
 
     def without_footer(self, block: Block) -> Block:
         """The last block, checked for an open quote and a row of totals."""
-        data, footer = self._unescaped(block.data), self._options.footer
-        blank = b" \t\r\n" + self._delimiter
-        for _ in range(footer or 0):
+        data, blank = self._unescaped(block.data), b" \t\r\n" + self._delimiter
+        for _ in range(footer := self._options.footer or 0):
             data = data[: line_end(data, len(data.rstrip(blank)))]
         if (opening := self._open_quote(data, len(data))) is not None:
             raise self._quote_error(block.line + len(data[: opening + 1].splitlines()) - 1)
-        start = line_end(data, len(data.rstrip(blank)))
-        cell = data[start:].lstrip(blank).split(self._delimiter)[0].strip()
-        if footer is None and start and _TOTAL.fullmatch(cell) and cell not in data[:start]:
-            raise SourceError(
-                f"{self.name}, line {block.line + len(data[:start].splitlines())}: the last row "
-                f"begins with {cell.decode(errors='replace')!r}, so it may sum the others. Set "
-                f"{setting('footer', '1')} to leave it out, or '0' to keep it."
-            )
+        start, has_number = len(data), self._pattern(rb'(?!#)(?:.*,)?[ \t"+.-]*\d').match
+        for count in range(1, 10) if self._options.footer != 0 else ():  # Back past any notes.
+            start, stop = line_end(data, len(data[:start].rstrip(blank))), start
+            cell = b"".join(data[start:stop].lstrip(blank).partition(self._delimiter)[:2])
+            if start and _TOTAL.fullmatch(cell) and cell not in data[:start]:
+                raise SourceError(
+                    f"{self.name}, line {block.line + len(data[:start].splitlines())}: a closing "
+                    f"row's label suggests a total. Set {setting('footer', str(footer + count))} "
+                    f"to leave it out, or {'relabel it' if footer else repr('0')} to keep it."
+                )
+            if has_number(data[start:stop]):
+                break
         return replace(block, data=data)
 
     def first_cells(self, sample: Block) -> Cells:
@@ -102,9 +105,8 @@ class Delimited:
             if (not settled and block.may_group_digits) or (each.decimal or ".") != decimal:
                 del native[column.name]
         cells = self._read(block, text | {name: native[name].type for name in native}, decimal)
-        if cells is None or any(map(may_be_rounded, cells.values())):
-            return self._read_text(block, text)
-        return cells
+        rounded = any(map(may_be_rounded, (cells or {}).values()))
+        return self._read_text(block, text) if cells is None or rounded else cells
 
     def rows(self, block: Block) -> list[tuple[int, bytes]]:
         """Each row, with the line on which it begins, in the form that Arrow expects."""
@@ -146,9 +148,8 @@ class Delimited:
             if len(cell[0].splitlines()) > 1 and after not in b"\r\n" + self._delimiter:
                 return True
         table = [line.split(self._delimiter) for line in row.splitlines() if line]
-        if any(len(cells) != self._columns for cells in table):
-            return False
-        return any(len(list(filter(_NUMBER.fullmatch, c))) > 1 for c in zip(*table, strict=True))
+        columns = zip(*table, strict=True) if {*map(len, table)} == {self._columns} else ()
+        return any(len(list(filter(_NUMBER.fullmatch, cells))) > 1 for cells in columns)
 
     def _read_text(self, block: Block, types: dict[str, pa.DataType]) -> Cells:
         if (cells := self._read(block, types, ".")) is not None:
