@@ -1,6 +1,7 @@
 """Each contestant in a process of its own, with its memory watched and capped."""
 
 import atexit
+import math
 import multiprocessing
 import time
 import traceback
@@ -37,8 +38,9 @@ def run_race(
                 lanes.append(lane)
                 results[entrant] = lane.result
             for lane in lanes * rounds:
-                if (seconds := lane.ask("run")) is not None:
-                    lane.result.seconds = min(lane.result.seconds, seconds / race.operations)
+                wall, processor = lane.ask("run") or (math.inf, 0.0)
+                if (seconds := wall / race.operations) < lane.result.seconds:
+                    lane.result.seconds, lane.result.busy_cores = seconds, processor / wall
             for lane in lanes:
                 lane.result.answer = lane.ask("answer", watched=False) or {}
     return {entrant: results[entrant] for entrant in entrants}
@@ -54,7 +56,7 @@ class _Lane:
         self._child.start()
         far_end.close()
         self._watch = psutil.Process(self._child.pid)
-        self._cap = cap
+        self._cap, self._spawns = cap, RACES[race].contestants[entrant].spawns
         self.result = Result()
 
     def ask(self, order: str, watched: bool = True):
@@ -62,15 +64,17 @@ class _Lane:
         if self.result.problem:
             return None
         try:
+            family = [self._watch, *(self._watch.children() if self._spawns else ())]
             self._pipe.send(order)
             while not self._pipe.poll(0.01):
                 # A limit on address space would count mapped files and unused reservations.
-                memory = self._watch.memory_info()
-                private = (memory.rss - getattr(memory, "shared", 0)) / 1e6
+                memories = [process.memory_info() for process in family]
+                private = sum(each.rss - getattr(each, "shared", 0) for each in memories) / 1e6
                 if watched:
                     self.result.megabytes = max(self.result.megabytes, private)
                 if private > self._cap:
-                    self._child.kill()
+                    for process in family:
+                        process.kill()
                     self.result.problem = f"stopped at the memory cap of {self._cap:,.0f} MB"
                     return None
             reply = self._pipe.recv()
@@ -103,9 +107,9 @@ def _serve(pipe, race_name: str, entrant: str, path: Path, warm_up_path: Path) -
         answer = None
         while pipe.recv() == "run":
             answer = None  # Or the last run's results would count towards this one's memory.
-            start = time.perf_counter()
+            start, used = time.perf_counter(), time.process_time()
             answer = run()
-            pipe.send(time.perf_counter() - start)
+            pipe.send((time.perf_counter() - start, time.process_time() - used))
         pipe.send(answer() if callable(answer) else answer)
     except (EOFError, KeyboardInterrupt):
         pass

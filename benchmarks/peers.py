@@ -2,13 +2,22 @@
 
 from typing import NamedTuple
 
-from benchmarks.contestants import aggregates, by_hand, commands, libraries, ours, referee
+from benchmarks.contestants import (
+    aggregates,
+    by_hand,
+    commands,
+    fixed_effects,
+    libraries,
+    ours,
+    referee,
+)
 from benchmarks.problem import Prepare
 
 
 class Peer(NamedTuple):
     prepare: Prepare
     slow: bool = False  # Runs once, by itself, after a warm-up on a small copy of the workload.
+    spawns: bool = False  # Works in a further process, whose memory counts too.
 
 
 REFEREE = "referee"  # Where it takes part, its answer is the truth.
@@ -32,7 +41,13 @@ PEERS = {
     "sklearn": Peer(libraries.sklearn_in_memory, slow=True),
     "sklearn-file": Peer(libraries.sklearn_from_file, slow=True),
     "sklearn-lasso": Peer(libraries.sklearn_lasso, slow=True),
-    "pyfixest": Peer(libraries.pyfixest, slow=True),
+    "pyfixest": Peer(fixed_effects.pyfixest, slow=True),
+    "pyfixest-lsmr": Peer(fixed_effects.pyfixest_lsmr),
+    "fereg": Peer(fixed_effects.fereg, slow=True),
+    "fixest": Peer(fixed_effects.fixest, slow=True, spawns=True),
+    "hdfe-stream": Peer(fixed_effects.hdfe_stream, slow=True),
+    "hdfe-stream-amg": Peer(fixed_effects.hdfe_stream_multigrid, slow=True),
+    "absorbed": Peer(ours.fit_absorbed),
     "mllib": Peer(libraries.mllib),
     "statsmodels": Peer(commands.statsmodels_script),
     "statsmodels-ols": Peer(libraries.statsmodels_from_file),

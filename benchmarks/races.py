@@ -18,6 +18,7 @@ from benchmarks.targets import (
     memory_share,
     seconds,
     seconds_beyond,
+    serial_share,
     within,
 )
 
@@ -45,7 +46,7 @@ class Race:
         return {OURS: Peer(self.ours, slow=self.cold)} | {name: PEERS[name] for name in names}
 
     def path(self, folder: Path, scale: float) -> Path:
-        if self.problem is not FLIGHTS:
+        if self.problem.workload != FLIGHTS.workload:
             return datasets.ensure(self.problem.workload, folder, scale)
         path = reference_data() / FLIGHTS.workload
         if not path.is_file():
@@ -86,6 +87,15 @@ TRIPS = replace(FARES, formula=FARES.formula + " + payment + C(zone)", factors=(
 BY_DRIVER = replace(FARES, factors=("driver",), options={"by": "driver"})
 CLUSTERED = replace(BY_DRIVER, options={"cluster": "driver"})
 PANEL = Problem("panel", "y ~ a + b + c | firm + year", ("a", "b", "c"), factors=("firm", "year"))
+WORKERS = Problem(
+    "workers", "y ~ a + b | worker + firm + year", ("a", "b"), factors=("worker", "firm", "year")
+)
+TWO_FACTORS = replace(
+    FLIGHTS, formula=FLIGHTS.formula + " | tailnum + flight", factors=("tailnum", "flight")
+)
+LARGE_CATEGORY = replace(
+    FLIGHTS, formula="arr_delay ~ distance + tailnum", inputs=("distance",), factors=("tailnum",)
+)
 LAKE = Problem(
     "tall_lake", "y ~ " + " + ".join(f"x{j}" for j in range(10)), options={"where": "part == 7"}
 )
@@ -153,9 +163,38 @@ RACES = {
     "spline": Race("bases", SPLINE, (faster("numpy-tuned", 3),)),
     "by-driver": Race("inference", BY_DRIVER, (faster("duckdb", 2),), ("polars",), ours.fit_many),
     "clustered": Race("inference", CLUSTERED, (faster("pyfixest", 30),)),
-    # pyfixest iterates to a tolerance.
+    # The peers iterate to a tolerance. Memory is set against that of the fastest.
     "panel": Race(
-        "inference", PANEL, (faster("pyfixest", 10), memory_share("pyfixest", 0.25)), agreement=5
+        "effects",
+        PANEL,
+        (
+            *(faster(peer, 6) for peer in ("fereg", "fixest", "hdfe-stream")),
+            memory_share("fereg", 0.25),
+            serial_share(0.1),
+            faster("pyfixest", 10),
+            memory_share("pyfixest", 0.25),
+        ),
+        agreement=5,
+    ),
+    **{
+        workload: Race(
+            "effects",
+            replace(WORKERS, workload=workload),
+            (*(faster(peer, 3) for peer in ("fereg", "fixest", hdfe)), memory_share("fereg", 0.5)),
+            ours=ours.fit_coefficients,
+            agreement=5,
+        )
+        for workload, hdfe in (("workers", "hdfe-stream"), ("ring", "hdfe-stream-amg"))
+    },
+    "two-factors": Race(
+        "effects",
+        TWO_FACTORS,
+        (faster("pyfixest-lsmr", 2),),
+        ours=ours.fit_with_errors,
+        agreement=5,
+    ),
+    "large-category": Race(
+        "effects", LARGE_CATEGORY, (within("absorbed", 30),), ours=ours.fit_with_errors
     ),
     # The two deal the rows into different folds, so they may choose neighbouring penalties.
     "lasso": Race(

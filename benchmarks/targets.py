@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.contestants.by_hand import CORES
 from benchmarks.peers import REFEREE
 from benchmarks.problem import Answer
 
@@ -15,6 +16,7 @@ OURS = "gramfit"
 @dataclass
 class Result:
     seconds: float = np.inf  # The best run's, for one operation.
+    busy_cores: float = 0.0  # That run's processor time over its wall time.
     megabytes: float = 0.0  # The process's peak private memory, set-up included.
     answer: Answer = field(default_factory=dict)
     problem: str = ""  # Why there is no time.
@@ -60,6 +62,15 @@ def megabytes(limit: float) -> Target:
 def memory_share(peer: str, share: float) -> Target:
     what = f"memory over {peer}'s"
     return Target(what, share, False, lambda a, b: a.megabytes / b.megabytes, peer)
+
+
+def serial_share(share: float) -> Target:
+    """Of the wall time, supposing that either one core or all are busy at any moment."""
+
+    def measure(ours: Result) -> float:
+        return (CORES - ours.busy_cores) / max(CORES - 1, 1)
+
+    return Target("share of the time on one thread", share, False, measure)
 
 
 def correct_digits(count: float) -> Target:

@@ -6,6 +6,7 @@ pytest benchmarks --benchmark-autosave, then later pytest benchmarks --benchmark
 import pytest
 
 from benchmarks.peers import REFEREE
+from benchmarks.problem import UnavailableError
 from benchmarks.races import ON_REQUEST, RACES, SPAWNING
 from benchmarks.targets import shared_digits
 
@@ -34,7 +35,7 @@ def test_gramfit_gives_a_peers_answer(benchmark, folder, name):
     for peer in [REFEREE] if REFEREE in peers else peers:
         try:
             reference = resolved(race.contestants[peer].prepare(race.problem, path)())
-        except ModuleNotFoundError:
+        except (ModuleNotFoundError, UnavailableError):
             continue
         if (digits := shared_digits(answer, reference)) is not None:
             assert digits >= race.agreement, peer

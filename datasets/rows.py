@@ -67,6 +67,23 @@ def panel(rng: Rng, n: int) -> pa.Table:
     return pa.table({"firm": firm * 7919 + 10**9, "year": year, "a": a, "b": b, "c": c, "y": y})
 
 
+def workers(moves: float, reach: int) -> Maker:
+    """Ten years of each worker at 50,000 firms on a ring. A share moves each year, within reach."""
+
+    def make(rng: Rng, n: int) -> pa.Table:
+        people = -(-n // 10)
+        steps = rng.integers(-reach, reach + 1, (people, 10)) * (rng.random((people, 10)) < moves)
+        firm = ((rng.integers(0, 50_000, (people, 1)) + steps.cumsum(axis=1)) % 50_000).ravel()[:n]
+        worker = np.repeat(rng.integers(0, 2**53, people), 10)[:n]
+        year = np.tile(np.arange(2010, 2020, dtype=np.int16), people)[:n]
+        effect = np.sin(worker % 9973) + np.sin(firm * 12.9898) + np.cos(firm / 4000)
+        a, b, noise = rng.standard_normal((3, n)) + effect
+        y = a - 2 * b + 0.1 * (year - 2010) + noise
+        return pa.table({"worker": worker, "firm": firm, "year": year, "a": a, "b": b, "y": y})
+
+    return make
+
+
 def meter(rng: Rng, n: int) -> pa.Table:
     """Readings over three years, sorted in time: a trend, a daily cycle and a yearly one."""
     days = np.sort(rng.uniform(0, 1096, n))

@@ -84,6 +84,8 @@ WORKLOADS = {
     "signal": Workload(rows.signal, 20 * MILLION, MILLION),
     "surface": Workload(rows.surface, 20 * MILLION, MILLION),
     "panel": Workload(rows.panel, 20 * MILLION, MILLION),
+    "workers": Workload(rows.workers(0.2, 25_000), 10 * MILLION, MILLION),
+    "ring": Workload(rows.workers(0.1, 50), 10 * MILLION, MILLION),
     # Made as one chunk, so that the whole file is in time order.
     "meter": Workload(rows.meter, 20 * MILLION, 20 * MILLION, scales_chunks=True),
     "tall_float32": Workload(rows.recoded(TEN, rows.as_float32), 20 * MILLION, MILLION),

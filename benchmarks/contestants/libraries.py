@@ -82,26 +82,6 @@ def onedal_in_memory(problem, path):
     return lambda: coefficients(LinearRegression().fit(x, y))
 
 
-def pyfixest(problem, path):
-    from pyfixest import feols
-
-    cluster = problem.options.get("cluster")
-    columns = [*problem.numbers(path), *problem.factors]
-
-    def run():
-        fit = feols(
-            problem.formula,
-            pq.read_table(path, columns=columns).to_pandas(),
-            vcov={"CRV1": cluster} if cluster else "iid",
-            copy_data=False,
-            store_data=False,
-            lean=True,
-        )
-        return {"coef": fit.coef().to_numpy(), "se": fit.se().to_numpy()}
-
-    return run
-
-
 def mllib(problem, path):
     from pyspark.ml.feature import VectorAssembler
     from pyspark.ml.regression import LinearRegression

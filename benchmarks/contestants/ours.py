@@ -16,6 +16,27 @@ def fit(problem, source):
     return lambda: _answer(gramfit.fit(problem.formula, source, **problem.options))
 
 
+def fit_coefficients(problem, path):
+    """Leaves the errors out of the answer, for peers that count degrees of freedom otherwise."""
+    return lambda: {"coef": gramfit.fit(problem.formula, path).coef}
+
+
+def fit_with_errors(problem, path, formula=None):
+    """Has every standard error worked out on the clock, and answers for the numeric terms."""
+
+    def run():
+        fit = gramfit.fit(formula or problem.formula, path)
+        places = [fit.names.index(name) for name in problem.inputs]
+        return {"coef": fit.coef[places], "se": fit.se[places]}
+
+    return run
+
+
+def fit_absorbed(problem, path):
+    numbers, factors = (" + ".join(names) for names in (problem.inputs, problem.factors))
+    return fit_with_errors(problem, path, f"{problem.response} ~ {numbers} | {factors}")
+
+
 def fit_unfiltered(problem, path):
     def run():
         gramfit.fit(problem.formula, path)
