@@ -1,0 +1,77 @@
+"""Graphs of the levels of fixed effects: connected components, and peeling off singletons."""
+
+from gramfit_kernels.arrays import DDVector, Indices, Integers
+from gramfit_kernels.compiling import inlined, kernel
+from gramfit_kernels.double_double import add
+
+
+@inlined
+def _root(parents: Indices, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]  # Path halving.
+        node = parents[node]
+    return node
+
+
+@kernel("i4[1] i4[1] i4[1]!")
+def join(first: Indices, second: Indices, parents: Indices) -> None:
+    """Union–find: join each pair of nodes. A parent is never greater than its child."""
+    for edge in range(len(first)):
+        a, b = _root(parents, first[edge]), _root(parents, second[edge])
+        parents[max(a, b)] = min(a, b)
+
+
+@kernel("i4[1]!")
+def flatten(parents: Indices) -> None:
+    """Make each node's parent its root."""
+    for node in range(len(parents)):
+        parents[node] = parents[parents[node]]
+
+
+@kernel("i8[1]! i8[2]! f8[3]! i8 f8 i4[1]! i4[1]! i4[1]!")
+def peel(
+    counts: Integers,
+    totals: Integers,
+    sums: DDVector,
+    terms: int,
+    most_weight: float,
+    stack: Indices,
+    peeled: Indices,
+    emptied: Indices,
+) -> int:
+    """Take out each row that is alone in a node, until none is left, and give their number.
+
+    A row lies in one node of each of the `terms`. Over its rows, a node has their `counts`, the
+    `totals` of their nodes and then of any other codes, and `sums` (2, values) that start with the
+    weight. So a node of one row describes that row, which stays if it is over `most_weight`.
+
+    For each row taken, `peeled` gets a node that goes on describing it, and `emptied` the first
+    term in which it was alone. Those two and `stack`, which is scratch, have a place for each node.
+    """
+    waiting = taken = 0
+    for node in range(len(counts)):
+        stack[waiting] = node
+        waiting += counts[node] == 1
+    while waiting:
+        waiting -= 1
+        node = stack[waiting]
+        if counts[node] != 1 or sums[node, 0, 0] > most_weight:
+            continue
+        for term in range(terms - 1, -1, -1):
+            other = totals[node, term]
+            counts[other] -= 1
+            if counts[other] == 0:
+                emptied[taken] = term
+                continue
+            for j in range(totals.shape[1]):
+                totals[other, j] -= totals[node, j]
+            for j in range(sums.shape[2]):
+                sums[other, 0, j], sums[other, 1, j] = add(
+                    sums[other, 0, j], sums[other, 1, j], -sums[node, 0, j], -sums[node, 1, j]
+                )
+            if counts[other] == 1:
+                stack[waiting] = other
+                waiting += 1
+        peeled[taken] = node
+        taken += 1
+    return taken
