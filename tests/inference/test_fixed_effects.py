@@ -103,7 +103,9 @@ def test_effects_nested_in_the_clusters_cost_no_degrees_of_freedom(
 @pytest.mark.parametrize("se", ["classical", "HC0", "HC3"])
 def test_singletons_are_counted_but_change_no_estimate(data, se):
     data = with_singletons(data)
-    kept, dropped = (gramfit.fit("y ~ x | firm + year", d, se=se) for d in (data, data[5:]))
+    kept, dropped = (
+        gramfit.fit("y ~ x | firm + year", d, se=se, singletons="keep") for d in (data, data[5:])
+    )
     assert (kept.n, kept.df_resid) == (dropped.n + 5, dropped.df_resid)
     assert_allclose([kept.coef, kept.se], [dropped.coef, dropped.se], rtol=1e-12)
 
@@ -179,7 +181,7 @@ def test_digits_hold_when_levels_lie_far_apart(either_route, spread):
     assert_allclose(fit.se, expected * factor, rtol=10 ** -min(fit.digits, 11))
 
 
-def test_a_second_factor_with_too_many_levels_is_refused(monkeypatch, data):
+def test_small_factors_that_make_too_many_columns_are_refused(monkeypatch, data):
     monkeypatch.setattr(limits, "COLUMNS", 30)
-    with pytest.raises(LimitError, match="Only the largest fixed effect, firm"):
+    with pytest.raises(LimitError, match="The small fixed effects make 40 columns"):
         gramfit.fit("y ~ x | firm + zone", data)

@@ -30,7 +30,7 @@ def test_one_cluster_gives_no_errors(data, either_route, cluster):
 )
 def test_leverage_one_gives_no_errors(data, formula, kind):
     data.loc[5, "kind"] = "lonely"
-    fit = gramfit.fit(formula, data, se=kind)
+    fit = gramfit.fit(formula, data, se=kind, singletons="keep")
     assert np.isnan(fit.se).all()
     assert says(fit, "leverage is 1 in 1 of the rows")
 

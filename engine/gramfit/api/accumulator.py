@@ -15,6 +15,7 @@ from gramfit.api.keywords import (
     Deleted,
     Duplicates,
     Errors,
+    Singletons,
     Unset,
     WeightKind,
     estimator_for_sums,
@@ -200,11 +201,12 @@ class Accumulator:
         *,
         se: Errors | None = None,
         penalty: Penalty | Unset | None = Unset.AS_SAVED,
+        singletons: Singletons | None = None,
         allow_incomplete: bool = False,
     ) -> Fit:
         """The fit of the model, or of a smaller one on the same rows.
 
-        `se` and `penalty` default to those of the fit that saved the state, if one did.
+        `se`, `penalty` and `singletons` default to those of any fit that saved the state.
 
         Examples
         --------
@@ -213,7 +215,7 @@ class Accumulator:
         """
         problem = self._problem(formula, allow_incomplete)
         check_one_fit(problem.model.design)
-        fit = Fit(*estimator_for_sums(problem, se, penalty).estimate(problem))
+        fit = Fit(*estimator_for_sums(problem, se, penalty, singletons).estimate(problem))
         if (doubt := doubt_of_rank(problem.sums)) and fit.aliased:
             raise StateError(f"{fit.aliased[0]} looks aliased. {doubt}")
         return fit
@@ -224,6 +226,7 @@ class Accumulator:
         *,
         se: Errors | None = None,
         penalty: Penalty | Unset | None = Unset.AS_SAVED,
+        singletons: Singletons | None = None,
         allow_incomplete: bool = False,
     ) -> Fits:
         """A fit for each group of `by=`, and for each response.
@@ -234,7 +237,7 @@ class Accumulator:
         ('y',)
         """
         problem = self._problem(formula, allow_incomplete)
-        fits = Fits(stack_of(problem, estimator_for_sums(problem, se, penalty)))
+        fits = Fits(stack_of(problem, estimator_for_sums(problem, se, penalty, singletons)))
         if (doubt := doubt_of_rank(problem.sums)) and np.isnan(fits.coef).any():
             # Not an error, since one such group must not cost the others their fits.
             warnings.warn(f"Some fits lack a coefficient. {doubt}", RuntimeWarning, stacklevel=2)

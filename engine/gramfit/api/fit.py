@@ -6,7 +6,7 @@ from os import PathLike
 
 from gramfit.api.checked_reading import CheckedReading
 from gramfit.api.fits import Fits
-from gramfit.api.keywords import Csv, Duplicates, Errors, WeightKind
+from gramfit.api.keywords import Csv, Duplicates, Errors, Singletons, WeightKind
 from gramfit.api.result import Fit, check_one_fit
 from gramfit.api.saved_fit import accumulator_of
 from gramfit.design import Options
@@ -38,6 +38,7 @@ def fit(
     se: Errors | None = None,
     cluster: str | Sequence[str] | None = None,
     penalty: Penalty | None = None,
+    singletons: Singletons = "drop",
     save: str | PathLike[str] | None = None,
     duplicates: Duplicates | None = None,
     functions: Functions | None = None,
@@ -67,6 +68,8 @@ def fit(
         One or two columns, for clustered errors.
     penalty : Ridge, Lasso or ElasticNet, optional
         With one alpha. A penalised fit has no standard errors.
+    singletons : {"drop", "keep"}
+        Whether rows that are alone in a level of a fixed effect count in `n`, the clusters and R².
     save : path, optional
         A file for the sums, which `load` reads as an `Accumulator`.
     duplicates : {"skip", "count"}, optional
@@ -96,7 +99,7 @@ def fit(
     (('Intercept', 'x'), array([0.7, 2.2]))
     """
     options = Options(where, weights, weight_kind, cluster=cluster)  # type: ignore[arg-type]
-    estimator = Estimator(covariance_type(se, options), penalty)
+    estimator = Estimator(covariance_type(se, options), penalty, singletons=singletons)
     runner = Runner(threads, executor, progress)
     reading, defaults = _open(source, runner, filesystem, csv, duplicates)
     problem = _read(formula, options, functions, estimator, reading, defaults, save, one_fit=True)
@@ -114,6 +117,7 @@ def fit_many(
     se: Errors | None = None,
     cluster: str | Sequence[str] | None = None,
     penalty: Penalty | None = None,
+    singletons: Singletons = "drop",
     save: str | PathLike[str] | None = None,
     duplicates: Duplicates | None = None,
     functions: Functions | None = None,
@@ -142,7 +146,7 @@ def fit_many(
     array([ 5., -1.])
     """
     options = Options(where, weights, weight_kind, by, cluster)  # type: ignore[arg-type]
-    estimator = Estimator(covariance_type(se, options), penalty)
+    estimator = Estimator(covariance_type(se, options), penalty, singletons=singletons)
     runner = Runner(threads, executor, progress)
     reading, defaults = _open(source, runner, filesystem, csv, duplicates)
     problem = _read(formula, options, functions, estimator, reading, defaults, save, one_fit=False)
@@ -194,6 +198,11 @@ def _read(
         problem = read_problem(model, reading, defaults)
     check_bare_texts(model.design, problem.sums)
     if save is not None:
-        saved = replace(defaults, se=(covariance.name,), penalty=(repr(estimator.penalty),))
+        saved = replace(
+            defaults,
+            se=(covariance.name,),
+            penalty=(repr(estimator.penalty),),
+            singletons=(estimator.singletons,) * bool(model.design.absorbed),
+        )
         accumulator_of(model, problem.sums, rows, saved, reading.checksums).save(save)
     return problem._replace(reading=problem.reading and Reading(rows, runner))

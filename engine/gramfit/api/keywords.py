@@ -17,6 +17,7 @@ Duplicates = Literal["skip", "count"]
 Errors = Literal["classical", "clustered", "HC0", "HC1", "HC2", "HC3"]
 Filtered = Literal["nan", "predict"]
 Interval = Literal["confidence", "prediction"]
+Singletons = Literal["drop", "keep"]
 Unseen = Literal["error", "nan"]
 WeightKind = Literal["precision", "frequency"]
 
@@ -34,15 +35,16 @@ class Unset(Enum):
 
 
 def estimator_for_sums(
-    problem: Problem, se: str | None, penalty: Penalty | Unset | None
+    problem: Problem, se: str | None, penalty: Penalty | Unset | None, singletons: str | None
 ) -> Estimator:
-    """With `se` and `penalty` as given, or else as in the fit that saved the sums."""
+    """With each option as given, or else as in the fit that saved the sums."""
     design, saved = problem.model.design, problem.defaults
     if isinstance(penalty, Unset):
         penalty = parse_penalty(_only(saved.penalty, "penalty") or "None")
     as_saved = se is None and (penalty is None or saved.se == ("classical",))
     covariance = covariance_type(_only(saved.se, "se") if as_saved else se, design.options)
-    estimator, name = Estimator(covariance, penalty), covariance.name
+    singletons = singletons or _only(saved.singletons, "singletons") or "drop"
+    estimator, name = Estimator(covariance, penalty, singletons=singletons), covariance.name
     if covariance.needs_rows and as_saved:
         raise StateError(
             f"The fit that saved this state had {name} errors, which need each row's residual, "

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _IN_DICT = (
     *("formula", "response", "names", "coef", "se", "t", "p", "cov", "n", "dropped", "missing"),
+    "singletons",
     *("aliased", "weight_sum", "df_resid", "df_inference", "rss", "sigma", "r2", "r2_within"),
     *("digits", "orthogonal", "se_kind", "penalty"),
 )
@@ -112,13 +113,18 @@ class Fit:
 
     @property
     def n(self) -> int:
-        """The rows used, whatever their weights."""
+        """The rows used, whatever their weights, less any `singletons`."""
         return self._estimates.n
 
     @property
     def dropped(self) -> int:
         """The rows that pass `where=`, but lack a value or have zero weight."""
         return self._estimates.solution.sums.dropped
+
+    @property
+    def singletons(self) -> int:
+        """The rows left out of `n` for being alone in a level of a fixed effect."""
+        return len(self._estimates.solution.singletons or ())
 
     @property
     def missing(self) -> dict[str, int]:
@@ -441,6 +447,9 @@ class Fit:
 
     def effects(self) -> pa.Table:
         """One row for each level of each fixed effect: `factor`, `level`, `effect` and `n`.
+
+        `component` numbers the connected sets of the two largest factors. The levels follow in
+        their own types, in a column for each key. A slope has rows of its own, and a `centre`.
 
         Examples
         --------

@@ -50,6 +50,7 @@ _OPTIONS = {
     "allow_incomplete": _flag("solve although a shard or the end of an update is missing"),
     "se": _value("KIND", "standard errors: classical, HC0, HC1, HC2 or HC3"),
     "penalty": _value("PENALTY", '"Ridge(0.1)", "Lasso(0.1)", "ElasticNet(0.1, 0.5)" or none'),
+    "singletons": _value("WHAT", "for rows alone in a level of a fixed effect: drop or keep"),
     "json": _flag("print the result as JSON"),
     "all": _flag("print every term of a long table"),
     "plot": _value("FILE", "draw the fit to a .png, .svg or .pdf file"),
@@ -74,7 +75,7 @@ _OPTIONS = {
 # Each group is passed whole to one function of the library.
 ROWS = ("where", "weights", "weight_kind", "by", "cluster")
 KEEPING = ("folds", "fold_by", "per_file")
-SOLVING = ("se", "penalty")
+SOLVING = ("se", "penalty", "singletons")
 PREDICTING = ("keep", "residuals", "interval", "level", "unseen", "filtered")
 READING = ("csv", "threads", "progress")
 _SHOWING = ("json", "all", "plot", "plot_kind")

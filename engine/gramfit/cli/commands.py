@@ -133,6 +133,7 @@ def _solved(sums: "gramfit.Accumulator", arguments: Namespace, cross_validate: b
     if cross_validate or others or choice_of_alpha:
         if arguments.se is not None:
             raise FormulaError("--se does not apply to a choice among models. Leave it out.")
+        options.pop("singletons", None)  # Such models have no fixed effects.
         if not (cross_validate or others or kept.folds):
             return sums.path(formula=formula, **options)
         return sums.cross_validate(arguments.formula, **options)

@@ -80,6 +80,10 @@ class Binder:
             )
         return without_identity(expression)
 
+    def variable(self, expression: Expression) -> int:
+        """The number of the variable that is this expression, computed row by row."""
+        return self.variables(Value(self.number(expression)))
+
     def _shape(self, expression: Expression) -> Shape:
         shape = self._probe(expression)
         if not columns_of(expression):

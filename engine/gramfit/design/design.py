@@ -18,11 +18,11 @@ from gramfit.design import unknowns
 from gramfit.design.bases import Binder, Probe, Shape
 from gramfit.design.budget import check_products, check_width
 from gramfit.design.coding import Coded, code_terms
-from gramfit.design.factors import Categorical, Numeric, Spline
+from gramfit.design.factors import Absorbed, Categorical, Numeric, Spline
 from gramfit.design.layout import Layout
 from gramfit.design.meanings import Meanings, Uses
 from gramfit.design.options import Options
-from gramfit.design.variables import Label, Value, Variable, without_identity
+from gramfit.design.variables import Label, Variable, without_identity
 from gramfit.errors import FormulaError, LimitError, StateError
 from gramfit.formula import (
     Call,
@@ -47,7 +47,7 @@ _NO_MEANINGS = Meanings()
 
 def factors_of(formula: Formula) -> tuple[Expression, ...]:
     """The responses and every factor, once each."""
-    terms = (formula.responses, *formula.terms, *formula.absorbed)
+    terms = (formula.responses, *formula.terms, *formula.absorbed, *formula.slopes)
     return tuple(dict.fromkeys(factor for term in terms for factor in term))
 
 
@@ -57,8 +57,11 @@ def with_factors(formula: Formula, changed: dict[Expression, Expression]) -> For
     def change(term: Term) -> Term:
         return tuple(changed.get(factor, factor) for factor in term)
 
-    terms, absorbed = (tuple(map(change, each)) for each in (formula.terms, formula.absorbed))
-    return replace(formula, responses=change(formula.responses), terms=terms, absorbed=absorbed)
+    terms, absorbed, slopes = (
+        tuple(map(change, each)) for each in (formula.terms, formula.absorbed, formula.slopes)
+    )
+    responses = change(formula.responses)
+    return replace(formula, responses=responses, terms=terms, absorbed=absorbed, slopes=slopes)
 
 
 def canonical_settings(formula: Formula, options: Options) -> dict[str, str]:
@@ -119,7 +122,7 @@ class Design:
     labels: tuple[Label, ...]
     responses: tuple[int, ...]  # Variables.
     runs: tuple[Coded, ...]
-    absorbed: tuple[tuple[Categorical, ...], ...]
+    absorbed: tuple[Absorbed, ...]
     by: tuple[int, ...]  # Labels.
     clusters: tuple[tuple[int, ...], ...]
     where: Expression | None
@@ -159,10 +162,13 @@ class Design:
             raise FormulaError("The formula has no terms and no intercept. Add something to fit.")
         check_width("The formula", sum(math.prod(map(_width, run.factors)) for run in runs))
         check_products([f.columns for f in run.factors if isinstance(f, Numeric)] for run in runs)
-        responses = tuple(binder.variables(Value(binder.number(y))) for y in formula.responses)
+        responses = tuple(map(binder.variable, formula.responses))
         absorbed = tuple(
-            tuple(replace(binder.category(factor), absorbed=True) for factor in term)
-            for term in formula.absorbed
+            Absorbed(
+                tuple(replace(binder.category(factor), absorbed=True) for factor in term),
+                tuple(map(binder.variable, slopes)),
+            )
+            for term, slopes in zip(formula.absorbed, formula.slopes, strict=True)
         )
         by = tuple(dict.fromkeys(label for text in options.by for label in labels_of(text)))
         clusters = tuple(map(labels_of, options.cluster))
@@ -224,7 +230,7 @@ class Design:
 
         binder = Binder(probe, self.variables, self.labels)
         roles: list[tuple[Term, Callable[[Expression], object]]] = [
-            (formula.responses, lambda y: binder.variables(Value(binder.number(y)))),
+            ((*formula.responses, *chain(*formula.slopes)), binder.variable),
             (tuple(dict.fromkeys(chain(*formula.terms))), binder.factor),
             (tuple(dict.fromkeys(chain(*formula.absorbed))), binder.category),
         ]

@@ -53,5 +53,12 @@ class Spline:
         return len(self.knots) + self.degree + self.intercept - 2 * self.natural
 
 
+class Absorbed(NamedTuple):
+    """A term after the bar: a constant for each combination of the factors, and perhaps slopes."""
+
+    factors: tuple[Categorical, ...]
+    slopes: tuple[int, ...] = ()  # Variables.
+
+
 Discrete = Categorical | Spline
 Factor = Numeric | Discrete

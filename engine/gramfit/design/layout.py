@@ -12,7 +12,7 @@ import numpy as np
 from gramfit.base import limits
 from gramfit.design import polynomials
 from gramfit.design.coding import Coded
-from gramfit.design.factors import Categorical, Discrete, Numeric, Spline
+from gramfit.design.factors import Absorbed, Discrete, Numeric, Spline
 from gramfit.design.polynomials import Monomial, Polynomial
 from gramfit.design.variables import Local, Orthogonal, Phase, Value, Variable, Wave
 from gramfit.errors import LimitError
@@ -128,13 +128,16 @@ class Layout:
         variables: tuple[Variable, ...],
         responses: tuple[int, ...],
         runs: tuple[Coded, ...],
-        absorbed: tuple[tuple[Categorical, ...], ...],
+        absorbed: tuple[Absorbed, ...],
         partition: set[int],
         weights: Expression | None,
         reweighted: bool = False,
     ) -> None:
         self.variables, self.partition = variables, tuple(sorted(partition))
-        self.blocks = blocks_of(runs, responses) | {in_order(term): ((),) for term in absorbed}
+        self.blocks = blocks_of(runs, responses) | {
+            in_order(factors): ((), *(((variable, 1),) for variable in slopes))
+            for factors, slopes in absorbed
+        }
         used = {
             discretes: [polynomials.times(m, u) for m in monomials for u in local_powers(discretes)]
             for discretes, monomials in self.blocks.items()

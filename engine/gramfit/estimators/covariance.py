@@ -51,6 +51,7 @@ class Covariance(ABC):
     """The covariance of one response's coefficients. It is NaN for an aliased one."""
 
     kind: str  # As `Fit.se_kind` gives it.
+    clusters: tuple[int, ...] = ()  # How many each clustering has.
 
     def __init__(self, solution: Solution, response: int) -> None:
         self.solution, self.response = solution, response

@@ -71,7 +71,7 @@ class Estimates:
 
     @property
     def n(self) -> int:
-        return int(self.solution.counts[0])
+        return int(self.solution.n[0])
 
     @property
     def aliased(self) -> tuple[str, ...]:

@@ -22,8 +22,11 @@ class Estimator:
     covariance: CovarianceType = CLASSICAL
     penalty: Penalty | None = None
     allow_few_rows: bool = False  # Fewer than columns. The later columns are then aliased.
+    singletons: str = "drop"
 
     def __post_init__(self) -> None:
+        if self.singletons not in ("drop", "keep"):
+            raise FormulaError(f'singletons={self.singletons!r} is unknown. Use "drop" or "keep".')
         if self.penalty is None:
             return
         if self.covariance != CLASSICAL:
@@ -54,6 +57,7 @@ class Estimator:
                 penalised_estimates(problem, PenalisedEquations(s), self.penalty) for s in systems
             ]
         solution = least_squares(problem, self.allow_few_rows)
+        solution = solution.without_singletons() if self.singletons == "drop" else solution
         model = problem.model.with_design(solution.sums.design)
         covariances = (
             self.covariance.of(solution, response, model, problem.reading)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -63,12 +64,14 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
     Then far levels are summed again about their own centres, and tiny residuals row by row.
     """
     model, sums, _, reading, solution = problem
+    threads = reading.runner.threads if reading else None
+    solve = partial(Solution.of, allow_few_rows=allow_few_rows, threads=threads)
     if reading and _has_slopes_by_level(sums):
         many = max(map(len, sums.levels)) > _MANY_LEVELS
         imprecise = many and _has_far_levels(sums, _IMPRECISE)
-        if imprecise or _lacks_digits(solution := solution or Solution.of(sums, sums.design)):
+        if imprecise or _lacks_digits(solution := solution or solve(sums, sums.design)):
             model, sums, _, _, solution = _centred_by_level(problem._replace(trial=solution))
-    solution = solution or Solution.of(sums, model.design, allow_few_rows=allow_few_rows)
+    solution = solution or solve(sums, model.design)
     solution.checked()
     if not reading and _has_slopes_by_level(sums) and _is_ill_conditioned(solution):
         check_digits(solution.basis, sums, _digits_of_sums(solution))

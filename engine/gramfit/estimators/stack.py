@@ -75,7 +75,7 @@ class FitArrays(NamedTuple):
         for array, values in ((self.coef, estimates.coef), (self.se, estimates.se)):
             array[at] = np.nan
             array[at][columns] = values[own]
-        for name in _SCALARS:
+        for name in ("n", *_SCALARS):
             getattr(self, name)[at] = getattr(estimates, name)
         aliased, has_errors = len(estimates.aliased), estimates.penalty is None
         faults = {

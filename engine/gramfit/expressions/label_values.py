@@ -1,12 +1,14 @@
-"""An Arrow array's values as canonical labels."""
+"""An Arrow array's values as canonical labels, and back."""
 
+import datetime
 import unicodedata
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gramfit.base import labels
-from gramfit.base.buffers import view_values
+from gramfit.base.buffers import from_numpy, view_values
 
 _FIRST_COMBINING_BYTE = 0xCC  # Of U+0300 in UTF-8. Text below that is always composed.
 
@@ -39,6 +41,19 @@ def python_values(array: pa.Array) -> list[labels.Value]:
     if array.type in (pa.string(), pa.large_string()) and is_composed(array):
         return values
     return list(map(labels.canonical, values))
+
+
+def as_arrow(values: Any) -> pa.Array:
+    """A NumPy array of integers, or a list of labels of one kind, in the type that suits them."""
+    if isinstance(values, np.ndarray):
+        return from_numpy(values)
+    if any(isinstance(value, datetime.datetime) for value in values):
+        # A moment at midnight is kept as a date, and a column of dates would drop the times.
+        values = [value and datetime.datetime.fromisoformat(str(value)) for value in values]
+    try:
+        return pa.array(values)
+    except (OverflowError, pa.ArrowInvalid):  # Integers past 64 bits, or too large beside floats.
+        return pa.array(list(map(labels.identity, values)))
 
 
 def _in_microseconds(arrow_type: pa.DataType) -> pa.DataType:

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from itertools import chain
 
 from gramfit.base import limits
 from gramfit.errors import FormulaError, LimitError
 from gramfit.formula.expression_parser import INFIX, ExpressionParser
 from gramfit.formula.marks import marked
 from gramfit.formula.names import check_columns
-from gramfit.formula.syntax import Column, Expression, Formula, Term, columns_of, with_user_calls
+from gramfit.formula.syntax import (
+    Column,
+    Expression,
+    Formula,
+    Items,
+    Term,
+    columns_of,
+    with_user_calls,
+)
 from gramfit.formula.tokens import KEYWORDS, Token, require_text, tokenize
 
 _Terms = dict[frozenset[int], tuple[int, ...]]
@@ -49,6 +58,18 @@ def _parse_formula(
     return _FormulaParser(text, columns, functions).formula()
 
 
+def _with_slopes(terms: Sequence[Term]) -> dict[Term, Term]:
+    """Each combination of factors once, with all the slopes that were given to it."""
+    spelt: dict[frozenset[Expression], Term] = {}
+    found: dict[Term, Term] = {}
+    for term in terms:
+        factors: Term = tuple(factor for factor in term if not isinstance(factor, Items))
+        factors = spelt.setdefault(frozenset(factors), factors)
+        slopes = chain(*(factor.items for factor in term if isinstance(factor, Items)))
+        found[factors] = tuple(dict.fromkeys([*found.get(factors, ()), *slopes]))
+    return found
+
+
 class _FormulaParser(ExpressionParser):
     def __init__(
         self, source: str, columns: tuple[str, ...] | None, functions: tuple[str, ...]
@@ -66,18 +87,19 @@ class _FormulaParser(ExpressionParser):
         start = self.position
         # The absorbed factors come last but are read first, since `.` leaves them out.
         bars = (i for i, token in enumerate(self.tokens) if token.kind == "|" and not token.depth)
-        absorbed: tuple[Term, ...] = ()
+        absorbed: dict[Term, Term] = {}
         if bar := next(bars, None):
             self.position = bar + 1
             self._absorbing = True
-            absorbed = self._spell_out(self._sum_of_terms())
+            absorbed = _with_slopes(self._spell_out(self._sum_of_terms()))
             self._close("end")
-        used = set(columns_of(*responses, *(factor for term in absorbed for factor in term)))
+        used = set(columns_of(*responses, *chain(*absorbed, *absorbed.values())))
         self._others = [name for name in self._columns or () if name not in used]
         self.position, self._absorbing = start, False
         terms = self._spell_out(self._sum_of_terms(outermost=True))
         self._close("|" if bar else "end")
-        return Formula(responses, self._intercept, terms, absorbed, self._functions)
+        slopes = tuple(absorbed.values())
+        return Formula(responses, self._intercept, terms, tuple(absorbed), self._functions, slopes)
 
     def _factor(self) -> Expression:
         return with_user_calls(self.column_or_call(), self._functions)
@@ -111,6 +133,8 @@ class _FormulaParser(ExpressionParser):
             hint = "Arithmetic and comparisons go inside I(), as in I(x > 0)."
         elif found == "|":
             hint = "One | comes after all the terms, as in y ~ x | firm + year."
+        elif found == "[":
+            hint = "Slopes by level go after the bar, and end their term: y ~ x | firm[year]."
         elif found in ("~", ","):
             hint = "A formula has one ~, and + between its terms."
         raise self.unexpected("+ or another operator between terms", hint)
@@ -152,7 +176,22 @@ class _FormulaParser(ExpressionParser):
         while self.token.kind == ":" or self._at_combining_caret():
             self.advance()
             terms = self._cross(terms, self._power(), first)
+        if self._absorbing and self.token.kind == "[":
+            terms = self._cross(terms, self._main_effects([self._slopes()]), first)
         return terms
+
+    def _slopes(self) -> Items:
+        """As in `firm[year]`. Until the terms are complete, the list counts as one more factor."""
+        first = self.advance()
+        slopes: list[Expression] = []
+        while not slopes or self.accept(","):
+            if self.token.kind not in ("name", "quoted"):
+                hint = "Write firm[x] or firm[x, z]. Each level always gets a constant too."
+                raise self.unexpected("a column", hint)
+            slopes.append(self._factor())
+        if not self.accept("]"):
+            raise self.unexpected("a comma or ]", "Arithmetic goes inside I(), as in I(x**2).")
+        return Items(tuple(slopes), self.span_from(first))
 
     def _at_combining_caret(self) -> bool:
         """After the bar, `a^b` is `a:b`, as in fixest."""

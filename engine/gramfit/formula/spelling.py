@@ -28,7 +28,12 @@ def unparse_formula(formula: Formula) -> str:
     """The formula with its terms multiplied out, each factor spelt as it was typed."""
     terms = ([] if formula.intercept else ["0"]) + [_term(term) for term in formula.terms]
     text = f"{' + '.join(map(_factor, formula.responses))} ~ {' + '.join(terms) or '1'}"
-    return f"{text} | {' + '.join(map(_term, formula.absorbed))}" if formula.absorbed else text
+    absorbed = " + ".join(map(unparse_absorbed, formula.absorbed, formula.slopes))
+    return f"{text} | {absorbed}" if absorbed else text
+
+
+def unparse_absorbed(term: Term, slopes: Term) -> str:
+    return _term(term) + f"[{', '.join(map(_factor, slopes))}]" * bool(slopes)
 
 
 def _term(term: Term) -> str:

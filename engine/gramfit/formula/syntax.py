@@ -74,6 +74,7 @@ class Formula:
     terms: tuple[Term, ...]
     absorbed: tuple[Term, ...] = ()
     functions: tuple[str, ...] = ()  # The names that are the user's, here and in the options.
+    slopes: tuple[Term, ...] = ()  # For each absorbed term, what stands in its square brackets.
 
 
 def walk(expressions: Iterable[Expression]) -> Iterator[Expression]:

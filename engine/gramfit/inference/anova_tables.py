@@ -108,6 +108,7 @@ def _added_to(estimates: Estimates, against: str) -> AnovaRow:
             "effects, and only terms that the fit's own can make."
         )
     other = Solution.of(solution.sums, smaller).checked()
+    other = other.without_singletons() if solution.singletons else other
     df = round(other.df_resid[0] - estimates.df_resid)
     added = (other.solved.rss[0, 0] - solution.solved.rss[0, estimates.response]).sum()
     return _row(estimates, "Added", df, max(float(added), 0.0) if df else 0.0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +20,11 @@ from gramfit.passes.residuals import FittedRows, ResidualPass
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes, families_of, keyed_products, keys_of
 from gramfit_kernels import sparse_rows
-from gramfit_kernels.arrays import Indices
+from gramfit_kernels.arrays import Flags, Indices
 from gramfit_kernels.compiling import warm
 
 _RUN_SCORES = 1 << 17  # Entries of whitened scores to hold at a time, which stay in cache.
+_Chosen = Flags | slice
 
 
 def clustered_by(design: Design) -> str:
@@ -36,19 +37,37 @@ def from_sums(solution: Solution, response: int) -> Robust:
     found, split = _Clusters.empty(whitening), sums.design.layout.partition
     coefficients = solution.solved.augmented_coef[0, response]
     coefficients = effects.extended(coefficients) if effects else coefficients
-    families = families_of(solution.basis) + ([effects.family] if effects else [])
+    families = families_of(solution.basis) + (effects.families if effects else [])
+    others = _beside_singletons(solution, split)
     for a, b in itertools.product(families, repeat=2):
         for codes, scores in keyed_products(sums, split, a, b, coefficients):
             if effects:
-                found.scores.add(codes, scores.as_matrix()(whitening.directions).swapaxes(0, 2))
+                whitened = scores.as_matrix()(whitening.directions).swapaxes(0, 2)
+                codes, kept = others(codes)
+                found.scores.add(codes, whitened[kept])
             elif a.labels:
                 found.scores.add(codes, None, scores)
             else:
                 found.scores.add(codes, scores.values[..., : found.scores.width].swapaxes(0, 1))
     for number, term in enumerate(solution.fixed_effects):
-        for codes, _, _ in keys_of(sums, {*split, *term.key}):
+        key = tuple(sorted({*split, *term.key}))
+        others = _beside_singletons(solution, key)
+        for codes, _, _ in keys_of(sums, key):
+            codes, _ = others(codes)
             found.nesting.update(number, term.levels(codes), codes)
     return _sandwich(whitening, response, found)
+
+
+def _beside_singletons(solution: Solution, key: Key) -> Callable[[Codes], tuple[Codes, _Chosen]]:
+    """Chooses the keys whose cell in this table has more than singletons, which make no cluster."""
+    if not solution.singletons:
+        return lambda codes: (codes, slice(None))
+    table, left = solution.sums.tables[key], solution.singletons.counts_left(solution.sums, key)
+    return lambda codes: _chosen(codes, left[table.find([codes[label] for label in key])] > 0)
+
+
+def _chosen(codes: Codes, chosen: _Chosen) -> tuple[Codes, _Chosen]:
+    return {label: each[chosen] for label, each in codes.items()}, chosen
 
 
 def from_rows(solution: Solution, response: int, model: Model, reading: Reading) -> Robust:
@@ -164,6 +183,9 @@ class _ScoreStep:
             if solution.effects:
                 whitened = np.zeros((len(scales), 2, self._whitening.size))
                 whitened[:, 0] = (self._whitening.of_rows(rows) * scales).T
+                if solution.singletons:
+                    codes, kept = _chosen(codes, solution.singletons.others(codes))
+                    whitened = whitened[kept]
                 scores.add(codes, whitened)
             else:
                 keyed = rows._replace(loadings=rows.loadings[1:]).vectors(scales)

@@ -58,6 +58,8 @@ class _SquaredResiduals:
         self, kind: str, solution: Solution, response: int, group_index: GroupIndex | None
     ) -> None:
         self._kind, self._power = kind, _LEVERAGE_POWERS.get(kind, 0)
+        if self._power:
+            solution = solution.with_dummies(f"{kind} errors", "Use HC1, or cluster=.")
         self._solution, self._response, self._group_index = solution, response, group_index
         self._whitening = Whitening(solution, with_hidden=self._power > 0)
         rows = regressors(solution)
@@ -105,10 +107,15 @@ class _SquaredResiduals:
         """The leverages that the rows would have at a weight of 1."""
         if whitened is None or not (effects := self._solution.effects):
             return self._whitening.squared_norms(run.rows)
-        levels = effects.absorbed.levels(run.codes)
-        leverages = np.einsum("dr,dr->r", whitened, whitened) + 1 / effects.weights[0, levels]
-        # The only row of an absorbed level has no influence on any coefficient.
-        return np.where(effects.absorbed.counts[levels] == 1, 0.0, leverages)
+        absorbed, singletons = effects.absorbed, self._solution.singletons
+        levels = absorbed.levels(run.codes)
+        leverages = np.einsum("dr,dr->r", whitened, whitened)
+        leverages += absorbed.leverages(run.rows.z, levels)
+        # A row that the fixed effects alone fit exactly has no influence on any coefficient.
+        matters = absorbed.counts[levels] > absorbed.ranks[levels]
+        if singletons:
+            matters &= singletons.others(run.codes)
+        return np.where(matters, leverages, 0.0)
 
     def suits_fast_kernel(self) -> bool:
         """Whether the first pass shows that the fast kernel is unlikely to cost a digit."""

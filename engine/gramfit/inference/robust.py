@@ -28,9 +28,10 @@ class Sandwiches:
         self.factors = solution.solved.inverse_cholesky[:, regressors(solution), solution.shown]
         variances = solution.variance[:, response, None]  # NaN with no degrees of freedom left.
         self.meats = meats * np.sign(variances)[:, None]
+        row_error = solution.effects.row_error if solution.effects else 0.0
         # In whitened coordinates the classical meat is sigma² times the identity.
         sizes = np.fmax(np.abs(meats.diagonal(0, 1, 2)), variances)
-        self._meat_errors = sizes * SUM_ERROR * error_growth(solution)
+        self._meat_errors = sizes * (SUM_ERROR * error_growth(solution) + row_error)
 
         products = self.factors.swapaxes(1, 2) @ self.meats @ self.factors
         self.matrices: Floats = (products + products.swapaxes(1, 2)) / 2

@@ -77,7 +77,7 @@ class Whitening:
         directions = np.ascontiguousarray(directions).reshape(len(directions), 2, -1)
         self.size = len(directions)
         if effects:
-            levels = len(effects.absorbed.counts)
+            levels = sum(term.functions for term in effects.eliminated)
             check_bytes(32 * self.size * levels, f"{levels:,} absorbed levels")
         self.directions = effects.extended(directions) if effects else directions
 

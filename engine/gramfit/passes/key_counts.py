@@ -21,7 +21,7 @@ Counted = tuple[Sums, dict[Key, Table]]
 
 def tables_at_risk(design: Design, source: Source) -> list[Key]:
     """The wide tables by group, cluster or fixed effect that its rows could make too large."""
-    many = {*design.layout.partition, *(f.label for term in design.absorbed for f in term)}
+    many = {*design.layout.partition, *(f.label for term in design.absorbed for f in term.factors)}
     found = []
     for key, entries in design.layout.tables.items():
         size = row_bytes(len(key), len(entries.pairs))

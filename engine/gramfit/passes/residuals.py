@@ -99,7 +99,7 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         self.slots = {layout.weight} - {-1}
         if solution.effects:
             self.coefficients = solution.effects.extended(self.coefficients)
-            self.slots.add(0)
+            self.slots |= solution.effects.slots
         if needs_columns:
             self.slots.update(dense_loadings(solution.basis).columns.tolist())
 
@@ -184,12 +184,9 @@ class _Residuals(Reducer[WithTotals[V]]):
             term.levels(codes).min() < 0 for term in solution.fixed_effects
         ):
             raise changed_rows_error("a level that the first did not")
-        for rows, values in evaluator.runs(block, positions, totals.column_sums, groups):
+        effects = solution.effects, codes
+        for rows, values in evaluator.runs(block, positions, totals.column_sums, groups, effects):
             here = {label: each[rows.run] for label, each in codes.items()}
-            if solution.effects:
-                absorbed = solution.effects.loadings(here)
-                linear_maps.add_combination(rows.z, *absorbed, self._task.coefficients, values)
-                rows.loadings.append(absorbed)
             residuals, weights = values[0], rows.z[0, weight] if weight >= 0 else None
             weighted = (
                 residuals if weights is None else buffers.apply(np.multiply, weights, residuals)

@@ -19,7 +19,8 @@ from gramfit.passes.reading.categories import Coder
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.sweeper import packing_of
 from gramfit.solve.basis import Basis, Loadings, Segment
-from gramfit.solve.sparse_vectors import Vectors
+from gramfit.solve.fixed_effects.effects import Effects
+from gramfit.solve.sparse_vectors import Codes, Vectors
 from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
@@ -75,6 +76,7 @@ def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
             parts = getattr(factor, "columns", ())
             numbers.update(v for part in parts for monomial, _ in part for v, _ in monomial)
             numbers.update([factor.variable] if hasattr(factor, "variable") else [])
+    numbers.update(*(term.slopes for term in basis.model.absorbed))
     inputs: set[Input] = set()
     for variable in (variables[number] for number in numbers):
         inputs.update((p for p, _ in variable.angle) if isinstance(variable, Wave) else [variable])
@@ -159,11 +161,13 @@ class RowEvaluator:
         positions: dict[Discrete, Indices],
         column_sums: Floats = _EMPTY,
         groups: Indices | None = None,
+        effects: tuple[Effects | None, Codes] = (None, {}),
     ) -> Iterator[tuple[Rows, Floats]]:
         """The rows that count, a run at a time, and the combination's values (2, rows) on them.
 
         Both last only until the next run, and mean nothing at an unseen level. `column_sums` gains
-        each column's weighted sum. `groups` has each row's, if there are several.
+        each column's weighted sum. `groups` has each row's, if there are several. `effects` are
+        any whose functions follow the basis in the combination, and the rows' codes in them.
         """
         layout, segments = self._basis.layout, self._basis.segments.values()
         scratch, packing = _scratch_for(layout), packing_of(layout)
@@ -188,6 +192,8 @@ class RowEvaluator:
                 dense = loadings[0]._replace(places=self._by_group.take(groups[run], axis=0))
                 loadings = [dense, *(self._in_groups(each, groups[run]) for each in loadings[1:])]
                 keyed_from = 0
+            if effects[0]:
+                loadings += effects[0].loadings({at: each[run] for at, each in effects[1].items()})
             for keyed in loadings[keyed_from:]:
                 add_combination(z, *keyed, self._coefficients, values)
             yield Rows(run, z, loadings), values

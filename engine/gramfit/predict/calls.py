@@ -15,7 +15,7 @@ import pyarrow as pa
 from gramfit.estimators.estimates import Estimates
 from gramfit.parallel import Runner
 from gramfit.predict.counts import PredictionCounts
-from gramfit.predict.intervals import Intervals
+from gramfit.predict.intervals import Intervals, for_intervals
 from gramfit.predict.output import checked_target, write_parquet
 from gramfit.predict.output_table import output_batch, output_schema
 from gramfit.predict.predictor import Predicted, Predictor
@@ -64,6 +64,7 @@ class Prediction:
         columns: Columns = _NO_COLUMNS,
     ) -> None:
         keep, residuals, interval, level = columns
+        estimates = estimates if interval is None else for_intervals(estimates)
         self._estimates, self._options, self._given = estimates, options, source
         self._keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep or ()))
         intervals = None if interval is None else Intervals(estimates, interval, level)

@@ -64,12 +64,17 @@ class PredictionCounts:
             return UnknownLevelError(
                 f"The fit never saw a level in {_rows(self.unseen)}: {lists}. {remedy}"
             )
-        dropped = ", ".join(aliased[:5]) or "some fixed effects"
-        dropped += f" and {len(aliased) - 5:,} more" * (len(aliased) > 5)
+        dropped = ", ".join(aliased[:5]) + f" and {len(aliased) - 5:,} more" * (len(aliased) > 5)
+        cause = (
+            f"It dropped {dropped} as empty, constant or collinear in its data, which does not "
+            "hold in these rows."
+            if aliased
+            else "Its data do not determine the fixed effects there, as when no rows connect the "
+            "levels, or a level's slope is unknown."
+        )
         return DataError(
             f"The fit cannot estimate {_rows(self.inestimable)}, starting with "
-            f"{self.first_inestimable}. It dropped {dropped} as empty, "
-            f"constant or collinear in its data, which does not hold in these rows. {remedy}"
+            f"{self.first_inestimable}. {cause} {remedy}"
         )
 
     def __str__(self) -> str:

@@ -19,15 +19,16 @@ from gramfit.solve.factorisation import solve_normal_equations
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse import as_sparse
 from gramfit_kernels import column_stats
-from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Indices
+from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
 
 _MARGIN = 256  # Times the rounding error. Well above what makes a column count as collinear.
 _LEAST_ERROR = 1e-100  # Stands for the rounding error of a column that was zero in every row.
+_OF_EFFECTS = 1e-13  # The relative error of a fixed effect's part in a null vector.
+_AMONG_EFFECTS = 1e-7  # Far above the error in a null vector whose entries are near 1.
 
 
 class NullVector(NamedTuple):
-    coef: DDVector  # Of the basis.
-    by_level: Floats | None  # What each level of an absorbed factor adds to it.
+    coef: DDVector  # Of the basis, and of any eliminated fixed effects.
     errors: DDVector  # Times each function's size on a row, they bound its rounding error there.
     tolerance: float  # A bound on its value on the fit's own rows.
 
@@ -35,7 +36,7 @@ class NullVector(NamedTuple):
     def of(solution: Solution, *, penalised: bool) -> NullVector | None:
         """None if no column was dropped, but those that fixed effects always lose."""
         system, aliased, effects = solution.system, solution.solved.aliased[0], solution.effects
-        always = len(effects.terms) - 1 + len(effects.spare) if effects else 0
+        always = len(effects.hidden.dummies) + len(effects.hidden.spanned) if effects else 0
         if np.count_nonzero(aliased) <= always:
             return None
         if penalised:  # Too weakly to determine every coefficient.
@@ -56,12 +57,20 @@ class NullVector(NamedTuple):
         tolerance = (_MARGIN * typical + 2 * np.sqrt(rss * rows)) / np.sqrt(weight_sum)
         relative = np.divide(noise, norms, out=np.zeros_like(noise), where=norms > noise)
         errors = widened(_MARGIN * relative * np.abs(high(coef)))
-        by_level = high(effects.extended(coef))[len(norms) :] if effects else None
-        return NullVector(coef, by_level, errors, tolerance)
+        if effects:
+            coef = effects.extended(coef)
+            errors = np.hstack([errors, _OF_EFFECTS * np.abs(coef[:, len(norms) :])])
+        return NullVector(coef, errors, tolerance)
 
-    def inestimable(self, rows: Rows, levels: Indices | None) -> Flags:
-        values = high(rows.combine(self.coef))
-        values = np.abs(values if self.by_level is None else values + self.by_level[levels])
+    @staticmethod
+    def among_effects(solution: Solution) -> NullVector | None:
+        """One that large fixed effects make among themselves, as in separate components."""
+        if not solution.effects or (coef := solution.effects.null_vector) is None:
+            return None
+        return NullVector(coef, _AMONG_EFFECTS * np.abs(coef), _AMONG_EFFECTS)
+
+    def inestimable(self, rows: Rows) -> Flags:
+        values = np.abs(high(rows.combine(self.coef)))
         found: Flags = values > self.tolerance
         if found.any():  # Rounding grows with the row, which may lie far beyond the fit's.
             loadings = [each._replace(weights=np.abs(each.weights)) for each in rows.loadings]

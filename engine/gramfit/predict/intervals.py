@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from gramfit.expressions.floats import to_float64
 from gramfit.formula import Expression
 from gramfit.passes.rows import Rows
 from gramfit.solve.sparse import Sparse
+from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources import Batch
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import Floats
 
 _CELLS = 1 << 18  # Of a product to hold at a time.
 
@@ -37,24 +39,25 @@ class Intervals:
         self._quantile = estimates.covariance.reference.critical_value(level)
         self._variance: float = estimates.sigma**2
         self._row_variance: float = self._variance if kind == "prediction" else 0.0
-        self._effects = estimates.solution.effects
-        self._means: Any = self._matrix(self._effects.means) if self._effects else None
+        self._effects = effects = estimates.solution.effects
+        self._means: Any = _matrix(effects.means, len(self._factor)) if effects else None
         precision = kind == "prediction" and design.options.weight_kind == "precision"
         self.weights: Expression | None = design.weights if precision else None
         """What a new row's own variance is divided by."""
 
-    def variances(self, rows: Rows, levels: Indices | None) -> Floats:
-        """The variance of the fitted mean at each row. `levels` are those of an absorbed factor."""
+    def variances(self, rows: Rows, codes: Codes) -> Floats:
+        """The variance of the fitted mean at each row. `codes` are those of any fixed effects."""
         count, step = rows.z.shape[2], _CELLS // self._factor.shape[1] + 1
+        size, variances = len(self._factor), np.zeros(count)
         if len(rows.loadings) == 1:
             functions = rows.z[0, rows.loadings[0].columns].T
         else:
-            functions = self._matrix(rows.vectors(np.ones(count)).as_matrix())
-        variances = np.zeros(count)
-        if self._effects:  # A level's mean is uncorrelated with the within estimates.
-            functions = functions - self._means[levels]
-            with np.errstate(divide="ignore"):
-                variances += self._variance / self._effects.weights[0, levels]
+            width = size + (self._means.shape[0] if self._effects else 0)
+            functions = _matrix(rows.vectors(np.ones(count)).as_matrix(), width)
+        if self._effects:  # A level's means are uncorrelated with the within estimates.
+            absorbed = self._effects.absorbed
+            functions = functions[:, :size] - functions[:, size:] @ self._means
+            variances += self._variance * absorbed.leverages(rows.z, absorbed.levels(codes))
         for part in (slice(start, start + step) for start in range(0, count, step)):
             whitened = functions[part] @ self._factor
             variances[part] += np.einsum("ij,ij->i", whitened, whitened)
@@ -69,11 +72,19 @@ class Intervals:
             )
         return np.array(self._quantile * np.sqrt(variances + row_variance), copy=None)
 
-    def _matrix(self, rows: Sparse) -> Any:
-        from scipy.sparse import csr_array
 
-        shape = len(rows.starts) - 1, len(self._factor)
-        return csr_array((rows.values[0], rows.indices, rows.starts), shape)
+def _matrix(rows: Sparse, width: int) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array((rows.values[0], rows.indices, rows.starts), (len(rows.starts) - 1, width))
+
+
+def for_intervals(estimates: Estimates) -> Estimates:
+    """The estimates, solved so that the variance of any fitted value can be found."""
+    if why_no_intervals(estimates) or not estimates.solution.effects:
+        return estimates
+    solution = estimates.solution.with_dummies("Intervals", "Leave out interval=.")
+    return replace(estimates, solution=solution, covariance=Classical(solution, estimates.response))
 
 
 def why_no_intervals(estimates: Estimates) -> str | None:

@@ -21,6 +21,7 @@ from gramfit.predict.counts import MOST_LEVELS_KEPT, PredictionCounts
 from gramfit.predict.estimability import NullVector
 from gramfit.predict.intervals import Intervals
 from gramfit.predict.reading import applicable_filter, read, reader_of
+from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources import Batch, Request, Source
 from gramfit.sums.levels import Levels
 from gramfit_kernels.arrays import Flags, Floats, Indices
@@ -30,13 +31,6 @@ class Predicted(NamedTuple):
     batch: Batch
     columns: dict[str, Floats]  # By `Predictor.outputs`, with one value for each row of the batch.
     counts: PredictionCounts
-
-
-class _Absorbed(NamedTuple):
-    """For each row that counts. At an unseen level, the effect is NaN and the level is any."""
-
-    levels: Indices
-    effects: Floats
 
 
 class Predictor:
@@ -61,12 +55,14 @@ class Predictor:
         self._centre = solution.sums.centres[variable + 1]
         self._slot = variable + 1
         self._effects = solution.effects
-        self._null_vector = NullVector.of(solution, penalised=estimates.penalty is not None)
-        self._wanted = [self._slot] * residuals
-        if intervals or self._null_vector:
+        of_columns = NullVector.of(solution, penalised=estimates.penalty is not None)
+        self._null_vectors = [*filter(None, [of_columns, NullVector.among_effects(solution)])]
+        self._wanted = [self._slot] * residuals + [*(self._effects.slots if self._effects else ())]
+        if intervals or self._null_vectors:
             self._wanted += dense_loadings(basis).columns.tolist()
         # The coefficients that give Xβ less the response's centre.
-        self._coefficients = solution.solved.augmented_coef[0, self._response].copy()
+        coef = solution.solved.augmented_coef[0, self._response]
+        self._coefficients = self._effects.extended(coef) if self._effects else coef.copy()
         self._coefficients[0, basis.responses[self._response]] += 1.0
         self.outputs = ("prediction", *["residual"] * residuals, *["low", "high"] * bool(intervals))
 
@@ -130,23 +126,22 @@ class Predictor:
         names += ["variance"] * bool(self._intervals)
         if not block.count:
             return {name: np.full(block.size, np.nan) for name in names}
-        positions, absorbed, unseen = self._look_up(evaluator, block, counts)
+        positions, codes, unseen = self._look_up(evaluator, block, counts)
         columns = {name: np.empty(block.count) for name in names}
         inestimable = np.zeros(block.count, np.bool_)
-        for rows, (high, low) in evaluator.runs(block, positions):
-            levels = None
-            if absorbed:
-                levels = absorbed.levels[rows.run]
-                low += absorbed.effects[rows.run]
+        for rows, (high, low) in evaluator.runs(block, positions, effects=(self._effects, codes)):
+            here = {label: each[rows.run] for label, each in codes.items()}
             prediction = np.add(high, self._centre, out=columns["prediction"][rows.run])
             prediction += low
             if "residual" in columns:
                 response, response_low = rows.z[:, self._slot]
                 columns["residual"][rows.run] = (response - high) + (response_low - low)
             if self._intervals:
-                columns["variance"][rows.run] = self._intervals.variances(rows, levels)
-            if self._null_vector:
-                inestimable[rows.run] = self._null_vector.inestimable(rows, levels)
+                columns["variance"][rows.run] = self._intervals.variances(rows, here)
+            for null_vector in self._null_vectors:
+                inestimable[rows.run] |= null_vector.inestimable(rows)
+            for term in self._effects.eliminated if self._effects else ():
+                inestimable[rows.run] |= term.lacks_slope(rows.z, term.levels(here))
         inestimable &= ~unseen
         if inestimable.any():
             counts.inestimable = int(np.count_nonzero(inestimable))
@@ -157,30 +152,26 @@ class Predictor:
 
     def _look_up(
         self, evaluator: RowEvaluator, block: Block, counts: PredictionCounts
-    ) -> tuple[dict[Discrete, Indices], _Absorbed | None, Flags]:
-        """The rows' positions in each factor, their absorbed effects, and which are unseen."""
-        positions, absorbed = evaluator.positions(block), None
+    ) -> tuple[dict[Discrete, Indices], Codes, Flags]:
+        """The rows' positions in each factor, their fixed effects' codes, and which are unseen."""
+        positions, codes = evaluator.positions(block), Codes()
         unseen_in: dict[tuple[int, ...], Flags] = {
             (factor.label,): at < 0
             for factor, at in positions.items()
             if isinstance(factor, Categorical) and at.min() < 0
         }
         if self._effects:
-            codes = [evaluator.codes(block, label) for label in self._effects.labels]
-            effects = self._effects.at(codes, self._response)
-            if (absent := np.isnan(effects)).any():
-                unseen_in[self._effects.labels] = absent
-            known = (each * ~absent for each in codes)
-            levels = self._effects.absorbed.levels(
-                dict(zip(self._effects.labels, known, strict=True))
-            )
-            absorbed = _Absorbed(np.maximum(levels, 0), effects)
+            codes = {label: evaluator.codes(block, label) for label in self._effects.labels}
+            for term in self._effects.terms:
+                if (absent := ~term.has_rows(codes)).any():
+                    unseen_in[term.key] = absent
+            codes = {label: np.maximum(each, 0) for label, each in codes.items()}
         unseen = np.zeros(block.count, np.bool_)
         for labels, flags in unseen_in.items():
             unseen |= flags
             self._name_levels(labels, block, block.positions()[flags], counts)
         counts.unseen = int(np.count_nonzero(unseen))
-        return positions, absorbed, unseen
+        return positions, codes, unseen
 
     def _name_levels(
         self, labels: tuple[int, ...], block: Block, rows: Indices, counts: PredictionCounts

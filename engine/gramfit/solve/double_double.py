@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gramfit_kernels.arrays import DDMatrix, DDVector, Floats
+from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Integers
+from gramfit_kernels.double_double import add
 
 
 def high(array: DDVector) -> Floats:
@@ -19,6 +20,15 @@ def widened(values: Floats) -> DDVector:
     array = np.zeros((*values.shape[:-1], 2, values.shape[-1]))
     high(array)[:] = values
     return array
+
+
+def added(a: DDVector, b: DDVector) -> DDVector:
+    return np.stack(add(high(a), low(a), high(b), low(b)), axis=-2)
+
+
+def with_counts(sums: DDVector, counts: Integers) -> DDVector:
+    """Rows of a table, each followed by its count, where the entry number COUNT finds that."""
+    return np.concatenate([sums, widened(counts[:, None].astype(np.float64))], axis=-1)
 
 
 def weight_sum(gram: DDMatrix) -> Floats:

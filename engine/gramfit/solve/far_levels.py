@@ -17,7 +17,7 @@ from gramfit.errors import DataError
 from gramfit.formula import name_of
 from gramfit.solve import rounding
 from gramfit.solve.basis import Basis
-from gramfit.solve.double_double import column_sums, diagonal, high
+from gramfit.solve.double_double import column_sums, diagonal, high, with_counts
 from gramfit.sums.downdating import FEWEST_DIGITS
 from gramfit.sums.level_centres import LevelCentres, Offsets
 from gramfit.sums.sums import Sums
@@ -76,8 +76,7 @@ class Cells:
         rows = np.flatnonzero(table.counts)
         self.codes: list[Indices] = [codes[rows] for codes in table.codes()]
         self.counts = table.counts[rows]
-        values = np.pad(table.sums[rows], [(0, 0), (0, 0), (0, 1)])
-        high(values)[:, -1] = self.counts  # Where an entry number of -1 finds it.
+        values = with_counts(table.sums[rows], self.counts)
         self.weights = high(values)[:, entry[0, 0]]
         self.moments: dict[int, LevelMoments] = {}
         for variable in sorted({v for monomial in monomials for v, _ in monomial}):
@@ -147,8 +146,9 @@ def cells_of(
 def level_centres(basis: Basis, sums: Sums) -> LevelCentres:
     """For each variable that has far levels, a centre in each cell of the farthest categories."""
     farthest: dict[int, tuple[float, Cells]] = {}
+    fixed = set(basis.model.responses).union(*(term.slopes for term in basis.model.absorbed))
     for cells in cells_of(basis, sums):
-        for variable in cells.moments.keys() - set(basis.model.responses):
+        for variable in cells.moments.keys() - fixed:
             distance = cells.separation(variable)
             if distance >= farthest.get(variable, (_FAR,))[0]:
                 farthest[variable] = distance, cells

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gramfit.formula import name_of
+from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.harmonic_pairs import harmonic_pairs
 from gramfit.solve.solution import Solution
 
@@ -13,7 +14,9 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
     """A sentence for each statistic that these rows leave undefined."""
     if np.isnan(solution.rss[0, response]):  # It was never solved, and its maker says why.
         return
-    if solution.df_resid[0] <= 0:
+    if not solution.n[0]:
+        yield "Every row is a singleton, so nothing is left to estimate from."
+    elif solution.df_resid[0] <= 0:
         yield (
             "The model has as many parameters as there are rows, so nothing is left to estimate "
             "sigma or the standard errors from."
@@ -28,7 +31,12 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
     elif solution.effects and np.isnan(solution.r2_within(response)):
         yield "The fixed effects alone fit the response exactly, so the within R² is undefined."
     if solution.effects:
-        yield from _absorbed_columns(solution, solution.effects.absorbed.name)
+        yield from _absorbed_columns(solution, solution.effects)
+    if solution.effects and not solution.effects.is_rank_exact:
+        yield (
+            "The fixed effects' parameters are counted from the connected components of each pair "
+            "of them. That is an upper bound, so any error in it makes standard errors larger."
+        )
     yield from _aliased_harmonics(solution)
     for label, levels in zip(solution.sums.design.labels, solution.sums.levels, strict=True):
         if pair := levels.differing_by_case():
@@ -49,12 +57,14 @@ def _aliased_harmonics(solution: Solution) -> Iterator[str]:
         )
 
 
-def _absorbed_columns(solution: Solution, factor: str) -> Iterator[str]:
+def _absorbed_columns(solution: Solution, effects: Effects) -> Iterator[str]:
     aliased = solution.solved.aliased[0].copy()
     aliased[: solution.shown.start] = False
     if not aliased.any():
         return
     names, constant = np.array(solution.basis.names, object), solution.vanishing_columns()
+    factor = effects.absorbed.name
+    constant &= not (effects.sparse or effects.absorbed.has_slopes)
     if (aliased & constant).any():
         yield (
             f"No coefficient for {listed(names[aliased & constant])}: constant within each level "

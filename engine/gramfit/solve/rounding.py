@@ -138,6 +138,15 @@ def of_values(
     return error
 
 
+def of_variables(sums: Sums, slots: Indices, norms: Floats) -> Floats:
+    """The rank test's noise for the constant and some variables, given their norms in each cell."""
+    stats, root_weights = sums.stats, norms[:, :1]
+    magnitudes = norms + np.abs(sums.centres[slots]) * root_weights
+    stored = np.minimum(stats.stored_error[slots], _FLOAT32) * magnitudes
+    summed = column_stats.ROUNDING * norms + abs_error_in(sums, slots, root_weights)
+    return np.array(np.hypot(stored + stats.computed_error[slots] * root_weights, summed / 8))
+
+
 def _offset_sizes(basis: Basis, centre: float, offsets: Offsets) -> Floats:
     """For each function, the largest magnitude of a variable's centre on its rows."""
     magnitudes = np.abs(centre + offsets.values)

@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from gramfit.base import limits
 from gramfit.design import Design
-from gramfit.errors import DataError, FormulaError
+from gramfit.errors import DataError, FormulaError, LimitError
 from gramfit.solve import digits, far_levels, rounding
-from gramfit.solve.absorb import Effects, FixedEffect
 from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import diagonal, high, weight_sum
 from gramfit.solve.factorisation import is_diagonal
+from gramfit.solve.fixed_effects.effects import Effects
+from gramfit.solve.fixed_effects.singletons import Singletons
+from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.sparse import Sparse, as_sparse
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
@@ -38,20 +41,30 @@ class Solution:
         effects: Effects | None = None,
         *,
         rss_from_rows: bool = False,
+        singletons: Singletons | None = None,
     ) -> None:
-        """With `effects`, the system is their Schur complement, and has hidden columns first."""
+        """With `effects`, the system is their Schur complement, and has hidden columns first.
+
+        `counts` include the `singletons`, which the statistics leave out.
+        """
         self.system, self.solved, self.counts = system, solved, counts
         self.sums, self.effects = system.sums, effects
         self._whole_gram = effects.gram if effects else system.gram
-        self._rss_from_rows = rss_from_rows
+        self._rss_from_rows, self.singletons = rss_from_rows, singletons
+        if singletons:
+            self._whole_gram = singletons.taken_from(self._whole_gram[0], self.basis.responses)[
+                None
+            ]
 
     @staticmethod
-    def of(sums: Sums, model: Design, *, allow_few_rows: bool = False) -> Solution:
+    def of(
+        sums: Sums, model: Design, *, allow_few_rows: bool = False, threads: int | None = None
+    ) -> Solution:
         """The fit to all the rows, of the sums' own model or of a sub-model. See `checked`."""
         counts = sums.tables[()].counts.copy()
         if model.absorbed:
             _check_sums(sums)
-            effects = Effects(sums, model)
+            effects = Effects(sums, model, threads)
             return Solution(effects.system, effects.solved, counts, effects)
         system, n = system_of(sums, model), int(counts[0])
         width = system.basis.width
@@ -74,10 +87,35 @@ class Solution:
         solved = replace(self.solved, rss=np.array([[[each, 0.0] for each in rss]]))
         return Solution(self.system, solved, self.counts, self.effects, rss_from_rows=True)
 
+    def without_singletons(self) -> Solution:
+        if not self.effects:
+            return self
+        found = Singletons.of(self.effects.in_order, self.basis.model.responses, self.sums)
+        return Solution(
+            self.system, self.solved, self.counts, self.effects,
+            rss_from_rows=self._rss_from_rows, singletons=found,
+        )  # fmt: skip
+
+    def with_dummies(self, purpose: str, remedy: str) -> Solution:
+        """The same fit with every fixed effect but the largest as columns, which leverages need."""
+        if not (self.effects and self.effects.sparse):
+            return self
+        if not self.effects.fit_as_dummies:
+            raise LimitError(
+                f"{purpose} need each row's leverage, which is known only if the fixed effects "
+                f"other than {self.effects.absorbed.name} have no slopes, and at most "
+                f"{limits.COLUMNS:,} levels in all. {remedy}"
+            )
+        effects = Effects(self.sums, self.effects.model, dummies=True)
+        return Solution(
+            effects.system, replace(effects.solved, rss=self.solved.rss), self.counts, effects,
+            rss_from_rows=self._rss_from_rows, singletons=self.singletons,
+        )  # fmt: skip
+
     @property
     def shown(self) -> slice:
         """The columns that get a coefficient of their own."""
-        return slice(self.effects.hidden if self.effects else 0, None)
+        return slice(self.effects.hidden.width if self.effects else 0, None)
 
     @property
     def basis(self) -> Basis:
@@ -88,24 +126,33 @@ class Solution:
         return self.effects.terms if self.effects else ()
 
     def parameters_of(self, term: FixedEffect) -> int:
-        """How much a fixed effect adds to the rank, beside the constant."""
-        if self.effects and term is self.effects.absorbed:
-            return term.size - 1
-        return int(np.count_nonzero(~self.solved.aliased[0, term.columns]))
+        """How much a fixed effect's constants add to the rank, beside the intercept."""
+        assert self.effects is not None
+        lost = self.singletons.parameters[term] if self.singletons else 0
+        slopes = term.rank - term.size
+        return max(0, self.effects.ranks[term] - slopes - lost - (term is self.effects.absorbed))
 
     @property
     def weight_sum(self) -> Floats:
         return weight_sum(self._whole_gram)
 
+    @property
+    def n(self) -> Integers:
+        """The rows, less any singletons."""
+        return self.counts - len(self.singletons) if self.singletons else self.counts
+
     @cached_property
     def observations(self) -> Floats:
         """The rows, or with frequency weights the rows that they stand for."""
-        return _observations(self.sums, self.weight_sum, self.counts)
+        return _observations(self.sums, self.weight_sum, self.n)
 
     @cached_property
     def rank(self) -> Integers:
         rank: Integers = (~self.solved.aliased).sum(axis=1)
-        return rank + self.effects.absorbed.size if self.effects else rank
+        if not self.effects:
+            return rank
+        eliminated = sum(self.effects.ranks[term] for term in self.effects.eliminated)
+        return rank + eliminated - len(self.singletons or ())
 
     @cached_property
     def df_resid(self) -> Floats:

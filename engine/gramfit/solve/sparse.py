@@ -60,3 +60,11 @@ def as_sparse(matrix: DDMatrix) -> Sparse:
     rows, columns = np.nonzero(matrix[:, 0])
     starts = np.searchsorted(rows, np.arange(len(matrix) + 1)).astype(np.int32)
     return Sparse(starts, columns.astype(np.int32), matrix[rows, :, columns].T.copy())
+
+
+def stacked(matrices: Sequence[Sparse]) -> Sparse:
+    """The rows of each matrix in turn."""
+    lengths = np.concatenate([[0], *(np.diff(matrix.starts) for matrix in matrices)])
+    indices = np.concatenate([matrix.indices for matrix in matrices])
+    values = np.hstack([matrix.values for matrix in matrices])
+    return Sparse(lengths.cumsum(dtype=np.int32), indices, values)

@@ -63,7 +63,7 @@ def families_of(basis: Basis) -> list[Family]:
 
 def table_of(sums: Sums, key: Key) -> Table:
     if key not in sums.tables:
-        raise _not_summed()
+        raise not_summed()
     return sums.tables[key]
 
 
@@ -89,7 +89,7 @@ def keyed_products(
         entry = sums.design.layout.tables[key].entry
         left, right = (family.loadings(key, list(codes.values())) for family in (a, b))
         if (entry[np.ix_(left.columns, right.columns)] == ABSENT).any():
-            raise _not_summed()
+            raise not_summed()
         vectors = Vectors.empty(len(counts), len(left.columns))
         sparse_rows.apply_keyed(values, counts, entry, *left, *right, combination, *vectors)
         yield codes, vectors
@@ -141,7 +141,7 @@ def check_bytes(needed: int, what: str) -> None:
         )
 
 
-def _not_summed() -> FormulaError:
+def not_summed() -> FormulaError:
     return FormulaError(
         "The sums lack products by level that this model needs. Solve a model made of the state's "
         "own terms and fixed effects, or fit this one from the data."

@@ -11,6 +11,7 @@ from gramfit.errors import FormulaError
 from gramfit.sources.text.options import TextOptions
 
 _ANSWERS = {"duplicates": ("skip", "count"), "deleted": ("keep", "remove")}
+OF_FITS = ("se", "penalty", "singletons")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Defaults:
     # Of the fits that saved the sums, as text. There are several if unlike ones were merged.
     se: tuple[str, ...] = ()
     penalty: tuple[str, ...] = ()
+    singletons: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, (one, other) in _ANSWERS.items():
@@ -64,8 +66,10 @@ class Defaults:
             tuple(sorted({k: v for each in reversed(every) for k, v in each.csv}.items())),
             agreed(each.duplicates for each in every),
             agreed(each.deleted for each in every),
-            tuple(sorted({kind for each in every for kind in each.se})),
-            tuple(sorted({penalty for each in every for penalty in each.penalty})),
+            **{
+                name: tuple(sorted({text for each in every for text in getattr(each, name)}))
+                for name in OF_FITS
+            },
         )
 
 

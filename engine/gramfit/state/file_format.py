@@ -15,7 +15,7 @@ from gramfit.base import limits
 from gramfit.design import Design, Options
 from gramfit.errors import StateError
 from gramfit.state import encoding, version_1
-from gramfit.state.defaults import Defaults
+from gramfit.state.defaults import OF_FITS, Defaults
 from gramfit.state.encoding import Cursor, count_from, refusing_damage, require
 from gramfit.state.ledger import Entry, Ledger, Ranges, Shard
 from gramfit.state.recipe import Recipe
@@ -132,7 +132,7 @@ def from_bytes(data: bytes, name: str) -> State:
 
 
 def _defaults(saved: dict[str, Any]) -> Defaults:
-    fitted = Defaults(se=tuple(_texts(saved["se"])), penalty=tuple(_texts(saved["penalty"])))
+    fitted = Defaults((), None, None, *(tuple(_texts(saved[name])) for name in OF_FITS))
     return fitted.overridden(saved["csv"], saved["duplicates"], saved["deleted"])
 
 

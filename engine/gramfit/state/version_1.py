@@ -10,6 +10,7 @@ from gramfit.design import Design
 from gramfit.design.meanings import Meanings
 from gramfit.formula import with_carets_as_powers
 from gramfit.state import encoding
+from gramfit.state.defaults import OF_FITS
 from gramfit.sums.folds import Folds, with_rows
 
 _STATS_NAMES = {
@@ -45,7 +46,8 @@ def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
         design["meanings"] = Meanings.of({}, dict.fromkeys(ordered, ())).to_plain()
     return header | {
         "options": _with_powers(header["options"]),
-        "defaults": {"csv": {}, "duplicates": None, "deleted": None, "se": [], "penalty": []},
+        "defaults": {"csv": {}, "duplicates": None, "deleted": None}
+        | {name: [] for name in OF_FITS},
         "ledger": added | ledger,
     }
 

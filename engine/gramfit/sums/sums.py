@@ -207,7 +207,7 @@ def check_level_count(design: Design, label: int, count: int) -> None:
         limit, remedy = limits.COLUMNS, "Absorb it, as in `y ~ x | factor`, or group its levels."
     elif label in design.by:
         limit, remedy = limits.GROUPS, "Use coarser groups, or fit a part at a time with where=."
-    elif any(factor.label == label for term in design.absorbed for factor in term):
+    elif any(factor.label == label for term in design.absorbed for factor in term.factors):
         limit, remedy = limits.ABSORBED_LEVELS, "Absorb a coarser factor."
     else:
         limit, remedy = limits.CLUSTERS, "Use coarser clusters."

@@ -26,9 +26,9 @@ def draw_curve(canvas: Canvas, estimates: Estimates, data: PlotData) -> None:
     ax, (stored,) = canvas.ax, data.types
     edges = _edges(data.points.across[0], _bin_count(data, 70))
     bins, grid = data.bins([edges]), np.linspace(edges[0], edges[-1], _CURVE_POINTS)
-    curve = _model_on(
-        estimates, data, [grid], None if why_no_intervals(estimates) else "confidence"
-    )
+    effects = estimates.solution.effects
+    has_band = not (why_no_intervals(estimates) or (effects and not effects.fit_as_dummies))
+    curve = _model_on(estimates, data, [grid], "confidence" if has_band else None)
     x, label = _shown(curve["position"], stored), "Fit"
     if "low" in curve:
         ax.fill_between(x, curve["low"], curve["high"], color=MODEL, alpha=0.2, lw=0, zorder=2)

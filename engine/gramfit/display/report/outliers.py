@@ -40,7 +40,9 @@ class Outliers(NamedTuple):
 def outliers_of(estimates: Estimates) -> Outliers | None:
     sums, model = estimates.solution.sums, estimates.solution.basis.model
     sums = sums.shared or sums
-    if sums.subtracted or estimates.n != sums.n:  # The ranges would describe other rows.
+    if (
+        sums.subtracted or estimates.solution.counts[0] != sums.n
+    ):  # The ranges would describe other rows.
         return None
     factors = (factor for term in model.formula.terms for factor in term)
     used = set(columns_of(model.formula.responses[estimates.response], *factors))

@@ -11,6 +11,7 @@ from gramfit.display.report import rounding as figures
 from gramfit.display.report.rounding import count, figures_within, significant
 from gramfit.estimators.covariance import Classical
 from gramfit.estimators.estimates import Estimates
+from gramfit.formula.spelling import unparse_absorbed
 from gramfit.inference.hypotheses import f_test
 from gramfit.inference.test_results import FTest
 
@@ -68,6 +69,7 @@ def facts(estimates: Estimates) -> dict[str, str]:
     said = {
         "Response": estimates.response_name if len(model.responses) > 1 else "",
         "Rows": _rows(estimates),
+        "Effects": _effects(estimates),
         "Where": options.where or "",
         "Weights": weights if options.weights else "",
         "Penalty": "" if estimates.penalty is None else str(estimates.penalty),
@@ -113,21 +115,35 @@ def _rows(estimates: Estimates) -> str:
     # Rows that fail the filter are not counted, since whole partitions may be skipped unread.
     passing = " of those that pass the filter" * bool(estimates.solution.basis.model.options.where)
     sums = estimates.solution.sums
+    used = f"{estimates.n:,} used"
+    if singletons := estimates.solution.singletons:
+        used += f", {len(singletons):,} singleton{'s' * (len(singletons) > 1)} left out"
     if not sums.dropped:
-        return f"{estimates.n:,} used, none dropped{passing}"
+        return f"{used}, none dropped{passing}"
     by_count = sums.missing.most_common()
     causes = [f"{rows:,} lack {name}" for name, rows in by_count if rows]
     if weightless := sums.weightless:
         causes.insert(0, f"{weightless:,} have zero weight")
-    return f"{estimates.n:,} used, {sums.dropped:,} dropped{passing} ({_listed(causes)})"
+    return f"{used}, {sums.dropped:,} dropped{passing} ({_listed(causes)})"
+
+
+def _effects(estimates: Estimates) -> str:
+    solution, phrases = estimates.solution, []
+    formula = solution.basis.model.formula
+    names = map(unparse_absorbed, formula.absorbed, formula.slopes)
+    for term, name in zip(solution.fixed_effects, names, strict=False):
+        counts = solution.singletons.counts[term] if solution.singletons else term.counts
+        phrases.append(f"{name} ({np.count_nonzero(counts):,} levels)")
+    return ", ".join(phrases)
 
 
 def _errors(estimates: Estimates) -> str:
+    text, clusters = estimates.covariance.kind, estimates.covariance.clusters
+    if clusters:
+        text += f" ({' and '.join(map(count, clusters))} clusters)"
     if estimates.df_inference == estimates.df_resid or not estimates.df_inference > 0:
-        return estimates.covariance.kind
-    return (
-        f"{estimates.covariance.kind}; tests on {count(estimates.df_inference)} degrees of freedom"
-    )
+        return text
+    return f"{text}; tests on {count(estimates.df_inference)} degrees of freedom"
 
 
 def _r_squared(estimates: Estimates) -> str:

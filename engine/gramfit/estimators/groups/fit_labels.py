@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import datetime
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gramfit.base import labels
 from gramfit.base.buffers import from_numpy
 from gramfit.design import Design
+from gramfit.expressions.label_values import as_arrow
 from gramfit.formula import name_of
 from gramfit.solve.groups.partition import Partition
 
@@ -49,7 +48,7 @@ class FitLabels:
 
     def arrays(self, numbers: Any) -> list[pa.Array]:
         """A column for each heading."""
-        return [_as_arrow(values).take(from_numpy(at)) for values, at in self._columns(numbers)]
+        return [as_arrow(values).take(from_numpy(at)) for values, at in self._columns(numbers)]
 
     def _columns(self, numbers: Any) -> list[tuple[Any, Any]]:
         """For each heading, its distinct values and the place among them of each fit's."""
@@ -65,15 +64,3 @@ class FitLabels:
         every = (partition.sums.levels[label] for label in partition.by)
         values = (of.stored if isinstance(of.stored, np.ndarray) else of.values() for of in every)
         return list(zip(values, partition.codes, strict=True))
-
-
-def _as_arrow(values: Any) -> pa.Array:
-    if isinstance(values, np.ndarray):
-        return from_numpy(values)
-    if any(isinstance(value, datetime.datetime) for value in values):
-        # A moment at midnight is kept as a date, and a column of dates would drop the times.
-        values = [value and datetime.datetime.fromisoformat(str(value)) for value in values]
-    try:
-        return pa.array(values)
-    except (OverflowError, pa.ArrowInvalid):  # Integers past 64 bits, or too large beside floats.
-        return pa.array(list(map(labels.identity, values)))

@@ -157,7 +157,7 @@ class Screening:
     def _refuse_slopes(self, labels: dict[int, pa.Array | Indices], rows: Indices) -> None:
         """`| firm:x` may be meant as a slope for each firm, but would be a constant for each x."""
         design = self._selection.design
-        for term, factors in zip(design.formula.absorbed, design.absorbed, strict=True):
+        for term, (factors, _) in zip(design.formula.absorbed, design.absorbed, strict=True):
             for expression, factor in zip(term, factors, strict=True) if term[1:] else ():
                 is_explicit = isinstance(expression, Call) and expression.function == "C"
                 if is_explicit or factor.label not in labels:
@@ -168,7 +168,7 @@ class Screening:
                     raise DataError(
                         f"{name} is {value} in {self._batch.origin}, so {typed} after the bar "
                         f"would absorb a constant for each value of {name}, and no slopes. For "
-                        f"slopes, put the term before the bar; for constants, write C({name})."
+                        f"slopes, write [{name}] after the factor; for constants, write C({name})."
                     )
 
     def _with_errors(self, shared: ColumnStats, rows: Indices) -> ColumnStats:

@@ -1,0 +1,1 @@
+"""Fixed effects: eliminating them from the sums, counting them, and finding singletons."""

@@ -1,0 +1,22 @@
+import pytest
+
+from gramfit.inference import cluster_sums
+from gramfit.solve.fixed_effects import effects, iterative
+from tests.inference.conftest import one_blas_thread  # noqa: F401
+
+
+@pytest.fixture(params=["dummies", "conjugate gradients", "multigrid"])
+def any_method(request, monkeypatch):
+    """Makes the levels of a small panel count as many, or as badly connected too."""
+    if request.param != "dummies":
+        monkeypatch.setattr(effects, "_MOST_DUMMIES", 6)
+        monkeypatch.setattr(effects, "_MOST_BESIDE_SPARSE", 6)
+    if request.param == "multigrid":
+        monkeypatch.setattr(iterative, "_JACOBI_STEPS", 2)
+        monkeypatch.setattr(iterative, "_COARSEST", 4)
+
+
+@pytest.fixture(params=["from sums", "second pass"])
+def either_route(request, monkeypatch):
+    if request.param == "second pass":
+        monkeypatch.setattr(cluster_sums, "MOST_BYTES", 0)
