@@ -185,7 +185,7 @@ def test_names_stay_as_typed_and_the_formula_reproduces_the_fit(rows, formula):
     np.testing.assert_allclose(again.coef, fit.coef, rtol=1e-13)
     design = fit._estimates.solution.basis.model
     copied = pickle.loads(pickle.dumps(design))
-    assert (copied.runs, copied.meaning) == (design.runs, design.meaning)
+    assert (copied.subterms, copied.meaning) == (design.subterms, design.meaning)
 
 
 def test_one_fit_never_gets_the_names_or_knots_of_another(rows):

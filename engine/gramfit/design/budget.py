@@ -37,13 +37,13 @@ class Budget:
         return polynomials.product(parts)
 
 
-def check_products(runs: Iterable[list[tuple[Polynomial, ...]]]) -> None:
-    """Each run is every product of one column from each of its factors.
+def check_products(subterms: Iterable[list[tuple[Polynomial, ...]]]) -> None:
+    """Each subterm is every product of one column from each of its factors.
 
     Solving writes all of those about the centre, exactly, and then rounds their coefficients.
     """
     terms = 0
-    for factors in runs:
+    for factors in subterms:
         parts = [[part for column in columns for part in column] for columns in factors]
         terms += math.prod(sum(polynomials.divisor_count(m) for m, _ in each) for each in parts)
         if terms > limits.CENTRED_TERMS:

@@ -16,22 +16,22 @@ _Choice = dict[int, bool]
 
 
 @dataclass(frozen=True, slots=True)
-class Coded:
-    """A run of model columns: every product of one column from each factor."""
+class Subterm:
+    """Part of a term, as in patsy: every product of one column from each of its factors."""
 
     term: int  # Its place among the formula's terms; -1 for the intercept; or HIDDEN.
     factors: tuple[Factor, ...]
     full: tuple[bool, ...]  # For each factor, whether its reference level has a column too.
 
 
-def code_terms(terms: Sequence[tuple[Factor, ...]], intercept: bool) -> tuple[Coded, ...]:
+def code_terms(terms: Sequence[tuple[Factor, ...]], intercept: bool) -> tuple[Subterm, ...]:
     """The terms' columns in formula order. Lower-order terms choose first, as in R and formulaic.
 
     A term spans each subset of its categories, without their reference levels, times its other
     factors. It contributes the subsets that no earlier term spans.
     """
     spanned: set[frozenset[Factor]] = {frozenset()} if intercept else set()
-    coded = [Coded(-1, (), ())] if intercept else []
+    coded = [Subterm(-1, (), ())] if intercept else []
     for number, term in sorted(enumerate(terms), key=lambda pair: len(pair[1])):
         if sum(isinstance(factor, Categorical) for factor in term) > _MOST_CATEGORIES:
             raise LimitError(
@@ -46,10 +46,10 @@ def code_terms(terms: Sequence[tuple[Factor, ...]], intercept: bool) -> tuple[Co
                 spanned.add(subset)
                 fresh.append(dict.fromkeys(itertools.compress(range(len(term)), present), False))
         coded += [
-            Coded(number, tuple(term[place] for place in choice), tuple(choice.values()))
+            Subterm(number, tuple(term[place] for place in choice), tuple(choice.values()))
             for choice in _joined(fresh)
         ]
-    return tuple(sorted(coded, key=lambda run: run.term))
+    return tuple(sorted(coded, key=lambda subterm: subterm.term))
 
 
 def _joined(choices: list[_Choice]) -> list[_Choice]:

@@ -17,7 +17,7 @@ from gramfit.base.kinds import Kind
 from gramfit.design import unknowns
 from gramfit.design.bases import Binder, Probe, Shape
 from gramfit.design.budget import check_products, check_width
-from gramfit.design.coding import Coded, code_terms
+from gramfit.design.coding import Subterm, code_terms
 from gramfit.design.factors import Absorbed, Categorical, Numeric, Spline
 from gramfit.design.layout import Layout
 from gramfit.design.meanings import Meanings, Uses
@@ -105,7 +105,7 @@ class Summing(NamedTuple):
 
     by_cluster: bool = True  # If not, the clusters' labels are read but key no table.
     reweighted: bool = False  # The pass computes a weight for each row.
-    further: tuple[Coded, ...] = ()  # Runs whose products are summed too.
+    further: tuple[Subterm, ...] = ()  # Subterms whose products are summed too.
 
 
 _AS_SAVED = Summing()
@@ -121,7 +121,7 @@ class Design:
     variables: tuple[Variable, ...]
     labels: tuple[Label, ...]
     responses: tuple[int, ...]  # Variables.
-    runs: tuple[Coded, ...]
+    subterms: tuple[Subterm, ...]
     absorbed: tuple[Absorbed, ...]
     by: tuple[int, ...]  # Labels.
     clusters: tuple[tuple[int, ...], ...]
@@ -157,11 +157,15 @@ class Design:
             width += _width(bound[factor])
             check_width("The formula", width)
         terms = [tuple(bound[factor] for factor in term) for term in formula.terms]
-        runs = code_terms(terms, formula.intercept or bool(formula.absorbed))
-        if not runs:
+        subterms = code_terms(terms, formula.intercept or bool(formula.absorbed))
+        if not subterms:
             raise FormulaError("The formula has no terms and no intercept. Add something to fit.")
-        check_width("The formula", sum(math.prod(map(_width, run.factors)) for run in runs))
-        check_products([f.columns for f in run.factors if isinstance(f, Numeric)] for run in runs)
+        check_width(
+            "The formula", sum(math.prod(map(_width, subterm.factors)) for subterm in subterms)
+        )
+        check_products(
+            [f.columns for f in subterm.factors if isinstance(f, Numeric)] for subterm in subterms
+        )
         responses = tuple(map(binder.variable, formula.responses))
         absorbed = tuple(
             Absorbed(
@@ -180,7 +184,7 @@ class Design:
             weights = binder.number(parse_expression(options.weights, formula.functions))
         return Design(
             formula, options, tuple(shapes.items()), binder.variables.seen, binder.labels.seen,
-            responses, runs, absorbed, by, clusters, where, weights,
+            responses, subterms, absorbed, by, clusters, where, weights,
             within.meanings if within else Meanings(),
         )  # fmt: skip
 
@@ -193,7 +197,7 @@ class Design:
         *,
         by_cluster: bool | None = None,
         reweighted: bool | None = None,
-        further: tuple[Coded, ...] | None = None,
+        further: tuple[Subterm, ...] | None = None,
     ) -> Design:
         """The design with these fields of its `summing` changed."""
         pairs = zip((by_cluster, reweighted, further), self.summing, strict=True)
@@ -255,7 +259,7 @@ class Design:
         by_cluster, reweighted, further = self.summing
         partition = set(self.by).union(*self.clusters) if by_cluster else set(self.by)
         return Layout(
-            self.variables, self.responses, self.runs + further, self.absorbed, partition,
+            self.variables, self.responses, self.subterms + further, self.absorbed, partition,
             self.weights, reweighted,
         )  # fmt: skip
 
@@ -307,7 +311,9 @@ class Design:
 
     @cached_property
     def uses(self) -> Uses:
-        factors = {f for run in self.runs for f in run.factors if isinstance(f, Categorical)}
+        factors = {
+            f for subterm in self.subterms for f in subterm.factors if isinstance(f, Categorical)
+        }
         return Uses.of(
             self._expressions,
             ((self.labels[f.label].expression, f.reference is not None) for f in factors),

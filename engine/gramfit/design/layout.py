@@ -11,7 +11,7 @@ import numpy as np
 
 from gramfit.base import limits
 from gramfit.design import polynomials
-from gramfit.design.coding import Coded
+from gramfit.design.coding import Subterm
 from gramfit.design.factors import Absorbed, Discrete, Numeric, Spline
 from gramfit.design.polynomials import Monomial, Polynomial
 from gramfit.design.variables import Local, Orthogonal, Phase, Value, Variable, Wave
@@ -53,9 +53,9 @@ class Shift(NamedTuple):
     binomials: Floats
 
 
-def numeric_parts(run: Coded) -> list[Polynomial]:
-    """The products of the run's numeric factors, the first varying fastest."""
-    numeric = [factor.columns for factor in run.factors if isinstance(factor, Numeric)]
+def numeric_parts(subterm: Subterm) -> list[Polynomial]:
+    """The products of the subterm's numeric factors, the first varying fastest."""
+    numeric = [factor.columns for factor in subterm.factors if isinstance(factor, Numeric)]
     return [polynomials.product(parts) for parts in itertools.product(*reversed(numeric))]
 
 
@@ -63,22 +63,22 @@ def in_order(discretes: Iterable[Discrete]) -> tuple[Discrete, ...]:
     return tuple(sorted(discretes, key=lambda factor: (factor.label, factor.name)))
 
 
-def blocks_of(runs: Iterable[Coded], responses: Iterable[int]) -> Blocks:
-    """A basis that spans the runs and the responses about any centre, and starts with 1.
+def blocks_of(subterms: Iterable[Subterm], responses: Iterable[int]) -> Blocks:
+    """A basis that spans the subterms and the responses about any centre, and starts with 1.
 
     A category stands for its levels but the reference, whose indicator is 1 minus the others.
     """
-    return _blocks_of(tuple(runs), tuple(responses))
+    return _blocks_of(tuple(subterms), tuple(responses))
 
 
 @lru_cache(maxsize=16)
-def _blocks_of(runs: tuple[Coded, ...], responses: tuple[int, ...]) -> Blocks:
+def _blocks_of(subterms: tuple[Subterm, ...], responses: tuple[int, ...]) -> Blocks:
     blocks: dict[tuple[Discrete, ...], dict[Monomial, None]] = defaultdict(dict, {(): {(): None}})
-    for run in runs:
-        monomials = _with_divisors(m for part in numeric_parts(run) for m, _ in part)
+    for subterm in subterms:
+        monomials = _with_divisors(m for part in numeric_parts(subterm) for m, _ in part)
         choices = [
             ((factor,), ()) if full else ((factor,),)
-            for factor, full in zip(run.factors, run.full, strict=True)
+            for factor, full in zip(subterm.factors, subterm.full, strict=True)
             if not isinstance(factor, Numeric)
         ]
         for chosen in itertools.product(*choices):
@@ -127,14 +127,14 @@ class Layout:
         self,
         variables: tuple[Variable, ...],
         responses: tuple[int, ...],
-        runs: tuple[Coded, ...],
+        subterms: tuple[Subterm, ...],
         absorbed: tuple[Absorbed, ...],
         partition: set[int],
         weights: Expression | None,
         reweighted: bool = False,
     ) -> None:
         self.variables, self.partition = variables, tuple(sorted(partition))
-        self.blocks = blocks_of(runs, responses) | {
+        self.blocks = blocks_of(subterms, responses) | {
             in_order(factors): ((), *(((variable, 1),) for variable in slopes))
             for factors, slopes in absorbed
         }

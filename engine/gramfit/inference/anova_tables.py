@@ -119,7 +119,7 @@ def _is_nested(smaller: Design, solution: Solution) -> bool:
     larger, width = solution.basis.model, solution.basis.width
     if set(smaller.absorbed) != set(larger.absorbed):
         return False
-    both = Basis(replace(larger, runs=larger.runs + smaller.runs), solution.sums)
+    both = Basis(replace(larger, subterms=larger.subterms + smaller.subterms), solution.sums)
     rows = both.rows(solution.sums.centres)[: both.width]
     starts = Echelon(rows, width, np.ones(both.size)).forward.starts
     return bool(starts[width] == starts[-1])

@@ -129,7 +129,9 @@ def vif(estimates: Estimates) -> dict[str, float]:
     else:
         baseline = [{0: 1}] if solution.centred else []
     # Columns that add up to the constant leave none among the others, so their R² is uncentred.
-    constant = [all(run.full) and _only_categories(run.factors) for run in basis.model.runs]
+    constant = [
+        all(subterm.full) and _only_categories(subterm.factors) for subterm in basis.model.subterms
+    ]
     uncentred = np.repeat(constant, basis.widths)
     own = [rows[column] for column in wanted.values()]
     plain, left = (_residual_squares(base, own, solution.system.gram) for base in ([], baseline))

@@ -15,7 +15,7 @@ from gramfit.passes.origin import Origin
 from gramfit.passes.residuals import changed_rows_error
 from gramfit.passes.reweight import ReweightedSums, Reweighting, reweighted_sums
 from gramfit.passes.split import K, Split, SplitPass
-from gramfit.sums.level_centres import LevelCentres, crossed_runs
+from gramfit.sums.level_centres import LevelCentres, crossed_subterms
 from gramfit.sums.sums import Sums
 
 __all__ = ["KernelPolicy", "accumulate", "accumulate_about_levels"]
@@ -72,7 +72,7 @@ def accumulate_about_levels(
     model: Model, reading: Reading, shared: Sums, offsets: LevelCentres
 ) -> Sums:
     """The rows of `shared` again, each less its level's offsets."""
-    design = shared.design.summed(further=crossed_runs(shared.design.runs, offsets))
+    design = shared.design.summed(further=crossed_subterms(shared.design.subterms, offsets))
     origin = Origin.of(shared, offsets)
     found = accumulate(model.with_design(design), reading, policy=KernelPolicy.EXACT, origin=origin)
     sums = shared.about_levels(offsets, found)

@@ -71,8 +71,8 @@ def dense_loadings(basis: Basis) -> Loadings:
 def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
     """The inputs and the labels that the model's columns depend on."""
     variables, numbers = basis.layout.variables, set[int]()
-    for run in basis.model.runs:
-        for factor in run.factors:
+    for subterm in basis.model.subterms:
+        for factor in subterm.factors:
             parts = getattr(factor, "columns", ())
             numbers.update(v for part in parts for monomial, _ in part for v, _ in monomial)
             numbers.update([factor.variable] if hasattr(factor, "variable") else [])

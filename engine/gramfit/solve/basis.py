@@ -18,13 +18,13 @@ import numpy as np
 from gramfit.base import labels
 from gramfit.design import Design, polynomials
 from gramfit.design.budget import check_width
-from gramfit.design.coding import HIDDEN, Coded
+from gramfit.design.coding import HIDDEN, Subterm
 from gramfit.design.factors import Categorical, Discrete, Factor, Numeric
 from gramfit.design.layout import ABSENT, Key, blocks_of, in_order, numeric_parts
 from gramfit.design.polynomials import Monomial, Polynomial, Rational
 from gramfit.errors import FormulaError
 from gramfit.solve.coding import UNIT_WEIGHTS, Coding, coding_of
-from gramfit.sums.level_centres import centring_factors, crossed_runs
+from gramfit.sums.level_centres import centring_factors, crossed_subterms
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import TableRows
 from gramfit_kernels.arrays import DDArray, DDMatrix, Floats, Indices
@@ -70,7 +70,9 @@ class Basis:
         """`model` is the design of the sums, or a sub-model of it."""
         self.model, self.layout = model, sums.design.layout
         self.offsets = sums.offsets
-        blocks = blocks_of(model.runs + crossed_runs(model.runs, self.offsets), model.responses)
+        blocks = blocks_of(
+            model.subterms + crossed_subterms(model.subterms, self.offsets), model.responses
+        )
         factors = dict.fromkeys(factor for block in blocks for factor in block)
         known = sums.design
         if len(model.variables) > len(known.variables) or len(model.labels) > len(known.labels):
@@ -79,13 +81,17 @@ class Basis:
             raise self._not_summed()
         self.codings = {factor: coding_of(factor, sums) for factor in factors}
         self._levels = {f: sums.levels[f.label] for f in factors if isinstance(f, Categorical)}
-        self.widths = [math.prod(map(self._width, run.factors, run.full)) for run in model.runs]
+        self.widths = [
+            math.prod(map(self._width, subterm.factors, subterm.full)) for subterm in model.subterms
+        ]
         self.width = sum(self.widths)
         if self.codings:
             widest = max(self.codings, key=lambda factor: self.codings[factor].size)
             count = self._width(widest, True)
             own = sum(
-                w for run, w in zip(model.runs, self.widths, strict=True) if run.term != HIDDEN
+                w
+                for subterm, w in zip(model.subterms, self.widths, strict=True)
+                if subterm.term != HIDDEN
             )
             check_width(f"The formula, with the {count:,} levels of {widest.name},", own)
         self.segments: dict[tuple[Discrete, ...], Segment] = {}
@@ -122,15 +128,19 @@ class Basis:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for run in self.model.runs for name in self._run_names(run))
+        return tuple(
+            name for subterm in self.model.subterms for name in self._subterm_names(subterm)
+        )
 
     @cached_property
     def terms(self) -> Indices:
         """For each of the model's columns, the place of its term in the formula; -1 for none."""
-        return np.repeat([run.term for run in self.model.runs], self.widths).astype(np.int32)
+        return np.repeat([subterm.term for subterm in self.model.subterms], self.widths).astype(
+            np.int32
+        )
 
-    def _run_names(self, run: Coded) -> Iterator[str]:
-        parts = list(map(self.factor_names, run.factors, run.full))
+    def _subterm_names(self, subterm: Subterm) -> Iterator[str]:
+        parts = list(map(self.factor_names, subterm.factors, subterm.full))
         for chosen in itertools.product(*reversed(parts)):
             yield ":".join(reversed(chosen)) or "Intercept"
 
@@ -150,18 +160,20 @@ class Basis:
     def rows(self, centres: Floats) -> list[Row]:
         """The model's columns and then its responses, exactly, in the basis about these centres."""
         exact = [int(c) if c.is_integer() else Fraction(c) for c in centres[1:].tolist()]
-        rows = [row for run in self.model.runs for row in self._run_rows(run, exact)]
+        rows = [
+            row for subterm in self.model.subterms for row in self._subterm_rows(subterm, exact)
+        ]
         for response, place in zip(self.model.responses, self.responses, strict=True):
             rows.append({place: 1, 0: exact[response]} if exact[response] else {place: 1})
         return rows
 
-    def columns_of(self, run: Coded) -> Iterator[tuple[int, dict[Discrete, int]]]:
-        """Each column's place among the run's numeric parts, and among each factor's levels."""
-        widths = list(map(self._width, run.factors, run.full))
+    def columns_of(self, subterm: Subterm) -> Iterator[tuple[int, dict[Discrete, int]]]:
+        """Each column's place among the subterm's numeric parts, and among each factor's levels."""
+        widths = list(map(self._width, subterm.factors, subterm.full))
         for backwards in itertools.product(*map(range, reversed(widths))):
             part, stride, levels = 0, 1, dict[Discrete, int]()
             for factor, full, width, column in zip(
-                run.factors, run.full, widths, backwards[::-1], strict=True
+                subterm.factors, subterm.full, widths, backwards[::-1], strict=True
             ):
                 if isinstance(factor, Numeric):
                     part, stride = part + stride * column, stride * width
@@ -181,16 +193,16 @@ class Basis:
             return None
         at_reference = [
             sum(levels.get(factor) == self.codings[factor].reference for factor in named)
-            for run in self.model.runs
-            for _, levels in self.columns_of(run)
+            for subterm in self.model.subterms
+            for _, levels in self.columns_of(subterm)
         ]
         order = np.argsort(at_reference, kind="stable").astype(np.int32)
         return order if any(at_reference) else None
 
-    def _run_rows(self, run: Coded, centres: list[Rational]) -> Iterator[Row]:
-        parts, centring = numeric_parts(run), centring_factors(run, self.offsets)
+    def _subterm_rows(self, subterm: Subterm, centres: list[Rational]) -> Iterator[Row]:
+        parts, centring = numeric_parts(subterm), centring_factors(subterm, self.offsets)
         recentred: dict[tuple[int, ...], list[Polynomial]] = {}
-        for part, levels in self.columns_of(run):
+        for part, levels in self.columns_of(subterm):
             row: Row = {}
             # A column is the sum of its parts in the cells that have centres of their own.
             for here in self._cells(levels, centring) if centring else [levels]:

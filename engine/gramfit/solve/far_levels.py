@@ -181,9 +181,13 @@ def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
         for monomial, unresolved in zip(cells.monomials, cells.unresolved(), strict=True):
             if not unresolved.any():
                 continue
-            columns = ((run, at) for run in basis.model.runs for _, at in basis.columns_of(run))
-            for column, (run, levels) in compress(enumerate(columns), aliased):
-                is_involved = any(monomial in each for each in blocks_of([run], ()).values())
+            columns = (
+                (subterm, at)
+                for subterm in basis.model.subterms
+                for _, at in basis.columns_of(subterm)
+            )
+            for column, (subterm, levels) in compress(enumerate(columns), aliased):
+                is_involved = any(monomial in each for each in blocks_of([subterm], ()).values())
                 doubtful = unresolved & cells.involved(basis, levels)
                 if is_involved and doubtful.any() and _has_rows(basis, sums, levels):
                     raise _too_far(f"whether {basis.names[column]} is aliased", cells, monomial)

@@ -24,18 +24,18 @@ def _waves(factor: Factor) -> tuple[Harmonic, ...]:
 def harmonic_pairs(solution: Solution) -> Iterator[Pair]:
     """In an interaction, the first factor with harmonics pairs up for each column of the rest."""
     basis = solution.basis
-    if not any(_waves(factor) for run in basis.model.runs for factor in run.factors):
+    if not any(_waves(factor) for subterm in basis.model.subterms for factor in subterm.factors):
         return
     start = -solution.shown.start  # Beside absorbed factors, the intercept is not shown.
-    for run, width in zip(basis.model.runs, basis.widths, strict=True):
-        at = next((i for i, factor in enumerate(run.factors) if _waves(factor)), None)
+    for subterm, width in zip(basis.model.subterms, basis.widths, strict=True):
+        at = next((i for i, factor in enumerate(subterm.factors) if _waves(factor)), None)
         if at is not None:
-            names = list(map(basis.factor_names, run.factors, run.full))
+            names = list(map(basis.factor_names, subterm.factors, subterm.full))
             strides = [math.prod(map(len, names[:i])) for i in range(len(names))]
             for column in range(width):
                 chosen = [column // s % len(each) for s, each in zip(strides, names, strict=True)]
                 if chosen[at] % 2 == 0:
-                    harmonic = _waves(run.factors[at])[chosen[at] // 2]
+                    harmonic = _waves(subterm.factors[at])[chosen[at] // 2]
                     parts = [each[i] for each, i in zip(names, chosen, strict=True)]
                     parts[at], place = harmonic.name, start + column
                     yield Pair(":".join(parts), harmonic, place, place + strides[at])

@@ -23,8 +23,10 @@ def repeats_among(
     wanted: Flags, aliased: Flags, basis: Basis, centres: Floats, gram: DDMatrix
 ) -> Repeats:
     """Those of the wanted columns that are integer combinations of kept indicators."""
-    by_run = [all(isinstance(f, Categorical) for f in run.factors) for run in basis.model.runs]
-    is_indicator = np.repeat(by_run, basis.widths)
+    by_subterm = [
+        all(isinstance(f, Categorical) for f in subterm.factors) for subterm in basis.model.subterms
+    ]
+    is_indicator = np.repeat(by_subterm, basis.widths)
     kept, repeated = np.flatnonzero(is_indicator & ~aliased), np.flatnonzero(is_indicator & wanted)
     if not (k := len(kept)) or not len(repeated):
         return {}

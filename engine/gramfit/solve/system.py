@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfit.design.coding import Coded
+from gramfit.design.coding import Subterm
 from gramfit.formula import Formula
 from gramfit.solve import indicators, rounding
 from gramfit.solve.basis import Basis, Shape
@@ -62,7 +62,7 @@ class System(NamedTuple):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled without its basis, which is quick to make again."""
         model = self.basis.model
-        own = None if model is self.sums.design else (model.formula, model.runs)
+        own = None if model is self.sums.design else (model.formula, model.subterms)
         return _restored, (own, self.sums, self.gram, self.norms, self.abs_error)
 
     def stored_error(self, unrounded: Sequence[int] = ()) -> Floats:
@@ -202,8 +202,8 @@ def _alike(flags: Flags) -> Iterator[tuple[Flags, list[int]]]:
             yield pattern_of == number, np.flatnonzero(patterns[number]).tolist()
 
 
-def _restored(own: tuple[Formula, tuple[Coded, ...]] | None, sums: Sums, *rest: Any) -> System:
-    model = sums.design if own is None else replace(sums.design.submodel(own[0]), runs=own[1])
+def _restored(own: tuple[Formula, tuple[Subterm, ...]] | None, sums: Sums, *rest: Any) -> System:
+    model = sums.design if own is None else replace(sums.design.submodel(own[0]), subterms=own[1])
     return System(Basis.of(model, sums), sums, *rest)
 
 

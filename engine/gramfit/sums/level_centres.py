@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gramfit.design.coding import Coded
+from gramfit.design.coding import Subterm
 from gramfit.design.factors import Categorical, Numeric
 from gramfit_kernels.arrays import Floats
 
@@ -26,22 +26,24 @@ LevelCentres = Mapping[int, Offsets]
 """By variable."""
 
 
-def _variables_of(run: Coded) -> set[int]:
-    columns = (column for f in run.factors if isinstance(f, Numeric) for column in f.columns)
+def _variables_of(subterm: Subterm) -> set[int]:
+    columns = (column for f in subterm.factors if isinstance(f, Numeric) for column in f.columns)
     return {v for column in columns for monomial, _ in column for v, _ in monomial}
 
 
-def centring_factors(run: Coded, offsets: LevelCentres) -> tuple[Categorical, ...]:
-    """The categories on which the centres of the run's variables depend."""
-    own = sorted(_variables_of(run) & offsets.keys()) if offsets else ()
+def centring_factors(subterm: Subterm, offsets: LevelCentres) -> tuple[Categorical, ...]:
+    """The categories on which the centres of the subterm's variables depend."""
+    own = sorted(_variables_of(subterm) & offsets.keys()) if offsets else ()
     return tuple(dict.fromkeys(factor for v in own for factor in offsets[v].factors))
 
 
-def crossed_runs(runs: tuple[Coded, ...], offsets: LevelCentres) -> tuple[Coded, ...]:
+def crossed_subterms(subterms: tuple[Subterm, ...], offsets: LevelCentres) -> tuple[Subterm, ...]:
     """What else a basis must span: a column's coefficients differ from centre to centre."""
     crossed = []
-    for run in runs:
-        if factors := centring_factors(run, offsets):
-            full = dict(zip(run.factors, run.full, strict=True)) | dict.fromkeys(factors, True)
-            crossed.append(Coded(run.term, tuple(full), tuple(full.values())))
+    for subterm in subterms:
+        if factors := centring_factors(subterm, offsets):
+            full = dict(zip(subterm.factors, subterm.full, strict=True)) | dict.fromkeys(
+                factors, True
+            )
+            crossed.append(Subterm(subterm.term, tuple(full), tuple(full.values())))
     return tuple(crossed)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.design import Design
-from gramfit.design.coding import HIDDEN, Coded
+from gramfit.design.coding import HIDDEN, Subterm
 from gramfit.design.factors import Categorical, Discrete
 from gramfit.design.layout import blocks_of, numeric_parts
 from gramfit.solve.coding import coding_of, named_level
@@ -18,7 +18,7 @@ from gramfit.solve.double_double import diagonal
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.solve.system import System
-from gramfit.sums.level_centres import crossed_runs
+from gramfit.sums.level_centres import crossed_subterms
 from gramfit.sums.sums import Sums
 
 _LARGE = 1e3  # Times a column's size about the centre: its value at the centre then costs digits.
@@ -45,10 +45,10 @@ class HiddenColumns(NamedTuple):
     def of(
         small: Sequence[FixedEffect], terms: Sequence[FixedEffect], model: Design, sums: Sums
     ) -> HiddenColumns:
-        runs, start, dummies, nested = [], 1, {}, []
+        subterms, start, dummies, nested = [], 1, {}, []
         for term in small:
             dummies[term] = slice(start, start := start + dummy_count(term, sums))
-            runs.append(Coded(-1, term.factors, (False,) * len(term.factors)))
+            subterms.append(Subterm(-1, term.factors, (False,) * len(term.factors)))
         for factors in _large_constants(model, sums):
             labels = {factor.label for factor in factors}
             is_categorical = labels and all(isinstance(f, Categorical) for f in factors)
@@ -58,9 +58,9 @@ class HiddenColumns(NamedTuple):
                     nested.append(
                         Nested(term, factors, codes, slice(start, start := start + cells))
                     )
-                    runs.append(Coded(HIDDEN, factors, (False,) * len(factors)))
+                    subterms.append(Subterm(HIDDEN, factors, (False,) * len(factors)))
                     break
-        model = replace(model, runs=(model.runs[0], *runs, *model.runs[1:]))
+        model = replace(model, subterms=(model.subterms[0], *subterms, *model.subterms[1:]))
         return HiddenColumns(model, start, dummies, nested)
 
     @property
@@ -89,12 +89,12 @@ def dummy_count(term: FixedEffect, sums: Sums) -> int:
 
 def _large_constants(model: Design, sums: Sums) -> list[tuple[Discrete, ...]]:
     """The blocks in which writing a column about its centre leaves large constants by level."""
-    slot, far = sums.design.layout.slot, list(crossed_runs(model.runs, sums.offsets))
-    for run in model.runs:
-        if any(isinstance(factor, Categorical) for factor in run.factors):
-            monomials = {m for part in numeric_parts(run) for m, _ in part if m and m in slot}
+    slot, far = sums.design.layout.slot, list(crossed_subterms(model.subterms, sums.offsets))
+    for subterm in model.subterms:
+        if any(isinstance(factor, Categorical) for factor in subterm.factors):
+            monomials = {m for part in numeric_parts(subterm) for m, _ in part if m and m in slot}
             for monomial in monomials:
                 constant = abs(math.prod(sums.centres[v + 1] ** power for v, power in monomial))
                 if constant > _LARGE * math.sqrt(sums.squares[slot[monomial]] / sums.dense[0]):
-                    far.append(run)
+                    far.append(subterm)
     return list(blocks_of(far, ())) if far else []

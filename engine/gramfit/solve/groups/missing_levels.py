@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.design import Design
-from gramfit.design.coding import Coded
+from gramfit.design.coding import Subterm
 from gramfit.design.factors import Categorical, Factor
 from gramfit.solve.basis import Basis
 from gramfit.solve.groups.partition import GroupRows, Partition
@@ -38,10 +38,10 @@ def missing_levels(
             levels[factor] = len(coding.order), present.sum(axis=1)
             lacking = ~present[:, coding.order[coding.reference]]
             without_reference[lacking] |= np.repeat(
-                _refers_to(factor, basis.model.runs), basis.widths
+                _refers_to(factor, basis.model.subterms), basis.widths
             )
     widths = np.zeros(count, np.int64)
-    for coded, width in zip(basis.model.runs, basis.widths, strict=True):
+    for coded, width in zip(basis.model.subterms, basis.widths, strict=True):
         own = np.full(count, width)
         for term_factor, full in zip(coded.factors, coded.full, strict=True):
             if width and term_factor in levels:
@@ -60,21 +60,29 @@ def with_present_references(model: Design, sums: Sums) -> Design:
         code = sums.levels[factor.label].encode([factor.reference], insert=False)[0]
         return factor if code >= 0 else replace(factor, reference=None)
 
-    runs = tuple(replace(run, factors=tuple(map(suited, run.factors))) for run in model.runs)
-    return model if runs == model.runs else replace(model, runs=runs)
+    subterms = tuple(
+        replace(subterm, factors=tuple(map(suited, subterm.factors))) for subterm in model.subterms
+    )
+    return model if subterms == model.subterms else replace(model, subterms=subterms)
 
 
-def _refers_to(factor: Categorical, runs: tuple[Coded, ...]) -> list[bool]:
-    """Whether each run is a contrast with the factor's reference level, or a value at it."""
-    contrasts = [run for run in runs if (factor, False) in zip(run.factors, run.full, strict=True)]
-    baselines = {subset - {factor} for run in contrasts for subset in _spanned(run)}
-    return [run in contrasts or not baselines.isdisjoint(_spanned(run)) for run in runs]
+def _refers_to(factor: Categorical, subterms: tuple[Subterm, ...]) -> list[bool]:
+    """Whether each subterm is a contrast with the factor's reference level, or a value at it."""
+    contrasts = [
+        subterm
+        for subterm in subterms
+        if (factor, False) in zip(subterm.factors, subterm.full, strict=True)
+    ]
+    baselines = {subset - {factor} for subterm in contrasts for subset in _spanned(subterm)}
+    return [
+        subterm in contrasts or not baselines.isdisjoint(_spanned(subterm)) for subterm in subterms
+    ]
 
 
-def _spanned(run: Coded) -> list[frozenset[Factor]]:
-    """The products that the run spans: a category with all its levels spans the constant too."""
+def _spanned(subterm: Subterm) -> list[frozenset[Factor]]:
+    """The products that it spans: a category with all its levels spans the constant too."""
     choices = [
         (True, False) if full and isinstance(factor, Categorical) else (True,)
-        for factor, full in zip(run.factors, run.full, strict=True)
+        for factor, full in zip(subterm.factors, subterm.full, strict=True)
     ]
-    return [frozenset(itertools.compress(run.factors, c)) for c in itertools.product(*choices)]
+    return [frozenset(itertools.compress(subterm.factors, c)) for c in itertools.product(*choices)]

@@ -108,10 +108,10 @@ def _renumbering(
 
 def _columns(whole: Basis, narrow: Basis, places: dict[int, Indices], groups: int) -> Indices:
     """For each group, the column of the whole basis that each of the narrow one's stands in for."""
-    runs, start = [], 0
-    for run, width in zip(whole.model.runs, whole.widths, strict=True):
+    subterms, start = [], 0
+    for subterm, width in zip(whole.model.subterms, whole.widths, strict=True):
         columns, stride = np.full((groups, 1), start, np.int32), 1
-        for factor, full in zip(run.factors, run.full, strict=True):
+        for factor, full in zip(subterm.factors, subterm.full, strict=True):
             count = len(whole.factor_names(factor, full))
             own = np.arange(count, dtype=np.int32)[None]
             if isinstance(factor, Categorical) and factor.label in places:
@@ -122,6 +122,6 @@ def _columns(whole: Basis, narrow: Basis, places: dict[int, Indices], groups: in
             before, own = columns[:, None], own[:, :, None]  # The first factor varies fastest.
             columns = np.where((own < 0) | (before < 0), -1, before + stride * own)
             columns, stride = columns.reshape(groups, -1), stride * count
-        runs.append(columns)
+        subterms.append(columns)
         start += width
-    return np.hstack(runs)
+    return np.hstack(subterms)
