@@ -151,6 +151,11 @@ def add_counts(
     The total is `size` signed integers of `width` bytes at the address, and the keys are in range.
     Stops before a sum that would overflow, and returns how many it added.
     """
+    if width == 8 and not len(counts) and 8 * size <= 4 * _CACHED_BYTES:
+        total = array_at(address, size, np.int64)  # The usual case needs no checks or prefetch.
+        for key in keys:
+            total[np.uint32(key)] += sign
+        return len(keys)
     if width == 1:
         return _add_counts(keys, counts, sign, array_at(address, size, np.int8))
     if width == 2:

@@ -106,7 +106,7 @@ def add_counts(keys, counts, sign, total):
     return keyed.add_counts(np.int32(keys), np.int64(counts), sign, *place), total[:6].tolist()
 
 
-@pytest.mark.parametrize("size", [6, 2**16], ids=["cached", "prefetched"])
+@pytest.mark.parametrize("size", [6, 2**18], ids=["cached", "prefetched"])
 def test_keys_are_added_to_the_counts(size):
     keys = np.random.default_rng(0).integers(5, size=200).tolist()
     expected = [2**40 + keys.count(key) for key in range(6)]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 import numpy as np
+import pyarrow as pa
 
 from gramfit.parallel import Reading
 from gramfit.passes.accumulation import KernelPolicy
@@ -19,6 +20,8 @@ from gramfit.sums.level_centres import LevelCentres, crossed_subterms
 from gramfit.sums.sums import Sums
 
 __all__ = ["KernelPolicy", "accumulate", "accumulate_about_levels"]
+
+_MANY_LEVELS = 1 << 18
 
 
 @overload
@@ -64,7 +67,13 @@ def accumulate(
     """
     if reweight is None:
         gram = GramPass(model.reader, policy, origin=origin)
-        return reading.reduce(SplitPass(gram, split)) if split else reading.reduce(gram, on_merged)
+        if split:
+            return reading.reduce(SplitPass(gram, split))
+        sums = reading.reduce(gram, on_merged)
+        if sum(map(len, sums.levels)) >= _MANY_LEVELS:
+            # Arrow keeps the batches' memory, which the solve's large arrays cannot reuse.
+            pa.default_memory_pool().release_unused()
+        return sums
     return reweighted_sums(model, reading, reweight, split, policy)
 
 

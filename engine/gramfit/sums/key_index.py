@@ -97,8 +97,8 @@ class KeyIndex:
     def _make_room(self, coming: int) -> None:
         if self.size == len(self._known):
             # Each step hashes every token again, so they are long while memory matters little.
-            wanted = min(16 * self.size, 4 * coming, _LONG_STEPS_UP_TO)
-            wanted = max(wanted, self.size + 1, min(4 * self.size, self.size + coming), 256)
+            most = max(self.size + coming, _LONG_STEPS_UP_TO)
+            wanted = max(self.size + 1, min(4 * self.size, most), 256)
             known = np.empty(1 << (wanted - 1).bit_length(), np.int64)
             known[: self.size] = self.tokens
             self._known, self._slots = known, None
@@ -122,6 +122,10 @@ class TupleIndex:
     def __init__(self, width: int) -> None:
         self._stages = [KeyIndex() for _ in range(width - 1)]
 
+    def size_with(self, numbers: Indices) -> int:
+        """A length that has room for these numbers, which it gave."""
+        return self._stages[-1].size if self._stages else int(numbers.max(initial=-1)) + 1
+
     def number(self, codes: Sequence[Indices], *, insert: bool = True) -> Indices:
         numbers = codes[0]
         for stage, following in zip(self._stages, codes[1:], strict=True):
@@ -136,8 +140,9 @@ class TupleIndex:
             tokens = stage.tokens[numbers]
             codes.append(tokens.astype(np.int32))
             numbers = tokens >> 32
-        first = np.arange(start, stop) if isinstance(numbers, slice) else numbers
-        return [first.astype(np.int32), *reversed(codes)]
+        if isinstance(numbers, slice):
+            return [np.arange(start, stop, dtype=np.int32)]
+        return [numbers.astype(np.int32), *reversed(codes)]
 
     def copy(self) -> TupleIndex:
         copied = TupleIndex(0)

@@ -79,7 +79,7 @@ class Sums(RowCounts):
 
     def shape(self, key: Key) -> tuple[int, ...]:
         """The number of levels of each of these labels."""
-        return tuple(len(self.levels[label]) for label in key)
+        return tuple([len(self.levels[label]) for label in key])
 
     def copy(self) -> Sums:
         copied = object.__new__(Sums)

@@ -19,7 +19,7 @@ from gramfit_kernels.linear_maps import add_dense, add_rows
 
 _ONLY_ROW = np.zeros(1, np.int32)
 _FEWEST_CELLS = 1 << 16  # A smaller table is quick and small in any form.
-_MOST_CELLS = 1 << 30
+_MOST_CELLS = 1 << 29
 _CELLS_PER_KEY = 32  # Of one or two bytes. A hashed key takes about 30.
 _RUN = 1 << 18  # Rows to move at a time, so that their codes stay in cache.
 
@@ -79,16 +79,16 @@ class Table:
         if self._grid:
             self._rebuild(None)
         rows = self._index.number(codes)
-        size = max(self.size, int(rows.max(initial=-1)) + 1)
-        if size > len(self._counts):
-            self._reserve(size)
-        self.size = size
+        self._lengthen(self._index.size_with(rows))
         return rows
 
     def count(self, codes: Sequence[Indices], shape: tuple[int, ...]) -> Indices:
         """Count each key once, and give its row. `shape` is the number of each label's levels."""
-        self._choose_form(shape, len(codes[0]))
-        return self._add_counts(codes, ONES, 1)
+        if self._may_be_grid(shape):
+            self._choose_form(shape, len(codes[0]))
+        rows = self._rows(codes, shape)
+        self._add_counts(rows, ONES, 1)
+        return rows
 
     def merge(
         self,
@@ -98,20 +98,22 @@ class Table:
         sign: int = 1,
     ) -> None:
         """Add the part's rows. If its codes differ, `recoded` maps each label's to this table's."""
-        self._choose_form(shape, int(np.count_nonzero(part.counts)))
+        if self._may_be_grid(shape):
+            self._choose_form(shape, int(np.count_nonzero(part.counts)))
         for start in range(0, part.size, _RUN):
             stop = start + _RUN
-            if part.sums.size:  # Even an absent level keeps its row.
+            if isinstance(part, Table) and part._grid:
+                keys, counts, sums = part.occupied(start, stop)
+            else:
                 keys, counts = part.codes(start, stop), part.counts[start:stop]
                 sums = part.sums[start:stop]
-            else:
-                keys, counts, sums = part.occupied(start, stop)
             if recoded:
                 keys = [ours.take(theirs) for ours, theirs in zip(recoded, keys, strict=True)]
+            rows = self._rows(keys, shape)
             if self._grid:
-                self._add_counts(keys, counts, sign)
+                self._add_counts(rows, counts, sign)
             else:
-                self.add(self.rows_for(keys), counts, sums, sign)
+                self.add(rows, counts, sums, sign)
 
     def add(self, rows: Indices, counts: Integers, sums: DDVector, sign: int = 1) -> None:
         add_rows(sums, counts, sign, rows, self._sums, self._counts)
@@ -132,25 +134,30 @@ class Table:
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_counts": self.counts, "_sums": self.sums}
 
-    def _add_counts(self, codes: Sequence[Indices], counts: Integers, sign: int) -> Indices:
-        rows, done = self._grid.cells(codes) if self._grid else self.rows_for(codes), 0
-        while True:
-            total = self._counts
-            done += add_counts(
-                rows[done:], counts[done:], sign, total.ctypes.data, total.itemsize, len(total)
-            )
-            if done == len(rows):
-                return rows
+    def _rows(self, codes: Sequence[Indices], shape: tuple[int, ...]) -> Indices:
+        """As `rows_for`, but a grid stays one."""
+        if self.width == 1:
+            self._lengthen(shape[0])
+            return codes[0]
+        return self._grid.cells(codes) if self._grid else self.rows_for(codes)
+
+    def _add_counts(self, rows: Indices, counts: Integers, sign: int) -> None:
+        total = self._counts
+        done = add_counts(rows, counts, sign, total.ctypes.data, total.itemsize, len(total))
+        if done < len(rows):
             self._counts = np.zeros(len(total), f"i{2 * total.itemsize}")
             self._counts[: self.size] = total[: self.size]
+            self._add_counts(rows[done:], counts[done:], sign)
+
+    def _may_be_grid(self, shape: tuple[int, ...]) -> bool:
+        """Whether the table is of that kind, and is not a grid of this shape already."""
+        if self.width != 2 or self._sums.shape[2] or shape[0] * shape[1] < _FEWEST_CELLS:
+            return False
+        return not self._grid or self._grid.shape != shape
 
     def _choose_form(self, shape: tuple[int, ...], coming: int) -> None:
         """Become a grid of this shape, or cease to be one, given at most so many new keys."""
-        if self.width != 2 or self._sums.shape[2] or (cells := math.prod(shape)) < _FEWEST_CELLS:
-            return
-        old, new = self._grid, GridIndex(shape)
-        if old == new:
-            return
+        old, new, cells = self._grid, GridIndex(shape), math.prod(shape)
         keys = int(np.count_nonzero(self.counts)) if old else self.size
         most = min(_CELLS_PER_KEY * (keys + coming), _MOST_CELLS)
         if cells <= most:
@@ -171,15 +178,21 @@ class Table:
             if is_longer and self.size <= len(old._counts):
                 self._counts, self._sums = old._counts, old._sums
                 return
-            self._counts = np.zeros(4 * self.size, f"i{itemsize}")  # Untouched pages cost nothing.
-            self._sums = np.zeros((len(self._counts), 2, 0))
+            capacity = min(4 * self.size, _MOST_CELLS)  # Untouched pages cost nothing.
+            self._counts = np.zeros(capacity, f"i{itemsize}")
+            self._sums = np.zeros((capacity, 2, 0))
             if old._grid and old._grid.order == grid.order:
                 cells = old.counts.reshape(-1, old._grid.width)
                 self._counts.reshape(-1, grid.width)[: len(cells), : cells.shape[1]] = cells
                 return
         for start in range(0, old.size, _RUN):
             run = old.occupied(start, start + _RUN)
-            self._add_counts(run.keys, run.counts, 1)
+            self._add_counts(self._rows(run.keys, ()), run.counts, 1)
+
+    def _lengthen(self, size: int) -> None:
+        if size > len(self._counts):
+            self._reserve(size)
+        self.size = max(self.size, size)
 
     def _reserve(self, size: int) -> None:
         entries = self._sums.shape[2]
