@@ -107,6 +107,14 @@ class Classical(Covariance):
         )
 
     @property
+    def matrix(self) -> Floats:
+        solution = self.solution
+        aliased = solution.solved.aliased[0, solution.shown]
+        matrix: Floats = solution.inverse_gram() * solution.variance[0, self.response]
+        matrix[aliased] = matrix[:, aliased] = np.nan
+        return matrix
+
+    @property
     def se(self) -> Floats:
         return self.solution.se[0, self.response, self.solution.shown]
 

@@ -18,6 +18,7 @@ from gramfit.passes.residuals import residual_squares
 from gramfit.solve.basis import Basis
 from gramfit.solve.far_levels import cells_of, check_digits, level_centres
 from gramfit.solve.groups.partition import check_groups_so_far
+from gramfit.solve.large_category import LargeCategory
 from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
 from gramfit.sums.sums import Sums
@@ -66,6 +67,10 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
     model, sums, _, reading, solution = problem
     threads = reading.runner.threads if reading else None
     solve = partial(Solution.of, allow_few_rows=allow_few_rows, threads=threads)
+    if not _has_slopes_by_level(sums) and (category := LargeCategory.of(model.design, sums)):
+        absorbing = problem._replace(model=model.with_design(category.absorbing), trial=None)
+        if found := category.solution(least_squares(absorbing, allow_few_rows)):
+            return found
     if reading and _has_slopes_by_level(sums):
         many = max(map(len, sums.levels)) > _MANY_LEVELS
         imprecise = many and _has_far_levels(sums, _IMPRECISE)

@@ -81,9 +81,9 @@ def _matrix(rows: Sparse, width: int) -> Any:
 
 def for_intervals(estimates: Estimates) -> Estimates:
     """The estimates, solved so that the variance of any fitted value can be found."""
-    if why_no_intervals(estimates) or not estimates.solution.effects:
+    if not isinstance(estimates.covariance, Classical):
         return estimates
-    solution = estimates.solution.with_dummies("Intervals", "Leave out interval=.")
+    solution = estimates.solution.for_predicting.with_dummies("Intervals", "Leave out interval=.")
     return replace(estimates, solution=solution, covariance=Classical(solution, estimates.response))
 
 

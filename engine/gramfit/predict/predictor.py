@@ -48,7 +48,8 @@ class Predictor:
         filtered: bool = True,
     ) -> None:
         """`keep` adds columns to read. A text file's `verbatim` ones stay text, unless needed."""
-        self._solution = solution = estimates.solution
+        solution = estimates.solution if intervals else estimates.solution.for_predicting
+        self._solution = solution
         self._response, self._intervals = estimates.response, intervals
         basis, design, functions = solution.basis, solution.sums.design, estimates.model.functions
         variable = basis.model.responses[estimates.response]

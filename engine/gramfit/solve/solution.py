@@ -122,6 +122,11 @@ class Solution:
         return self.system.basis
 
     @property
+    def for_predicting(self) -> Solution:
+        """A solution with the same fitted values, which may be far smaller."""
+        return self
+
+    @property
     def fixed_effects(self) -> Sequence[FixedEffect]:
         return self.effects.terms if self.effects else ()
 
@@ -206,9 +211,18 @@ class Solution:
         """σ², the variance of a row's error at unit weight. NaN with no degrees of freedom left."""
         return self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)[:, None]
 
+    @property
+    def unit_variances(self) -> Floats:
+        return self.solved.unit_variances
+
+    def inverse_gram(self) -> Floats:
+        """That of the first system's `shown` columns, with zeros for the aliased ones."""
+        factor = self.solved.inverse_cholesky[0, :, self.shown]
+        return np.array(factor.T @ factor)
+
     @cached_property
     def se(self) -> Floats:
-        unit = np.where(self.solved.aliased, np.nan, np.sqrt(self.solved.unit_variances))
+        unit = np.where(self.solved.aliased, np.nan, np.sqrt(self.unit_variances))
         se: Floats = np.sqrt(self.variance)[:, :, None] * unit[:, None]
         return se
 
@@ -262,7 +276,7 @@ class Solution:
     def digits(self, response: int, error: digits.Error | None = None) -> Floats:
         """The correct digits of the worst figure, given all the errors or only this one."""
         error = error or self.errors(response).total()
-        shown, variances = self.shown, self.solved.unit_variances
+        shown, variances = self.shown, self.unit_variances
         found = digits.digits_of(
             digits.Error(error.coef[:, shown], error.variances[:, shown], error.rss),
             self.solved.coef[:, response, shown],
