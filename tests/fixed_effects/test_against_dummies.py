@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import gramfit
+from gramfit.errors import DataError
 from tests.fixed_effects.panels import Dummies, dummies, in_row_space, market, without_singletons
 from tests.inference.sandwiches import exact_sandwich
 
@@ -126,6 +127,27 @@ def test_clusters_that_nest_an_effect_are_those_of_the_rows_without_singletons(c
     fit, trimmed = (gramfit.fit(formula, each, cluster=cluster) for each in (rows, kept))
     assert fit.singletons == 7
     assert (fit.df_inference, *fit.se) == pytest.approx((trimmed.df_inference, *trimmed.se), 1e-12)
+
+
+@pytest.mark.parametrize("terms", [("worker[t]", "firm"), ("worker", "firm[t]")], ids=str)
+@pytest.mark.parametrize("cluster", ["worker", "firm"])
+def test_slopes_that_go_with_singletons_are_not_charged_as_constants(terms, cluster):
+    rows = case("singletons")[1]
+    formula, kept = f"y ~ x | {' + '.join(terms)}", without_singletons(rows, terms)
+    fit, trimmed = (gramfit.fit(formula, each, cluster=cluster) for each in (rows, kept))
+    assert fit.se == pytest.approx(trimmed.se, rel=1e-12)
+
+
+def test_a_reference_level_that_never_occurs_is_refused():
+    with pytest.raises(DataError, match="reference level 99"):
+        gramfit.fit("y ~ x | worker + C(firm, ref=99)", case("two")[1]).effects()
+
+
+def test_only_singletons_leave_nothing_to_estimate():
+    fit = gramfit.fit("y ~ x | worker + firm", case("singletons")[1].tail(7))
+    assert (fit.n, fit.singletons, fit.aliased) == (0, 7, ("x",))
+    assert "Every row is a singleton" in repr(fit)
+    assert len(fit.notes) == 1
 
 
 def test_leverages_and_intervals_while_the_other_effects_are_few():

@@ -70,7 +70,7 @@ SMALL = {
     "fit('y ~ fourier(x, 10**9)', few)": "2,500",
     "fit('y ~ poly(scale(x), scale(x1), scale(x2), 20)', few)": "too many terms",
     "fit('y ~ ' + joined('*', 'x{}', 12), few)": "too many terms",
-    "fit('y ~ x | id + z', table(9000, z=np.arange(9000) % 6000))": "5,000",
+    "fit('y ~ x | id + z', table(9000, z=np.arange(9000) % 6000), se='HC3')": "5,000",
     "Accumulator('y ~ x', folds=101)": "100",
     "Accumulator('y ~ x').update(text_file('2'), shard=(0, 100_001))": "100,000",
     "fit('y ~ x', few, threads=1025)": "1024",

@@ -66,8 +66,8 @@ class Covariance(ABC):
     @property
     def matrix(self) -> Floats:
         aliased = self.solution.solved.aliased[0, self.solution.shown]
-        root = np.where(aliased, np.nan, self.square_roots()[0])
-        return np.array(root.T @ root)
+        factor = np.where(aliased, np.nan, self.square_roots()[0])
+        return np.array(factor.T @ factor)
 
     @property
     def se(self) -> Floats:

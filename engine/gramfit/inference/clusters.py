@@ -38,12 +38,12 @@ def from_sums(solution: Solution, response: int) -> Robust:
     coefficients = solution.solved.augmented_coef[0, response]
     coefficients = effects.extended(coefficients) if effects else coefficients
     families = families_of(solution.basis) + (effects.families if effects else [])
-    others = _beside_singletons(solution, split)
+    choose = _without_singletons(solution, split)
     for a, b in itertools.product(families, repeat=2):
         for codes, scores in keyed_products(sums, split, a, b, coefficients):
             if effects:
                 whitened = scores.as_matrix()(whitening.directions).swapaxes(0, 2)
-                codes, kept = others(codes)
+                codes, kept = choose(codes)
                 found.scores.add(codes, whitened[kept])
             elif a.labels:
                 found.scores.add(codes, None, scores)
@@ -51,15 +51,15 @@ def from_sums(solution: Solution, response: int) -> Robust:
                 found.scores.add(codes, scores.values[..., : found.scores.width].swapaxes(0, 1))
     for number, term in enumerate(solution.fixed_effects):
         key = tuple(sorted({*split, *term.key}))
-        others = _beside_singletons(solution, key)
+        choose = _without_singletons(solution, key)
         for codes, _, _ in keys_of(sums, key):
-            codes, _ = others(codes)
+            codes, _ = choose(codes)
             found.nesting.update(number, term.levels(codes), codes)
     return _sandwich(whitening, response, found)
 
 
-def _beside_singletons(solution: Solution, key: Key) -> Callable[[Codes], tuple[Codes, _Chosen]]:
-    """Chooses the keys whose cell in this table has more than singletons, which make no cluster."""
+def _without_singletons(solution: Solution, key: Key) -> Callable[[Codes], tuple[Codes, _Chosen]]:
+    """A function that drops the keys whose cell in this table holds only singletons."""
     if not solution.singletons:
         return lambda codes: (codes, slice(None))
     table, left = solution.sums.tables[key], solution.singletons.counts_left(solution.sums, key)
@@ -184,7 +184,7 @@ class _ScoreStep:
                 whitened = np.zeros((len(scales), 2, self._whitening.size))
                 whitened[:, 0] = (self._whitening.of_rows(rows) * scales).T
                 if solution.singletons:
-                    codes, kept = _chosen(codes, solution.singletons.others(codes))
+                    codes, kept = _chosen(codes, solution.singletons.is_kept(codes))
                     whitened = whitened[kept]
                 scores.add(codes, whitened)
             else:

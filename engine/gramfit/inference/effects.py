@@ -8,12 +8,11 @@ import pyarrow as pa
 from gramfit.base import labels
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.design.factors import Discrete
-from gramfit.errors import FormulaError
+from gramfit.errors import DataError, FormulaError
 from gramfit.expressions.label_values import as_arrow
 from gramfit.formula import name_of
 from gramfit.solve.coding import named_level
 from gramfit.solve.double_double import high
-from gramfit.solve.fixed_effects.components import Components
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.solution import Solution
@@ -37,6 +36,13 @@ def effects_table(solution: Solution, response: int) -> pa.Table:
             "The fit has no fixed effects. Name them after a bar, as in `y ~ x | firm + year`."
         )
     sums, parts = solution.sums, []
+    for factor in (factor for term in effects.terms for factor in term.factors):
+        # A group may lack the level that the others have.
+        if named_level(factor, sums, sums.level_order(factor.label)) < 0 and not sums.design.by:
+            raise DataError(
+                f"No row has the reference level {factor.reference!r} of {factor.name}. Choose "
+                "one that occurs."
+            )
     coefficients = _coefficients(solution, effects, response)
     for term in effects.terms:
         order, components = _in_order(term, sums), effects.components.get(term)
@@ -73,14 +79,14 @@ def _coefficients(solution: Solution, effects: Effects, response: int) -> dict[F
     }
     for term, columns in effects.hidden.dummies.items():
         found[term] = _by_level(solution, term.factors, _codes(term), coef[columns])[None]
-    found[effects.absorbed][0] += coef[0]
+    found[effects.largest][0] += coef[0]
     for term, factors, codes, columns in effects.hidden.nested:
         found[term][0] += _by_level(solution, factors, codes, coef[columns])
     for term in effects.sparse:
-        _, of_absorbed, own = Components.of(effects.absorbed, term, solution.sums)
+        _, of_absorbed, own = effects.components_of(effects.largest, term)
         shifts = found[term][0, _references(term, own, solution.sums)]
         found[term][0] -= shifts[own]
-        found[effects.absorbed][0] += shifts[of_absorbed]
+        found[effects.largest][0] += shifts[of_absorbed]
     return found
 
 
@@ -95,7 +101,7 @@ def _references(term: FixedEffect, components: Indices, sums: Sums) -> Integers:
     is_named = np.ones(len(order), np.bool_)
     for factor in term.factors:
         levels = sums.level_order(factor.label)
-        is_named &= codes[factor.label][order] == levels[named_level(factor, sums, levels)]
+        is_named &= codes[factor.label][order] == levels[max(0, named_level(factor, sums, levels))]
     last[components[order[is_named.argmax()]]] = is_named.argmax()
     return order[last]
 

@@ -107,14 +107,14 @@ class _SquaredResiduals:
         """The leverages that the rows would have at a weight of 1."""
         if whitened is None or not (effects := self._solution.effects):
             return self._whitening.squared_norms(run.rows)
-        absorbed, singletons = effects.absorbed, self._solution.singletons
-        levels = absorbed.levels(run.codes)
+        largest, singletons = effects.largest, self._solution.singletons
+        levels = largest.levels(run.codes)
         leverages = np.einsum("dr,dr->r", whitened, whitened)
-        leverages += absorbed.leverages(run.rows.z, levels)
+        leverages += largest.leverages(run.rows.z, levels)
         # A row that the fixed effects alone fit exactly has no influence on any coefficient.
-        matters = absorbed.counts[levels] > absorbed.ranks[levels]
+        matters = largest.counts[levels] > largest.ranks[levels]
         if singletons:
-            matters &= singletons.others(run.codes)
+            matters &= singletons.is_kept(run.codes)
         return np.where(matters, leverages, 0.0)
 
     def suits_fast_kernel(self) -> bool:

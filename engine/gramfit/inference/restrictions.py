@@ -41,7 +41,7 @@ class Restrictions:
         `sigma` is the residual standard deviation in the same units.
         """
         self._solution, self._response = solution, response
-        self._root, self._basis_root = roots
+        self._cov_factor, self._basis_factor = roots
         self._least_root = _LEAST_ROBUST * sigma * solution.solved.basis_inverse_cholesky[0]
         self._width = solution.basis.width
         self.one = self._width + solution.basis.size
@@ -55,8 +55,8 @@ class Restrictions:
         """The standard error of one combination; NaN if the covariance gives it none."""
         if self._lacks_errors([row]):
             return math.nan
-        root, least = self._roots_of(self._in_basis([row], jointly=False))
-        error = float(np.linalg.norm(root))
+        factor, least = self._cov_factors_of(self._in_basis([row], jointly=False))
+        error = float(np.linalg.norm(factor))
         return error if error > np.linalg.norm(least) else math.nan
 
     def z_values(self, rows: Sequence[Row]) -> tuple[Floats, Flags]:
@@ -69,21 +69,22 @@ class Restrictions:
         lengths = np.diff(reduced.starts)
         if (reduced.indices[reduced.starts[:-1][lengths == 1]] == self.one).any():
             raise Contradiction
-        independent, (root, least) = lengths > 0, self._roots_of(reduced)
+        independent, (factor, least) = lengths > 0, self._cov_factors_of(reduced)
         z_values = np.where(independent, np.nan, 0.0)
         if not self._lacks_errors(rows):
-            root, floors = root[:, independent], np.abs(_triangle(least[:, independent]).diagonal())
-            floors = np.maximum(floors, _LEAST_SINE * np.linalg.norm(root, axis=0))
+            factor = factor[:, independent]
+            floors = np.abs(_triangle(least[:, independent]).diagonal())
+            floors = np.maximum(floors, _LEAST_SINE * np.linalg.norm(factor, axis=0))
             values = reduced(self._point)[0, independent]
-            z_values[independent] = _standardised(values, root, floors)
+            z_values[independent] = _standardised(values, factor, floors)
         return z_values, independent
 
     def z_values_of_columns(self, columns: Sequence[int]) -> Floats:
         """As `z_values`, for the hypothesis that these coefficients are zero. None is aliased."""
         solution, at = self._solution, np.array(columns, np.intp)
         values = solution.solved.coef[0, self._response, at]
-        root = self._root[:, at - solution.shown.start]
-        z_values = _standardised(values, root, _SAFE_SINE * np.linalg.norm(root, axis=0))
+        factor = self._cov_factor[:, at - solution.shown.start]
+        z_values = _standardised(values, factor, _SAFE_SINE * np.linalg.norm(factor, axis=0))
         return self.z_values([{c: 1} for c in columns])[0] if np.isnan(z_values).any() else z_values
 
     def only_constant(self) -> list[Row]:
@@ -91,7 +92,9 @@ class Restrictions:
         return [{place: 1} for place in range(self._width + 1, self.one)]
 
     def _lacks_errors(self, rows: Sequence[Row]) -> bool:
-        lacking = np.flatnonzero(np.isnan(self._root).any(axis=0)) + self._solution.shown.start
+        lacking = (
+            np.flatnonzero(np.isnan(self._cov_factor).any(axis=0)) + self._solution.shown.start
+        )
         return not set(lacking.tolist()).isdisjoint(place for row in rows for place in row)
 
     def _in_basis(self, rows: Sequence[Row], *, jointly: bool) -> Sparse:
@@ -103,12 +106,12 @@ class Restrictions:
         reduced = Echelon([*relations, *rows], pivots, norms).forward
         return reduced._replace(starts=reduced.starts[len(relations) :])
 
-    def _roots_of(self, reduced: Sparse) -> list[Floats]:
+    def _cov_factors_of(self, reduced: Sparse) -> list[Floats]:
         """A square root of the rows' covariance, and the smallest that rounding cannot explain."""
-        roots = np.vstack([self._basis_root, self._least_root])
+        roots = np.vstack([self._basis_factor, self._least_root])
         padded = np.zeros((len(roots), 2, self.one))
         padded[:, 0, self._width :] = roots
-        return np.split(reduced(padded)[:, 0], [len(self._basis_root)])
+        return np.split(reduced(padded)[:, 0], [len(self._basis_factor)])
 
     @cached_property
     def _relations(self) -> list[Row]:
@@ -142,19 +145,19 @@ class Restrictions:
         return point
 
 
-def _triangle(root: Floats) -> Floats:
-    """The Cholesky factor of rootᵀ·root, by QR."""
-    upper = np.asarray(np.linalg.qr(root, mode="r"))
-    return np.pad(upper, [(0, root.shape[1] - len(upper)), (0, 0)])
+def _triangle(factor: Floats) -> Floats:
+    """The Cholesky factor of FᵀF, by the QR factorisation of this F."""
+    upper = np.asarray(np.linalg.qr(factor, mode="r"))
+    return np.pad(upper, [(0, factor.shape[1] - len(upper)), (0, 0)])
 
 
-def _standardised(values: Floats, root: Floats, floors: Floats) -> Floats:
-    """Values whose covariance is rootᵀ·root, whitened by its Cholesky factor.
+def _standardised(values: Floats, factor: Floats, floors: Floats) -> Floats:
+    """Values whose covariance is FᵀF for this factor F, whitened by its Cholesky factor.
 
     They are all NaN unless each one's standard error, given the earlier ones, is above its floor.
     """
-    upper = _triangle(root)
+    upper = _triangle(factor)
     if not (np.abs(upper.diagonal()) > floors).all():
         return np.full(len(values), np.nan)
-    norms = np.linalg.norm(root, axis=0)
+    norms = np.linalg.norm(factor, axis=0)
     return np.array(np.linalg.solve((upper / norms).T, values / norms))

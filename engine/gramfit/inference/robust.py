@@ -89,8 +89,8 @@ class Robust(Covariance):
     def square_roots(self) -> tuple[Floats, Floats]:
         values, vectors = self._eigen
         half = np.sqrt(np.maximum(values, 0.0))[:, None] * vectors.T
-        root = np.where(self._negative | self._vanishing, np.nan, half @ self._factor)
-        return np.where(self._aliased, 0.0, root), half @ self._basis_factor
+        factor = np.where(self._negative | self._vanishing, np.nan, half @ self._factor)
+        return np.where(self._aliased, 0.0, factor), half @ self._basis_factor
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ def harmonics(estimates: Estimates) -> pa.Table:
             "The model has no harmonics. Add a term such as fourier(t, 3, period=24)."
         )
     cosines, sines = [pair.cosine for pair in pairs], [pair.sine for pair in pairs]
-    a, b, root = (
+    a, b, factor = (
         estimates.coef[cosines],
         estimates.coef[sines],
         estimates.covariance.square_roots()[0],
@@ -30,8 +30,8 @@ def harmonics(estimates: Estimates) -> pa.Table:
     with np.errstate(divide="ignore", invalid="ignore"):
         # The delta method: the errors along the vector (a, b), and across it.
         a, b = a / amplitude, b / amplitude
-        along = np.linalg.norm(root[:, cosines] * a + root[:, sines] * b, axis=0)
-        across = np.linalg.norm(root[:, sines] * a - root[:, cosines] * b, axis=0) / amplitude
+        along = np.linalg.norm(factor[:, cosines] * a + factor[:, sines] * b, axis=0)
+        across = np.linalg.norm(factor[:, sines] * a - factor[:, cosines] * b, axis=0) / amplitude
     frequencies = [pair.harmonic.frequencies for pair in pairs]
     periods = [1 / (f[0] if len(f) == 1 else math.hypot(*f)) for f in frequencies]
     offsets = np.cumsum([0, *map(len, frequencies)], dtype=np.int32)

@@ -49,7 +49,10 @@ class Accumulation(Reducer[Sums]):
         centres: Floats | None = None,
         origin: Origin | None = None,
     ) -> None:
-        """`centres` are kept if they suit, to spare a move on merging; an origin's always are."""
+        """Keeps `centres` if they lie near the rows, so that merging need not recentre.
+
+        An origin's are always kept.
+        """
         self.reader, self._design, layout = reader, reader.design, reader.design.layout
         self._sweeper, self._policy = sweeper_for(layout), policy
         self._recentre = origin.recentring(reader) if origin else None

@@ -54,7 +54,7 @@ class Reweighting(NamedTuple):
 
 
 class ReweightedSums(NamedTuple):
-    """Sums of the model's columns have the centres and level codes of the fit: its basis serves."""
+    """Sums of the model's columns share the fit's centres and level codes, so its basis applies"""
 
     sums: Sums
     statistic: float | Floats

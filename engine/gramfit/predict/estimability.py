@@ -12,13 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.passes.rows import Rows
-from gramfit.solve import rounding
 from gramfit.solve.double_double import high, widened
 from gramfit.solve.echelon import Echelon
 from gramfit.solve.factorisation import solve_normal_equations
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse import as_sparse
-from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
 
 _MARGIN = 256  # Times the rounding error. Well above what makes a column count as collinear.
@@ -44,10 +42,7 @@ class NullVector(NamedTuple):
         if (order := solution.basis.elimination_order) is not None:
             aliased = aliased[order]
         echelon, norms = system.echelon(), system.norms[0]
-        stored = rounding.of_values(
-            solution.basis, solution.sums, system.norms, column_stats.STORED
-        )
-        noise = np.hypot(stored, system.abs_error)[0]
+        noise = np.hypot(system.stored_error(), system.abs_error)[0]
         by_column = np.sqrt(high(echelon.squared(widened(noise**2)))[: len(aliased)])
         weights = np.random.default_rng(0).uniform(1, 2, len(aliased))
         weights *= aliased / np.maximum(by_column, _LEAST_ERROR)

@@ -55,9 +55,9 @@ class Intervals:
             width = size + (self._means.shape[0] if self._effects else 0)
             functions = _matrix(rows.vectors(np.ones(count)).as_matrix(), width)
         if self._effects:  # A level's means are uncorrelated with the within estimates.
-            absorbed = self._effects.absorbed
+            largest = self._effects.largest
             functions = functions[:, :size] - functions[:, size:] @ self._means
-            variances += self._variance * absorbed.leverages(rows.z, absorbed.levels(codes))
+            variances += self._variance * largest.leverages(rows.z, largest.levels(codes))
         for part in (slice(start, start + step) for start in range(0, count, step)):
             whitened = functions[part] @ self._factor
             variances[part] += np.einsum("ij,ij->i", whitened, whitened)

@@ -59,7 +59,7 @@ class Segment(NamedTuple):
     cells: int
 
 
-class Shape:
+class BasisKey:
     """Shared by bases that differ only in their levels' names and codes, as a key for caches."""
 
 
@@ -105,7 +105,7 @@ class Basis:
         dense = self.segments[()].monomials
         self.responses = [dense[((response, 1),)] for response in model.responses]
         sizes = tuple((c.size, c.reference, c.omitted) for c in self.codings.values())
-        self.shape = _shape(model, sizes) if model is known and not self.offsets else Shape()
+        self.key = _key_of(model, sizes) if model is known and not self.offsets else BasisKey()
 
     @staticmethod
     def of(model: Design, sums: Sums) -> Basis:
@@ -346,8 +346,8 @@ class Basis:
 
 
 @lru_cache(maxsize=8)
-def _shape(design: Design, sizes: tuple[tuple[int, int, int], ...]) -> Shape:
-    return Shape()
+def _key_of(design: Design, sizes: tuple[tuple[int, int, int], ...]) -> BasisKey:
+    return BasisKey()
 
 
 @lru_cache(maxsize=8)

@@ -27,7 +27,7 @@ from gramfit_kernels.arrays import DDMatrix, Flags, Floats, Indices
 from gramfit_kernels.double_double import multiply_arrays
 
 _FAR = 4.0  # A level's distance from the shared centre, in its standard deviations.
-_MOST_ERROR = 2.0**-20  # Of a column's size within a level, for "aliased" to be a safe finding.
+_MOST_ERROR = 2.0**-20  # Above this relative error in a level, an aliased column may be real.
 _INTEGER_SCALE = 2.0**20  # With that error, small enough to show that integers are all equal.
 
 

@@ -93,7 +93,7 @@ class LargeCategory(NamedTuple):
         """u and d, where the levels' own means add u·uᵀ + diag(d) to the inverse Gram matrix."""
         assert within.effects is not None
         coding, (u, d) = self.basis.codings[self.factor], np.zeros((2, self.basis.width))
-        variances = 1 / within.effects.absorbed.squares[0, coding.order]
+        variances = 1 / within.effects.largest.squares[0, coding.order]
         if self.basis.model.formula.intercept:
             u[0] = np.sqrt(variances[coding.reference])
             u[self.columns], variances = -u[0], np.delete(variances, coding.reference)

@@ -16,7 +16,8 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
         return
     if not solution.n[0]:
         yield "Every row is a singleton, so nothing is left to estimate from."
-    elif solution.df_resid[0] <= 0:
+        return
+    if solution.df_resid[0] <= 0:
         yield (
             "The model has as many parameters as there are rows, so nothing is left to estimate "
             "sigma or the standard errors from."
@@ -63,8 +64,8 @@ def _absorbed_columns(solution: Solution, effects: Effects) -> Iterator[str]:
     if not aliased.any():
         return
     names, constant = np.array(solution.basis.names, object), solution.vanishing_columns()
-    factor = effects.absorbed.name
-    constant &= not (effects.sparse or effects.absorbed.has_slopes)
+    factor = effects.largest.name
+    constant &= not (effects.sparse or effects.largest.has_slopes)
     if (aliased & constant).any():
         yield (
             f"No coefficient for {listed(names[aliased & constant])}: constant within each level "

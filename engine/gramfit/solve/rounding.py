@@ -11,7 +11,7 @@ from gramfit.design import polynomials
 from gramfit.design.variables import Local, Orthogonal, Wave
 from gramfit.errors import DataError
 from gramfit.formula import Column, name_of
-from gramfit.solve.basis import Basis, Shape
+from gramfit.solve.basis import Basis, BasisKey
 from gramfit.solve.double_double import high, widened
 from gramfit.solve.sparse import Sparse
 from gramfit.sums.level_centres import Offsets
@@ -46,11 +46,11 @@ class _Structure(NamedTuple):
     computed: Flags  # By slot: whether it is computed, as against stored.
 
 
-_structures: weakref.WeakKeyDictionary[Shape, _Structure] = weakref.WeakKeyDictionary()
+_structures: weakref.WeakKeyDictionary[BasisKey, _Structure] = weakref.WeakKeyDictionary()
 
 
 def structure(basis: Basis) -> _Structure:
-    if known := _structures.get(basis.shape):
+    if known := _structures.get(basis.key):
         return known
     layout, size = basis.layout, basis.size
     most = max(
@@ -84,7 +84,7 @@ def structure(basis: Basis) -> _Structure:
     found = _Structure(
         slots, units, variables, powers, divided, evaluation, splines, rates, computed
     )
-    return _structures.setdefault(basis.shape, found)
+    return _structures.setdefault(basis.key, found)
 
 
 def _variable_errors(basis: Basis, sums: Sums, row: int) -> tuple[Floats, Floats]:

@@ -28,6 +28,7 @@ from gramfit_kernels.arrays import DDMatrix, Flags, Floats, Integers
 
 # A fit is exact if its residuals are within this many roundings, or 1/this of an integer's unit.
 _EXACT_MARGIN = 1024.0
+_TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
 
 
 class Solution:
@@ -52,9 +53,7 @@ class Solution:
         self._whole_gram = effects.gram if effects else system.gram
         self._rss_from_rows, self.singletons = rss_from_rows, singletons
         if singletons:
-            self._whole_gram = singletons.taken_from(self._whole_gram[0], self.basis.responses)[
-                None
-            ]
+            self._whole_gram = singletons.taken_from(self._whole_gram, self.basis.responses)
 
     @staticmethod
     def of(
@@ -85,32 +84,33 @@ class Solution:
     def with_rss(self, rss: Sequence[float]) -> Solution:
         """With each response's residual sum of squares as a pass over the rows found it."""
         solved = replace(self.solved, rss=np.array([[[each, 0.0] for each in rss]]))
-        return Solution(self.system, solved, self.counts, self.effects, rss_from_rows=True)
+        return self._with(solved=solved, rss_from_rows=True)
 
     def without_singletons(self) -> Solution:
         if not self.effects:
             return self
         found = Singletons.of(self.effects.in_order, self.basis.model.responses, self.sums)
-        return Solution(
-            self.system, self.solved, self.counts, self.effects,
-            rss_from_rows=self._rss_from_rows, singletons=found,
-        )  # fmt: skip
+        return self._with(singletons=found)
 
     def with_dummies(self, purpose: str, remedy: str) -> Solution:
         """The same fit with every fixed effect but the largest as columns, which leverages need."""
         if not (self.effects and self.effects.sparse):
             return self
-        if not self.effects.fit_as_dummies:
+        if not self.effects.can_be_dummies:
             raise LimitError(
                 f"{purpose} need each row's leverage, which is known only if the fixed effects "
-                f"other than {self.effects.absorbed.name} have no slopes, and at most "
+                f"other than {self.effects.largest.name} have no slopes, and at most "
                 f"{limits.COLUMNS:,} levels in all. {remedy}"
             )
         effects = Effects(self.sums, self.effects.model, dummies=True)
-        return Solution(
-            effects.system, replace(effects.solved, rss=self.solved.rss), self.counts, effects,
-            rss_from_rows=self._rss_from_rows, singletons=self.singletons,
-        )  # fmt: skip
+        solved = replace(effects.solved, rss=self.solved.rss)
+        return self._with(system=effects.system, solved=solved, effects=effects)
+
+    def _with(self, **changes: Any) -> Solution:
+        names = "system", "solved", "counts", "effects", "singletons"
+        own: dict[str, Any] = {name: getattr(self, name) for name in names}
+        own["rss_from_rows"] = self._rss_from_rows
+        return Solution(**own | changes)
 
     @property
     def shown(self) -> slice:
@@ -132,10 +132,19 @@ class Solution:
 
     def parameters_of(self, term: FixedEffect) -> int:
         """How much a fixed effect's constants add to the rank, beside the intercept."""
-        assert self.effects is not None
-        lost = self.singletons.parameters[term] if self.singletons else 0
-        slopes = term.rank - term.size
-        return max(0, self.effects.ranks[term] - slopes - lost - (term is self.effects.absorbed))
+        effects, singletons = self.effects, self.singletons
+        assert effects is not None
+        has_rows = (singletons.counts[term] if singletons else term.counts) > 0
+        if term is effects.largest:
+            return int(has_rows.sum()) - 1
+        rank = effects.ranks[term] - (singletons.parameters[term] if singletons else 0)
+        if not any(each.has_slopes for each in effects.eliminated):
+            return rank
+        if singletons:  # Some of those rows cost the largest term a slope instead.
+            rank += singletons.slopes_lost(effects.largest)
+        # The rank mixes constants with slopes, so the constants are counted from the components.
+        components = effects.components_of(effects.largest, term).second[has_rows]
+        return min(len(components) - len(np.unique(components)), rank, effects.ranks[term])
 
     @property
     def weight_sum(self) -> Floats:
@@ -182,8 +191,8 @@ class Solution:
     def rss_floor(self) -> Floats:
         """The least residual sum of squares that can be told from zero."""
         errors = high(self.solved.augmented_coef) * self.system.abs_error[:, None]
-        floor: Floats = (errors**2).sum(axis=2) / 64
-        return floor * 64 * self._residual_error**2 if self._rss_from_rows else floor
+        bound: Floats = (errors**2).sum(axis=2)
+        return bound * (self._residual_error**2 if self._rss_from_rows else _TYPICAL_SHARE)
 
     @property
     def _residual_error(self) -> float:
@@ -309,17 +318,13 @@ class Unsolved(Solution):
     """Stands for a solution that cannot be given: it has the columns, and NaN for every number."""
 
     def __init__(self, sums: Sums, model: Design) -> None:
-        basis = Basis(replace(model, absorbed=()), sums)
+        shown = model.subterms[1:] if model.absorbed else model.subterms  # Less the intercept.
+        basis = Basis(replace(model, absorbed=(), subterms=shown), sums)
         k, size, responses = basis.width, basis.size, len(basis.responses)
         shapes = (responses, k), (responses, 2, size), (responses, 2), (k, k), (k, size), (k, size)
         blanks: list[Any] = [np.full((1, *shape), np.nan) for shape in shapes]
         solved = Solved(np.zeros((1, k), np.bool_), *blanks)
         super().__init__(System.of(basis, sums), solved, sums.tables[()].counts)
-        self._absorbs_intercept = bool(model.absorbed)
-
-    @property
-    def shown(self) -> slice:
-        return slice(int(self._absorbs_intercept), None)
 
     @cached_property
     def df_resid(self) -> Floats:

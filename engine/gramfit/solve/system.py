@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.design.coding import Subterm
 from gramfit.formula import Formula
 from gramfit.solve import indicators, rounding
-from gramfit.solve.basis import Basis, Shape
+from gramfit.solve.basis import Basis, BasisKey
 from gramfit.solve.double_double import high, low, widened
 from gramfit.solve.echelon import Echelon
 from gramfit.solve.factorisation import LAPACK_FROM, Regression
@@ -43,6 +44,20 @@ class Solved:
         """(k,): the diagonal of the inverse of XᵀWX."""
         return np.asarray((self.inverse_cholesky**2).sum(axis=1))
 
+    @property
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        return (
+            self.aliased, self.coef, self.augmented_coef, self.rss, self.inverse_cholesky,
+            self.basis_inverse_cholesky, self.basis_inverse_cholesky_low,
+        )  # fmt: skip
+
+    def with_systems(self, chosen: Flags, others: Solved) -> Solved:
+        """A copy in which the others stand for the chosen systems."""
+        arrays: list[Any] = [array.copy() for array in self.arrays]
+        for array, part in zip(arrays, others.arrays, strict=True):
+            array[chosen] = part
+        return Solved(*arrays)
+
 
 class System(NamedTuple):
     """The Gram matrices of a basis, the size of their errors, and how to solve them."""
@@ -72,7 +87,7 @@ class System(NamedTuple):
     def echelon(self, excluded: Collection[int] = ()) -> Echelon:
         """Its rows are in the basis's order of elimination."""
         centres = self.sums.centres
-        last = _last_echelon.get(self.basis.shape)
+        last = _last_echelon.get(self.basis.key)
         if last and not excluded and last[0] == centres.tobytes():
             return last[1]
         rows, norms = self.basis.rows(centres), self.norms.max(axis=0)
@@ -81,30 +96,30 @@ class System(NamedTuple):
             excluded = set(np.argsort(order)[list(excluded)].tolist())
         echelon = Echelon(rows, self.basis.width, norms, excluded)
         if not excluded and not echelon.depends_on_norms:
-            _last_echelon[self.basis.shape] = centres.tobytes(), echelon
+            _last_echelon[self.basis.key] = centres.tobytes(), echelon
         return echelon
 
     def solve(
         self,
         excluded: frozenset[int] = frozenset(),
-        spare: Sequence[int] = (),
+        spanned: Sequence[int] = (),
         whole_gram: DDMatrix | None = None,
     ) -> Solved:
         """Solve without the excluded columns, and without the later of any that are collinear.
 
-        The `spare` columns are known to be aliased, yet may be subtracted from the others.
+        The `spanned` columns are known to be aliased, yet may be subtracted from the others.
         `whole_gram` is the Gram matrix before any fixed effects were absorbed.
         """
         whole = self.gram if whole_gram is None else whole_gram
-        solved = self._solve(excluded, spare, whole)
-        if len(self.gram) > 1 or np.count_nonzero(solved.aliased) <= len(excluded) + len(spare):
+        solved = self._solve(excluded, spanned, whole)
+        if len(self.gram) > 1 or np.count_nonzero(solved.aliased) <= len(excluded) + len(spanned):
             return solved
         # The errors of x and x² are correlated, and may cancel. Repeat the rank test with that.
         slots, suspects = rounding.correlated_slots(self.basis, self.sums), solved.aliased[0]
         order = self.basis.elimination_order
         order = np.arange(len(suspects), dtype=np.int32) if order is None else order
         while slots:
-            solved = self._solve(excluded, spare, whole, slots)
+            solved = self._solve(excluded, spanned, whole, slots)
             # Each row of the factor is a column orthogonalised against the earlier ones, of norm 1.
             noise = rounding.of_combinations(
                 self.basis, self.sums, slots, high(whole[0]), solved.basis_inverse_cholesky[0]
@@ -120,7 +135,7 @@ class System(NamedTuple):
     def _solve(
         self,
         excluded: frozenset[int],
-        spare: Sequence[int],
+        spanned: Sequence[int],
         whole: DDMatrix,
         unrounded: Sequence[int] = (),
     ) -> Solved:
@@ -129,8 +144,8 @@ class System(NamedTuple):
         noise = np.hypot(self.stored_error(unrounded), self.abs_error / 8)
         noise = np.minimum(noise, _MOST_NOISE)
         noise = np.sqrt(high(echelon.squared(widened(noise**2)))[:, :k])
-        if spare:  # Hidden columns have the same places in either order.
-            noise[:, spare] = _MOST_NOISE
+        if spanned:  # Hidden columns have the same places in either order.
+            noise[:, spanned] = _MOST_NOISE
         found = Regression.of(echelon.forward.congruence(self.gram), noise)
         basis, dropped = echelon.to_basis(found.rows), np.count_nonzero(found.aliased)
         # If the columns span the whole basis, then its functions are independent.
@@ -149,12 +164,12 @@ class System(NamedTuple):
         if not dropped:
             return _solved(found, aliased, columns, basis)
 
-        # An aliased column must have no part in the others, unless it can pass its part on.
+        # Solve again if a kept column uses an aliased one, unless that one only repeats others.
         to_exclude, repeats = aliased & used, None
-        to_exclude[:, list(spare)] = False
+        to_exclude[:, list(spanned)] = False
         if to_exclude.any() and not self.sums.design.by:
             unusable = aliased[0].copy()
-            unusable[:1] &= not spare  # The absorbed intercept may be part of a repeat.
+            unusable[:1] &= not spanned  # The absorbed intercept may be part of a repeat.
             repeats = indicators.repeats_among(
                 to_exclude[0], unusable, self.basis, self.sums.centres, whole
             )
@@ -163,11 +178,10 @@ class System(NamedTuple):
         solved = _solved(found, aliased, columns, basis, repeats)
         for chosen, pattern in _alike(to_exclude):
             part = System(self.basis, self.sums, *(each[chosen] for each in self[2:]))
-            again = part._solve(excluded.union(pattern), spare, whole, unrounded)
+            again = part._solve(excluded.union(pattern), spanned, whole, unrounded)
             if is_single:
                 return again
-            for field in fields(Solved)[:-2]:
-                getattr(solved, field.name)[chosen] = getattr(again, field.name)
+            solved = solved.with_systems(chosen, again)
         return solved
 
 
@@ -207,4 +221,6 @@ def _restored(own: tuple[Formula, tuple[Subterm, ...]] | None, sums: Sums, *rest
     return System(Basis.of(model, sums), sums, *rest)
 
 
-_last_echelon: weakref.WeakKeyDictionary[Shape, tuple[bytes, Echelon]] = weakref.WeakKeyDictionary()
+_last_echelon: weakref.WeakKeyDictionary[BasisKey, tuple[bytes, Echelon]] = (
+    weakref.WeakKeyDictionary()
+)

@@ -55,7 +55,7 @@ def _is_text_data(file: File) -> bool:
         return bool(stream.read(4) != b"PAR1")
 
 
-class Selection(NamedTuple):
+class PartSelection(NamedTuple):
     """Which parts of a file are to be read."""
 
     counted: Sequence[tuple[int, int]] = ()
@@ -106,7 +106,7 @@ class Footer(NamedTuple):
         return Footer, ()
 
 
-Selected = Sequence[tuple[File, Selection]]
+Selected = Sequence[tuple[File, PartSelection]]
 
 
 @dataclass(slots=True)

@@ -15,7 +15,7 @@ from gramfit.sources.batching import FEWEST_BATCH_ROWS, PIECES, bounded_runs, pi
 from gramfit.sources.file_pieces import (
     FileReader,
     Footer,
-    Selection,
+    PartSelection,
     portions_of,
     sequential_reader,
     spans_of,
@@ -75,8 +75,8 @@ class FileSource:
         selected = [(file, self._selection(file)) for file in self.files]
         return self._reader(Request(())).portions(selected)
 
-    def _selection(self, file: File) -> Selection:
-        return Selection(self._counted.get(file.path, ()), self._shard)
+    def _selection(self, file: File) -> PartSelection:
+        return PartSelection(self._counted.get(file.path, ()), self._shard)
 
     def schema(self, request: Request) -> pa.Schema:
         first, later = self._listed[self._first], self._listed[self._first + 1 :]
@@ -173,7 +173,7 @@ class FileSource:
         sizes = [0 if reader.rules_out(file) else file.size for file in self.files]
         total = sum(sizes)
         share = min(total // PIECES, _PIECE_BYTES)
-        small: list[tuple[File, Selection]] = []
+        small: list[tuple[File, PartSelection]] = []
         small_bytes = 0
         for file, size in zip(self.files, sizes, strict=True):
             most = _PIECE_OBJECTS if file.store.remote else _PIECE_FILES
@@ -234,7 +234,12 @@ def _without_stray_labels(
 
 
 def _parquet_pieces(
-    reader: FileReader, file: File, selection: Selection, scale: float, portable: bool, footer: Any
+    reader: FileReader,
+    file: File,
+    selection: PartSelection,
+    scale: float,
+    portable: bool,
+    footer: Any,
 ) -> Iterator[Piece]:
     """The pieces of a file in a source that is `scale` times its size."""
     with file.reading() as stream:

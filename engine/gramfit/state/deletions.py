@@ -36,7 +36,7 @@ class Folders:
             folders |= {os.path.realpath(f): s for f, s in folders.items() if f and not s.remote}
 
     def _add_parents(self, mirrored: bool) -> None:
-        """A shell's pattern leaves no trace of a folder that is gone, so look in its parent."""
+        """A shell expands patterns first, so it never names a deleted folder. Watch the parent."""
 
         def is_of_a_series(folder: str) -> bool:
             return _is_partition(folder) or (mirrored and any(map(str.isdigit, basename(folder))))
@@ -116,7 +116,7 @@ def refusal(vanished: Sequence[str], per_file: bool) -> StateError:
     otherwise = (
         'deleted="remove" to take their rows out, so that the state mirrors the folders'
         if per_file
-        else "if they were rewritten or compacted, make the state again from the files that are "
+        else "if the files were rewritten or compacted, make the state again from those that are "
         'there; with per_file=True it can then mirror them, under deleted="remove"'
     )
     return StateError(

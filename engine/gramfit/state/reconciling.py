@@ -187,7 +187,7 @@ def _refuse_grown_copies(
             paths = sorted({key, *map(path_of_copy, entry.copies)} & by_path.keys())
             grown = [by_path[path] for path in paths if begins_with(by_path[path], entry)]
             grown = [file for file in grown if file.size > entry.size]
-            if len(grown) > (key in gone):
+            if len(grown) > (1 if key in gone else 0):
                 raise StateError(
                     f"{grown[-1].name} had the contents of another file, which were counted once "
                     f"as {key}, and has since grown, so those rows would count twice. Keep only "

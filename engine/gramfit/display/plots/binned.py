@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.display.plots.canvas import DATA, FAINT, INK, MODEL, Canvas
-from gramfit.display.plots.sample import Bins, PlotData, central_range
+from gramfit.display.plots.sample import PlotBins, PlotData, central_range
 from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.floats import to_float64
 from gramfit.predict import Columns, Prediction, PredictionOptions
@@ -27,7 +27,7 @@ def draw_curve(canvas: Canvas, estimates: Estimates, data: PlotData) -> None:
     edges = _edges(data.points.across[0], _bin_count(data, 70))
     bins, grid = data.bins([edges]), np.linspace(edges[0], edges[-1], _CURVE_POINTS)
     effects = estimates.solution.effects
-    has_band = not (why_no_intervals(estimates) or (effects and not effects.fit_as_dummies))
+    has_band = not (why_no_intervals(estimates) or (effects and not effects.can_be_dummies))
     curve = _model_on(estimates, data, [grid], "confidence" if has_band else None)
     x, label = _shown(curve["position"], stored), "Fit"
     if "low" in curve:
@@ -85,7 +85,7 @@ def draw_surface(canvas: Canvas, estimates: Estimates, data: PlotData) -> None:
 
 
 def _draw_rows(
-    canvas: Canvas, data: PlotData, bins: Bins, edges: Floats, stored: pa.DataType
+    canvas: Canvas, data: PlotData, bins: PlotBins, edges: Floats, stored: pa.DataType
 ) -> None:
     """Some of the rows, and the means of all, on scales that no wild value sets."""
     ax, binned = canvas.ax, data.rows >= _FEWEST_TO_BIN
@@ -116,7 +116,7 @@ def _draw_rows(
     _format_dates(ax.xaxis, stored)
 
 
-def _has_enough_rows(bins: Bins) -> Any:
+def _has_enough_rows(bins: PlotBins) -> Any:
     """The bins with enough rows, about ten, for their spread to mean something."""
     return bins.error * 3 < bins.spread
 
@@ -160,7 +160,7 @@ def _title(estimates: Estimates) -> str:
     return re.sub(r", (knots|domain)=\[[^()]*\]", "", estimates.formula)
 
 
-def _caption(data: PlotData, bins: Bins) -> str:
+def _caption(data: PlotData, bins: PlotBins) -> str:
     rows = f"{bins.rows:,} rows"
     if bins.rows < data.rows and bins.rows <= len(data.points.y):
         rows = f"{bins.rows:,} of {data.rows:,} rows"

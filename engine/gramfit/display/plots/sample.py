@@ -36,7 +36,7 @@ class Points(NamedTuple):
     weights: Floats
 
 
-class Bins(NamedTuple):
+class PlotBins(NamedTuple):
     """Arrays have an axis for each of the data's, and NaN for a bin with too few rows."""
 
     across: Floats  # The mean position along the first axis.
@@ -111,7 +111,7 @@ class PlotData:
         others = {name: value.take(first) for name, value in self._typical.items()}
         return pa.RecordBatch.from_pydict({**others, **moving})
 
-    def bins(self, edges: Sequence[Floats]) -> Bins:
+    def bins(self, edges: Sequence[Floats]) -> PlotBins:
         """Over all the rows, or over the sample if the source cannot be read again."""
         centre = float(np.median(self.points.y))
 
@@ -134,7 +134,9 @@ class PlotData:
             df = np.where(size > 1 + 1e-9, size - 1, np.nan)
             error = np.sqrt(np.maximum(squares / weight - mean**2, 0) / df)
             rows, beyond = int(sums[0].sum()), int(sums[0, -1])
-            return Bins(across / weight, mean + centre, error * np.sqrt(size), error, rows, beyond)
+            return PlotBins(
+                across / weight, mean + centre, error * np.sqrt(size), error, rows, beyond
+            )
 
     def _take_sample(self) -> _Sample:
         def of_piece(batches: Iterable[Batch]) -> _Sample | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -144,10 +143,11 @@ def stacked(solutions: Sequence[Solution], chosen: Flags) -> Solution:
     def joined(parts: Sequence[object], name: str) -> Any:
         return np.concatenate([getattr(part, name) for part in parts])[chosen]
 
-    systems, solved = [each.system for each in solutions], [each.solved for each in solutions]
+    systems, parts = [each.system for each in solutions], (each.solved.arrays for each in solutions)
+    solved: list[Any] = [np.concatenate(each)[chosen] for each in zip(*parts, strict=True)]
     arrays = {name: joined(systems, name) for name in ("gram", "norms", "abs_error")}
     return Solution(
         systems[0]._replace(**arrays),
-        Solved(*(joined(solved, field.name) for field in fields(Solved)[:-2])),
+        Solved(*solved),
         joined(solutions, "counts"),
     )

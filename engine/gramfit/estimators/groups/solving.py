@@ -1,4 +1,4 @@
-"""From a problem to its `Stack`.
+"""Fitting every group and response, which gives a `Stack`.
 
 Least squares is solved for all the groups at once, a batch at a time, which also finds each one's
 status. A group for which that is not the final answer is then given to the estimator alone.

@@ -40,7 +40,10 @@ _MOST_TIGHTENING = 1e-8
 
 
 class Effects:
-    """The functions of the `eliminated` terms follow those of the basis, in that order."""
+    """The fixed effects, partialled out.
+
+    An extended vector lists the functions of the basis, and then those of each `eliminated` term.
+    """
 
     def __init__(
         self, sums: Sums, model: Design, threads: int | None = None, *, dummies: bool = False
@@ -49,10 +52,10 @@ class Effects:
         self.sums, self.model = sums, model
         self.terms = [FixedEffect(term, sums) for term in model.absorbed]
         self.labels = tuple(sorted({label for term in self.terms for label in term.key}))
-        self.absorbed = max(self.terms, key=lambda term: term.size)
-        others = [term for term in self.terms if term is not self.absorbed]
+        self.largest = max(self.terms, key=lambda term: term.size)
+        others = [term for term in self.terms if term is not self.largest]
         self.sparse = [] if dummies else _large_among(others, sums)
-        self.eliminated = [self.absorbed, *self.sparse]
+        self.eliminated = [self.largest, *self.sparse]
         small = [term for term in others if term not in self.sparse]
         self.hidden = HiddenColumns.of(small, self.terms, model, sums)
         if self.hidden.width > limits.COLUMNS:
@@ -66,13 +69,14 @@ class Effects:
         """A row for each function of the largest: the coefficients of the basis on it."""
 
         products = OuterProducts(whole.basis.size, self.gram[0])
-        within = products.add(self.means, -self.absorbed.squares).total()
+        within = products.add(self.means, -self.largest.squares).total()
         # The means carry the sums' errors twice more.
         system = whole._replace(abs_error=2 * whole.abs_error + self._slope_errors(whole.norms))
         self.row_error = 0.0
         """The relative error that the sparse solve may leave in a residual or a regressor."""
         self._sparse_maps: tuple[Sparse, Sparse] | None = None
         self._sparse_rank: int | None = None
+        self._components: dict[tuple[FixedEffect, FixedEffect], Components] = {}
         excluded = self.hidden.references(whole)
         if self.sparse:
             self.system, self.solved = self._solve_sparse(system, within, excluded, threads)
@@ -87,10 +91,10 @@ class Effects:
     @cached_property
     def ranks(self) -> dict[FixedEffect, int]:
         """How much each term adds to the rank of those before it. See `is_rank_exact`."""
-        ranks = {self.absorbed: self.absorbed.rank}
+        ranks = {self.largest: self.largest.rank}
         for number, term in enumerate(self.sparse, 1):
             # In each component that it forms with an earlier term, one effect is redundant.
-            pairs = (Components.of(each, term, self.sums) for each in self.eliminated[:number])
+            pairs = (self.components_of(each, term) for each in self.eliminated[:number])
             ranks[term] = term.rank - max(components.total for components in pairs)
         if (left := self._sparse_rank) is not None:  # The last terms give up any excess.
             for term in self.sparse:
@@ -134,10 +138,15 @@ class Effects:
         return {slot for term in self.eliminated for slot in term.slots.tolist()}
 
     @property
-    def fit_as_dummies(self) -> bool:
+    def can_be_dummies(self) -> bool:
         """Whether every term but the largest could be hidden columns."""
         count = self.hidden.width + sum(dummy_count(term, self.sums) for term in self.sparse)
         return count <= limits.COLUMNS and not any(term.has_slopes for term in self.sparse)
+
+    def components_of(self, first: FixedEffect, second: FixedEffect) -> Components:
+        if (first, second) not in self._components:
+            self._components[first, second] = Components.of(first, second, self.sums)
+        return self._components[first, second]
 
     @cached_property
     def components(self) -> dict[FixedEffect, Indices]:
@@ -145,7 +154,7 @@ class Effects:
         first, *others = sorted(self.in_order, key=lambda term: -term.size)
         if not others:
             return {first: np.zeros(len(first.counts), np.int32)}
-        found = Components.of(first, others[0], self.sums)
+        found = self.components_of(first, others[0])
         return {first: found.first, others[0]: found.second}
 
     @cached_property
@@ -159,7 +168,7 @@ class Effects:
             return None
         random = np.random.default_rng(0)
         if self._components_suffice:
-            count, _, own = Components.of(self.absorbed, self.sparse[0], self.sums)
+            count, _, own = self.components_of(self.largest, self.sparse[0])
             if count == 1:
                 return None
             vector = widened(random.normal(size=count)[own])
@@ -175,16 +184,16 @@ class Effects:
         return is_pair or not self.sparse
 
     def _means_of(self, families: list[Family], *, merged: bool = False) -> Sparse:
-        means = self.absorbed.products(self.sums, families, merged=merged)
-        sparse_rows.divide_rows(means.starts, self.absorbed.squares, means.values)
+        means = self.largest.products(self.sums, families, merged=merged)
+        sparse_rows.divide_rows(means.starts, self.largest.squares, means.values)
         return means
 
     def _slope_errors(self, norms: Floats) -> Floats | float:
         """What the rounding of the slopes' variables adds to each function's error."""
         errors: Floats | float = 0.0
-        if self.absorbed.has_slopes:
-            noise = np.repeat(self.absorbed.noise, np.diff(self.means.starts))
-            own = slice(self.means.starts[len(self.absorbed.counts)], None)
+        if self.largest.has_slopes:
+            noise = np.repeat(self.largest.noise, np.diff(self.means.starts))
+            own = slice(self.means.starts[len(self.largest.counts)], None)
             squares = (noise[own] * self.means.values[0, own]) ** 2
             errors = np.sqrt(np.bincount(self.means.indices[own], squares, norms.shape[1]))
         for term in self.eliminated if self.sparse else ():
@@ -209,11 +218,12 @@ class Effects:
         by_function = stacked([term.products(self.sums, families) for term in self.sparse])
         products = by_function(widened(np.eye(self._basis.size)))
         tolerances = system.abs_error[0]
-        for is_last in (any(term.has_slopes for term in self.eliminated), True):
+        # With slopes, the rounding of their variables leaves no tighter tolerance within reach.
+        for _ in range(1 if any(term.has_slopes for term in self.eliminated) else 2):
             coef, explained = complement.project(products, self.means, tolerances, threads)
             system, solved = self._solve(system, added(within, -explained), excluded)
             self.row_error = _row_error(solved, tolerances, self.hidden.width)
-            if is_last or self.row_error <= 10 * _ROW_ERROR:
+            if self.row_error <= 10 * _ROW_ERROR:
                 break
             tolerances = tolerances * max(_ROW_ERROR / self.row_error, _MOST_TIGHTENING)
         self._sparse_maps = as_sparse(coef.T), complement.means
@@ -231,9 +241,9 @@ class Effects:
         return SchurComplement(
             np.hstack([term.squares for term in self.sparse]),
             stacked([term.products(self.sums, beside(term), merged=True) for term in self.sparse]),
-            self._means_of(beside(self.absorbed), merged=True),
-            self.absorbed.squares,
-            np.hstack([term.noise for term in self.sparse]) + self.absorbed.noise.max(),
+            self._means_of(beside(self.largest), merged=True),
+            self.largest.squares,
+            np.hstack([term.noise for term in self.sparse]) + self.largest.noise.max(),
             np.repeat(np.arange(len(sizes), dtype=np.int32), sizes),
         )
 
@@ -242,7 +252,7 @@ def _large_among(terms: list[FixedEffect], sums: Sums) -> list[FixedEffect]:
     def over(most: int) -> list[FixedEffect]:
         return [term for term in terms if term.has_slopes or dummy_count(term, sums) > most]
 
-    return over(_MOST_DUMMIES) and over(_MOST_BESIDE_SPARSE)
+    return over(_MOST_BESIDE_SPARSE) if over(_MOST_DUMMIES) else []
 
 
 def _placed(terms: list[FixedEffect], first: int) -> Iterator[tuple[FixedEffect, int]]:

@@ -21,7 +21,7 @@ from gramfit.solve.system import System
 from gramfit.sums.level_centres import crossed_subterms
 from gramfit.sums.sums import Sums
 
-_LARGE = 1e3  # Times a column's size about the centre: its value at the centre then costs digits.
+_LARGE = 1e3  # A centre this many times a column's spread costs digits.
 
 
 class Nested(NamedTuple):

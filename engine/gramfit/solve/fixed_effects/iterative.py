@@ -33,11 +33,11 @@ _Map = Callable[[Floats], Floats]
 class ScaledSystem:
     """The matrix K − MᵀM, positive semidefinite with a unit diagonal. Threads may share one.
 
-    `smooth` is the vector that it nearly annihilates within each of the `families` of unknowns.
+    `near_null` is the vector that it nearly annihilates within each of the `blocks` of unknowns.
     """
 
-    def __init__(self, k: Any, m: Any, smooth: Floats, families: Indices) -> None:
-        self._k, self._m, self._smooth, self._families = k, m, smooth, families
+    def __init__(self, k: Any, m: Any, near_null: Floats, blocks: Indices) -> None:
+        self._k, self._m, self._near_null, self._blocks = k, m, near_null, blocks
         self._with_multigrid: tuple[_Map, _Map] | None = None
         self._building = threading.Lock()
 
@@ -78,7 +78,7 @@ class ScaledSystem:
         return out
 
     def _operator(self, function: _Map) -> Any:
-        size = len(self._smooth) * BLOCK
+        size = len(self._near_null) * BLOCK
         return LinearOperator(
             (size, size), lambda x: function(x.reshape(-1, BLOCK)).ravel(), dtype=np.float64
         )
@@ -88,14 +88,14 @@ class ScaledSystem:
 
     def _matrix_and_preconditioner(self) -> tuple[_Map, _Map]:
         """Multigrid needs the matrix formed, and is done without if that would be too large."""
-        entries = min((np.diff(self._m.indptr) ** 2.0).sum(), len(self._smooth) ** 2)
+        entries = min((np.diff(self._m.indptr) ** 2.0).sum(), len(self._near_null) ** 2)
         with self._building:
             if self._with_multigrid is None and 40 * entries < limits.STATE_BYTES:
                 matrix = self._formed()
                 is_shorter = matrix.nnz < self._k.nnz + 3 * self._m.nnz
                 self._with_multigrid = (
                     partial(_times, matrix) if is_shorter else self._apply,
-                    _multigrid(matrix, self._smooth, self._families),
+                    _multigrid(matrix, self._near_null, self._blocks),
                 )
         return self._with_multigrid or (self._apply, np.copy)
 
@@ -116,33 +116,33 @@ def _aligned(x: Floats) -> Floats:
     return aligned
 
 
-def _multigrid(matrix: Any, smooth: Floats, families: Indices) -> _Map:
+def _multigrid(matrix: Any, near_null: Floats, blocks: Indices) -> _Map:
     """An additive multilevel preconditioner: Jacobi's, plus the same on aggregates of unknowns."""
     size = matrix.shape[0]
     if size <= _COARSEST:
         # Not LU factors: SciPy's solver changes their pivots while it runs, and threads share this.
         return partial(np.matmul, np.linalg.inv(matrix.toarray() + _SHIFT * np.eye(size)))
     jacobi = 1 / (np.abs(matrix.diagonal()) + _SHIFT)[:, None]
-    members, aggregates = _aggregates(matrix, families)
-    norms = np.sqrt(np.bincount(aggregates, smooth[members] ** 2))
+    members, aggregates = _aggregates(matrix, blocks)
+    norms = np.sqrt(np.bincount(aggregates, near_null[members] ** 2))
     if not 0 < len(norms) < 0.8 * size:
         return lambda x: jacobi * x
-    values = smooth[members] / norms[aggregates]
+    values = near_null[members] / norms[aggregates]
     restriction = sparse.csr_array((values, (aggregates, members)), (len(norms), size))
     prolongation = restriction.T.tocsr()
-    coarse_families = np.empty(len(norms), np.int32)
-    coarse_families[aggregates] = families[members]
-    coarse = _multigrid(restriction @ (matrix @ prolongation), norms, coarse_families)
+    coarse_blocks = np.empty(len(norms), np.int32)
+    coarse_blocks[aggregates] = blocks[members]
+    coarse = _multigrid(restriction @ (matrix @ prolongation), norms, coarse_blocks)
     return lambda x: jacobi * x + _times(prolongation, coarse(_times(restriction, x)))
 
 
-def _aggregates(matrix: Any, families: Indices) -> tuple[Indices, Indices]:
-    """The unknowns that have strong neighbours, and the aggregate of each, within its family."""
+def _aggregates(matrix: Any, blocks: Indices) -> tuple[Indices, Indices]:
+    """The unknowns that have strong neighbours, and the aggregate of each, within its block."""
     from pyamg.aggregation import standard_aggregation
     from pyamg.strength import classical_strength_of_connection
 
     strong = classical_strength_of_connection(matrix, _STRONG)
     # Strong in both rows, or a level that meets most others would gather them all.
     found = standard_aggregation(strong.minimum(strong.T).tocsr())[0].tocoo()
-    pairs = found.col * np.int64(families.max() + 1) + families[found.row]
+    pairs = found.col * np.int64(blocks.max() + 1) + blocks[found.row]
     return found.row, np.unique(pairs, return_inverse=True)[1].astype(np.int32)

@@ -21,7 +21,7 @@ from gramfit.solve.fixed_effects.iterative import ScaledSystem
 from gramfit.solve.sparse import Sparse, as_sparse
 from gramfit.solve.sparse_vectors import check_bytes
 from gramfit_kernels import schur
-from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
+from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Indices, aligned_zeros
 from gramfit_kernels.double_double import add
 from gramfit_kernels.schur import BLOCK
 
@@ -30,29 +30,29 @@ _SAFETY = 4.0
 _MOST_ROUNDS = 12
 
 
-class Projection(NamedTuple):
+class PartialRegression(NamedTuple):
     """The regression of some functions on E, both less their means in the largest fixed effect."""
 
-    coef: Floats  # (functions, 2, unknowns)
-    explained: Floats  # (functions, 2, functions): the Gram matrix of the fitted values.
+    coef: DDVector  # (functions, 2, unknowns)
+    explained: DDMatrix  # (functions, 2, functions): the Gram matrix of the fitted values.
 
 
 class SchurComplement:
     def __init__(
         self,
-        squares: Floats,
+        squares: DDVector,
         products: Sparse,
         means: Sparse,
-        weights: Floats,
+        weights: DDVector,
         noise: Floats,
-        families: Indices,
+        blocks: Indices,
     ) -> None:
         """EᵀE has the diagonal `squares` (2, unknowns), and `products` off it.
 
         `noise` is each function's rounding error, as a fraction of its norm. Functions of one of
-        the `families` are those of one fixed effect, or of one of its slopes.
+        the `blocks` are those of one fixed effect, or of one of its slopes.
         """
-        self.size, self.means = len(families), means
+        self.size, self.means = len(blocks), means
         self._products, self._weights, self._noise = products, weights, noise
         unknowns = np.arange(self.size + 1, dtype=np.int32)
         self._squares = Sparse(unknowns, unknowns[:-1], squares)
@@ -72,15 +72,15 @@ class SchurComplement:
         m.data *= np.repeat(np.sqrt(weights[0, kept]), np.diff(m.indptr)) * self._scales[m.indices]
         own = is_free + np.bincount(m.indices, m.data**2, self.size)
         k = (scales @ self._rounded(products) @ scales + sparse.diags_array(own)).tocsr()
-        self._scaled = ScaledSystem(k, m, norms, families)
+        self._scaled = ScaledSystem(k, m, norms, blocks)
 
     def rank(self) -> int:
         """It takes time as the cube of the size."""
         return self._scaled.rank()
 
     def project(
-        self, products: Floats, means: Sparse, tolerances: Floats, threads: int | None
-    ) -> Projection:
+        self, products: DDVector, means: Sparse, tolerances: Floats, threads: int | None
+    ) -> PartialRegression:
         """For functions F, given FᵀE (functions, 2, unknowns) and their `means` as in M.
 
         The norm of the error in each one's fitted values is within its tolerance.
@@ -101,9 +101,9 @@ class SchurComplement:
             # With the residual's term, the error is of second order in that of the coefficients.
             second = high(coef) @ high(residual).T
         explained = added(as_sparse(rhs)(coef), widened(second))
-        return Projection(coef, added(explained, explained.T) / 2)
+        return PartialRegression(coef, added(explained, explained.T) / 2)
 
-    def null_vector(self, start: Floats) -> Floats:
+    def null_vector(self, start: Floats) -> DDVector:
         """(2, unknowns): a combination of E, corrected until the largest fixed effect spans it."""
         squares = self._squares.values[0] * start**2
         tolerances = np.full(BLOCK, np.sqrt(squares @ self._noise**2))
@@ -154,12 +154,12 @@ class SchurComplement:
         return sparse.csr_array((matrix.values[0], matrix.indices, matrix.starts), shape)
 
 
-def _as_block(vectors: Floats) -> Floats:
+def _as_block(vectors: DDVector) -> Floats:
     """Up to BLOCK double-double vectors, as the kernels take them."""
     block = aligned_zeros(vectors.shape[2], 2, BLOCK)
     block[:, :, : len(vectors)] = vectors.T
     return block.reshape(-1, 2 * BLOCK)
 
 
-def _as_vectors(block: Floats) -> Floats:
+def _as_vectors(block: Floats) -> DDVector:
     return block.reshape(-1, 2, BLOCK).T.copy()

@@ -68,10 +68,14 @@ class Singletons:
     def __len__(self) -> int:
         return len(self.values)
 
-    def others(self, codes: Codes) -> Flags:
+    def is_kept(self, codes: Codes) -> Flags:
         """Which of the fit's rows, given their codes, are not singletons."""
         kept = [left[term.levels(codes)] > 0 for term, left in self.counts.items()]
         return np.array(np.all(kept, axis=0))
+
+    def slopes_lost(self, term: FixedEffect) -> int:
+        """Those of levels that are left with too few rows to determine them."""
+        return int((term.ranks - np.maximum(self.counts[term], 1)).clip(min=0).sum())
 
     def counts_left(self, sums: Sums, key: Key) -> Integers:
         """The counts of a table, less the singletons."""
@@ -85,7 +89,7 @@ class Singletons:
         rows = Vectors(places, self.values.swapaxes(0, 1).copy()).as_matrix()
         weights = self.values[:, :, 0].T.copy()
         sparse_rows.divide_rows(rows.starts, weights, rows.values)
-        return OuterProducts(len(gram), gram).add(rows, -weights).total()
+        return OuterProducts(gram.shape[1], gram[0]).add(rows, -weights).total()[None]
 
 
 def _level_sums(term: FixedEffect, responses: Sequence[int], sums: Sums) -> DDVector:

@@ -24,7 +24,7 @@ RowEnd = Callable[[Bytes, int], int]
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     data: Bytes
     line: int  # Of its first byte, counted from 1 as editors do.
     line_ends: int
@@ -79,7 +79,9 @@ def decode(data: Bytes, name: str, line: int) -> str:
         raise encoding_error(f"{name}, line {line},", "utf-8") from None
 
 
-def cut_blocks(chunks: Iterable[bytes], row_end: RowEnd, name: str, line: int) -> Iterator[Block]:
+def cut_blocks(
+    chunks: Iterable[bytes], row_end: RowEnd, name: str, line: int
+) -> Iterator[TextBlock]:
     """At least one block. The first is a short sample, and the last holds the footer whole."""
     data, first, footer = bytearray(), True, BLOCK_BYTES // 128
     for chunk in chunks:
@@ -89,14 +91,14 @@ def cut_blocks(chunks: Iterable[bytes], row_end: RowEnd, name: str, line: int) -
         ):
             rows, data = data, data[end:]
             del rows[end:]  # In place, since a copy would hold up the other threads.
-            yield (block := Block(rows, line, count_line_ends(rows), last=False))
+            yield (block := TextBlock(rows, line, count_line_ends(rows), last=False))
             line, first = line + block.line_ends, False
         if len(data) > limits.ROW_BYTES:
             raise LimitError(
                 f"{name}, line {line}: the row does not end within {limits.ROW_BYTES >> 20} MiB. "
                 f"Close its open quote, or set {setting('quote', '')} if quotes are ordinary text."
             )
-    yield Block(data, line, count_line_ends(data), last=True)
+    yield TextBlock(data, line, count_line_ends(data), last=True)
 
 
 def line_end(data: Bytes, stop: int) -> int:

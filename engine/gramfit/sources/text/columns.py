@@ -13,7 +13,7 @@ from gramfit.base.kinds import Kind
 from gramfit.design.meanings import DecimalMark
 from gramfit.sources.piece import DECIMAL_KEY, OFFSETS_KEY, Request
 from gramfit.sources.text import numbers, times
-from gramfit.sources.text.blocks import Block
+from gramfit.sources.text.blocks import TextBlock
 from gramfit.sources.text.cells import cast_or_none, clean, count_matches, keep_matches, without
 from gramfit.sources.text.numbers import Numbers
 from gramfit.sources.text.options import QUOTED_NA, TextOptions, setting
@@ -79,7 +79,7 @@ class Values:
             return numbers.without_sentinels(values, self.options.missing or ())
         return values
 
-    def field(self, cells: pa.Array, arrow_type: pa.DataType, block: Block) -> pa.Field:
+    def field(self, cells: pa.Array, arrow_type: pa.DataType, block: TextBlock) -> pa.Field:
         """With what the model must compare between blocks and files."""
         spelling, metadata = self.spelling, None
         if self.local and isinstance(spelling, times.Dates) and cells.type == pa.string():
@@ -90,7 +90,7 @@ class Values:
             metadata = {DECIMAL_KEY: self.mark.value}
         return pa.field(self.name, arrow_type, metadata=metadata)
 
-    def _needs_mark(self, cells: pa.Array, block: Block) -> bool:
+    def _needs_mark(self, cells: pa.Array, block: TextBlock) -> bool:
         if cells.type == pa.string():
             return count_matches(cells, _NEEDS_MARK) > 0
         if self.mark is DecimalMark.GUESSED_POINT:
@@ -135,14 +135,14 @@ class Labels:
         missing = setting("missing", value.strip('"'))
         return f"which may be a label. Set {missing} if it is missing, or missing='' if not."
 
-    def field(self, cells: pa.Array, arrow_type: pa.DataType, block: Block) -> pa.Field:
+    def field(self, cells: pa.Array, arrow_type: pa.DataType, block: TextBlock) -> pa.Field:
         return pa.field(self.name, arrow_type)
 
 
 Column = Values | Labels
 
 
-class Sample:
+class CellSample:
     """A file's first rows as text. It raises nothing: only a column in use may be an error."""
 
     def __init__(

@@ -10,7 +10,7 @@ from pyarrow import csv
 
 from gramfit.errors import SourceError
 from gramfit.sources.arrow_types import one_array
-from gramfit.sources.text.blocks import Block, Bytes, decode, line_end
+from gramfit.sources.text.blocks import Bytes, TextBlock, decode, line_end
 from gramfit.sources.text.cells import count_matches
 from gramfit.sources.text.columns import LABELS, Column, Values
 from gramfit.sources.text.header import ALIGNED, single_spaced
@@ -69,7 +69,7 @@ class Delimited:
                 turns.append(stop)
         return turns[0] if len(turns) % 2 else None
 
-    def without_footer(self, block: Block) -> Block:
+    def without_footer(self, block: TextBlock) -> TextBlock:
         """The last block, checked for an open quote and a row of totals."""
         data, blank = self._unescaped(block.data), b" \t\r\n" + self._delimiter
         for _ in range(footer := self._options.footer or 0):
@@ -90,10 +90,10 @@ class Delimited:
                 break
         return replace(block, data=data)
 
-    def first_cells(self, sample: Block) -> Cells:
+    def first_cells(self, sample: TextBlock) -> Cells:
         return self._read_text(sample, {name: pa.string() for name in self._options.names if name})
 
-    def read(self, block: Block, columns: Sequence[Column]) -> Cells:
+    def read(self, block: TextBlock, columns: Sequence[Column]) -> Cells:
         """Cells converted by Arrow where their column allows, and otherwise as text."""
         text = {c.name: LABELS if c.type == LABELS else pa.string() for c in columns}
         native = {c.name: c for c in columns if isinstance(c, Values) and c.native}
@@ -108,7 +108,7 @@ class Delimited:
         rounded = any(map(may_be_rounded, (cells or {}).values()))
         return self._read_text(block, text) if cells is None or rounded else cells
 
-    def rows(self, block: Block) -> list[tuple[int, bytes]]:
+    def rows(self, block: TextBlock) -> list[tuple[int, bytes]]:
         """Each row, with the line on which it begins, in the form that Arrow expects."""
         data, line = bytes(self._unescaped(block.data)), block.line
         # With one column, a pair of quotes is how a missing value differs from an empty line.
@@ -151,7 +151,7 @@ class Delimited:
         columns = zip(*table, strict=True) if {*map(len, table)} == {self._columns} else ()
         return any(len(list(filter(_NUMBER.fullmatch, cells))) > 1 for cells in columns)
 
-    def _read_text(self, block: Block, types: dict[str, pa.DataType]) -> Cells:
+    def _read_text(self, block: TextBlock, types: dict[str, pa.DataType]) -> Cells:
         if (cells := self._read(block, types, ".")) is not None:
             return cells
         decode(block.data, self.name, block.line)
@@ -165,7 +165,7 @@ class Delimited:
                 )
         raise self._quote_error(block.line)
 
-    def _read(self, block: Block, types: dict[str, pa.DataType], decimal: str) -> Cells | None:
+    def _read(self, block: TextBlock, types: dict[str, pa.DataType], decimal: str) -> Cells | None:
         """As the block stands if it is tidy, which is far faster, and otherwise row by row."""
         data = self._unescaped(block.data)
         cells = None if self._options.delimiter == ALIGNED else self._parse(data, types, decimal)
@@ -181,7 +181,7 @@ class Delimited:
         data, changes = self._pattern(rb'"NA"(?<![^,\r\n]"NA")').subn(kept, data)
         return self._parse(data, types, decimal) if changes else cells
 
-    def _was_tidy(self, block: Block, cells: Cells) -> bool:
+    def _was_tidy(self, block: TextBlock, cells: Cells) -> bool:
         """Whether Arrow met no cell of several lines, padded quote, comment or empty row."""
         data, untidy = block.data, [rb"# (?<![^\r\n]# )"] if b"#" in block.data else []
         columns = [c.dictionary if c.type == LABELS else c for c in cells.values()]

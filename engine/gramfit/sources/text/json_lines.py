@@ -13,7 +13,7 @@ import pyarrow.json
 from gramfit.errors import SourceError
 from gramfit.sources.arrow_types import one_array
 from gramfit.sources.piece import Request
-from gramfit.sources.text.blocks import Block, decode
+from gramfit.sources.text.blocks import TextBlock, decode
 from gramfit.sources.text.columns import LABELS, Column
 from gramfit.sources.text.numbers import may_be_rounded
 
@@ -40,7 +40,7 @@ class JsonLines:
         self._keys: dict[str, str] = {}
         self._classes: dict[str, set[type]] = {}
 
-    def first_cells(self, sample: Block) -> dict[str, pa.Array]:
+    def first_cells(self, sample: TextBlock) -> dict[str, pa.Array]:
         records = self._records(sample, self._keys)
         for name in self._keys:
             self._classes[name] = {type(record.get(name)) for record in records} - {type(None)}
@@ -49,7 +49,7 @@ class JsonLines:
     def is_nested(self, name: str) -> bool:
         return bool(self._classes[name]) and self._classes[name] <= {list, dict}
 
-    def read(self, block: Block, columns: Sequence[Column]) -> dict[str, pa.Array]:
+    def read(self, block: TextBlock, columns: Sequence[Column]) -> dict[str, pa.Array]:
         """Values as Arrow reads them if keys and types are as in the first rows, or else text."""
         types = {self._keys.get(c.name, c.name): self._stored_type(c) for c in columns}
         reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 2)
@@ -76,12 +76,12 @@ class JsonLines:
         as_boolean = classes == {bool} and column.type in (LABELS, pa.bool_())
         return pa.bool_() if as_boolean else pa.string()
 
-    def rows(self, block: Block) -> Iterator[tuple[int, bytes]]:
+    def rows(self, block: TextBlock) -> Iterator[tuple[int, bytes]]:
         """Each line that is not empty, with its number."""
         lines = enumerate(bytes(block.data).splitlines(), block.line)
         return ((line, row) for line, row in lines if row.strip())
 
-    def _records(self, block: Block, keys: dict[str, str]) -> list[dict[str, Any]]:
+    def _records(self, block: TextBlock, keys: dict[str, str]) -> list[dict[str, Any]]:
         """The objects under the requested names, whose keys are noted in `keys`."""
 
         @cache

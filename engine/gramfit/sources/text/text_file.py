@@ -11,9 +11,15 @@ import pyarrow.compute as pc
 
 from gramfit.errors import DataError, SourceError
 from gramfit.sources.piece import Batch, ReadBatches, Request
-from gramfit.sources.text.blocks import SAMPLE_BYTES, Block, cut_blocks, encoding_error, line_end
+from gramfit.sources.text.blocks import (
+    SAMPLE_BYTES,
+    TextBlock,
+    cut_blocks,
+    encoding_error,
+    line_end,
+)
 from gramfit.sources.text.cells import clean
-from gramfit.sources.text.columns import LABELS, Column, Sample, UnreadableCellError
+from gramfit.sources.text.columns import LABELS, CellSample, Column, UnreadableCellError
 from gramfit.sources.text.delimited import Delimited
 from gramfit.sources.text.header import find_header
 from gramfit.sources.text.json_lines import JsonLines
@@ -50,7 +56,7 @@ class TextFile:
             blocks = cut_blocks(rows, csv.row_end, name, above + 1)
             self._blocks = (csv.without_footer(block) if block.last else block for block in blocks)
         self._request, self._options, self._first = request, options, next(self._blocks)
-        self._sample = Sample(self._syntax.first_cells(self._first), options, request, start)
+        self._sample = CellSample(self._syntax.first_cells(self._first), options, request, start)
 
     def schema(self) -> pa.Schema:
         return pa.schema(map(self._field, self._sample.names))
@@ -84,7 +90,7 @@ class TextFile:
 
 
 def _batches(
-    syntax: Syntax, columns: list[Column], names: tuple[str, ...], block: Block, first_row: int
+    syntax: Syntax, columns: list[Column], names: tuple[str, ...], block: TextBlock, first_row: int
 ) -> Iterator[Batch]:
     cells = syntax.read(block, columns) if columns else {}
     try:
