@@ -1,10 +1,18 @@
-"""How many cores this process may use."""
+"""How many cores this process may use, and spreading work in memory over them."""
 
 import math
 import os
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
+
+from gramfit.base.futures import submit_ahead
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 # Where cgroup versions 2 and 1 keep a quota and its period, by the name of the controller.
 _QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
@@ -14,6 +22,20 @@ def usable_cores() -> int:
     """The cores that this process may use, within its affinity mask and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min([cores or 1, *_core_quotas()])
+
+
+def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int | None) -> Iterator[R]:
+    """As `map`, with a few results made ahead. By default there is a thread for each core."""
+    threads = 1 if len(items) < 2 else min(len(items), threads or usable_cores())
+    if threads == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        futures = submit_ahead(
+            lambda item: pool.submit(function, item), items, 2 * threads, Future.cancel
+        )
+        with closing(futures):
+            yield from (future.result() for future in futures)
 
 
 @cache

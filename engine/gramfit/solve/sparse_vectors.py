@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from gramfit.base import limits
 from gramfit.design.layout import ABSENT, Key
 from gramfit.errors import FormulaError, LimitError
+from gramfit.parallel.cores import in_threads
 from gramfit.solve.basis import Basis, Loadings
 from gramfit.solve.sparse import Sparse
 from gramfit.sums.sums import Sums
@@ -22,7 +23,9 @@ from gramfit_kernels.linear_maps import add_rows
 Codes = dict[int, Indices]
 """For each of some labels, its level code in each of a run of keys or rows."""
 
-_CHUNK = 1 << 16  # Entries to hold at a time.
+_CHUNK = 1 << 16  # Keys to hold at a time.
+_PRODUCTS = 1 << 18  # Entries of their vectors to make at a time.
+_MOST_PARTS = 16  # Of a sum of outer products. It is fixed, so that threads cannot change the sum.
 
 
 class Vectors(NamedTuple):
@@ -80,19 +83,25 @@ def keys_of(
 
 
 def keyed_products(
-    sums: Sums, split: Key, a: Family, b: Family, combination: DDVector
+    sums: Sums, split: Key, a: Family, b: Family, combination: DDVector, threads: int | None = 1
 ) -> Iterator[tuple[Codes, Vectors]]:
     """By key, the weighted sum of each function in `a` times a combination of those in `b`."""
-    step = _CHUNK // max(a.breadth, b.breadth) + 1
-    for codes, counts, values in keys_of(sums, {*split, *a.labels, *b.labels}, step):
-        key = tuple(codes)
-        entry = sums.design.layout.tables[key].entry
-        left, right = (family.loadings(key, list(codes.values())) for family in (a, b))
+    key = tuple(sorted({*split, *a.labels, *b.labels}))
+    table, step = table_of(sums, key), _PRODUCTS // max(a.breadth, b.breadth) + 1
+    entry = sums.design.layout.tables[key].entry
+
+    def of_keys(start: int) -> tuple[Codes, Vectors] | None:
+        codes, counts, values = table.occupied(start, start + step)
+        if not len(counts):
+            return None
+        left, right = (family.loadings(key, codes) for family in (a, b))
         if (entry[np.ix_(left.columns, right.columns)] == ABSENT).any():
             raise not_summed()
         vectors = Vectors.empty(len(counts), len(left.columns))
         sparse_rows.apply_keyed(values, counts, entry, *left, *right, combination, *vectors)
-        yield codes, vectors
+        return dict(zip(key, codes, strict=True)), vectors
+
+    return filter(None, in_threads(of_keys, range(0, table.size, step), threads))
 
 
 def by_group(lengths: Integers, parts: Iterable[tuple[Indices, Vectors]]) -> Sparse:
@@ -123,14 +132,32 @@ class OuterProducts:
         sparse_rows.add_outer_products(*rows, scales, *scratch, self._lower.reshape(-1, width))
         return self
 
-    def merge(self, other: OuterProducts) -> None:
+    def merge(self, other: OuterProducts) -> OuterProducts:
         rows, ones = np.arange(self._size, dtype=np.int32), np.ones(self._size, np.int64)
         add_rows(other._lower, ones, 1, rows, self._lower, ones.copy())
+        return self
 
     def total(self) -> DDMatrix:
         """(size, 2, size)"""
         lower, is_lower = self._lower[:, :, : self._size], np.tri(self._size, dtype=np.bool_)
         return np.ascontiguousarray(np.where(is_lower[:, None], lower, lower.swapaxes(0, 2)))
+
+
+def less_outer_products(
+    gram: DDMatrix, rows: Sparse, scales: DDVector, threads: int | None = 1
+) -> DDMatrix:
+    """gram − Σ scale·v·vᵀ, over the rows v of a sparse matrix."""
+    count = len(rows.starts) - 1
+    step = -(-count // max(1, min(_MOST_PARTS, len(rows.indices) // (_PRODUCTS + len(gram) ** 2))))
+
+    def part(start: int) -> OuterProducts:
+        own = rows._replace(starts=rows.starts[start : start + step + 1])
+        return OuterProducts(len(gram), None if start else gram).add(
+            own, -scales[:, start : start + step]
+        )
+
+    parts = in_threads(part, range(0, count, step), threads)
+    return reduce(OuterProducts.merge, parts).total()
 
 
 def check_bytes(needed: int, what: str) -> None:

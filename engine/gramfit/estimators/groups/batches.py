@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from gramfit.estimators.estimator import Estimator
 from gramfit.estimators.least_squares import ENOUGH_DIGITS
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.stack import FitArrays, Status
-from gramfit.parallel.cores import usable_cores
+from gramfit.parallel.cores import in_threads
 from gramfit.solve import far_levels, rounding
 from gramfit.solve.double_double import weight_sum
 from gramfit.solve.groups import precision_check
@@ -69,12 +68,7 @@ def solve_batches(
     """Fill in these groups by least squares, and give the solution of each batch."""
     solve = partial(_solve_batch, out, problem.model.design, estimator, own)
     batches = runs(groups, _BATCH_CELLS // own.basis.size**2)
-    threads = (problem.reading and problem.reading.runner.threads) or usable_cores()
-    if threads == 1 or len(batches) == 1:
-        yield from map(solve, batches)
-    else:
-        with ThreadPoolExecutor(threads) as pool:
-            yield from pool.map(solve, batches)
+    return in_threads(solve, batches, problem.reading.runner.threads if problem.reading else None)
 
 
 @np.errstate(all="ignore")  # A group that overflows gets a status, not a warning.

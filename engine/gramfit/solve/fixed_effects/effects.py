@@ -23,7 +23,7 @@ from gramfit.solve.fixed_effects.components import Components
 from gramfit.solve.fixed_effects.hidden import HiddenColumns, dummy_count
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.sparse import Sparse, as_sparse, stacked
-from gramfit.solve.sparse_vectors import Codes, Family, OuterProducts, families_of
+from gramfit.solve.sparse_vectors import Codes, Family, families_of, less_outer_products
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels import sparse_rows
@@ -49,7 +49,7 @@ class Effects:
         self, sums: Sums, model: Design, threads: int | None = None, *, dummies: bool = False
     ) -> None:
         """With `dummies`, every term but the largest is hidden columns, as leverages need."""
-        self.sums, self.model = sums, model
+        self.sums, self.model, self._threads = sums, model, threads
         self.terms = [FixedEffect(term, sums) for term in model.absorbed]
         self.labels = tuple(sorted({label for term in self.terms for label in term.key}))
         self.largest = max(self.terms, key=lambda term: term.size)
@@ -68,8 +68,7 @@ class Effects:
         self.means = self._means_of(families_of(whole.basis))
         """A row for each function of the largest: the coefficients of the basis on it."""
 
-        products = OuterProducts(whole.basis.size, self.gram[0])
-        within = products.add(self.means, -self.largest.squares).total()
+        within = less_outer_products(self.gram[0], self.means, self.largest.squares, threads)
         # The means carry the sums' errors twice more.
         system = whole._replace(abs_error=2 * whole.abs_error + self._slope_errors(whole.norms))
         self.row_error = 0.0
@@ -79,7 +78,7 @@ class Effects:
         self._components: dict[tuple[FixedEffect, FixedEffect], Components] = {}
         excluded = self.hidden.references(whole)
         if self.sparse:
-            self.system, self.solved = self._solve_sparse(system, within, excluded, threads)
+            self.system, self.solved = self._solve_sparse(system, within, excluded)
         else:
             self.system, self.solved = self._solve(system, within, excluded)
 
@@ -184,7 +183,7 @@ class Effects:
         return is_pair or not self.sparse
 
     def _means_of(self, families: list[Family], *, merged: bool = False) -> Sparse:
-        means = self.largest.products(self.sums, families, merged=merged)
+        means = self.largest.products(self.sums, families, self._threads, merged=merged)
         sparse_rows.divide_rows(means.starts, self.largest.squares, means.values)
         return means
 
@@ -209,18 +208,20 @@ class Effects:
         return system, system.solve(excluded, self.hidden.spanned, self.gram)
 
     def _solve_sparse(
-        self, system: System, within: DDMatrix, excluded: frozenset[int], threads: int | None
+        self, system: System, within: DDMatrix, excluded: frozenset[int]
     ) -> tuple[System, Solved]:
         """Solves twice if the regressors or the residuals prove small beside the basis."""
         complement, families = self._schur_complement(), families_of(self._basis)
         if not self._components_suffice and sum(t.rank for t in self.sparse) <= limits.COLUMNS:
             self._sparse_rank = complement.rank()
-        by_function = stacked([term.products(self.sums, families) for term in self.sparse])
+        by_function = stacked(
+            [term.products(self.sums, families, self._threads) for term in self.sparse]
+        )
         products = by_function(widened(np.eye(self._basis.size)))
         tolerances = system.abs_error[0]
         # With slopes, the rounding of their variables leaves no tighter tolerance within reach.
         for _ in range(1 if any(term.has_slopes for term in self.eliminated) else 2):
-            coef, explained = complement.project(products, self.means, tolerances, threads)
+            coef, explained = complement.project(products, self.means, tolerances, self._threads)
             system, solved = self._solve(system, added(within, -explained), excluded)
             self.row_error = _row_error(solved, tolerances, self.hidden.width)
             if self.row_error <= 10 * _ROW_ERROR:
@@ -240,7 +241,12 @@ class Effects:
         sizes = [len(term.counts) for term in self.sparse for _ in term.slots]
         return SchurComplement(
             np.hstack([term.squares for term in self.sparse]),
-            stacked([term.products(self.sums, beside(term), merged=True) for term in self.sparse]),
+            stacked(
+                [
+                    term.products(self.sums, beside(term), self._threads, merged=True)
+                    for term in self.sparse
+                ]
+            ),
             self._means_of(beside(self.largest), merged=True),
             self.largest.squares,
             np.hstack([term.noise for term in self.sparse]) + self.largest.noise.max(),

@@ -7,7 +7,6 @@ in float64 are refined against residuals in double-double.
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from scipy import sparse
 
 from gramfit.base.blas import one_blas_thread
 from gramfit.errors import DataError
-from gramfit.parallel.cores import usable_cores
+from gramfit.parallel.cores import in_threads
 from gramfit.solve.double_double import added, high, widened
 from gramfit.solve.fixed_effects.iterative import ScaledSystem
 from gramfit.solve.sparse import Sparse, as_sparse
@@ -95,8 +94,8 @@ class SchurComplement:
             return tuple(_as_vectors(each)[: len(products[own])] for each in (rhs, *solved))
 
         check_bytes(6 * products.nbytes, "fixed effects")
-        with one_blas_thread(), ThreadPoolExecutor(threads or usable_cores()) as pool:
-            parts = zip(*pool.map(solve, range(0, len(products), BLOCK)), strict=True)
+        with one_blas_thread():
+            parts = zip(*in_threads(solve, range(0, len(products), BLOCK), threads), strict=True)
             rhs, coef, residual = map(np.concatenate, parts)
             # With the residual's term, the error is of second order in that of the coefficients.
             second = high(coef) @ high(residual).T

@@ -125,7 +125,9 @@ class FixedEffect:
             lacking[rows] = (np.abs(fitted - variables) > 1e-11 * sizes).any(axis=(1, 2))
         return lacking
 
-    def products(self, sums: Sums, families: Sequence[Family], *, merged: bool = False) -> Sparse:
+    def products(
+        self, sums: Sums, families: Sequence[Family], threads: int | None, *, merged: bool = False
+    ) -> Sparse:
         """A row for each of its functions: the weighted sums of its products with other functions.
 
         With `merged`, each family has one function a key, whose entries are added into one.
@@ -139,8 +141,9 @@ class FixedEffect:
             for p in range(len(self.slots)):
                 own = Family(frozenset(self.key), p + 1, partial(self._table_loadings, p, None))
                 for family in families:
-                    for codes, vectors in keyed_products(sums, (), family, own, ONE):
-                        rows = self.levels(codes) + np.int32(p * len(self.counts))
+                    for codes, vectors in keyed_products(sums, (), family, own, ONE, threads):
+                        rows = self.levels(codes)
+                        rows = rows + np.int32(p * len(self.counts)) if p else rows
                         yield rows, _merged(vectors) if merged else vectors
 
         return by_group(np.tile(lengths, len(self.slots)), parts())
