@@ -53,7 +53,7 @@ def bind(terms, rows):
         ("chebychev(x, 2)", "Did you mean chebyshev()"),
         ('Q("x")', "`backticks`"),
         ("te(x, z)", "bs(x, df=5)*bs(z, df=5)"),
-        ("x + offset(z)", "I(y - offset)"),
+        ("x:offset(z)", "a term of its own"),
         ("np.power(x, 2)", "I(x**2)"),
         ("sin(np.pi * x)", "Did you mean pi"),
     ],

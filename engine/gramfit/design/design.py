@@ -18,11 +18,12 @@ from gramfit.design import unknowns
 from gramfit.design.bases import Binder, Probe, Shape
 from gramfit.design.budget import check_products, check_width
 from gramfit.design.coding import Subterm, code_terms
+from gramfit.design.expansion import spell_out_scaling
 from gramfit.design.factors import Absorbed, Categorical, Numeric, Spline
 from gramfit.design.layout import Layout
 from gramfit.design.meanings import Meanings, Uses
 from gramfit.design.options import Options
-from gramfit.design.variables import Label, Variable, without_identity
+from gramfit.design.variables import Label, Unsummed, Variable, without_identity
 from gramfit.errors import FormulaError, LimitError, StateError
 from gramfit.formula import (
     Call,
@@ -48,7 +49,7 @@ _NO_MEANINGS = Meanings()
 def factors_of(formula: Formula) -> tuple[Expression, ...]:
     """The responses and every factor, once each."""
     terms = (formula.responses, *formula.terms, *formula.absorbed, *formula.slopes)
-    return tuple(dict.fromkeys(factor for term in terms for factor in term))
+    return tuple(dict.fromkeys(chain(*terms, formula.offsets)))
 
 
 def with_factors(formula: Formula, changed: dict[Expression, Expression]) -> Formula:
@@ -61,7 +62,14 @@ def with_factors(formula: Formula, changed: dict[Expression, Expression]) -> For
         tuple(map(change, each)) for each in (formula.terms, formula.absorbed, formula.slopes)
     )
     responses = change(formula.responses)
+    formula = replace(formula, offsets=change(formula.offsets))
     return replace(formula, responses=responses, terms=terms, absorbed=absorbed, slopes=slopes)
+
+
+def _less_offsets(formula: Formula) -> Term:
+    """What least squares fits: each response less the offsets."""
+    offsets = formula.offsets
+    return tuple(Call("-", (y, *offsets)) if offsets else y for y in formula.responses)
 
 
 def canonical_settings(formula: Formula, options: Options) -> dict[str, str]:
@@ -166,7 +174,9 @@ class Design:
         check_products(
             [f.columns for f in subterm.factors if isinstance(f, Numeric)] for subterm in subterms
         )
-        responses = tuple(map(binder.variable, formula.responses))
+        for factor in (*formula.responses, *formula.offsets) if formula.offsets else ():
+            binder.number(factor)
+        responses = tuple(map(binder.variable, _less_offsets(formula)))
         absorbed = tuple(
             Absorbed(
                 tuple(replace(binder.category(factor), absorbed=True) for factor in term),
@@ -232,9 +242,11 @@ class Design:
             spellings = map(unparse, (expression, without_identity(expression)))
             return next((shapes[text] for text in spellings if text in shapes), Shape(Kind.NUMBER))
 
+        if formula.offsets and formula.offsets != self.formula.offsets:
+            raise self._never_summed(formula.offsets[0])
         binder = Binder(probe, self.variables, self.labels)
         roles: list[tuple[Term, Callable[[Expression], object]]] = [
-            ((*formula.responses, *chain(*formula.slopes)), binder.variable),
+            ((*_less_offsets(formula), *chain(*formula.slopes)), binder.variable),
             (tuple(dict.fromkeys(chain(*formula.terms))), binder.factor),
             (tuple(dict.fromkeys(chain(*formula.absorbed))), binder.category),
         ]
@@ -258,10 +270,24 @@ class Design:
     def layout(self) -> Layout:
         by_cluster, reweighted, further = self.summing
         partition = set(self.by).union(*self.clusters) if by_cluster else set(self.by)
+        beside = tuple(dict.fromkeys([self.offset, self.observed])) if self.offset else ()
         return Layout(
             self.variables, self.responses, self.subterms + further, self.absorbed, partition,
-            self.weights, reweighted,
+            self.weights, reweighted, beside,
         )  # fmt: skip
+
+    @cached_property
+    def offset(self) -> Unsummed | None:
+        """The sum of the offsets, which the variables of the `responses` have had subtracted."""
+        offsets = tuple(map(spell_out_scaling, self.formula.offsets))
+        if not offsets:
+            return None
+        return Unsummed(Call("+", offsets) if offsets[1:] else without_identity(offsets[0]))
+
+    @property
+    def observed(self) -> Unsummed:
+        """The first response with no offset subtracted. It is read only if there is one."""
+        return Unsummed(without_identity(spell_out_scaling(self.formula.responses[0])))
 
     @cached_property
     def text(self) -> str:

@@ -14,7 +14,7 @@ from gramfit.design import polynomials
 from gramfit.design.coding import Subterm
 from gramfit.design.factors import Absorbed, Discrete, Numeric, Spline
 from gramfit.design.polynomials import Monomial, Polynomial
-from gramfit.design.variables import Local, Orthogonal, Phase, Value, Variable, Wave
+from gramfit.design.variables import Local, Orthogonal, Phase, Unsummed, Value, Variable, Wave
 from gramfit.errors import LimitError
 from gramfit.formula import Expression
 from gramfit_kernels.arrays import Floats, Indices, Integers
@@ -33,7 +33,7 @@ class Weight:
     expression: Expression
 
 
-Input = Value | Orthogonal | Local | Phase | Weight
+Input = Value | Orthogonal | Local | Phase | Unsummed | Weight
 
 
 class Entries(NamedTuple):
@@ -120,7 +120,8 @@ def _with_divisors(monomials: Iterable[Monomial]) -> dict[Monomial, None]:
 class Layout:
     """Slot 0 is the constant and slot v + 1 is variable v; products follow, by degree.
 
-    Those are the `count` summed columns. After them come the phases, the weight and a zero slot.
+    Those are the `count` summed columns. After them come the phases, any values that are read
+    `beside` them, the weight and a zero slot.
     """
 
     def __init__(
@@ -132,6 +133,7 @@ class Layout:
         partition: set[int],
         weights: Expression | None,
         reweighted: bool = False,
+        beside: tuple[Unsummed, ...] = (),
     ) -> None:
         self.variables, self.partition = variables, tuple(sorted(partition))
         self.blocks = blocks_of(subterms, responses) | {
@@ -155,7 +157,8 @@ class Layout:
             if not isinstance(variable, Wave)
         }
         phases = (p for wave in variables if isinstance(wave, Wave) for p, _ in wave.angle)
-        unsummed: list[Input] = [*dict.fromkeys(phases), *([Weight(weights)] if weights else [])]
+        unsummed: list[Input] = [*dict.fromkeys(phases), *beside]
+        unsummed += [Weight(weights)] if weights else []
         self.inputs.update((source, slot) for slot, source in enumerate(unsummed, self.count))
         self.slots = self.count + len(unsummed) + (reweighted and not weights) + 1
         self.weight = self.slots - 2 if weights or reweighted else -1

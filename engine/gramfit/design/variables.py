@@ -20,6 +20,13 @@ class Value:
 
 
 @dataclass(frozen=True, slots=True)
+class Unsummed:
+    """A value that passes over the rows can read, but that enters no sum."""
+
+    expression: Expression
+
+
+@dataclass(frozen=True, slots=True)
 class Orthogonal:
     """A Chebyshev or Legendre polynomial, with its domain mapped to [-1, 1]."""
 

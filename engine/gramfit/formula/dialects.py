@@ -6,7 +6,7 @@ _ADVICE = {
         "contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS",
     ): 'Each level is compared with one reference level. Choose it as in C(g, ref="a").',
     ("Q",): "Put an unusual name in `backticks`.",
-    ("offset",): "Subtract an offset from the response, as in I(y - offset) ~ x.",
+    ("offset",): "An offset is a term of its own, before any bar: y ~ x + offset(log(exposure)).",
     ("cr", "cc", "s", "rcs"): "Write ns(x, df=5) for a smooth curve, or fourier() for a cycle.",
     ("te", "ti"): "For a tensor product, cross the splines: bs(x, df=5)*bs(z, df=5).",
     ("ifelse", "where"): "A condition counts as 0 or 1, so write I((x > 0) * a + (x <= 0) * b).",

@@ -12,6 +12,7 @@ from gramfit.formula.expression_parser import INFIX, ExpressionParser
 from gramfit.formula.marks import marked
 from gramfit.formula.names import check_columns
 from gramfit.formula.syntax import (
+    Call,
     Column,
     Expression,
     Formula,
@@ -70,6 +71,14 @@ def _with_slopes(terms: Sequence[Term]) -> dict[Term, Term]:
     return found
 
 
+def _offset_in(term: Term) -> Expression | None:
+    """`x`, if the term is `offset(x)`."""
+    match term:
+        case (Call("offset", (argument,), ()),):
+            return argument
+    return None
+
+
 class _FormulaParser(ExpressionParser):
     def __init__(
         self, source: str, columns: tuple[str, ...] | None, functions: tuple[str, ...]
@@ -99,7 +108,11 @@ class _FormulaParser(ExpressionParser):
         terms = self._spell_out(self._sum_of_terms(outermost=True))
         self._close("|" if bar else "end")
         slopes = tuple(absorbed.values())
-        return Formula(responses, self._intercept, terms, tuple(absorbed), self._functions, slopes)
+        offsets = tuple(found for term in terms if (found := _offset_in(term)))
+        terms = tuple(term for term in terms if not _offset_in(term))
+        return Formula(
+            responses, self._intercept, terms, tuple(absorbed), self._functions, slopes, offsets
+        )
 
     def _factor(self) -> Expression:
         return with_user_calls(self.column_or_call(), self._functions)

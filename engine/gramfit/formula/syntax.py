@@ -75,6 +75,7 @@ class Formula:
     absorbed: tuple[Term, ...] = ()
     functions: tuple[str, ...] = ()  # The names that are the user's, here and in the options.
     slopes: tuple[Term, ...] = ()  # For each absorbed term, what stands in its square brackets.
+    offsets: Term = ()  # What stands in each offset(): a term whose coefficient is 1.
 
 
 def walk(expressions: Iterable[Expression]) -> Iterator[Expression]:

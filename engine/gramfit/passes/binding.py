@@ -204,7 +204,8 @@ def _query(
             formula = parse_formula(text, [name for name in names if name not in taken], functions)
         except FormulaError:  # As in `. - w`, which names one of them.
             formula = parse_formula(text, names, functions)
-    numbers = [*formula.responses, *map(parse_expression, filter(None, [options.weights]))]
+    numbers = [*formula.responses, *formula.offsets]
+    numbers += map(parse_expression, filter(None, [options.weights]))
     kinds = {number.name: Kind.NUMBER for number in numbers if isinstance(number, Column)}
     where = None if options.where is None else parse_expression(options.where, functions)
     columns = columns_of(*factors_of(formula), *options.expressions())

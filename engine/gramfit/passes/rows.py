@@ -77,7 +77,7 @@ def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
             numbers.update(v for part in parts for monomial, _ in part for v, _ in monomial)
             numbers.update([factor.variable] if hasattr(factor, "variable") else [])
     numbers.update(*(term.slopes for term in basis.model.absorbed))
-    inputs: set[Input] = set()
+    inputs: set[Input] = {basis.model.offset} if basis.model.offset else set()
     for variable in (variables[number] for number in numbers):
         inputs.update((p for p, _ in variable.angle) if isinstance(variable, Wave) else [variable])
     return inputs, sorted({factor.label for factor in basis.codings})

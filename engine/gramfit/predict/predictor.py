@@ -59,6 +59,8 @@ class Predictor:
         of_columns = NullVector.of(solution, penalised=estimates.penalty is not None)
         self._null_vectors = [*filter(None, [of_columns, NullVector.among_effects(solution)])]
         self._wanted = [self._slot] * residuals + [*(self._effects.slots if self._effects else ())]
+        self._offset = basis.layout.inputs[basis.model.offset] if basis.model.offset else None
+        self._wanted += [self._offset] if self._offset else []
         if intervals or self._null_vectors:
             self._wanted += dense_loadings(basis).columns.tolist()
         # The coefficients that give Xβ less the response's centre.
@@ -133,6 +135,9 @@ class Predictor:
         for rows, (high, low) in evaluator.runs(block, positions, effects=(self._effects, codes)):
             here = {label: each[rows.run] for label, each in codes.items()}
             prediction = np.add(high, self._centre, out=columns["prediction"][rows.run])
+            if self._offset:
+                prediction += rows.z[0, self._offset]
+                prediction += rows.z[1, self._offset]
             prediction += low
             if "residual" in columns:
                 response, response_low = rows.z[:, self._slot]

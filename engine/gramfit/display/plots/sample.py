@@ -83,7 +83,7 @@ class PlotData:
             if kind_of(stored) not in (Kind.NUMBER, Kind.TIME, Kind.DURATION):
                 raise FormulaError(f"x={name!r} is of type {stored}. Choose a number or a time.")
         formula = estimates.solution.basis.model.formula
-        terms = formula.terms + formula.absorbed + formula.slopes
+        terms = formula.terms + formula.absorbed + formula.slopes + (formula.offsets,)
         used = columns_of(*(factor for term in terms for factor in term))
         self.others = [] if residuals else [name for name in used if name not in across]
         self._typical = _typical(self._sample.rows, self.others, design.label_columns)

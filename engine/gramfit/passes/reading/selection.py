@@ -11,7 +11,7 @@ import numpy as np
 from gramfit.base.kinds import Kind
 from gramfit.design import Design
 from gramfit.design.layout import Input, Weight
-from gramfit.design.variables import Phase, Value
+from gramfit.design.variables import Phase, Unsummed, Value
 from gramfit.expressions.evaluation import Functions
 from gramfit.expressions.storage import Storage
 from gramfit.formula import Column, columns_of
@@ -55,7 +55,8 @@ class Selection:
         # Where each input lies in a batch, or -1 if it must be computed.
         self.stored = [
             self.places[source.expression.name]
-            if isinstance(source, Value | Phase | Weight) and isinstance(source.expression, Column)
+            if isinstance(source, Value | Phase | Unsummed | Weight)
+            and isinstance(source.expression, Column)
             else -1
             for source in self.sources
         ]
