@@ -15,9 +15,9 @@ from gramfit.display import plots, report
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import suggest
-from gramfit.inference import anova_tables, effects, hypotheses, spectrum
+from gramfit.inference import anova_tables, effects, hypotheses, instrument_tests, spectrum
 from gramfit.inference.hypotheses import wald
-from gramfit.inference.test_results import Anova, Estimate, FTest, UnknownTermError
+from gramfit.inference.test_results import Anova, Estimate, FTest, InstrumentTests, UnknownTermError
 from gramfit.parallel import Runner
 from gramfit.predict import Columns, Prediction, PredictionCounts, PredictionOptions
 from gramfit.solve.penalties import Penalty
@@ -195,6 +195,11 @@ class Fit:
     def orthogonal(self) -> bool:
         """Whether the model's columns were orthogonal on these rows."""
         return self._estimates.solution.orthogonal
+
+    @property
+    def first_stage(self) -> dict[str, Fit]:
+        """Each endogenous column's fit to the instruments and exogenous terms. Empty with none."""
+        return {each.response_name: Fit(each) for each in self._estimates.first_stage}
 
     def __getitem__(self, name: str) -> float:
         if name not in self.names:
@@ -444,6 +449,19 @@ class Fit:
         12.25
         """
         return hypotheses.vif(self._estimates)
+
+    def instrument_tests(self) -> InstrumentTests:
+        """The `first_stage` F of each endogenous column, and the `wu_hausman` and `sargan` tests.
+
+        The first use the fit's own kind of error, and the other two assume classical errors.
+
+        Examples
+        --------
+        >>> instrumented = gramfit.fit("y ~ [x ~ z]", rows | {"z": [0, 0, 1, 1]})
+        >>> print(instrumented.instrument_tests().first_stage["x"])
+        F(1, 2) = 8, p = 0.106
+        """
+        return instrument_tests.instrument_tests(self._estimates)
 
     def effects(self) -> pa.Table:
         """One row for each level of each fixed effect: `factor`, `level`, `effect` and `n`.

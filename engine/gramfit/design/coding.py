@@ -24,15 +24,20 @@ class Subterm:
     full: tuple[bool, ...]  # For each factor, whether its reference level has a column too.
 
 
-def code_terms(terms: Sequence[tuple[Factor, ...]], intercept: bool) -> tuple[Subterm, ...]:
+def code_terms(
+    terms: Sequence[tuple[Factor, ...]], intercept: bool, exogenous: int
+) -> tuple[Subterm, ...]:
     """The terms' columns in formula order. Lower-order terms choose first, as in R and formulaic.
 
     A term spans each subset of its categories, without their reference levels, times its other
-    factors. It contributes the subsets that no earlier term spans.
+    factors. It contributes the subsets that no earlier term spans. The first `exogenous` terms
+    choose before any other, so that they have the same columns in both stages.
     """
     spanned: set[frozenset[Factor]] = {frozenset()} if intercept else set()
     coded = [Subterm(-1, (), ())] if intercept else []
-    for number, term in sorted(enumerate(terms), key=lambda pair: len(pair[1])):
+    for number, term in sorted(
+        enumerate(terms), key=lambda pair: (pair[0] >= exogenous, len(pair[1]))
+    ):
         if sum(isinstance(factor, Categorical) for factor in term) > _MOST_CATEGORIES:
             raise LimitError(
                 f"A term crosses more than {_MOST_CATEGORIES} categories, which makes more than "

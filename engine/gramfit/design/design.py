@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -19,7 +19,7 @@ from gramfit.design.bases import Binder, Probe, Shape
 from gramfit.design.budget import check_products, check_width
 from gramfit.design.coding import Subterm, code_terms
 from gramfit.design.expansion import spell_out_scaling
-from gramfit.design.factors import Absorbed, Categorical, Numeric, Spline
+from gramfit.design.factors import Absorbed, Categorical, Factor, Numeric, Spline
 from gramfit.design.layout import Layout
 from gramfit.design.meanings import Meanings, Uses
 from gramfit.design.options import Options
@@ -49,7 +49,7 @@ _NO_MEANINGS = Meanings()
 def factors_of(formula: Formula) -> tuple[Expression, ...]:
     """The responses and every factor, once each."""
     terms = (formula.responses, *formula.terms, *formula.absorbed, *formula.slopes)
-    return tuple(dict.fromkeys(chain(*terms, formula.offsets)))
+    return tuple(dict.fromkeys(chain(*terms, formula.offsets, *formula.instruments)))
 
 
 def with_factors(formula: Formula, changed: dict[Expression, Expression]) -> Formula:
@@ -61,6 +61,7 @@ def with_factors(formula: Formula, changed: dict[Expression, Expression]) -> For
     terms, absorbed, slopes = (
         tuple(map(change, each)) for each in (formula.terms, formula.absorbed, formula.slopes)
     )
+    formula = replace(formula, instruments=tuple(map(change, formula.instruments)))
     responses = change(formula.responses)
     formula = replace(formula, offsets=change(formula.offsets))
     return replace(formula, responses=responses, terms=terms, absorbed=absorbed, slopes=slopes)
@@ -137,6 +138,7 @@ class Design:
     weights: Expression | None
     meanings: Meanings
     summing: Summing = _AS_SAVED
+    instruments: tuple[Subterm, ...] = ()  # Summed, and in the basis, but with no coefficient.
 
     @staticmethod
     def bind(
@@ -158,21 +160,19 @@ class Design:
         for name in columns_of(*factors_of(formula), *options.expressions()):
             recorded(Column(name))
         binder = Binder(recorded, *((within.variables, within.labels) if within else ()))
-        factors = dict.fromkeys(factor for term in formula.terms for factor in term)
+        factors = dict.fromkeys(chain(*formula.terms, *formula.instruments))
         bound, width = {}, 0
         for factor in factors:
             bound[factor] = binder.factor(factor)
             width += _width(bound[factor])
             check_width("The formula", width)
-        terms = [tuple(bound[factor] for factor in term) for term in formula.terms]
-        subterms = code_terms(terms, formula.intercept or bool(formula.absorbed))
+        subterms, instruments = _coded(formula, bound)
         if not subterms:
             raise FormulaError("The formula has no terms and no intercept. Add something to fit.")
-        check_width(
-            "The formula", sum(math.prod(map(_width, subterm.factors)) for subterm in subterms)
-        )
+        check_width("The formula", _least_width(subterms + instruments))
         check_products(
-            [f.columns for f in subterm.factors if isinstance(f, Numeric)] for subterm in subterms
+            [f.columns for f in subterm.factors if isinstance(f, Numeric)]
+            for subterm in subterms + instruments
         )
         for factor in (*formula.responses, *formula.offsets) if formula.offsets else ():
             binder.number(factor)
@@ -195,7 +195,7 @@ class Design:
         return Design(
             formula, options, tuple(shapes.items()), binder.variables.seen, binder.labels.seen,
             responses, subterms, absorbed, by, clusters, where, weights,
-            within.meanings if within else Meanings(),
+            within.meanings if within else Meanings(), instruments=instruments,
         )  # fmt: skip
 
     def with_meanings(self, more: Meanings) -> Design:
@@ -247,7 +247,7 @@ class Design:
         binder = Binder(probe, self.variables, self.labels)
         roles: list[tuple[Term, Callable[[Expression], object]]] = [
             ((*_less_offsets(formula), *chain(*formula.slopes)), binder.variable),
-            (tuple(dict.fromkeys(chain(*formula.terms))), binder.factor),
+            (tuple(dict.fromkeys(chain(*formula.terms, *formula.instruments))), binder.factor),
             (tuple(dict.fromkeys(chain(*formula.absorbed))), binder.category),
         ]
         for factors, bind in roles:
@@ -266,13 +266,18 @@ class Design:
             "model made of those terms, or fit this one from the data.",
         )
 
+    @property
+    def spanned(self) -> tuple[Subterm, ...]:
+        """The subterms whose products are needed: the model's own, and any instruments."""
+        return self.subterms + self.instruments
+
     @cached_property
     def layout(self) -> Layout:
         by_cluster, reweighted, further = self.summing
         partition = set(self.by).union(*self.clusters) if by_cluster else set(self.by)
         beside = tuple(dict.fromkeys([self.offset, self.observed])) if self.offset else ()
         return Layout(
-            self.variables, self.responses, self.subterms + further, self.absorbed, partition,
+            self.variables, self.responses, self.spanned + further, self.absorbed, partition,
             self.weights, reweighted, beside,
         )  # fmt: skip
 
@@ -332,13 +337,14 @@ class Design:
     @cached_property
     def bare_texts(self) -> dict[int, str]:
         """By label, the text columns that are terms with no C(), and so may be measurements."""
-        bare = {f for f in chain(*self.formula.terms) if isinstance(f, Column)}
+        factors = chain(*self.formula.terms, *self.formula.instruments)
+        bare = {f for f in factors if isinstance(f, Column)}
         return {self.labels.index(Label(f)): f.name for f in bare if f.name in self.meanings.texts}
 
     @cached_property
     def uses(self) -> Uses:
         factors = {
-            f for subterm in self.subterms for f in subterm.factors if isinstance(f, Categorical)
+            f for subterm in self.spanned for f in subterm.factors if isinstance(f, Categorical)
         }
         return Uses.of(
             self._expressions,
@@ -395,6 +401,41 @@ def _summed(design: Design, summing: Summing) -> Design:
 def _with_meanings(design: Design, more: Meanings) -> Design:
     meanings = design.meanings.joined(more, design.uses)
     return design if meanings == design.meanings else replace(design, meanings=meanings)
+
+
+def _coded(
+    formula: Formula, bound: Mapping[Expression, Factor]
+) -> tuple[tuple[Subterm, ...], tuple[Subterm, ...]]:
+    """The subterms of the model, and those that its instruments add to the exogenous ones."""
+    exogenous, constant = len(formula.exogenous), formula.intercept or bool(formula.absorbed)
+
+    def coded(terms: tuple[Term, ...]) -> tuple[Subterm, ...]:
+        return code_terms([tuple(bound[f] for f in term) for term in terms], constant, exogenous)
+
+    subterms = coded(formula.terms)
+    if not formula.instruments:
+        return subterms, ()
+    endogenous, instruments = (
+        tuple(subterm for subterm in each if subterm.term >= exogenous)
+        for each in (subterms, coded(formula.exogenous + formula.instruments))
+    )
+    if not endogenous:
+        raise FormulaError(
+            "The exogenous terms already span the endogenous ones. Leave out the instruments, or "
+            "the exogenous terms that contain an endogenous one."
+        )
+    has_levels = any(isinstance(f, Categorical) for each in instruments for f in each.factors)
+    given, needed = _least_width(instruments), _least_width(endogenous)
+    if given < needed and not has_levels:
+        raise FormulaError(
+            f"There are too few instruments: {given:,} for {needed:,} endogenous columns. Give at "
+            "least one for each."
+        )
+    return subterms, instruments
+
+
+def _least_width(subterms: tuple[Subterm, ...]) -> int:
+    return sum(math.prod(map(_width, subterm.factors)) for subterm in subterms)
 
 
 def _width(factor: Numeric | Categorical | Spline) -> int:

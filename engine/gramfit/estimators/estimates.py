@@ -30,6 +30,7 @@ class Estimates:
     penalty: Penalty | None
     defaults: Defaults  # For reading new rows as the fitted ones were read.
     extra_notes: tuple[str, ...] = ()  # Beyond those of the solution and the covariance.
+    first_stage: tuple[Estimates, ...] = ()  # With instruments, one for each endogenous column.
 
     @property
     def names(self) -> tuple[str, ...]:

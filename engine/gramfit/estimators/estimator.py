@@ -10,9 +10,10 @@ from gramfit.estimators.covariance import CLASSICAL, Covariance, CovarianceType,
 from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.least_squares import least_squares, with_far_levels_centred
 from gramfit.estimators.problem import Problem
+from gramfit.estimators.two_stage import TwoStage
 from gramfit.solve.penalised import PenalisedEquations, PenalisedSolution
 from gramfit.solve.penalties import Penalty, checked_penalty
-from gramfit.solve.solution import system_of
+from gramfit.solve.solution import Solution, system_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,8 @@ class Estimator:
                 "A penalty cannot be combined with fixed effects. Write the factors as C(...) "
                 "terms, which are then penalised too."
             )
+        if self.penalty is not None and design.instruments:
+            raise FormulaError("A penalty cannot be combined with instruments. Leave out penalty=.")
 
     def se_kind(self, design: Design) -> str:
         return self.covariance.kind(design) if self.penalty is None else NoCovariance.kind
@@ -58,6 +61,13 @@ class Estimator:
             ]
         solution = least_squares(problem, self.allow_few_rows)
         solution = solution.without_singletons() if self.singletons == "drop" else solution
+        estimates = self._with_covariances(problem, solution)
+        if not isinstance(solution, TwoStage):
+            return estimates
+        first_stage = tuple(self._with_covariances(problem, solution.first_stage))
+        return [replace(each, first_stage=first_stage) for each in estimates]
+
+    def _with_covariances(self, problem: Problem, solution: Solution) -> list[Estimates]:
         model = problem.model.with_design(solution.sums.design)
         covariances = (
             self.covariance.of(solution, response, model, problem.reading)

@@ -7,8 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from gramfit.errors import GramfitError, LimitError
+from gramfit.design import Design
+from gramfit.errors import DataError, GramfitError, LimitError
 from gramfit.estimators.problem import Problem
+from gramfit.estimators.two_stage import TwoStage
 from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy, accumulate, accumulate_about_levels
 from gramfit.passes.key_counts import KeyCountPass, tables_at_risk
@@ -44,10 +46,40 @@ def read_problem(model: Model, reading: Reading, defaults: Defaults) -> Problem:
         return Problem(model, sums, defaults)
     trial = None
     if np.count_nonzero(sums.stats.max_block_norm):  # The fast kernel was used.
-        trial = Solution.of(sums, sums.design)
-        if not trial.digits(0, trial.errors(0).fast)[0] >= ENOUGH_DIGITS:
-            sums, trial = accumulate(model, reading, policy=KernelPolicy.EXACT), None
+        trial = _solution_if_accurate(sums)
+        if trial is None:
+            sums = accumulate(model, reading, policy=KernelPolicy.EXACT)
     return Problem(model, sums, defaults, reading, trial)
+
+
+def _solution_if_accurate(sums: Sums) -> Solution | None:
+    """None if the fast kernel's rounding costs it digits, or may have hidden an instrument."""
+
+    def is_accurate(solution: Solution, response: int) -> bool:
+        return bool(solution.digits(response, solution.errors(response).fast)[0] >= ENOUGH_DIGITS)
+
+    trial = Solution.of(sums, sums.design)
+    if sums.design.instruments:
+        try:
+            trial = TwoStage.from_ordinary(trial)
+        except DataError:
+            return None
+        first = trial.stages.first
+        if first.solved.aliased[0, first.basis.exogenous :].any():
+            return None
+        if not all(is_accurate(first, at) for at in range(len(first.basis.responses))):
+            return None
+    return trial if is_accurate(trial, 0) else None
+
+
+def solution_of(
+    sums: Sums, model: Design, *, allow_few_rows: bool = False, threads: int | None = None
+) -> Solution:
+    """By least squares, in two stages if the model has instruments."""
+    solution = Solution.of(sums, model, allow_few_rows=allow_few_rows, threads=threads)
+    if not model.instruments:
+        return solution
+    return TwoStage.from_ordinary(solution)
 
 
 def _check_table_sizes(reader: Reader, reading: Reading) -> None:
@@ -66,14 +98,15 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
     """
     model, sums, _, reading, solution = problem
     threads = reading.runner.threads if reading else None
-    solve = partial(Solution.of, allow_few_rows=allow_few_rows, threads=threads)
+    solve = partial(solution_of, allow_few_rows=allow_few_rows, threads=threads)
     if not _has_slopes_by_level(sums) and (category := LargeCategory.of(model.design, sums)):
         absorbing = problem._replace(model=model.with_design(category.absorbing), trial=None)
         if found := category.solution(least_squares(absorbing, allow_few_rows)):
             return found
     if reading and _has_slopes_by_level(sums):
-        many = max(map(len, sums.levels)) > _MANY_LEVELS
-        imprecise = many and _has_far_levels(sums, _IMPRECISE)
+        # An instrument that is lost to rounding would make solving fail.
+        unsafe = max(map(len, sums.levels)) > _MANY_LEVELS or bool(model.design.instruments)
+        imprecise = unsafe and _has_far_levels(sums, _IMPRECISE)
         if imprecise or _lacks_digits(solution := solution or solve(sums, sums.design)):
             model, sums, _, _, solution = _centred_by_level(problem._replace(trial=solution))
     solution = solution or solve(sums, model.design)
@@ -113,7 +146,7 @@ def _lacks_digits(solution: Solution) -> bool:
 
 
 def _is_ill_conditioned(solution: Solution) -> bool:
-    errors = solution.solved.basis_inverse_cholesky[0] * solution.system.abs_error[0]
+    errors = solution.whitened_regressors[0][0] * solution.system.abs_error[0]
     return bool((errors**2).sum() > _WELL_CONDITIONED)
 
 

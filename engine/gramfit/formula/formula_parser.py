@@ -1,4 +1,7 @@
-"""Parse `responses ~ terms | absorbed`, multiplying out the operators between terms as R does."""
+"""Parse `responses ~ terms | absorbed`, multiplying out the operators between terms as R does.
+
+Instruments stand among the terms as `[endogenous ~ instruments]`, or last, as in fixest.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from gramfit.errors import FormulaError, LimitError
 from gramfit.formula.expression_parser import INFIX, ExpressionParser
 from gramfit.formula.marks import marked
 from gramfit.formula.names import check_columns
+from gramfit.formula.spelling import name_of
 from gramfit.formula.syntax import (
     Call,
     Column,
@@ -29,6 +33,7 @@ _Terms = dict[frozenset[int], tuple[int, ...]]
 # Products whose terms nearly all coincide could take minutes and still end within the limit.
 _STEPS = 100 * limits.COLUMNS
 _EXPECTED = "a formula as text, such as 'y ~ x'"
+_INSTRUMENTS = "Write instruments once, as in y ~ x + [d1 + d2 ~ z1 + z2] | firm."
 
 
 def parse_formula(
@@ -90,11 +95,13 @@ class _FormulaParser(ExpressionParser):
         self._numbers: dict[Expression, int] = {}
         self._factors: list[Expression] = []
         self._steps = 0
+        self._bracket = range(0)  # The tokens of `[endogenous ~ instruments]`.
 
     def formula(self) -> Formula:
         responses = self._responses()
         start = self.position
-        # The absorbed factors come last but are read first, since `.` leaves them out.
+        # The instruments and absorbed factors are read first, since `.` leaves them out.
+        endogenous, instruments = self._instrumented(start)
         bars = (i for i, token in enumerate(self.tokens) if token.kind == "|" and not token.depth)
         absorbed: dict[Term, Term] = {}
         if bar := next(bars, None):
@@ -103,16 +110,59 @@ class _FormulaParser(ExpressionParser):
             absorbed = _with_slopes(self._spell_out(self._sum_of_terms()))
             self._close("end")
         used = set(columns_of(*responses, *chain(*absorbed, *absorbed.values())))
+        used.update(columns_of(*chain(*self._spell_out(endogenous | instruments))))
         self._others = [name for name in self._columns or () if name not in used]
         self.position, self._absorbing = start, False
-        terms = self._spell_out(self._sum_of_terms(outermost=True))
+        exogenous = self._sum_of_terms(outermost=True)
         self._close("|" if bar else "end")
-        slopes = tuple(absorbed.values())
+        self._refuse_both(endogenous, exogenous, "exogenous")
+        excluded = {key: term for key, term in instruments.items() if key not in exogenous}
+        if endogenous and not excluded:
+            raise FormulaError(
+                "There are too few instruments: each is also a term of the model. Add one that "
+                "the model leaves out."
+            )
+        terms = self._spell_out(exogenous)
         offsets = tuple(found for term in terms if (found := _offset_in(term)))
-        terms = tuple(term for term in terms if not _offset_in(term))
+        terms = tuple(term for term in terms if not _offset_in(term)) + self._spell_out(endogenous)
         return Formula(
-            responses, self._intercept, terms, tuple(absorbed), self._functions, slopes, offsets
-        )
+            responses, self._intercept, terms, tuple(absorbed), self._functions,
+            tuple(absorbed.values()), offsets, len(endogenous), self._spell_out(excluded),
+        )  # fmt: skip
+
+    def _instrumented(self, start: int) -> tuple[_Terms, _Terms]:
+        """The endogenous terms and their instruments. In fixest's form, it cuts them off."""
+        tokens = self.tokens
+        tilde = next((at for at in range(start, len(tokens)) if tokens[at].kind == "~"), None)
+        if tilde is None:
+            return {}, {}
+        outer = [at for at in range(start, tilde) if not tokens[at].depth]
+        bars = [at for at in outer if tokens[at].kind == "|"]
+        in_bracket = tokens[tilde].depth == 1 and tokens[outer[-1]].kind == "[" and not bars
+        if not (in_bracket or (bars and not tokens[tilde].depth)):
+            self.position = tilde
+            raise self.error(f"A formula has one ~, and + between its terms. {_INSTRUMENTS}")
+        opening = outer[-1] if in_bracket else bars[-1]
+        self.position = opening + 1
+        endogenous = self._sum_of_terms()
+        self._close("~")
+        instruments = self._sum_of_terms()
+        self._close("]" if in_bracket else "end")
+        if in_bracket:
+            self._bracket = range(opening, self.position)
+        else:
+            self.tokens = [*tokens[:opening], tokens[opening]._replace(kind="end")]
+        if not (endogenous and instruments):
+            raise FormulaError(
+                f"The formula lacks a term on one side of its second ~. {_INSTRUMENTS}"
+            )
+        self._refuse_both(endogenous, instruments, "its own instrument")
+        return endogenous, instruments
+
+    def _refuse_both(self, endogenous: _Terms, others: _Terms, role: str) -> None:
+        for term in self._spell_out({key: endogenous[key] for key in endogenous if key in others}):
+            name = ":".join(map(name_of, term))
+            raise FormulaError(f"{name} is both endogenous and {role}. Leave out one of the two.")
 
     def _factor(self) -> Expression:
         return with_user_calls(self.column_or_call(), self._functions)
@@ -149,7 +199,7 @@ class _FormulaParser(ExpressionParser):
         elif found == "[":
             hint = "Slopes by level go after the bar, and end their term: y ~ x | firm[year]."
         elif found in ("~", ","):
-            hint = "A formula has one ~, and + between its terms."
+            hint = _INSTRUMENTS if found == "~" else "A formula has + between its terms."
         raise self.unexpected("+ or another operator between terms", hint)
 
     def _sum_of_terms(self, outermost: bool = False) -> _Terms:
@@ -161,6 +211,8 @@ class _FormulaParser(ExpressionParser):
                 adding ^= self.advance().kind == "-"
             if outermost and self._at_intercept():
                 self._intercept = adding == (self.advance().text == "1")
+            elif outermost and adding and self.position in self._bracket:
+                self.position = self._bracket.stop
             elif adding:
                 self._add(terms, self._product(), first)
             else:
@@ -255,7 +307,9 @@ class _FormulaParser(ExpressionParser):
         elif first.kind == "string" or first.kind in KEYWORDS:
             hint = "If this names a column, put it in `backticks`."
         elif first.kind == ".":
-            hint = "Name each absorbed factor."
+            hint = "Name each absorbed factor, endogenous term and instrument."
+        elif first.kind == "[":
+            hint = _INSTRUMENTS
         raise self.unexpected("a term", hint)
 
     def _main_effects(self, factors: list[Expression]) -> _Terms:

@@ -26,8 +26,11 @@ def unparse(expression: Expression) -> str:
 
 def unparse_formula(formula: Formula) -> str:
     """The formula with its terms multiplied out, each factor spelt as it was typed."""
-    terms = ([] if formula.intercept else ["0"]) + [_term(term) for term in formula.terms]
+    terms = ([] if formula.intercept else ["0"]) + [_term(term) for term in formula.exogenous]
     terms += [f"offset({_factor(offset)})" for offset in formula.offsets]
+    if formula.instruments:
+        sides = formula.terms[-formula.endogenous :], formula.instruments
+        terms.append(f"[{' ~ '.join(' + '.join(map(_term, side)) for side in sides)}]")
     text = f"{' + '.join(map(_factor, formula.responses))} ~ {' + '.join(terms) or '1'}"
     absorbed = " + ".join(map(unparse_absorbed, formula.absorbed, formula.slopes))
     return f"{text} | {absorbed}" if absorbed else text

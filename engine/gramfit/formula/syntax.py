@@ -76,6 +76,12 @@ class Formula:
     functions: tuple[str, ...] = ()  # The names that are the user's, here and in the options.
     slopes: tuple[Term, ...] = ()  # For each absorbed term, what stands in its square brackets.
     offsets: Term = ()  # What stands in each offset(): a term whose coefficient is 1.
+    endogenous: int = 0  # How many of the terms are. They come last.
+    instruments: tuple[Term, ...] = ()  # Beyond the exogenous terms.
+
+    @property
+    def exogenous(self) -> tuple[Term, ...]:
+        return self.terms[: len(self.terms) - self.endogenous]
 
 
 def walk(expressions: Iterable[Expression]) -> Iterator[Expression]:

@@ -16,6 +16,7 @@ from gramfit.inference.restrictions import Restrictions
 from gramfit.inference.significance import (
     columns_by_term,
     joint_test,
+    require_no_instruments,
     require_unpenalised,
     restrictions_of,
     term_name,
@@ -34,6 +35,7 @@ def anova(estimates: Estimates, against: str | None, type: int) -> Anova:
     Given the formula of a nested model, what the fit adds to that.
     """
     require_unpenalised(estimates, "an analysis of variance")
+    require_no_instruments(estimates, "an analysis of variance", "Test terms with wald().")
     if type not in (1, 2) or (type == 2 and against is not None):
         raise FormulaError(
             "anova() takes type=1 (sequential), type=2 or a smaller formula. Give one of them."
@@ -100,7 +102,9 @@ def _wald_statistics(
 def _added_to(estimates: Estimates, against: str) -> AnovaRow:
     solution, model = estimates.solution, estimates.solution.basis.model
     smaller = submodel(solution.sums.design, against)
-    if smaller.responses != (model.responses[estimates.response],) or not _is_nested(
+    if smaller.instruments:
+        raise FormulaError("anova() compares least-squares fits. Leave out the instruments.")
+    if smaller.responses != (solution.response_variable(estimates.response),) or not _is_nested(
         smaller, solution
     ):
         raise FormulaError(

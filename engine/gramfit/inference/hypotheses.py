@@ -33,15 +33,14 @@ from gramfit.inference.significance import (
     columns_by_term,
     joint_test,
     no_test,
+    require_no_instruments,
     require_unpenalised,
     restrictions_of,
     why_untestable,
 )
 from gramfit.inference.test_results import Estimate, FTest
 from gramfit.solve.basis import Row
-from gramfit.solve.factorisation import regress
-from gramfit.solve.sparse import Sparse
-from gramfit_kernels.arrays import Floats
+from gramfit.solve.factorisation import rss_given
 
 
 def f_test(estimates: Estimates) -> FTest:
@@ -52,7 +51,7 @@ def f_test(estimates: Estimates) -> FTest:
     df = len(slopes) - hidden_constant
     if reason := why_untestable(estimates) or ("" if df > 0 else "The model has only a constant."):
         return no_test(estimates, max(df, 0), reason)
-    if isinstance(estimates.covariance, Classical) and not model.absorbed:
+    if isinstance(estimates.covariance, Classical) and not (model.absorbed or model.instruments):
         explained = (solution.total[0] - solution.solved.rss[0])[estimates.response].sum()
         return joint_test(estimates, max(explained, 0.0) / estimates.sigma**2, df)
     restrictions = restrictions_of(estimates)
@@ -117,6 +116,7 @@ def estimate(estimates: Estimates, text: str, level: float) -> Estimate:
 def vif(estimates: Estimates) -> dict[str, float]:
     """For each column but the intercept, 1 / (1 − R²) of its fit to the others; inf if aliased."""
     require_unpenalised(estimates, "variance inflation")
+    require_no_instruments(estimates, "variance inflation", "See instrument_tests() instead.")
     solution, basis, aliased = (
         estimates.solution,
         estimates.solution.basis,
@@ -134,7 +134,7 @@ def vif(estimates: Estimates) -> dict[str, float]:
     ]
     uncentred = np.repeat(constant, basis.widths)
     own = [rows[column] for column in wanted.values()]
-    plain, left = (_residual_squares(base, own, solution.system.gram) for base in ([], baseline))
+    plain, left = (rss_given(base, own, solution.system.gram) for base in ([], baseline))
     unit_variances = solution.solved.unit_variances[0]
     return {
         name: math.inf
@@ -142,16 +142,6 @@ def vif(estimates: Estimates) -> dict[str, float]:
         else float(unit_variances[column] * (plain if uncentred[column] else left)[at])
         for at, (name, column) in enumerate(wanted.items())
     }
-
-
-def _residual_squares(baseline: list[Row], rows: list[Row], gram: Floats) -> Floats:
-    """The residual sum of squares of each row's fit to a baseline of full rank."""
-    k, count = len(baseline), len(rows)
-    if not count:
-        return np.empty(0)
-    # The baseline spans the constant, so a row's own share of it would only cancel.
-    rows = [{f: weight for f, weight in row.items() if f or not k} for row in rows]
-    return regress(Sparse.of([*baseline, *rows]).congruence(gram), k)[1]
 
 
 def aic(estimates: Estimates) -> float:
@@ -169,6 +159,7 @@ def bic(estimates: Estimates) -> float:
 def _likelihood(estimates: Estimates, wanted: str) -> tuple[float, float, float]:
     """−2·log-likelihood, n and k. Precision weights' constant −Σ log w is left out."""
     require_unpenalised(estimates, wanted)
+    require_no_instruments(estimates, wanted, "Compare models with wald().")
     n = float(estimates.solution.observations[0])
     deviance = n * (math.log(math.tau * estimates.rss / n) + 1) if estimates.rss else -math.inf
     return deviance, n, n - estimates.df_resid

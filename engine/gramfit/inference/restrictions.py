@@ -114,13 +114,17 @@ class Restrictions:
         return np.split(reduced(padded)[:, 0], [len(self._basis_factor)])
 
     @cached_property
+    def _rows(self) -> list[Row]:
+        return self._solution.basis.rows(self._solution.sums.centres)
+
+    @cached_property
     def _relations(self) -> list[Row]:
         """Each coefficient of the basis less the model's that make it up, which is zero."""
         solution, basis = self._solution, self._solution.basis
         relations: list[Row] = [{place: 1} for place in range(self._width, self.one)]
         # An absorbed intercept counts as aliased, yet still takes up the other columns' centres.
         kept = ~solution.solved.aliased[0] | (basis.terms < 0)
-        rows = basis.rows(solution.sums.centres)[: self._width]
+        rows = [dict(row) for row in self._rows[: self._width]]
         # The fit may hold any multiple of a repeated column less those that it repeats.
         for column, parts in (solution.solved.repeats or {}).items():
             kept[column] = True
@@ -138,9 +142,8 @@ class Restrictions:
         point = np.zeros((2, self.one + 1))
         fitted = point[:, self._width : self.one]
         fitted[:] = solution.solved.augmented_coef[0, response]
-        fitted[0, solution.basis.responses[response]] += 1.0
-        centre = solution.sums.centres[solution.basis.model.responses[response] + 1]
-        fitted[:, 0] = two_words(sum(map(Fraction, [*fitted[:, 0], centre]), Fraction()))
+        for function, weight in self._rows[self._width + response].items():
+            fitted[:, function] = two_words(sum(map(Fraction, fitted[:, function]), weight))
         point[0, self.one] = 1.0
         return point
 

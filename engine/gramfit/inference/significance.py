@@ -53,6 +53,14 @@ def require_unpenalised(estimates: Estimates, wanted: str) -> None:
         )
 
 
+def require_no_instruments(estimates: Estimates, wanted: str, remedy: str) -> None:
+    if estimates.solution.basis.model.formula.instruments:
+        raise FormulaError(
+            f"A fit with instruments does not minimise the sum of squares, so {wanted} does not "
+            f"apply. {remedy}"
+        )
+
+
 def why_untestable(estimates: Estimates) -> str:
     """A sentence, or nothing if the fit has standard errors to test with."""
     if estimates.penalty is not None:

@@ -38,6 +38,27 @@ class FTest:
 
 
 @dataclass(frozen=True, slots=True)
+class ChiSquaredTest:
+    """Where `statistic` and `p` are NaN, `reason` says why."""
+
+    statistic: float
+    df: int
+    p: float
+    reason: str = ""
+
+    def __str__(self) -> str:
+        if self.reason:
+            return f"No test. {self.reason}"
+        return f"chi2({self.df:,}) = {self.statistic:.6g}, {_p_is(self.p)}"
+
+
+class InstrumentTests(NamedTuple):
+    first_stage: dict[str, FTest]  # By endogenous column: that the instruments explain nothing.
+    wu_hausman: FTest  # That the endogenous columns are exogenous.
+    sargan: ChiSquaredTest  # That the spare instruments are valid.
+
+
+@dataclass(frozen=True, slots=True)
 class Estimate:
     """A function of the coefficients. Where `se` is NaN, `reason` says why."""
 

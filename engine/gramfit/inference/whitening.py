@@ -55,7 +55,7 @@ def _rounded_inflation(solution: Solution) -> float | None:
     """
     if not _is_sparse(solution):
         return None
-    scaled = solution.solved.basis_inverse_cholesky[0] * solution.system.norms[0]
+    scaled = solution.whitened_regressors[0][0] * solution.system.norms[0]
     inflation = float((scaled**2).sum(axis=0).max())
     return inflation if inflation <= MOST_INFLATION else None
 
@@ -68,11 +68,10 @@ class Whitening:
 
     def __init__(self, solution: Solution, *, with_hidden: bool = False) -> None:
         """Leverages need the directions of the hidden columns too."""
-        solved, effects = solution.solved, solution.effects
+        effects, words = solution.effects, solution.whitened_regressors
         self.solution, self._is_sparse = solution, _is_sparse(solution)
         self._is_rounded = _rounded_inflation(solution) is not None
         rows = slice(None) if with_hidden else regressors(solution)
-        words = solved.basis_inverse_cholesky, solved.basis_inverse_cholesky_low
         directions = np.stack([word[:, rows].swapaxes(0, 1) for word in words], axis=1)
         directions = np.ascontiguousarray(directions).reshape(len(directions), 2, -1)
         self.size = len(directions)

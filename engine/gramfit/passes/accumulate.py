@@ -81,7 +81,7 @@ def accumulate_about_levels(
     model: Model, reading: Reading, shared: Sums, offsets: LevelCentres
 ) -> Sums:
     """The rows of `shared` again, each less its level's offsets."""
-    design = shared.design.summed(further=crossed_subterms(shared.design.subterms, offsets))
+    design = shared.design.summed(further=crossed_subterms(shared.design.spanned, offsets))
     origin = Origin.of(shared, offsets)
     found = accumulate(model.with_design(design), reading, policy=KernelPolicy.EXACT, origin=origin)
     sums = shared.about_levels(offsets, found)

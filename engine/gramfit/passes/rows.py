@@ -80,7 +80,7 @@ def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
     inputs: set[Input] = {basis.model.offset} if basis.model.offset else set()
     for variable in (variables[number] for number in numbers):
         inputs.update((p for p, _ in variable.angle) if isinstance(variable, Wave) else [variable])
-    return inputs, sorted({factor.label for factor in basis.codings})
+    return inputs, sorted({f.label for f in basis.codings.keys() - basis.only_in_instruments})
 
 
 class _Scratch(threading.local):
@@ -142,11 +142,16 @@ class RowEvaluator:
             self._coders[label] = coder_of(self._sums.levels[label], self._reader, label)
         return self._coders[label].codes(block.labels[label], block.rows)
 
-    def positions(self, block: Block) -> dict[Discrete, Indices]:
-        """Where each row that counts stands in each discrete factor; -1 at an unseen level."""
+    def positions(self, block: Block, unread: Collection[Discrete] = ()) -> dict[Discrete, Indices]:
+        """Where each row that counts stands in each discrete factor; -1 at an unseen level.
+
+        The `unread` factors must have no part in the combination.
+        """
         positions: dict[Discrete, Indices] = {}
         for factor, coding in self._basis.codings.items():
-            if isinstance(factor, Categorical) and coding.order is not None:
+            if factor in unread:
+                positions[factor] = np.zeros(block.count, np.int32)
+            elif isinstance(factor, Categorical) and coding.order is not None:
                 seen = np.full(len(coding.places) + 1, -1, np.int32)
                 seen[coding.order] = coding.order
                 positions[factor] = seen.take(self.codes(block, factor.label))

@@ -52,7 +52,7 @@ class Predictor:
         self._solution = solution
         self._response, self._intervals = estimates.response, intervals
         basis, design, functions = solution.basis, solution.sums.design, estimates.model.functions
-        variable = basis.model.responses[estimates.response]
+        variable = solution.response_variable(estimates.response)
         self._centre = solution.sums.centres[variable + 1]
         self._slot = variable + 1
         self._effects = solution.effects
@@ -160,7 +160,8 @@ class Predictor:
         self, evaluator: RowEvaluator, block: Block, counts: PredictionCounts
     ) -> tuple[dict[Discrete, Indices], Codes, Flags]:
         """The rows' positions in each factor, their fixed effects' codes, and which are unseen."""
-        positions, codes = evaluator.positions(block), Codes()
+        positions = evaluator.positions(block, self._solution.basis.only_in_instruments)
+        codes = Codes()
         unseen_in: dict[tuple[int, ...], Flags] = {
             (factor.label,): at < 0
             for factor, at in positions.items()

@@ -71,7 +71,7 @@ class Basis:
         self.model, self.layout = model, sums.design.layout
         self.offsets = sums.offsets
         blocks = blocks_of(
-            model.subterms + crossed_subterms(model.subterms, self.offsets), model.responses
+            model.spanned + crossed_subterms(model.spanned, self.offsets), model.responses
         )
         factors = dict.fromkeys(factor for block in blocks for factor in block)
         known = sums.design
@@ -81,9 +81,7 @@ class Basis:
             raise self._not_summed()
         self.codings = {factor: coding_of(factor, sums) for factor in factors}
         self._levels = {f: sums.levels[f.label] for f in factors if isinstance(f, Categorical)}
-        self.widths = [
-            math.prod(map(self._width, subterm.factors, subterm.full)) for subterm in model.subterms
-        ]
+        self.widths = list(map(self.width_of, model.subterms))
         self.width = sum(self.widths)
         if self.codings:
             widest = max(self.codings, key=lambda factor: self.codings[factor].size)
@@ -113,6 +111,16 @@ class Basis:
         if sums.levels or model is not sums.design:
             return Basis(model, sums)
         return _basis_without_levels(model)
+
+    def width_of(self, subterm: Subterm) -> int:
+        return math.prod(map(self._width, subterm.factors, subterm.full))
+
+    @cached_property
+    def only_in_instruments(self) -> frozenset[Discrete]:
+        """The factors that no fitted value depends on."""
+        used = {factor for subterm in self.model.subterms for factor in subterm.factors}
+        used.update(*(each.factors for each in self.offsets.values()))
+        return frozenset(self.codings.keys() - used)
 
     def _width(self, factor: Factor, full: bool) -> int:
         if isinstance(factor, Numeric):

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.base.blas import one_blas_thread
+from gramfit.solve.basis import Row
 from gramfit.solve.double_double import high, widened
+from gramfit.solve.sparse import Sparse
 from gramfit_kernels import cholesky
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
 
@@ -67,6 +69,16 @@ def regress(gram: DDMatrix, k: int) -> tuple[Floats, Floats]:
     """In one system, each later column's coefficients on the first k, of full rank, and its RSS."""
     _, (coef,), (rss,) = solve_normal_equations(gram, np.zeros((1, k)))
     return high(coef), rss[:, 0]
+
+
+def rss_given(baseline: list[Row], rows: list[Row], gram: DDMatrix) -> Floats:
+    """The residual sum of squares of each row's fit to a baseline of full rank."""
+    k, count = len(baseline), len(rows)
+    if not count:
+        return np.empty(0)
+    # The baseline spans the constant, so a row's own share of it would only cancel.
+    rows = [{f: weight for f, weight in row.items() if f or not k} for row in rows]
+    return regress(Sparse.of([*baseline, *rows]).congruence(gram), k)[1]
 
 
 def is_diagonal(gram: DDMatrix, noise: Floats) -> bool:

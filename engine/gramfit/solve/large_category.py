@@ -38,6 +38,7 @@ class LargeCategory(NamedTuple):
     def of(model: Design, sums: Sums) -> LargeCategory | None:
         if (
             model.absorbed
+            or model.instruments
             or sums.subtracted
             or max(map(len, sums.levels), default=0) <= _MANY_LEVELS
         ):

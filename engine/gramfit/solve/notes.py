@@ -27,7 +27,9 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
             "Any residuals are too small beside the response for the sums to show, so sigma reads "
             "0. To measure them, use fit() on data that can be read twice."
         )
-    if np.isnan(solution.r2[0, response]):
+    if np.isnan(solution.total[0, response, 0]):
+        yield 'The sums cannot leave the singletons out of this R², so give singletons="keep".'
+    elif np.isnan(solution.r2[0, response]):
         yield "The response does not vary, so R² is undefined."
     elif solution.effects and np.isnan(solution.r2_within(response)):
         yield "The fixed effects alone fit the response exactly, so the within R² is undefined."

@@ -65,7 +65,8 @@ class Solution:
             _check_sums(sums)
             effects = Effects(sums, model, threads)
             return Solution(effects.system, effects.solved, counts, effects)
-        system, n = system_of(sums, model), int(counts[0])
+        _check_sums(sums)
+        system, n = System.of(Basis.of(model, sums), sums), int(counts[0])
         width = system.basis.width
         if n < width and not allow_few_rows and _observations(sums, sums.dense, counts)[0] < width:
             lost = sums.dropped or sums.filtered
@@ -125,6 +126,14 @@ class Solution:
     def for_predicting(self) -> Solution:
         """A solution with the same fitted values, which may be far smaller."""
         return self
+
+    @property
+    def whitened_regressors(self) -> tuple[Floats, Floats]:
+        """Both words of the orthonormal columns that the residuals are orthogonal to."""
+        return self.solved.basis_inverse_cholesky, self.solved.basis_inverse_cholesky_low
+
+    def response_variable(self, response: int) -> int:
+        return self.basis.model.responses[response]
 
     @property
     def fixed_effects(self) -> Sequence[FixedEffect]:
@@ -274,7 +283,10 @@ class Solution:
         return explained / total if total > self.system.abs_error[0, place] ** 2 else math.nan
 
     def errors(self, response: int) -> digits.Errors:
-        errors = digits.errors_of(self.system, self.solved, response)
+        return self._with_rss_error(digits.errors_of(self.system, self.solved, response), response)
+
+    def _with_rss_error(self, errors: digits.Errors, response: int) -> digits.Errors:
+        """The errors of the sums, with a smaller one for an RSS that came from the rows."""
         if not self._rss_from_rows:
             return errors
         # The fitted values' error is orthogonal to the residuals, so it is of second order.
@@ -341,6 +353,10 @@ def system_of(sums: Sums, model: Design) -> System:
         raise FormulaError(
             "Penalties and cross-validation do not take fixed effects. Write the factors as "
             "C(...) terms."
+        )
+    if model.instruments:
+        raise FormulaError(
+            "Penalties and cross-validation do not take instruments. Leave out one or the other."
         )
     return System.of(Basis.of(model, sums), sums)
 

@@ -77,7 +77,11 @@ class System(NamedTuple):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled without its basis, which is quick to make again."""
         model = self.basis.model
-        own = None if model is self.sums.design else (model.formula, model.subterms)
+        own = (
+            None
+            if model is self.sums.design
+            else (model.formula, model.subterms, model.instruments)
+        )
         return _restored, (own, self.sums, self.gram, self.norms, self.abs_error)
 
     def stored_error(self, unrounded: Sequence[int] = ()) -> Floats:
@@ -216,8 +220,12 @@ def _alike(flags: Flags) -> Iterator[tuple[Flags, list[int]]]:
             yield pattern_of == number, np.flatnonzero(patterns[number]).tolist()
 
 
-def _restored(own: tuple[Formula, tuple[Subterm, ...]] | None, sums: Sums, *rest: Any) -> System:
-    model = sums.design if own is None else replace(sums.design.submodel(own[0]), subterms=own[1])
+def _restored(
+    own: tuple[Formula, tuple[Subterm, ...], tuple[Subterm, ...]] | None, sums: Sums, *rest: Any
+) -> System:
+    model = sums.design
+    if own is not None:
+        model = replace(model.submodel(own[0]), subterms=own[1], instruments=own[2])
     return System(Basis.of(model, sums), sums, *rest)
 
 

@@ -202,7 +202,7 @@ def check_bare_texts(design: Design, sums: Sums) -> None:
 
 
 def check_level_count(design: Design, label: int, count: int) -> None:
-    factors = (factor for subterm in design.subterms for factor in subterm.factors)
+    factors = (factor for subterm in design.spanned for factor in subterm.factors)
     if any(isinstance(factor, Categorical) and factor.label == label for factor in factors):
         limit, remedy = limits.COLUMNS, "Absorb it, as in `y ~ x | factor`, or group its levels."
     elif label in design.by:

@@ -13,7 +13,8 @@ from gramfit.estimators.covariance import Classical
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula.spelling import unparse_absorbed
 from gramfit.inference.hypotheses import f_test
-from gramfit.inference.test_results import FTest
+from gramfit.inference.instrument_tests import instrument_tests
+from gramfit.inference.test_results import ChiSquaredTest, FTest
 
 COEFFICIENT_FIGURES, ERROR_FIGURES = 12, 4
 MOST_ROWS, FIRST_ROWS, LAST_ROWS = 60, 25, 10
@@ -79,6 +80,7 @@ def facts(estimates: Estimates) -> dict[str, str]:
         if estimates.sigma >= 0
         else "",
         "Overall": "" if test is None or test.reason else _f_test(test),
+        **_instruments(estimates),
         "Aliased": _listed(estimates.aliased),
         "Digits": f"{math.floor(estimates.digits)} or more correct"
         if estimates.digits >= 0
@@ -99,9 +101,32 @@ def overall_test(estimates: Estimates) -> FTest | None:
 
 
 def _f_test(test: FTest) -> str:
-    p = figures.probability(test.p)
-    said = f"F({test.df:,}, {count(test.df_denom)}) = {significant(test.f, 6)}"
-    return f"{said}, p {f'< {p[1:]}' if p.startswith('<') else f'= {p}'}"
+    return f"F({test.df:,}, {count(test.df_denom)}) = {significant(test.f, 6)}, {_p_is(test.p)}"
+
+
+def _chi_squared_test(test: ChiSquaredTest) -> str:
+    return f"chi2({test.df:,}) = {significant(test.statistic, 6)}, {_p_is(test.p)}"
+
+
+def _p_is(probability: float) -> str:
+    p = figures.probability(probability)
+    return f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
+
+
+def _instruments(estimates: Estimates) -> dict[str, str]:
+    if not estimates.first_stage:
+        return {}
+    first_stage, wu_hausman, sargan = instrument_tests(estimates)
+    strengths = [
+        f"{name}: {'no test' if test.reason else _f_test(test)}"
+        for name, test in first_stage.items()
+    ]
+    return {
+        "Method": "two-stage least squares",
+        "1st stage": f"{_listed(strengths, '; ')} (errors: {estimates.covariance.kind})",
+        "Wu-Hausman": "" if wu_hausman.reason else f"{_f_test(wu_hausman)} (errors: classical)",
+        "Sargan": "" if sargan.reason else f"{_chi_squared_test(sargan)} (errors: classical)",
+    }
 
 
 def _rounded(value: float, most: int, error: float) -> str:
@@ -153,6 +178,6 @@ def _r_squared(estimates: Estimates) -> str:
     return text if estimates.solution.centred else f"{text} (uncentred: the model has no constant)"
 
 
-def _listed(items: Sequence[str]) -> str:
+def _listed(items: Sequence[str], separator: str = ", ") -> str:
     more = f" and {len(items) - MOST_LISTED:,} more" if len(items) > MOST_LISTED else ""
-    return ", ".join(items[:MOST_LISTED]) + more
+    return separator.join(items[:MOST_LISTED]) + more

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from gramfit.display.report.outliers import outliers_of
 from gramfit.display.report.summary import overall_test
 from gramfit.estimators.estimates import Estimates
+from gramfit.inference.instrument_tests import instrument_tests
 
 
 def derived_values(estimates: Estimates) -> dict[str, Any]:
@@ -22,6 +24,16 @@ def derived_values(estimates: Estimates) -> dict[str, Any]:
         "f_p": plain(test and test.p),
         "conf_int": plain(estimates.conf_int()),
         "suggested_where": outliers.where if outliers else None,
+        **(_instrument_values(estimates) if estimates.first_stage else {}),
+    }
+
+
+def _instrument_values(estimates: Estimates) -> dict[str, Any]:
+    first_stage, wu_hausman, sargan = instrument_tests(estimates)
+    return {
+        "first_stage": {name: plain(asdict(test)) for name, test in first_stage.items()},
+        "wu_hausman": plain(asdict(wu_hausman)),
+        "sargan": plain(asdict(sargan)),
     }
 
 

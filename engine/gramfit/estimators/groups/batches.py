@@ -54,7 +54,8 @@ class Results(NamedTuple):
 
 def is_plain(estimator: Estimator, design: Design) -> bool:
     """Whether a batch gives the final numbers."""
-    return estimator.covariance == CLASSICAL and estimator.penalty is None and not design.absorbed
+    is_least_squares = estimator.penalty is None and not design.instruments
+    return estimator.covariance == CLASSICAL and is_least_squares and not design.absorbed
 
 
 def runs(groups: range, length: int) -> list[range]:

@@ -54,7 +54,7 @@ def _by_group(
     design, reading, count = problem.model.design, problem.reading, len(partition)
     robust = estimator.covariance if isinstance(estimator.covariance, TwoPassType) else None
     from_sums = replace(estimator, covariance=CLASSICAL) if robust else estimator
-    basis = Basis(replace(design, absorbed=()), problem.sums)
+    basis = Basis(replace(design, absorbed=(), instruments=()), problem.sums)
     own = own_levels(partition, basis)
     names = basis.names[1 if design.absorbed else 0 :]  # Fixed effects hold the intercept.
     out = Results.empty(partition.counts, len(design.responses), len(names))
@@ -63,7 +63,7 @@ def _by_group(
         check_bytes(needed, f"{robust.name} errors by group")
 
     parts: list[two_pass.Part] = []
-    if robust and not design.absorbed and own.columns is None:
+    if robust and not (design.absorbed or design.instruments) and own.columns is None:
         for run in runs(range(count), two_pass.PASS_CELLS // own.basis.size**2):
             solutions = solve_batches(out, problem, from_sums, own, run)
             parts += two_pass.errors_together(out, problem, robust, partition, run, solutions)

@@ -29,7 +29,7 @@ Part = tuple[Sequence[int] | Integers, Sequence[Covariances]]
 class TwoPassErrors(NamedTuple):
     """The covariances that second passes found."""
 
-    parts: Sequence[Sequence[Covariances]]  # By part, then by response.
+    parts: Sequence[Sequence[Covariances]]  # By part, then by response and any first stage.
     places: Indices  # (groups, 2): each one's part, or -1 for none, and its system in that part.
 
     @staticmethod
@@ -43,8 +43,17 @@ class TwoPassErrors(NamedTuple):
         part, system = self.places[group].tolist()
         if part < 0:
             return classical
-        covariance = self.parts[part][classical.response].covariance(system, classical.solution)
-        return replace(classical, covariance=covariance)
+        return _with_errors(classical, self.parts[part], system)
+
+
+def _with_errors(classical: Estimates, found: Sequence[Covariances], system: int) -> Estimates:
+    """`found` has the covariances of each response, and then those of any first stage."""
+    of_first = found[len(found) - len(classical.first_stage) :]
+    return replace(
+        classical,
+        covariance=found[classical.response].covariance(system, classical.solution),
+        first_stage=tuple(_with_errors(each, of_first, system) for each in classical.first_stage),
+    )
 
 
 def errors_together(
@@ -87,19 +96,24 @@ def errors_alone(
     """The same estimates with their covariances, which `parts` gains too."""
     assert problem.reading is not None
     while held := _for_one_pass(solved):
-        split = ByGroup(partition.group_index, frozenset(held))
         found: dict[int, list[Covariances]] = {group: [] for group in held}
-        for response in range(len(problem.model.design.responses)):
-            passes = {at: covariance.second_pass(held[at][0].solution, response) for at in held}
+        fits = {group: [*each, *each[0].first_stage] for group, each in held.items()}
+        for place in range(max(map(len, fits.values()))):
+            chosen = {group: each[place] for group, each in fits.items() if place < len(each)}
+            split = ByGroup(partition.group_index, frozenset(chosen))
+            passes = {
+                group: covariance.second_pass(each.solution, each.response)
+                for group, each in chosen.items()
+            }
             rules = {group: each.reweighting for group, each in passes.items()}
             sums = accumulate(problem.model, problem.reading, split=split, reweight=rules)
-            for group in held:
+            for group in chosen:
                 found[group].append(passes.pop(group).finish(sums.pop(group)))
             rules.clear()
-        for group, by_response in found.items():
-            parts.append(([group], by_response))
-            pairs = zip(held.pop(group), by_response, strict=True)
-            yield group, [replace(e, covariance=c.covariance(0, e.solution)) for e, c in pairs]
+        del fits, chosen
+        for group, covariances in found.items():
+            parts.append(([group], covariances))
+            yield group, [_with_errors(each, covariances, 0) for each in held.pop(group)]
 
 
 def _for_one_pass(solved: Iterator[tuple[int, list[Estimates]]]) -> dict[int, list[Estimates]]:

@@ -89,8 +89,8 @@ def dummy_count(term: FixedEffect, sums: Sums) -> int:
 
 def _large_constants(model: Design, sums: Sums) -> list[tuple[Discrete, ...]]:
     """The blocks in which writing a column about its centre leaves large constants by level."""
-    slot, far = sums.design.layout.slot, list(crossed_subterms(model.subterms, sums.offsets))
-    for subterm in model.subterms:
+    slot, far = sums.design.layout.slot, list(crossed_subterms(model.spanned, sums.offsets))
+    for subterm in model.spanned:
         if any(isinstance(factor, Categorical) for factor in subterm.factors):
             monomials = {m for part in numeric_parts(subterm) for m, _ in part if m and m in slot}
             for monomial in monomials:

@@ -60,10 +60,13 @@ def with_present_references(model: Design, sums: Sums) -> Design:
         code = sums.levels[factor.label].encode([factor.reference], insert=False)[0]
         return factor if code >= 0 else replace(factor, reference=None)
 
-    subterms = tuple(
-        replace(subterm, factors=tuple(map(suited, subterm.factors))) for subterm in model.subterms
+    subterms, instruments = (
+        tuple(replace(subterm, factors=tuple(map(suited, subterm.factors))) for subterm in each)
+        for each in (model.subterms, model.instruments)
     )
-    return model if subterms == model.subterms else replace(model, subterms=subterms)
+    if subterms + instruments == model.spanned:
+        return model
+    return replace(model, subterms=subterms, instruments=instruments)
 
 
 def _refers_to(factor: Categorical, subterms: tuple[Subterm, ...]) -> list[bool]:

@@ -1,0 +1,214 @@
+"""Two-stage least squares, from the sums of least squares.
+
+Let V hold the first stage's residuals. Partialling V out of the regressors X leaves their
+projection X̂ on the instruments, so the second stage is least squares on a Gram matrix that has
+lost V: a downdate whose rank is the number of endogenous columns. Its coefficients, applied to the
+original Gram matrix, give the structural residual u = y − Xβ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.errors import DataError
+from gramfit.solve import digits
+from gramfit.solve.double_double import added, high, low
+from gramfit.solve.factorisation import in_double_double
+from gramfit.solve.first_stage import FirstStage, r2_within_of, solve_like
+from gramfit.solve.notes import listed
+from gramfit.solve.solution import Solution
+from gramfit.solve.sparse import as_sparse
+from gramfit.solve.system import Solved
+from gramfit_kernels.arrays import DDMatrix, DDVector, Floats
+
+
+class Controls(NamedTuple):
+    """An orthonormal basis of the first stage's residuals, which are the control functions."""
+
+    rows: DDMatrix  # (rank, 2, functions)
+    products: DDMatrix  # Of each row with each function.
+
+    @staticmethod
+    def of(first: FirstStage) -> Controls:
+        system, residuals = first.system, first.solved.augmented_coef[0]
+        errors = np.hypot(system.stored_error(), system.abs_error)[0]
+        noise = np.linalg.norm(high(residuals) * errors, axis=1)
+        factor = in_double_double(as_sparse(residuals).congruence(system.gram), noise[None])
+        rows = _combined(factor.inverse_cholesky[0, ~factor.aliased[0]], residuals)
+        return Controls(rows, _products(rows, system.gram[0]))
+
+    def part_of(self, combinations: DDVector) -> DDVector:
+        """The projection of each combination of the basis on the controls."""
+        return _combined(_products(combinations, self.products), self.rows)
+
+
+class Stages(NamedTuple):
+    """What a two-stage solution knows beyond its coefficients."""
+
+    first: FirstStage
+    controls: Controls
+    ordinary_rss: Floats  # (responses, 2): of least squares.
+    controlled_rss: Floats  # Likewise, with the controls as further regressors.
+
+
+class TwoStage(Solution):
+    """Its inverse Cholesky factor is that of X̂ᵀX̂, and its residuals are the structural ones."""
+
+    def __init__(self, parts: Solution, stages: Stages) -> None:
+        super().__init__(
+            parts.system, parts.solved, parts.counts, parts.effects,
+            rss_from_rows=parts._rss_from_rows, singletons=parts.singletons,
+        )  # fmt: skip
+        self.stages = stages
+
+    @staticmethod
+    def from_ordinary(ordinary: Solution) -> TwoStage:
+        """From the same model's solution by least squares, which settles the aliased columns."""
+        system, effects = ordinary.system, ordinary.effects
+        first = FirstStage(system, ordinary.counts, effects)
+        _check_order(ordinary, first)
+        controls = Controls.of(first)
+        lost = _combined(_transposed(controls.products), controls.products)
+        errors = np.abs(high(controls.rows)) @ system.abs_error[0]
+        projected = system._replace(
+            gram=added(system.gram, -lost),
+            abs_error=system.abs_error + errors @ np.abs(high(controls.products)),
+        )
+        solved = solve_like(projected, effects)
+        if (unidentified := solved.aliased[0] & ~ordinary.solved.aliased[0]).any():
+            names = listed(compress(system.basis.names, unidentified))
+            raise DataError(
+                f"The instruments do not identify {names}: they explain nothing of it beyond the "
+                "other terms. Add an instrument that does."
+            )
+        rss = np.stack([_squares(each, system.gram) for each in solved.augmented_coef[0]])
+        parts = Solution(system, replace(solved, rss=rss[None]), ordinary.counts, effects)
+        return TwoStage(parts, Stages(first, controls, ordinary.solved.rss[0], solved.rss[0]))
+
+    @property
+    def first_stage(self) -> FirstStage:
+        first = self.stages.first
+        return first.without_singletons() if self.singletons else first
+
+    def checked(self) -> TwoStage:
+        self.stages.first.checked()
+        super().checked()
+        return self
+
+    def with_rss(self, rss: Sequence[float]) -> TwoStage:
+        return TwoStage(super().with_rss(rss), self.stages)
+
+    def without_singletons(self) -> TwoStage:
+        return TwoStage(super().without_singletons(), self.stages)
+
+    def with_dummies(self, purpose: str, remedy: str) -> Solution:
+        ordinary = super().with_dummies(purpose, remedy)
+        if ordinary is self:
+            return self
+        again = TwoStage.from_ordinary(ordinary)
+        ordinary.solved = replace(again.solved, rss=self.solved.rss)
+        return TwoStage(ordinary, again.stages._replace(ordinary_rss=self.stages.ordinary_rss))
+
+    @cached_property
+    def whitened_regressors(self) -> tuple[Floats, Floats]:
+        projected = added(self._whitened, -self.stages.controls.part_of(self._whitened))
+        return high(projected)[None], low(projected)[None]
+
+    @cached_property
+    def r2(self) -> Floats:
+        """1 − RSS/TSS, which may be negative."""
+        total, floor = self.total[:, :, 0], self.system.abs_error[:, self.basis.responses] ** 2
+        explained = (self.total - self.solved.rss).sum(axis=2)
+        r2: Floats = np.minimum(explained / np.where(total > floor, total, np.nan), 1.0)
+        return r2
+
+    def r2_within(self, response: int) -> float:
+        return r2_within_of(self, response)
+
+    def projected_residual(self, response: int) -> tuple[DDVector, float]:
+        """The residual's projection on the instruments, and its sum of squares."""
+        first = self.stages.first.solved
+        whitened = np.stack(
+            [first.basis_inverse_cholesky[0], first.basis_inverse_cholesky_low[0]], axis=1
+        )
+        products = _products(self.solved.augmented_coef[0, response, None], self.system.gram[0])
+        coordinates = _products(products, whitened)
+        return _combined(coordinates, whitened)[0], float((high(coordinates) ** 2).sum())
+
+    def errors(self, response: int) -> digits.Errors:
+        """First-order perturbation bounds.
+
+        With p the residual's projection on the instruments, an error E in the Gram matrix moves the
+        normal equations by X̂ᵀ·E·u + Vᵀ·E·p, and X̂ᵀX̂ by X̂ᵀ·E·X̂ + 2·Vᵀ·E·X̂. Each part has the form
+        that least squares bounds. The RSS also moves by 2·uᵀX·δβ, since u is not orthogonal to X.
+        """
+        solved, gram = self.solved, self.system.gram[0]
+        residual = solved.augmented_coef[0, response, None]
+        slopes = high(_products(_products(residual, gram), self._whitened))[0]
+        factor = np.column_stack([solved.inverse_cholesky[0], slopes])[None]  # uᵀX·β comes last.
+        unexplained = high(self.stages.controls.part_of(self._whitened))
+        # Bounds the norm of any combination of V's columns, over that of the same one of X̂'s.
+        norm = float(np.linalg.norm(high(_products(self._whitened, self.stages.controls.products))))
+        projection, squares = self.projected_residual(response)
+
+        def bounds(regressors: Floats, coef: DDVector, rss: float) -> digits.Errors:
+            like = Solved(
+                solved.aliased, solved.coef, coef[None, None], np.array([[[rss, 0.0]]]), factor,
+                regressors, np.zeros_like(regressors),
+            )  # fmt: skip
+            return digits.errors_of(self.system, like, 0)
+
+        def joined(own: digits.Error, other: digits.Error) -> digits.Error:
+            coef = own.coef + norm * other.coef
+            variances = (1 + norm) * own.variances + norm * other.variances
+            return digits.Error(coef[:, :-1], variances[:, :-1], own.rss + 2 * coef[:, -1:])
+
+        of_projected = bounds(self.whitened_regressors[0], residual[0], solved.rss[0, response, 0])
+        of_projected = self._with_rss_error(of_projected, response)
+        of_unexplained = bounds(unexplained[None] / (norm or 1.0), projection, squares)
+        return digits.Errors(*map(joined, of_projected, of_unexplained))
+
+    @cached_property
+    def _whitened(self) -> DDMatrix:
+        """The regressors X, times the inverse Cholesky factor."""
+        solved = self.solved
+        return np.stack([solved.basis_inverse_cholesky[0], solved.basis_inverse_cholesky_low[0]], 1)
+
+
+def _check_order(ordinary: Solution, first: FirstStage) -> None:
+    """The order condition, counting only the columns that earlier ones do not determine."""
+    exogenous, given = first.basis.exogenous, len(first.instruments)
+    needed = int(np.count_nonzero(~ordinary.solved.aliased[0, exogenous:]))
+    if given < needed:
+        aliased = list(compress(first.basis.names[exogenous:], first.solved.aliased[0, exogenous:]))
+        why = f" The other terms or fixed effects determine {listed(aliased)}." * bool(aliased)
+        raise DataError(
+            f"There are too few instruments: {given:,} for {needed:,} endogenous "
+            f"column{'s' * (needed > 1)}.{why} Give at least one for each."
+        )
+
+
+def _transposed(matrix: DDMatrix) -> DDMatrix:
+    return np.ascontiguousarray(matrix.swapaxes(0, 2))
+
+
+def _products(left: DDMatrix, right: DDMatrix) -> DDMatrix:
+    """left·rightᵀ"""
+    if not (left.size and right.size):
+        return np.zeros((len(left), 2, len(right)))
+    return as_sparse(right)(np.ascontiguousarray(left))
+
+
+def _combined(coefficients: DDMatrix, rows: DDMatrix) -> DDMatrix:
+    """coefficients·rows"""
+    return _products(coefficients, _transposed(rows))
+
+
+def _squares(combination: DDVector, gram: DDMatrix) -> Floats:
+    return as_sparse(combination[None]).congruence(gram)[0, 0, :, 0]
