@@ -1,4 +1,9 @@
-"""Streaming least squares: fit data larger than memory, update the fit, merge partial sums."""
+"""Streaming least squares: fit data larger than memory, update the fit, merge partial sums.
+
+`fit` fits a formula to files or to data in memory, and `fit_many` does so for each group. An
+`Accumulator` takes rows as they arrive; `merge` and `load` give one too. The examples of a class's
+methods use the variables that its own docstring makes.
+"""
 
 from importlib import import_module
 

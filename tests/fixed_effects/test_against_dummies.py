@@ -143,8 +143,9 @@ def test_a_reference_level_that_never_occurs_is_refused():
         gramfit.fit("y ~ x | worker + C(firm, ref=99)", case("two")[1]).effects()
 
 
+@pytest.mark.filterwarnings("error")
 def test_only_singletons_leave_nothing_to_estimate():
-    fit = gramfit.fit("y ~ x | worker + firm", case("singletons")[1].tail(7))
+    fit = gramfit.fit("y ~ x | worker + firm", case("singletons")[1].tail(7), se="HC1")
     assert (fit.n, fit.singletons, fit.aliased) == (0, 7, ("x",))
     assert "Every row is a singleton" in repr(fit)
     assert len(fit.notes) == 1
@@ -239,6 +240,19 @@ def test_trends_keep_their_digits_far_from_the_centre():
     fit = gramfit.fit("y ~ x + z | worker[t] + firm", rows)
     assert fit.coef == pytest.approx(Dummies.of(rows, ["worker[t]", "firm"]).coef, rel=1e-12)
     assert fit.digits >= 11
+
+
+@pytest.mark.parametrize("terms", ["worker[age] + firm[year]", "worker[year, age] + firm"])
+def test_a_float32_slope_that_is_collinear_but_for_its_rounding(terms):
+    rows = market(5, 300)
+    rows["age"] = rows.year - 1950 - rows.worker / 8
+    exact = Dummies.of(rows, terms.split(" + "))
+    rows["age"] = (rows.age - np.sin(rows.worker)).astype(np.float32)
+    fit = gramfit.fit(f"y ~ x + z | {terms}", rows)
+    assert fit.df_resid == len(rows) - len(exact.columns)
+    assert fit.digits >= 3
+    assert fit.coef == pytest.approx(exact.coef, rel=10**-fit.digits)
+    assert fit.predict(rows) == pytest.approx(exact.fitted, abs=0.01)
 
 
 def test_components_and_reference_levels():

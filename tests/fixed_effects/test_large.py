@@ -28,16 +28,16 @@ def ring(reach, workers=20_000, firms=6_000):
     return pd.DataFrame(columns | {"year": year, "job": rng.integers(0, 300, len(firm))})
 
 
-def by_sparse_factorisation(rows):
+def by_sparse_factorisation(rows, weights=1.0):
     """The coefficients and residuals, by Frisch–Waugh–Lovell with iterative refinement."""
-    ones, at = np.ones(len(rows)), np.arange(len(rows))
+    roots, at = np.sqrt(np.ones(len(rows)) * np.asarray(weights)), np.arange(len(rows))
     worker, firm, year = (
-        sparse.csc_array((ones, (at, rows[f]))) for f in ("worker", "firm", "year")
+        sparse.csc_array((roots, (at, rows[f]))) for f in ("worker", "firm", "year")
     )
     dummies = sparse.hstack([worker, firm[:, 1:], year[:, 1:]], "csc")
     factors, within = (
         splu((dummies.T @ dummies).tocsc(), "MMD_AT_PLUS_A", 0),
-        rows[["x", "z", "y"]].to_numpy(),
+        rows[["x", "z", "y"]].to_numpy() * roots[:, None],
     )
     for _ in range(3):
         within = within - dummies @ factors.solve(dummies.T @ within)
@@ -56,6 +56,14 @@ def test_twelve_digits_however_the_levels_are_connected(reach, firms):
     assert np.abs(rows.y - fit.predict(rows) - residuals).max() < 1e-9
 
 
+def test_a_chain_with_very_unequal_weights():
+    rows = ring(1, workers=6_000)
+    rows["w"] = np.exp(np.random.default_rng(0).normal(0, 4, len(rows)))
+    fit = gramfit.fit(FORMULA, rows, weights="w")
+    assert fit.coef == pytest.approx(by_sparse_factorisation(rows, rows.w)[0], rel=1e-10)
+    assert fit.digits >= 12
+
+
 def test_threads_processes_and_updates_agree():
     rows = ring(30)
     fit = gramfit.fit(FORMULA, rows, threads=1, se="HC1")
@@ -68,7 +76,8 @@ def test_threads_processes_and_updates_agree():
 
 
 def test_a_solve_that_does_not_converge_is_an_error(monkeypatch):
-    monkeypatch.setattr(iterative, "_MOST_STEPS", 1)
+    for name in ("_MULTIGRID_STEPS", "_MOST_STEPS", "_MOST_WORK"):
+        monkeypatch.setattr(iterative, name, 1)
     with pytest.raises(DataError, match="did not converge"):
         gramfit.fit(FORMULA, ring(2))
 

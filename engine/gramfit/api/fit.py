@@ -53,7 +53,8 @@ def fit(
     Parameters
     ----------
     formula : str
-        The model, such as "fare ~ distance + C(zone)". Fixed effects follow a bar.
+        The model, such as "fare ~ distance + C(zone)". Fixed effects follow a bar, as in
+        "y ~ x | worker + firm:year"; `firm[year]` there gives each firm a slope too.
     source : path, data frame, Arrow data or dict of arrays
         The rows. A path may be a folder, a pattern or a URI. Also a list or iterator of these.
     where : str, optional

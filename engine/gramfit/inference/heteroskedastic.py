@@ -68,7 +68,7 @@ class _SquaredResiduals:
         self._is_frequency = solution.sums.design.options.weight_kind == "frequency"
         # Powers of two near 1/σ² keep each system's new weights from overflowing.
         rss = np.maximum(solution.rss[:, response], solution.rss_floor[:, response])
-        exponents = np.frexp(rss / solution.observations)[1]
+        exponents = np.frexp(rss / np.maximum(solution.observations, 1))[1]
         self._scales = np.ldexp(1.0, -np.maximum(exponents, -1000))
 
     @property
@@ -140,7 +140,7 @@ class _SquaredResiduals:
         meats /= self._scales[:, None, None]
         if self._kind == "HC1":
             n, df = solution.observations, solution.df_resid
-            meats *= (n / np.where(df > 0, df, n))[:, None, None]
+            meats *= np.divide(n, df, out=np.ones_like(n), where=df > 0)[:, None, None]
         saturated = np.zeros(len(meats)) + found.statistic
         absent = solution.solved.aliased if self._group_index else None
         return _Meats(self._kind, self._response, meats, saturated, absent)

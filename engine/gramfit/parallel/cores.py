@@ -3,8 +3,8 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -30,12 +30,12 @@ def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int | No
     if threads == 1:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(threads) as pool:
-        futures = submit_ahead(
-            lambda item: pool.submit(function, item), items, 2 * threads, Future.cancel
-        )
-        with closing(futures):
-            yield from (future.result() for future in futures)
+    pool = ThreadPoolExecutor(threads)
+    try:
+        futures = submit_ahead(lambda item: pool.submit(function, item), items, 2 * threads)
+        yield from (future.result() for future in futures)
+    finally:  # Without waiting, so that Ctrl-C is heard at once.
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 @cache

@@ -62,7 +62,8 @@ class NullVector(NamedTuple):
         """One that large fixed effects make among themselves, as in separate components."""
         if not solution.effects or (coef := solution.effects.null_vector) is None:
             return None
-        return NullVector(coef, _AMONG_EFFECTS * np.abs(coef), _AMONG_EFFECTS)
+        tolerance = _AMONG_EFFECTS + _MARGIN * solution.effects.noise
+        return NullVector(coef, tolerance * np.abs(coef), tolerance)
 
     def inestimable(self, rows: Rows) -> Flags:
         values = np.abs(high(rows.combine(self.coef)))

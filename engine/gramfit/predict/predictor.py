@@ -147,7 +147,9 @@ class Predictor:
             for null_vector in self._null_vectors:
                 inestimable[rows.run] |= null_vector.inestimable(rows)
             for term in self._effects.eliminated if self._effects else ():
-                inestimable[rows.run] |= term.lacks_slope(rows.z, term.levels(here))
+                inestimable[rows.run] |= term.lacks_slope(
+                    self._solution.sums, rows.z, term.levels(here)
+                )
         inestimable &= ~unseen
         if inestimable.any():
             counts.inestimable = int(np.count_nonzero(inestimable))

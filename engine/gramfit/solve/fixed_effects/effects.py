@@ -78,7 +78,7 @@ class Effects:
         self._components: dict[tuple[FixedEffect, FixedEffect], Components] = {}
         excluded = self.hidden.references(whole)
         if self.sparse:
-            self.system, self.solved = self._solve_sparse(system, within, excluded)
+            self.system, self.solved = self._solve_sparse(system, within, excluded, whole.abs_error)
         else:
             self.system, self.solved = self._solve(system, within, excluded)
 
@@ -135,6 +135,11 @@ class Effects:
     def slots(self) -> set[int]:
         """Those that `loadings` read."""
         return {slot for term in self.eliminated for slot in term.slots.tolist()}
+
+    @property
+    def noise(self) -> float:
+        """The relative rounding error of the eliminated functions, which float32 slopes raise."""
+        return max(term.typical_noise for term in self.eliminated)
 
     @property
     def can_be_dummies(self) -> bool:
@@ -195,9 +200,8 @@ class Effects:
             own = slice(self.means.starts[len(self.largest.counts)], None)
             squares = (noise[own] * self.means.values[0, own]) ** 2
             errors = np.sqrt(np.bincount(self.means.indices[own], squares, norms.shape[1]))
-        for term in self.eliminated if self.sparse else ():
-            if term.has_slopes:  # Its coefficients are not known yet.
-                errors = errors + np.sqrt(np.mean(term.noise**2)) * norms
+        if self.sparse and any(term.has_slopes for term in self.eliminated):
+            errors = errors + self.noise * norms  # Their coefficients are not known yet.
         return errors
 
     def _solve(
@@ -208,7 +212,7 @@ class Effects:
         return system, system.solve(excluded, self.hidden.spanned, self.gram)
 
     def _solve_sparse(
-        self, system: System, within: DDMatrix, excluded: frozenset[int]
+        self, system: System, within: DDMatrix, excluded: frozenset[int], aims: Floats
     ) -> tuple[System, Solved]:
         """Solves twice if the regressors or the residuals prove small beside the basis."""
         complement, families = self._schur_complement(), families_of(self._basis)
@@ -218,15 +222,19 @@ class Effects:
             [term.products(self.sums, families, self._threads) for term in self.sparse]
         )
         products = by_function(widened(np.eye(self._basis.size)))
-        tolerances = system.abs_error[0]
-        # With slopes, the rounding of their variables leaves no tighter tolerance within reach.
-        for _ in range(1 if any(term.has_slopes for term in self.eliminated) else 2):
-            coef, explained = complement.project(products, self.means, tolerances, self._threads)
+        norms, aims, abs_error = system.norms[0], aims[0], system.abs_error
+        for _ in range(2):
+            coef, explained, errors = complement.project(
+                products, self.means, norms, aims, self._threads
+            )
+            system = system._replace(abs_error=np.maximum(abs_error, errors))
             system, solved = self._solve(system, added(within, -explained), excluded)
-            self.row_error = _row_error(solved, tolerances, self.hidden.width)
-            if self.row_error <= 10 * _ROW_ERROR:
+            self.row_error = _row_error(solved, errors, self.hidden.width)
+            if self.row_error <= 10 * _ROW_ERROR or (errors > aims).any():
                 break
-            tolerances = tolerances * max(_ROW_ERROR / self.row_error, _MOST_TIGHTENING)
+            aims = aims * max(
+                _ROW_ERROR / _row_error(solved, aims, self.hidden.width), _MOST_TIGHTENING
+            )
         self._sparse_maps = as_sparse(coef.T), complement.means
         return system, solved
 
@@ -249,7 +257,7 @@ class Effects:
             ),
             self._means_of(beside(self.largest), merged=True),
             self.largest.squares,
-            np.hstack([term.noise for term in self.sparse]) + self.largest.noise.max(),
+            self.noise,
             np.repeat(np.arange(len(sizes), dtype=np.int32), sizes),
         )
 
@@ -271,9 +279,9 @@ def _sizes_of_coefficients(term: FixedEffect) -> Floats:
     return np.concatenate([weights > 0, *[np.sqrt(weights)] * (len(term.slots) - 1)])
 
 
-def _row_error(solved: Solved, tolerances: Floats, hidden: int) -> float:
-    of_regressors = np.abs(solved.basis_inverse_cholesky[0, hidden:]) @ tolerances
-    of_residuals = np.abs(high(solved.augmented_coef[0])) @ tolerances
+def _row_error(solved: Solved, errors: Floats, hidden: int) -> float:
+    of_regressors = np.abs(solved.basis_inverse_cholesky[0, hidden:]) @ errors
+    of_residuals = np.abs(high(solved.augmented_coef[0])) @ errors
     residuals = np.sqrt(np.maximum(solved.rss[0, :, 0], of_residuals**2))
     of_residuals = np.divide(of_residuals, residuals, out=residuals, where=residuals > 0)
     return float(np.append(of_regressors, of_residuals).max())

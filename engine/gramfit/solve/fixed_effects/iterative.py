@@ -1,30 +1,33 @@
 """Solving a sparse Schur complement in float64, by preconditioned conjugate gradients.
 
 Scaling it to a unit diagonal (Jacobi's preconditioner) suits levels that are well connected. If
-that makes slow progress, coarse corrections from aggregation multigrid are added.
+that makes slow progress, aggregation multigrid takes over, and if that does too, a sparse
+factorisation, where that is affordable.
 """
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from functools import partial
+from concurrent.futures import CancelledError
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from gramfit.base import limits
 from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
 from gramfit_kernels.schur import BLOCK, multiply_block, subtract_product
 
-_MOST_STEPS = 5_000
-_JACOBI_STEPS = 12
-_LEAST_PROGRESS = 1e-3  # What those steps must multiply the residual by.
-_COARSEST = 1_500  # Unknowns, to solve directly.
-_SHIFT = 1e-10  # Added to the diagonal in the preconditioner, since the matrix is singular.
+_JACOBI_STEPS, _MULTIGRID_STEPS, _MOST_STEPS = 12, 100, 3_000
+_LEAST_PROGRESS = 1e-3  # What Jacobi's steps must multiply the residual by, to be given more.
+_COARSEST = 1_500  # Unknowns, to solve as a dense matrix.
+_MOST_WORK = 5e10  # Products in a sparse factorisation.
 _STRONG = 0.05  # An entry, as a share of its row's largest, that may join two levels.
+_ROUNDING = 1e-14  # Of the matrix's entries, generously.
 _LEAST_PIVOT = 1e-11
 
 _Map = Callable[[Floats], Floats]
@@ -34,42 +37,51 @@ class ScaledSystem:
     """The matrix K − MᵀM, positive semidefinite with a unit diagonal. Threads may share one.
 
     `near_null` is the vector that it nearly annihilates within each of the `blocks` of unknowns.
+    Eigenvalues below `noise` are the rounding of the data, and count as zero.
     """
 
-    def __init__(self, k: Any, m: Any, near_null: Floats, blocks: Indices) -> None:
+    def __init__(self, k: Any, m: Any, near_null: Floats, blocks: Indices, noise: float) -> None:
         self._k, self._m, self._near_null, self._blocks = k, m, near_null, blocks
-        self._with_multigrid: tuple[_Map, _Map] | None = None
-        self._building = threading.Lock()
+        self._noise, self._lock = noise, threading.Lock()
+        self.cancelled = threading.Event()
 
-    def solver(self) -> Callable[[Floats, float], Floats]:
-        """A function of right-hand sides (unknowns, BLOCK) and the residual norm to reach.
+    def solver(self) -> _Map:
+        """A function of right-hand sides (unknowns, BLOCK), which leaves a residual of norm 1.
 
-        It solves them as one long system. It keeps to multigrid once it has needed that.
+        It solves them as one long system, and starts with the method that it last needed.
         """
-        needs_multigrid = False
+        method = 0
 
-        def solve(rhs: Floats, tolerance: float) -> Floats:
-            nonlocal needs_multigrid
-            matrix, b = self._operator(self._apply), rhs.ravel()
+        def solve(rhs: Floats) -> Floats:
+            nonlocal method
+            b, implicit = rhs.ravel(), self._operator(self._apply)
             x, residual = np.zeros_like(b), float(np.linalg.norm(b))
-            iterate = partial(cg, b=b, rtol=0.0, atol=tolerance)
-            while not needs_multigrid:
-                x, unfinished = iterate(matrix, x0=x, maxiter=_JACOBI_STEPS)
+            iterate = partial(cg, b=b, rtol=0.0, atol=1.0)
+            while method == 0 and residual > 1:
+                x, unfinished = iterate(implicit, x0=x, maxiter=_JACOBI_STEPS)
                 before = residual
-                residual = float(np.linalg.norm(b - matrix @ x)) if unfinished else 0.0
-                if residual <= tolerance:
-                    return np.reshape(x, rhs.shape)
-                needs_multigrid = not residual < _LEAST_PROGRESS * before
-            matrix, preconditioner = map(self._operator, self._matrix_and_preconditioner())
-            x, _ = iterate(matrix, x0=x, M=preconditioner, maxiter=_MOST_STEPS)
+                residual = float(np.linalg.norm(b - implicit @ x)) if unfinished else 0.0
+                method += not residual < max(1, _LEAST_PROGRESS * before)
+            while method:
+                with self._lock:
+                    matrix = self._shifted
+                    preconditioner = (method == 2 and self._factorisation) or self._multigrid
+                product = implicit if matrix is None else self._operator(partial(_times, matrix))
+                steps = _MULTIGRID_STEPS if method == 1 else _MOST_STEPS
+                x, unfinished = iterate(
+                    product, x0=x, M=self._operator(preconditioner), maxiter=steps
+                )
+                if not unfinished or method == 2:
+                    break
+                method = 2
             return np.reshape(x, rhs.shape)
 
         return solve
 
     def rank(self) -> int:
         """By Cholesky's method with pivoting, on the dense matrix."""
-        matrix = self._formed().toarray()
-        return int(linalg.lapack.dpstrf(matrix.T, tol=_LEAST_PIVOT, overwrite_a=True)[2])
+        matrix, least = self._formed().toarray(), max(_LEAST_PIVOT, self._noise)
+        return int(linalg.lapack.dpstrf(matrix.T, tol=least, overwrite_a=True)[2])
 
     def _apply(self, x: Floats) -> Floats:
         x = _aligned(x)
@@ -78,26 +90,56 @@ class ScaledSystem:
         return out
 
     def _operator(self, function: _Map) -> Any:
-        size = len(self._near_null) * BLOCK
-        return LinearOperator(
-            (size, size), lambda x: function(x.reshape(-1, BLOCK)).ravel(), dtype=np.float64
-        )
+        def apply(x: Floats) -> Floats:
+            if self.cancelled.is_set():
+                raise CancelledError
+            return function(x.reshape(-1, BLOCK)).ravel()
+
+        size = len(self._blocks) * BLOCK
+        return LinearOperator((size, size), apply, dtype=np.float64)
 
     def _formed(self) -> Any:
-        return (self._k - self._m.T.tocsr() @ self._m).tocsr()
+        """With its diagonal put right, since that is a difference of far larger numbers."""
+        matrix = (self._k - self._m.T.tocsr() @ self._m).tocsr()
+        errors = sparse.diags_array(matrix.diagonal())
+        return matrix - errors + sparse.diags_array((self._k.diagonal() > 0) * 1.0)
 
-    def _matrix_and_preconditioner(self) -> tuple[_Map, _Map]:
-        """Multigrid needs the matrix formed, and is done without if that would be too large."""
-        entries = min((np.diff(self._m.indptr) ** 2.0).sum(), len(self._near_null) ** 2)
-        with self._building:
-            if self._with_multigrid is None and 40 * entries < limits.STATE_BYTES:
-                matrix = self._formed()
-                is_shorter = matrix.nnz < self._k.nnz + 3 * self._m.nnz
-                self._with_multigrid = (
-                    partial(_times, matrix) if is_shorter else self._apply,
-                    _multigrid(matrix, self._near_null, self._blocks),
-                )
-        return self._with_multigrid or (self._apply, np.copy)
+    @cached_property
+    def _shifted(self) -> Any:
+        """The matrix, with enough added to its diagonal to make it definite; None if too large."""
+        entries = min((np.diff(self._m.indptr) ** 2.0).sum(), len(self._blocks) ** 2)
+        if 40 * entries > limits.STATE_BYTES:
+            return None
+        # Off the diagonal, nothing cancels in a single fixed effect without slopes.
+        cancels = self._blocks[-1] > 0 or self._m.data.min(initial=0.0) < 0
+        rounding = _ROUNDING * np.maximum(self._k.diagonal() * cancels, 1.0)
+        return (self._formed() + sparse.diags_array(rounding + self._noise)).tocsr()
+
+    @cached_property
+    def _multigrid(self) -> _Map:
+        if self._shifted is None:
+            return np.copy
+        return _multigrid(self._shifted, self._near_null, self._blocks)
+
+    @cached_property
+    def _factorisation(self) -> _Map | None:
+        """None unless a banded ordering shows that it is affordable."""
+        if (matrix := self._shifted) is None:
+            return None
+        # The levels of a smaller block may each meet most others, and are then better left last.
+        largest = np.flatnonzero(self._blocks == np.bincount(self._blocks).argmax())
+        bordered = _bandwidths(matrix[largest][:, largest]) + len(self._blocks) - len(largest)
+        widths = min(_bandwidths(matrix), bordered, key=lambda each: each @ each)
+        if widths @ widths > _MOST_WORK or 24 * widths.sum() > limits.STATE_BYTES:
+            return None
+        factors = splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+        return lambda x: np.ascontiguousarray(factors.solve(x))
+
+
+def _bandwidths(matrix: Any) -> Floats:
+    """How far each row reaches left of the diagonal, in the reverse Cuthill–McKee ordering."""
+    places = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
+    return np.array(places - np.minimum.reduceat(places[matrix.indices], matrix.indptr[:-1]), float)
 
 
 def _times(matrix: Any, x: Floats) -> Floats:
@@ -120,9 +162,9 @@ def _multigrid(matrix: Any, near_null: Floats, blocks: Indices) -> _Map:
     """An additive multilevel preconditioner: Jacobi's, plus the same on aggregates of unknowns."""
     size = matrix.shape[0]
     if size <= _COARSEST:
-        # Not LU factors: SciPy's solver changes their pivots while it runs, and threads share this.
-        return partial(np.matmul, np.linalg.inv(matrix.toarray() + _SHIFT * np.eye(size)))
-    jacobi = 1 / (np.abs(matrix.diagonal()) + _SHIFT)[:, None]
+        factor = linalg.cho_factor(matrix.toarray() + _LEAST_PIVOT * np.eye(size))
+        return lambda x: np.ascontiguousarray(linalg.cho_solve(factor, x, check_finite=False))
+    jacobi = 1 / np.maximum(matrix.diagonal(), _LEAST_PIVOT)[:, None]
     members, aggregates = _aggregates(matrix, blocks)
     norms = np.sqrt(np.bincount(aggregates, near_null[members] ** 2))
     if not 0 < len(norms) < 0.8 * size:

@@ -31,6 +31,8 @@ from gramfit_kernels.linear_maps import add_combination
 
 ONE = UNIT_WEIGHTS[:, 0]
 _LEVELS_AT_ONCE = 1 << 16
+_ROUNDING = 1e-11  # Of a projection in float64, generously.
+_MARGIN = 8 * cholesky.MARGIN  # Well above what makes a slope count as aliased.
 _FIRST = np.zeros(1, np.int32)
 
 
@@ -71,6 +73,13 @@ class FixedEffect:
         """Each function's weighted sum of squares: 0 for a slope whose variable does not vary."""
         self.noise = noise.ravel()
         """The norm of each function's rounding error, as a fraction of its own."""
+        self.typical_noise = column_stats.ROUNDING
+        """The same for the worst of its variables, over all the levels together."""
+        for p in range(1, len(self.slots)):
+            if len(at_levels := np.flatnonzero(squares[0, p])):
+                spreads = 1 / self.inverse_cholesky[at_levels, p, 0, p]
+                overall = np.linalg.norm(noise[p, at_levels] * spreads) / np.linalg.norm(spreads)
+                self.typical_noise = max(self.typical_noise, float(overall))
         self.ranks = np.count_nonzero(squares[0], axis=0).astype(np.int16)  # By level.
         self.rank = int(self.ranks.sum())
 
@@ -113,7 +122,7 @@ class FixedEffect:
         squares = self.squares[0].reshape(len(self.slots), -1)[:, levels]
         return np.array((self.values(z, levels) ** 2 / np.where(squares > 0, squares, 1)).sum(0))
 
-    def lacks_slope(self, z: Floats, levels: Indices) -> Flags:
+    def lacks_slope(self, sums: Sums, z: Floats, levels: Indices) -> Flags:
         """Whether a row varies a slope's variable in a way that its level's rows did not."""
         lacking = np.zeros(len(levels), np.bool_)
         if self.has_slopes and len(rows := np.flatnonzero(self.ranks[levels] < len(self.slots))):
@@ -122,7 +131,10 @@ class FixedEffect:
             variables = z[0, self.slots].T[:, :, None]
             fitted = grams @ (factors.swapaxes(1, 2) @ (factors @ variables))
             sizes = np.abs(grams) @ (np.abs(factors).swapaxes(1, 2) @ np.abs(factors @ variables))
-            lacking[rows] = (np.abs(fitted - variables) > 1e-11 * sizes).any(axis=(1, 2))
+            stored = rounding.of_variables(sums, self.slots, np.abs(variables[:, :, 0]))[:, :, None]
+            stored += np.abs(grams @ factors.swapaxes(1, 2) @ factors) @ stored
+            tolerance = _ROUNDING * sizes + _MARGIN * stored
+            lacking[rows] = (np.abs(fitted - variables) > tolerance).any(axis=(1, 2))
         return lacking
 
     def products(
