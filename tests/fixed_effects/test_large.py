@@ -75,6 +75,18 @@ def test_threads_processes_and_updates_agree():
     assert gramfit.merge(parts).solve().coef == pytest.approx(fit.coef, rel=1e-13)
 
 
+@pytest.mark.parametrize("engine", ["dask_client", pytest.param("spark", marks=pytest.mark.slow)])
+def test_clusters_of_machines_agree(engine, request, tmp_path):
+    rows, cluster = ring(30, workers=6_000), request.getfixturevalue(engine)
+    rows.to_parquet(path := str(tmp_path / "rows.parquet"), row_group_size=5_000)
+    if engine == "spark":
+        fit = gramfit.fit(FORMULA, cluster.read.parquet(path).repartition(3), se="HC0")
+    else:
+        fit = gramfit.fit(FORMULA, path, executor=cluster, se="HC0")
+    assert fit.coef == pytest.approx(by_sparse_factorisation(rows)[0], rel=1e-12)
+    assert fit.se == pytest.approx(gramfit.fit(FORMULA, rows, se="HC0").se, rel=1e-12)
+
+
 def test_a_solve_that_does_not_converge_is_an_error(monkeypatch):
     for name in ("_MULTIGRID_STEPS", "_MOST_STEPS", "_MOST_WORK"):
         monkeypatch.setattr(iterative, name, 1)
