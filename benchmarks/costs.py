@@ -1,4 +1,4 @@
-"""What robust errors and groups cost, as gramfit's own time over that of a simpler call.
+"""What robust errors, instruments and groups cost, as a time over that of a simpler call.
 
 usage: python -m benchmarks.costs DATA_FOLDER        Exits 1 if a target is missed.
 """
@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import datasets
 import gramfit
 from benchmarks.features import PLAIN
+from benchmarks.races import METER
 
 RUNS = 7
 
@@ -49,6 +50,21 @@ def cases(folder):
         lambda: trips(cluster=["driver", "zone"]).se,
         lambda: trips(cluster="driver").se,
         4,
+    )
+    tall = datasets.ensure("tall", folder)
+    exogenous = " + ".join(f"x{number}" for number in range(3, 10))
+    yield (
+        "Instruments, over least squares on the same columns",
+        lambda: gramfit.fit(f"y ~ {exogenous} + [x0 ~ x1 + x2]", tall).se,
+        lambda: gramfit.fit(f"y ~ {exogenous} + x0 + x1 + x2", tall).se,
+        1.2,
+    )
+    meter = partial(gramfit.fit, METER.formula, datasets.ensure("meter", folder))
+    yield (
+        "HAC by hour, over classical errors",
+        lambda: meter(time='trunc(time, "hour")').se,
+        lambda: meter().se,
+        3,
     )
     many = partial(gramfit.fit_many, "y ~ x + z", grouped_rows(1_500), "g")
     yield "1,500 groups with HC1, over classical", lambda: many(se="HC1").se, lambda: many().se, 4

@@ -57,7 +57,7 @@ class Accumulator:
 
     Parameters
     ----------
-    formula, where, weights, weight_kind, by, cluster, functions
+    formula, where, weights, weight_kind, by, cluster, time, functions
         As in `gramfit.fit` and `gramfit.fit_many`.
     folds : int, optional
         How many folds to keep sums for, for `cross_validate`.
@@ -82,12 +82,13 @@ class Accumulator:
         weight_kind: WeightKind = "precision",
         by: str | Sequence[str] | None = None,
         cluster: str | Sequence[str] | None = None,
+        time: str | None = None,
         folds: int | None = None,
         fold_by: str | None = None,
         per_file: bool = False,
         functions: Functions | None = None,
     ) -> None:
-        options = Options(where, weights, weight_kind, by, cluster, folds, fold_by)  # type: ignore[arg-type]
+        options = Options(where, weights, weight_kind, by, cluster, folds, fold_by, time)  # type: ignore[arg-type]
         functions = checked_functions(functions)
         recipe = Recipe.of(formula, options, per_file, functions)
         self._mutable = MutableState(State.empty(recipe), functions)
@@ -200,13 +201,14 @@ class Accumulator:
         formula: str | None = None,
         *,
         se: Errors | None = None,
+        lags: int | None = None,
         penalty: Penalty | Unset | None = Unset.AS_SAVED,
         singletons: Singletons | None = None,
         allow_incomplete: bool = False,
     ) -> Fit:
         """The fit of the model, or of a smaller one on the same rows.
 
-        `se`, `penalty` and `singletons` default to those of any fit that saved the state.
+        `se`, `lags`, `penalty` and `singletons` default to those of any fit that saved the state.
 
         Examples
         --------
@@ -215,7 +217,7 @@ class Accumulator:
         """
         problem = self._problem(formula, allow_incomplete)
         check_one_fit(problem.model.design)
-        fit = Fit(*estimator_for_sums(problem, se, penalty, singletons).estimate(problem))
+        fit = Fit(*estimator_for_sums(problem, se, penalty, singletons, lags).estimate(problem))
         if (doubt := doubt_of_rank(problem.sums)) and fit.aliased:
             raise StateError(f"{fit.aliased[0]} looks aliased. {doubt}")
         return fit
@@ -225,6 +227,7 @@ class Accumulator:
         formula: str | None = None,
         *,
         se: Errors | None = None,
+        lags: int | None = None,
         penalty: Penalty | Unset | None = Unset.AS_SAVED,
         singletons: Singletons | None = None,
         allow_incomplete: bool = False,
@@ -237,7 +240,7 @@ class Accumulator:
         ('y',)
         """
         problem = self._problem(formula, allow_incomplete)
-        fits = Fits(stack_of(problem, estimator_for_sums(problem, se, penalty, singletons)))
+        fits = Fits(stack_of(problem, estimator_for_sums(problem, se, penalty, singletons, lags)))
         if (doubt := doubt_of_rank(problem.sums)) and np.isnan(fits.coef).any():
             # Not an error, since one such group must not cost the others their fits.
             warnings.warn(f"Some fits lack a coefficient. {doubt}", RuntimeWarning, stacklevel=2)

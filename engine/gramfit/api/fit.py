@@ -17,7 +17,7 @@ from gramfit.estimators.least_squares import read_problem
 from gramfit.estimators.problem import Problem
 from gramfit.expressions.evaluation import Functions
 from gramfit.inference import cluster_sums
-from gramfit.inference.covariance_types import Clustered, covariance_type
+from gramfit.inference.covariance_types import Autocorrelated, Clustered, covariance_type
 from gramfit.parallel import Reading, Runner, open_any
 from gramfit.passes.binding import bind, checked_functions
 from gramfit.solve.penalties import Penalty
@@ -37,6 +37,8 @@ def fit(
     weight_kind: WeightKind = "precision",
     se: Errors | None = None,
     cluster: str | Sequence[str] | None = None,
+    time: str | None = None,
+    lags: int | None = None,
     penalty: Penalty | None = None,
     singletons: Singletons = "drop",
     save: str | PathLike[str] | None = None,
@@ -63,10 +65,14 @@ def fit(
         A column or an expression.
     weight_kind : {"precision", "frequency"}
         Whether a weight is 1/variance, or a count of repeated rows.
-    se : {"classical", "HC0", "HC1", "HC2", "HC3"}, optional
+    se : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}, optional
         The kind of standard error. HC errors read the rows twice.
     cluster : str or sequence of str, optional
         One or two columns, for clustered errors.
+    time : str, optional
+        For HAC errors, each row's period: a column of whole numbers, or such as 'trunc(t, "hour")'.
+    lags : int, optional
+        For HAC errors, the most periods apart that rows are correlated. By default, Andrews' rule.
     penalty : Ridge, Lasso or ElasticNet, optional
         With one alpha. A penalised fit has no standard errors.
     singletons : {"drop", "keep"}
@@ -99,8 +105,8 @@ def fit(
     >>> line.names, line.coef
     (('Intercept', 'x'), array([0.7, 2.2]))
     """
-    options = Options(where, weights, weight_kind, cluster=cluster)  # type: ignore[arg-type]
-    estimator = Estimator(covariance_type(se, options), penalty, singletons=singletons)
+    options = Options(where, weights, weight_kind, cluster=cluster, time=time)  # type: ignore[arg-type]
+    estimator = Estimator(covariance_type(se, options, lags), penalty, singletons=singletons)
     runner = Runner(threads, executor, progress)
     reading, defaults = _open(source, runner, filesystem, csv, duplicates)
     problem = _read(formula, options, functions, estimator, reading, defaults, save, one_fit=True)
@@ -117,6 +123,8 @@ def fit_many(
     weight_kind: WeightKind = "precision",
     se: Errors | None = None,
     cluster: str | Sequence[str] | None = None,
+    time: str | None = None,
+    lags: int | None = None,
     penalty: Penalty | None = None,
     singletons: Singletons = "drop",
     save: str | PathLike[str] | None = None,
@@ -146,8 +154,8 @@ def fit_many(
     >>> gramfit.fit_many("y ~ x", rows, by="g")["b"].coef
     array([ 5., -1.])
     """
-    options = Options(where, weights, weight_kind, by, cluster)  # type: ignore[arg-type]
-    estimator = Estimator(covariance_type(se, options), penalty, singletons=singletons)
+    options = Options(where, weights, weight_kind, by, cluster, time=time)  # type: ignore[arg-type]
+    estimator = Estimator(covariance_type(se, options, lags), penalty, singletons=singletons)
     runner = Runner(threads, executor, progress)
     reading, defaults = _open(source, runner, filesystem, csv, duplicates)
     problem = _read(formula, options, functions, estimator, reading, defaults, save, one_fit=False)
@@ -202,6 +210,7 @@ def _read(
         saved = replace(
             defaults,
             se=(covariance.name,),
+            lags=(str(covariance.lags),) if isinstance(covariance, Autocorrelated) else (),
             penalty=(repr(estimator.penalty),),
             singletons=(estimator.singletons,) * bool(model.design.absorbed),
         )

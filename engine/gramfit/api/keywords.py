@@ -14,7 +14,7 @@ from gramfit.solve.penalties import Penalty, parse_penalty
 Csv = Mapping[str, object]
 Deleted = Literal["keep", "remove"]
 Duplicates = Literal["skip", "count"]
-Errors = Literal["classical", "clustered", "HC0", "HC1", "HC2", "HC3"]
+Errors = Literal["classical", "clustered", "HC0", "HC1", "HC2", "HC3", "HAC"]
 Filtered = Literal["nan", "predict"]
 Interval = Literal["confidence", "prediction"]
 Singletons = Literal["drop", "keep"]
@@ -35,14 +35,21 @@ class Unset(Enum):
 
 
 def estimator_for_sums(
-    problem: Problem, se: str | None, penalty: Penalty | Unset | None, singletons: str | None
+    problem: Problem,
+    se: str | None,
+    penalty: Penalty | Unset | None,
+    singletons: str | None,
+    lags: int | None,
 ) -> Estimator:
     """With each option as given, or else as in the fit that saved the sums."""
     design, saved = problem.model.design, problem.defaults
     if isinstance(penalty, Unset):
         penalty = parse_penalty(_only(saved.penalty, "penalty") or "None")
     as_saved = se is None and (penalty is None or saved.se == ("classical",))
-    covariance = covariance_type(_only(saved.se, "se") if as_saved else se, design.options)
+    se = _only(saved.se, "se") if as_saved else se
+    if lags is None and se in ("HAC", None) and (text := _only(saved.lags, "lags") or "").isdigit():
+        lags = int(text)
+    covariance = covariance_type(se, design.options, lags)
     singletons = singletons or _only(saved.singletons, "singletons") or "drop"
     estimator, name = Estimator(covariance, penalty, singletons=singletons), covariance.name
     if covariance.needs_rows and as_saved:

@@ -31,7 +31,7 @@ _IN_DICT = (
     *("formula", "response", "names", "coef", "se", "t", "p", "cov", "n", "dropped", "missing"),
     "singletons",
     *("aliased", "weight_sum", "df_resid", "df_inference", "rss", "sigma", "r2", "r2_within"),
-    *("digits", "orthogonal", "se_kind", "penalty"),
+    *("digits", "orthogonal", "se_kind", "lags", "penalty"),
 )
 
 
@@ -93,8 +93,13 @@ class Fit:
 
     @property
     def se_kind(self) -> str:
-        """One of "classical", "HC0" to "HC3" and "none", or such as "clustered by firm"."""
+        """One of "classical", "HC0" to "HC3", "HAC" and "none", or such as "clustered by firm"."""
         return self._estimates.covariance.kind
+
+    @property
+    def lags(self) -> int | None:
+        """The lags of HAC errors, as given or chosen. None for any other kind."""
+        return self._estimates.covariance.lags
 
     @property
     def t(self) -> Floats:
@@ -148,7 +153,7 @@ class Fit:
 
     @property
     def df_inference(self) -> int | float:
-        """The degrees of freedom of `p` and `conf_int`: `df_resid`, or the clusters less one."""
+        """The degrees of freedom of `p` and `conf_int`: `df_resid`, or clusters or periods − 1."""
         return self._estimates.df_inference
 
     @property

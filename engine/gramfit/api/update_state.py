@@ -44,6 +44,7 @@ def update_state(
     weight_kind: WeightKind | None = None,
     by: str | Sequence[str] | None = None,
     cluster: str | Sequence[str] | None = None,
+    time: str | None = None,
     folds: int | None = None,
     fold_by: str | None = None,
     per_file: bool | None = None,
@@ -61,7 +62,7 @@ def update_state(
     """
     runner, file = Runner(threads, executor, progress), StateFile(path)
     given: dict[str, Any] = {"where": where, "weights": weights, "weight_kind": weight_kind}
-    given |= {"by": by, "cluster": cluster, "folds": folds, "fold_by": fold_by}
+    given |= {"by": by, "cluster": cluster, "time": time, "folds": folds, "fold_by": fold_by}
     options = {name: value for name, value in given.items() if value is not None}
     functions = checked_functions(functions)
     with file.locked():

@@ -41,6 +41,7 @@ _OPTIONS = {
     "weight_kind": _value("KIND", "precision (1/variance; the default) or frequency (counts)"),
     "by": _value("COLUMN", "one fit for each of its values; may be repeated", action="append"),
     "cluster": _value("COLUMN", "clustered errors; give twice for two-way", action="append"),
+    "time": _value("PERIOD", "HAC errors by period: whole numbers, or 'trunc(t, \"hour\")'"),
     "folds": _value("K", "keep sums by fold, for cross-validation", type=int),
     "fold_by": _value("COLUMN", "keep rows that share its value in one fold"),
     "per_file": _flag("keep sums by file, so that a file can be removed or rewritten"),
@@ -48,7 +49,8 @@ _OPTIONS = {
     "duplicates": _value("WHAT", "for a file with the contents of another: skip or count"),
     "deleted": _value("WHAT", "for the rows of counted files that have vanished: keep or remove"),
     "allow_incomplete": _flag("solve although a shard or the end of an update is missing"),
-    "se": _value("KIND", "standard errors: classical, HC0, HC1, HC2 or HC3"),
+    "se": _value("KIND", "standard errors: classical, HC0, HC1, HC2, HC3 or HAC"),
+    "lags": _value("N", "how many periods HAC errors span (default: by Andrews' rule)", type=int),
     "penalty": _value("PENALTY", '"Ridge(0.1)", "Lasso(0.1)", "ElasticNet(0.1, 0.5)" or none'),
     "singletons": _value("WHAT", "for rows alone in a level of a fixed effect: drop or keep"),
     "json": _flag("print the result as JSON"),
@@ -73,9 +75,9 @@ _OPTIONS = {
 }
 
 # Each group is passed whole to one function of the library.
-ROWS = ("where", "weights", "weight_kind", "by", "cluster")
+ROWS = ("where", "weights", "weight_kind", "by", "cluster", "time")
 KEEPING = ("folds", "fold_by", "per_file")
-SOLVING = ("se", "penalty", "singletons")
+SOLVING = ("se", "lags", "penalty", "singletons")
 PREDICTING = ("keep", "residuals", "interval", "level", "unseen", "filtered")
 READING = ("csv", "threads", "progress")
 _SHOWING = ("json", "all", "plot", "plot_kind")

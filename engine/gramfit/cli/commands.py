@@ -131,8 +131,8 @@ def _solved(sums: "gramfit.Accumulator", arguments: Namespace, cross_validate: b
     choice_of_alpha = penalty is not None and not isinstance(penalty.alpha, float)
     kept = state_of(sums).recipe.options
     if cross_validate or others or choice_of_alpha:
-        if arguments.se is not None:
-            raise FormulaError("--se does not apply to a choice among models. Leave it out.")
+        for name in options.keys() & {"se", "lags"}:
+            raise FormulaError(f"--{name} does not apply to a choice among models. Leave it out.")
         options.pop("singletons", None)  # Such models have no fixed effects.
         if not (cross_validate or others or kept.folds):
             return sums.path(formula=formula, **options)

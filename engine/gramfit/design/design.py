@@ -23,6 +23,7 @@ from gramfit.design.factors import Absorbed, Categorical, Factor, Numeric, Splin
 from gramfit.design.layout import Layout
 from gramfit.design.meanings import Meanings, Uses
 from gramfit.design.options import Options
+from gramfit.design.periods import period_number
 from gramfit.design.variables import Label, Unsummed, Variable, without_identity
 from gramfit.errors import FormulaError, LimitError, StateError
 from gramfit.formula import (
@@ -89,6 +90,7 @@ def canonical_settings(formula: Formula, options: Options) -> dict[str, str]:
         "cluster": labels(*options.cluster),
         "folds": str(options.folds or ""),
         "fold_by": labels(options.fold_by),
+        "time": labels(options.time),
     }
 
 
@@ -133,7 +135,7 @@ class Design:
     subterms: tuple[Subterm, ...]
     absorbed: tuple[Absorbed, ...]
     by: tuple[int, ...]  # Labels.
-    clusters: tuple[tuple[int, ...], ...]
+    clusters: tuple[tuple[int, ...], ...]  # With time=, the periods are the one clustering.
     where: Expression | None
     weights: Expression | None
     meanings: Meanings
@@ -186,6 +188,9 @@ class Design:
         )
         by = tuple(dict.fromkeys(label for text in options.by for label in labels_of(text)))
         clusters = tuple(map(labels_of, options.cluster))
+        if options.time is not None:
+            period = period_number(parse_labels(options.time, formula.functions), recorded)
+            clusters = ((binder.category(period).label,),)
         where = (
             None if options.where is None else parse_expression(options.where, formula.functions)
         )

@@ -104,6 +104,8 @@ def _read_locally(call: Call) -> tuple[str, ...]:
     operands = [*call.arguments, *(value for _, value in call.keywords)]
     if function in _CALENDAR_FIELDS:
         return columns_of(*operands) if len(operands) == 1 else ()
+    if function == "trunc":
+        return columns_of(*operands) if len(operands) == 2 else ()
     if function in _TAKING_QUOTED_TIMES and not all(map(has_offset, _quoted(operands))):
         return columns_of(*operands)
     return ()

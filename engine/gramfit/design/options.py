@@ -22,6 +22,7 @@ class Options:
     cluster: tuple[str, ...] = ()
     folds: int | None = None
     fold_by: str | None = None
+    time: str | None = None  # The periods of HAC errors.
 
     def __post_init__(self) -> None:
         for name, given in (("by", self.by), ("cluster", self.cluster)):
@@ -30,7 +31,7 @@ class Options:
                 object.__setattr__(self, name, given := tuple(listed))
             for text in given:
                 _require_text(name, text)
-        for name in ("where", "weights", "fold_by"):
+        for name in ("where", "weights", "fold_by", "time"):
             if (text := getattr(self, name)) is not None:
                 _require_text(name, text)
         if self.weight_kind not in WEIGHT_KINDS:
@@ -48,12 +49,16 @@ class Options:
             object.__setattr__(self, "folds", int(self.folds))
         if len(self.cluster) > 2:
             raise FormulaError("cluster= takes one or two clusterings. Leave the others out.")
+        if self.cluster and self.time is not None:
+            raise FormulaError(
+                "time= is for HAC errors, and cluster= for clustered ones. Give one of them."
+            )
 
     def expressions(self, functions: Collection[str] = ()) -> tuple[Expression, ...]:
         """Those of every option, beginning with `where`. `functions` names the user's own."""
         single = [text for text in (self.where, self.weights) if text is not None]
         found = [parse_expression(text, functions) for text in single]
-        for text in (*self.by, *self.cluster, *filter(None, [self.fold_by])):
+        for text in (*self.by, *self.cluster, *filter(None, [self.fold_by, self.time])):
             found += parse_labels(text, functions, clusters=text in self.cluster)
         return tuple(found)
 

@@ -52,6 +52,7 @@ class Covariance(ABC):
 
     kind: str  # As `Fit.se_kind` gives it.
     clusters: tuple[int, ...] = ()  # How many each clustering has.
+    lags: int | None = None  # Of HAC errors.
 
     def __init__(self, solution: Solution, response: int) -> None:
         self.solution, self.response = solution, response
@@ -77,6 +78,12 @@ class Covariance(ABC):
     def df(self) -> float:
         """The degrees of freedom of tests and intervals."""
         return float(self.solution.df_resid[0])
+
+    @property
+    def details(self) -> str:
+        """What a report adds to the `kind`."""
+        counts = " and ".join(f"{count:,}" for count in self.clusters)
+        return counts and f"{counts} clusters"
 
     @property
     def reference(self) -> StudentT:

@@ -18,6 +18,7 @@ import pyarrow as pa
 from gramfit.base import buffers
 from gramfit.base.kinds import Kind
 from gramfit.design.arguments import PARAMETERS
+from gramfit.design.periods import PERIOD_NUMBER
 from gramfit.errors import FormulaError
 from gramfit.expressions import arithmetic, calendar, conditions, error_bounds
 from gramfit.expressions.user_functions import Functions, call_function
@@ -70,6 +71,7 @@ BUILT_IN = {
     **dict.fromkeys(
         ("hour", "weekday", "month"), _BuiltIn(calendar.calendar_field, ("t",), ("tz",))
     ),
+    "trunc": _BuiltIn(calendar.truncated, ("t", "unit"), ("tz",)),
     "date": _BuiltIn(calendar.date, optional=("format", "unit", "origin")),
 }
 
@@ -213,6 +215,8 @@ class _Evaluator:
     def _built_in(self, call: Call) -> Vector:
         name = call.function.removeprefix("np.").removeprefix("numpy.")
         built_in = BUILT_IN.get(name)
+        if name == PERIOD_NUMBER:
+            name, built_in = "trunc", replace(BUILT_IN["trunc"], function=calendar.period_number)
         if built_in is None:
             raise self._unknown(call, name)
         if name != call.function:

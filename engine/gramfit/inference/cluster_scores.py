@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from gramfit.design.layout import Key
 from gramfit.inference.whitening import Whitening
 from gramfit.passes.rows import dense_loadings
 from gramfit.solve.double_double import high
-from gramfit.solve.sparse_vectors import Codes, OuterProducts, Vectors, by_group
+from gramfit.solve.sparse import Sparse
+from gramfit.solve.sparse_vectors import Codes, OuterProducts, Vectors, by_group, check_bytes
 from gramfit.sums.table import Table
 from gramfit_kernels.arrays import Floats, Indices
 
@@ -113,6 +114,18 @@ class ClusterScores:
             products = self._outer_products(size)
         return count, whitening.of_products(products[None])[0]
 
+    def whitened(self, whitening: Whitening) -> tuple[list[Indices], Floats]:
+        """The codes of each cluster that has rows, and its whitened score (clusters, size)."""
+        self._flush()
+        dense = self._dense.table
+        check_bytes(8 * dense.size * whitening.size, f"{dense.size:,} periods")
+        if whitening.solution.effects:
+            scores = high(dense.sums)
+        else:
+            scores = np.hstack([high(part(whitening.directions)) for part in self._matrices()]).T
+        used = np.flatnonzero(dense.counts)
+        return [codes[used] for codes in self._dense.codes()], scores[used]
+
     def _flush(self) -> None:
         for added in self._buffer:
             self._add(*added)
@@ -129,10 +142,17 @@ class ClusterScores:
 
     def _outer_products(self, size: int) -> Floats:
         """(size, 2, size), in double-double."""
+        total = OuterProducts(size)
+        for part in self._matrices():
+            total.add(part)
+        return total.total()
+
+    def _matrices(self) -> Iterator[Sparse]:
+        """The scores, a run of the dense table's rows at a time."""
         dense, keyed = self._dense.table, self._keyed.table
         filled = np.flatnonzero(keyed.counts)
         clusters, places = (codes[filled] for codes in self._keyed.codes())
-        total, step = OuterProducts(size), max(_CHUNK // self.width, dense.size // 8)
+        step = max(_CHUNK // self.width, dense.size // 8)
         for start in range(0, dense.size, step):
             rows = np.flatnonzero(dense.counts[start : start + step]).astype(np.int32)
             leading = np.tile(np.arange(self.width, dtype=np.int32), (len(rows), 1))
@@ -144,8 +164,7 @@ class ClusterScores:
                 (rows, _vectors(leading, dense.sums.take(start + rows, axis=0))),
                 (owners, _vectors(places[own, None], keyed.sums.take(filled[own], axis=0))),
             ]
-            total.add(by_group(lengths, parts))
-        return total.total()
+            yield by_group(lengths, parts)
 
 
 def _vectors(indices: Indices, sums: Floats) -> Vectors:

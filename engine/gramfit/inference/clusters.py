@@ -31,10 +31,11 @@ def clustered_by(design: Design) -> str:
     return f"clustered by {' and '.join(design.options.cluster)}"
 
 
-def from_sums(solution: Solution, response: int) -> Robust:
+def from_sums(whitening: Whitening, response: int) -> Clusters:
     """A cluster's score is its Gram matrix times the coefficients, taken a key at a time."""
-    whitening, sums, effects = Whitening(solution), solution.sums, solution.effects
-    found, split = _Clusters.empty(whitening), sums.design.layout.partition
+    solution = whitening.solution
+    sums, effects = solution.sums, solution.effects
+    found, split = Clusters.empty(whitening), sums.design.layout.partition
     coefficients = solution.solved.augmented_coef[0, response]
     coefficients = effects.extended(coefficients) if effects else coefficients
     families = families_of(solution.basis) + (effects.families if effects else [])
@@ -55,7 +56,7 @@ def from_sums(solution: Solution, response: int) -> Robust:
         for codes, _, _ in keys_of(sums, key):
             codes, _ = choose(codes)
             found.nesting.update(number, term.levels(codes), codes)
-    return _sandwich(whitening, response, found)
+    return found
 
 
 def _without_singletons(solution: Solution, key: Key) -> Callable[[Codes], tuple[Codes, _Chosen]]:
@@ -70,15 +71,14 @@ def _chosen(codes: Codes, chosen: _Chosen) -> tuple[Codes, _Chosen]:
     return {label: each[chosen] for label, each in codes.items()}, chosen
 
 
-def from_rows(solution: Solution, response: int, model: Model, reading: Reading) -> Robust:
-    whitening = Whitening(solution)
+def from_rows(whitening: Whitening, response: int, model: Model, reading: Reading) -> Clusters:
     task = _ScorePass(model, whitening, response)
     found = reading.reduce(task)
     task.check([found])
-    return _sandwich(whitening, response, found.value)
+    return found.value
 
 
-def _sandwich(whitening: Whitening, response: int, found: _Clusters) -> Robust:
+def sandwich(whitening: Whitening, response: int, found: Clusters) -> Robust:
     """One clustering's sandwich, times G/(G − 1).
 
     With two, it is the sum of theirs less their intersection's (Cameron, Gelbach and Miller).
@@ -143,18 +143,18 @@ class _Nesting:
         return self
 
 
-class _Clusters(NamedTuple):
+class Clusters(NamedTuple):
     scores: ClusterScores  # With two clusterings, those of their intersection.
     nesting: _Nesting
 
     @staticmethod
-    def empty(whitening: Whitening) -> _Clusters:
+    def empty(whitening: Whitening) -> Clusters:
         solution = whitening.solution
         key = tuple(sorted(set().union(*solution.sums.design.clusters)))
-        return _Clusters(ClusterScores(key, whitening), _Nesting(solution, key))
+        return Clusters(ClusterScores(key, whitening), _Nesting(solution, key))
 
 
-class _ScorePass(ResidualPass[_Clusters]):
+class _ScorePass(ResidualPass[Clusters]):
     def __init__(self, model: Model, whitening: Whitening, response: int) -> None:
         solution, self._whitening = whitening.solution, whitening
         reader = model.with_design(solution.sums.design).reader
@@ -164,8 +164,8 @@ class _ScorePass(ResidualPass[_Clusters]):
     def step(self, position: int) -> _ScoreStep:
         return _ScoreStep(self._whitening)
 
-    def merge_values(self, total: _Clusters, part: _Clusters) -> _Clusters:
-        return _Clusters(total.scores.merge(part.scores), total.nesting.merge(part.nesting))
+    def merge_values(self, total: Clusters, part: Clusters) -> Clusters:
+        return Clusters(total.scores.merge(part.scores), total.nesting.merge(part.nesting))
 
     def warm(self) -> None:
         super().warm()
@@ -174,7 +174,7 @@ class _ScorePass(ResidualPass[_Clusters]):
 
 class _ScoreStep:
     def __init__(self, whitening: Whitening) -> None:
-        self._whitening, self._found = whitening, _Clusters.empty(whitening)
+        self._whitening, self._found = whitening, Clusters.empty(whitening)
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
         solution, (scores, nesting) = self._whitening.solution, self._found
@@ -193,5 +193,5 @@ class _ScoreStep:
             for number, term in enumerate(solution.fixed_effects):
                 nesting.update(number, term.levels(codes), codes)
 
-    def finish(self) -> _Clusters:
+    def finish(self) -> Clusters:
         return self._found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Integral
 
 from gramfit.design import Design, Options
 from gramfit.errors import FormulaError
@@ -12,15 +13,27 @@ from gramfit.estimators.covariance import (
     CovarianceType,
 )
 from gramfit.inference import clusters
+from gramfit.inference.autocorrelation import MOST_SPAN, NeweyWest
 from gramfit.inference.heteroskedastic import Heteroskedastic
+from gramfit.inference.whitening import Whitening
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
 from gramfit.solve.solution import Solution
 
 
-def covariance_type(se: str | None, options: Options) -> CovarianceType:
-    """What `se=` and `cluster=` ask for together."""
-    name = se if se is not None else "clustered" if options.cluster else "classical"
+def covariance_type(se: str | None, options: Options, lags: int | None = None) -> CovarianceType:
+    """What `se=`, `cluster=`, `time=` and `lags=` ask for together."""
+    implied = "clustered" if options.cluster else "classical" if options.time is None else "HAC"
+    name = implied if se is None else se
+    if name == "HAC":
+        if options.time is None:
+            raise FormulaError(
+                "HAC errors need each row's period. Name it in time=, as a column of whole numbers "
+                'or as trunc(t, "day").'
+            )
+        return Autocorrelated(name, _checked_lags(lags))
+    if lags is not None:
+        raise FormulaError('lags= is for HAC errors. Give time= and se="HAC", or leave it out.')
     if name == "classical":
         return CLASSICAL
     if name == "clustered":
@@ -31,14 +44,26 @@ def covariance_type(se: str | None, options: Options) -> CovarianceType:
         return Clustered(name)
     if name not in ("HC0", "HC1", "HC2", "HC3"):
         raise FormulaError(
-            f'se={se!r} is unknown. Use "classical", "HC0", "HC1", "HC2" or "HC3", or give '
+            f'se={se!r} is unknown. Use "classical", "HC0", "HC1", "HC2", "HC3" or "HAC", or give '
             "cluster= for clustered errors."
         )
-    if options.cluster:
+    if implied != "classical":
+        option = "cluster" if options.cluster else "time"
         raise FormulaError(
-            f'se="{name}" treats the rows as independent, and cluster= does not. Give one of them.'
+            f'se="{name}" treats the rows as independent, and {option}= does not. Give one of them.'
         )
     return Heteroskedastic(name)
+
+
+def _checked_lags(lags: object) -> int | None:
+    if lags is None:
+        return None
+    if isinstance(lags, bool) or not isinstance(lags, Integral) or not 0 <= int(lags) < MOST_SPAN:
+        raise FormulaError(
+            f"lags={lags!r} is no number of periods. Give a whole number from 0 up, or leave it "
+            "out to have it chosen."
+        )
+    return int(lags)
 
 
 @dataclass(frozen=True)
@@ -51,6 +76,25 @@ class Clustered(CovarianceType):
     def of(
         self, solution: Solution, response: int, model: Model, reading: Reading | None
     ) -> Covariance:
+        whitening = Whitening(solution)
         if reading is None or solution.sums.design.layout.partition:
-            return clusters.from_sums(solution, response)
-        return clusters.from_rows(solution, response, model, reading)
+            found = clusters.from_sums(whitening, response)
+        else:
+            found = clusters.from_rows(whitening, response, model, reading)
+        return self.sandwich(whitening, response, found)
+
+    def sandwich(self, whitening: Whitening, response: int, found: clusters.Clusters) -> Covariance:
+        return clusters.sandwich(whitening, response, found)
+
+
+@dataclass(frozen=True)
+class Autocorrelated(Clustered):
+    """HAC errors, whose clusters are the periods that the design's `time` names."""
+
+    lags: int | None = None  # By default they are chosen from the scores.
+
+    def kind(self, design: Design) -> str:
+        return self.name
+
+    def sandwich(self, whitening: Whitening, response: int, found: clusters.Clusters) -> Covariance:
+        return NeweyWest(whitening, response, found.scores, self.lags)

@@ -11,7 +11,7 @@ from gramfit.errors import FormulaError
 from gramfit.sources.text.options import TextOptions
 
 _ANSWERS = {"duplicates": ("skip", "count"), "deleted": ("keep", "remove")}
-OF_FITS = ("se", "penalty", "singletons")
+OF_FITS = ("se", "penalty", "singletons", "lags")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,7 @@ class Defaults:
     se: tuple[str, ...] = ()
     penalty: tuple[str, ...] = ()
     singletons: tuple[str, ...] = ()
+    lags: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, (one, other) in _ANSWERS.items():

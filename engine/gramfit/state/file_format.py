@@ -132,6 +132,7 @@ def from_bytes(data: bytes, name: str) -> State:
 
 
 def _defaults(saved: dict[str, Any]) -> Defaults:
+    saved = {"lags": []} | saved  # Older states have none.
     fitted = Defaults((), None, None, *(tuple(_texts(saved[name])) for name in OF_FITS))
     return fitted.overridden(saved["csv"], saved["duplicates"], saved["deleted"])
 

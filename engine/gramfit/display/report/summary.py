@@ -119,7 +119,8 @@ def _instruments(estimates: Estimates) -> dict[str, str]:
     first_stage, wu_hausman, sargan = instrument_tests(estimates)
     strengths = [
         f"{name}: {'no test' if test.reason else _f_test(test)}"
-        for name, test in first_stage.items()
+        + ("" if (lags := first.covariance.lags) is None else f", {lags:,} lags")
+        for (name, test), first in zip(first_stage.items(), estimates.first_stage, strict=True)
     ]
     return {
         "Method": "two-stage least squares",
@@ -163,9 +164,9 @@ def _effects(estimates: Estimates) -> str:
 
 
 def _errors(estimates: Estimates) -> str:
-    text, clusters = estimates.covariance.kind, estimates.covariance.clusters
-    if clusters:
-        text += f" ({' and '.join(map(count, clusters))} clusters)"
+    text, details = estimates.covariance.kind, estimates.covariance.details
+    if details:
+        text += f" ({details})"
     if estimates.df_inference == estimates.df_resid or not estimates.df_inference > 0:
         return text
     return f"{text}; tests on {count(estimates.df_inference)} degrees of freedom"
