@@ -33,8 +33,9 @@ class Recipe:
             raise FormulaError(
                 f"per_file={per_file!r} is neither True nor False. Give one of them."
             )
-        nodes = walk([*factors_of(parse_formula(formula)), *options.expressions()])
-        called = {node.function for node in nodes if isinstance(node, Call)} if offered else set()
+        factors = factors_of(parse_formula(formula, None, offered))
+        nodes = walk([*factors, *options.expressions(offered)])
+        called = {node.user for node in nodes if isinstance(node, Call)} if offered else set()
         return Recipe(formula, options, per_file, tuple(sorted(called.intersection(offered))))
 
     def check_alike(self, other: Recipe, *, formulas: bool = True) -> None:
