@@ -19,6 +19,7 @@ from gramfit.api.keywords import (
     Unset,
     WeightKind,
     estimator_for_sums,
+    needs_passes_error,
 )
 from gramfit.api.path import PenaltyPath
 from gramfit.api.result import Fit, check_one_fit
@@ -65,6 +66,8 @@ class Accumulator:
         A column whose equal values share a fold.
     per_file : bool
         Whether to keep each file's own sums, for `remove`.
+    family : None
+        Refused, since a generalised linear model needs the rows themselves.
 
     Examples
     --------
@@ -87,7 +90,12 @@ class Accumulator:
         fold_by: str | None = None,
         per_file: bool = False,
         functions: Functions | None = None,
+        family: None = None,
     ) -> None:
+        if family is not None:
+            raise needs_passes_error(
+                "and an Accumulator keeps only sums", "Use fit(..., family=) on all the data."
+            )
         options = Options(where, weights, weight_kind, by, cluster, folds, fold_by, time)  # type: ignore[arg-type]
         functions = checked_functions(functions)
         recipe = Recipe.of(formula, options, per_file, functions)

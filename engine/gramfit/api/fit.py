@@ -6,12 +6,23 @@ from os import PathLike
 
 from gramfit.api.checked_reading import CheckedReading
 from gramfit.api.fits import Fits
-from gramfit.api.keywords import Csv, Duplicates, Errors, Singletons, WeightKind
+from gramfit.api.keywords import (
+    Csv,
+    Duplicates,
+    Errors,
+    FamilyName,
+    Link,
+    Singletons,
+    WeightKind,
+    needs_passes_error,
+)
 from gramfit.api.result import Fit, check_one_fit
 from gramfit.api.saved_fit import accumulator_of
 from gramfit.design import Options
 from gramfit.errors import FormulaError
+from gramfit.estimators.covariance import CLASSICAL
 from gramfit.estimators.estimator import Estimator
+from gramfit.estimators.glm.families import Family
 from gramfit.estimators.groups.solving import stack_of
 from gramfit.estimators.least_squares import read_problem
 from gramfit.estimators.problem import Problem
@@ -32,6 +43,8 @@ def fit(
     formula: str,
     source: object,
     *,
+    family: FamilyName | None = None,
+    link: Link | None = None,
     where: str | None = None,
     weights: str | None = None,
     weight_kind: WeightKind = "precision",
@@ -50,7 +63,7 @@ def fit(
     filesystem: object = None,
     csv: Csv | None = None,
 ) -> Fit:
-    """Fit a formula by least squares, in flat memory, on every core.
+    """Fit a formula by least squares or maximum likelihood, in flat memory, on every core.
 
     Parameters
     ----------
@@ -59,6 +72,10 @@ def fit(
         "y ~ x | worker + firm:year"; `firm[year]` there gives each firm a slope too.
     source : path, data frame, Arrow data or dict of arrays
         The rows. A path may be a folder, a pattern or a URI. Also a list or iterator of these.
+    family : {"binomial", "poisson", "gamma"}, optional
+        For a generalised linear model, which reads the rows several times.
+    link : {"logit", "probit", "cloglog", "log"}, optional
+        By default "logit" for the binomial family. The others have only "log".
     where : str, optional
         A condition that rows must meet, such as "distance > 0".
     weights : str, optional
@@ -104,9 +121,18 @@ def fit(
     >>> line = gramfit.fit("y ~ x", rows)
     >>> line.names, line.coef
     (('Intercept', 'x'), array([0.7, 2.2]))
+    >>> gramfit.fit("y ~ x", rows, family="poisson").coef.round(3)
+    array([0.261, 0.605])
     """
     options = Options(where, weights, weight_kind, cluster=cluster, time=time)  # type: ignore[arg-type]
     estimator = Estimator(covariance_type(se, options, lags), penalty, singletons=singletons)
+    if chosen := Family.named(family, link):
+        robust = (
+            covariance_type("HC1", options)
+            if se is None and estimator.covariance == CLASSICAL
+            else None
+        )
+        estimator = replace(estimator, family=chosen, for_fractions=robust)
     runner = Runner(threads, executor, progress)
     reading, defaults = _open(source, runner, filesystem, csv, duplicates)
     problem = _read(formula, options, functions, estimator, reading, defaults, save, one_fit=True)
@@ -118,6 +144,7 @@ def fit_many(
     source: object,
     by: str | Sequence[str] | None = None,
     *,
+    family: None = None,
     where: str | None = None,
     weights: str | None = None,
     weight_kind: WeightKind = "precision",
@@ -141,7 +168,8 @@ def fit_many(
     Parameters
     ----------
     by : str or sequence of str, optional
-        The columns whose values name the groups. The other parameters are those of `fit`.
+        The columns whose values name the groups. The other parameters are those of `fit`, but
+        `family` is refused.
 
     Returns
     -------
@@ -154,6 +182,11 @@ def fit_many(
     >>> gramfit.fit_many("y ~ x", rows, by="g")["b"].coef
     array([ 5., -1.])
     """
+    if family is not None:
+        raise needs_passes_error(
+            "so fit_many, which shares one pass among its fits, does not take it",
+            "Call fit for each response, and for each group with where=.",
+        )
     options = Options(where, weights, weight_kind, by, cluster, time=time)  # type: ignore[arg-type]
     estimator = Estimator(covariance_type(se, options, lags), penalty, singletons=singletons)
     runner = Runner(threads, executor, progress)
@@ -183,6 +216,12 @@ def _read(
 ) -> Problem:
     """Bind the model, refuse what cannot be solved, sum the rows, and save the sums."""
     covariance, runner = estimator.covariance, reading.runner
+    if estimator.family and not reading.rereadable:
+        raise needs_passes_error(
+            "and this source can be read only once", "Write it to a file first."
+        )
+    if estimator.family and save is not None:
+        raise needs_passes_error("so it has no sums that could be updated", "Leave out save=.")
     if covariance.needs_rows and not reading.rereadable:
         raise FormulaError(
             f"{covariance.name} errors need a second pass, and this source can be read only once. "
@@ -200,7 +239,7 @@ def _read(
         or save is not None
     ):
         problem = read_problem(model, reading, defaults)
-    elif (sums := cluster_sums.scan_if_small(model, reading)) is not None:
+    elif not estimator.family and (sums := cluster_sums.scan_if_small(model, reading)) is not None:
         problem = Problem(model, sums, defaults, reading)
     else:
         model = model.with_design(cluster_sums.unclustered(model.design))

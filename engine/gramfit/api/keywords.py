@@ -15,8 +15,11 @@ Csv = Mapping[str, object]
 Deleted = Literal["keep", "remove"]
 Duplicates = Literal["skip", "count"]
 Errors = Literal["classical", "clustered", "HC0", "HC1", "HC2", "HC3", "HAC"]
+FamilyName = Literal["binomial", "poisson", "gamma"]
 Filtered = Literal["nan", "predict"]
 Interval = Literal["confidence", "prediction"]
+Link = Literal["logit", "probit", "cloglog", "log"]
+Scale = Literal["response", "link"]
 Singletons = Literal["drop", "keep"]
 Unseen = Literal["error", "nan"]
 WeightKind = Literal["precision", "frequency"]
@@ -65,6 +68,13 @@ def estimator_for_sums(
         )
     estimator.check(design)
     return estimator
+
+
+def needs_passes_error(what: str, remedy: str) -> FormulaError:
+    return FormulaError(
+        f"With family=, the rows are weighted anew and read again at each step of the fit, {what}. "
+        f"{remedy}"
+    )
 
 
 def _only(values: tuple[str, ...], option: str) -> str | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyarrow as pa
 
-from gramfit.api.keywords import Csv, Filtered, Interval, Unseen, refusing_table_keywords
+from gramfit.api.keywords import Csv, Filtered, Interval, Scale, Unseen, refusing_table_keywords
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.design import Design
 from gramfit.display import plots, report
@@ -32,6 +32,9 @@ _IN_DICT = (
     "singletons",
     *("aliased", "weight_sum", "df_resid", "df_inference", "rss", "sigma", "r2", "r2_within"),
     *("digits", "orthogonal", "se_kind", "lags", "penalty"),
+)
+_OF_FAMILIES = (
+    *("family", "link", "deviance", "null_deviance", "loglik", "aic", "iterations", "separated"),
 )
 
 
@@ -108,7 +111,7 @@ class Fit:
 
     @property
     def p(self) -> Floats:
-        """Two-sided p-values, from Student's t."""
+        """Two-sided p-values, from Student's t, or the normal if the dispersion is known."""
         return self._estimates.p
 
     @property
@@ -129,7 +132,12 @@ class Fit:
     @property
     def singletons(self) -> int:
         """The rows left out of `n` for being alone in a level of a fixed effect."""
-        return len(self._estimates.solution.singletons or ())
+        return self._estimates.singletons
+
+    @property
+    def separated(self) -> int:
+        """The rows left out of `n` because only an infinite coefficient would fit them."""
+        return likelihood.separated if (likelihood := self._estimates.likelihood) else 0
 
     @property
     def missing(self) -> dict[str, int]:
@@ -144,7 +152,7 @@ class Fit:
     @property
     def weight_sum(self) -> float:
         """The sum of the weights, or with none the number of rows."""
-        return float(self._estimates.solution.weight_sum[0])
+        return self._estimates.weight_sum
 
     @property
     def df_resid(self) -> int | float:
@@ -158,12 +166,12 @@ class Fit:
 
     @property
     def rss(self) -> float:
-        """The weighted residual sum of squares."""
+        """The weighted residual sum of squares. With a `family` it is NaN, as is `r2`."""
         return self._estimates.rss
 
     @property
     def sigma(self) -> float:
-        """The residual standard deviation, at unit weight."""
+        """The residual standard deviation at unit weight, or the square root of the dispersion."""
         return self._estimates.sigma
 
     @property
@@ -174,7 +182,40 @@ class Fit:
     @property
     def r2_within(self) -> float:
         """The share that the terms explain of what the fixed effects leave. NaN without any."""
-        return self._estimates.solution.r2_within(self._estimates.response)
+        return self._estimates.r2_within
+
+    @property
+    def family(self) -> str | None:
+        """The family of a generalised linear model, or None for least squares."""
+        return likelihood.family.name if (likelihood := self._estimates.likelihood) else None
+
+    @property
+    def link(self) -> str | None:
+        """The link of a generalised linear model, or None for least squares."""
+        return likelihood.family.link if (likelihood := self._estimates.likelihood) else None
+
+    @property
+    def deviance(self) -> float:
+        """The deviance, which for least squares is `rss`."""
+        return likelihood.deviance if (likelihood := self._estimates.likelihood) else self.rss
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance of any offset alone, with a constant if the model can fit one."""
+        estimates = self._estimates
+        if estimates.likelihood:
+            return estimates.likelihood.null_deviance
+        return float(estimates.solution.total[0, estimates.response, 0])
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood."""
+        return hypotheses.loglik(self._estimates)
+
+    @property
+    def iterations(self) -> int:
+        """The passes that Newton's method made; 0 for least squares."""
+        return likelihood.iterations if (likelihood := self._estimates.likelihood) else 0
 
     @property
     def aic(self) -> float:
@@ -243,18 +284,21 @@ class Fit:
         >>> line.to_dict()["coef"]
         [0.7, 2.2]
         """
-        values = {name: report.plain(getattr(self, name)) for name in _IN_DICT}
+        names = _IN_DICT + _OF_FAMILIES * bool(self.family)
+        values = {name: report.plain(getattr(self, name)) for name in names}
         return values | report.derived_values(self._estimates)
 
     @overload
     def predict(
         self, source: object, *, return_counts: Literal[False] = ..., unseen: Unseen = ...,
+        scale: Scale = ...,
         filtered: Filtered = ..., threads: int | None = ..., progress: bool | None = ...,
         filesystem: object = ..., csv: Csv | None = ...,
     ) -> Floats: ...  # fmt: skip
     @overload
     def predict(
         self, source: object, *, return_counts: Literal[True], unseen: Unseen = ...,
+        scale: Scale = ...,
         filtered: Filtered = ..., threads: int | None = ..., progress: bool | None = ...,
         filesystem: object = ..., csv: Csv | None = ...,
     ) -> tuple[Floats, PredictionCounts]: ...  # fmt: skip
@@ -265,6 +309,7 @@ class Fit:
         self,
         source: object,
         *,
+        scale: Scale = "response",
         return_counts: bool = False,
         unseen: Unseen = "error",
         filtered: Filtered = "nan",
@@ -279,6 +324,8 @@ class Fit:
         ----------
         source, threads, progress, filesystem, csv
             As in `gramfit.fit`. In a dict, a scalar stands for the same value in every row.
+        scale : {"response", "link"}
+            With a `family`, whether to give the mean or the linear predictor.
         return_counts : bool
             Whether to return too how many rows got NaN, and why.
         unseen : {"error", "nan"}
@@ -291,7 +338,7 @@ class Fit:
         >>> line.predict({"x": [10, None]})
         array([22.7,  nan])
         """
-        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
+        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress), scale)
         prediction = Prediction(self._estimates, source, filesystem, csv, options)
         values = prediction.array()
         return (values, prediction.counts) if return_counts else values
@@ -300,6 +347,7 @@ class Fit:
         self,
         source: object,
         *,
+        scale: Scale = "response",
         keep: str | Sequence[str] | None = (),
         residuals: bool = False,
         interval: Interval | None = None,
@@ -330,7 +378,7 @@ class Fit:
         >>> line.predict_table(rows, keep="x", interval="confidence").column_names
         ['x', 'prediction', 'low', 'high']
         """
-        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
+        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress), scale)
         columns = Columns(keep, residuals, interval, level)
         prediction = Prediction(self._estimates, source, filesystem, csv, options, columns)
         table = prediction.table()
@@ -341,6 +389,7 @@ class Fit:
         source: object,
         path: str | PathLike[str],
         *,
+        scale: Scale = "response",
         keep: str | Sequence[str] | None = (),
         residuals: bool = False,
         interval: Interval | None = None,
@@ -359,7 +408,7 @@ class Fit:
         >>> line.predict_to(rows, "fitted.parquet", residuals=True)
         Predicted 4 rows to fitted.parquet.
         """
-        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
+        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress), scale)
         columns = Columns(keep, residuals, interval, level)
         return Prediction(self._estimates, source, filesystem, csv, options, columns).write(path)
 

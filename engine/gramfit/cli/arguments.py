@@ -36,6 +36,8 @@ def _value(metavar: str, help: str, **more: object) -> "dict[str, Any]":
 
 _OPTIONS = {
     "formula": _value("FORMULA", "the model of a new state"),
+    "family": _value("NAME", "a generalised linear model: binomial, poisson or gamma"),
+    "link": _value("NAME", "for binomial: logit (the default), probit or cloglog"),
     "where": _value("CONDITION", 'use only these rows: "fare > 0 and zone in [1, 2]"'),
     "weights": _value("COLUMN", "weigh the rows by this column or expression"),
     "weight_kind": _value("KIND", "precision (1/variance; the default) or frequency (counts)"),
@@ -155,7 +157,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     fit = command("fit", "fit a formula to data")
     fit.add_argument("formula", metavar="FORMULA", help=_FORMULA)
     fit.add_sources()
-    fit.add_options(*ROWS, *SOLVING, *_SHOWING, "plot_x", "save", "force")
+    fit.add_options("family", "link", *ROWS, *SOLVING, *_SHOWING, "plot_x", "save", "force")
     fit.add_options("duplicates", *READING)
 
     update = command("update", "add to a state the files that it has not counted")

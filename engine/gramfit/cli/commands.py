@@ -52,6 +52,9 @@ def _fit(arguments: Namespace) -> None:
     if arguments.save is not None:
         check_output(arguments.save, arguments.sources, may_replace=bool(arguments.force))
     _check_plot(arguments, arguments.sources, several, arguments.save)
+    options |= _given(arguments, "family", "link")
+    if several and options.keys() & {"family", "link"}:
+        raise GramfitError(_ONE_FIT.format("--family"))
     function: Any = gramfit.fit_many if several else gramfit.fit
     result = function(arguments.formula, _source(arguments), **options)
     print_result(result, as_json=arguments.json, every_term=arguments.all)

@@ -42,9 +42,34 @@ class StudentT(NamedTuple):
         """The half-width of a two-sided interval at this level, in standard errors."""
         from scipy.special import stdtrit
 
-        if not (isinstance(level, Real) and 0 < level < 1):
-            raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
-        return -float(stdtrit(self.df, (1 - level) / 2))
+        return -float(stdtrit(self.df, _tail(level)))
+
+
+class Normal(NamedTuple):
+    """The reference distribution where the dispersion is known. Its methods are `StudentT`'s."""
+
+    df: float = math.inf
+
+    def p_values(self, t: float | Floats) -> Floats:
+        from scipy.special import ndtr
+
+        return np.asarray(2 * ndtr(-np.abs(t)))
+
+    def joint_p_value(self, f: float, restrictions: int) -> float:
+        from scipy.special import chdtrc
+
+        return float(chdtrc(restrictions, f * restrictions))
+
+    def critical_value(self, level: float) -> float:
+        from scipy.special import ndtri
+
+        return -float(ndtri(_tail(level)))
+
+
+def _tail(level: float) -> float:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
+    return (1 - level) / 2
 
 
 class Covariance(ABC):
@@ -86,8 +111,9 @@ class Covariance(ABC):
         return counts and f"{counts} clusters"
 
     @property
-    def reference(self) -> StudentT:
-        return StudentT(self.df)
+    def reference(self) -> StudentT | Normal:
+        working = self.solution.working
+        return Normal() if working and working.has_known_dispersion else StudentT(self.df)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -10,6 +11,7 @@ import numpy as np
 
 from gramfit.errors import FormulaError
 from gramfit.estimators.covariance import Covariance
+from gramfit.estimators.glm.likelihood import Likelihood
 from gramfit.formula import name_of
 from gramfit.passes.model import Model
 from gramfit.solve.notes import notes_on
@@ -17,6 +19,8 @@ from gramfit.solve.penalties import Penalty
 from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
 from gramfit_kernels.arrays import Floats
+
+_NEWTON_DIGITS = 10.0  # What its stopping rule leaves in the weights, and so in the errors.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,7 @@ class Estimates:
     defaults: Defaults  # For reading new rows as the fitted ones were read.
     extra_notes: tuple[str, ...] = ()  # Beyond those of the solution and the covariance.
     first_stage: tuple[Estimates, ...] = ()  # With instruments, one for each endogenous column.
+    likelihood: Likelihood | None = None  # Of a generalised linear model.
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -84,11 +89,11 @@ class Estimates:
 
     @property
     def df_inference(self) -> int | float:
-        return _whole_if_possible(float(self.covariance.df))
+        return _whole_if_possible(float(self.covariance.reference.df))
 
     @property
     def rss(self) -> float:
-        return float(self.solution.rss[0, self.response])
+        return math.nan if self.likelihood else float(self.solution.rss[0, self.response])
 
     @property
     def sigma(self) -> float:
@@ -96,11 +101,26 @@ class Estimates:
 
     @property
     def r2(self) -> float:
-        return float(self.solution.r2[0, self.response])
+        return math.nan if self.likelihood else float(self.solution.r2[0, self.response])
+
+    @property
+    def r2_within(self) -> float:
+        return math.nan if self.likelihood else self.solution.r2_within(self.response)
+
+    @property
+    def weight_sum(self) -> float:
+        return self.likelihood.weight_sum if self.likelihood else float(self.solution.weight_sum[0])
+
+    @property
+    def singletons(self) -> int:
+        return (
+            self.likelihood.singletons if self.likelihood else len(self.solution.singletons or ())
+        )
 
     @cached_property
     def digits(self) -> float:
-        return min(float(self.solution.digits(self.response)[0]), self.covariance.digits)
+        most = _NEWTON_DIGITS if self.likelihood else math.inf
+        return min(float(self.solution.digits(self.response)[0]), self.covariance.digits, most)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

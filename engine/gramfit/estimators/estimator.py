@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from gramfit.design import Design
-from gramfit.errors import FormulaError
+from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.covariance import CLASSICAL, Covariance, CovarianceType, NoCovariance
 from gramfit.estimators.estimates import Estimates
+from gramfit.estimators.glm.families import Family
+from gramfit.estimators.glm.fitting import check_design, maximum_likelihood
 from gramfit.estimators.least_squares import least_squares, with_far_levels_centred
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.two_stage import TwoStage
@@ -24,12 +26,16 @@ class Estimator:
     penalty: Penalty | None = None
     allow_few_rows: bool = False  # Fewer than columns. The later columns are then aliased.
     singletons: str = "drop"
+    family: Family | None = None
+    for_fractions: CovarianceType | None = None  # Replaces `covariance` if a count is not whole.
 
     def __post_init__(self) -> None:
         if self.singletons not in ("drop", "keep"):
             raise FormulaError(f'singletons={self.singletons!r} is unknown. Use "drop" or "keep".')
         if self.penalty is None:
             return
+        if self.family:
+            raise FormulaError("A penalty cannot be combined with family=. Leave out one of them.")
         if self.covariance != CLASSICAL:
             raise FormulaError(
                 f"A penalised fit has no standard errors, so it cannot have {self.covariance.name} "
@@ -39,6 +45,8 @@ class Estimator:
 
     def check(self, design: Design) -> None:
         """Refuse a model that it cannot estimate."""
+        if self.family:
+            check_design(design)
         if self.penalty is not None and design.absorbed:
             raise FormulaError(
                 "A penalty cannot be combined with fixed effects. Write the factors as C(...) "
@@ -52,6 +60,8 @@ class Estimator:
 
     def estimate(self, problem: Problem) -> list[Estimates]:
         """The estimates of each response, from all the problem's rows."""
+        if self.family:
+            return [self._generalised(problem, self.family)]
         if self.penalty is not None:
             problem = with_far_levels_centred(problem)
             design, sums = problem.model.design, problem.sums
@@ -74,6 +84,26 @@ class Estimator:
             for response in range(len(solution.basis.responses))
         )
         return [estimates_with(problem, each) for each in covariances]
+
+    def _generalised(self, problem: Problem, family: Family) -> Estimates:
+        drops = self.singletons == "drop"
+        solution, likelihood = maximum_likelihood(problem, family, drops_singletons=drops)
+        covariance, notes, design = self.covariance, likelihood.notes, solution.sums.design
+        if likelihood.has_fractions and covariance == CLASSICAL:
+            has_trials = design.weights and design.options.weight_kind == "precision"
+            if family.is_binomial and not has_trials:
+                raise DataError(
+                    "The response has fractions, and classical errors need the number of trials "
+                    'behind each. Give those as weights=, or use se="HC1".'
+                )
+            if self.for_fractions and not family.is_binomial:
+                covariance = self.for_fractions
+                notes += (
+                    f"The response has fractions, so the errors are {covariance.name}: classical "
+                    "ones would depend on its unit.",
+                )
+        found = covariance.of(solution, 0, problem.model.with_design(design), problem.reading)
+        return replace(estimates_with(problem, found), extra_notes=notes, likelihood=likelihood)
 
 
 def penalised_estimates(

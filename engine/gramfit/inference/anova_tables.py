@@ -40,6 +40,11 @@ def anova(estimates: Estimates, against: str | None, type: int) -> Anova:
         raise FormulaError(
             "anova() takes type=1 (sequential), type=2 or a smaller formula. Give one of them."
         )
+    if estimates.likelihood and type == 1:
+        raise FormulaError(
+            "With family=, a smaller model needs passes of its own. Fit it and compare the "
+            "deviances, or use anova(type=2) or wald(), which give Wald tests."
+        )
     if not isinstance(estimates.covariance, Classical) and type == 1:
         raise FormulaError(
             f"Comparing sums of squares assumes classical errors, and this fit's are "
@@ -56,7 +61,10 @@ def anova(estimates: Estimates, against: str | None, type: int) -> Anova:
         notes.append(f"F and p use the fit's covariance, which is {estimates.covariance.kind}.")
         if any(row.df and math.isnan(row.f) for row in rows):
             notes.append("Where that is singular, there is no test.")
-    residual = AnovaRow("Residual", estimates.df_resid, estimates.rss, math.nan, math.nan)
+    if likelihood := estimates.likelihood:
+        notes.append("These are Wald tests, and the residual's sum of squares is the deviance.")
+    left = likelihood.deviance if likelihood else estimates.rss
+    residual = AnovaRow("Residual", estimates.df_resid, left, math.nan, math.nan)
     title = f"Analysis of variance of {estimates.response_name}, {title}"
     return Anova(title, (*rows, residual), tuple(filter(None, notes)))
 

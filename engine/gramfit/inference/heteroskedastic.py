@@ -64,8 +64,6 @@ class _SquaredResiduals:
         self._whitening = Whitening(solution, with_hidden=self._power > 0)
         rows = regressors(solution)
         self._new_columns = rows.stop - rows.start if solution.effects else 0
-        # A frequency weight is so many rows of weight 1, each with its own score and leverage.
-        self._is_frequency = solution.sums.design.options.weight_kind == "frequency"
         # Powers of two near 1/σ² keep each system's new weights from overflowing.
         rss = np.maximum(solution.rss[:, response], solution.rss_floor[:, response])
         exponents = np.frexp(rss / np.maximum(solution.observations, 1))[1]
@@ -84,7 +82,8 @@ class _SquaredResiduals:
         )
 
     def __call__(self, run: FittedRows) -> NewWeights:
-        precisions = None if self._is_frequency else run.weights
+        # A frequency weight is so many rows of weight 1, each with its own score and leverage.
+        precisions = run.precisions
         scale = self._scales[0] if run.groups is None else self._scales.take(run.groups)
         weights = np.multiply(run.weighted_squares, scale, out=run.weighted_squares)
         if precisions is not None:

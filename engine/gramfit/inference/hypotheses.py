@@ -156,11 +156,17 @@ def bic(estimates: Estimates) -> float:
     return deviance + math.log(n) * parameters
 
 
+def loglik(estimates: Estimates) -> float:
+    return -_likelihood(estimates, "the log-likelihood")[0] / 2
+
+
 def _likelihood(estimates: Estimates, wanted: str) -> tuple[float, float, float]:
     """−2·log-likelihood, n and k. Precision weights' constant −Σ log w is left out."""
     require_unpenalised(estimates, wanted)
     require_no_instruments(estimates, wanted, "Compare models with wald().")
     n = float(estimates.solution.observations[0])
+    if estimates.likelihood:
+        return -2 * estimates.likelihood.loglik, n, float(estimates.solution.rank[0])
     deviance = n * (math.log(math.tau * estimates.rss / n) + 1) if estimates.rss else -math.inf
     return deviance, n, n - estimates.df_resid
 

@@ -26,7 +26,7 @@ class Sandwiches:
     def __init__(self, solution: Solution, response: int, meats: Floats) -> None:
         self.aliased = solution.solved.aliased[:, solution.shown]
         self.factors = solution.solved.inverse_cholesky[:, regressors(solution), solution.shown]
-        variances = solution.variance[:, response, None]  # NaN with no degrees of freedom left.
+        variances = solution.residual_variance[:, response, None]  # NaN if no df are left.
         self.meats = meats * np.sign(variances)[:, None]
         row_error = solution.effects.row_error if solution.effects else 0.0
         # In whitened coordinates the classical meat is sigma² times the identity.
@@ -37,7 +37,7 @@ class Sandwiches:
         self.matrices: Floats = (products + products.swapaxes(1, 2)) / 2
         diagonals, sizes = self.matrices.diagonal(0, 1, 2), np.abs(self.factors)
         terms = (np.abs(self.meats) @ sizes * sizes).sum(axis=1)
-        classical = solution.se[:, response, solution.shown] ** 2
+        classical = variances * (self.factors**2).sum(axis=1)
         self.vanishing: Flags = np.abs(diagonals) < _CANCELLED * terms + _VANISHED * classical
         self.negative: Flags = (diagonals < 0) & ~self.vanishing & ~self.aliased
         self.lacking = self.aliased | self.negative | self.vanishing

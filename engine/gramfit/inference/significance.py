@@ -40,9 +40,9 @@ def term_name(term: Term) -> str:
 
 
 def restrictions_of(estimates: Estimates) -> Restrictions:
-    return Restrictions(
-        estimates.solution, estimates.response, estimates.covariance.square_roots(), estimates.sigma
-    )
+    solution, response = estimates.solution, estimates.response
+    sigma = np.fmin(estimates.sigma, np.sqrt(solution.residual_variance[0, response]))
+    return Restrictions(solution, response, estimates.covariance.square_roots(), float(sigma))
 
 
 def require_unpenalised(estimates: Estimates, wanted: str) -> None:
@@ -65,9 +65,9 @@ def why_untestable(estimates: Estimates) -> str:
     """A sentence, or nothing if the fit has standard errors to test with."""
     if estimates.penalty is not None:
         return "A penalised fit has no standard errors."
-    if not estimates.df_resid > 0:
+    if math.isnan(estimates.sigma):
         return "No residual degrees of freedom are left."
-    if not estimates.rss > 0:
+    if not estimates.sigma > 0:
         return "The fit is exact, so there is no error to compare with."
     if np.isnan(estimates.se).all():
         return "The fit has no standard errors; its notes say why."
@@ -76,7 +76,7 @@ def why_untestable(estimates: Estimates) -> str:
 
 def joint_test(estimates: Estimates, statistic: float, df: int) -> FTest:
     """The F test of `df` restrictions, from Wald's statistic."""
-    singular = math.isnan(statistic) or (estimates.df_inference < min(df, estimates.df_resid))
+    singular = math.isnan(statistic) or (estimates.covariance.df < min(df, estimates.df_resid))
     if reason := why_untestable(estimates) or (SINGULAR if singular else ""):
         return no_test(estimates, df, reason)
     f = float(statistic) / df

@@ -12,8 +12,8 @@ QUIET_SECONDS = 0.5
 class Progress:
     """Counts a pass's rows on stderr. `wanted=None` means on a terminal only."""
 
-    def __init__(self, source: Source, wanted: bool | None) -> None:
-        self._source = source
+    def __init__(self, source: Source, wanted: bool | None, label: str | None = None) -> None:
+        self._source, self._label = source, label
         self._wanted = bool(sys.stderr and sys.stderr.isatty()) if wanted is None else wanted
         self._due = time.monotonic() + QUIET_SECONDS
         self._rows = 0
@@ -27,6 +27,7 @@ class Progress:
             from tqdm import tqdm
 
             self._bar = tqdm(
+                desc=self._label,
                 total=self._source.row_count(),
                 initial=self._rows,
                 unit=" rows",

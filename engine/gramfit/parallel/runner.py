@@ -32,6 +32,7 @@ class Runner:
     threads: int | None = None
     executor: Any = None
     progress: bool | None = None
+    label: str | None = None  # Of the bar.
 
     def __post_init__(self) -> None:
         threads: Any = self.threads
@@ -106,7 +107,7 @@ class Runner:
                     pieces.close()
 
     def _with_progress(self, parts: Parts[V], source: Source) -> Parts[V]:
-        with closing(parts), closing(Progress(source, self.progress)) as progress:
+        with closing(parts), closing(Progress(source, self.progress, self.label)) as progress:
             for part in parts:
                 yield part
                 progress.advance(part.rows)

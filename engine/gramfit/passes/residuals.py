@@ -18,9 +18,11 @@ from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.rows import RowEvaluator, Rows, dense_loadings
+from gramfit.passes.working import WorkingRows, observed_slots
 from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes
+from gramfit.solve.working import Working
 from gramfit.sources.piece import Batch
 from gramfit_kernels import combination, linear_maps
 from gramfit_kernels.arrays import Floats, Indices
@@ -30,10 +32,14 @@ V = TypeVar("V")
 V_co = TypeVar("V_co", covariant=True)
 
 _TOLERANCE = 1e-8  # The relative tolerance between the two passes' totals.
+_WORKING_TOLERANCE = 1e-6  # The same, if their weights are a step of Newton's method apart.
 
 
 class FittedRows(NamedTuple):
-    """A run of rows, which lasts until the next. Any absorbed levels have its last loadings."""
+    """A run of rows, which lasts until the next. Any absorbed levels have its last loadings.
+
+    For a generalised linear model, the weights and the residuals are the working ones.
+    """
 
     rows: Rows
     codes: Codes  # Of the labels of the clusters and the fixed effects.
@@ -42,6 +48,8 @@ class FittedRows(NamedTuple):
     weighted_residuals: Floats
     weighted_squares: Floats
     groups: Indices | None = None  # Each row's system, if the solution is of groups.
+    precisions: Floats | None = None  # The weights, without any that count repeated rows.
+    working: Working | None = None
 
 
 class RowStep(Protocol[V_co]):
@@ -100,6 +108,9 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         if solution.effects:
             self.coefficients = solution.effects.extended(self.coefficients)
             self.slots |= solution.effects.slots
+        if solution.working:
+            self.coefficients = solution.fitted_coef(response)
+            self.slots.update(filter(None, observed_slots(solution)))
         if needs_columns:
             self.slots.update(dense_loadings(solution.basis).columns.tolist())
 
@@ -117,13 +128,24 @@ class ResidualPass(BlockPass[WithTotals[V]]):
 
     def warm(self) -> None:
         warm(combination.combine, linear_maps.add_combination)
+        if self.solution.working:
+            self.solution.working.warm()
 
     def check(self, parts: Iterable[WithTotals[V]]) -> None:
         """Raise unless the parts together have the rows, column sums and RSS of the solution."""
         solution, sums, layout = self.solution, self.solution.sums, self.solution.basis.layout
+        if solution.working and not solution.working.is_final:
+            return
         totals = sum((part.totals for part in parts), Totals.of_no_rows(solution))
         if totals.n != (n := int(solution.counts.sum())):
             raise changed_rows_error(f"{totals.n:,} rows where the first met {n:,}")
+        if solution.working:  # The column sums were taken without the working weights.
+            rss, size = solution.rss[0, 0], sums.squares[sums.design.responses[0] + 1]
+            if not abs(totals.rss[0] - rss) <= _WORKING_TOLERANCE * rss + 1e-18 * (
+                size + sums.dense[0]
+            ):
+                raise changed_rows_error("other values than the first")
+            return
         norms = np.sqrt(sums.squares) + sums.stats.abs_error[: layout.count] / _TOLERANCE
         basis, slots = solution.basis, np.arange(layout.count, dtype=np.int32)
         column_sums = sums.dense[layout.tables[()].entry[0]]
@@ -154,6 +176,9 @@ class _Residuals(Reducer[WithTotals[V]]):
             task.run_rows,
             len(solution.counts),
         )
+        rule = solution.working
+        self._working = rule and WorkingRows(solution, rule, self._evaluator, task.reader)
+        self._is_frequency = solution.sums.design.options.weight_kind == "frequency"
         self._totals = Totals.of_no_rows(solution)
         self._finder = GroupFinder(task.group_index, task.reader) if task.group_index else None
         self._labels = {label for key in solution.sums.design.clusters for label in key}
@@ -166,6 +191,7 @@ class _Residuals(Reducer[WithTotals[V]]):
         return block
 
     def add(self, block: Block) -> None:
+        block = self._working.start(block) if self._working else block
         groups = self._finder.groups(block) if self._finder and block.count else None
         if groups is not None and groups.min() < 0:
             kept = np.flatnonzero(groups >= 0)
@@ -185,9 +211,17 @@ class _Residuals(Reducer[WithTotals[V]]):
         ):
             raise changed_rows_error("a level that the first did not")
         effects = solution.effects, codes
-        for rows, values in evaluator.runs(block, positions, totals.column_sums, groups, effects):
+        column_sums = totals.column_sums[:0] if self._working else totals.column_sums
+        for rows, values in evaluator.runs(block, positions, column_sums, groups, effects):
             here = {label: each[rows.run] for label, each in codes.items()}
             residuals, weights = values[0], rows.z[0, weight] if weight >= 0 else None
+            precisions, working = None if self._is_frequency else weights, None
+            if self._working:
+                working, prior = self._working.of_run(rows, values[0])
+                weights, residuals = working.weights, working.residuals
+                precisions = (
+                    weights / prior if self._is_frequency and prior is not None else weights
+                )
             weighted = (
                 residuals if weights is None else buffers.apply(np.multiply, weights, residuals)
             )
@@ -199,7 +233,9 @@ class _Residuals(Reducer[WithTotals[V]]):
                 totals.rss += squares.sum()
             else:
                 np.add.at(totals.rss, own, squares)
-            yield FittedRows(rows, here, weights, residuals, weighted, squares, own)
+            yield FittedRows(
+                rows, here, weights, residuals, weighted, squares, own, precisions, working
+            )
 
 
 class _TotalsPass(ResidualPass[None]):

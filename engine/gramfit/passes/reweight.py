@@ -122,6 +122,9 @@ class _ReweightedPass(ResidualPass[ReweightedSums]):
         recoded.merge(found.sums)
         if list(map(len, recoded.levels)) != list(map(len, first.levels)):
             raise changed_rows_error("a level that the first did not")
+        for key, table in recoded.tables.items():
+            if len(key) == 1 and table.size < (size := len(first.levels[key[0]])):
+                table.rows_for([np.arange(size, dtype=np.int32)])  # Levels that were left out.
         return found._replace(sums=recoded)
 
 

@@ -33,10 +33,12 @@ class PredictionOptions:
     unseen: str = "error"
     filtered: str = "nan"
     runner: Runner = field(default_factory=Runner)
+    scale: str = "response"
 
     def __post_init__(self) -> None:
         check_choice("unseen", self.unseen, "error", "nan")
         check_choice("filtered", self.filtered, "nan", "predict")
+        check_choice("scale", self.scale, "response", "link")
 
 
 class Columns(NamedTuple):
@@ -81,6 +83,7 @@ class Prediction:
             residuals=residuals,
             intervals=intervals,
             filtered=self._options.filtered == "nan",
+            link_scale=self._options.scale == "link",
         )
 
     def array(self) -> Floats:

@@ -23,7 +23,7 @@ _CELLS = 1 << 18  # Of a product to hold at a time.
 
 
 class Intervals:
-    """From the fit's own covariance, robust if it is, and Student's t."""
+    """From the fit's own covariance, robust if it is, and its reference distribution."""
 
     def __init__(self, estimates: Estimates, kind: str, level: float) -> None:
         if kind not in ("confidence", "prediction"):
@@ -33,6 +33,11 @@ class Intervals:
             )
         if reason := why_no_intervals(estimates):
             raise FormulaError(reason)
+        if kind == "prediction" and estimates.likelihood:
+            raise FormulaError(
+                f"A new {estimates.likelihood.family.name} observation is not normal about its "
+                'mean, so it has no such interval. Use interval="confidence" for the mean.'
+            )
         design = estimates.solution.sums.design
         self._functions: Functions = estimates.model.functions
         self._factor: Floats = estimates.covariance.square_roots()[1].T.copy()

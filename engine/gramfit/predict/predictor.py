@@ -17,6 +17,7 @@ from gramfit.formula import columns_of, name_of, suggest
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder
 from gramfit.passes.rows import RowEvaluator, dense_loadings, predictor_inputs
+from gramfit.passes.working import observed_slots
 from gramfit.predict.counts import MOST_LEVELS_KEPT, PredictionCounts
 from gramfit.predict.estimability import NullVector
 from gramfit.predict.intervals import Intervals
@@ -46,6 +47,7 @@ class Predictor:
         residuals: bool = False,
         intervals: Intervals | None = None,
         filtered: bool = True,
+        link_scale: bool = False,
     ) -> None:
         """`keep` adds columns to read. A text file's `verbatim` ones stay text, unless needed."""
         solution = estimates.solution if intervals else estimates.solution.for_predicting
@@ -54,7 +56,9 @@ class Predictor:
         basis, design, functions = solution.basis, solution.sums.design, estimates.model.functions
         variable = solution.response_variable(estimates.response)
         self._centre = solution.sums.centres[variable + 1]
-        self._slot = variable + 1
+        self._family = estimates.likelihood.family if estimates.likelihood else None
+        self._link_scale = link_scale
+        self._slot = observed_slots(solution)[0] if self._family else variable + 1
         self._effects = solution.effects
         of_columns = NullVector.of(solution, penalised=estimates.penalty is not None)
         self._null_vectors = [*filter(None, [of_columns, NullVector.among_effects(solution)])]
@@ -63,10 +67,7 @@ class Predictor:
         self._wanted += [self._offset] if self._offset else []
         if intervals or self._null_vectors:
             self._wanted += dense_loadings(basis).columns.tolist()
-        # The coefficients that give Xβ less the response's centre.
-        coef = solution.solved.augmented_coef[0, self._response]
-        self._coefficients = self._effects.extended(coef) if self._effects else coef.copy()
-        self._coefficients[0, basis.responses[self._response]] += 1.0
+        self._coefficients = solution.fitted_coef(self._response)
         self.outputs = ("prediction", *["residual"] * residuals, *["low", "high"] * bool(intervals))
 
         inputs, labels = predictor_inputs(basis)
@@ -120,6 +121,9 @@ class Predictor:
                 half_width = self._intervals.half_width(columns.pop("variance"), batch)
                 centre = columns["prediction"]
                 columns.update(low=centre - half_width, high=centre + half_width)
+            if self._family and not self._link_scale:
+                for name in columns.keys() - {"residual"}:
+                    columns[name] = self._family.mean(columns[name])
             yield Predicted(batch, columns, counts)
 
     def _evaluate(
@@ -139,7 +143,11 @@ class Predictor:
                 prediction += rows.z[0, self._offset]
                 prediction += rows.z[1, self._offset]
             prediction += low
-            if "residual" in columns:
+            if "residual" in columns and self._family:
+                columns["residual"][rows.run] = rows.z[0, self._slot] - self._family.mean(
+                    prediction
+                )
+            elif "residual" in columns:
                 response, response_low = rows.z[:, self._slot]
                 columns["residual"][rows.run] = (response - high) + (response_low - low)
             if self._intervals:

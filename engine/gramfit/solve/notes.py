@@ -17,7 +17,7 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
     if not solution.n[0]:
         yield "Every row is a singleton, so nothing is left to estimate from."
         return
-    if solution.df_resid[0] <= 0:
+    if solution.df_resid[0] <= 0 and np.isnan(solution.variance[0, response]):
         yield (
             "The model has as many parameters as there are rows, so nothing is left to estimate "
             "sigma or the standard errors from."
@@ -27,12 +27,8 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
             "Any residuals are too small beside the response for the sums to show, so sigma reads "
             "0. To measure them, use fit() on data that can be read twice."
         )
-    if np.isnan(solution.total[0, response, 0]):
-        yield 'The sums cannot leave the singletons out of this R², so give singletons="keep".'
-    elif np.isnan(solution.r2[0, response]):
-        yield "The response does not vary, so R² is undefined."
-    elif solution.effects and np.isnan(solution.r2_within(response)):
-        yield "The fixed effects alone fit the response exactly, so the within R² is undefined."
+    if not solution.working:
+        yield from _undefined_r2(solution, response)
     if solution.effects:
         yield from _absorbed_columns(solution, solution.effects)
     if solution.effects and not solution.effects.is_rank_exact:
@@ -47,6 +43,15 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
                 f"{name_of(label.expression)} has the levels {pair[0]!r} and {pair[1]!r}, "
                 "which differ only by case and were kept apart."
             )
+
+
+def _undefined_r2(solution: Solution, response: int) -> Iterator[str]:
+    if np.isnan(solution.total[0, response, 0]):
+        yield 'The sums cannot leave the singletons out of this R², so give singletons="keep".'
+    elif np.isnan(solution.r2[0, response]):
+        yield "The response does not vary, so R² is undefined."
+    elif solution.effects and np.isnan(solution.r2_within(response)):
+        yield "The fixed effects alone fit the response exactly, so the within R² is undefined."
 
 
 def _aliased_harmonics(solution: Solution) -> Iterator[str]:

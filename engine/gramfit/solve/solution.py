@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,17 +22,59 @@ from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.sparse import Sparse, as_sparse
 from gramfit.solve.system import Solved, System
+from gramfit.solve.working import DroppedLevels, Observed, Working
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
-from gramfit_kernels.arrays import DDMatrix, Flags, Floats, Integers
+from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Integers
 
 # A fit is exact if its residuals are within this many roundings, or 1/this of an integer's unit.
 _EXACT_MARGIN = 1024.0
 _TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
 
 
+class Separation(NamedTuple):
+    """Two steps of Newton's method, between which only separated rows' fitted values fell."""
+
+    after: Solution
+    before: Solution
+
+
+LeftOut = tuple[DroppedLevels | Separation, ...]
+"""Each applies to the rows that the earlier ones keep."""
+
+
+class WorkingRule(Protocol):
+    """How a generalised linear model makes weights and residuals of a solution's fitted values."""
+
+    @property
+    def left_out(self) -> LeftOut: ...
+
+    @property
+    def others(self) -> Sequence[Solution]:
+        """The solutions whose fitted values it needs too."""
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it gives the weights and the residuals that the solution's own sums had."""
+
+    @property
+    def observations(self) -> float: ...
+
+    @property
+    def dispersion(self) -> float: ...
+
+    @property
+    def has_known_dispersion(self) -> bool: ...
+
+    def __call__(self, rows: Observed) -> Working: ...
+
+    def warm(self) -> None: ...
+
+
 class Solution:
     """Arrays are (systems, ...), and (systems, responses, ...) where the response matters."""
+
+    working: WorkingRule | None = None
 
     def __init__(
         self,
@@ -87,6 +129,21 @@ class Solution:
         solved = replace(self.solved, rss=np.array([[[each, 0.0] for each in rss]]))
         return self._with(solved=solved, rss_from_rows=True)
 
+    def with_working(self, rule: WorkingRule | None) -> Solution:
+        """As a step of a generalised linear model, whose rule has left out any singletons."""
+        if rule is None:
+            return self
+        solution = self._with()
+        solution.working = rule
+        return solution
+
+    def fitted_coef(self, response: int) -> DDVector:
+        """Xβ less the response's centre, by the basis and then the eliminated fixed effects."""
+        coef = self.solved.augmented_coef[0, response]
+        coef = self.effects.extended(coef) if self.effects else coef.copy()
+        coef[0, self.basis.responses[response]] += 1.0
+        return coef
+
     def without_singletons(self) -> Solution:
         if not self.effects:
             return self
@@ -105,7 +162,8 @@ class Solution:
             )
         effects = Effects(self.sums, self.effects.model, dummies=True)
         solved = replace(effects.solved, rss=self.solved.rss)
-        return self._with(system=effects.system, solved=solved, effects=effects)
+        solution = self._with(system=effects.system, solved=solved, effects=effects)
+        return solution.with_working(self.working)
 
     def _with(self, **changes: Any) -> Solution:
         names = "system", "solved", "counts", "effects", "singletons"
@@ -167,6 +225,8 @@ class Solution:
     @cached_property
     def observations(self) -> Floats:
         """The rows, or with frequency weights the rows that they stand for."""
+        if self.working:
+            return np.full(1, float(self.working.observations))
         return _observations(self.sums, self.weight_sum, self.n)
 
     @cached_property
@@ -212,7 +272,7 @@ class Solution:
     @cached_property
     def hides_residuals(self) -> Flags:
         """Whether a fit that looks exact could have residuals that the stored values would show."""
-        exact: Flags = (self.rss == 0) & (self.df_resid[:, None] > 0)
+        exact: Flags = (self.rss == 0) & (self.df_resid[:, None] > 0) & (not self.working)
         if not exact.any():
             return exact
         stored = self.system.stored_error()
@@ -227,7 +287,16 @@ class Solution:
     @cached_property
     def variance(self) -> Floats:
         """σ², the variance of a row's error at unit weight. NaN with no degrees of freedom left."""
-        return self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)[:, None]
+        return np.full((1, 1), self.working.dispersion) if self.working else self.residual_variance
+
+    @cached_property
+    def residual_variance(self) -> Floats:
+        """σ² as the residuals show it, for judging rounding errors.
+
+        A working residual may be huge where its weight is tiny, so the dispersion caps it.
+        """
+        variance = self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)[:, None]
+        return np.minimum(variance, self.working.dispersion) if self.working else variance
 
     @property
     def unit_variances(self) -> Floats:
@@ -298,12 +367,15 @@ class Solution:
         """The correct digits of the worst figure, given all the errors or only this one."""
         error = error or self.errors(response).total()
         shown, variances = self.shown, self.unit_variances
+        rss, df = self.rss[:, response, None], self.df_resid[:, None]
+        if self.working:  # The errors do not depend on the working residuals' squares.
+            rss, error = self.residual_variance * df, error._replace(rss=0 * error.rss)
         found = digits.digits_of(
             digits.Error(error.coef[:, shown], error.variances[:, shown], error.rss),
             self.solved.coef[:, response, shown],
             variances[:, shown],
-            self.rss[:, response, None],
-            self.df_resid[:, None],
+            rss,
+            df,
         )
         return np.where(self.hides_residuals[:, response], 0.0, found)
 

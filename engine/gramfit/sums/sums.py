@@ -57,9 +57,10 @@ class Sums(RowCounts):
         It can be solved, but not merged or saved.
         """
         sums = Sums(recentred.design, offsets=offsets, shared=self).merge(recentred)
-        sums.stats.extents[:] = self.stats.extents
-        sums.stats.log_max_sum[:] = self.stats.log_max_sum
-        sums.stats.log_max_rows[:] = self.stats.log_max_rows
+        both = slice(min(len(self.centres), len(sums.centres)))  # One may have gained a weight.
+        sums.stats.extents[:, both] = self.stats.extents[:, both]
+        sums.stats.log_max_sum[both] = self.stats.log_max_sum[both]
+        sums.stats.log_max_rows[both] = self.stats.log_max_rows[both]
         return sums
 
     @property

@@ -39,7 +39,7 @@ class Outliers(NamedTuple):
 
 def outliers_of(estimates: Estimates) -> Outliers | None:
     sums, model = estimates.solution.sums, estimates.solution.basis.model
-    sums = sums.shared or sums
+    sums = estimates.likelihood.unweighted if estimates.likelihood else sums.shared or sums
     if (
         sums.subtracted or estimates.solution.counts[0] != sums.n
     ):  # The ranges would describe other rows.

@@ -12,7 +12,7 @@ from gramfit.display.report.rounding import count, figures_within, significant
 from gramfit.estimators.covariance import Classical
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula.spelling import unparse_absorbed
-from gramfit.inference.hypotheses import f_test
+from gramfit.inference.hypotheses import aic, f_test
 from gramfit.inference.instrument_tests import instrument_tests
 from gramfit.inference.test_results import ChiSquaredTest, FTest
 
@@ -33,7 +33,13 @@ def table(estimates: Estimates, every_term: bool) -> list[list[str]]:
     coef, se = estimates.coef.tolist(), estimates.se.tolist()
     headings = ["Term", "Estimate"]
     if estimates.penalty is None:
-        headings += ["Std. error", "t", "p", "95% from", "to"]
+        headings += [
+            "Std. error",
+            "z" if estimates.df_inference == math.inf else "t",
+            "p",
+            "95% from",
+            "to",
+        ]
         testable = estimates.se > 0
         t, p = np.where(testable, [estimates.t, estimates.p], np.nan)
         limits = np.where(testable[:, None], estimates.conf_int(), np.nan)
@@ -63,12 +69,13 @@ def table(estimates: Estimates, every_term: bool) -> list[list[str]]:
 def facts(estimates: Estimates) -> dict[str, str]:
     model = estimates.solution.basis.model
     options = model.options
-    total = estimates.solution.weight_sum[0]
+    total = estimates.weight_sum
     weights = f"{options.weights} ({options.weight_kind}), summing to {total:,.10g}"
     sigma = significant(estimates.sigma, 6)
     test = overall_test(estimates)
     said = {
         "Response": estimates.response_name if len(model.responses) > 1 else "",
+        "Family": _family(estimates),
         "Rows": _rows(estimates),
         "Effects": _effects(estimates),
         "Where": options.where or "",
@@ -79,6 +86,7 @@ def facts(estimates: Estimates) -> dict[str, str]:
         "Sigma": f"{sigma} on {count(estimates.df_resid)} degrees of freedom"
         if estimates.sigma >= 0
         else "",
+        **_deviances(estimates),
         "Overall": "" if test is None or test.reason else _f_test(test),
         **_instruments(estimates),
         "Aliased": _listed(estimates.aliased),
@@ -100,7 +108,32 @@ def overall_test(estimates: Estimates) -> FTest | None:
     return f_test(estimates) if quick and estimates.penalty is None else None
 
 
+def _family(estimates: Estimates) -> str:
+    if not (found := estimates.likelihood):
+        return ""
+    return f"{found.family.name}, {found.family.link} link; {found.iterations} iterations"
+
+
+def _deviances(estimates: Estimates) -> dict[str, str]:
+    """What a generalised linear model has in place of R² and sigma."""
+    if not (found := estimates.likelihood):
+        return {}
+    deviance, null = (significant(each, 8) for each in (found.deviance, found.null_deviance))
+    is_estimated = not found.family.has_known_dispersion and estimates.sigma >= 0
+    return {
+        "R-squared": "",
+        "Sigma": "",
+        "Deviance": f"{deviance} on {count(estimates.df_resid)} degrees of freedom; null {null}",
+        "Dispersion": significant(estimates.sigma**2, 6) if is_estimated else "",
+        "Log-lik.": ""
+        if math.isnan(found.loglik)
+        else f"{significant(found.loglik, 8)}; AIC {significant(aic(estimates), 8)}",
+    }
+
+
 def _f_test(test: FTest) -> str:
+    if test.df_denom == math.inf:
+        return f"Wald chi2({test.df:,}) = {significant(test.f * test.df, 6)}, {_p_is(test.p)}"
     return f"F({test.df:,}, {count(test.df_denom)}) = {significant(test.f, 6)}, {_p_is(test.p)}"
 
 
@@ -142,8 +175,10 @@ def _rows(estimates: Estimates) -> str:
     passing = " of those that pass the filter" * bool(estimates.solution.basis.model.options.where)
     sums = estimates.solution.sums
     used = f"{estimates.n:,} used"
-    if singletons := estimates.solution.singletons:
-        used += f", {len(singletons):,} singleton{'s' * (len(singletons) > 1)} left out"
+    if singletons := estimates.singletons:
+        used += f", {singletons:,} singleton{'s' * (singletons > 1)} left out"
+    if estimates.likelihood and estimates.likelihood.separated:
+        used += f", {estimates.likelihood.separated:,} fitted perfectly and left out"
     if not sums.dropped:
         return f"{used}, none dropped{passing}"
     by_count = sums.missing.most_common()
@@ -167,14 +202,14 @@ def _errors(estimates: Estimates) -> str:
     text, details = estimates.covariance.kind, estimates.covariance.details
     if details:
         text += f" ({details})"
-    if estimates.df_inference == estimates.df_resid or not estimates.df_inference > 0:
+    if estimates.df_inference in (estimates.df_resid, math.inf) or not estimates.df_inference > 0:
         return text
     return f"{text}; tests on {count(estimates.df_inference)} degrees of freedom"
 
 
 def _r_squared(estimates: Estimates) -> str:
     text = "undefined" if math.isnan(estimates.r2) else figures.share(estimates.r2)
-    if not math.isnan(within := estimates.solution.r2_within(estimates.response)):
+    if not math.isnan(within := estimates.r2_within):
         return f"{text}; within {figures.share(within)}"
     return text if estimates.solution.centred else f"{text} (uncentred: the model has no constant)"
 

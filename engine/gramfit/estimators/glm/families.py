@@ -1,0 +1,144 @@
+"""The families of distributions, and the links from a mean to the linear predictor η."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.base import buffers
+from gramfit.errors import DataError, FormulaError
+from gramfit.solve.working import Working
+from gramfit_kernels import likelihoods
+from gramfit_kernels.arrays import Floats
+
+# The kernel's number for each link of each family. The first link is the default.
+_MODELS = {
+    "binomial": {
+        "logit": likelihoods.LOGIT,
+        "probit": likelihoods.PROBIT,
+        "cloglog": likelihoods.CLOGLOG,
+    },
+    "poisson": {"log": likelihoods.POISSON},
+    "gamma": {"log": likelihoods.GAMMA},
+}
+_RESPONSES = {
+    "binomial": "0 or 1, or a proportion with its trials as weights=",
+    "poisson": "0 or more",
+    "gamma": "above 0",
+}
+_UNWEIGHTED = np.empty(0)
+
+
+class RowTotals(NamedTuple):
+    """Weighted sums over some rows."""
+
+    deviance: float
+    score: float
+    squared_scores: float
+    curvature: float
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    name: str
+    link: str
+
+    @staticmethod
+    def named(name: object, link: object) -> Family | None:
+        """What `family=` and `link=` ask for together; None for least squares."""
+        if name is None:
+            if link is not None:
+                raise FormulaError('link= needs a family. Add family="binomial", say.')
+            return None
+        if not isinstance(name, str) or name not in _MODELS:
+            raise FormulaError(
+                f'family={name!r} is unknown. Use "binomial", "poisson" or "gamma", or leave it '
+                "out for least squares."
+            )
+        links = list(_MODELS[name])
+        if link is not None and link not in links:
+            raise FormulaError(
+                f"The {name} family has no link {link!r}. Use {' or '.join(map(repr, links))}."
+            )
+        return Family(name, str(link or links[0]))
+
+    @property
+    def is_binomial(self) -> bool:
+        return self.name == "binomial"
+
+    @property
+    def has_known_dispersion(self) -> bool:
+        return self.name != "gamma"
+
+    @property
+    def highest(self) -> float:
+        """The greatest response."""
+        return 1.0 if self.is_binomial else math.inf
+
+    def check_range(self, response: str, lowest: float, highest: float) -> None:
+        too_low = lowest <= 0 if self.name == "gamma" else lowest < 0
+        if too_low or highest > self.highest:
+            raise DataError(
+                f"{response} reaches {lowest if too_low else highest:g}, and a {self.name} "
+                f"response must be {_RESPONSES[self.name]}. Correct it, or leave such rows out "
+                "with where=."
+            )
+
+    def linear(self, mean: Floats) -> Floats:
+        """The link function."""
+        if self.link == "probit":
+            from scipy.special import ndtri
+
+            return np.asarray(ndtri(mean))
+        if self.link == "cloglog":
+            return np.log(-np.log1p(-mean))
+        return np.log(mean / (1 - mean) if self.link == "logit" else mean)
+
+    def mean(self, eta: Floats) -> Floats:
+        """The inverse of the link function."""
+        if self.link == "probit":
+            from scipy.special import ndtr
+
+            return np.asarray(ndtr(eta))
+        with np.errstate(over="ignore"):
+            if self.link == "cloglog":
+                return -np.expm1(-np.exp(eta))
+            return 1 / (1 + np.exp(-eta)) if self.link == "logit" else np.exp(eta)
+
+    def start(self, y: Floats, fitted: Floats, mean: float) -> Floats:
+        """A first η for each row, given a least-squares fit of y, and the mean of y."""
+        if self.is_binomial:
+            return self.linear(np.clip(fitted, mean / 8, 1 - (1 - mean) / 8))
+        return self.linear((y + np.maximum(fitted, 1e-20 * mean)) / 2)
+
+    def linearised(
+        self, y: Floats, eta: Floats, weights: Floats | None
+    ) -> tuple[Working, RowTotals]:
+        """The working weights and residuals of Newton's method, with the observed curvature."""
+        out, totals = buffers.empty(2 * len(y)).reshape(2, -1), np.empty(4)
+        prior = _UNWEIGHTED if weights is None else weights
+        likelihoods.linearise(_MODELS[self.name][self.link], y, eta, prior, out, totals)
+        return Working(out[0], out[1]), RowTotals(*totals.tolist())
+
+    def saturated(
+        self, y: Floats, precisions: Floats | None, frequencies: Floats | None, dispersion: float
+    ) -> float:
+        """The log-likelihood of a mean that equals y in every row."""
+        if self.is_binomial and not (y * (1 - y)).any():
+            return 0.0
+        from scipy.special import gammaln, xlogy
+
+        size = 1.0 if precisions is None else precisions
+        if self.is_binomial:
+            hits, misses = size * y, size * (1 - y)
+            ways = gammaln(size + 1) - gammaln(hits + 1) - gammaln(misses + 1)
+            each = ways + xlogy(hits, y) + xlogy(misses, 1 - y)
+        elif self.name == "poisson":
+            each = size * (xlogy(y, y) - y - gammaln(y + 1))
+        else:
+            shape = size / dispersion
+            each = xlogy(shape, shape) - shape - gammaln(shape) - np.log(y)
+        return float(np.sum(each if frequencies is None else each * frequencies))

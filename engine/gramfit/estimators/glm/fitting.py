@@ -1,0 +1,174 @@
+"""From the first pass's sums to a maximum of the likelihood, on the rows that allow one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gramfit.design import Design
+from gramfit.errors import DataError, FormulaError
+from gramfit.estimators.glm import separation
+from gramfit.estimators.glm.families import Family
+from gramfit.estimators.glm.likelihood import Likelihood
+from gramfit.estimators.glm.newton import Maximum, Newton, level_means
+from gramfit.estimators.glm.rules import FinalRule, Passes, Rule
+from gramfit.estimators.least_squares import with_far_levels_centred
+from gramfit.estimators.problem import Problem
+from gramfit.formula import name_of
+from gramfit.solve.fixed_effects.singletons import Singletons
+from gramfit.solve.fixed_effects.terms import FixedEffect
+from gramfit.solve.solution import Separation, Solution
+from gramfit.solve.working import DroppedLevels
+from gramfit.sums.sums import Sums
+
+_FEW_TRIALS = 50  # For each effect. The bias of a binomial slope is about 1 over their number.
+
+
+def check_design(design: Design) -> None:
+    formula = design.formula
+    if design.instruments:
+        raise FormulaError(
+            "Instruments cannot be combined with family=. Leave out family= for two-stage least "
+            "squares, or add the first stage's residuals as a term (a control function)."
+        )
+    if _is_in_a_term(design):
+        name = name_of(formula.responses[0])
+        raise FormulaError(f"{name} is both the response and in a term. Leave that term out.")
+
+
+def _is_in_a_term(design: Design) -> bool:
+    """Whether the response's variable, which each pass replaces, is also a regressor's."""
+    used = {variable for term in design.absorbed for variable in term.slopes}
+    for factor in (factor for subterm in design.subterms for factor in subterm.factors):
+        parts = getattr(factor, "columns", ())
+        used.update(v for part in parts for monomial, _ in part for v, _ in monomial)
+    return design.responses[0] in used
+
+
+def maximum_likelihood(
+    problem: Problem, family: Family, *, drops_singletons: bool
+) -> tuple[Solution, Likelihood]:
+    """The solution of the last weighted least-squares problem, which has the `FinalRule`."""
+    rows = _Rows(with_far_levels_centred(problem), family, drops_singletons)
+    iterations = 0
+    while True:
+        rows.leave_out_levels()
+        try:
+            newton = Newton(rows.passes, rows.rule, rows.observed, rows.mean_offset)
+            found = newton.maximise()
+        except DataError as error:  # It may be of a level that was left out.
+            raise DataError(" ".join([str(error), *rows.notes])) from error.__cause__
+        iterations += newton.iterations
+        if isinstance(found, Maximum):
+            break
+        if family.is_binomial:
+            raise separation.separation_error(found.rows, found.terms, found.separation.after)
+        rows.leave_out_separated(found.separation, found.terms)
+    rule = FinalRule(family, rows.rule.left_out, rows.rule.observations, found.dispersion)
+    weight_sum, notes = float(rows.observed.dense[0]), rows.notes
+    if family.is_binomial:
+        notes += _note_on_bias(found.solution, weight_sum)
+    return found.solution.with_working(rule), Likelihood(
+        family, found.deviance, found.null_deviance, found.loglik, iterations, weight_sum,
+        rows.separated, rows.singletons, found.has_fractions, problem.sums, tuple(notes),
+    )  # fmt: skip
+
+
+class _Rows:
+    """The rows that are still in the fit, and their sums with the response as it was observed."""
+
+    def __init__(self, problem: Problem, family: Family, drops_singletons: bool) -> None:
+        assert problem.reading is not None
+        first = _with_uncentred_response(problem.sums)
+        design, slot = first.design, first.design.responses[0] + 1
+        self._family, self._drops_singletons = family, drops_singletons
+        self._response = name_of(design.formula.responses[0])
+        self._mean = level_means(first, None)  # Any solution serves a pass that fits nothing.
+        self._left_out: list[DroppedLevels | Separation] = []
+        self._levels: list[separation.PerfectLevels] = []
+        self._notes_on_rows: list[str] = []
+        self.passes = Passes(problem.model, problem.reading, first)
+        self.observed, self.separated, self.singletons = first, 0, 0
+        if design.offset or first.centres is not problem.sums.centres:
+            self._sum_again()
+        family.check_range(self._response, *self.observed.stats.extents[:, slot].tolist())
+        self.mean_offset = separation.mean_response(self.observed) - separation.mean_response(first)
+
+    @property
+    def rule(self) -> Rule:
+        sums = self.observed
+        is_frequency = sums.design.options.weight_kind == "frequency"
+        return Rule(self._family, tuple(self._left_out), sums.dense[0] if is_frequency else sums.n)
+
+    @property
+    def notes(self) -> list[str]:
+        on_levels = separation.notes_on_levels(self._family, self._levels, self._response)
+        return [*on_levels, *self._notes_on_rows]
+
+    def leave_out_levels(self) -> None:
+        """Those that are fitted perfectly, and singletons. Either may then make more of both."""
+        while True:
+            self._check_variation()
+            if perfect := list(separation.perfect_levels(self._family, self.observed)):
+                self._levels += perfect
+                self._left_out += (each.levels for each in perfect)
+                self.separated += self._sum_again()
+            elif alone := list(self._singleton_levels()):
+                self._left_out += alone
+                self.singletons += self._sum_again()
+            else:
+                return
+
+    def leave_out_separated(self, step: Separation, terms: str) -> None:
+        self._left_out.append(step)
+        self.separated += (count := self._sum_again())
+        self._notes_on_rows.append(separation.note_on_rows(count, terms, self._response))
+
+    def _singleton_levels(self) -> Iterator[DroppedLevels]:
+        sums, design = self.observed, self.observed.design
+        terms = [FixedEffect(term, sums) for term in design.absorbed if self._drops_singletons]
+        if found := Singletons.of(terms, design.responses, sums):
+            for term, left in found.counts.items():
+                yield DroppedLevels(term.key, term.table, left == 0)
+
+    def _sum_again(self) -> int:
+        """Returns how many rows have gone."""
+        before = self.observed.n
+        self.observed = self.passes.run(self._mean, self.rule)[0]
+        return before - self.observed.n
+
+    def _check_variation(self) -> None:
+        if not self.observed.n:
+            raise DataError(
+                "No rows are left to fit, since each is a singleton or is fitted perfectly. Use "
+                f"coarser factors. {' '.join(self.notes)}".strip()
+            )
+        if (mean := separation.mean_response(self.observed)) in (0, self._family.highest):
+            raise DataError(
+                f"{self._response} is {mean:g} in every row, so a {self._family.name} model has no "
+                "finite coefficients. Check the response, and where=."
+            )
+
+
+def _with_uncentred_response(sums: Sums) -> Sums:
+    """Every pass keeps the centres of the first, and the working response is not near y."""
+    centres, slot = sums.centres.copy(), sums.design.responses[0] + 1
+    if not centres[slot]:
+        return sums
+    centres[slot], moved = 0.0, sums.copy()
+    moved.move_to(centres)
+    return moved
+
+
+def _note_on_bias(solution: Solution, weight_sum: float) -> Iterator[str]:
+    """The incidental parameter problem (Neyman and Scott)."""
+    effects = solution.effects
+    if not effects or solution.shown.start == solution.basis.width:
+        return
+    trials = max(weight_sum, float(solution.counts[0])) / sum(effects.ranks.values())
+    if trials < _FEW_TRIALS:
+        yield (
+            f"With only {trials:.3g} observations to each fixed effect, a binomial fit is biased "
+            "away from zero, however many levels there are: at 2 rows a level, a logit slope of 1 "
+            "comes out as 2. The errors do not allow for that. Use coarser effects, or least "
+            "squares."
+        )

@@ -1,0 +1,119 @@
+"""Rows that a model can fit perfectly only with an infinite coefficient."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.base import labels
+from gramfit.design.factors import Categorical
+from gramfit.design.layout import Key
+from gramfit.errors import DataError
+from gramfit.estimators.glm.families import Family
+from gramfit.formula import name_of
+from gramfit.solve.double_double import with_counts
+from gramfit.solve.notes import listed
+from gramfit.solve.solution import Separation, Solution
+from gramfit.solve.working import DroppedLevels
+from gramfit.sums.sums import Sums
+
+_ROUNDING = 1e-26  # Of a level's sum of responses, relatively.
+_MOST_NAMED = 5
+
+
+class PerfectLevels(NamedTuple):
+    term: str
+    levels: DroppedLevels
+    named: list[str]  # The first few.
+
+
+def perfect_levels(family: Family, sums: Sums) -> Iterator[PerfectLevels]:
+    """The levels that have a constant of their own, and only responses at one end of the range."""
+    design = sums.design
+    every = [term.factors for term in design.absorbed] + [each.factors for each in design.subterms]
+    terms: dict[Key, list[Categorical]] = {}
+    for factors in every if family.has_known_dispersion else ():
+        categories = [factor for factor in factors if isinstance(factor, Categorical)]
+        if factors and len(categories) == len(factors):
+            terms.setdefault(tuple(sorted({factor.label for factor in categories})), categories)
+    found: list[DroppedLevels] = []
+    for key, categories in sorted(terms.items(), key=lambda term: len(term[0])):
+        table, entries = sums.tables[key], design.layout.tables[key].entry[0]
+        values = with_counts(table.sums, table.counts)
+        weights, totals = values[:, :, entries[0]], values[:, :, entries[design.responses[0] + 1]]
+        flags = totals[:, 0] <= _ROUNDING * weights[:, 0] * mean_response(sums)
+        if family.is_binomial:
+            flags |= (weights - totals).sum(axis=1) <= _ROUNDING * weights[:, 0]
+        flags &= table.counts > 0
+        codes = dict(zip(key, table.codes(), strict=True))
+        for coarser in found:  # Whose levels need not be named again, cell by cell.
+            if set(coarser.key) < set(key):
+                flags &= ~coarser.holds(codes)
+        if flags.any():
+            found.append(DroppedLevels(key, table, flags))
+            first = np.flatnonzero(flags)[:_MOST_NAMED]
+            names = [
+                _level_names(sums, f.label, codes[f.label][first].tolist()) for f in categories
+            ]
+            term = ":".join(factor.name for factor in categories)
+            yield PerfectLevels(term, found[-1], [*map(":".join, zip(*names, strict=True))])
+
+
+def mean_response(sums: Sums) -> float:
+    """Its centre must be 0."""
+    entries = sums.design.layout.tables[()].entry[0]
+    return float(sums.dense[entries[sums.design.responses[0] + 1]] / sums.dense[entries[0]])
+
+
+def _level_names(sums: Sums, label: int, codes: list[int]) -> list[str]:
+    values = sums.levels[label].values()
+    return [labels.name(values[code]) for code in codes]
+
+
+def notes_on_levels(family: Family, found: list[PerfectLevels], response: str) -> Iterator[str]:
+    for term in dict.fromkeys(each.term for each in found):
+        own = [each for each in found if each.term == term]
+        count = sum(int(np.count_nonzero(each.levels.flags)) for each in own)
+        rows = sum(int(each.levels.table.counts[each.levels.flags].sum()) for each in own)
+        named = [name for each in own for name in each.named][:_MOST_NAMED]
+        more = f" and {count - len(named):,} more" * (count > len(named))
+        always = "always 0 or always 1" if family.is_binomial else "always 0"
+        yield (
+            f"Left out {_counted(count, 'level')} of {term}, with {_counted(rows, 'row')}, where "
+            f"{response} is {always}, so that no finite effect fits: {', '.join(named)}{more}."
+        )
+
+
+def separating_terms(separation: Separation, first: Solution) -> str:
+    """The columns whose coefficients diverge. The `first` step has moderate weights."""
+    shown = first.shown
+    change = (separation.after.solved.coef - separation.before.solved.coef)[0, 0, shown]
+    errors = np.sqrt(first.unit_variances[0, shown] * first.weight_sum[0])
+    is_term = first.basis.terms[shown] >= 0
+    diverging = np.flatnonzero((np.abs(change) > 1e-7 * errors) & is_term)
+    names = [first.basis.names[shown][at] for at in diverging]
+    if not names:
+        return "the fixed effects"
+    return listed(names, 10) + " (with the fixed effects)" * bool(first.effects)
+
+
+def note_on_rows(rows: int, terms: str, response: str) -> str:
+    return (
+        f"Left out {_counted(rows, 'row')} separated by {terms}: {response} is 0 there, and the "
+        "fitted mean would tend to 0 as coefficients grew without limit."
+    )
+
+
+def separation_error(rows: int, terms: str, solution: Solution) -> DataError:
+    response = name_of(solution.basis.model.formula.responses[0])
+    return DataError(
+        f"The rows are separated by {terms}: {response} can be predicted perfectly in "
+        f"{rows:,} of them or more, so the likelihood has no maximum at finite coefficients. "
+        "Leave out or coarsen such a term, or leave those rows out with where=."
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,83 @@
+"""What a solution's `WorkingRule` needs of each block: the rows to keep, and other fits' values."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gramfit.base import buffers
+from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.reader import Reader
+from gramfit.passes.rows import RowEvaluator, Rows
+from gramfit.solve.solution import Separation, Solution, WorkingRule
+from gramfit.solve.working import Observed, Working
+from gramfit_kernels.arrays import Floats
+
+_SEPARATED = -1e-6  # A change in η far beyond what a row that stays can have had.
+
+
+def observed_slots(solution: Solution) -> tuple[int, int | None, int | None]:
+    """Those of the response, the offset and the model's own weight."""
+    design, layout = solution.sums.design, solution.basis.layout
+    weight = layout.weight if design.weights else None
+    if design.offset:
+        return layout.inputs[design.observed], layout.inputs[design.offset], weight
+    return design.responses[0] + 1, None, weight
+
+
+class WorkingRows:
+    """For one thread. The sums of every solution have the response about a centre of 0."""
+
+    def __init__(
+        self, solution: Solution, rule: WorkingRule, evaluator: RowEvaluator, reader: Reader
+    ) -> None:
+        self._rule, self._evaluator, self._slots = rule, evaluator, observed_slots(solution)
+        self._others = [_LinearPredictor(other, reader) for other in rule.others]
+        self._left_out = [
+            [_LinearPredictor(own, reader) for own in each]
+            if isinstance(each, Separation)
+            else each
+            for each in rule.left_out
+        ]
+        self._fitted: list[Floats] = []
+
+    def start(self, block: Block) -> Block:
+        """The rows of the block that the rule keeps, whose runs are to follow."""
+        for each in self._left_out:
+            if not block.count:
+                break
+            if isinstance(each, list):
+                dropped = each[0](block) - each[1](block) < _SEPARATED
+            else:
+                dropped = each.holds({at: self._evaluator.codes(block, at) for at in each.key})
+            if dropped.any():
+                block = block.part(np.flatnonzero(~dropped))
+        self._fitted = [other(block) for other in self._others] if block.count else []
+        return block
+
+    def of_run(self, rows: Rows, fitted: Floats) -> tuple[Working, Floats | None]:
+        """The working values, and the model's own weights."""
+        y, offset, weights = (None if slot is None else rows.z[0, slot] for slot in self._slots)
+        assert y is not None
+        every = [fitted, *(each[rows.run] for each in self._fitted)]
+        return self._rule(Observed(y, offset, weights, every)), weights
+
+
+class _LinearPredictor:
+    """A solution's Xβ on the rows that count."""
+
+    def __init__(self, solution: Solution, reader: Reader) -> None:
+        self._effects = effects = solution.effects
+        slots = effects.slots if effects else ()
+        self._evaluator = RowEvaluator(
+            solution.basis, solution.sums, reader, solution.fitted_coef(0), slots
+        )
+
+    def __call__(self, block: Block) -> Floats:
+        evaluator, effects, fitted = self._evaluator, self._effects, buffers.empty(block.count)
+        labels = effects.labels if effects else ()
+        # A level that is new means that the rows have changed, which the pass itself will find.
+        codes = {label: np.maximum(evaluator.codes(block, label), 0) for label in labels}
+        positions = evaluator.positions(block)
+        for rows, values in evaluator.runs(block, positions, effects=(effects, codes)):
+            fitted[rows.run] = values[0]
+        return fitted

@@ -1,0 +1,112 @@
+"""Badly scaled designs, against Newton's method in 250 digits on the values as they are stored."""
+
+import mpmath
+import numpy as np
+import pytest
+
+import gramfit
+from tests.glm.rows import sample
+
+ROWS = sample(80)
+YEAR, SECONDS = 1990.0 + np.floor(30 * ROWS.z), 1.7e9 + np.floor(20 * ROWS.x)
+FAR = ROWS.x + 1e13 * (ROWS.year > 2)
+# Each has its terms, its further columns, and a row of the design in exact arithmetic.
+DESIGNS = {
+    "powers of a year": (
+        "t + I(t**2) + I(t**3) + I(t**4)", {"t": YEAR}, lambda t: [t, t**2, t**3, t**4]
+    ),
+    "epoch seconds": ("t + I(t**2)", {"t": SECONDS}, lambda t: [t, t**2]),
+    "units": ("a + b", {"a": ROWS.x * 1e-40, "b": ROWS.z * 1e40}, lambda a, b: [a, b]),
+    "collinear": ("a + b", {"a": ROWS.x, "b": ROWS.x + 1e-9 * ROWS.z}, lambda a, b: [a, b]),
+    "far levels": ("C(k)*t", {"k": 1 * (ROWS.year > 2), "t": FAR}, lambda k, t: [k, t, k * t]),
+}  # fmt: skip
+
+
+def logit(y, eta):
+    p = 1 / (1 + mpmath.exp(-eta))
+    return y - p, p * (1 - p)
+
+
+def poisson(y, eta):
+    return y - mpmath.exp(eta), mpmath.exp(eta)
+
+
+def newton(derivatives, columns, responses, start):
+    """The coefficients and their errors, as floats."""
+    coef = mpmath.lu_solve(columns, mpmath.matrix(start))
+    for _ in range(4):
+        scores, weights = zip(*map(derivatives, responses, columns * coef), strict=True)
+        weighted = mpmath.matrix(
+            [[w * v for v in row] for w, row in zip(weights, columns.tolist(), strict=True)]
+        )
+        inverse = (columns.T * weighted) ** -1
+        coef += (step := inverse * (columns.T * mpmath.matrix(scores)))
+    assert mpmath.norm(columns * step) < 1e-25
+    return [*map(float, coef)], [float(mpmath.sqrt(inverse[i, i])) for i in range(len(coef))]
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize(
+    ("family", "response", "derivatives"),
+    [("binomial", "hit", logit), ("poisson", "count", poisson)],
+)
+def test_ten_digits_on_badly_scaled_designs(design, family, response, derivatives):
+    terms, given, row_of = DESIGNS[design]
+    rows = ROWS.assign(**given)
+    fit = gramfit.fit(f"{response} ~ {terms}", rows, family=family)
+    with mpmath.workdps(250):
+        stored = [map(mpmath.mpf, each) for each in rows[list(given)].to_numpy(float).tolist()]
+        columns = mpmath.matrix([[1, *row_of(*each)] for each in stored])
+        start = fit.predict(rows, scale="link").round(6).tolist()
+        coef, se = newton(derivatives, columns, rows[response].tolist(), start)
+    assert fit.coef == pytest.approx(coef, rel=1e-10, abs=0)
+    assert fit.se == pytest.approx(se, rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_the_unit_of_the_response_moves_only_the_intercept(family, unit):
+    fit = gramfit.fit("cost ~ x + g", ROWS, family=family, se="HC1")
+    scaled = gramfit.fit(
+        "cost ~ x + g", ROWS.assign(cost=ROWS.cost * unit), family=family, se="HC1"
+    )
+    assert scaled.coef == pytest.approx(fit.coef + np.log([unit, 1, 1, 1]), rel=1e-10)
+    assert scaled.se == pytest.approx(fit.se, rel=1e-10)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+@pytest.mark.parametrize("se", ["classical", "HC1"])
+def test_a_response_far_from_zero_that_is_fitted_exactly(family, se):
+    rows = {"x": ROWS.x, "y": np.exp(20 + 1e-3 * ROWS.x)}
+    fit = gramfit.fit("y ~ x", rows, family=family, se=se)
+    assert fit.coef == pytest.approx([20, 1e-3], rel=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "y"),
+    [
+        ("poisson", None, np.floor(np.exp(9 * ROWS.x)) + ROWS.hit),
+        ("gamma", None, ROWS.cost**12),
+        ("binomial", "cloglog", np.where(ROWS.index == 3, ROWS.x < 0, ROWS.x > 0)),
+        ("binomial", "probit", np.where(ROWS.index == 3, ROWS.x < 0, ROWS.x > 0)),
+    ],
+)
+def test_a_poor_start_still_reaches_the_maximum(family, link, y):
+    rows = ROWS.assign(y=y, wild=np.sinh(3 * ROWS.x), o=8 * ROWS.z)
+    fit = gramfit.fit("y ~ wild + x + offset(o)", rows, family=family, link=link)
+    eta = fit.predict(rows, scale="link")
+    with mpmath.workdps(60):
+        loglik = {
+            "poisson": lambda y, eta: y * eta - mpmath.exp(eta),
+            "gamma": lambda y, eta: -y * mpmath.exp(-eta) - eta,
+            "cloglog": lambda y, eta: (
+                mpmath.log(-mpmath.expm1(-mpmath.exp(eta))) if y else -mpmath.exp(eta)
+            ),
+            "probit": lambda y, eta: mpmath.log(mpmath.ncdf(eta if y else -eta)),
+        }[link or family]
+        scores = [
+            float(mpmath.diff(lambda at, own=own: loglik(own, at), here))
+            for own, here in zip(rows.y.tolist(), eta.tolist(), strict=True)
+        ]
+    step = fit.cov @ np.stack([np.ones(80), rows.wild, rows.x]) @ scores / fit.sigma**2
+    assert np.abs(step) == pytest.approx(0, abs=1e-9 * np.maximum(fit.se, abs(fit.coef)).max())

@@ -1,0 +1,136 @@
+"""No huge coefficient is ever reported: its rows are left out, or the fit is refused."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import linprog
+
+import gramfit
+from gramfit.errors import DataError, UnknownLevelError
+from tests.glm.rows import sample
+
+ROWS = sample()
+
+
+def assert_same(fit, other):
+    assert (fit.names, fit.n, fit.df_resid) == (other.names, other.n, other.df_resid)
+    numbers = ([*f.coef, *f.se, f.deviance, f.null_deviance, f.loglik] for f in (fit, other))
+    assert next(numbers) == pytest.approx(next(numbers), rel=1e-9, abs=1e-9, nan_ok=True)
+
+
+@pytest.mark.parametrize("name", [1, 2, 4, 5, 7, 8, 10, 11, 13, 14, 16, 17])
+def test_poisson_leaves_out_the_rows_that_ppmlhdfe_marks(reference_data, name):
+    rows = pd.read_csv(reference_data / "separation" / f"{name:02}.csv")
+    terms, effects = (" + ".join(rows.filter(regex=f"^{start}")) for start in ("x", "id"))
+    formula = f"y ~ {terms or 1}" + f" | {effects}" * bool(effects)
+    options = {"family": "poisson", "singletons": "keep", "se": "classical"}
+    fit = gramfit.fit(formula, rows, **options)
+    assert fit.separated == rows.separated.sum()
+    assert_same(fit, gramfit.fit(formula, rows[rows.separated == 0], **options))
+
+
+def separated_by_linear_programming(columns, y):
+    """Maximise the number of rows where y is 0 and Xb ≤ −1, with Xb = 0 where y is positive."""
+    zeros, others = columns[y == 0], columns[y > 0]
+    count, width = zeros.shape
+    found = linprog(
+        np.r_[np.zeros(width), -np.ones(count)],
+        A_ub=np.hstack([zeros, np.eye(count)]),
+        b_ub=np.zeros(count),
+        A_eq=np.hstack([others, np.zeros((len(others), count))]),
+        b_eq=np.zeros(len(others)),
+        bounds=[(None, None)] * width + [(0, 1)] * count,
+    )
+    return round(-found.fun)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 200))]
+)
+def test_poisson_finds_the_rows_that_a_linear_programme_does(seed):
+    rng = np.random.default_rng(seed)
+    n = int(rng.integers(12, 40))
+    x, (a, b) = rng.integers(-3, 4, (3, n)) * (rng.random((3, n)) < 0.5), rng.integers(0, 4, (2, n))
+    y = np.r_[1, rng.poisson(0.4, n - 1)]
+    rows = {"y": y, "u": x[0], "v": x[1], "w": x[2], "a": a, "b": b}
+    fit = gramfit.fit("y ~ u + v + w | a + b", rows, family="poisson", singletons="keep")
+    columns = np.hstack([x.T, np.eye(4)[a], np.eye(4)[b]])
+    assert fit.separated == separated_by_linear_programming(columns, y)
+
+
+def test_poisson_names_the_separating_terms():
+    rows = ROWS.assign(d=ROWS.z + (ROWS["count"] == 0) * (ROWS.firm < 3) * ROWS.exposure)
+    fit = gramfit.fit("count ~ x + z + d", rows, family="poisson", cluster="firm")
+    assert f"{(rows.d != rows.z).sum()} rows separated by z, d:" in fit.notes[0]
+    assert fit.aliased == ("d",)
+    kept = rows[rows.d == rows.z]
+    assert_same(fit, gramfit.fit("count ~ x + z + d", kept, family="poisson", cluster="firm"))
+    assert (np.isnan(fit.predict(rows, unseen="nan")) == (rows.d != rows.z)).all()
+
+
+@pytest.mark.parametrize("errors", [{}, {"se": "HC1"}, {"cluster": "firm"}])
+@pytest.mark.parametrize("terms", ["x + C(firm)", "x | firm + year", "x | firm:g"])
+def test_levels_that_are_fitted_perfectly_are_left_out_and_named(terms, errors):
+    rows = ROWS.assign(firm=ROWS.firm % 6).sort_values("firm")
+    rows["hit"] = np.select([rows.firm == 0, rows.firm == 5], [0, 1], rows.hit)
+    fit = gramfit.fit(f"hit ~ {terms}", rows, family="binomial", **errors)
+    kept = rows[rows.firm % 5 > 0]
+    assert_same(fit, gramfit.fit(f"hit ~ {terms}", kept, family="binomial", **errors))
+    assert fit.separated == len(rows) - len(kept)
+    assert f"{fit.separated} fitted perfectly" in repr(fit)
+    assert ":" in terms or "Left out 2 levels of" in (notes := " ".join(fit.notes))
+    assert ":" in terms or "fits: 0, 5." in notes
+    assert (np.isnan(fit.predict(rows, unseen="nan")) == (rows.firm % 5 == 0)).all()
+    with pytest.raises(UnknownLevelError):
+        fit.predict(rows)
+
+
+def test_a_flag_that_is_fitted_perfectly_has_no_coefficient():
+    rows = ROWS.assign(flag=(ROWS.hit == 1) & (ROWS.z < 0.1))
+    fit = gramfit.fit("hit ~ x + flag", rows, family="binomial")
+    assert_same(fit, gramfit.fit("hit ~ x", rows[~rows.flag], family="binomial"))
+
+
+def test_a_reference_level_that_is_left_out_is_explained():
+    rows = ROWS.assign(hit=ROWS.hit * (ROWS.g != "b"))
+    with pytest.raises(DataError, match=r"reference level 'b'.*Left out 1 level"):
+        gramfit.fit("hit ~ C(g, ref='b')", rows, family="binomial")
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize(
+    ("d", "named"),
+    [(ROWS.hit * (ROWS.z < 0.05), "by d:"), (ROWS.x + (ROWS.hit - 0.5) * ROWS.z, r"by x,.* d:")],
+    ids=["quasi-complete", "complete"],
+)
+def test_binomial_separation_is_refused_by_name(link, d, named):
+    with pytest.raises(DataError, match=f"separated {named}"):
+        gramfit.fit("hit ~ x + exposure + d", ROWS.assign(d=d), family="binomial", link=link)
+
+
+def test_rows_that_barely_overlap_are_not_separated():
+    x = np.r_[np.arange(-50.0, 0), 1e-3, -1e-3, np.arange(1.0, 51)]
+    y = np.arange(102) > 50
+    fit = gramfit.fit("y ~ x", {"x": x, "y": y}, family="binomial")
+    assert x @ (y - fit.predict({"x": x})) == pytest.approx(0, abs=1e-14)
+
+
+def test_singletons_are_left_out_of_every_statistic():
+    rows = ROWS.assign(firm=np.where(ROWS.index < 9, ROWS.index + 100, ROWS.firm))
+    fit = gramfit.fit("count ~ x | firm", rows, family="poisson", cluster="firm")
+    assert_same(fit, gramfit.fit("count ~ x | firm", rows[9:], family="poisson", cluster="firm"))
+    zeros = (rows["count"][:9] == 0).sum()
+    assert (fit.separated, fit.singletons) == (zeros, 9 - zeros)
+    assert (
+        gramfit.fit("count ~ x | firm", rows, family="poisson", singletons="keep").n == 600 - zeros
+    )
+
+
+def test_pairs_give_twice_the_conditional_logit_slope_and_a_warning():
+    """With x of 0 then 1, the conditional estimate is the log ratio of the discordant pairs."""
+    y = np.array([(0, 1)] * 30 + [(1, 0)] * 11 + [(0, 0)] * 7 + [(1, 1)] * 5).ravel()
+    rows = {"y": y, "x": np.arange(106) % 2, "pair": np.arange(106) // 2}
+    fit = gramfit.fit("y ~ x | pair", rows, family="binomial")
+    assert (fit["x"], fit.separated) == (pytest.approx(2 * np.log(30 / 11), rel=1e-12), 24)
+    assert "biased" in repr(fit)
+    assert not gramfit.fit("hit ~ x | year", ROWS, family="binomial").notes

@@ -1,0 +1,55 @@
+"""The likelihoods' kernels, against derivatives of the log-likelihood in 150 digits."""
+
+import mpmath
+import numpy as np
+import pytest
+from mpmath import exp, expm1, log, ncdf
+
+from gramfit_kernels import likelihoods
+
+LOGLIK = {
+    likelihoods.LOGIT: lambda y, eta: y * eta - log(1 + exp(eta)),
+    likelihoods.PROBIT: lambda y, eta: y * log(ncdf(eta)) + (1 - y) * log(ncdf(-eta)),
+    likelihoods.CLOGLOG: lambda y, eta: y * log(-expm1(-exp(eta))) - (1 - y) * exp(eta),
+    likelihoods.POISSON: lambda y, eta: y * eta - exp(eta),
+    likelihoods.GAMMA: lambda y, eta: -y * exp(-eta) - eta,
+}
+
+
+def saturated(model, y):
+    if model == likelihoods.GAMMA:
+        return -1 - log(y)
+    own = y * log(y) if y else 0
+    return own - y if model == likelihoods.POISSON else own + ((1 - y) * log(1 - y) if y < 1 else 0)
+
+
+@pytest.mark.parametrize("model", LOGLIK)
+@pytest.mark.parametrize("y", [0.0, 0.25, 1.0])
+def test_working_values_keep_their_digits_far_into_the_tails(model, y):
+    y += 3 * (model == likelihoods.GAMMA)
+    eta, prior = np.array([-19, -5.1, -4.9, -3.6, -3.4, 0, 0.7, 3, 5.2, 19]), np.arange(1.0, 11)
+    out, totals = np.empty((2, 10)), np.empty(4)
+    likelihoods.linearise(model, np.full(10, y), eta, prior, out, totals)
+    with mpmath.workdps(150):
+        found = [[*mpmath.diffs(lambda at: LOGLIK[model](y, at), each, 2)] for each in eta.tolist()]
+        deviances = [float(2 * (saturated(model, y) - each[0])) for each in found]
+    _, scores, bends = np.array(found, float).T
+    assert out[0] == pytest.approx(-prior * bends, rel=1e-12, abs=1e-98)
+    assert out[0] * out[1] == pytest.approx(prior * scores, rel=1e-13, abs=1e-98)
+    assert totals == pytest.approx(np.array([deviances, scores, scores**2, -bends]) @ prior, 1e-12)
+
+
+@pytest.mark.parametrize("model", LOGLIK)
+def test_a_wild_step_gives_finite_values_and_a_huge_deviance(model):
+    out, totals = np.empty((2, 2)), np.empty(4)
+    likelihoods.linearise(model, np.full(2, 0.5), np.array([-1e9, 1e9]), np.empty(0), out, totals)
+    assert np.isfinite([*out.ravel(), *totals]).all()
+    assert out[0].min() > 0
+    assert totals[0] > 1e8
+
+
+def test_a_step_is_measured_and_its_rows_are_counted():
+    y, change = np.array([0, 1, 0, 0.5, 1, 0]), np.array([-1, 2, 0.5, -(2.0**-20), 0, -(2.0**-12)])
+    weights, totals = np.arange(1.0, 7), np.empty(4)
+    likelihoods.measure_step(y, 1.0, 3 + change, np.full(6, 3.0), weights, totals)
+    assert totals == pytest.approx([weights @ change**4, 4, 2, 2], rel=1e-15)
