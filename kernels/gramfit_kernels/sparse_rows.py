@@ -9,9 +9,16 @@ import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import kernel, step
-from gramfit_kernels.double_double import add, add_product, inverse_root, multiply, normalise
+from gramfit_kernels.double_double import (
+    add,
+    add_product,
+    inverse_root,
+    multiply,
+    normalise,
+    two_sum,
+)
 from gramfit_kernels.linear_maps import read_sum
-from gramfit_kernels.vectors import load_quad, prefetch, splat_quad, store
+from gramfit_kernels.vectors import LANES, lane, load, load_quad, prefetch, splat, splat_quad, store
 
 _AHEAD = 8
 
@@ -51,6 +58,34 @@ def scale_columns(z: Floats, columns: Indices, scales: Floats, out: Floats) -> N
         for c in range(len(columns)):
             column = np.uint32(columns[c])
             out[r, 0, c], out[r, 1, c] = multiply(z[0, column, r], z[1, column, r], scales[r], 0.0)
+
+
+@kernel("f8[3] i4[1] f8[2] i8[1] f8[3]!")
+def sum_runs(z: Floats, columns: Indices, scales: Floats, edges: Integers, out: Floats) -> None:
+    """out[i, :, c] = Σ scales[0, r]·z[:, columns[c], r], over edges[i] ≤ r < edges[i + 1].
+
+    That is the total of `scale_columns` over each run of rows, in double-double.
+    """
+    words, low_words, zero = z[0], z[1], splat(0.0)
+    for i in range(len(out)):
+        start, stop = edges[i], edges[i + 1]
+        rest = stop - (stop - start) % LANES
+        for c in range(len(columns)):
+            column, highs, lows = np.int64(columns[c]), zero, zero
+            for r in range(start, rest, LANES):
+                term, term_low = multiply(
+                    load(words, column, r), load(low_words, column, r), load(scales, 0, r), zero
+                )
+                highs, lost = two_sum(highs, term)
+                lows = lows + (lost + term_low)
+            high = low = 0.0
+            for at in range(LANES):
+                high, low = add(high, low, lane(highs, at), lane(lows, at))
+            for r in range(rest, stop):
+                high, low = add_product(
+                    high, low, words[column, r], low_words[column, r], scales[0, r], 0.0
+                )
+            out[i, 0, c], out[i, 1, c] = high, low
 
 
 @kernel("f8[3] i8[1] i4[2] i4[2] i4[1] f8[3] i4[2] i4[1] f8[3] f8[2] i4[2]! f8[3]!")

@@ -15,6 +15,7 @@ from scipy.signal import lfilter
 
 import gramfit
 from gramfit.cli import run
+from gramfit.inference import cluster_sums
 from tests.instruments.markets import market
 
 
@@ -94,6 +95,18 @@ def test_gaps_and_far_columns_match_exact_arithmetic():
     variances = [float(covariance[i, i]) * periods / (periods - 1) * 59 / 57 for i in range(3)]
     assert fit.digits >= 13
     assert_allclose(fit.se, np.sqrt(variances), rtol=10**-fit.digits)
+
+
+@pytest.mark.parametrize("terms", ["", " + kind"])
+def test_long_sorted_periods_give_the_errors_of_exact_sums(terms, monkeypatch):
+    """With no category the first pass takes the fast kernel. The second sums runs of rows."""
+    rows = series(60_000).assign(period=lambda rows: rows.t // 101)
+    formula, options = f"y ~ x + fourier(t, 4, period=24){terms}", {"time": "period", "lags": 3}
+    exact = gramfit.Accumulator(formula, time="period").update(rows).solve(lags=3)
+    monkeypatch.setattr(cluster_sums, "MOST_BYTES", 0)
+    fit = gramfit.fit(formula, rows, **options)
+    assert fit.digits >= 11
+    assert_allclose(fit.se, exact.se, rtol=10**-fit.digits)
 
 
 @pytest.mark.usefixtures("either_route")

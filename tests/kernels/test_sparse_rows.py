@@ -41,6 +41,14 @@ def test_columns_are_scaled_and_stored_by_row(rng):
     assert_within(1e-30, joined(out, 1), (z[[3, 0, 2]] * exact(scales)).T)
 
 
+def test_runs_of_scaled_columns_are_summed(rng):
+    z, scales, out = random_values(rng, 4, 50), rng.normal(size=50), np.empty((4, 2, 3))
+    edges = np.array([0, 1, 17, 20, 50])
+    sparse_rows.sum_runs(split(z), np.int32([3, 0, 2]), scales[None], edges, out)
+    expected = np.add.reduceat((z[[3, 0, 2]] * exact(scales)).T, edges[:-1])
+    assert_within(1e-30, joined(out, 1), expected)
+
+
 @pytest.mark.parametrize("shared", SHARED)
 def test_each_key_gives_its_sums_of_functions_times_a_combination(shared, rng):
     grams, combination = random_grams(rng, 6, 4), random_values(rng, 6)

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gramfit.base.blas import one_blas_thread
 from gramfit.design.periods import not_periods
 from gramfit.errors import DataError
 from gramfit.inference.cluster_scores import ClusterScores
@@ -142,7 +143,8 @@ def bartlett_meat(periods: Integers, scores: Floats, lags: int) -> Floats:
     for at in (slice(first, first + step) for first in range(0, len(shares), step)):
         start, stop = starts[at], stops[at]
         windows = (totals[stop] - totals[start]) + (errors[stop] - errors[start])
-        meat += windows.T @ (windows * shares[at, None])
+        with one_blas_thread():
+            meat += windows.T @ (windows * shares[at, None])
     return meat
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +18,15 @@ from gramfit.parallel import Reading
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.residuals import FittedRows, ResidualPass
+from gramfit.passes.rows import Rows
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes, families_of, keyed_products, keys_of
 from gramfit_kernels import sparse_rows
-from gramfit_kernels.arrays import Flags, Indices
+from gramfit_kernels.arrays import Flags, Floats, Indices
 from gramfit_kernels.compiling import warm
 
 _RUN_SCORES = 1 << 17  # Entries of whitened scores to hold at a time, which stay in cache.
+_LONG_RUN = 16  # Rows of one cluster, on average, that repay summing them in vectors.
 _Chosen = Flags | slice
 
 
@@ -169,12 +172,13 @@ class _ScorePass(ResidualPass[Clusters]):
 
     def warm(self) -> None:
         super().warm()
-        warm(sparse_rows.evaluate, sparse_rows.scale_columns)
+        warm(sparse_rows.evaluate, sparse_rows.scale_columns, sparse_rows.sum_runs)
 
 
 class _ScoreStep:
     def __init__(self, whitening: Whitening) -> None:
         self._whitening, self._found = whitening, Clusters.empty(whitening)
+        self._summed: list[tuple[Codes, Floats]] = []  # Few, so they are added once a block.
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
         solution, (scores, nesting) = self._whitening.solution, self._found
@@ -188,10 +192,30 @@ class _ScoreStep:
                     whitened = whitened[kept]
                 scores.add(codes, whitened)
             else:
-                keyed = rows._replace(loadings=rows.loadings[1:]).vectors(scales)
-                scores.add(codes, rows.dense(scales, scores.width), keyed)
+                self._add_in_basis(rows, codes, scales)
             for number, term in enumerate(solution.fixed_effects):
                 nesting.update(number, term.levels(codes), codes)
+        if self._summed:
+            every, dense = zip(*self._summed, strict=True)
+            codes = {label: np.concatenate([each[label] for each in every]) for label in every[0]}
+            scores.add(codes, np.concatenate(dense))
+            self._summed = []
+
+    def _add_in_basis(self, rows: Rows, codes: Codes, scales: Floats) -> None:
+        """Neighbours that share a cluster, as when rows are sorted by it, are summed first."""
+        scores, keyed = self._found.scores, None
+        if len(rows.loadings) > 1:
+            keyed = rows._replace(loadings=rows.loadings[1:]).vectors(scales)
+        changes = reduce(np.logical_or, (each[1:] != each[:-1] for each in codes.values()))
+        if np.count_nonzero(changes) * _LONG_RUN > len(scales):
+            scores.add(codes, rows.dense(scales, scores.width), keyed)
+            return
+        edges = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(scales)]])
+        dense, columns = np.empty((len(edges) - 1, 2, scores.width)), rows.loadings[0].columns
+        sparse_rows.sum_runs(rows.z, columns[: scores.width], scales[None], edges, dense)
+        self._summed.append(({label: each[edges[:-1]] for label, each in codes.items()}, dense))
+        if keyed:
+            scores.add(codes, None, keyed)
 
     def finish(self) -> Clusters:
         return self._found

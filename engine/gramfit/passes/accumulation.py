@@ -138,6 +138,9 @@ class Accumulation(Reducer[Sums]):
                 self._guess, self._failures = estimate.guess, 0
                 sweeper.restore_response(guess, response)
                 self._commit(block, centres)
+                if block.labels:  # They key no table, but a second pass needs their levels.
+                    self._keyed = self._keyed or KeyedAccumulation(self._current, self.reader)
+                    self._keyed.prepare(block)
                 return True
             if not estimate.forecast <= tolerance:
                 break
@@ -192,7 +195,7 @@ class Accumulation(Reducer[Sums]):
 def _can_be_fast(design: Design) -> bool:
     """Whether the sums are one dense matrix, with one response that is in no term."""
     layout = design.layout
-    if design.labels or len(design.responses) > 1 or layout.count < _FEWEST_FAST_COLUMNS:
+    if len(layout.tables) > 1 or len(design.responses) > 1 or layout.count < _FEWEST_FAST_COLUMNS:
         return False
     return not layout.powered[design.responses[0] + 1]
 
