@@ -137,6 +137,21 @@ def test_large_fixed_effects_match_their_dummies(options):
         assert_allclose(ours["low"], theirs["low"], rtol=1e-9)
 
 
+def test_robust_digits_allow_for_the_sparse_solve_in_the_instruments():
+    data = market(2000).assign(a=np.arange(2000) % 220, b=np.arange(2000) * 7 % 211)
+    data["z2"] = data.z1 + 1e-7 * data.z2 + np.sin(data.b)
+    fit = gramfit.fit("y ~ x + [d ~ z1 + z2] | a + b", data, se="HC0")
+    dummies = gramfit.fit("y ~ C(b) + x + [d ~ z1 + z2] | a", data, se="HC0")
+    assert_allclose(fit.se, dummies.se[-2:], rtol=10**-fit.digits + 10**-dummies.digits)
+
+
+def test_a_group_whose_instrument_is_far_has_the_digits_that_it_claims(data):
+    data["z1"] += 1e9 * (data.kind == "b")
+    fit, own = gramfit.fit_many("y ~ [d ~ z1]", data, by="kind")["b"], data[data.kind == "b"]
+    d, z, y = own[["d", "z1", "y"]].to_numpy().T
+    assert exact_two_stage([np.ones(len(own))], [d], [z], y).digits(fit.coef) >= fit.digits >= 9
+
+
 def hard_design(name, n):
     rng = np.random.default_rng(1)
     x, z, other, shock, v, noise = rng.normal(size=(6, n))

@@ -79,6 +79,13 @@ def test_redundant_columns_are_aliased(data):
     assert str(fit.instrument_tests().wu_hausman) == str(plain.instrument_tests().wu_hausman)
 
 
+def test_a_negative_r_squared_is_reported(data):
+    fit = gramfit.fit("I(y - 3 * d) ~ [e ~ z1]", data)
+    assert fit.r2 == pytest.approx(1 - fit.rss / (len(data) * np.var(data.y - 3 * data.d)))
+    assert fit.r2 < 0
+    assert float(repr(fit).split("R-squared")[1].split()[0]) == pytest.approx(fit.r2, rel=1e-3)
+
+
 def test_a_column_that_the_instruments_fit_exactly_gives_least_squares(data):
     fit = gramfit.fit("y ~ x + [I(2 * z1) ~ z1]", data)
     assert_allclose(fit.se, gramfit.fit("y ~ x + I(2 * z1)", data).se)
@@ -193,6 +200,13 @@ def test_executors_give_the_same_fit(data, engine, request, tmp_path):
     formula, executor = f"{MODEL} | shop + year", request.getfixturevalue(engine)
     fit = gramfit.fit(formula, tmp_path / "rows.parquet", se="HC1", executor=executor)
     assert_same(fit, gramfit.fit(formula, data, se="HC1"))
+
+
+@pytest.mark.slow
+def test_spark_gives_the_same_fit(data, spark, tmp_path):
+    data.to_parquet(path := str(tmp_path / "rows.parquet"))
+    fit = gramfit.fit(MODEL, spark.read.parquet(path).repartition(3), time="year")
+    assert_same(fit, gramfit.fit(MODEL, data, time="year"))
 
 
 def test_the_command_line_reports_the_tests(data, tmp_path, capsys):

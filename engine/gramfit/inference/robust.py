@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -28,7 +29,12 @@ class Sandwiches:
         self.factors = solution.solved.inverse_cholesky[:, regressors(solution), solution.shown]
         variances = solution.residual_variance[:, response, None]  # NaN if no df are left.
         self.meats = meats * np.sign(variances)[:, None]
-        row_error = solution.effects.row_error if solution.effects else 0.0
+        row_error = 0.0
+        if solution.effects:
+            scored = replace(
+                solution.solved, basis_inverse_cholesky=solution.whitened_regressors[0]
+            )
+            row_error = solution.effects.row_error(scored)
         # In whitened coordinates the classical meat is sigma² times the identity.
         sizes = np.fmax(np.abs(meats.diagonal(0, 1, 2)), variances)
         self._meat_errors = sizes * (SUM_ERROR * error_growth(solution) + row_error)

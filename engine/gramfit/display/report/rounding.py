@@ -37,7 +37,12 @@ def probability(p: float) -> str:
 
 
 def share(value: float) -> str:
-    """A value from 0 to 1, with decimals enough to tell it from either."""
+    """A value from 0 to 1, with decimals enough to tell it from either.
+
+    With instruments, R² can also be negative.
+    """
+    if value < 0:
+        return significant(value, 4)
     if not 0 < value < 1:
         return significant(value, 1)
     if value < 0.01:

@@ -71,8 +71,7 @@ class Effects:
         within = less_outer_products(self.gram[0], self.means, self.largest.squares, threads)
         # The means carry the sums' errors twice more.
         system = whole._replace(abs_error=2 * whole.abs_error + self._slope_errors(whole.norms))
-        self.row_error = 0.0
-        """The relative error that the sparse solve may leave in a residual or a regressor."""
+        self._sparse_errors: Floats | None = None
         self._sparse_maps: tuple[Sparse, Sparse] | None = None
         self._sparse_rank: int | None = None
         self._components: dict[tuple[FixedEffect, FixedEffect], Components] = {}
@@ -107,6 +106,11 @@ class Effects:
     def is_rank_exact(self) -> bool:
         """If not, `ranks` add up to an upper bound."""
         return self._components_suffice or self._sparse_rank is not None
+
+    def row_error(self, solved: Solved) -> float:
+        """The relative error that the sparse solve may leave in a residual or a regressor."""
+        errors = self._sparse_errors
+        return 0.0 if errors is None else _row_error(solved, errors, self.hidden.width)
 
     def extended(self, combinations: DDVector) -> DDVector:
         """Combinations of the basis, each followed by minus its regression on the eliminated."""
@@ -229,8 +233,8 @@ class Effects:
             )
             system = system._replace(abs_error=np.maximum(abs_error, errors))
             system, solved = self._solve(system, added(within, -explained), excluded)
-            self.row_error = _row_error(solved, errors, self.hidden.width)
-            if self.row_error <= 10 * _ROW_ERROR or (errors > aims).any():
+            self._sparse_errors = errors
+            if self.row_error(solved) <= 10 * _ROW_ERROR or (errors > aims).any():
                 break
             aims = aims * max(
                 _ROW_ERROR / _row_error(solved, aims, self.hidden.width), _MOST_TIGHTENING
