@@ -15,6 +15,7 @@ def any_method(request, monkeypatch):
         monkeypatch.setattr(iterative, "_MULTIGRID_STEPS", 1)
     if request.param in ("multigrid", "factorisation"):
         monkeypatch.setattr(iterative, "_JACOBI_STEPS", 2)
+        monkeypatch.setattr(iterative, "_MOST_JACOBI_STEPS", 2)
         monkeypatch.setattr(iterative, "_COARSEST", 4)
 
 

@@ -23,6 +23,7 @@ from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
 from gramfit_kernels.schur import BLOCK, multiply_block, subtract_product
 
 _JACOBI_STEPS, _MULTIGRID_STEPS, _MOST_STEPS = 12, 100, 3_000
+_MOST_JACOBI_STEPS = 100
 _LEAST_PROGRESS = 1e-3  # What Jacobi's steps must multiply the residual by, to be given more.
 _COARSEST = 1_500  # Unknowns, to solve as a dense matrix.
 _MOST_WORK = 5e10  # Products in a sparse factorisation.
@@ -44,6 +45,10 @@ class ScaledSystem:
         self._k, self._m, self._near_null, self._blocks = k, m, near_null, blocks
         self._noise, self._lock = noise, threading.Lock()
         self.cancelled = threading.Event()
+        self._entries = min((np.diff(m.indptr) ** 2.0).sum(), len(blocks) ** 2)  # Of MᵀM, at most.
+        # The other methods multiply by the formed matrix, so the denser it is the more they cost.
+        steps = _JACOBI_STEPS * self._entries / (1 + k.nnz + 2 * m.nnz)
+        self._jacobi_steps = int(np.clip(steps, _JACOBI_STEPS, _MOST_JACOBI_STEPS))
 
     def solver(self) -> _Map:
         """A function of right-hand sides (unknowns, BLOCK), which leaves a residual of norm 1.
@@ -58,7 +63,7 @@ class ScaledSystem:
             x, residual = np.zeros_like(b), float(np.linalg.norm(b))
             iterate = partial(cg, b=b, rtol=0.0, atol=1.0)
             while method == 0 and residual > 1:
-                x, unfinished = iterate(implicit, x0=x, maxiter=_JACOBI_STEPS)
+                x, unfinished = iterate(implicit, x0=x, maxiter=self._jacobi_steps)
                 before = residual
                 residual = float(np.linalg.norm(b - implicit @ x)) if unfinished else 0.0
                 method += not residual < max(1, _LEAST_PROGRESS * before)
@@ -107,8 +112,7 @@ class ScaledSystem:
     @cached_property
     def _shifted(self) -> Any:
         """The matrix, with enough added to its diagonal to make it definite; None if too large."""
-        entries = min((np.diff(self._m.indptr) ** 2.0).sum(), len(self._blocks) ** 2)
-        if 40 * entries > limits.STATE_BYTES:
+        if 40 * self._entries > limits.STATE_BYTES:
             return None
         # Off the diagonal, nothing cancels in a single fixed effect without slopes.
         cancels = self._blocks[-1] > 0 or self._m.data.min(initial=0.0) < 0
