@@ -108,6 +108,9 @@ class Truth:
         )
         self.frequency = case.options.get("weight_kind") == "frequency"
         self.observations = int(self.weights.sum() if self.frequency else kept.sum())
+        levels = np.unique(case.categories["g"].codes[kept], return_inverse=True)[1]
+        is_alone = np.bincount(levels, self.weights if self.frequency else None)[levels] == 1
+        self.is_singleton = is_alone & bool(case.absorbed)
 
     def place(self, name):
         return self.places[frozenset(name.replace("[T.", "[").split(":"))]
@@ -167,7 +170,7 @@ def _reach(factor, column):
 
 def check_against_exact_arithmetic(fit, truth, route, reached):
     case, present = truth.case, ~np.isnan(fit.coef)
-    assert fit.n == case.kept.sum()
+    assert (fit.n, fit.singletons) == ((~truth.is_singleton).sum(), truth.is_singleton.sum())
     assert fit.aliased == tuple(np.array(fit.names)[~present])
     places, used = [truth.place(name) for name in fit.names], list(truth.effects)
     spanning = truth.effects + truth.spanning
@@ -220,7 +223,9 @@ def check_against_statsmodels(fit, truth, route, used, reached):
     assert fit.t[present] == pytest.approx(theirs.tvalues[shown], rel=1e-6, abs=1e-6)
     assert fit.p[present] == pytest.approx(theirs.pvalues[shown], rel=1e-4, abs=1e-200)
     if case.intercept:
-        assert fit.r2 == pytest.approx(theirs.rsquared, abs=1e-8)
+        counted = ~truth.is_singleton
+        total = WLS(y[counted], np.ones(counted.sum()), w[counted]).fit().ssr
+        assert fit.r2 == pytest.approx(1 - theirs.ssr / total, abs=1e-8)
     kind = f"HC{case.seed % 4}"
     if (np.linalg.qr(whole[:, :-1] / scales).Q ** 2).sum(axis=1).max() < 0.99:
         robust = gramfit.fit(case.formula(), case.table, se=kind, **case.options)
