@@ -87,6 +87,7 @@ def test_a_response_far_from_zero_that_is_fitted_exactly(family, se):
     [
         ("poisson", None, np.floor(np.exp(9 * ROWS.x)) + ROWS.hit),
         ("gamma", None, ROWS.cost**12),
+        ("gamma", None, ROWS.cost**12 * np.exp(9 * ROWS.x)),
         ("binomial", "cloglog", np.where(ROWS.index == 3, ROWS.x < 0, ROWS.x > 0)),
         ("binomial", "probit", np.where(ROWS.index == 3, ROWS.x < 0, ROWS.x > 0)),
     ],

@@ -168,7 +168,7 @@ def test_whatever_has_only_one_pass_refuses():
 
 def test_failure_to_converge_is_an_error(monkeypatch):
     monkeypatch.setattr(newton, "MOST_PASSES", 2)
-    with pytest.raises(DataError, match="did not converge"):
+    with pytest.raises(DataError, match="did not converge in 2 passes, in x"):
         gramfit.fit("hit ~ x", ROWS, family="binomial")
 
 

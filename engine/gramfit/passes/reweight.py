@@ -64,6 +64,10 @@ class ReweightedSums(NamedTuple):
         return self.sums.dense[self.sums.design.layout.tables[()].entry[1:, 1:]]
 
 
+class _Recoded(ReweightedSums):
+    """With the level codes of the fit already, where those of a piece have their own."""
+
+
 def reweighted_sums(
     model: Model,
     reading: Reading,
@@ -102,7 +106,8 @@ class _ReweightedPass(ResidualPass[ReweightedSums]):
         return _Reweight(self._gram.start(position), self._rule, slot)
 
     def merge_values(self, total: ReweightedSums, part: ReweightedSums) -> ReweightedSums:
-        return ReweightedSums(total.sums.merge(part.sums), total.statistic + part.statistic)
+        sums = self._with_codes(total).merge(part.sums)  # Cheap while the total is small.
+        return _Recoded(sums, total.statistic + part.statistic)
 
     def warm(self) -> None:
         super().warm()
@@ -114,18 +119,21 @@ class _ReweightedPass(ResidualPass[ReweightedSums]):
 
     def recoded(self, found: ReweightedSums) -> ReweightedSums:
         """With the level codes of the fit's sums."""
-        if not found.sums.levels:
-            return found
-        recoded, first = Sums(found.sums.design), self.solution.sums
-        for label, levels in enumerate(first.levels):
-            recoded.encode(label, levels.packed)
-        recoded.merge(found.sums)
-        if list(map(len, recoded.levels)) != list(map(len, first.levels)):
+        sums = self._with_codes(found)
+        if sums.levels and list(map(len, sums.levels)) != list(map(len, self.solution.sums.levels)):
             raise changed_rows_error("a level that the first did not")
-        for key, table in recoded.tables.items():
-            if len(key) == 1 and table.size < (size := len(first.levels[key[0]])):
+        for key, table in sums.tables.items():
+            if len(key) == 1 and table.size < (size := len(sums.levels[key[0]])):
                 table.rows_for([np.arange(size, dtype=np.int32)])  # Levels that were left out.
-        return found._replace(sums=recoded)
+        return ReweightedSums(sums, found.statistic)
+
+    def _with_codes(self, found: ReweightedSums) -> Sums:
+        if isinstance(found, _Recoded) or not found.sums.levels:
+            return found.sums
+        recoded = Sums(found.sums.design)
+        for label, levels in enumerate(self.solution.sums.levels):
+            recoded.encode(label, levels.packed)
+        return recoded.merge(found.sums)
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,9 @@ class Family:
         """A first η for each row, given a least-squares fit of y, and the mean of y."""
         if self.is_binomial:
             return self.linear(np.clip(fitted, mean / 8, 1 - (1 - mean) / 8))
-        return self.linear((y + np.maximum(fitted, 1e-20 * mean)) / 2)
+        if self.name == "gamma":  # From a mean far above y, Newton's method overshoots.
+            return np.log(y)
+        return self.linear(np.maximum(np.maximum(fitted, 1e-20 * mean), y / 4))
 
     def linearised(
         self, y: Floats, eta: Floats, weights: Floats | None
@@ -131,6 +133,10 @@ class Family:
             return 0.0
         from scipy.special import gammaln, xlogy
 
+        is_small_count = self.name == "poisson" and y.max() < len(y)
+        if is_small_count and ((whole := y.astype(np.intp)) == y).all():  # Each count only once.
+            totals = np.bincount(whole, frequencies if precisions is None else precisions)
+            y, precisions, frequencies = np.arange(float(len(totals))), None, totals.astype(float)
         size = 1.0 if precisions is None else precisions
         if self.is_binomial:
             hits, misses = size * y, size * (1 - y)

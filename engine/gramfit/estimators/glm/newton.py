@@ -15,10 +15,13 @@ from gramfit.estimators.glm.separation import mean_response, separating_terms
 from gramfit.passes.residuals import changed_rows_error
 from gramfit.solve.solution import Separation, Solution
 from gramfit.sums.sums import Sums
+from gramfit_kernels.likelihoods import MOVING
 
 MOST_PASSES = 100
 _TOLERANCE = 1e-9  # For the last step, in standard errors.
 _DEVIANCE_ROUNDING = 1e-11
+_MOST_FIRST_RISE = 1e4
+_SLOW = 7  # From this iteration on, even long steps are measured, for they may show separation.
 
 
 class Maximum(NamedTuple):
@@ -82,27 +85,40 @@ class Newton:
             start_mean=self._mean,
             saturates=self._family.has_known_dispersion,
         )
-        target = first = self._passes.solve(sums, allow_few_rows=bool(self._rule.left_out))
-        at_base, length = start.null, 1.0
+        target = last = first = self._passes.solve(sums, allow_few_rows=bool(self._rule.left_out))
+        at_base, length, is_short = start.null, 1.0, False
         while self.iterations < MOST_PASSES:
+            del sums
+            _forget_cross_tables(target.sums)
             point = base.towards(target, length) if length else base
-            before = base.solution if length == 1 else None
+            is_measured = length == 1 and (is_short or self.iterations >= _SLOW)
+            before = base.solution if is_measured else None
             sums, found = self._pass(point, before)
             slack = _DEVIANCE_ROUNDING * (at_base.deviance + at_base.curvature)
-            if length and not found.totals.deviance <= at_base.deviance + slack:
-                # The first step was not taken from the null model, so it may not descend from it.
-                length = 0.0 if target is first else length / 2
+            rise = found.totals.deviance / (at_base.deviance + slack)
+            # The first step was not taken from the null model, so it need not descend from it.
+            if length and not rise <= (_MOST_FIRST_RISE if target is first else 1):
+                # A deviance that has exploded did so about exponentially in the length.
+                length = 0.0 if target is first else length / max(2, math.log(rise) / 4)
                 continue
             if before and found.step.receding and not found.step.opposing:
                 separation = Separation(target, before)
                 terms = separating_terms(separation, first)
                 return Separated(separation, int(found.step.receding), terms)
-            base, at_base, length, target = point, found.totals, 1.0, self._passes.solve(sums)
+            last, target = target, self._passes.solve(sums)
+            base, at_base, length = point, found.totals, 1.0
             if (target.solved.aliased != first.solved.aliased).any():
-                raise _no_convergence("the weights of some rows vanished")
+                break  # The weights of all the rows behind some coefficient have vanished.
             if before and self._has_converged(found, target):
                 return self._maximum(target.checked(), found, start)
-        raise _no_convergence(f"the coefficients were still moving after {MOST_PASSES} passes")
+            # What the next step explains of the working residuals is Σ weight·Δ².
+            explained = (1 - _DEVIANCE_ROUNDING) * found.squares - target.solved.rss[0, 0, 0]
+            is_short = explained <= MOVING**2 * found.totals.curvature
+        raise DataError(
+            f"Newton's method did not converge in {self.iterations} passes, in "
+            f"{separating_terms(Separation(target, last), first)}. The rows may be separated, or "
+            "nearly so. Leave out or coarsen such a term, or leave out far-out values with where=."
+        )
 
     def _first_guess(self) -> Solution:
         """A least-squares fit of the response. For a log link, it must stay positive."""
@@ -178,8 +194,8 @@ def level_means(sums: Sums, term: int | None) -> Solution:
     return Solution.of(sums, sums.design.submodel(means))
 
 
-def _no_convergence(why: str) -> DataError:
-    return DataError(
-        f"Newton's method did not converge: {why}. The rows may be nearly separated. Leave out or "
-        "coarsen terms that rest on few rows, or leave out far-out values with where=."
-    )
+def _forget_cross_tables(sums: Sums) -> None:
+    """Free the large sums by pairs of terms, once only the fitted values are still needed."""
+    own = {tuple(sorted({factor.label for factor in each})) for each in sums.design.layout.blocks}
+    labels = set().union(*own)
+    sums.tables = {k: t for k, t in sums.tables.items() if k in own or not labels.issuperset(k)}

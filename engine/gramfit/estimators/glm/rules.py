@@ -65,6 +65,7 @@ class Statistics(NamedTuple):
     step: StepSize
     saturated: float
     fractions: float  # The responses that are not whole numbers.
+    squares: float  # The weighted sum of the squared working residuals.
 
     @staticmethod
     def of(sums: float | Floats) -> Statistics:
@@ -132,8 +133,9 @@ class NewtonRule(Rule):
             linear = fitted[0] if self.shares == (1.0,) else self._mixed(fitted)
             eta = _plus_offset(linear, rows)
         working, totals = family.linearised(y, eta, weights)
-        statistics = np.zeros(14)
+        statistics = np.zeros(15)
         statistics[:4] = totals
+        statistics[14] = np.einsum("r,r,r", working.weights, working.residuals, working.residuals)
         if self.null is not None:
             null = _plus_offset(np.full(len(y), self.null), rows)
             statistics[4:8] = family.linearised(y, null, weights)[1]
