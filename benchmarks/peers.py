@@ -47,6 +47,7 @@ PEERS = {
     "fixest": Peer(fixed_effects.fixest, slow=True, spawns=True),
     "hdfe-stream": Peer(fixed_effects.hdfe_stream, slow=True),
     "hdfe-stream-amg": Peer(fixed_effects.hdfe_stream_multigrid, slow=True),
+    "glum": Peer(libraries.glum_from_file, slow=True),
     "absorbed": Peer(ours.fit_absorbed),
     "mllib": Peer(libraries.mllib),
     "statsmodels": Peer(commands.statsmodels_script),

@@ -93,6 +93,21 @@ WORKERS = Problem(
 TWO_FACTORS = replace(
     FLIGHTS, formula=FLIGHTS.formula + " | tailnum + flight", factors=("tailnum", "flight")
 )
+TEN = tuple(f"x{j}" for j in range(10))
+CLICKS = Problem(
+    "clicks",
+    f"y ~ {' + '.join(TEN)} + C(site)",
+    TEN,
+    factors=("site",),
+    options={"family": "binomial"},
+)
+VISITS = replace(
+    PANEL,
+    workload="visits",
+    formula="y ~ a + b + c | shop + year",
+    factors=("shop", "year"),
+    options={"family": "poisson"},
+)
 LARGE_CATEGORY = replace(
     FLIGHTS, formula="arr_delay ~ distance + tailnum", inputs=("distance",), factors=("tailnum",)
 )
@@ -196,6 +211,17 @@ RACES = {
     "large-category": Race(
         "effects", LARGE_CATEGORY, (within("absorbed", 30),), ours=ours.fit_with_errors
     ),
+    "clicks": Race("generalised", CLICKS, (faster("glum", 8), megabytes(400)), agreement=4),
+    "visits": Race(
+        "generalised",
+        VISITS,
+        (
+            *(faster(peer, 3) for peer in ("fereg", "fixest", "hdfe-stream")),
+            memory_share("fereg", 0.25),
+        ),
+        ours=ours.fit_coefficients,
+        agreement=5,
+    ),
     # The two deal the rows into different folds, so they may choose neighbouring penalties.
     "lasso": Race(
         "inference", WIDE, (faster("sklearn-lasso", 10),), ours=ours.cross_validate, agreement=1
@@ -233,7 +259,8 @@ RACES = {
         for size in ("100", "100k")
     },
     "tall-tenfold": Race("large", Problem("tall_tenfold"), (megabytes(400),), ("numpy-once",)),
+    "clicks-tenfold": Race("large", replace(CLICKS, workload="clicks_tenfold"), (megabytes(400),)),
 }
 
 SPAWNING = {"commands", "engines"}  # Groups whose work is done by further processes, unwatched.
-ON_REQUEST = {"large"}  # Groups that run only when named: this one writes 18 GB.
+ON_REQUEST = {"large"}  # Groups that run only when named: this one writes 27 GB.

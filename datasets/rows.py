@@ -67,6 +67,24 @@ def panel(rng: Rng, n: int) -> pa.Table:
     return pa.table({"firm": firm * 7919 + 10**9, "year": year, "a": a, "b": b, "c": c, "y": y})
 
 
+def clicks(rng: Rng, n: int) -> pa.Table:
+    """A binary outcome, true in about one row of ten, from ten numbers and 200 uneven sites."""
+    numbers = dense(10)(rng, n)
+    site = np.minimum(rng.exponential(45, n), 199).astype(np.int16)
+    odds = -2.6 + 0.25 * (numbers["y"].to_numpy() - 1) + 0.5 * np.sin(site * 1.7)
+    clicked = (rng.logistic(size=n) < odds).astype(np.int8)
+    return numbers.drop_columns("y").append_column("site", [site]).append_column("y", [clicked])
+
+
+def visits(rng: Rng, n: int) -> pa.Table:
+    """Counts at 100,000 shops in no order, whose effects are correlated with the regressors."""
+    shop, year = rng.integers(0, 100_000, n), rng.integers(2000, 2025, n, dtype=np.int16)
+    effect = np.sin(shop * 12.9898)
+    a, b, c = rng.standard_normal((3, n)) + effect
+    y = rng.poisson(np.exp(0.3 * a - 0.2 * b + 0.1 * c + 0.02 * (year - 2000) + effect))
+    return pa.table({"shop": shop, "year": year, "a": a, "b": b, "c": c, "y": y})
+
+
 def workers(moves: float, reach: int) -> Maker:
     """Ten years of each worker at 50,000 firms on a ring. A share moves each year, within reach."""
 

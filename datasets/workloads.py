@@ -84,6 +84,9 @@ WORKLOADS = {
     "signal": Workload(rows.signal, 20 * MILLION, MILLION),
     "surface": Workload(rows.surface, 20 * MILLION, MILLION),
     "panel": Workload(rows.panel, 20 * MILLION, MILLION),
+    "clicks": Workload(rows.clicks, 10 * MILLION, MILLION),
+    "clicks_tenfold": Workload(rows.clicks, 100 * MILLION, MILLION),
+    "visits": Workload(rows.visits, 10 * MILLION, MILLION),
     "workers": Workload(rows.workers(0.2, 25_000), 10 * MILLION, MILLION),
     "ring": Workload(rows.workers(0.1, 50), 10 * MILLION, MILLION),
     # Made as one chunk, so that the whole file is in time order.

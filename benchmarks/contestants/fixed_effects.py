@@ -18,13 +18,18 @@ invisible(gc())
 orders <- file("stdin", "r")
 cat("ready", fill = TRUE)
 while (length(readLines(orders, 1))) {
-    fit <- fixest::feols(
+    fit <- getExportedValue("fixest", arguments[4])(
         as.formula(arguments[1]), rows, vcov = "iid", lean = TRUE, notes = FALSE,
         nthreads = as.integer(arguments[3])
     )
     writeLines(paste(sprintf("%.17g", c(coef(fit), fixest::se(fit))), collapse = " "))
 }
 """
+
+
+def _function(problem):
+    """What the peers call the function that fits this model."""
+    return {None: "feols", "poisson": "fepois"}[problem.options.get("family")]
 
 
 def _in_pandas(feols, problem, path, **options):
@@ -60,19 +65,20 @@ def pyfixest_lsmr(problem, path):
 
 
 def fereg(problem, path):
-    from fereg import feols
+    import fereg
 
-    return _in_pandas(feols, problem, path)
+    return _in_pandas(getattr(fereg, _function(problem)), problem, path)
 
 
 def hdfe_stream(problem, path, preconditioner="jacobi"):
-    from hdfe_stream import feols_stream
+    import hdfe_stream
 
+    stream = getattr(hdfe_stream, f"{_function(problem)}_stream")
     options = {"precond": preconditioner, "save_resid": False, "verbose": False}
     folder = scratch_folder()
 
     def run():
-        fit = feols_stream(problem.formula, str(path), workdir=folder, **options)
+        fit = stream(problem.formula, str(path), workdir=folder, **options)
         return {"coef": fit.beta, "se": fit.se}
 
     return run
@@ -88,7 +94,7 @@ def fixest(problem, path):
         raise UnavailableError("fixest needs Rscript on the PATH")
     script = scratch_folder() / "fit.R"
     script.write_text(FIXEST_SCRIPT)
-    command = ("Rscript", script, problem.formula, path, str(CORES))
+    command = ("Rscript", script, problem.formula, path, str(CORES), _function(problem))
     r = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     atexit.register(r.kill)
     if not r.stdout.readline():

@@ -40,6 +40,23 @@ def statsmodels_from_file(problem, path):
     return run
 
 
+def glum_from_file(problem, path):
+    """Unpenalised, with the categories kept sparse. It gives no standard errors on the clock."""
+    from glum import GeneralizedLinearRegressor
+
+    def run():
+        rows = pq.read_table(path).to_pandas(split_blocks=True, self_destruct=True)
+        response = rows.pop(problem.response)
+        for factor in problem.factors:
+            rows[factor] = rows[factor].astype("category")
+        model = GeneralizedLinearRegressor(
+            family=problem.options["family"], alpha=0, gradient_tol=1e-8, drop_first=True
+        )
+        return coefficients(model.fit(rows, response))
+
+    return run
+
+
 def sklearn_in_memory(problem, path):
     from sklearn.linear_model import LinearRegression
 

@@ -18,7 +18,7 @@ def fit(problem, source):
 
 def fit_coefficients(problem, path):
     """Leaves the errors out of the answer, for peers that count degrees of freedom otherwise."""
-    return lambda: {"coef": gramfit.fit(problem.formula, path).coef}
+    return lambda: {"coef": gramfit.fit(problem.formula, path, **problem.options).coef}
 
 
 def fit_with_errors(problem, path, formula=None):
