@@ -26,19 +26,21 @@ def with_singletons(data):
     ids=str,
 )
 @pytest.mark.parametrize("absorbed", ["firm", "year + firm", "firm + year + kind", "industry:year"])
-def test_fixed_effects_match_pyfixest(data, either_route, absorbed, errors):
+@pytest.mark.parametrize(("singletons", "fixef_rm"), [("keep", "none"), ("drop", "singleton")])
+def test_fixed_effects_match_pyfixest(data, either_route, absorbed, errors, singletons, fixef_rm):
     pyfixest = pytest.importorskip("pyfixest")
     data, formula = with_singletons(data), f"y ~ x + z | {absorbed}"
     data = data.assign(x=data.x.where(data.index % 11 < 10), z=data.z + 100)
     clusters = errors if isinstance(errors, list) else None
-    fit = gramfit.fit(formula, data, weights="w", **{"cluster" if clusters else "se": errors})
+    options = {"cluster" if clusters else "se": errors, "singletons": singletons}
+    fit = gramfit.fit(formula, data, weights="w", **options)
     theirs = pyfixest.feols(
         formula.replace(":", "^"),
         data,
         weights="w",
         vcov={"CRV1": "+".join(clusters)} if clusters else errors or "iid",
         ssc=pyfixest.ssc(G_df="conventional"),
-        fixef_rm="none",
+        fixef_rm=fixef_rm,
         fixef_tol=1e-13,
     )
     assert_allclose([fit.coef, fit.se], [theirs.coef(), theirs.se()], rtol=1e-9)
