@@ -19,6 +19,21 @@ def test_honolulus_tides_have_the_known_amplitudes(reference_data):
     np.testing.assert_allclose(fit.harmonics()["amplitude"], expected, rtol=0, atol=5e-4)
 
 
+def test_the_rule_of_thumb_understates_the_error_of_the_tides_trend(reference_data):
+    rows = pd.read_csv(reference_data / "real" / "honolulu_tide_2010.csv")
+    rows["hour"] = np.rint(24 * (rows["days_since_1700"] - 113225)).astype(int)
+    periods = [1 / frequency for frequency in CYCLES_AN_HOUR]
+    fit = gramfit.fit(f"height ~ hour + harmonics(hour, periods={periods})", rows, time="hour")
+    waves = [f(2 * np.pi * rows["hour"] / period) for period in periods for f in (np.cos, np.sin)]
+    peer = sm.OLS(rows["height"], np.array([rows["hour"] ** 0, rows["hour"], *waves]).T)
+    chosen, usual = (
+        peer.fit(cov_type="HAC", cov_kwds={"maxlags": lags, "use_correction": True}).bse["x1"]
+        for lags in (fit.lags, 10)
+    )
+    assert fit.se[1] == pytest.approx(chosen, rel=1e-8)
+    assert usual / chosen == pytest.approx(1 / 3, abs=0.05)
+
+
 def test_mauna_loas_trend_and_seasons_agree_with_statsmodels(reference_data):
     path, t = reference_data / "real" / "mauna_loa_co2_weekly.csv", 'date(date, "%Y%m%d")'
     fit = gramfit.fit(f'co2 ~ poly(scale({t}), 2) + fourier({t}, 3, period="365.25d")', path)

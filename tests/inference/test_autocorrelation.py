@@ -12,6 +12,7 @@ from flint import fmpq, fmpq_mat
 from linearmodels.tests.iv.results import read_stata_results
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
+from statsmodels.regression.linear_model import OLS
 
 import gramfit
 from gramfit.cli import run
@@ -98,15 +99,18 @@ def test_gaps_and_far_columns_match_exact_arithmetic():
 
 
 @pytest.mark.parametrize("terms", ["", " + kind"])
-def test_long_sorted_periods_give_the_errors_of_exact_sums(terms, monkeypatch):
+def test_long_sorted_periods_match_statsmodels(terms, monkeypatch):
     """With no category the first pass takes the fast kernel. The second sums runs of rows."""
     rows = series(60_000).assign(period=lambda rows: rows.t // 101)
     formula, options = f"y ~ x + fourier(t, 4, period=24){terms}", {"time": "period", "lags": 3}
-    exact = gramfit.Accumulator(formula, time="period").update(rows).solve(lags=3)
+    waves = [f(2 * np.pi * (k * rows.t % 24) / 24) for k in range(1, 5) for f in (np.cos, np.sin)]
+    columns = [rows.t**0, rows.x, *waves, *(rows.kind == kind for kind in "bc" if terms)]
+    keywords = {"time": rows.period.to_numpy(), "maxlags": 3}
+    other = OLS(rows.y, np.array(columns, float).T).fit(cov_type="hac-groupsum", cov_kwds=keywords)
     monkeypatch.setattr(cluster_sums, "MOST_BYTES", 0)
     fit = gramfit.fit(formula, rows, **options)
     assert fit.digits >= 11
-    assert_allclose(fit.se, exact.se, rtol=10**-fit.digits)
+    assert_allclose(fit.se, other.bse, rtol=1e-11)
 
 
 @pytest.mark.usefixtures("either_route")
@@ -174,7 +178,8 @@ def test_a_day_whose_midnight_is_skipped_starts_at_the_jump():
         ({"time": 'hour(date(t, unit="h"))'}, "must be whole numbers"),
         ({"time": 'trunc(t, "day")'}, r"trunc\(\) needs a time"),
         ({"time": 'trunc(date(t, unit="d"), "fortnight")'}, "no such period"),
-        ({"time": 'trunc(date(t, unit="d"), "hour")'}, "adjacent"),
+        ({"time": 'trunc(date(t, unit="d"), "hour")'}, "0 are adjacent"),
+        ({"time": "I(10 * t - 9 * (t % 100 == 1))"}, "4 are adjacent"),
     ],
 )
 def test_mistakes_are_refused(options, message):

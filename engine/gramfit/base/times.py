@@ -205,3 +205,9 @@ def local_seconds(seconds: NDArray[np.int64], zone: str) -> NDArray[np.int64]:
     local = local.copy()
     local[late] = seconds[late] + offsets[rows]
     return local
+
+
+def possible_instants(local: NDArray[np.int64], zone: str) -> NDArray[np.int64]:
+    """(2, times), in order: what local times mean by the offsets of a day before and after."""
+    nearby = local - SECONDS_A_DAY, local + SECONDS_A_DAY
+    return np.sort([local + each - local_seconds(each, zone) for each in nearby], axis=0)

@@ -16,14 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gramfit.base.phrases import count_of, listed
 from gramfit.errors import DataError
 from gramfit.solve import digits
 from gramfit.solve.double_double import added, high, low
 from gramfit.solve.factorisation import in_double_double
 from gramfit.solve.first_stage import FirstStage, r2_within_of, solve_like
-from gramfit.solve.notes import listed
 from gramfit.solve.solution import Solution
-from gramfit.solve.sparse import as_sparse
+from gramfit.solve.sparse import as_sparse, inner_products, product, transposed
 from gramfit.solve.system import Solved
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats
 
@@ -40,12 +40,12 @@ class Controls(NamedTuple):
         errors = np.hypot(system.stored_error(), system.abs_error)[0]
         noise = np.linalg.norm(high(residuals) * errors, axis=1)
         factor = in_double_double(as_sparse(residuals).congruence(system.gram), noise[None])
-        rows = _combined(factor.inverse_cholesky[0, ~factor.aliased[0]], residuals)
-        return Controls(rows, _products(rows, system.gram[0]))
+        rows = product(factor.inverse_cholesky[0, ~factor.aliased[0]], residuals)
+        return Controls(rows, inner_products(rows, system.gram[0]))
 
     def part_of(self, combinations: DDVector) -> DDVector:
         """The projection of each combination of the basis on the controls."""
-        return _combined(_products(combinations, self.products), self.rows)
+        return product(inner_products(combinations, self.products), self.rows)
 
 
 class Stages(NamedTuple):
@@ -74,7 +74,7 @@ class TwoStage(Solution):
         first = FirstStage(system, ordinary.counts, effects)
         _check_order(ordinary, first)
         controls = Controls.of(first)
-        lost = _combined(_transposed(controls.products), controls.products)
+        lost = product(transposed(controls.products), controls.products)
         errors = np.abs(high(controls.rows)) @ system.abs_error[0]
         projected = system._replace(
             gram=added(system.gram, -lost),
@@ -133,13 +133,12 @@ class TwoStage(Solution):
 
     def projected_residual(self, response: int) -> tuple[DDVector, float]:
         """The residual's projection on the instruments, and its sum of squares."""
-        first = self.stages.first.solved
-        whitened = np.stack(
-            [first.basis_inverse_cholesky[0], first.basis_inverse_cholesky_low[0]], axis=1
+        whitened = self.stages.first.solved.whitened[0]
+        products = inner_products(
+            self.solved.augmented_coef[0, response, None], self.system.gram[0]
         )
-        products = _products(self.solved.augmented_coef[0, response, None], self.system.gram[0])
-        coordinates = _products(products, whitened)
-        return _combined(coordinates, whitened)[0], float((high(coordinates) ** 2).sum())
+        coordinates = inner_products(products, whitened)
+        return product(coordinates, whitened)[0], float((high(coordinates) ** 2).sum())
 
     def errors(self, response: int) -> digits.Errors:
         """First-order perturbation bounds.
@@ -150,11 +149,13 @@ class TwoStage(Solution):
         """
         solved, gram = self.solved, self.system.gram[0]
         residual = solved.augmented_coef[0, response, None]
-        slopes = high(_products(_products(residual, gram), self._whitened))[0]
+        slopes = high(inner_products(inner_products(residual, gram), self._whitened))[0]
         factor = np.column_stack([solved.inverse_cholesky[0], slopes])[None]  # uᵀX·β comes last.
         unexplained = high(self.stages.controls.part_of(self._whitened))
         # Bounds the norm of any combination of V's columns, over that of the same one of X̂'s.
-        norm = float(np.linalg.norm(high(_products(self._whitened, self.stages.controls.products))))
+        norm = float(
+            np.linalg.norm(high(inner_products(self._whitened, self.stages.controls.products)))
+        )
         projection, squares = self.projected_residual(response)
 
         def bounds(regressors: Floats, coef: DDVector, rss: float) -> digits.Errors:
@@ -177,8 +178,7 @@ class TwoStage(Solution):
     @cached_property
     def _whitened(self) -> DDMatrix:
         """The regressors X, times the inverse Cholesky factor."""
-        solved = self.solved
-        return np.stack([solved.basis_inverse_cholesky[0], solved.basis_inverse_cholesky_low[0]], 1)
+        return np.array(self.solved.whitened[0], copy=None)
 
 
 def _check_order(ordinary: Solution, first: FirstStage) -> None:
@@ -189,25 +189,9 @@ def _check_order(ordinary: Solution, first: FirstStage) -> None:
         aliased = list(compress(first.basis.names[exogenous:], first.solved.aliased[0, exogenous:]))
         why = f" The other terms or fixed effects determine {listed(aliased)}." * bool(aliased)
         raise DataError(
-            f"There are too few instruments: {given:,} for {needed:,} endogenous "
-            f"column{'s' * (needed > 1)}.{why} Give at least one for each."
+            f"There are too few instruments: {given:,} for "
+            f"{count_of(needed, 'endogenous column')}.{why} Give at least one for each."
         )
-
-
-def _transposed(matrix: DDMatrix) -> DDMatrix:
-    return np.ascontiguousarray(matrix.swapaxes(0, 2))
-
-
-def _products(left: DDMatrix, right: DDMatrix) -> DDMatrix:
-    """left·rightᵀ"""
-    if not (left.size and right.size):
-        return np.zeros((len(left), 2, len(right)))
-    return as_sparse(right)(np.ascontiguousarray(left))
-
-
-def _combined(coefficients: DDMatrix, rows: DDMatrix) -> DDMatrix:
-    """coefficients·rows"""
-    return _products(coefficients, _transposed(rows))
 
 
 def _squares(combination: DDVector, gram: DDMatrix) -> Floats:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gramfit.base.buffers import apply
 from gramfit.base.kinds import Kind
-from gramfit.expressions.calendar import as_kind_of
+from gramfit.expressions.dates import as_kind_of
 from gramfit.expressions.floats import magnitude
 from gramfit.expressions.values import INT64_LIMIT, Vector, all_valid, from_literal, narrowed
 from gramfit.formula import Call, error_at

@@ -17,7 +17,7 @@ from gramfit.base.kinds import Kind
 from gramfit.design import orders
 from gramfit.errors import FormulaError
 from gramfit.expressions.arithmetic import combine, common_ticks
-from gramfit.expressions.calendar import as_kind_of
+from gramfit.expressions.dates import as_kind_of
 from gramfit.expressions.floats import EXACT_INTEGERS, magnitude
 from gramfit.expressions.label_values import is_composed, python_values
 from gramfit.expressions.values import INT64_LIMIT, Mask, Vector, all_valid

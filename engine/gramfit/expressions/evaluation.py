@@ -20,7 +20,7 @@ from gramfit.base.kinds import Kind
 from gramfit.design.arguments import PARAMETERS
 from gramfit.design.periods import PERIOD_NUMBER
 from gramfit.errors import FormulaError
-from gramfit.expressions import arithmetic, calendar, conditions, error_bounds
+from gramfit.expressions import arithmetic, calendar, conditions, dates, error_bounds
 from gramfit.expressions.user_functions import Functions, call_function
 from gramfit.expressions.values import (
     EXACT,
@@ -72,7 +72,7 @@ BUILT_IN = {
         ("hour", "weekday", "month"), _BuiltIn(calendar.calendar_field, ("t",), ("tz",))
     ),
     "trunc": _BuiltIn(calendar.truncated, ("t", "unit"), ("tz",)),
-    "date": _BuiltIn(calendar.date, optional=("format", "unit", "origin")),
+    "date": _BuiltIn(dates.date, optional=("format", "unit", "origin")),
 }
 
 

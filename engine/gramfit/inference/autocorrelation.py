@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from gramfit.base.blas import one_blas_thread
+from gramfit.base.phrases import count_of
 from gramfit.design.periods import not_periods
 from gramfit.errors import DataError
 from gramfit.inference.cluster_scores import ClusterScores
@@ -22,6 +23,7 @@ from gramfit_kernels.arrays import Floats, Indices, Integers
 MOST_SPAN = 2**61  # Of the periods, and of the lags, so that their sum is an int64.
 _BARTLETT = 1.1447  # Andrews (1991), equation 6.2.
 _NEGLIGIBLE = 1e-20  # Of a score's sum of squares, beside the largest.
+_FEWEST_ADJACENT = 1 / 5  # Of the periods, for Andrews' rule to see their correlation.
 _LONG_WINDOW = 1 / 4  # Of the periods' span.
 _CHUNK = 1 << 20  # Entries of windows to hold at a time.
 
@@ -43,6 +45,7 @@ class NeweyWest(Robust):
         self._count = count = len(periods)
         self._span = int(periods.max(initial=0)) + 1
         self._nearest = int(np.diff(periods).min(initial=MOST_SPAN))
+        adjacent = int(np.count_nonzero(np.diff(periods) == 1))
         self.lags, undefined = lags or 0, None
         meat = np.zeros((whitening.size,) * 2)
         if count < 2:
@@ -50,10 +53,11 @@ class NeweyWest(Robust):
                 f"All the rows are in one period of {self._time}, so HAC errors are undefined. "
                 "Use shorter periods."
             )
-        elif lags is None and self._nearest > 1:
+        elif lags is None and adjacent < _FEWEST_ADJACENT * (count - 1):
             raise DataError(
-                f"No two periods of {self._time} are adjacent, so the lags cannot be chosen. Use "
-                "periods as long as the data's spacing, or give lags=."
+                f"Of the {count:,} periods of {self._time}, {adjacent:,} are adjacent to the next, "
+                "which is too few to choose the lags from. Use periods as long as the data's "
+                "spacing, or give lags=."
             )
         else:
             self.lags = andrews_lags(periods, scores) if lags is None else lags
@@ -68,7 +72,7 @@ class NeweyWest(Robust):
 
     @property
     def details(self) -> str:
-        lags = f"{self.lags:,} lag{'s' * (self.lags != 1)}" + " by Andrews' rule" * self._is_chosen
+        lags = count_of(self.lags, "lag") + " by Andrews' rule" * self._is_chosen
         return f"{self._count:,} periods of {self._time}, {lags}"
 
     @cached_property

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from gramfit.base.phrases import listed
 from gramfit.estimators.covariance import Covariance
 from gramfit.inference.whitening import error_growth, regressors
 from gramfit.solve.digits import as_digits
-from gramfit.solve.notes import listed
 from gramfit.solve.solution import Solution
 from gramfit_kernels.arrays import Flags, Floats
 

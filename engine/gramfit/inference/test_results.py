@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from gramfit.base.phrases import listed
 from gramfit.base.terminal import columns, printable
 from gramfit.errors import GramfitError
-from gramfit.solve.notes import listed
 
 _LEAST_P = 1e-300  # Stands for a p-value that underflowed to zero.
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from gramfit.base import labels
+from gramfit.base.phrases import count_of
 from gramfit.errors import DataError, UnknownLevelError
 
 MOST_LEVELS_KEPT = 1_000
@@ -62,7 +63,7 @@ class PredictionCounts:
                 f"{name} has {_listed(levels)}" for name, levels in self.unseen_levels.items()
             )
             return UnknownLevelError(
-                f"The fit never saw a level in {_rows(self.unseen)}: {lists}. {remedy}"
+                f"The fit never saw a level in {count_of(self.unseen, 'row')}: {lists}. {remedy}"
             )
         dropped = ", ".join(aliased[:5]) + f" and {len(aliased) - 5:,} more" * (len(aliased) > 5)
         cause = (
@@ -73,24 +74,22 @@ class PredictionCounts:
             "levels, or a level's slope is unknown."
         )
         return DataError(
-            f"The fit cannot estimate {_rows(self.inestimable)}, starting with "
+            f"The fit cannot estimate {count_of(self.inestimable, 'row')}, starting with "
             f"{self.first_inestimable}. {cause} {remedy}"
         )
 
     def __str__(self) -> str:
-        done = f"Predicted {self.predicted:,} of {_rows(self.rows)}" if self.causes else None
+        done = (
+            f"Predicted {self.predicted:,} of {count_of(self.rows, 'row')}" if self.causes else None
+        )
         causes = ", ".join(f"{count:,} {_CAUSES[cause]}" for cause, count in self.causes.items())
         return (
-            (done or f"Predicted {_rows(self.rows)}")
+            (done or f"Predicted {count_of(self.rows, 'row')}")
             + (f" to {self.path}" if self.path else "")
             + (f"; NaN for {causes}." if causes else ".")
         )
 
     __repr__ = __str__
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
 
 
 def _listed(levels: list[labels.Value]) -> str:

@@ -114,8 +114,7 @@ class _FromEffects(Solution):
             None,
         )
         found = within.solved
-        words = found.basis_inverse_cholesky, found.basis_inverse_cholesky_low
-        self._loadings = category.arranged(within, np.stack(words, axis=2), found.inverse_cholesky)
+        self._loadings = category.arranged(within, found.whitened, found.inverse_cholesky)
         self._shared, self._own = category.of_level_means(within)
         aliased = np.zeros((1, category.basis.width), np.bool_)
         others = np.delete(np.arange(category.basis.width), category.columns)

@@ -1,9 +1,10 @@
 """Why a fit lacks a number."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
+from gramfit.base.phrases import listed
 from gramfit.formula import name_of
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.harmonic_pairs import harmonic_pairs
@@ -83,8 +84,3 @@ def _absorbed_columns(solution: Solution, effects: Effects) -> Iterator[str]:
             f"No coefficient for {listed(names[aliased & ~constant])}: determined by the fixed "
             "effects and any earlier terms."
         )
-
-
-def listed(names: Iterable[str], most: int = 5) -> str:
-    every = list(names)
-    return ", ".join(every[:most]) + f" and {len(every) - most:,} more" * (len(every) > most)

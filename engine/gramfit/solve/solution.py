@@ -342,10 +342,7 @@ class Solution:
         """NaN without fixed effects, or if they leave nothing to explain."""
         if not self.effects:
             return math.nan
-        solved, place = self.solved, self.basis.responses[response]
-        directions = np.stack(
-            [solved.basis_inverse_cholesky[0], solved.basis_inverse_cholesky_low[0]], axis=1
-        )
+        directions, place = self.solved.whitened[0], self.basis.responses[response]
         response_row = as_sparse(self.system.gram[0, place][None])
         explained = float((response_row(directions)[self.shown, 0] ** 2).sum())
         total = explained + float(self.rss[0, response])

@@ -68,3 +68,18 @@ def stacked(matrices: Sequence[Sparse]) -> Sparse:
     indices = np.concatenate([matrix.indices for matrix in matrices])
     values = np.hstack([matrix.values for matrix in matrices])
     return Sparse(lengths.cumsum(dtype=np.int32), indices, values)
+
+
+def transposed(matrix: DDMatrix) -> DDMatrix:
+    return np.ascontiguousarray(matrix.swapaxes(0, 2))
+
+
+def inner_products(left: DDMatrix, right: DDMatrix) -> DDMatrix:
+    """left·rightᵀ, for dense matrices."""
+    if not (left.size and right.size):
+        return np.zeros((len(left), 2, len(right)))
+    return as_sparse(right)(np.ascontiguousarray(left))
+
+
+def product(left: DDMatrix, right: DDMatrix) -> DDMatrix:
+    return inner_products(left, transposed(right))

@@ -45,6 +45,11 @@ class Solved:
         return np.asarray((self.inverse_cholesky**2).sum(axis=1))
 
     @property
+    def whitened(self) -> DDMatrix:
+        """(k, 2, s): orthonormal columns, as combinations of the basis in double-double."""
+        return np.stack([self.basis_inverse_cholesky, self.basis_inverse_cholesky_low], axis=2)
+
+    @property
     def arrays(self) -> tuple[NDArray[Any], ...]:
         return (
             self.aliased, self.coef, self.augmented_coef, self.rss, self.inverse_cholesky,

@@ -1,12 +1,12 @@
 """A state in words, for `gramfit show` and for a repr."""
 
+from gramfit.base.phrases import count_of
 from gramfit.base.terminal import printable
 from gramfit.design.variables import Local
 from gramfit.formula import name_of
 from gramfit.state.defaults import Defaults
 from gramfit.state.ledger import ID_PREFIX, Ledger
 from gramfit.state.state import State
-from gramfit.state.update import count_of
 from gramfit.sums.folds import summed, with_rows
 
 _MOST_LISTED = 5

@@ -8,6 +8,7 @@ from posixpath import basename
 from typing import Any
 
 from gramfit.base import limits
+from gramfit.base.phrases import count_of
 from gramfit.errors import FormulaError, SourceError, StateError
 from gramfit.expressions.evaluation import Functions
 from gramfit.parallel import Pass, Runner
@@ -28,7 +29,7 @@ from gramfit.state.file_update import Checkpoint, FileUpdate, folds_of, gram_pas
 from gramfit.state.ledger import CHECKSUM_MODULUS, ID_PREFIX, Entry, Ledger, Shard
 from gramfit.state.reconciling import reconcile
 from gramfit.state.state import State
-from gramfit.state.update import Update, count_of
+from gramfit.state.update import Update
 from gramfit.sums.folds import Folds
 
 

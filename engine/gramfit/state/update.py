@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import NamedTuple
 
+from gramfit.base.phrases import count_of
 from gramfit.state.ledger import ID_PREFIX
 from gramfit.sums.folds import Folds
 
@@ -37,10 +38,6 @@ class Update(NamedTuple):
 
     def __repr__(self) -> str:
         return f"<Update: {self}>"
-
-
-def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _listed(keys: tuple[str, ...]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gramfit.base.phrases import count_of
 from gramfit.display.report import rounding as figures
 from gramfit.display.report.rounding import count, figures_within, significant
 from gramfit.estimators.covariance import Classical
@@ -176,7 +177,7 @@ def _rows(estimates: Estimates) -> str:
     sums = estimates.solution.sums
     used = f"{estimates.n:,} used"
     if singletons := estimates.singletons:
-        used += f", {singletons:,} singleton{'s' * (singletons > 1)} left out"
+        used += f", {count_of(singletons, 'singleton')} left out"
     if estimates.likelihood and estimates.likelihood.separated:
         used += f", {estimates.likelihood.separated:,} fitted perfectly and left out"
     if not sums.dropped:

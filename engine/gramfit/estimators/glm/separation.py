@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.base import labels
+from gramfit.base.phrases import count_of, listed
 from gramfit.design.factors import Categorical
 from gramfit.design.layout import Key
 from gramfit.errors import DataError
 from gramfit.estimators.glm.families import Family
 from gramfit.formula import name_of
 from gramfit.solve.double_double import with_counts
-from gramfit.solve.notes import listed
 from gramfit.solve.solution import Separation, Solution
 from gramfit.solve.working import DroppedLevels
 from gramfit.sums.sums import Sums
@@ -81,7 +81,7 @@ def notes_on_levels(family: Family, found: list[PerfectLevels], response: str) -
         more = f" and {count - len(named):,} more" * (count > len(named))
         always = "always 0 or always 1" if family.is_binomial else "always 0"
         yield (
-            f"Left out {_counted(count, 'level')} of {term}, with {_counted(rows, 'row')}, where "
+            f"Left out {count_of(count, 'level')} of {term}, with {count_of(rows, 'row')}, where "
             f"{response} is {always}, so that no finite effect fits: {', '.join(named)}{more}."
         )
 
@@ -101,7 +101,7 @@ def separating_terms(separation: Separation, first: Solution) -> str:
 
 def note_on_rows(rows: int, terms: str, response: str) -> str:
     return (
-        f"Left out {_counted(rows, 'row')} separated by {terms}: {response} is 0 there, and the "
+        f"Left out {count_of(rows, 'row')} separated by {terms}: {response} is 0 there, and the "
         "fitted mean would tend to 0 as coefficients grew without limit."
     )
 
@@ -113,7 +113,3 @@ def separation_error(rows: int, terms: str, solution: Solution) -> DataError:
         f"{rows:,} of them or more, so the likelihood has no maximum at finite coefficients. "
         "Leave out or coarsen such a term, or leave those rows out with where=."
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
