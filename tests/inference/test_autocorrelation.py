@@ -1,6 +1,7 @@
 """HAC errors against statsmodels, Stata, fixest, R's sandwich and their own definition."""
 
 import json
+import re
 from fractions import Fraction
 from pathlib import Path
 
@@ -185,6 +186,21 @@ def test_a_day_whose_midnight_is_skipped_starts_at_the_jump():
 def test_mistakes_are_refused(options, message):
     with pytest.raises(gramfit.GramfitError, match=message):
         gramfit.fit("y ~ x", series(), **options)
+
+
+@pytest.mark.parametrize(
+    ("frequency", "form"), [("Q", "%Y%q"), ("M", "%Y%m"), ("D", "%Y%m%d")], ids=str
+)
+def test_dates_written_as_numbers_are_refused_with_their_conversion(frequency, form):
+    rows = series()
+    rows["code"] = pd.period_range("1920", periods=400, freq=frequency).strftime(form).astype(int)
+    with pytest.raises(gramfit.GramfitError, match="looks like a date") as error:
+        gramfit.fit("y ~ x", rows, time="code", lags=4)
+    converted, as_they_are = re.findall("time='(.*?)'", str(error.value))
+    expected = gramfit.fit("y ~ x", rows, time="t", lags=4).se
+    assert_allclose(gramfit.fit("y ~ x", rows, time=converted, lags=4).se, expected)
+    expected = gramfit.fit("y ~ x", rows, time="I(code - 10**9)", lags=4).se
+    assert_allclose(gramfit.fit("y ~ x", rows, time=as_they_are, lags=4).se, expected)
 
 
 def test_doubtful_errors_have_notes():

@@ -51,6 +51,9 @@ def test_both_spellings_parse(text, meaning):
         ("y ~ x | d ~ z1 | firm", "after all the terms"),
         ("y ~ d + [d ~ z1]", "both endogenous and exogenous"),
         ("y ~ [d ~ d + z1]", "its own instrument"),
+        ("y ~ x + [d ~ y]", "y is a response"),
+        ("y ~ x + [y ~ z1]", "y is a response"),
+        ("y ~ x | 0 | d ~ z1", "leave out its bar"),
         ("y ~ x + [d ~ x]", "too few instruments"),
         ("y ~ [d + e ~ z1]", "too few instruments: 1 for 2"),
         ("y ~ [kind ~ z1]", "too few instruments: 1 for 2"),
@@ -61,6 +64,22 @@ def test_both_spellings_parse(text, meaning):
 def test_mistakes_are_refused(data, formula, message):
     with pytest.raises(gramfit.GramfitError, match=message):
         gramfit.fit(formula, data)
+
+
+@pytest.mark.parametrize("responses", [["y"], ["y", "u"], ["y", "u", "v"]])
+def test_leverages_beside_two_large_effects_and_singletons(responses):
+    """The stages have different numbers of responses."""
+    rng = np.random.default_rng(0)
+    rows = dict(zip("yuvxdezq", rng.normal(size=(8, 750)), strict=True))
+    rows |= {"f": rng.integers(0, 300, 750), "h": rng.integers(0, 250, 750)}
+    rows |= {"d": rows["d"] + rows["z"], "e": rows["e"] + rows["q"]}
+    fits = gramfit.fit_many(
+        " + ".join(responses) + " ~ x + [d + e ~ z + q] | f + h", rows, se="HC3"
+    )
+    alone = gramfit.fit("d ~ x + z + q | f + h", rows, se="HC3")
+    first = fits[responses[-1]].first_stage["d"]
+    assert first.singletons == alone.singletons > 0
+    assert_allclose([*first.se, first.r2], [*alone.se, alone.r2], rtol=1e-10)
 
 
 def test_an_instrument_that_explains_nothing_is_refused():

@@ -29,6 +29,7 @@ def period_number(time: Term, probe: Probe) -> Expression:
 
 def not_periods(name: str) -> str:
     return (
-        f"Periods must be whole numbers, and {name} holds other values. Number the periods in "
-        'order, or write such as trunc(t, "day") of a time.'
+        f"Periods must be whole numbers, and {name} holds fractions, text or categories. Number "
+        'the periods in order, or write such as trunc(t, "day") of a time, or '
+        'trunc(date(text, "%Y-%m"), "month") of text.'
     )

@@ -12,7 +12,11 @@ _ADVICE = {
     ("ifelse", "where"): "A condition counts as 0 or 1, so write I((x > 0) * a + (x <= 0) * b).",
     ("power", "pow", "square"): "Write a power as I(x**2).",
     ("cut",): "Make bins with arithmetic, as in C(x // 10).",
-    ("cbind",): "Join several responses with +, as in y1 + y2 ~ x.",
+    ("cbind",): (
+        "Join several responses with +, as in y1 + y2 ~ x. For successes and failures, write "
+        'I(s / (s + f)) ~ x with weights="s + f".'
+    ),
+    ("year", "quarter", "week", "day"): 'For the period of a time, write such as trunc(t, "year").',
     ("interaction",): "Cross categories with a colon, as in a:b.",
     ("lag", "lead", "diff", "cumsum", "mean", "sd", "std", "rank"): (
         "A term sees one row at a time, but for center() and scale(). Add it as a column first."

@@ -116,6 +116,12 @@ class _FormulaParser(ExpressionParser):
         exogenous = self._sum_of_terms(outermost=True)
         self._close("|" if bar else "end")
         self._refuse_both(endogenous, exogenous, "exogenous")
+        for factor in chain(*self._spell_out(endogenous | instruments)):
+            if factor in responses:
+                raise FormulaError(
+                    f"{name_of(factor)} is a response, so it cannot be an endogenous term or an "
+                    f"instrument. {_INSTRUMENTS}"
+                )
         excluded = {key: term for key, term in instruments.items() if key not in exogenous}
         if endogenous and not excluded:
             raise FormulaError(
@@ -162,7 +168,10 @@ class _FormulaParser(ExpressionParser):
     def _refuse_both(self, endogenous: _Terms, others: _Terms, role: str) -> None:
         for term in self._spell_out({key: endogenous[key] for key in endogenous if key in others}):
             name = ":".join(map(name_of, term))
-            raise FormulaError(f"{name} is both endogenous and {role}. Leave out one of the two.")
+            raise FormulaError(
+                f"{name} is both endogenous and {role}. Leave out one of the two. With x "
+                "exogenous, an interaction is x + [d + d:x ~ z + z:x]."
+            )
 
     def _factor(self) -> Expression:
         return with_user_calls(self.column_or_call(), self._functions)
@@ -299,7 +308,9 @@ class _FormulaParser(ExpressionParser):
             self._spend(len(self._others), first)
             return self._main_effects([Column(name, span) for name in self._others])
         hint = None
-        if first.kind == "number":
+        if first.kind == "number" and self._absorbing:
+            hint = "Name each absorbed factor. With none, leave out its bar: y ~ x | d ~ z."
+        elif first.kind == "number":
             hint = (
                 "The only numbers among the terms are 0 and 1, for the intercept, outside any "
                 "brackets. Arithmetic goes inside I(), as in I(2 * x)."

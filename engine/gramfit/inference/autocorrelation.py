@@ -25,6 +25,11 @@ _BARTLETT = 1.1447  # Andrews (1991), equation 6.2.
 _NEGLIGIBLE = 1e-20  # Of a score's sum of squares, beside the largest.
 _FEWEST_ADJACENT = 1 / 5  # Of the periods, for Andrews' rule to see their correlation.
 _LONG_WINDOW = 1 / 4  # Of the periods' span.
+_WRITTEN_DATES = {  # The unit of the year, that of the last field but one, the last field's most.
+    "YYYYQ": (10, 10, 4, "I({0} - 6 * floor({0} / 10))"),
+    "YYYYMM": (100, 100, 12, 'trunc(date({}, "%Y%m"), "month")'),
+    "YYYYMMDD": (10_000, 100, 31, 'trunc(date({}, "%Y%m%d"), "day")'),
+}
 _CHUNK = 1 << 20  # Entries of windows to hold at a time.
 
 
@@ -106,7 +111,21 @@ def _periods(solution: Solution, codes: Indices) -> Integers:
         return np.zeros(0, np.int64)
     if int(periods.max()) - int(periods.min()) >= MOST_SPAN:
         raise DataError(f"The periods of {time} span more than 2^61. Use longer periods.")
+    _refuse_written_dates(periods, time)
     return np.array(periods - periods.min(), np.int64)
+
+
+def _refuse_written_dates(periods: Integers, time: str) -> None:
+    """As numbers, 202312 and 202401 would be 89 periods apart."""
+    for form, (year, base, most, remedy) in _WRITTEN_DATES.items():
+        if not 1800 * year <= int(periods.min()) <= int(periods.max()) < 2200 * year:
+            continue
+        whole, part = periods // base, periods % base
+        if whole.min() < whole.max() and 1 <= part.min() < part.max() <= most:
+            raise DataError(
+                f"{time} looks like a date written as {form}, whose differences do not count "
+                f"periods. Write time='{remedy.format(time)}', or if they do, time='I(-{time})'."
+            )
 
 
 def andrews_lags(periods: Integers, scores: Floats) -> int:

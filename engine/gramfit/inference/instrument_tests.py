@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 
-from gramfit.errors import FormulaError
+from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.covariance import StudentT
 from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.two_stage import TwoStage
 from gramfit.inference.significance import joint_test, no_test, restrictions_of, why_untestable
 from gramfit.inference.test_results import ChiSquaredTest, FTest, InstrumentTests
+from gramfit.solve.solution import Unsolved
 
 
 def instrument_tests(estimates: Estimates) -> InstrumentTests:
     solution = estimates.solution
+    if isinstance(solution, Unsolved):
+        raise DataError(" ".join(["This group has no fit to test.", *estimates.notes]))
     if not isinstance(solution, TwoStage):
         raise FormulaError(
             "This is no two-stage fit, so it has no instruments to test. Write them as in "
@@ -58,7 +61,7 @@ def _sargan(estimates: Estimates, solution: TwoStage) -> ChiSquaredTest:
 
     df = int((~solution.stages.first.solved.aliased).sum() - (~solution.solved.aliased).sum())
     if df < 1:
-        return ChiSquaredTest(math.nan, 0, math.nan, "There are no spare instruments.")
+        return ChiSquaredTest(math.nan, 0, math.nan, "The model is exactly identified.")
     if not estimates.rss > 0:
         return ChiSquaredTest(math.nan, df, math.nan, "The fit is exact.")
     _, explained = solution.projected_residual(estimates.response)

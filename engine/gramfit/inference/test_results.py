@@ -57,7 +57,7 @@ class ChiSquaredTest:
 class InstrumentTests(NamedTuple):
     first_stage: dict[str, FTest]  # By endogenous column: that the instruments explain nothing.
     wu_hausman: FTest  # That the endogenous columns are exogenous.
-    sargan: ChiSquaredTest  # That the spare instruments are valid.
+    sargan: ChiSquaredTest  # Of the overidentifying restrictions.
 
 
 @dataclass(frozen=True, slots=True)

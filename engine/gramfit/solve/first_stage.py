@@ -127,10 +127,9 @@ class FirstStage(Solution):
         return FirstStage(self._structural, self.counts, self.effects, self.solved, found)
 
     def with_dummies(self, purpose: str, remedy: str) -> Solution:
-        dense = Solution.with_dummies(self, purpose, remedy)
-        if dense is self:
+        if not (effects := self._effects_as_dummies(purpose, remedy)):
             return self
-        return FirstStage(dense.system, self.counts, dense.effects, None, self.singletons)
+        return FirstStage(effects.system, self.counts, effects, None, self.singletons)
 
     @cached_property
     def total(self) -> Floats:

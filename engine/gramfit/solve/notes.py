@@ -16,7 +16,10 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
     if np.isnan(solution.rss[0, response]):  # It was never solved, and its maker says why.
         return
     if not solution.n[0]:
-        yield "Every row is a singleton, so nothing is left to estimate from."
+        yield (
+            "Every row is a singleton, so nothing is left to estimate from. Each value of a column "
+            "after the bar gets a fixed effect; instruments are written as in y ~ x + [d ~ z]."
+        )
         return
     if solution.df_resid[0] <= 0 and np.isnan(solution.variance[0, response]):
         yield (

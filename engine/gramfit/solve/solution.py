@@ -152,18 +152,23 @@ class Solution:
 
     def with_dummies(self, purpose: str, remedy: str) -> Solution:
         """The same fit with every fixed effect but the largest as columns, which leverages need."""
-        if not (self.effects and self.effects.sparse):
+        if not (effects := self._effects_as_dummies(purpose, remedy)):
             return self
+        solved = replace(effects.solved, rss=self.solved.rss)
+        solution = self._with(system=effects.system, solved=solved, effects=effects)
+        return solution.with_working(self.working)
+
+    def _effects_as_dummies(self, purpose: str, remedy: str) -> Effects | None:
+        """None if they are columns already."""
+        if not (self.effects and self.effects.sparse):
+            return None
         if not self.effects.can_be_dummies:
             raise LimitError(
                 f"{purpose} need each row's leverage, which is known only if the fixed effects "
                 f"other than {self.effects.largest.name} have no slopes, and at most "
                 f"{limits.COLUMNS:,} levels in all. {remedy}"
             )
-        effects = Effects(self.sums, self.effects.model, dummies=True)
-        solved = replace(effects.solved, rss=self.solved.rss)
-        solution = self._with(system=effects.system, solved=solved, effects=effects)
-        return solution.with_working(self.working)
+        return Effects(self.sums, self.effects.model, dummies=True)
 
     def _with(self, **changes: Any) -> Solution:
         names = "system", "solved", "counts", "effects", "singletons"

@@ -147,19 +147,23 @@ def _p_is(probability: float) -> str:
     return f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
 
 
+def _f_test_or_reason(test: FTest) -> str:
+    return f"no test. {test.reason}" if test.reason else _f_test(test)
+
+
 def _instruments(estimates: Estimates) -> dict[str, str]:
     if not estimates.first_stage:
         return {}
     first_stage, wu_hausman, sargan = instrument_tests(estimates)
     strengths = [
-        f"{name}: {'no test' if test.reason else _f_test(test)}"
+        f"{name}: {_f_test_or_reason(test)}"
         + ("" if (lags := first.covariance.lags) is None else f", {lags:,} lags")
         for (name, test), first in zip(first_stage.items(), estimates.first_stage, strict=True)
     ]
     return {
         "Method": "two-stage least squares",
         "1st stage": f"{_listed(strengths, '; ')} (errors: {estimates.covariance.kind})",
-        "Wu-Hausman": "" if wu_hausman.reason else f"{_f_test(wu_hausman)} (errors: classical)",
+        "Wu-Hausman": f"{_f_test_or_reason(wu_hausman)} (errors: classical)",
         "Sargan": "" if sargan.reason else f"{_chi_squared_test(sargan)} (errors: classical)",
     }
 

@@ -85,6 +85,7 @@ class Singletons:
 
     def taken_from(self, gram: DDMatrix, responses: Sequence[int]) -> DDMatrix:
         """A Gram matrix in which the constant and these responses have lost the singletons."""
+        assert self.values.shape[2] == 1 + len(responses)
         places = np.tile(np.array([0, *responses], np.int32), (len(self), 1))
         rows = Vectors(places, self.values.swapaxes(0, 1).copy()).as_matrix()
         weights = self.values[:, :, 0].T.copy()
