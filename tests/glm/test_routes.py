@@ -81,6 +81,13 @@ def test_two_large_effects_in_long_batches_solve_the_likelihood_equations():
     assert np.hstack(scores) == pytest.approx(0, abs=1e-9)
 
 
+def test_wide_integers_are_not_taken_for_small_levels():
+    fit = gramfit.fit("count ~ x | firm", ROWS, family="poisson")
+    firms = np.array([3, 3 + 2**32, 3 - 2**32, -1, 20, 19])
+    found = fit.predict({"x": 0.0, "firm": firms}, unseen="nan")
+    assert np.isnan(found).tolist() == [False, True, True, True, True, False]
+
+
 def test_fractional_counts_get_robust_errors_unless_others_are_asked_for():
     fit = gramfit.fit("cost ~ x", ROWS, family="poisson")
     assert (fit.se_kind, "fractions" in fit.notes[0]) == ("HC1", True)

@@ -80,11 +80,16 @@ def _by_table(known: Integers, by_hash: Encode) -> Encode:
         return codes
 
     def encode(values: Values) -> Indices:
-        is_narrow = isinstance(values, np.ndarray) and values.dtype == np.int32
-        if not is_narrow or 16 * len(values) < len(known):
+        if not isinstance(values, np.ndarray) or 16 * len(values) < len(known):
+            return by_hash(values)
+        narrow = values
+        if values.dtype == np.int64:
+            narrow = buffers.empty(len(values), np.int32)
+            np.clip(values, -1, len(table()) - 1, out=narrow, casting="unsafe")
+        if narrow.dtype != np.int32:
             return by_hash(values)
         codes = buffers.empty(len(values), np.int32)
-        look_up(np.ascontiguousarray(values), ALL_ROWS, table(), codes)
+        look_up(np.ascontiguousarray(narrow), ALL_ROWS, table(), codes)
         return codes
 
     return encode
