@@ -17,7 +17,7 @@ _LEAST_WEIGHT, _LEAST_PER_SCORE = 1e-100, 1e-12
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 # Changes in η: too large for the weights to have settled, none but for rounding, and a clear one.
-MOVING, STILL, RECEDING = 1e-5, 1e-9, 1e-3
+MOVING, STILL, DIVERGING = 1e-5, 1e-9, 1e-3
 
 _Row = tuple[float, float, float]
 
@@ -54,28 +54,28 @@ def _log_normal_cdf(t: float) -> _Row:
 
 @step
 def _probit(y: float, eta: float) -> _Row:
-    log_p, up, bend_p = _log_normal_cdf(eta) if y > 0 else (0.0, 0.0, 0.0)
-    log_q, down, bend_q = _log_normal_cdf(-eta) if y < 1 else (0.0, 0.0, 0.0)
+    log_p, score_p, curvature_p = _log_normal_cdf(eta) if y > 0 else (0.0, 0.0, 0.0)
+    log_q, score_q, curvature_q = _log_normal_cdf(-eta) if y < 1 else (0.0, 0.0, 0.0)
     deviance = -2 * (y * log_p + (1 - y) * log_q)
-    return deviance, y * up - (1 - y) * down, y * bend_p + (1 - y) * bend_q
+    return deviance, y * score_p - (1 - y) * score_q, y * curvature_p + (1 - y) * curvature_q
 
 
 @step
 def _cloglog(y: float, eta: float) -> _Row:
     hazard = _exp(eta)
     log_p = math.log(-math.expm1(-hazard)) if eta > -_MOST_EXPONENT else eta
-    up, square = hazard / math.expm1(hazard), hazard * hazard
+    score_p, square = hazard / math.expm1(hazard), hazard * hazard
     series = hazard / 2 + square * (1 / 12 - square * (1 / 720 - square / 30240))
-    bend = up * (series if hazard < 0.03 else up + hazard - 1)
-    down = (1 - y) * hazard
-    return 2 * (down - y * log_p), y * up - down, y * bend + down
+    curvature = score_p * (series if hazard < 0.03 else score_p + hazard - 1)
+    score_q = (1 - y) * hazard
+    return 2 * (score_q - y * log_p), y * score_p - score_q, y * curvature + score_q
 
 
 @step
 def _poisson(y: float, eta: float) -> _Row:
     mean = _exp(eta)
-    surprise = y * (math.log(y / mean) + max(0.0, -_MOST_EXPONENT - eta)) if y > 0 else 0.0
-    return 2 * (surprise - (y - mean)), y - mean, mean
+    y_log_ratio = y * (math.log(y / mean) + max(0.0, -_MOST_EXPONENT - eta)) if y > 0 else 0.0
+    return 2 * (y_log_ratio - (y - mean)), y - mean, mean
 
 
 @step
@@ -125,15 +125,15 @@ def measure_step(
 ) -> None:
     """totals (4,) = Σ weights·Δ⁴ for Δ = new − old, and three counts of rows.
 
-    They are the rows that are moving, those that recede, and those that move in any other way. A
-    row recedes if y is 0 and η falls, or if y is `highest` and η rises.
+    They are the rows that are moving, those that diverge, and those that move in any other way. A
+    row diverges if y is 0 and η falls, or if y is `highest` and η rises.
     """
-    quartic, moving, receding, opposing = 0.0, 0, 0, 0
+    fourth_powers, moving, diverging, others_moved = 0.0, 0, 0, 0
     for r in range(len(y)):
         change = new[r] - old[r]
         outwards = change * ((y[r] == highest) - (y[r] == 0))
-        quartic += weights[r] * (change * change) * (change * change)
+        fourth_powers += weights[r] * (change * change) * (change * change)
         moving += abs(change) > MOVING * max(1.0, abs(new[r]) / 100)
-        receding += outwards > RECEDING
-        opposing += (abs(change) > STILL) & (outwards <= 0)
-    totals[0], totals[1], totals[2], totals[3] = quartic, moving, receding, opposing
+        diverging += outwards > DIVERGING
+        others_moved += (abs(change) > STILL) & (outwards <= 0)
+    totals[0], totals[1], totals[2], totals[3] = fourth_powers, moving, diverging, others_moved

@@ -27,6 +27,22 @@ def logit(y, eta):
     return y - p, p * (1 - p)
 
 
+def probit(y, eta):
+    sign = 2 * y - 1
+    ratio = mpmath.npdf(eta) / mpmath.ncdf(sign * eta)
+    return sign * ratio, ratio * (ratio + sign * eta)
+
+
+def cloglog(y, eta):
+    hazard = mpmath.exp(eta)
+    ratio = hazard / mpmath.expm1(hazard)
+    return (ratio, ratio * (ratio + hazard - 1)) if y else (-hazard, hazard)
+
+
+def gamma(y, eta):
+    return y * mpmath.exp(-eta) - 1, y * mpmath.exp(-eta)
+
+
 def poisson(y, eta):
     return y - mpmath.exp(eta), mpmath.exp(eta)
 
@@ -45,22 +61,42 @@ def newton(derivatives, columns, responses, start):
     return [*map(float, coef)], [float(mpmath.sqrt(inverse[i, i])) for i in range(len(coef))]
 
 
+def fit_and_truth(design, response, derivatives, **options):
+    terms, given, row_of = DESIGNS[design]
+    rows = ROWS.assign(**given)
+    fit = gramfit.fit(f"{response} ~ {terms}", rows, **options)
+    with mpmath.workdps(250):
+        stored = [map(mpmath.mpf, each) for each in rows[list(given)].to_numpy(float).tolist()]
+        columns = mpmath.matrix([[1, *row_of(*each)] for each in stored])
+        start = fit.predict(rows, scale="link").round(6).tolist()
+        return fit, *newton(derivatives, columns, rows[response].tolist(), start)
+
+
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize(
     ("family", "response", "derivatives"),
     [("binomial", "hit", logit), ("poisson", "count", poisson)],
 )
 def test_ten_digits_on_badly_scaled_designs(design, family, response, derivatives):
-    terms, given, row_of = DESIGNS[design]
-    rows = ROWS.assign(**given)
-    fit = gramfit.fit(f"{response} ~ {terms}", rows, family=family)
-    with mpmath.workdps(250):
-        stored = [map(mpmath.mpf, each) for each in rows[list(given)].to_numpy(float).tolist()]
-        columns = mpmath.matrix([[1, *row_of(*each)] for each in stored])
-        start = fit.predict(rows, scale="link").round(6).tolist()
-        coef, se = newton(derivatives, columns, rows[response].tolist(), start)
+    fit, coef, se = fit_and_truth(design, response, derivatives, family=family)
     assert fit.coef == pytest.approx(coef, rel=1e-10, abs=0)
     assert fit.se == pytest.approx(se, rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize(
+    ("family", "link", "response", "derivatives"),
+    [
+        ("binomial", "probit", "hit", probit),
+        ("binomial", "cloglog", "hit", cloglog),
+        ("gamma", "log", "cost", gamma),
+    ],
+)
+def test_the_other_links_have_ten_digits_too(design, family, link, response, derivatives):
+    """As `digits` counts them: of a coefficient or its standard error, whichever is larger."""
+    fit, coef, se = fit_and_truth(design, response, derivatives, family=family, link=link)
+    assert (np.abs(fit.coef - coef) <= 1e-10 * np.maximum(np.abs(coef), fit.se)).all()
+    assert fit.se / fit.sigma == pytest.approx(se, rel=1e-10, abs=0)
 
 
 @pytest.mark.parametrize("unit", [1e-30, 1e30])
@@ -96,18 +132,14 @@ def test_a_poor_start_still_reaches_the_maximum(family, link, y):
     rows = ROWS.assign(y=y, wild=np.sinh(3 * ROWS.x), o=8 * ROWS.z)
     fit = gramfit.fit("y ~ wild + x + offset(o)", rows, family=family, link=link)
     eta = fit.predict(rows, scale="link")
-    with mpmath.workdps(60):
-        loglik = {
-            "poisson": lambda y, eta: y * eta - mpmath.exp(eta),
-            "gamma": lambda y, eta: -y * mpmath.exp(-eta) - eta,
-            "cloglog": lambda y, eta: (
-                mpmath.log(-mpmath.expm1(-mpmath.exp(eta))) if y else -mpmath.exp(eta)
-            ),
-            "probit": lambda y, eta: mpmath.log(mpmath.ncdf(eta if y else -eta)),
-        }[link or family]
-        scores = [
-            float(mpmath.diff(lambda at, own=own: loglik(own, at), here))
-            for own, here in zip(rows.y.tolist(), eta.tolist(), strict=True)
-        ]
-    step = fit.cov @ np.stack([np.ones(80), rows.wild, rows.x]) @ scores / fit.sigma**2
-    assert np.abs(step) == pytest.approx(0, abs=1e-9 * np.maximum(fit.se, abs(fit.coef)).max())
+    derivatives = {each.__name__: each for each in (poisson, gamma, cloglog, probit)}
+    with mpmath.workdps(100):
+        offsets = iter(rows.o.tolist() * 4)  # For each row, in each of the steps.
+        columns = mpmath.matrix(np.column_stack([np.ones(80), rows.wild, rows.x]).tolist())
+        coef, se = newton(
+            lambda y, linear: derivatives[link or family](y, linear + next(offsets)),
+            columns,
+            rows.y.tolist(),
+            (eta - rows.o).tolist(),
+        )
+    assert (np.abs(fit.coef - coef) <= 1e-9 * np.maximum(se, np.abs(coef))).all()

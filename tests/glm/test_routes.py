@@ -118,6 +118,7 @@ def test_the_report_the_dict_and_the_command(folder, capsys):
     assert (found["family"], found["r2"]) == ("binomial", None)
     assert [*found["coef"], found["aic"]] == pytest.approx([*fit.coef, fit.aic])
     assert run([*words, "--by", "year"]) != 0
+    assert "family" in capsys.readouterr().err
 
 
 def test_the_progress_bar_names_the_pass(folder, capsys, monkeypatch):

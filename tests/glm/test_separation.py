@@ -1,5 +1,7 @@
 """No huge coefficient is ever reported: its rows are left out, or the fit is refused."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,8 +71,15 @@ def test_poisson_names_the_separating_terms():
 
 
 @pytest.mark.parametrize("errors", [{}, {"se": "HC1"}, {"cluster": "firm"}])
-@pytest.mark.parametrize("terms", ["x + C(firm)", "x | firm + year", "x | firm:g"])
-def test_levels_that_are_fitted_perfectly_are_left_out_and_named(terms, errors):
+@pytest.mark.parametrize(
+    ("terms", "note"),
+    [
+        ("x + C(firm)", r"2 levels of C\(firm\), .* fits: 0, 5\."),
+        ("x | firm + year", r"2 levels of firm, .* fits: 0, 5\."),
+        ("x | firm:g", r"6 levels of firm:g, .* fits: ([05]:\w,? ){5}and 1 more\."),
+    ],
+)
+def test_levels_that_are_fitted_perfectly_are_left_out_and_named(terms, note, errors):
     rows = ROWS.assign(firm=ROWS.firm % 6).sort_values("firm")
     rows["hit"] = np.select([rows.firm == 0, rows.firm == 5], [0, 1], rows.hit)
     fit = gramfit.fit(f"hit ~ {terms}", rows, family="binomial", **errors)
@@ -78,8 +87,7 @@ def test_levels_that_are_fitted_perfectly_are_left_out_and_named(terms, errors):
     assert_same(fit, gramfit.fit(f"hit ~ {terms}", kept, family="binomial", **errors))
     assert fit.separated == len(rows) - len(kept)
     assert f"{fit.separated} fitted perfectly" in repr(fit)
-    assert ":" in terms or "Left out 2 levels of" in (notes := " ".join(fit.notes))
-    assert ":" in terms or "fits: 0, 5." in notes
+    assert re.search(note, " ".join(fit.notes))
     assert (np.isnan(fit.predict(rows, unseen="nan")) == (rows.firm % 5 == 0)).all()
     with pytest.raises(UnknownLevelError):
         fit.predict(rows)
@@ -106,6 +114,38 @@ def test_a_reference_level_that_is_left_out_is_explained():
 def test_binomial_separation_is_refused_by_name(link, d, named):
     with pytest.raises(DataError, match=f"separated {named}"):
         gramfit.fit("hit ~ x + exposure + d", ROWS.assign(d=d), family="binomial", link=link)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+@pytest.mark.parametrize("far", [1e10, 1e13])
+def test_a_far_out_value_is_not_taken_for_separation(family, far):
+    rows = ROWS.assign(x=np.where(ROWS.index == ROWS.hit.idxmin(), far, ROWS.x))
+    with pytest.raises(DataError, match="values of x lie so far out in 1 row"):
+        gramfit.fit("hit ~ x", rows, family=family)
+
+
+def test_a_separating_column_may_span_many_orders_of_magnitude():
+    d = (ROWS["count"] == 0) * (ROWS.firm < 3) * 10 ** (9 * ROWS.z)
+    fit = gramfit.fit("count ~ x + d", ROWS.assign(d=d), family="poisson")
+    assert (fit.separated, fit.aliased) == ((d > 0).sum(), ("d",))
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_binomial_rows_that_only_the_fixed_effects_separate_are_left_out(link):
+    """Firms of the first kind always hit in the later years, and no other has rows before them."""
+    is_first, is_later = ROWS.firm % 2 == 0, ROWS.year > ROWS.year.median()
+    rows = ROWS.assign(firm=ROWS.firm % 6, hit=ROWS.hit | (is_first & is_later))
+    rows, between = rows[is_first | is_later], is_first & is_later
+    options = {"family": "binomial", "link": link}
+    fit = gramfit.fit("hit ~ x | firm + year", rows, **options)
+    assert fit.separated == between.sum()
+    assert "separated by the fixed effects of firm, year" in fit.notes[0]
+    assert_same(fit, gramfit.fit("hit ~ x | firm + year", rows[~between[rows.index]], **options))
+
+
+def test_a_saturated_fit_with_a_zero_coefficient_keeps_its_digits():
+    fit = gramfit.fit("y ~ t", {"t": [0, 1], "y": [50, 50]}, family="poisson")
+    assert (fit.digits, fit.coef) == (10, pytest.approx([np.log(50), 0]))
 
 
 def test_rows_that_barely_overlap_are_not_separated():

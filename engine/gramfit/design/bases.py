@@ -76,7 +76,7 @@ class Binder:
             raise error_at(
                 expression,
                 f"{name_of(expression)} gives {held}, and one number a row is needed here. "
-                "Use a numeric column, or convert this one.",
+                'Use a numeric column, or convert this one, as in I(answer == "yes").',
             )
         return without_identity(expression)
 

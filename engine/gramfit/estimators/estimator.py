@@ -89,12 +89,12 @@ class Estimator:
         drops = self.singletons == "drop"
         solution, likelihood = maximum_likelihood(problem, family, drops_singletons=drops)
         covariance, notes, design = self.covariance, likelihood.notes, solution.sums.design
+        has_precision_weights = design.weights and design.options.weight_kind == "precision"
         if likelihood.has_fractions and covariance == CLASSICAL:
-            has_trials = design.weights and design.options.weight_kind == "precision"
-            if family.is_binomial and not has_trials:
+            if family.is_binomial and not has_precision_weights:
                 raise DataError(
                     "The response has fractions, and classical errors need the number of trials "
-                    'behind each. Give those as weights=, or use se="HC1".'
+                    'behind each. Give those as weights=, with no weight_kind=, or use se="HC1".'
                 )
             if self.for_fractions and not family.is_binomial:
                 covariance = self.for_fractions
@@ -102,6 +102,11 @@ class Estimator:
                     f"The response has fractions, so the errors are {covariance.name}: classical "
                     "ones would depend on its unit.",
                 )
+        elif covariance == CLASSICAL and family.has_known_dispersion and has_precision_weights:
+            notes += (
+                "Classical errors take each weight as that many observations. For sampling "
+                'weights, or weights in another unit, use se="HC1".',
+            )
         found = covariance.of(solution, 0, problem.model.with_design(design), problem.reading)
         return replace(estimates_with(problem, found), extra_notes=notes, likelihood=likelihood)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.base import buffers
+from gramfit.design import Design
 from gramfit.design.factors import Categorical, Discrete
 from gramfit.design.layout import Input, Layout
 from gramfit.design.variables import Wave
@@ -68,15 +69,20 @@ def dense_loadings(basis: Basis) -> Loadings:
     return basis.loadings(basis.segments[()], {})
 
 
-def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
-    """The inputs and the labels that the model's columns depend on."""
-    variables, numbers = basis.layout.variables, set[int]()
-    for subterm in basis.model.subterms:
+def predictor_variables(model: Design) -> set[int]:
+    """The variables that the model's columns and absorbed slopes depend on."""
+    numbers = set[int]()
+    for subterm in model.subterms:
         for factor in subterm.factors:
             parts = getattr(factor, "columns", ())
             numbers.update(v for part in parts for monomial, _ in part for v, _ in monomial)
             numbers.update([factor.variable] if hasattr(factor, "variable") else [])
-    numbers.update(*(term.slopes for term in basis.model.absorbed))
+    return numbers.union(*(term.slopes for term in model.absorbed))
+
+
+def predictor_inputs(basis: Basis) -> tuple[set[Input], list[int]]:
+    """The inputs and the labels that the model's columns depend on."""
+    variables, numbers = basis.layout.variables, predictor_variables(basis.model)
     inputs: set[Input] = {basis.model.offset} if basis.model.offset else set()
     for variable in (variables[number] for number in numbers):
         inputs.update((p for p, _ in variable.angle) if isinstance(variable, Wave) else [variable])

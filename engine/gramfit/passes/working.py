@@ -8,11 +8,11 @@ from gramfit.base import buffers
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.rows import RowEvaluator, Rows
-from gramfit.solve.solution import Separation, Solution, WorkingRule
+from gramfit.solve.solution import SeparatingStep, Solution, WorkingRule
 from gramfit.solve.working import Observed, Working
 from gramfit_kernels.arrays import Floats
 
-_SEPARATED = -1e-6  # A change in η far beyond what a row that stays can have had.
+_SEPARATED = 1e-6  # A change in η far beyond what a row that stays can have had.
 
 
 def observed_slots(solution: Solution) -> tuple[int, int | None, int | None]:
@@ -34,7 +34,7 @@ class WorkingRows:
         self._others = [_LinearPredictor(other, reader) for other in rule.others]
         self._left_out = [
             [_LinearPredictor(own, reader) for own in each]
-            if isinstance(each, Separation)
+            if isinstance(each, SeparatingStep)
             else each
             for each in rule.left_out
         ]
@@ -46,7 +46,7 @@ class WorkingRows:
             if not block.count:
                 break
             if isinstance(each, list):
-                dropped = each[0](block) - each[1](block) < _SEPARATED
+                dropped = np.abs(each[0](block) - each[1](block)) > _SEPARATED
             else:
                 dropped = each.holds({at: self._evaluator.codes(block, at) for at in each.key})
             if dropped.any():

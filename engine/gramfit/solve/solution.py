@@ -32,14 +32,14 @@ _EXACT_MARGIN = 1024.0
 _TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
 
 
-class Separation(NamedTuple):
-    """Two steps of Newton's method, between which only separated rows' fitted values fell."""
+class SeparatingStep(NamedTuple):
+    """Two steps of Newton's method, between which only separated rows' fitted values moved."""
 
     after: Solution
     before: Solution
 
 
-LeftOut = tuple[DroppedLevels | Separation, ...]
+LeftOut = tuple[DroppedLevels | SeparatingStep, ...]
 """Each applies to the rows that the earlier ones keep."""
 
 
@@ -371,7 +371,8 @@ class Solution:
         shown, variances = self.shown, self.unit_variances
         rss, df = self.rss[:, response, None], self.df_resid[:, None]
         if self.working:  # The errors do not depend on the working residuals' squares.
-            rss, error = self.residual_variance * df, error._replace(rss=0 * error.rss)
+            rss = np.nan_to_num(self.residual_variance * df)
+            error = error._replace(rss=0 * error.rss)
         found = digits.digits_of(
             digits.Error(error.coef[:, shown], error.variances[:, shown], error.rss),
             self.solved.coef[:, response, shown],

@@ -87,7 +87,7 @@ class Family:
                 "with where=."
             )
 
-    def linear(self, mean: Floats) -> Floats:
+    def link_function(self, mean: Floats) -> Floats:
         """The link function."""
         if self.link == "probit":
             from scipy.special import ndtri
@@ -111,10 +111,10 @@ class Family:
     def start(self, y: Floats, fitted: Floats, mean: float) -> Floats:
         """A first η for each row, given a least-squares fit of y, and the mean of y."""
         if self.is_binomial:
-            return self.linear(np.clip(fitted, mean / 8, 1 - (1 - mean) / 8))
+            return self.link_function(np.clip(fitted, mean / 8, 1 - (1 - mean) / 8))
         if self.name == "gamma":  # From a mean far above y, Newton's method overshoots.
             return np.log(y)
-        return self.linear(np.maximum(np.maximum(fitted, 1e-20 * mean), y / 4))
+        return self.link_function(np.maximum(np.maximum(fitted, 1e-20 * mean), y / 4))
 
     def linearised(
         self, y: Floats, eta: Floats, weights: Floats | None
@@ -125,7 +125,7 @@ class Family:
         likelihoods.linearise(_MODELS[self.name][self.link], y, eta, prior, out, totals)
         return Working(out[0], out[1]), RowTotals(*totals.tolist())
 
-    def saturated(
+    def saturated_loglik(
         self, y: Floats, precisions: Floats | None, frequencies: Floats | None, dispersion: float
     ) -> float:
         """The log-likelihood of a mean that equals y in every row."""

@@ -10,13 +10,15 @@ from gramfit.estimators.glm import separation
 from gramfit.estimators.glm.families import Family
 from gramfit.estimators.glm.likelihood import Likelihood
 from gramfit.estimators.glm.newton import Maximum, Newton, level_means
-from gramfit.estimators.glm.rules import FinalRule, Passes, Rule
+from gramfit.estimators.glm.passes import Passes
+from gramfit.estimators.glm.rules import FinalRule, ObservedRule
 from gramfit.estimators.least_squares import with_far_levels_centred
 from gramfit.estimators.problem import Problem
 from gramfit.formula import name_of
+from gramfit.passes.rows import predictor_variables
 from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
-from gramfit.solve.solution import Separation, Solution
+from gramfit.solve.solution import SeparatingStep, Solution
 from gramfit.solve.working import DroppedLevels
 from gramfit.sums.sums import Sums
 
@@ -30,18 +32,9 @@ def check_design(design: Design) -> None:
             "Instruments cannot be combined with family=. Leave out family= for two-stage least "
             "squares, or add the first stage's residuals as a term (a control function)."
         )
-    if _is_in_a_term(design):
+    if design.responses[0] in predictor_variables(design):  # Each pass replaces it.
         name = name_of(formula.responses[0])
         raise FormulaError(f"{name} is both the response and in a term. Leave that term out.")
-
-
-def _is_in_a_term(design: Design) -> bool:
-    """Whether the response's variable, which each pass replaces, is also a regressor's."""
-    used = {variable for term in design.absorbed for variable in term.slopes}
-    for factor in (factor for subterm in design.subterms for factor in subterm.factors):
-        parts = getattr(factor, "columns", ())
-        used.update(v for part in parts for monomial, _ in part for v, _ in monomial)
-    return design.responses[0] in used
 
 
 def maximum_likelihood(
@@ -60,9 +53,8 @@ def maximum_likelihood(
         iterations += newton.iterations
         if isinstance(found, Maximum):
             break
-        if family.is_binomial:
-            raise separation.separation_error(found.rows, found.terms, found.separation.after)
-        rows.leave_out_separated(found.separation, found.terms)
+        rows.leave_out_separated(found.step, found.terms)
+    rows.check_separation()
     rule = FinalRule(family, rows.rule.left_out, rows.rule.observations, found.dispersion)
     weight_sum, notes = float(rows.observed.dense[0]), rows.notes
     if family.is_binomial:
@@ -83,9 +75,11 @@ class _Rows:
         self._family, self._drops_singletons = family, drops_singletons
         self._response = name_of(design.formula.responses[0])
         self._mean = level_means(first, None)  # Any solution serves a pass that fits nothing.
-        self._left_out: list[DroppedLevels | Separation] = []
+        self._left_out: list[DroppedLevels | SeparatingStep] = []
         self._levels: list[separation.PerfectLevels] = []
         self._notes_on_rows: list[str] = []
+        # The rank before rows were last left out as separated by columns, how many, and by which.
+        self._unconfirmed: tuple[int, int, separation.DivergingTerms] | None = None
         self.passes = Passes(problem.model, problem.reading, first)
         self.observed, self.separated, self.singletons = first, 0, 0
         if design.offset or first.centres is not problem.sums.centres:
@@ -94,10 +88,12 @@ class _Rows:
         self.mean_offset = separation.mean_response(self.observed) - separation.mean_response(first)
 
     @property
-    def rule(self) -> Rule:
+    def rule(self) -> ObservedRule:
         sums = self.observed
         is_frequency = sums.design.options.weight_kind == "frequency"
-        return Rule(self._family, tuple(self._left_out), sums.dense[0] if is_frequency else sums.n)
+        return ObservedRule(
+            self._family, tuple(self._left_out), sums.dense[0] if is_frequency else sums.n
+        )
 
     @property
     def notes(self) -> list[str]:
@@ -118,10 +114,27 @@ class _Rows:
             else:
                 return
 
-    def leave_out_separated(self, step: Separation, terms: str) -> None:
+    def leave_out_separated(self, step: SeparatingStep, terms: separation.DivergingTerms) -> None:
+        """A binomial fit is refused instead, unless only its fixed effects diverge."""
+        rank = self._rank() if terms.columns else None
         self._left_out.append(step)
         self.separated += (count := self._sum_again())
+        if rank is not None:
+            self._unconfirmed = rank, count, terms
+        if self._family.is_binomial and (terms.columns or not terms.fixed_effects):
+            self.check_separation()
+            raise separation.separation_error(count, terms, self._response)
         self._notes_on_rows.append(separation.note_on_rows(count, terms, self._response))
+
+    def check_separation(self) -> None:
+        """Leaving out separated rows lowers the rank. Rows that only lie far out do not."""
+        if self._unconfirmed and self.observed.n:
+            rank, count, terms = self._unconfirmed
+            if self._rank() >= rank:
+                raise separation.far_values_error(count, terms)
+
+    def _rank(self) -> int:
+        return int(self.passes.solve(self.observed).rank[0])
 
     def _singleton_levels(self) -> Iterator[DroppedLevels]:
         sums, design = self.observed, self.observed.design
@@ -144,8 +157,8 @@ class _Rows:
             )
         if (mean := separation.mean_response(self.observed)) in (0, self._family.highest):
             raise DataError(
-                f"{self._response} is {mean:g} in every row, so a {self._family.name} model has no "
-                "finite coefficients. Check the response, and where=."
+                f"{self._response} is {mean:g} in every row, so a {self._family.name} model has "
+                "nothing to explain. Check the response, and where=."
             )
 
 

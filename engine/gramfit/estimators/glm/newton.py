@@ -10,10 +10,11 @@ import numpy as np
 
 from gramfit.errors import DataError
 from gramfit.estimators.glm.families import RowTotals
-from gramfit.estimators.glm.rules import NewtonRule, Passes, Point, Rule, Statistics
-from gramfit.estimators.glm.separation import mean_response, separating_terms
+from gramfit.estimators.glm.passes import Passes
+from gramfit.estimators.glm.rules import Iterate, NewtonRule, ObservedRule, Statistics
+from gramfit.estimators.glm.separation import DivergingTerms, mean_response
 from gramfit.passes.residuals import changed_rows_error
-from gramfit.solve.solution import Separation, Solution
+from gramfit.solve.solution import SeparatingStep, Solution
 from gramfit.sums.sums import Sums
 from gramfit_kernels.likelihoods import MOVING
 
@@ -33,12 +34,11 @@ class Maximum(NamedTuple):
     has_fractions: bool
 
 
-class Separated(NamedTuple):
+class SeparationFound(NamedTuple):
     """A step along which the likelihood rises for ever."""
 
-    separation: Separation
-    rows: int  # That it shows to be separated, at least.
-    terms: str
+    step: SeparatingStep
+    terms: DivergingTerms
 
 
 @dataclass
@@ -64,7 +64,9 @@ class _NullModel:
 
 
 class Newton:
-    def __init__(self, passes: Passes, rule: Rule, observed: Sums, mean_offset: float) -> None:
+    def __init__(
+        self, passes: Passes, rule: ObservedRule, observed: Sums, mean_offset: float
+    ) -> None:
         """`observed` are the sums that the rule gives."""
         self._passes, self._observed, self._family = passes, observed, rule.family
         design = observed.design
@@ -74,14 +76,14 @@ class Newton:
         self._guess = self._first_guess()
         has_intercept = design.formula.intercept or design.absorbed
         self._has_constant = bool(has_intercept or passes.solve(observed).centred)
-        constant = float(self._family.linear(np.array(self._mean))) - mean_offset
+        constant = float(self._family.link_function(np.array(self._mean))) - mean_offset
         self._null = _NullModel(constant if self._has_constant else 0.0)
         self.iterations = 0
 
-    def maximise(self) -> Maximum | Separated:
-        base = Point((), (), self._null.constant)
+    def maximise(self) -> Maximum | SeparationFound:
+        base = Iterate((), (), self._null.constant)
         sums, start = self._pass(
-            Point.at(self._guess),
+            Iterate.at(self._guess),
             start_mean=self._mean,
             saturates=self._family.has_known_dispersion,
         )
@@ -101,10 +103,9 @@ class Newton:
                 # A deviance that has exploded did so about exponentially in the length.
                 length = 0.0 if target is first else length / max(2, math.log(rise) / 4)
                 continue
-            if before and found.step.receding and not found.step.opposing:
-                separation = Separation(target, before)
-                terms = separating_terms(separation, first)
-                return Separated(separation, int(found.step.receding), terms)
+            if before and found.step.diverging and not found.step.others_moved:
+                step = SeparatingStep(target, before)
+                return SeparationFound(step, DivergingTerms.of(step, first))
             last, target = target, self._passes.solve(sums)
             base, at_base, length = point, found.totals, 1.0
             if (target.solved.aliased != first.solved.aliased).any():
@@ -116,8 +117,10 @@ class Newton:
             is_short = explained <= MOVING**2 * found.totals.curvature
         raise DataError(
             f"Newton's method did not converge in {self.iterations} passes, in "
-            f"{separating_terms(Separation(target, last), first)}. The rows may be separated, or "
-            "nearly so. Leave out or coarsen such a term, or leave out far-out values with where=."
+            f"{DivergingTerms.of(SeparatingStep(target, last), first)}. The rows may be separated, "
+            "or nearly so. Leave out or coarsen such a term, or leave out far values with where=."
+            + " An offset is on the link's scale, as in offset(log(exposure))."
+            * bool(self._observed.design.offset)
         )
 
     def _first_guess(self) -> Solution:
@@ -130,7 +133,7 @@ class Newton:
 
     def _pass(
         self,
-        point: Point,
+        point: Iterate,
         before: Solution | None = None,
         *,
         start_mean: float | None = None,
@@ -160,7 +163,7 @@ class Newton:
         of the Hessian. Under separation that shrinks too, but some rows keep moving.
         """
         variance = np.fmax(self._dispersion(found, solution), 1e-30)
-        is_small = found.step.quartic <= _TOLERANCE**2 * variance
+        is_small = found.step.fourth_powers <= _TOLERANCE**2 * variance
         return bool(is_small and not found.step.moving and self._null.deviance is not None)
 
     def _dispersion(self, found: Statistics, solution: Solution) -> float:

@@ -1,27 +1,21 @@
-"""The `WorkingRule` of each kind of pass, and the pass itself."""
+"""The `WorkingRule` of each kind of pass."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from gramfit.estimators.glm.families import Family, RowTotals
-from gramfit.parallel import Reading
-from gramfit.passes.accumulate import KernelPolicy, accumulate
-from gramfit.passes.model import Model
-from gramfit.passes.residuals import FittedRows
-from gramfit.passes.reweight import NewWeights, Reweighting
 from gramfit.solve.solution import LeftOut, Solution
 from gramfit.solve.working import Observed, Working
-from gramfit.sums.sums import Sums
 from gramfit_kernels import likelihoods
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.compiling import warm
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     """η less the offset: a constant, plus a share of each of some solutions' fitted values.
 
     The solutions' bases may differ with their weights, so their coefficients cannot be mixed.
@@ -32,15 +26,15 @@ class Point(NamedTuple):
     constant: float = 0.0
 
     @staticmethod
-    def at(solution: Solution) -> Point:
-        return Point((solution,), (1.0,))
+    def at(solution: Solution) -> Iterate:
+        return Iterate((solution,), (1.0,))
 
-    def towards(self, solution: Solution, length: float) -> Point:
+    def towards(self, solution: Solution, length: float) -> Iterate:
         """The point that lies this fraction of the way to the solution."""
         if length == 1:
-            return Point.at(solution)
+            return Iterate.at(solution)
         shares = (length, *((1 - length) * share for share in self.shares))
-        return Point((solution, *self.solutions), shares, (1 - length) * self.constant)
+        return Iterate((solution, *self.solutions), shares, (1 - length) * self.constant)
 
     @property
     def solution(self) -> Solution | None:
@@ -51,10 +45,10 @@ class Point(NamedTuple):
 class StepSize(NamedTuple):
     """As `likelihoods.measure_step` gives it."""
 
-    quartic: float
+    fourth_powers: float
     moving: float
-    receding: float
-    opposing: float
+    diverging: float
+    others_moved: float
 
 
 class Statistics(NamedTuple):
@@ -76,7 +70,7 @@ class Statistics(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rule:
+class ObservedRule:
     """Gives the rows as they were observed: the model's own weights, and its response."""
 
     family: Family
@@ -100,7 +94,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class FinalRule(Rule):
+class FinalRule(ObservedRule):
     """Gives the working weights and residuals at the solution's own coefficients."""
 
     is_final: ClassVar[bool] = True
@@ -110,10 +104,10 @@ class FinalRule(Rule):
 
 
 @dataclass(frozen=True)
-class NewtonRule(Rule):
+class NewtonRule(ObservedRule):
     """Gives the next step's weights and response, and `Statistics`.
 
-    It is at a `Point` of the solution and the `others`, or else at the family's start.
+    It is at a `Iterate` of the solution and the `others`, or else at the family's start.
     """
 
     shares: tuple[float, ...] = ()
@@ -133,20 +127,17 @@ class NewtonRule(Rule):
             linear = fitted[0] if self.shares == (1.0,) else self._mixed(fitted)
             eta = _plus_offset(linear, rows)
         working, totals = family.linearised(y, eta, weights)
-        statistics = np.zeros(15)
-        statistics[:4] = totals
-        statistics[14] = np.einsum("r,r,r", working.weights, working.residuals, working.residuals)
+        squares = np.einsum("r,r,r", working.weights, working.residuals, working.residuals)
+        null, step, saturated, fractions = RowTotals(0, 0, 0, 0), np.zeros(4), 0.0, 0
         if self.null is not None:
-            null = _plus_offset(np.full(len(y), self.null), rows)
-            statistics[4:8] = family.linearised(y, null, weights)[1]
+            null = family.linearised(y, _plus_offset(np.full(len(y), self.null), rows), weights)[1]
         if self.measures_step:
-            likelihoods.measure_step(
-                y, family.highest, linear, fitted[-1], working.weights, statistics[8:12]
-            )
+            likelihoods.measure_step(y, family.highest, linear, fitted[-1], working.weights, step)
         if self.saturates:
             precisions, frequencies = (None, weights) if self.is_frequency else (weights, None)
-            statistics[12] = family.saturated(y, precisions, frequencies, self.dispersion)
-            statistics[13] = np.count_nonzero(y != np.rint(y))
+            saturated = family.saturated_loglik(y, precisions, frequencies, self.dispersion)
+            fractions = int(np.count_nonzero(y != np.rint(y)))
+        statistics = np.array([*totals, *null, *step, saturated, fractions, squares])
         return working._replace(response=linear + working.residuals, statistic=statistics)
 
     def _mixed(self, fitted: list[Floats]) -> Floats:
@@ -158,35 +149,3 @@ class NewtonRule(Rule):
 
 def _plus_offset(linear: Floats, rows: Observed) -> Floats:
     return linear if rows.offset is None else linear + rows.offset
-
-
-def _working_values(run: FittedRows) -> NewWeights:
-    assert run.working is not None
-    return NewWeights(run.working.weights, run.working.response, run.working.statistic)
-
-
-class Passes:
-    """Runs one fit's reweighted passes, and numbers them for the progress bar."""
-
-    def __init__(self, model: Model, reading: Reading, first: Sums) -> None:
-        self._model, self._reading, self._first, self._count = model, reading, first, 1
-
-    def run(self, solution: Solution, rule: Rule) -> tuple[Sums, float | Floats]:
-        """Sums that can be solved as the first were, and the rule's statistic."""
-        self._count += 1
-        runner = replace(self._reading.runner, label=f"Pass {self._count}")
-        sums, statistic = accumulate(
-            self._model,
-            Reading(self._reading.source, runner),
-            reweight=Reweighting(solution.with_working(rule), 0, _working_values),
-            policy=KernelPolicy.EXACT,
-        )
-        if shared := self._first.shared:
-            found, sums = sums, shared.about_levels(self._first.offsets, sums)
-            response = sums.design.responses[0] + 1  # Its range is no longer that of the first.
-            sums.stats.extents[:, response] = found.stats.extents[:, response]
-        return sums.merge_left_out(self._first), statistic
-
-    def solve(self, sums: Sums, *, allow_few_rows: bool = True) -> Solution:
-        threads = self._reading.runner.threads
-        return Solution.of(sums, sums.design, allow_few_rows=allow_few_rows, threads=threads)

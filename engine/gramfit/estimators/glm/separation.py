@@ -13,9 +13,8 @@ from gramfit.design.factors import Categorical
 from gramfit.design.layout import Key
 from gramfit.errors import DataError
 from gramfit.estimators.glm.families import Family
-from gramfit.formula import name_of
 from gramfit.solve.double_double import with_counts
-from gramfit.solve.solution import Separation, Solution
+from gramfit.solve.solution import SeparatingStep, Solution
 from gramfit.solve.working import DroppedLevels
 from gramfit.sums.sums import Sums
 
@@ -86,30 +85,51 @@ def notes_on_levels(family: Family, found: list[PerfectLevels], response: str) -
         )
 
 
-def separating_terms(separation: Separation, first: Solution) -> str:
-    """The columns whose coefficients diverge. The `first` step has moderate weights."""
-    shown = first.shown
-    change = (separation.after.solved.coef - separation.before.solved.coef)[0, 0, shown]
-    errors = np.sqrt(first.unit_variances[0, shown] * first.weight_sum[0])
-    is_term = first.basis.terms[shown] >= 0
-    diverging = np.flatnonzero((np.abs(change) > 1e-7 * errors) & is_term)
-    names = [first.basis.names[shown][at] for at in diverging]
-    if not names:
-        return "the fixed effects"
-    return listed(names, 10) + " (with the fixed effects)" * bool(first.effects)
+class DivergingTerms(NamedTuple):
+    """Those whose coefficients change from one step to the next."""
+
+    columns: list[str]
+    fixed_effects: list[str]
+
+    @staticmethod
+    def of(step: SeparatingStep, first: Solution) -> DivergingTerms:
+        """The `first` step has moderate weights."""
+        shown = first.shown
+        change = (step.after.solved.coef - step.before.solved.coef)[0, 0, shown]
+        errors = np.sqrt(first.unit_variances[0, shown] * first.weight_sum[0])
+        is_term = first.basis.terms[shown] >= 0
+        diverging = np.flatnonzero((np.abs(change) > 1e-7 * errors) & is_term)
+        names = [first.basis.names[shown][at] for at in diverging]
+        return DivergingTerms(names, [term.name for term in first.fixed_effects])
+
+    def __str__(self) -> str:
+        if self.columns:
+            return listed(self.columns, 10) + " (with the fixed effects)" * bool(self.fixed_effects)
+        if self.fixed_effects:
+            return f"the fixed effects of {listed(self.fixed_effects)}"
+        return "the intercept"
 
 
-def note_on_rows(rows: int, terms: str, response: str) -> str:
+def note_on_rows(rows: int, terms: DivergingTerms, response: str) -> str:
     return (
-        f"Left out {count_of(rows, 'row')} separated by {terms}: {response} is 0 there, and the "
-        "fitted mean would tend to 0 as coefficients grew without limit."
+        f"Left out {count_of(rows, 'row')} separated by {terms}: {response} would be fitted "
+        "perfectly there as coefficients grew without limit."
+        + " Those shown are of the other rows alone, so they may mean something else."
+        * bool(terms.columns)
     )
 
 
-def separation_error(rows: int, terms: str, solution: Solution) -> DataError:
-    response = name_of(solution.basis.model.formula.responses[0])
+def separation_error(rows: int, terms: DivergingTerms, response: str) -> DataError:
     return DataError(
         f"The rows are separated by {terms}: {response} can be predicted perfectly in "
         f"{rows:,} of them or more, so the likelihood has no maximum at finite coefficients. "
         "Leave out or coarsen such a term, or leave those rows out with where=."
+    )
+
+
+def far_values_error(rows: int, terms: DivergingTerms) -> DataError:
+    return DataError(
+        f"The values of {terms} lie so far out in {count_of(rows, 'row')} that the other rows "
+        "hardly count, as when a number stands for a missing value. Correct them, transform the "
+        "column, or leave such rows out with where=."
     )
