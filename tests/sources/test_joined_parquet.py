@@ -14,7 +14,8 @@ from gramfit.errors import SourceError
 
 
 def with_duckdb(table, path):
-    duckdb.connect().from_arrow(table).write_parquet(str(path))
+    with duckdb.connect() as connection:
+        connection.from_arrow(table).write_parquet(str(path))
 
 
 def with_bloom_filters(table, path):
