@@ -43,6 +43,9 @@ def statsmodels_from_file(problem, path):
 def glum_from_file(problem, path):
     """Unpenalised, with the categories kept sparse. It gives no standard errors on the clock."""
     from glum import GeneralizedLinearRegressor
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1, "blas")  # Its threads would contend with glum's own.
 
     def run():
         rows = pq.read_table(path).to_pandas(split_blocks=True, self_destruct=True)

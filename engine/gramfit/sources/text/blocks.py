@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from gramfit.base import limits
+from gramfit.base import buffers, limits
 from gramfit.errors import LimitError, SourceError
 from gramfit.sources.piece import OpenStream
 from gramfit.sources.text.options import compression_of, setting
@@ -37,7 +37,10 @@ class TextBlock:
 
 
 def read_chunks(open_stream: OpenStream, name: str, encoding: str) -> Generator[bytes, None, None]:
-    """The text in UTF-8, without a byte-order mark, cut anywhere."""
+    """The text in UTF-8, without a byte-order mark, cut anywhere.
+
+    The chunks after the first are only like bytes: they are from Arrow's pool, which reuses pages.
+    """
     with ExitStack() as stack:
         stream = stack.enter_context(open_stream())
         damage: tuple[type[Exception], ...] = ()
@@ -51,7 +54,7 @@ def read_chunks(open_stream: OpenStream, name: str, encoding: str) -> Generator[
         stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
         try:
             yield stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
-            while chunk := stream.read(BLOCK_BYTES):
+            while chunk := stream.read_buffer(BLOCK_BYTES):
                 yield chunk
         except UnicodeError:
             raise encoding_error(name, encoding) from None
@@ -110,7 +113,7 @@ def line_end(data: Bytes, stop: int) -> int:
 def count_line_ends(data: Bytes) -> int:
     # NumPy is several times faster at this than bytes.count, and lets other threads run.
     codes = np.frombuffer(data, np.uint8)
-    feeds = codes == ord("\n")
+    feeds = buffers.apply(np.equal, codes, ord("\n"), dtype=np.bool_)
     count = np.count_nonzero(feeds)
     if b"\r" in data:
         returns = codes == ord("\r")
