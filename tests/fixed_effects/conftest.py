@@ -1,8 +1,7 @@
 import pytest
 
-from gramfit.inference import cluster_sums
 from gramfit.solve.fixed_effects import effects, iterative
-from tests.inference.conftest import one_blas_thread  # noqa: F401
+from tests.inference.conftest import either_route, one_blas_thread  # noqa: F401
 
 
 @pytest.fixture(params=["dummies", "conjugate gradients", "multigrid", "factorisation"])
@@ -17,9 +16,3 @@ def any_method(request, monkeypatch):
         monkeypatch.setattr(iterative, "_JACOBI_STEPS", 2)
         monkeypatch.setattr(iterative, "_MOST_JACOBI_STEPS", 2)
         monkeypatch.setattr(iterative, "_COARSEST", 4)
-
-
-@pytest.fixture(params=["from sums", "second pass"])
-def either_route(request, monkeypatch):
-    if request.param == "second pass":
-        monkeypatch.setattr(cluster_sums, "MOST_BYTES", 0)

@@ -1,13 +1,7 @@
 import pytest
-from threadpoolctl import threadpool_limits
 
+from tests.inference.conftest import one_blas_thread  # noqa: F401
 from tests.instruments.markets import market
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_blas_thread():
-    with threadpool_limits(1, "blas"):
-        yield
 
 
 @pytest.fixture

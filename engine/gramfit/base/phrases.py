@@ -7,6 +7,7 @@ def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def listed(names: Iterable[str], most: int = 5) -> str:
+def listed(names: Iterable[str], most: int = 5, separator: str = ", ") -> str:
     every = list(names)
-    return ", ".join(every[:most]) + f" and {len(every) - most:,} more" * (len(every) > most)
+    more = f" and {len(every) - most:,} more" * (len(every) > most)
+    return separator.join(every[:most]) + more

@@ -49,8 +49,8 @@ class NeweyWest(Robust):
         periods, scores = periods[order], scores[order]
         self._count = count = len(periods)
         self._span = int(periods.max(initial=0)) + 1
-        self._nearest = int(np.diff(periods).min(initial=MOST_SPAN))
-        adjacent = int(np.count_nonzero(np.diff(periods) == 1))
+        gaps = np.diff(periods)
+        self._nearest, adjacent = int(gaps.min(initial=MOST_SPAN)), np.count_nonzero(gaps == 1)
         self.lags, undefined = lags or 0, None
         meat = np.zeros((whitening.size,) * 2)
         if count < 2:

@@ -35,7 +35,7 @@ class FTest:
         if self.reason:
             return f"No F test. {self.reason}"
         if self.df_denom == math.inf:
-            return f"chi2({self.df:,}) = {self.f * self.df:.6g}, {_p_is(self.p)}"
+            return str(ChiSquaredTest(self.f * self.df, self.df, self.p))
         return f"F({self.df:,}, {self.df_denom:,.15g}) = {self.f:.6g}, {_p_is(self.p)}"
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from gramfit.base import labels
-from gramfit.base.phrases import count_of
+from gramfit.base.phrases import count_of, listed
 from gramfit.errors import DataError, UnknownLevelError
 
 MOST_LEVELS_KEPT = 1_000
@@ -65,10 +65,9 @@ class PredictionCounts:
             return UnknownLevelError(
                 f"The fit never saw a level in {count_of(self.unseen, 'row')}: {lists}. {remedy}"
             )
-        dropped = ", ".join(aliased[:5]) + f" and {len(aliased) - 5:,} more" * (len(aliased) > 5)
         cause = (
-            f"It dropped {dropped} as empty, constant or collinear in its data, which does not "
-            "hold in these rows."
+            f"It dropped {listed(aliased)} as empty, constant or collinear in its data, which does "
+            "not hold in these rows."
             if aliased
             else "Its data do not determine the fixed effects there, as when no rows connect the "
             "levels, or a level's slope is unknown."

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from gramfit.base.phrases import count_of
+from gramfit.base.phrases import count_of, listed
 from gramfit.display.report import rounding as figures
 from gramfit.display.report.rounding import count, figures_within, significant
 from gramfit.estimators.covariance import Classical
@@ -90,7 +89,7 @@ def facts(estimates: Estimates) -> dict[str, str]:
         **_deviances(estimates),
         "Overall": "" if test is None or test.reason else _f_test(test),
         **_instruments(estimates),
-        "Aliased": _listed(estimates.aliased),
+        "Aliased": listed(estimates.aliased, MOST_LISTED),
         "Digits": f"{math.floor(estimates.digits)} or more correct"
         if estimates.digits >= 0
         else "",
@@ -134,7 +133,7 @@ def _deviances(estimates: Estimates) -> dict[str, str]:
 
 def _f_test(test: FTest) -> str:
     if test.df_denom == math.inf:
-        return f"Wald chi2({test.df:,}) = {significant(test.f * test.df, 6)}, {_p_is(test.p)}"
+        return f"Wald {_chi_squared_test(ChiSquaredTest(test.f * test.df, test.df, test.p))}"
     return f"F({test.df:,}, {count(test.df_denom)}) = {significant(test.f, 6)}, {_p_is(test.p)}"
 
 
@@ -162,7 +161,8 @@ def _instruments(estimates: Estimates) -> dict[str, str]:
     ]
     return {
         "Method": "two-stage least squares",
-        "1st stage": f"{_listed(strengths, '; ')} (errors: {estimates.covariance.kind})",
+        "1st stage": listed(strengths, MOST_LISTED, "; ")
+        + f" (errors: {estimates.covariance.kind})",
         "Wu-Hausman": f"{_f_test_or_reason(wu_hausman)} (errors: classical)",
         "Sargan": "" if sargan.reason else f"{_chi_squared_test(sargan)} (errors: classical)",
     }
@@ -190,7 +190,7 @@ def _rows(estimates: Estimates) -> str:
     causes = [f"{rows:,} lack {name}" for name, rows in by_count if rows]
     if weightless := sums.weightless:
         causes.insert(0, f"{weightless:,} have zero weight")
-    return f"{used}, {sums.dropped:,} dropped{passing} ({_listed(causes)})"
+    return f"{used}, {sums.dropped:,} dropped{passing} ({listed(causes, MOST_LISTED)})"
 
 
 def _effects(estimates: Estimates) -> str:
@@ -217,8 +217,3 @@ def _r_squared(estimates: Estimates) -> str:
     if not math.isnan(within := estimates.r2_within):
         return f"{text}; within {figures.share(within)}"
     return text if estimates.solution.centred else f"{text} (uncentred: the model has no constant)"
-
-
-def _listed(items: Sequence[str], separator: str = ", ") -> str:
-    more = f" and {len(items) - MOST_LISTED:,} more" if len(items) > MOST_LISTED else ""
-    return separator.join(items[:MOST_LISTED]) + more

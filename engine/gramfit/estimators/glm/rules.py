@@ -107,7 +107,7 @@ class FinalRule(ObservedRule):
 class NewtonRule(ObservedRule):
     """Gives the next step's weights and response, and `Statistics`.
 
-    It is at a `Iterate` of the solution and the `others`, or else at the family's start.
+    It is at an `Iterate` of the solution and the `others`, or else at the family's start.
     """
 
     shares: tuple[float, ...] = ()
