@@ -18,6 +18,7 @@ from gramfit.passes.model import Model
 from gramfit.passes.reweight import ReweightedSums, Reweighting
 from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.solution import Solution
+from gramfit.solve.working import WorkingSolution
 from gramfit_kernels.arrays import Floats
 
 
@@ -112,8 +113,9 @@ class Covariance(ABC):
 
     @property
     def reference(self) -> StudentT | Normal:
-        working = self.solution.working
-        return Normal() if working and working.has_known_dispersion else StudentT(self.df)
+        if isinstance(self.solution, WorkingSolution) and self.solution.rule.has_known_dispersion:
+            return Normal()
+        return StudentT(self.df)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ from gramfit.passes.working import WorkingRows, observed_slots
 from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes
-from gramfit.solve.working import Working
+from gramfit.solve.working import Working, WorkingSolution
 from gramfit.sources.piece import Batch
 from gramfit_kernels import combination, linear_maps
 from gramfit_kernels.arrays import Floats, Indices
@@ -101,6 +101,7 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         """
         self.reader, self.solution, self.response = reader, solution, response
         self.run_rows, self.group_index = run_rows, group_index
+        self.working = solution.rule if isinstance(solution, WorkingSolution) else None
         by_system = solution.solved.augmented_coef[:, response]
         self.coefficients = -np.ascontiguousarray(by_system.swapaxes(0, 1)).reshape(2, -1)
         layout = solution.basis.layout
@@ -108,7 +109,7 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         if solution.effects:
             self.coefficients = solution.effects.extended(self.coefficients)
             self.slots |= solution.effects.slots
-        if solution.working:
+        if self.working:
             self.coefficients = solution.fitted_coef(response)
             self.slots.update(filter(None, observed_slots(solution)))
         if needs_columns:
@@ -128,18 +129,18 @@ class ResidualPass(BlockPass[WithTotals[V]]):
 
     def warm(self) -> None:
         warm(combination.combine, linear_maps.add_combination)
-        if self.solution.working:
-            self.solution.working.warm()
+        if self.working:
+            self.working.warm()
 
     def check(self, parts: Iterable[WithTotals[V]]) -> None:
         """Raise unless the parts together have the rows, column sums and RSS of the solution."""
         solution, sums, layout = self.solution, self.solution.sums, self.solution.basis.layout
-        if solution.working and not solution.working.is_final:
+        if self.working and not self.working.is_final:
             return
         totals = sum((part.totals for part in parts), Totals.of_no_rows(solution))
         if totals.n != (n := int(solution.counts.sum())):
             raise changed_rows_error(f"{totals.n:,} rows where the first met {n:,}")
-        if solution.working:  # The column sums were taken without the working weights.
+        if self.working:  # The column sums were taken without the working weights.
             rss, size = solution.rss[0, 0], sums.squares[sums.design.responses[0] + 1]
             if not abs(totals.rss[0] - rss) <= _WORKING_TOLERANCE * rss + 1e-18 * (
                 size + sums.dense[0]
@@ -176,7 +177,7 @@ class _Residuals(Reducer[WithTotals[V]]):
             task.run_rows,
             len(solution.counts),
         )
-        rule = solution.working
+        rule = task.working
         self._working = rule and WorkingRows(solution, rule, self._evaluator, task.reader)
         self._is_frequency = solution.sums.design.options.weight_kind == "frequency"
         self._totals = Totals.of_no_rows(solution)

@@ -8,8 +8,8 @@ from gramfit.base import buffers
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.rows import RowEvaluator, Rows
-from gramfit.solve.solution import SeparatingStep, Solution, WorkingRule
-from gramfit.solve.working import Observed, Working
+from gramfit.solve.solution import Solution
+from gramfit.solve.working import Observed, SeparatingStep, Working, WorkingRule
 from gramfit_kernels.arrays import Floats
 
 _SEPARATED = 1e-6  # A change in η far beyond what a row that stays can have had.

@@ -9,6 +9,7 @@ from gramfit.formula import name_of
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.harmonic_pairs import harmonic_pairs
 from gramfit.solve.solution import Solution
+from gramfit.solve.working import WorkingSolution
 
 
 def notes_on(solution: Solution, response: int) -> Iterator[str]:
@@ -31,7 +32,7 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
             "Any residuals are too small beside the response for the sums to show, so sigma reads "
             "0. To measure them, use fit() on data that can be read twice."
         )
-    if not solution.working:
+    if not isinstance(solution, WorkingSolution):
         yield from _undefined_r2(solution, response)
     if solution.effects:
         yield from _absorbed_columns(solution, solution.effects)

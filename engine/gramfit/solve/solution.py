@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.sparse import Sparse, as_sparse
 from gramfit.solve.system import Solved, System
-from gramfit.solve.working import DroppedLevels, Observed, Working
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Integers
@@ -32,49 +31,8 @@ _EXACT_MARGIN = 1024.0
 _TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
 
 
-class SeparatingStep(NamedTuple):
-    """Two steps of Newton's method, between which only separated rows' fitted values moved."""
-
-    after: Solution
-    before: Solution
-
-
-LeftOut = tuple[DroppedLevels | SeparatingStep, ...]
-"""Each applies to the rows that the earlier ones keep."""
-
-
-class WorkingRule(Protocol):
-    """How a generalised linear model makes weights and residuals of a solution's fitted values."""
-
-    @property
-    def left_out(self) -> LeftOut: ...
-
-    @property
-    def others(self) -> Sequence[Solution]:
-        """The solutions whose fitted values it needs too."""
-
-    @property
-    def is_final(self) -> bool:
-        """Whether it gives the weights and the residuals that the solution's own sums had."""
-
-    @property
-    def observations(self) -> float: ...
-
-    @property
-    def dispersion(self) -> float: ...
-
-    @property
-    def has_known_dispersion(self) -> bool: ...
-
-    def __call__(self, rows: Observed) -> Working: ...
-
-    def warm(self) -> None: ...
-
-
 class Solution:
     """Arrays are (systems, ...), and (systems, responses, ...) where the response matters."""
-
-    working: WorkingRule | None = None
 
     def __init__(
         self,
@@ -129,14 +87,6 @@ class Solution:
         solved = replace(self.solved, rss=np.array([[[each, 0.0] for each in rss]]))
         return self._with(solved=solved, rss_from_rows=True)
 
-    def with_working(self, rule: WorkingRule | None) -> Solution:
-        """As a step of a generalised linear model, whose rule has left out any singletons."""
-        if rule is None:
-            return self
-        solution = self._with()
-        solution.working = rule
-        return solution
-
     def fitted_coef(self, response: int) -> DDVector:
         """Xβ less the response's centre, by the basis and then the eliminated fixed effects."""
         coef = self.solved.augmented_coef[0, response]
@@ -155,8 +105,7 @@ class Solution:
         if not (effects := self._effects_as_dummies(purpose, remedy)):
             return self
         solved = replace(effects.solved, rss=self.solved.rss)
-        solution = self._with(system=effects.system, solved=solved, effects=effects)
-        return solution.with_working(self.working)
+        return self._with(system=effects.system, solved=solved, effects=effects)
 
     def _effects_as_dummies(self, purpose: str, remedy: str) -> Effects | None:
         """None if they are columns already."""
@@ -230,8 +179,6 @@ class Solution:
     @cached_property
     def observations(self) -> Floats:
         """The rows, or with frequency weights the rows that they stand for."""
-        if self.working:
-            return np.full(1, float(self.working.observations))
         return _observations(self.sums, self.weight_sum, self.n)
 
     @cached_property
@@ -277,7 +224,7 @@ class Solution:
     @cached_property
     def hides_residuals(self) -> Flags:
         """Whether a fit that looks exact could have residuals that the stored values would show."""
-        exact: Flags = (self.rss == 0) & (self.df_resid[:, None] > 0) & (not self.working)
+        exact: Flags = (self.rss == 0) & (self.df_resid[:, None] > 0)
         if not exact.any():
             return exact
         stored = self.system.stored_error()
@@ -292,16 +239,12 @@ class Solution:
     @cached_property
     def variance(self) -> Floats:
         """σ², the variance of a row's error at unit weight. NaN with no degrees of freedom left."""
-        return np.full((1, 1), self.working.dispersion) if self.working else self.residual_variance
+        return self.residual_variance
 
     @cached_property
     def residual_variance(self) -> Floats:
-        """σ² as the residuals show it, for judging rounding errors.
-
-        A working residual may be huge where its weight is tiny, so the dispersion caps it.
-        """
-        variance = self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)[:, None]
-        return np.minimum(variance, self.working.dispersion) if self.working else variance
+        """σ² as the residuals show it, for judging rounding errors."""
+        return self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)[:, None]
 
     @property
     def unit_variances(self) -> Floats:
@@ -369,18 +312,18 @@ class Solution:
         """The correct digits of the worst figure, given all the errors or only this one."""
         error = error or self.errors(response).total()
         shown, variances = self.shown, self.unit_variances
-        rss, df = self.rss[:, response, None], self.df_resid[:, None]
-        if self.working:  # The errors do not depend on the working residuals' squares.
-            rss = np.nan_to_num(self.residual_variance * df)
-            error = error._replace(rss=0 * error.rss)
         found = digits.digits_of(
             digits.Error(error.coef[:, shown], error.variances[:, shown], error.rss),
             self.solved.coef[:, response, shown],
             variances[:, shown],
-            rss,
-            df,
+            self._judged_rss(response),
+            self.df_resid[:, None],
         )
         return np.where(self.hides_residuals[:, response], 0.0, found)
+
+    def _judged_rss(self, response: int) -> Floats:
+        """The sum of squares behind the standard errors that `digits` compares errors with."""
+        return self.rss[:, response, None]
 
     @cached_property
     def orthogonal(self) -> bool:

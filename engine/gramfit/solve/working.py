@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gramfit.design.layout import Key
+from gramfit.solve import digits
+from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sums.table import Table
 from gramfit_kernels.arrays import Flags, Floats
@@ -42,3 +46,78 @@ class DroppedLevels(NamedTuple):
         own = [np.maximum(codes[label], 0) for label in self.key]
         levels = self.table.find(own) if own[1:] else own[0]
         return np.array(self.flags.take(levels, mode="clip"), copy=None)
+
+
+class SeparatingStep(NamedTuple):
+    """Two steps of Newton's method, between which only separated rows' fitted values moved."""
+
+    after: Solution
+    before: Solution
+
+
+LeftOut = tuple[DroppedLevels | SeparatingStep, ...]
+"""Each applies to the rows that the earlier ones keep."""
+
+
+class WorkingRule(Protocol):
+    """How a generalised linear model makes weights and residuals of a solution's fitted values."""
+
+    @property
+    def left_out(self) -> LeftOut: ...
+
+    @property
+    def others(self) -> Sequence[Solution]:
+        """The solutions whose fitted values it needs too."""
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it gives the weights and the residuals that the solution's own sums had."""
+
+    @property
+    def observations(self) -> float: ...
+
+    @property
+    def dispersion(self) -> float: ...
+
+    @property
+    def has_known_dispersion(self) -> bool: ...
+
+    def __call__(self, rows: Observed) -> Working: ...
+
+    def warm(self) -> None: ...
+
+
+class WorkingSolution(Solution):
+    """A solution with the rule that gives its rows' weights, and that has left out singletons."""
+
+    def __init__(self, parts: Solution, rule: WorkingRule) -> None:
+        super().__init__(parts.system, parts.solved, parts.counts, parts.effects)
+        self.rule = rule
+
+    def with_dummies(self, purpose: str, remedy: str) -> WorkingSolution:
+        return WorkingSolution(super().with_dummies(purpose, remedy), self.rule)
+
+    @cached_property
+    def observations(self) -> Floats:
+        return np.full(1, float(self.rule.observations))
+
+    @cached_property
+    def hides_residuals(self) -> Flags:
+        return np.zeros((1, 1), np.bool_)
+
+    @cached_property
+    def variance(self) -> Floats:
+        return np.full((1, 1), self.rule.dispersion)
+
+    @cached_property
+    def residual_variance(self) -> Floats:
+        """A working residual may be huge where its weight is tiny, so the dispersion caps it."""
+        return np.minimum(super().residual_variance, self.rule.dispersion)
+
+    def digits(self, response: int, error: digits.Error | None = None) -> Floats:
+        """The standard errors do not depend on the working residuals' squares."""
+        error = error or self.errors(response).total()
+        return super().digits(response, error._replace(rss=0 * error.rss))
+
+    def _judged_rss(self, response: int) -> Floats:
+        return np.nan_to_num(self.residual_variance * self.df_resid[:, None])

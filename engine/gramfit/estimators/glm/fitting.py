@@ -18,8 +18,8 @@ from gramfit.formula import name_of
 from gramfit.passes.rows import predictor_variables
 from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
-from gramfit.solve.solution import SeparatingStep, Solution
-from gramfit.solve.working import DroppedLevels
+from gramfit.solve.solution import Solution
+from gramfit.solve.working import DroppedLevels, SeparatingStep, WorkingSolution
 from gramfit.sums.sums import Sums
 
 _FEW_TRIALS = 50  # For each effect. The bias of a binomial slope is about 1 over their number.
@@ -59,7 +59,7 @@ def maximum_likelihood(
     weight_sum, notes = float(rows.observed.dense[0]), rows.notes
     if family.is_binomial:
         notes += _note_on_bias(found.solution, weight_sum)
-    return found.solution.with_working(rule), Likelihood(
+    return WorkingSolution(found.solution, rule), Likelihood(
         family, found.deviance, found.null_deviance, found.loglik, iterations, weight_sum,
         rows.separated, rows.singletons, found.has_fractions, problem.sums, tuple(notes),
     )  # fmt: skip

@@ -14,7 +14,8 @@ from gramfit.estimators.glm.passes import Passes
 from gramfit.estimators.glm.rules import Iterate, NewtonRule, ObservedRule, Statistics
 from gramfit.estimators.glm.separation import DivergingTerms, mean_response
 from gramfit.passes.residuals import changed_rows_error
-from gramfit.solve.solution import SeparatingStep, Solution
+from gramfit.solve.solution import Solution
+from gramfit.solve.working import SeparatingStep
 from gramfit.sums.sums import Sums
 from gramfit_kernels.likelihoods import MOVING
 

@@ -11,6 +11,7 @@ from gramfit.passes.model import Model
 from gramfit.passes.residuals import FittedRows
 from gramfit.passes.reweight import NewWeights, Reweighting
 from gramfit.solve.solution import Solution
+from gramfit.solve.working import WorkingSolution
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
@@ -33,7 +34,7 @@ class Passes:
         sums, statistic = accumulate(
             self._model,
             Reading(self._reading.source, runner),
-            reweight=Reweighting(solution.with_working(rule), 0, _working_values),
+            reweight=Reweighting(WorkingSolution(solution, rule), 0, _working_values),
             policy=KernelPolicy.EXACT,
         )
         if shared := self._first.shared:

@@ -8,8 +8,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from gramfit.estimators.glm.families import Family, RowTotals
-from gramfit.solve.solution import LeftOut, Solution
-from gramfit.solve.working import Observed, Working
+from gramfit.solve.solution import Solution
+from gramfit.solve.working import LeftOut, Observed, Working
 from gramfit_kernels import likelihoods
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.compiling import warm

@@ -14,8 +14,8 @@ from gramfit.design.layout import Key
 from gramfit.errors import DataError
 from gramfit.estimators.glm.families import Family
 from gramfit.solve.double_double import with_counts
-from gramfit.solve.solution import SeparatingStep, Solution
-from gramfit.solve.working import DroppedLevels
+from gramfit.solve.solution import Solution
+from gramfit.solve.working import DroppedLevels, SeparatingStep
 from gramfit.sums.sums import Sums
 
 _ROUNDING = 1e-26  # Of a level's sum of responses, relatively.
