@@ -38,14 +38,19 @@ class Guess(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """The products to form, and where their sums lie in `Scratch.tile_sums`."""
+    """The products to form, and where their sums lie in `Workspace.tile_sums`."""
 
+    exact: bool  # Whether the tiles are the exact kernel's, or the fast one's.
     tiles: Indices  # (tiles, left columns + right columns)
     places: Indices  # Of each entry of the Gram matrix, or -1 to leave it zero.
     diagonal: Indices  # Of each column's sum of squares, or of a bound on it.
 
 
-class Scratch(NamedTuple):
+class Workspace(NamedTuple):
+    """The two results, and then scratch memory."""
+
+    gram: DDVector  # (2, entries)
+    stats: Floats  # Gains the ranges and the block norms.
     z: Floats  # (4·slots, STRIDE): the packed block.
     lists: Integers  # (3, list_length(slots))
     sizes: Floats  # (4·slots,)
@@ -76,8 +81,8 @@ def _bound_norms(z: Floats, rows: int, count: int, offset: int, bounds: Floats) 
 
 
 @kernel(
-    f"i8[2] i8 i4[1] f8[1] {PACKING} b1 Guess(f8[1],i8,i8) Tiling(i4[2],i4[1],i4[1]) i8[2]"
-    " Scratch(f8[2],i8[2],f8[1],f8[2]) f8[2]! f8[2]!"
+    f"i8[2] i8 i4[1] f8[1] {PACKING} Guess(f8[1],i8,i8) Tiling(b1,i4[2],i4[1],i4[1]) i8[2]"
+    " Workspace(f8[2],f8[2],f8[2],i8[2],f8[1],f8[2])"
 )
 def sweep(
     inputs: Integers,
@@ -85,22 +90,19 @@ def sweep(
     rows: Indices,
     centres: Floats,
     packing: Packing,
-    exact: bool,
     guess: Guess,
     tiling: Tiling,
     tables: Integers,
-    scratch: Scratch,
-    stats: Floats,
-    gram: DDVector,
+    workspace: Workspace,
 ) -> bool:
-    """gram (2, entries) = Σ weight·z zᵀ over the used rows; True if it is all finite.
+    """gram = Σ weight·z zᵀ over the used rows; True if it is all finite.
 
     The arguments up to `packing` are `pack`'s. The exact kernel also adds to the keyed `tables`.
-    The fast one subtracts the guess from the response. `stats` gains the ranges and block norms.
+    The fast one subtracts the guess from the response.
     """
     coefficients, response, seed = guess
-    tiles, places, diagonal = tiling
-    z, lists, sizes, tile_sums = scratch
+    exact, tiles, places, diagonal = tiling
+    gram, stats, z, lists, sizes, tile_sums = workspace
     count, weight = len(coefficients), packing.weight
     left = len(z) // 2 if weight >= 0 else 0
     stop = len(rows) if len(rows) else size

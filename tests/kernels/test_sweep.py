@@ -93,14 +93,14 @@ def run_sweep(rows, weighted=False, guess=None, tables=(), inputs=INPUTS):
     shape = EXACT_TILE if guess is None else FAST_TILE
     tiles, kept = tiling(*shape), column_stats.blank(SLOTS).copy()
     gram, lists = np.empty((2, SUMMED**2)), np.zeros((3, sweep.list_length(SLOTS)), np.int64)
-    scratch = sweep.Scratch(
-        aligned_zeros(4 * SLOTS, STRIDE), lists, np.zeros(4 * SLOTS),
+    workspace = sweep.Workspace(
+        gram, kept, aligned_zeros(4 * SLOTS, STRIDE), lists, np.zeros(4 * SLOTS),
         aligned_zeros(len(tiles[0]), 2 * shape[0] * shape[1]),
     )  # fmt: skip
     finite = sweep.sweep(
-        inputs, SIZE, rows, CENTRES, packing(weighted), guess is None,
+        inputs, SIZE, rows, CENTRES, packing(weighted),
         sweep.Guess(np.zeros(SUMMED) if guess is None else guess, RESPONSE, 5),
-        sweep.Tiling(*tiles), np.int64(tables).reshape(-1, 5), scratch, kept, gram,
+        sweep.Tiling(guess is None, *tiles), np.int64(tables).reshape(-1, 5), workspace,
     )  # fmt: skip
     return joined(gram).reshape(SUMMED, SUMMED) if finite else None, kept
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 _LEAST_POOLED_ROWS = 8192
+_BOOLEAN = pa.bool_().id
 # For each byte, its bits as eight booleans, which one word holds.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
 
@@ -39,10 +40,10 @@ def converted(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
 
 def apply(function: np.ufunc, *operands: Any, dtype: DTypeLike = np.float64) -> Any:
     """The function of some columns and single values, in an array from `empty` if it is long."""
-    rows = max([getattr(operand, "size", 1) for operand in operands])
-    if rows < _LEAST_POOLED_ROWS:
-        return function(*operands)
-    return function(*operands, out=empty(rows, dtype))
+    for operand in operands:
+        if (rows := getattr(operand, "size", 1)) >= _LEAST_POOLED_ROWS:
+            return function(*operands, out=empty(rows, dtype))
+    return function(*operands)
 
 
 def view_values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
@@ -53,11 +54,11 @@ def view_values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
     if len(array) == 0:
         return np.empty(0, dtype)
     data = array.buffers()[1]
-    if pa.types.is_boolean(array.type):
+    if array.type.id == _BOOLEAN:
         return _unpack(data, array.offset, len(array)).view(dtype)
     dtype = np.dtype(dtype)
     values = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
-    values.flags.writeable = False
+    values.setflags(write=False)
     return values
 
 

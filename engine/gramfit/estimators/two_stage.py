@@ -10,12 +10,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.base.phrases import count_of, listed
 from gramfit.errors import DataError
 from gramfit.solve import digits
@@ -37,8 +37,7 @@ class Controls(NamedTuple):
     @staticmethod
     def of(first: FirstStage) -> Controls:
         system, residuals = first.system, first.solved.augmented_coef[0]
-        errors = np.hypot(system.stored_error(), system.abs_error)[0]
-        noise = np.linalg.norm(high(residuals) * errors, axis=1)
+        noise = np.linalg.norm(high(residuals) * system.noise()[0], axis=1)
         factor = in_double_double(as_sparse(residuals).congruence(system.gram), noise[None])
         rows = product(factor.inverse_cholesky[0, ~factor.aliased[0]], residuals)
         return Controls(rows, inner_products(rows, system.gram[0]))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -111,7 +110,7 @@ def is_null(call: Call, x: Vector) -> Vector:
 
 def fill_null(call: Call, x: Vector, value: Vector) -> Vector:
     if Kind.EMPTY in (x.kind, value.kind):
-        return replace(value if x.kind is Kind.EMPTY else x, node=call, literal=None)
+        return (value if x.kind is Kind.EMPTY else x)._replace(node=call, literal=None)
     value = as_kind_of(value, x)
     present = np.ones(1, np.bool_) if x.valid is None else x.valid
     valid = None if value.valid is None else present | value.valid
@@ -127,7 +126,7 @@ def fill_null(call: Call, x: Vector, value: Vector) -> Vector:
     if Kind.LABEL in (x.kind, value.kind):
         raise _mismatch(call, x, value)
     filled = combine(call, lambda a, b: np.where(present, a, b), x, value)
-    return replace(filled, valid=valid, category=x.category)
+    return filled._replace(valid=valid, category=x.category)
 
 
 def _mismatch(call: Call, left: Vector, right: Vector) -> FormulaError:
@@ -142,7 +141,7 @@ def _normalised(text: Vector) -> Vector:
     assert text.labels is not None
     if text.labels.type != pa.large_string() or is_composed(text.labels):
         return text
-    return replace(text, labels=from_strings([str(v or "") for v in python_values(text.labels)]))
+    return text._replace(labels=from_strings([str(v or "") for v in python_values(text.labels)]))
 
 
 def _ranks(call: Call, left: Vector, right: Vector) -> list[NDArray[Any]] | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from dataclasses import replace
 from datetime import datetime, time
 from functools import lru_cache
 
@@ -58,7 +57,7 @@ def date(
         if format is not None:
             return _read(call, x, quoted_text(format, '"%Y%m%d"'))
         if isinstance(x.literal, str):
-            return replace(_instant(x, None), node=call, literal=x.literal)
+            return _instant(x, None)._replace(node=call, literal=x.literal)
     raise error_at(
         call,
         'Give either a format or a unit: date(x, "%Y%m%d") or '
@@ -127,8 +126,8 @@ def _read(call: Call, x: Vector, format: str) -> Vector:
             floats = x.floats()
             whole = (floats == np.floor(floats)) & (np.abs(floats) < INT64_LIMIT)
             _require(call, x, whole, f"a date in the format {format!r}")
-            x = replace(x, values=floats.astype(np.int64))
-        distinct = to_arrow(replace(x, valid=None, category=False), len(x.values))
+            x = x._replace(values=floats.astype(np.int64))
+        distinct = to_arrow(x._replace(valid=None, category=False), len(x.values))
         encoded = distinct.dictionary_encode()
         text, rows = encoded.dictionary.cast(pa.string()), view_values(encoded.indices, np.int32)
     else:

@@ -131,7 +131,7 @@ def _is_zero(sizes: Sizes) -> bool:
 
 
 def _is_exact(error: ErrorBound) -> bool:
-    return all(map(_is_zero, error))
+    return error is EXACT or all(map(_is_zero, error))
 
 
 def _times(error: Sizes, slope: Callable[[], Any]) -> Sizes:

@@ -112,7 +112,7 @@ def evaluate_with_error(
         )
         if bounded and vectors[0].values.dtype in (np.float16, np.float32):
             # Or the result of -x would be taken to have that type's rounding.
-            vectors[0] = replace(vectors[0], values=vectors[0].floats())
+            vectors[0] = vectors[0]._replace(values=vectors[0].floats())
         arrays = [to_arrow(vector, batch.num_rows) for vector in vectors]
     is_rounded = bounded and pa.types.is_floating(arrays[0].type)
     return arrays, error_bounds.as_floats(vectors[0]) if is_rounded else vectors[0].error
@@ -179,7 +179,7 @@ class _Evaluator:
 
     def _with_error(self, name: str, result: Vector, *operands: Vector) -> Vector:
         error = error_bounds.propagated(name, result, *operands) if self.bounded else result.error
-        return result if error is result.error else replace(result, error=error)
+        return result if error is result.error else result._replace(error=error)
 
     def _arithmetic(self, call: Call) -> Vector:
         first, *rest = call.arguments
@@ -197,7 +197,7 @@ class _Evaluator:
             result = self._with_error(operator, arithmetic.operate(call, operator, *pair), *pair)
         if is_constant:
             with suppress(FormulaError):  # Not constant after all, or not finite.
-                return replace(from_literal(call, constant_value(call)), error=result.error)
+                return from_literal(call, constant_value(call))._replace(error=result.error)
         return result
 
     def _membership(self, call: Call) -> Vector:

@@ -69,6 +69,8 @@ def to_seconds(ticks: NDArray[Any], per_second: int) -> NDArray[np.float64]:
 
 def magnitude(integers: NDArray[Any]) -> int:
     """The largest absolute value."""
+    if integers.size == 1:
+        return abs(int(integers.item()))
     return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -48,8 +47,7 @@ class ErrorBound(NamedTuple):
 EXACT = ErrorBound()
 
 
-@dataclass(frozen=True, slots=True)
-class Vector:
+class Vector(NamedTuple):
     """One value a row, or a single value that NumPy broadcasts.
 
     Whole numbers and the ticks of times are int64, or Python integers where int64 is too small.
@@ -117,7 +115,7 @@ def from_literal(node: Expression, value: bool | int | float | str) -> Vector:
 
 def from_arrow(node: Expression, array: pa.Array) -> Vector:
     kind, valid = kind_of(array.type), validity(array)
-    if pa.types.is_dictionary(array.type):
+    if kind is Kind.LABEL and pa.types.is_dictionary(array.type):
         return _from_dictionary(node, array)
     if kind is Kind.OTHER:
         raise error_at(
@@ -166,7 +164,7 @@ def _numbers(array: pa.Array) -> NDArray[Any]:
 
 def _from_dictionary(node: Expression, array: pa.DictionaryArray) -> Vector:
     if not is_text(array.type.value_type):
-        return replace(from_arrow(node, array.dictionary_decode()), category=True)
+        return from_arrow(node, array.dictionary_decode())._replace(category=True)
     entries, valid = from_arrow(node, array.dictionary), validity(array)
     codes = _cleared(stored_numbers(array.indices), valid).astype(np.int64)
     if entries.valid is not None:

@@ -120,12 +120,15 @@ class _SquaredResiduals:
         """Whether the first pass shows that the fast kernel is unlikely to cost a digit."""
         if self._new_columns:  # They are orthonormal, and already rounded to float64.
             return True
-        errors = self._whitening.fast_kernel_errors(self._solution.sums)
-        return bool(0 < errors.max() <= SUM_ERROR / _HEAVIER_TAILS)
+        if not np.count_nonzero((sums := self._solution.sums).stats.max_block_norm):
+            return False
+        return bool(
+            0 < self._whitening.fast_kernel_errors(sums).max() <= SUM_ERROR / _HEAVIER_TAILS
+        )
 
     def loses_digits(self, found: ReweightedSums) -> bool:
         """Whether the fast kernel may have left more error in the meat than `digits` allows for."""
-        if self._new_columns or not found.sums.stats.max_block_norm.any():
+        if self._new_columns or not np.count_nonzero(found.sums.stats.max_block_norm):
             return False
         diagonal = self._whitening.of_products(self._grams(found.sums))[0].diagonal()
         return not (self._whitening.fast_kernel_errors(found.sums) <= SUM_ERROR * diagonal).all()

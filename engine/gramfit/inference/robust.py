@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.base.phrases import listed
 from gramfit.estimators.covariance import Covariance
 from gramfit.inference.whitening import error_growth, regressors
@@ -29,30 +29,31 @@ class Sandwiches:
         self.factors = solution.solved.inverse_cholesky[:, regressors(solution), solution.shown]
         variances = solution.residual_variance[:, response, None]  # NaN if no df are left.
         self.meats = meats * np.sign(variances)[:, None]
-        row_error = 0.0
-        if solution.effects:
-            scored = replace(
-                solution.solved, basis_inverse_cholesky=solution.whitened_regressors[0]
-            )
-            row_error = solution.effects.row_error(scored)
-        # In whitened coordinates the classical meat is sigma² times the identity.
-        sizes = np.fmax(np.abs(meats.diagonal(0, 1, 2)), variances)
-        self._meat_errors = sizes * (SUM_ERROR * error_growth(solution) + row_error)
-
+        self._solution, self._unscaled, self._classical = solution, meats, variances
         products = self.factors.swapaxes(1, 2) @ self.meats @ self.factors
         self.matrices: Floats = (products + products.swapaxes(1, 2)) / 2
         diagonals, sizes = self.matrices.diagonal(0, 1, 2), np.abs(self.factors)
         terms = (np.abs(self.meats) @ sizes * sizes).sum(axis=1)
         classical = variances * (self.factors**2).sum(axis=1)
         self.vanishing: Flags = np.abs(diagonals) < _CANCELLED * terms + _VANISHED * classical
-        self.negative: Flags = (diagonals < 0) & ~self.vanishing & ~self.aliased
-        self.lacking = self.aliased | self.negative | self.vanishing
+        undefined = self.aliased | self.vanishing
+        self.negative: Flags = (diagonals < 0) & ~undefined
+        self.lacking = undefined | self.negative
         self.variances = np.where(self.lacking, np.nan, diagonals)
 
     @property
     def digits(self) -> Floats:
         """The correct digits of the worst standard error, given the rounding of the meat."""
-        errors = (self._meat_errors[:, None] @ self.factors**2)[:, 0]
+        solution, row_error = self._solution, 0.0
+        if solution.effects:
+            scored = replace(
+                solution.solved, basis_inverse_cholesky=solution.whitened_regressors[0]
+            )
+            row_error = solution.effects.row_error(scored)
+        # In whitened coordinates the classical meat is sigma² times the identity.
+        sizes = np.fmax(np.abs(self._unscaled.diagonal(0, 1, 2)), self._classical)
+        meat_errors = sizes * (SUM_ERROR * error_growth(solution) + row_error)
+        errors = (meat_errors[:, None] @ self.factors**2)[:, 0]
         with np.errstate(divide="ignore", invalid="ignore"):
             return as_digits(np.fmax.reduce(errors / self.variances / 2, axis=1, initial=0.0))
 
@@ -83,6 +84,10 @@ class Robust(Covariance):
     def matrix(self) -> Floats:
         lacking = self._sandwich.lacking[0]
         return np.where(lacking | lacking[:, None], np.nan, self._sandwich.matrices[0])
+
+    @property
+    def se(self) -> Floats:
+        return np.array(np.sqrt(self._sandwich.variances[0]))
 
     @property
     def df(self) -> float:

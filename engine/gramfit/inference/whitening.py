@@ -72,7 +72,7 @@ class Whitening:
         self.solution, self._is_sparse = solution, _is_sparse(solution)
         self._is_rounded = _rounded_inflation(solution) is not None
         rows = slice(None) if with_hidden else regressors(solution)
-        directions = np.stack([word[:, rows].swapaxes(0, 1) for word in words], axis=1)
+        directions = np.array([word[:, rows] for word in words]).transpose(2, 0, 1, 3)
         directions = np.ascontiguousarray(directions).reshape(len(directions), 2, -1)
         self.size = len(directions)
         if effects:

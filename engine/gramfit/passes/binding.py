@@ -148,7 +148,10 @@ def _bind_to_rows(
     draft = draft.with_meanings(meanings_in(rows, Unsettled.of(draft, parsed.schema)))
     if ahead:
         formula = look_ahead(formula, Model(draft, functions), Reading(source, ahead), probe)
-    design = parsed.bind(formula, parsed.probe(functions, rows))
+    if functions:
+        design = parsed.bind(formula, parsed.probe(functions, rows))
+    else:
+        design = _bound(parsed, formula)
     return Model(design.with_meanings(draft.meanings), functions), rows.source
 
 
@@ -190,7 +193,12 @@ class _Query:
     hints: Request
 
 
-# The next two are cached, since binding afresh takes several times as long as a small fit.
+# The next three are cached, since binding afresh takes several times as long as a small fit.
+@functools.lru_cache(maxsize=8)
+def _bound(parsed: _Parsed, formula: Formula) -> Design:
+    return parsed.bind(formula, parsed.probe({}))
+
+
 @functools.lru_cache(maxsize=16)
 def _query(
     text: str, options: Options, functions: tuple[str, ...], names: tuple[str, ...] | None

@@ -19,7 +19,7 @@ from gramfit_kernels import centres, sweep
 from gramfit_kernels.arrays import Floats, Integers, aligned_zeros
 from gramfit_kernels.batch_error import estimate_error, restore_response
 from gramfit_kernels.packing import STRIDE, Packing
-from gramfit_kernels.sweep import Guess, Scratch, Tiling
+from gramfit_kernels.sweep import Guess, Tiling, Workspace
 from gramfit_kernels.tiles import EXACT_TILE, FAST_TILE
 
 NO_TABLES = np.empty((0, 5), np.int64)
@@ -44,7 +44,6 @@ class _Plans:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.sweepers = threading.local()
 
     @cached_property
     def exact(self) -> Tiling:
@@ -65,25 +64,30 @@ class _Plans:
         return tile(entries, FAST_TILE, identities and identities.targets), identities
 
 
-_plans_for = functools.lru_cache(maxsize=8)(_Plans)
-
-
 def sweeper_for(layout: Layout) -> Sweeper:
     """This thread's sweeper. Each result that it returns lasts until its next call."""
-    plans = _plans_for(layout)
-    if not hasattr(plans.sweepers, "own"):
-        plans.sweepers.own = Sweeper(layout, plans)
-    sweeper: Sweeper = plans.sweepers.own
-    return sweeper
+    return _sweepers_for(layout).own
+
+
+class _Sweepers(threading.local):
+    def __init__(self, layout: Layout, plans: _Plans) -> None:
+        self.own = Sweeper(layout, plans)  # Each thread runs this when it first looks.
+
+
+@functools.lru_cache(maxsize=8)
+def _sweepers_for(layout: Layout) -> _Sweepers:
+    return _Sweepers(layout, _Plans(layout))
 
 
 class Sweeper:
     def __init__(self, layout: Layout, plans: _Plans) -> None:
         self._layout, self._plans, self._packing = layout, plans, packing_of(layout)
-        self._z = aligned_zeros(4 * layout.slots, STRIDE)
-        self._lists = np.zeros((3, sweep.list_length(layout.slots)), np.int64)
-        self._sizes = np.zeros(4 * layout.slots)
-        self._scratches: dict[tuple[int, int], Scratch] = {}
+        self._scratch = (
+            aligned_zeros(4 * layout.slots, STRIDE),
+            np.zeros((3, sweep.list_length(layout.slots)), np.int64),
+            np.zeros(4 * layout.slots),
+        )
+        self._workspaces: dict[tuple[bool, int], Workspace] = {}
         self._sample = np.zeros((2, centres.SAMPLE)), np.zeros(centres.SAMPLE, np.int32)
         self.has_waves = len(self._packing.waves) > 0
         self.no_guess = np.zeros(layout.count)
@@ -105,11 +109,7 @@ class Sweeper:
         If the one table is the pool, `gram` has zeros for the entries that the pool keeps.
         """
         tiling = self._plans.beside_pool if pooled else self._plans.exact
-        self.stats.values[:] = block.stats.values
-        return sweep.sweep(
-            block.inputs, block.size, block.rows, about, self._packing, True, self._unused_guess,
-            tiling, tables, self._scratch(tiling, EXACT_TILE), self.stats.values, self.gram[0],
-        )  # fmt: skip
+        return self._sweep(block, about, self._unused_guess, tiling, tables)
 
     def fast(
         self, block: Block, about: Floats, guess: Floats, response: int, seed: int
@@ -117,12 +117,7 @@ class Sweeper:
         """Fill `gram` and `stats`, with the response less the guess. None unless finite."""
         tiling, identities = self._plans.fast
         seed += zlib.crc32(guess.data)  # So that separate updates do not share their factors.
-        self.stats.values[:] = block.stats.values
-        if not sweep.sweep(
-            block.inputs, block.size, block.rows, about, self._packing, False,
-            Guess(guess, response, seed), tiling, NO_TABLES, self._scratch(tiling, FAST_TILE),
-            self.stats.values, self.gram[0],
-        ):  # fmt: skip
+        if not self._sweep(block, about, Guess(guess, response, seed), tiling, NO_TABLES):
             return None
         if identities:
             identities.fill(self.gram)
@@ -143,11 +138,18 @@ class Sweeper:
         """Add the guess back to the response in `gram`."""
         restore_response(self._layout.tables[()].entry, response, guess, self.gram[0])
 
-    def _scratch(self, tiling: Tiling, shape: tuple[int, int]) -> Scratch:
-        size = len(tiling.tiles), 2 * shape[0] * shape[1]
-        if size not in self._scratches:
-            self._scratches[size] = Scratch(self._z, self._lists, self._sizes, aligned_zeros(*size))
-        return self._scratches[size]
+    def _sweep(
+        self, block: Block, about: Floats, guess: Guess, tiling: Tiling, tables: Integers
+    ) -> bool:
+        key = tiling.exact, len(tiling.tiles)
+        if (workspace := self._workspaces.get(key)) is None:
+            height, width = EXACT_TILE if tiling.exact else FAST_TILE
+            tile_sums = aligned_zeros(len(tiling.tiles), 2 * height * width)
+            workspace = Workspace(self.gram[0], self.stats.values, *self._scratch, tile_sums)
+            self._workspaces[key] = workspace
+        workspace.stats[:] = block.stats.values
+        rows = block.inputs, block.size, block.rows
+        return sweep.sweep(*rows, about, self._packing, guess, tiling, tables, workspace)
 
     @cached_property
     def _error_scratch(self) -> tuple[Floats, Floats, Floats]:

@@ -40,7 +40,8 @@ def tile(entries: Entries, shape: tuple[int, int], unwanted: Indices | None = No
     places[covered] = 2 * size * np.arange(len(tiles))[:, None] + np.arange(size)
     # Only a wave's square is ever left out, and the constant's is no smaller.
     diagonal = places[entry.diagonal()]
-    return Tiling(tiles, places[:-1], np.where(diagonal < 0, places[0], diagonal))
+    diagonal = np.where(diagonal < 0, places[0], diagonal)
+    return Tiling(shape != FAST_TILE, tiles, places[:-1], diagonal)
 
 
 def _strip(left: Sequence[int], right: Sequence[int], height: int, width: int) -> Indices:

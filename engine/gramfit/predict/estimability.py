@@ -42,8 +42,8 @@ class NullVector(NamedTuple):
         if (order := solution.basis.elimination_order) is not None:
             aliased = aliased[order]
         echelon, norms = system.echelon(), system.norms[0]
-        noise = np.hypot(system.stored_error(), system.abs_error)[0]
-        by_column = np.sqrt(high(echelon.squared(widened(noise**2)))[: len(aliased)])
+        (noise,) = system.noise()
+        (by_column,) = echelon.noise(noise[None])
         weights = np.random.default_rng(0).uniform(1, 2, len(aliased))
         weights *= aliased / np.maximum(by_column, _LEAST_ERROR)
         coef, rss = _residual(system.gram, echelon, weights)
@@ -82,8 +82,10 @@ def _residual(gram: DDMatrix, echelon: Echelon, weights: Floats) -> tuple[DDVect
     """
     kept = weights == 0
     chosen = as_sparse(widened(np.vstack([np.eye(len(weights))[kept], weights])))
-    gram = chosen.congruence(echelon.forward.congruence(gram))
-    _, coef, rss = solve_normal_equations(gram, np.zeros((1, np.count_nonzero(kept))))
-    residual = widened(weights)
-    residual[:, kept] = -coef[0, 0]
+    reduced = echelon.congruence(gram)
+    _, coef, rss = solve_normal_equations(
+        chosen.congruence(reduced), np.zeros((1, np.count_nonzero(kept)))
+    )
+    residual = widened(np.pad(weights, (0, reduced.shape[1] - len(weights))))  # No response.
+    residual[:, np.flatnonzero(kept)] = -coef[0, 0]
     return echelon.to_basis(residual), abs(rss[0, 0, 0])

@@ -10,12 +10,13 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfit.base import labels
+from gramfit.base.caching import cached_property
 from gramfit.design import Design, polynomials
 from gramfit.design.budget import check_width
 from gramfit.design.coding import HIDDEN, Subterm
@@ -103,7 +104,7 @@ class Basis:
         dense = self.segments[()].monomials
         self.responses = [dense[((response, 1),)] for response in model.responses]
         sizes = tuple((c.size, c.reference, c.omitted) for c in self.codings.values())
-        self.key = _key_of(model, sizes) if model is known and not self.offsets else BasisKey()
+        self.key = BasisKey() if self.offsets else _key_of(model, known, sizes)
 
     @staticmethod
     def of(model: Design, sums: Sums) -> Basis:
@@ -341,8 +342,10 @@ class Basis:
             table, entry = (parts or sums.tables)[key], sums.design.layout.tables[key].entry
             step = _CHUNK // max(self.breadth(s) if s.factors else 1 for s in (a, b)) + 1
             for start in range(0, table.size, step):
-                codes, counts, values = table.occupied(start, start + step)
-                if key and not len(counts):
+                codes, counts, values = (
+                    table.occupied(start, start + step) if key else ([], table.counts, table.sums)
+                )
+                if not len(counts):
                     continue
                 left = self.table_loadings(a, key, codes)
                 right = left if a is b else self.table_loadings(b, key, codes)
@@ -353,8 +356,8 @@ class Basis:
         return gram, scales
 
 
-@lru_cache(maxsize=8)
-def _key_of(design: Design, sizes: tuple[tuple[int, int, int], ...]) -> BasisKey:
+@lru_cache(maxsize=16)
+def _key_of(model: Design, summed: Design, sizes: tuple[tuple[int, int, int], ...]) -> BasisKey:
     return BasisKey()
 
 

@@ -9,14 +9,15 @@ from __future__ import annotations
 import heapq
 from collections.abc import Collection
 from fractions import Fraction
-from functools import cached_property
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.design.polynomials import Rational
 from gramfit.solve.basis import Row
+from gramfit.solve.double_double import high, widened
 from gramfit.solve.sparse import Sparse
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import DDMatrix, DDVector, Floats
 
 
 class Echelon:
@@ -48,8 +49,8 @@ class Echelon:
                 self._pivots[pivot], self._columns[number] = number, pivot
         self.forward = Sparse.of(self._reduced)
         """The reduced rows."""
-        self.to_basis = self.forward.transposed(self._size)
-        """From a combination of the reduced rows to one of the basis."""
+        # As is usual for a model of plain numbers. Small fits gain by skipping it.
+        self._is_identity = self._reduced == [{function: 1} for function in range(self._size)]
         self.to_columns = Sparse.of(self._combinations).transposed(len(rows))
         """From a combination of the reduced rows to one of the original rows."""
 
@@ -57,8 +58,27 @@ class Echelon:
     def spans_constant(self) -> bool:
         return not self._reduce({0: 1})[0]
 
+    def congruence(self, grams: DDMatrix) -> DDMatrix:
+        """The Gram matrices of the reduced rows, from those of the basis."""
+        return grams if self._is_identity else self.forward.congruence(grams)
+
+    def to_basis(self, vectors: DDVector) -> DDVector:
+        """From combinations of the reduced rows to those of the basis."""
+        return vectors if self._is_identity else self._transposed(vectors)
+
+    def noise(self, of_basis: Floats) -> Floats:
+        """(systems, width): each reduced column's error, from the functions' independent ones."""
+        width = len(self.used)
+        if self._is_identity:
+            return of_basis[:, :width].copy()
+        return np.sqrt(high(self._squared(widened(of_basis**2)))[:, :width])
+
     @cached_property
-    def squared(self) -> Sparse:
+    def _transposed(self) -> Sparse:
+        return self.forward.transposed(self._size)
+
+    @cached_property
+    def _squared(self) -> Sparse:
         """The squares of the reduced rows' entries, which map variances."""
         return self.forward._replace(values=self.forward.values**2 * [[1.0], [0.0]])
 

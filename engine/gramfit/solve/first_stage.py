@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.base.kinds import Kind
 from gramfit.design import Shape, polynomials
 from gramfit.design.coding import Subterm

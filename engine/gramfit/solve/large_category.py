@@ -7,11 +7,11 @@ weight and its means of the other columns, so nothing has the size of the levels
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.design import Design
 from gramfit.design.factors import Categorical
 from gramfit.formula import Formula

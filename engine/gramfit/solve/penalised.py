@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from functools import cached_property
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.solve import rounding
 from gramfit.solve.active_set import ActiveSet, Minimum
 from gramfit.solve.basis import Row

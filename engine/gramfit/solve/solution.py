@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gramfit.base import limits
+from gramfit.base.caching import cached_property
 from gramfit.design import Design
 from gramfit.errors import DataError, FormulaError, LimitError
 from gramfit.solve import digits, far_levels, rounding
@@ -206,13 +206,15 @@ class Solution:
     @cached_property
     def rss(self) -> Floats:
         """Zero where it is within the rounding of the sums."""
-        return np.where(self.solved.rss[:, :, 0] <= self.rss_floor, 0.0, self.solved.rss[:, :, 0])
+        rss = self.solved.rss[:, :, 0].copy()
+        rss[rss <= self.rss_floor] = 0.0
+        return rss
 
     @cached_property
     def rss_floor(self) -> Floats:
         """The least residual sum of squares that can be told from zero."""
         errors = high(self.solved.augmented_coef) * self.system.abs_error[:, None]
-        bound: Floats = (errors**2).sum(axis=2)
+        bound: Floats = np.vecdot(errors, errors)
         return bound * (self._residual_error**2 if self._rss_from_rows else _TYPICAL_SHARE)
 
     @property
@@ -244,7 +246,9 @@ class Solution:
     @cached_property
     def residual_variance(self) -> Floats:
         """σ² as the residuals show it, for judging rounding errors."""
-        return self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)[:, None]
+        df = self.df_resid[:, None].copy()
+        df[df <= 0] = np.nan
+        return self.rss / df
 
     @property
     def unit_variances(self) -> Floats:
@@ -257,7 +261,8 @@ class Solution:
 
     @cached_property
     def se(self) -> Floats:
-        unit = np.where(self.solved.aliased, np.nan, np.sqrt(self.unit_variances))
+        unit = np.sqrt(self.unit_variances)
+        unit[self.solved.aliased] = np.nan
         se: Floats = np.sqrt(self.variance)[:, :, None] * unit[:, None]
         return se
 
@@ -332,7 +337,7 @@ class Solution:
 
     def vanishing_columns(self) -> Flags:
         """Which of the first system's columns are zero within rounding, once demeaned."""
-        noise = np.hypot(self.system.stored_error()[0], self.system.abs_error[0])
+        noise = self.system.noise()[0]
         noise[0] = 0.0
         gram, sizes = self._as_written(noise)
         return np.array(diagonal(gram) <= (cholesky.MARGIN * sizes) ** 2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from gramfit.design.coding import Subterm
 from gramfit.formula import Formula
 from gramfit.solve import indicators, rounding
 from gramfit.solve.basis import Basis, BasisKey
-from gramfit.solve.double_double import high, low, widened
+from gramfit.solve.double_double import high, low
 from gramfit.solve.echelon import Echelon
 from gramfit.solve.factorisation import LAPACK_FROM, Regression
 from gramfit.solve.reorthogonalisation import reorthogonalised
@@ -89,23 +89,30 @@ class System(NamedTuple):
         )
         return _restored, (own, self.sums, self.gram, self.norms, self.abs_error)
 
+    def among(self, chosen: Flags) -> System:
+        return System(self.basis, self.sums, *(each[chosen] for each in self[2:]))
+
     def stored_error(self, unrounded: Sequence[int] = ()) -> Floats:
         """(systems, s): each function's error from the rounding of its variables."""
         return rounding.of_values(self.basis, self.sums, self.norms, column_stats.STORED, unrounded)
 
-    def echelon(self, excluded: Collection[int] = ()) -> Echelon:
+    def noise(self) -> Floats:
+        """(systems, s): that error and the error of the sums together."""
+        return np.array(np.hypot(self.stored_error(), self.abs_error))
+
+    def echelon(self, excluded: frozenset[int] = frozenset()) -> Echelon:
         """Its rows are in the basis's order of elimination."""
         centres = self.sums.centres
-        last = _last_echelon.get(self.basis.key)
-        if last and not excluded and last[0] == centres.tobytes():
+        last, key = _last_echelon.get(self.basis.key), (centres.tobytes(), excluded)
+        if last and last[0] == key:
             return last[1]
         rows, norms = self.basis.rows(centres), self.norms.max(axis=0)
         if (order := self.basis.elimination_order) is not None:
             rows[: len(order)] = [rows[column] for column in order]
-            excluded = set(np.argsort(order)[list(excluded)].tolist())
+            excluded = frozenset(np.argsort(order)[list(excluded)].tolist())
         echelon = Echelon(rows, self.basis.width, norms, excluded)
-        if not excluded and not echelon.depends_on_norms:
-            _last_echelon[self.basis.key] = centres.tobytes(), echelon
+        if not echelon.depends_on_norms:
+            _last_echelon[self.basis.key] = key, echelon
         return echelon
 
     def solve(
@@ -151,11 +158,10 @@ class System(NamedTuple):
         """As `solve`, with the errors of the `unrounded` slots left out of the rank test."""
         echelon, k, is_single = self.echelon(excluded), self.basis.width, len(self.gram) == 1
         noise = np.hypot(self.stored_error(unrounded), self.abs_error / 8)
-        noise = np.minimum(noise, _MOST_NOISE)
-        noise = np.sqrt(high(echelon.squared(widened(noise**2)))[:, :k])
+        noise = echelon.noise(np.minimum(noise, _MOST_NOISE))
         if spanned:  # Hidden columns have the same places in either order.
             noise[:, spanned] = _MOST_NOISE
-        found = Regression.of(echelon.forward.congruence(self.gram), noise)
+        found = Regression.of(echelon.congruence(self.gram), noise)
         basis, dropped = echelon.to_basis(found.rows), np.count_nonzero(found.aliased)
         # If the columns span the whole basis, then its functions are independent.
         may_depend = is_single and len(basis[0]) - dropped < self.basis.size
@@ -186,8 +192,7 @@ class System(NamedTuple):
             columns = indicators.passed_on(np.ascontiguousarray(columns), repeats, k)
         solved = _solved(found, aliased, columns, basis, repeats)
         for chosen, pattern in _alike(to_exclude):
-            part = System(self.basis, self.sums, *(each[chosen] for each in self[2:]))
-            again = part._solve(excluded.union(pattern), spanned, whole, unrounded)
+            again = self.among(chosen)._solve(excluded.union(pattern), spanned, whole, unrounded)
             if is_single:
                 return again
             solved = solved.with_systems(chosen, again)
@@ -234,6 +239,6 @@ def _restored(
     return System(Basis.of(model, sums), sums, *rest)
 
 
-_last_echelon: weakref.WeakKeyDictionary[BasisKey, tuple[bytes, Echelon]] = (
+_last_echelon: weakref.WeakKeyDictionary[BasisKey, tuple[object, Echelon]] = (
     weakref.WeakKeyDictionary()
 )

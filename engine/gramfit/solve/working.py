@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.design.layout import Key
 from gramfit.solve import digits
 from gramfit.solve.solution import Solution

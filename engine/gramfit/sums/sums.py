@@ -76,7 +76,7 @@ class Sums(RowCounts):
     @property
     def squares(self) -> Floats:
         """Each summed column's weighted sum of squares about the centre."""
-        return np.abs(self.dense[self.design.layout.diagonal])
+        return np.abs(self.dense.take(self.design.layout.diagonal))
 
     def shape(self, key: Key) -> tuple[int, ...]:
         """The number of levels of each of these labels."""

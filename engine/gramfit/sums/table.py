@@ -224,7 +224,7 @@ class TableRows(NamedTuple):
     def occupied(self, start: int, stop: int) -> TableRows:
         """Those of a run of rows whose counts are not 0."""
         run = TableRows(self.codes(start, stop), self.counts[start:stop], self.sums[start:stop])
-        if run.counts.all():
+        if np.count_nonzero(run.counts) == len(run.counts):
             return run
         kept = run.counts != 0
         return TableRows([each[kept] for each in run.keys], run.counts[kept], run.sums[kept])

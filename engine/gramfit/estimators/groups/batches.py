@@ -128,7 +128,7 @@ def _is_imprecise(solution: Solution, collinear: Flags, plain: bool, has_effects
     found = precision_check.has_imprecise_errors(solution, tolerance) | collinear[:, None]
     found |= has_effects  # Nothing here tells how much varies within levels.
     if (suspects := np.asarray(found.any(axis=1))).any():
-        found[suspects] &= precision_check.is_far(solution.system, suspects)[:, None]
+        found[suspects] &= precision_check.is_far(solution.system.among(suspects))[:, None]
     return np.array(found | precision_check.underflows(solution.system)[:, None])
 
 

@@ -29,6 +29,7 @@ from gramfit.sums.column_stats import ColumnStats
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Flags, Floats, Indices, Integers
 
+_Evaluated = tuple[list[pa.Array], ErrorBound]
 _Fault = tuple[Input, Floats, Flags]
 """An input, the values to quote, and the rows in which it cannot be fitted."""
 
@@ -42,8 +43,7 @@ class Screening:
         self._wanted = None if where is None else keep_mask(where, batch.data, selection.functions)
         self._keep = self._wanted
         self._present: dict[str, Flags] = {}  # By column, for those that rows lack.
-        self._evaluated: dict[Expression, list[pa.Array]] = {}
-        self._errors: dict[Expression, ErrorBound] = {}
+        self._evaluated: dict[Expression, _Evaluated] = {}
         self._series: dict[tuple[object, ...], Floats] = {}
         self._intervals: dict[Local, Indices] = {}
 
@@ -96,28 +96,29 @@ class Screening:
         inputs[:, columns.ADDRESS] = addresses
         return arrays, inputs, stats
 
-    def _evaluate(self, expression: Expression, *, bounded: bool = False) -> list[pa.Array]:
+    def _evaluate(self, expression: Expression) -> pa.Array:
+        return self._with_error(expression, bounded=False)[0][0]
+
+    def _with_error(self, expression: Expression, *, bounded: bool) -> _Evaluated:
         if isinstance(expression, Column):
-            return [self._stored[self._selection.places[expression.name]]]
-        if expression not in self._evaluated:
-            data = self._batch.data
-            if self._wanted is not None and self._may_raise(expression):
-                data = blanked(data, self._wanted)
-            try:
-                found, self._errors[expression] = evaluate_with_error(
-                    expression, data, self._selection.functions, bounded=bounded
-                )
-            except DataError as error:
-                raise DataError(f"In {self._batch.origin}: {error}") from error.__cause__
-            self._evaluated[expression] = found
-        return self._evaluated[expression]
+            return [self._stored[self._selection.places[expression.name]]], EXACT
+        if found := self._evaluated.get(expression):
+            return found
+        data, functions = self._batch.data, self._selection.functions
+        if self._wanted is not None and self._may_raise(expression):
+            data = blanked(data, self._wanted)
+        try:
+            found = evaluate_with_error(expression, data, functions, bounded=bounded)
+        except DataError as error:
+            raise DataError(f"In {self._batch.origin}: {error}") from error.__cause__
+        return self._evaluated.setdefault(expression, found)
 
     def _may_raise(self, expression: Expression) -> bool:
         calls = (node for node in walk([expression]) if isinstance(node, Call))
         return any(call.user or call.function == "date" for call in calls)
 
     def _computed(self, source: Input) -> pa.Array:
-        found = self._evaluate(source.expression, bounded=not self._selection.predicting)
+        found, _ = self._with_error(source.expression, bounded=not self._selection.predicting)
         output = source.output if isinstance(source, Value) else None
         if found[0].null_count == self._size:
             return found[0]
@@ -149,7 +150,7 @@ class Screening:
         label = self._selection.design.labels[number]
         if isinstance(label.source, Local):
             return self._intervals.get(label.source, np.zeros(self._size, np.int32))
-        column = self._evaluate(label.source)[0]
+        column = self._evaluate(label.source)
         column, valid = as_labels(column, missing_is_level=label.missing_is_level)
         self._drop_missing(label.source, valid)
         return column
@@ -189,7 +190,7 @@ class Screening:
     def _bounds(self, source: Input, rows: Indices) -> tuple[float, float]:
         """The relative and the absolute error of an input."""
         own = error_bounds.ULP * isinstance(source, Local)
-        relative, absolute = self._errors.get(source.expression, EXACT)
+        (array, *_), (relative, absolute) = self._with_error(source.expression, bounded=True)
         is_uniform = isinstance(relative, float) and isinstance(absolute, float)
         if is_uniform and (isinstance(source, Value) or not (relative or absolute)):
             return own + float(relative), float(absolute)
@@ -200,7 +201,7 @@ class Screening:
             return sizes.take(rows, out=empty(len(rows), sizes.dtype), mode="clip")
 
         error = ErrorBound(kept(relative), kept(absolute))
-        values = kept(stored_numbers(self._evaluate(source.expression)[0]))
+        values = kept(stored_numbers(array))
         if isinstance(source, Weight):
             return error_bounds.of_weights(error, values), 0.0
         if isinstance(source, Local):  # A B-spline's slope is at most its degree, as a rule 3.
@@ -218,7 +219,7 @@ class Screening:
         for at in suspects[: columns.find_suspects(inputs, self._size, suspects)]:
             source, values = self._selection.sources[at], stored_numbers(arrays[at])
             if isinstance(source.expression, Column):
-                stored = to_float64(self._evaluate(source.expression)[0])
+                stored = to_float64(self._evaluate(source.expression))
                 self._drop_missing(source.expression, ~np.isnan(stored))
                 values = stored if isinstance(source, Local | Orthogonal) else values
             faults.append((source, values, ~np.isfinite(stored_numbers(arrays[at]))))
@@ -232,7 +233,7 @@ class Screening:
         }
         faults: list[_Fault] = []
         for (expression, (low, high)), source in bounded.items():
-            values = to_float64(self._evaluate(expression)[0])
+            values = to_float64(self._evaluate(expression))
             faults.append((source, values, (values < low) | (values > high)))
         return faults
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -60,8 +61,7 @@ class HiddenColumns(NamedTuple):
                     )
                     subterms.append(Subterm(HIDDEN, factors, (False,) * len(factors)))
                     break
-        model = replace(model, subterms=(model.subterms[0], *subterms, *model.subterms[1:]))
-        return HiddenColumns(model, start, dummies, nested)
+        return HiddenColumns(_with_hidden(model, tuple(subterms)), start, dummies, nested)
 
     @property
     def spanned(self) -> list[int]:
@@ -72,7 +72,7 @@ class HiddenColumns(NamedTuple):
     def references(self, system: System) -> frozenset[int]:
         """For each small term, the level that ref= names, or else the first that has rows."""
         basis, sums, squares, left_out = system.basis, system.sums, diagonal(system.gram[0]), set()
-        rows = basis.rows(sums.centres)
+        rows = basis.rows(sums.centres) if self.dummies else []
         for term, columns in self.dummies.items():
             span = range(columns.start, columns.stop)
             shape = [basis.codings[factor].size for factor in term.factors]
@@ -80,6 +80,12 @@ class HiddenColumns(NamedTuple):
             first = span[np.ravel_multi_index(named, shape, order="F")]
             left_out.add(next(at for at in (first, *span) if squares[min(rows[at])] > 0))
         return frozenset(left_out)
+
+
+@lru_cache(maxsize=8)
+def _with_hidden(model: Design, hidden: tuple[Subterm, ...]) -> Design:
+    """Cached, so that the bases of repeated fits and of like groups share their `key`."""
+    return replace(model, subterms=(model.subterms[0], *hidden, *model.subterms[1:]))
 
 
 def dummy_count(term: FixedEffect, sums: Sums) -> int:

@@ -12,7 +12,6 @@ from gramfit.solve.double_double import column_sums, high, weight_sum
 from gramfit.solve.far_levels import LevelMoments
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import System
-from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Flags
 
 _MOST_ERROR = 2.0**-30  # Of a column's rounding error, as a fraction of its spread in the group.
@@ -35,18 +34,12 @@ def underflows(system: System) -> Flags:
     return found
 
 
-def is_far(system: System, groups: Flags) -> Flags:
-    """For these groups, whether some column has far more rounding error than in its own fit."""
-    basis, sums = system.basis, system.sums
-    gram, abs_error, dense = (
-        system.gram[groups],
-        system.abs_error[groups],
-        basis.segments[()].monomials,
-    )
+def is_far(system: System) -> Flags:
+    """For each group, whether some column has far more rounding error than in its own fit."""
+    basis, sums, gram, _, abs_error = system
+    dense = basis.segments[()].monomials
     root_weight = np.sqrt(weight_sum(gram))
-    noise = np.hypot(
-        rounding.of_values(basis, sums, system.norms[groups], column_stats.STORED), abs_error
-    )
+    noise = system.noise()
     scales, own_errors = {}, {}
     for variable, source in enumerate(basis.layout.variables):
         if isinstance(source, Value) and (place := dense.get(((variable, 1),))):

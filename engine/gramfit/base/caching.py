@@ -1,0 +1,23 @@
+"""`functools.cached_property` without a lock, as it is from Python 3.12 on.
+
+Python 3.11 shares one lock among all of a class's objects, so threads wait for each other.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["cached_property"]
+
+if TYPE_CHECKING:
+    from functools import cached_property
+else:
+
+    class cached_property:
+        def __init__(self, method: Callable[[Any], Any]) -> None:
+            self.method, self.__doc__ = method, method.__doc__
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            value = vars(instance)[self.method.__name__] = self.method(instance)
+            return value
