@@ -4,7 +4,7 @@ import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel, step
-from gramfit_kernels.double_double import Pair, normalise, two_product, two_sum
+from gramfit_kernels.double_double import Pair, add_product, normalise, two_product, two_sum
 from gramfit_kernels.vectors import (
     Vector,
     array_at,
@@ -59,6 +59,22 @@ def _normalise_rows(keys: Indices, sums: Floats) -> None:
 
 
 @step
+def _add_one_by_key(
+    z: Floats, a: int, b: int, tail_of: Integers, keys: Indices, sums: Floats
+) -> None:
+    """As `add_by_key`, for a table whose one entry is z[a]·z[b]."""
+    a_tail, b_tail = tail_of[a], tail_of[b]
+    for key in keys[:_STRIP]:
+        prefetch(sums.ctypes.data + 16 * key)
+    for r in range(len(keys)):
+        prefetch(sums.ctypes.data + 16 * keys[min(r + _STRIP, len(keys) - 1)])
+        key = np.uint32(keys[r])
+        sums[key, 0], sums[key, 1] = add_product(
+            sums[key, 0], sums[key, 1], z[a, r], z[a_tail, r], z[b, r], z[b_tail, r]
+        )
+
+
+@step
 def add_by_key(
     z: Floats,
     left: int,
@@ -70,9 +86,12 @@ def add_by_key(
 ) -> None:
     """sums[keys[r], e] += z[left + pairs[e, 0], r] · z[pairs[e, 1], r], tails included.
 
-    A row of `sums` is the high words, then the low words, of a multiple of 4 entries. `z` is zero
-    past the last of `keys`, up to a multiple of 4 rows. `starts` is scratch, SPARE longer.
+    A row of `sums` is the high words, then the low words, of 1 entry or a multiple of 4. `z` is
+    zero past the last of `keys`, up to a multiple of 4 rows. `starts` is scratch, SPARE longer.
     """
+    if len(pairs) == 1:
+        _add_one_by_key(z, pairs[0, 0] + left, pairs[0, 1], tail_of, keys, sums)
+        return
     width, count, zero, repeats = len(pairs), len(keys), len(z) // 4 - 1, 0
     for r in range(count):
         starts[r] = 2 * width * keys[r]

@@ -140,9 +140,10 @@ def test_weights_may_be_given_for_the_used_rows_alone(rows):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("height", [3, 5000], ids=["cached", "prefetched"])
 @pytest.mark.parametrize("run", [1, 100], ids=["scattered", "in runs"])
-def test_each_row_is_added_exactly_to_the_sums_of_its_key(run, height, weighted):
+@pytest.mark.parametrize("entries", [slice(8), slice(4, 5)], ids=["eight", "one"])
+def test_each_row_is_added_exactly_to_the_sums_of_its_key(entries, run, height, weighted):
     keys = np.int32(np.arange(SIZE) // run % 3 * (height // 3))
-    pairs = np.int32([[0, 0], [0, 1], [1, 1], [0, 2], [2, 3], [3, 3], [4, 1], [4, 4]])
+    pairs = np.int32([[0, 0], [0, 1], [1, 1], [0, 2], [2, 3], [3, 3], [4, 1], [4, 4]])[entries]
     sums = np.zeros((height, 2, len(pairs)))
     table = [sums.ctypes.data, keys.ctypes.data, pairs.ctypes.data, height, len(pairs)]
     run_sweep(ALL_ROWS, weighted, tables=[table])

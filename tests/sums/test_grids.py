@@ -1,7 +1,8 @@
-"""Tables of counts by two labels, as grids and as indexes, against a Counter."""
+"""Tables of counts or weights by two labels, as grids and as indexes, against a Counter."""
 
 import pickle
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -65,22 +66,45 @@ def test_a_grid_widens_its_counts_as_they_grow(count):
     assert not table.counts.any()
 
 
-def test_a_large_panel_merges_subtracts_and_saves(tmp_path):
+@pytest.mark.parametrize("history", HISTORIES.values(), ids=HISTORIES)
+def test_weights_survive_every_change_of_form(history):
+    rng, table, expected = np.random.default_rng(0), Table(2, 1), Counter()
+    for shape, count, is_grid in history:
+        codes = [rng.integers(size, size=count, dtype=np.int32) for size in shape]
+        part, recoded = Table(2, 1), [np.int32(rng.permutation(size)) for size in shape]
+        rows, weights = part.count(codes, shape), rng.integers(1, 1000, count)
+        np.add.at(part.sums[:, 0, 0], rows, weights)
+        table.merge(part, shape, recoded)
+        for *key, weight in zip(recoded[0][codes[0]], recoded[1][codes[1]], weights, strict=True):
+            expected[*key] += weight
+        assert (table.size == shape[0] * shape[1]) == is_grid
+        keys, _, sums = table.occupied(0, table.size)
+        assert dict(zip(zip(*keys, strict=True), sums.sum(axis=(1, 2)), strict=True)) == expected
+    table.merge(table.copy(), shape, sign=-1)
+    assert not table.counts.any()
+    assert not table.sums.any()
+
+
+@pytest.mark.parametrize("weights", [None, "1 + firm % 3"])
+def test_a_large_panel_merges_subtracts_and_saves(weights, tmp_path):
     rng, firms, years = np.random.default_rng(0), 12_000, 25
     x, y = rng.normal(size=(2, firms, years))
     firm, year = np.indices(x.shape).reshape(2, -1)
     rows = pa.table({"firm": firm, "year": year, "x": x.ravel(), "y": y.ravel()})
     rows, formula = rows.take(rng.permutation(len(rows))), "y ~ x | firm + year"
     # In a balanced panel, taking out each factor's means takes out both exactly.
-    x, y = (z - z.mean(axis=0) - z.mean(axis=1)[:, None] + z.mean() for z in (x, y))
-    expected = pytest.approx((x * y).sum() / (x * x).sum(), rel=1e-11)
+    w = 1 + np.arange(firms) % 3 * bool(weights)
+    x, y = (z - z.mean(axis=1)[:, None] for z in (x, y))
+    x, y = (z - w @ z / w.sum() for z in (x, y))
+    expected = pytest.approx((w @ (x * y)).sum() / (w @ (x * x)).sum(), rel=1e-11)
 
-    one, three = (gramfit.fit(formula, rows, threads=threads) for threads in (1, 3))
+    one, three = (gramfit.fit(formula, rows, weights=weights, threads=count) for count in (1, 3))
+    accumulator = partial(gramfit.Accumulator, weights=weights)
     assert one["x"] == three["x"] == expected
     first, second = rows.slice(0, 200_000), rows.slice(200_000)
-    gramfit.Accumulator(formula).update(first).save(tmp_path / "state")
+    accumulator(formula).update(first).save(tmp_path / "state")
     state = gramfit.load(tmp_path / "state").update(second)
-    unbroken = gramfit.Accumulator(formula).update(first).update(second)
+    unbroken = accumulator(formula).update(first).update(second)
     assert state.solve()["x"] == unbroken.solve()["x"] == expected
-    extra = gramfit.Accumulator(formula).update(rows.slice(50_000, 100_000))
+    extra = accumulator(formula).update(rows.slice(50_000, 100_000))
     assert (state + extra - extra).solve()["x"] == expected

@@ -39,7 +39,9 @@ Input = Value | Orthogonal | Local | Phase | Unsummed | Weight
 class Entries(NamedTuple):
     """A table's products. Pairs of columns with one product, as x·x and 1·x², share an entry."""
 
-    pairs: Indices  # (entries, 2) columns, padded with repeats to a multiple of 4.
+    pairs: (
+        Indices  # (entries, 2) columns, padded with repeats to a multiple of 4 unless keyed and 1.
+    )
     entry: Indices  # (columns, columns) entry numbers.
 
 
@@ -258,7 +260,8 @@ class Layout:
             first = np.sort(found)
             numbers = np.searchsorted(first, found[inverse])
         entry[i, j] = entry[j, i] = numbers
-        first = np.resize(first, len(first) + -len(first) % 4)
+        if not (keyed and len(first) == 1):
+            first = np.resize(first, len(first) + -len(first) % 4)
         return Entries(np.stack([i[first], j[first]], axis=1).astype(np.int32), entry)
 
     @cached_property

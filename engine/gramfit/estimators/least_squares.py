@@ -84,7 +84,7 @@ def solution_of(
 
 def _check_table_sizes(reader: Reader, reading: Reading) -> None:
     if keys := tables_at_risk(reader.design, reading.source):
-        labels = Reader(reader.design, reader.functions, (), sorted(set().union(*keys)))
+        labels = reader.of_labels(sorted(set().union(*keys)))
         try:
             reading.reduce(KeyCountPass(labels, keys))
         except GramfitError:  # Perhaps only because of rows that lack another column.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from types import GeneratorType
 from typing import Any, TypeVar
@@ -33,6 +33,7 @@ class Runner:
     executor: Any = None
     progress: bool | None = None
     label: str | None = None  # Of the bar.
+    most_pieces: int = 0  # As in `Request`, for threads.
 
     def __post_init__(self) -> None:
         threads: Any = self.threads
@@ -69,7 +70,10 @@ class Runner:
             parts = reduce_remotely(task, source, self.executor, self.threads, bool(on_merged))
             parts = self._with_progress(parts, source)
         else:
-            parts = self._reduce_here(task.reduce, source, task.request)
+            request = task.request
+            if self.most_pieces:
+                request = replace(request, most_pieces=self.most_pieces)
+            parts = self._reduce_here(task.reduce, source, request)
         totals: list[V] = []  # None may be a value, so it cannot stand for "no total yet".
         try:
             for part in parts:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from gramfit.parallel import Reading
 from gramfit.passes.accumulation import KernelPolicy
 from gramfit.passes.gram_pass import GramPass
+from gramfit.passes.long_pieces import in_long_pieces
 from gramfit.passes.model import Model
 from gramfit.passes.origin import Origin
 from gramfit.passes.residuals import changed_rows_error
@@ -69,11 +70,13 @@ def accumulate(
         gram = GramPass(model.reader, policy, origin=origin)
         if split:
             return reading.reduce(SplitPass(gram, split))
-        sums = reading.reduce(gram, on_merged)
+        sums = in_long_pieces(reading, model.reader).reduce(gram, on_merged)
         if sum(map(len, sums.levels)) >= _MANY_LEVELS:
             # Arrow keeps the batches' memory, which the solve's large arrays cannot reuse.
             pa.default_memory_pool().release_unused()
         return sums
+    if isinstance(reweight, Reweighting) and not (split or reweight.new_columns):
+        reading = in_long_pieces(reading, model.reader, reweight.solution.sums)
     return reweighted_sums(model, reading, reweight, split, policy)
 
 

@@ -87,7 +87,7 @@ class ArraySource:
             whole = pa.RecordBatch.from_arrays(arrays, names) if names else blank_rows(rows)
             return TableSource(whole, self._origin).pieces(request)
         read = partial(self._batches, names, columns, interleaved_groups(columns))
-        step = piece_rows(rows, len(names))
+        step = piece_rows(rows, len(names), request.most_pieces)
         return (Piece(partial(read, at, min(rows, at + step))) for at in range(0, rows, step))
 
     def _batches(

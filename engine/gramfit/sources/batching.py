@@ -35,10 +35,11 @@ def even_batch_rows(rows: int, columns: int) -> int:
     return max(1, -(-rows // (256 * batches))) * 256
 
 
-def piece_rows(total_rows: int, columns: int) -> int:
+def piece_rows(total_rows: int, columns: int, most_pieces: int = 0) -> int:
     """The rows in a piece of a source of this size."""
     size = min(batch_rows(columns), BATCH_ROWS)
-    return max(1, min(PIECE_ROWS, total_rows // PIECES) // size) * size
+    usual = max(1, min(PIECE_ROWS, total_rows // PIECES) // size) * size
+    return max(usual, -(-total_rows // most_pieces)) if most_pieces else usual
 
 
 def resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -152,8 +154,11 @@ class FileSource:
         largest = max(self.files, key=lambda file: file.size, default=None)
         if largest is None or self._counted or sequential_reader(largest, self._csv):
             return None
-        with largest.reading() as stream:
-            rows: float = ParquetFile(largest, stream).metadata.num_rows
+        footer = self._first_footer[0] if largest is self._listed[0] else None
+        if footer is None:
+            with largest.reading() as stream:
+                footer = ParquetFile(largest, stream).metadata
+        rows: float = footer.num_rows
         rows /= self._shard[1] if self._shard else 1
         return round(rows * (sum(file.size for file in self.files) / largest.size))
 
@@ -173,6 +178,9 @@ class FileSource:
         sizes = [0 if reader.rules_out(file) else file.size for file in self.files]
         total = sum(sizes)
         share = min(total // PIECES, _PIECE_BYTES)
+        most_pieces = reader.request.most_pieces
+        if most_pieces and not any(file.store.remote for file in self.files):
+            share = max(share, total // most_pieces)
         small: list[tuple[File, PartSelection]] = []
         small_bytes = 0
         for file, size in zip(self.files, sizes, strict=True):
@@ -254,17 +262,28 @@ def _parquet_pieces(
     loads = {group: count / piece_rows(source_rows, columns) for group, count in rows.items()}
     if file.store.remote:
         loads = {g: max(load, parquet.stored_bytes(g) / FETCH_BYTES) for g, load in loads.items()}
-    for members in _packed(parts, loads):
+    runs = list(_packed(parts, loads))
+    # Too much of the source for one core, and pyarrow cannot start within a row group.
+    too_long = max(source_rows // 4, _LARGE_GROUP_CELLS // max(columns, 1))
+    lengths = [sum(rows.get(group, 0) for group in members) for members in runs]
+    is_shared = [not portable and length > too_long for length in lengths]
+    if (most := reader.request.most_pieces) and not (file.store.remote or any(is_shared)):
+        runs = _joined(runs, math.ceil(most / scale))
+    for members, shared in zip(runs, is_shared, strict=False):
         spans = spans_of((group for group in members if group in rows), starts)
         read = partial(reader.row_groups, file, spans, Footer(parquet.metadata))
         # Row groups that cannot match count as read.
         piece = Piece(read, partial(portions_of, file, members, len(starts) - 1))
-        held = sum(len(span_rows) for _, span_rows in spans)
-        if not portable and 4 * held > source_rows and held * columns > _LARGE_GROUP_CELLS:
-            # Too much of the source for one core, and pyarrow cannot start within a row group.
+        if shared:
             yield from map(Piece.holding, bounded_runs(read(threaded=True)))
             piece = piece.without_rows()
         yield piece
+
+
+def _joined(runs: list[list[int]], most: int) -> list[list[int]]:
+    """At most so many runs, each of which joins nearly as many neighbours."""
+    edges = sorted({len(runs) * number // most for number in range(most + 1)})
+    return [[*chain.from_iterable(runs[start:stop])] for start, stop in pairwise(edges)]
 
 
 def _packed(parts: Sequence[int], loads: Mapping[int, float]) -> Iterator[list[int]]:

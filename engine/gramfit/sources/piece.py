@@ -36,6 +36,8 @@ class Request:
     local_times: frozenset[str] = frozenset()
     # Columns that are only copied to the output, and so keep their stored types.
     kept: frozenset[str] = frozenset()
+    # If not 0, a source that can do so without holding rows cuts no more than about so many pieces.
+    most_pieces: int = 0
 
     def without(self, names: Collection[str]) -> "Request":
         """The request for its other columns, for which none of these may then stand in."""

@@ -31,7 +31,7 @@ class TableSource:
         rows = data.num_rows
         if 0 < rows <= FEWEST_BATCH_ROWS and len(chunks := _chunks(data)) == 1:
             return iter([Piece([Batch(columns.conformed(chunks[0]), self._origin, 0)].__iter__)])
-        step = piece_rows(rows, len(request.columns))
+        step = piece_rows(rows, len(request.columns), request.most_pieces)
         read = partial(self._batches, data, columns, step)
         return (Piece(partial(read, start)) for start in range(0, rows, step))
 

@@ -148,7 +148,9 @@ def _head(fold: RowCounts, arrays: Arrays) -> dict[str, Any]:
         rows = slice(None) if table.counts.all() else table.counts > 0
         for label, codes in zip(key, table.codes(), strict=True):
             arrays.append(new_codes[label][codes[rows]].astype(_CODE))
-        arrays += [np.asarray(table.counts[rows], _INTEGER), np.asarray(table.sums[rows], _FLOAT)]
+        values = np.asarray(table.sums[rows], _FLOAT)
+        values = values.repeat(4, axis=2) if values.shape[2] == 1 else values  # The format pads.
+        arrays += [np.asarray(table.counts[rows], _INTEGER), values]
         keys, _, entries = arrays[-1].shape
         head["tables"].append({"labels": key, "keys": keys, "entries": entries})
     return head
@@ -231,10 +233,11 @@ def _fill_table(
 ) -> None:
     table, keys = sums.tables[key], count_from(saved["keys"])
     entries = table.sums.shape[2]
-    fits = saved["labels"] == list(key) and saved["entries"] == entries and (key or keys == 1)
+    padded = entries + -entries % 4
+    fits = saved["labels"] == list(key) and saved["entries"] == padded and (key or keys == 1)
     require(fits, "a table does not match its formula")
     codes, counts = cursor.array(_CODE, len(key), keys), cursor.array(_INTEGER, keys)
-    values = _finite(cursor.array(_FLOAT, keys, 2, entries))
+    values = np.ascontiguousarray(_finite(cursor.array(_FLOAT, keys, 2, padded))[:, :, :entries])
     require(counts.min() > 0, "a count is out of range")
     for label, its_codes in zip(key, codes, strict=True):
         size = len(level_codes[label])

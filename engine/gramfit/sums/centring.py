@@ -25,10 +25,10 @@ class Move:
 
     def sums(self, key: Key, table: Table) -> DDVector:
         (pairs, entry), shift = self._layout.tables[key], self._layout.shift
-        moved = np.empty_like(table.sums)
-        if moved.size:
-            matrix = shift.starts, shift.indices, self._values
-            move_sums(table.sums, table.counts, entry, pairs, *matrix, moved)
+        if not pairs.any():  # Counts and weights are the same about any centre.
+            return table.sums
+        moved, matrix = np.empty_like(table.sums), (shift.starts, shift.indices, self._values)
+        move_sums(table.sums, table.counts, entry, pairs, *matrix, moved)
         return moved
 
     def stats(self, stats: ColumnStats, dense: Floats) -> ColumnStats:

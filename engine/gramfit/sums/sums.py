@@ -132,7 +132,8 @@ class Sums(RowCounts):
             if not key and sign > 0:
                 table.add_dense(other.n, sums)
                 continue
-            rows = TableRows(part.codes(), part.counts, sums) if move and sums.size else part
+            is_moved = move and self.design.layout.tables[key].pairs.any()
+            rows = TableRows(part.codes(), part.counts, sums) if is_moved else part
             table.merge(rows, self.shape(key), [codes[label] for label in key], sign)
 
     def _finish_subtraction(self) -> None:

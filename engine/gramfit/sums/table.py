@@ -9,18 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gramfit.base import limits
+from gramfit.base import buffers, limits
 from gramfit.errors import LimitError
 from gramfit.sums.key_index import GridIndex, TupleIndex
+from gramfit_kernels import grids
 from gramfit_kernels.arrays import DDVector, Indices, Integers, aligned_zeros
-from gramfit_kernels.key_index import list_rows
 from gramfit_kernels.keyed import ONES, add_counts
 from gramfit_kernels.linear_maps import add_dense, add_rows
 
 _ONLY_ROW = np.zeros(1, np.int32)
 _FEWEST_CELLS = 1 << 16  # A smaller table is quick and small in any form.
 _MOST_CELLS = 1 << 29
-_CELLS_PER_KEY = 32  # Of one or two bytes. A hashed key takes about 30.
+_CELLS_PER_KEY = 32
+_BYTES_PER_KEY = 64  # That a grid may take, unless it is small. A hashed key takes 30 to 50.
+_SMALL_BYTES = 64 << 20
 _RUN = 1 << 18  # Rows to move at a time, so that their codes stay in cache.
 
 
@@ -29,8 +31,9 @@ class Table:
 
     A row whose count is 0 holds zeros, and stands for a key that is not there.
 
-    A large table of two labels that has only counts becomes a grid if its keys are dense enough:
-    it then has a row for every pair of levels, and counts of the narrowest type that holds them.
+    A large table of two labels that has only counts, or counts and weights, becomes a grid if its
+    keys are dense enough. It then has a row for every pair of levels. Counts alone then have the
+    narrowest type that holds them.
     """
 
     def __init__(self, width: int, entries: int) -> None:
@@ -60,13 +63,17 @@ class Table:
 
     def occupied(self, start: int, stop: int) -> TableRows:
         """Those of a run of rows whose counts are not 0."""
-        counts, sums = self.counts[start:stop], self.sums[start:stop]
-        if not self._grid:
+        counts, sums, grid = self.counts[start:stop], self.sums[start:stop], self._grid
+        if not grid:
             return TableRows(self.codes(start, stop), counts, sums).occupied(0, len(counts))
-        rows = np.empty(len(counts), np.int32)
-        rows = rows[: list_rows(counts != 0, rows)]
-        wide = counts.take(rows).astype(np.int64)
-        return TableRows(self._grid.pairs(rows + start), wide, sums[: len(rows)])
+        listed = [buffers.empty(len(counts), kind) for kind in (np.int32, np.int32, np.int64)]
+        count = grids.list_cells(
+            self._counts.ctypes.data, counts.itemsize, start, grid.width, *listed
+        )
+        rows, columns, counts = (each[:count] for each in listed)
+        keys = [rows, columns][grid.order]
+        sums = self.sums.take(grid.cells(keys), axis=0) if sums.size else sums[:count]
+        return TableRows(keys, counts, sums)
 
     def find(self, codes: Sequence[Indices]) -> Indices:
         """The row of each key, or -1."""
@@ -100,23 +107,13 @@ class Table:
         """Add the part's rows. If its codes differ, `recoded` maps each label's to this table's."""
         if self._may_be_grid(shape):
             self._choose_form(shape, int(np.count_nonzero(part.counts)))
-        for start in range(0, part.size, _RUN):
-            stop = start + _RUN
-            if isinstance(part, Table) and part._grid:
-                keys, counts, sums = part.occupied(start, stop)
-            else:
-                keys, counts = part.codes(start, stop), part.counts[start:stop]
-                sums = part.sums[start:stop]
-            if recoded:
-                keys = [ours.take(theirs) for ours, theirs in zip(recoded, keys, strict=True)]
-            rows = self._rows(keys, shape)
-            if self._grid:
-                self._add_counts(rows, counts, sign)
-            else:
-                self.add(rows, counts, sums, sign)
+        self._add_table(part, shape, recoded, sign)
 
     def add(self, rows: Indices, counts: Integers, sums: DDVector, sign: int = 1) -> None:
-        add_rows(sums, counts, sign, rows, self._sums, self._counts)
+        if self._grid and not sums.shape[2]:
+            self._add_counts(rows, counts, sign)
+        else:
+            add_rows(sums, counts, sign, rows, self._sums, self._counts)
 
     def add_dense(self, count: int, sums: DDVector) -> None:
         add_dense(sums, count, self._sums, self._counts)
@@ -141,17 +138,56 @@ class Table:
             return codes[0]
         return self._grid.cells(codes) if self._grid else self.rows_for(codes)
 
+    def _add_table(
+        self,
+        part: Table | TableRows,
+        shape: tuple[int, ...],
+        recoded: Sequence[Indices] = (),
+        sign: int = 1,
+    ) -> None:
+        """As `merge`, in the form that the table has."""
+        grid = part._grid if isinstance(part, Table) else None
+        if isinstance(part, Table) and grid and self._grid and grid.order == self._grid.order:
+            same = [np.arange(size, dtype=np.int32) for size in grid.shape]
+            places = [ours[:size] for ours, size in zip(recoded or same, grid.shape, strict=True)]
+            self._add_grid(self._grid, part, places, sign)
+            return
+        for start in range(0, part.size, _RUN):
+            stop = start + _RUN
+            if grid:
+                keys, counts, sums = part.occupied(start, stop)
+            else:
+                keys, counts = part.codes(start, stop), part.counts[start:stop]
+                sums = part.sums[start:stop]
+            if recoded:
+                keys = [ours.take(theirs) for ours, theirs in zip(recoded, keys, strict=True)]
+            self.add(self._rows(keys, shape), counts, sums, sign)
+
     def _add_counts(self, rows: Indices, counts: Integers, sign: int) -> None:
         total = self._counts
         done = add_counts(rows, counts, sign, total.ctypes.data, total.itemsize, len(total))
         if done < len(rows):
-            self._counts = np.zeros(len(total), f"i{2 * total.itemsize}")
-            self._counts[: self.size] = total[: self.size]
+            self._widen_counts(2 * total.itemsize)
             self._add_counts(rows[done:], counts[done:], sign)
+
+    def _widen_counts(self, itemsize: int) -> None:
+        if itemsize > self._counts.itemsize:
+            narrow, self._counts = self.counts, np.zeros(len(self._counts), f"i{itemsize}")
+            self._counts[: self.size] = narrow
+
+    def _add_grid(self, grid: GridIndex, part: Table, places: Sequence[Indices], sign: int) -> None:
+        """Add a grid whose rows run the same way, at these places among each label's levels."""
+        self._widen_counts(_bytes_for(int(self.counts.max()) + int(part.counts.max())))
+        counts = part.counts.astype(self._counts.dtype, copy=False)
+        rows, columns = places[grid.order]
+        grids.add_grid(
+            counts.ctypes.data, counts.itemsize, part.sums, rows, columns, sign,
+            self._counts.ctypes.data, grid.width, self._sums,
+        )  # fmt: skip
 
     def _may_be_grid(self, shape: tuple[int, ...]) -> bool:
         """Whether the table is of that kind, and is not a grid of this shape already."""
-        if self.width != 2 or self._sums.shape[2] or shape[0] * shape[1] < _FEWEST_CELLS:
+        if self.width != 2 or self._sums.shape[2] > 1 or shape[0] * shape[1] < _FEWEST_CELLS:
             return False
         return not self._grid or self._grid.shape != shape
 
@@ -159,18 +195,21 @@ class Table:
         """Become a grid of this shape, or cease to be one, given at most so many new keys."""
         old, new, cells = self._grid, GridIndex(shape), math.prod(shape)
         keys = int(np.count_nonzero(self.counts)) if old else self.size
-        most = min(_CELLS_PER_KEY * (keys + coming), _MOST_CELLS)
-        if cells <= most:
-            needed = self._counts.itemsize if old else _bytes_for(self.counts)
-            if cells * needed <= 2 * most:
-                self._rebuild(new, needed)
+        keys, entries = keys + coming, self._sums.shape[2]
+        if cells <= min(_CELLS_PER_KEY * keys, _MOST_CELLS):
+            narrow = self._counts.itemsize if old else _bytes_for(int(self.counts.max(initial=0)))
+            itemsize = 8 if entries else narrow
+            most = min(max(_BYTES_PER_KEY * keys, _SMALL_BYTES), limits.STATE_BYTES)
+            if cells * (itemsize + 16 * entries) <= most:
+                self._rebuild(new, itemsize)
                 return
         if old:
             self._rebuild(None)
 
     def _rebuild(self, grid: GridIndex | None, itemsize: int = 8) -> None:
-        """Move the counts to a grid whose cells have so many bytes, or to an index."""
-        old = Table(2, 0)
+        """Move the rows to a grid whose counts have so many bytes, or to an index."""
+        entries = self._sums.shape[2]
+        old = Table(2, entries)
         old.__dict__, self.__dict__ = self.__dict__, old.__dict__
         if grid:
             self._grid, self.size = grid, math.prod(grid.shape)
@@ -180,14 +219,8 @@ class Table:
                 return
             capacity = min(4 * self.size, _MOST_CELLS)  # Untouched pages cost nothing.
             self._counts = np.zeros(capacity, f"i{itemsize}")
-            self._sums = np.zeros((capacity, 2, 0))
-            if old._grid and old._grid.order == grid.order:
-                cells = old.counts.reshape(-1, old._grid.width)
-                self._counts.reshape(-1, grid.width)[: len(cells), : cells.shape[1]] = cells
-                return
-        for start in range(0, old.size, _RUN):
-            run = old.occupied(start, start + _RUN)
-            self._add_counts(self._rows(run.keys, ()), run.counts, 1)
+            self._sums = aligned_zeros(capacity, 2, entries)
+        self._add_table(old, ())
 
     def _lengthen(self, size: int) -> None:
         if size > len(self._counts):
@@ -230,8 +263,8 @@ class TableRows(NamedTuple):
         return TableRows([each[kept] for each in run.keys], run.counts[kept], run.sums[kept])
 
 
-def _bytes_for(counts: Integers) -> int:
-    return np.min_scalar_type(-1 - int(counts.max(initial=0))).itemsize
+def _bytes_for(count: int) -> int:
+    return np.min_scalar_type(-1 - count).itemsize
 
 
 def row_bytes(width: int, entries: int) -> int:

@@ -54,6 +54,10 @@ class Reader(Selection):
         make = functools.partial(Reader, predicting=self.predicting)
         return make, (self.design, self.functions, *self._chosen)
 
+    def of_labels(self, labels: Collection[int]) -> Reader:
+        """A reader of these labels and no inputs."""
+        return Reader(self.design, self.functions, (), labels)
+
     def read(self, batch: Batch, *, screen: bool = True) -> Block:
         """The batch as a block. Unless told to `screen`, it may leave NaNs for a sweep to meet."""
         batch, shown = self._converter.converted(batch)
