@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import gramfit
 from gramfit.base import limits
 from tests.exact import Product, exact_fit
+from tests.instruments.markets import exact_two_stage
 
 
 @pytest.fixture(scope="module")
@@ -114,3 +115,17 @@ def test_a_group_without_robust_errors_stops_no_other(rows):
     assert list(fits.status[:3]) == ["too few rows", "no standard errors", "ok"]
     assert "leverage is 1" in fits["b"].notes[0]
     assert np.isnan(fits["a"].coef).all()
+
+
+@pytest.mark.parametrize("degree", [2, 4])
+def test_groups_whose_instrument_lies_far_are_read_again(days, degree):
+    data = days.to_pandas()
+    data["d"] = np.cos(data.t / 2e4) + data.y / 4
+    fits = gramfit.fit_many(f"y ~ [d ~ poly(t, {degree})]", data, by="day")
+    assert set(fits.status) == {"ok"}
+    for at in (0, 14, 29):
+        own = data[data.day == fits.labels[at]]
+        powers = [Product([own.t.to_numpy()] * n) for n in range(1, degree + 1)]
+        exact = exact_two_stage([np.ones(40)], [own.d.to_numpy()], powers, own.y.to_numpy())
+        assert exact.digits(fits.coef[at]) >= fits.digits[at] >= 11.7
+        assert_allclose([fits.se[at], fits[fits.labels[at]].se], [exact.se] * 2, rtol=1e-11)

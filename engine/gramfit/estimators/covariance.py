@@ -186,6 +186,10 @@ class CovarianceType:
         """Whether the rows must be read again, because the sums cannot give it."""
         return False
 
+    @property
+    def needs_leverages(self) -> bool:
+        return self.name in ("HC2", "HC3")
+
     def kind(self, design: Design) -> str:
         """The `kind` of the covariances that it makes."""
         return self.name

@@ -134,7 +134,7 @@ class _SquaredResiduals:
         return not (self._whitening.fast_kernel_errors(found.sums) <= SUM_ERROR * diagonal).all()
 
     def meats(self, found: ReweightedSums) -> _Meats:
-        solution = self._solution
+        solution, rows = self._solution, regressors(self._solution)
         if self._new_columns:
             meats = found.of_new_columns()[None]
         else:
@@ -144,7 +144,7 @@ class _SquaredResiduals:
             n, df = solution.observations, solution.df_resid
             meats *= np.divide(n, df, out=np.ones_like(n), where=df > 0)[:, None, None]
         saturated = np.zeros(len(meats)) + found.statistic
-        absent = solution.solved.aliased if self._group_index else None
+        absent = solution.solved.aliased[:, rows] if self._group_index else None
         return _Meats(self._kind, self._response, meats, saturated, absent)
 
     def _grams(self, sums: Sums) -> Floats:

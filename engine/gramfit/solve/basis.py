@@ -117,6 +117,12 @@ class Basis:
         return math.prod(map(self._width, subterm.factors, subterm.full))
 
     @cached_property
+    def shown(self) -> slice:
+        """The columns that get a coefficient: with fixed effects, those of the formula's terms."""
+        widths = zip(self.model.subterms, self.widths, strict=True)
+        return slice(sum(w for each, w in widths if self.model.absorbed and each.term < 0), None)
+
+    @cached_property
     def only_in_instruments(self) -> frozenset[Discrete]:
         """The factors that no fitted value depends on."""
         used = {factor for subterm in self.model.subterms for factor in subterm.factors}

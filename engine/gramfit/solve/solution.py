@@ -127,8 +127,7 @@ class Solution:
 
     @property
     def shown(self) -> slice:
-        """The columns that get a coefficient of their own."""
-        return slice(self.effects.hidden.width if self.effects else 0, None)
+        return self.basis.shown
 
     @property
     def basis(self) -> Basis:

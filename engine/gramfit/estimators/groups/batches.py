@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from gramfit.base import limits
 from gramfit.design import Design
+from gramfit.design.coding import Subterm
 from gramfit.estimators.covariance import CLASSICAL
 from gramfit.estimators.estimator import Estimator
 from gramfit.estimators.least_squares import ENOUGH_DIGITS
@@ -19,15 +21,19 @@ from gramfit.estimators.stack import FitArrays, Status
 from gramfit.parallel.cores import in_threads
 from gramfit.solve import far_levels, rounding
 from gramfit.solve.double_double import weight_sum
+from gramfit.solve.fixed_effects.hidden import dummy_count
 from gramfit.solve.groups import precision_check
 from gramfit.solve.groups.missing_levels import missing_levels
 from gramfit.solve.groups.own_levels import OwnLevels
+from gramfit.solve.groups.partition import GroupRows, Partition
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import Solved, System
+from gramfit.sums.sums import Sums
 from gramfit_kernels import column_stats
-from gramfit_kernels.arrays import Flags, Integers
+from gramfit_kernels.arrays import Flags, Indices, Integers
 
 _BATCH_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time, which stay in cache.
+_MOST_DUMMIES = 32  # With more, a pass for HC errors would serve few groups.
 _MOST_VARIANCE_ERROR = 1e-6
 _MOST_UNSEEN_ERROR = 1e-10  # For clusters and penalties, whose errors this fit only suggests.
 
@@ -38,12 +44,15 @@ class Results(NamedTuple):
     arrays: FitArrays
     level_status: NDArray[np.uint8]  # The status that missing levels alone give.
     without_reference: Flags  # For each coefficient, whether it refers to a missing level.
+    is_final: (
+        Flags  # Whether its batch gave the final coefficients, and so it needs no other solve.
+    )
     is_far: Flags  # Whether sums about a centre of its own would serve it better.
 
     @staticmethod
     def empty(counts: Integers, responses: int, names: int) -> Results:
         arrays, count = FitArrays.empty(counts, responses, names), len(counts)
-        flags = np.empty((count, names), np.bool_), np.zeros(count, np.bool_)
+        flags = np.empty((count, names), np.bool_), *np.zeros((2, count), np.bool_)
         return Results(arrays, np.empty(count, np.uint8), *flags)
 
     def to_read_again(self) -> Integers:
@@ -52,10 +61,25 @@ class Results(NamedTuple):
         return far if len(far) <= limits.GROUPS_READ_AGAIN else far[:0]
 
 
-def is_plain(estimator: Estimator, design: Design) -> bool:
-    """Whether a batch gives the final numbers."""
-    is_least_squares = estimator.penalty is None and not design.instruments
-    return estimator.covariance == CLASSICAL and is_least_squares and not design.absorbed
+def stacked_model(design: Design, sums: Sums, estimator: Estimator) -> Design:
+    """What the batches solve: any fixed effects as dummy columns if they are few, or else none.
+
+    The other fixed effects, and instruments, are left to each group's own solve.
+    """
+    constant, *others = design.subterms
+    count = sum(dummy_count(term, sums) for term in design.absorbed)
+    has_slopes = any(term.slopes for term in design.absorbed)
+    suits = _is_least_squares(estimator, design) and not estimator.covariance.needs_leverages
+    if not (suits and 0 < count <= _MOST_DUMMIES) or has_slopes:
+        return replace(design, absorbed=(), instruments=())
+    dummies = (Subterm(-1, factors, (False,) * len(factors)) for factors, _ in design.absorbed)
+    return replace(design, subterms=(constant, *dummies, *others))
+
+
+def _is_least_squares(estimator: Estimator, design: Design) -> bool:
+    """With errors that a stack can have."""
+    is_stacked = estimator.covariance == CLASSICAL or estimator.covariance.needs_rows
+    return is_stacked and estimator.penalty is None and not design.instruments
 
 
 def runs(groups: range, length: int) -> list[range]:
@@ -91,10 +115,18 @@ def _solve_batch(
     solution = Solution(system, system.solve(), partition.counts[at])
 
     widths, without_reference = missing_levels(basis, partition, rows, groups)
-    level_status = np.where(widths < own.width, Status.ABSENT_LEVELS, Status.OK)
+    hidden = max(basis.shown.start - 1, 0)  # The dummies of fixed effects.
+    level_status = np.where(widths < own.width - hidden, Status.ABSENT_LEVELS, Status.OK)
     level_status[without_reference.any(axis=1)] = Status.NO_REFERENCE_LEVEL
     # Unless the fits are plain, this solution only screens the groups and cannot judge their rank.
-    plain, collinear = is_plain(estimator, design), solution.rank < widths
+    plain = _is_least_squares(estimator, design) and not design.absorbed
+    rank = (~solution.solved.aliased[:, basis.shown]).sum(axis=1) + bool(hidden)
+    collinear, out.is_final[at] = rank < widths, plain
+    if hidden:  # Such a fit is final unless it has something to report.
+        is_usual = ~collinear & (solution.df_resid > 0) & ~without_reference.any(axis=1)
+        if estimator.singletons == "drop":
+            is_usual[_with_singletons(design, partition, rows) - groups.start] = False
+        out.is_final[at] = is_usual
     imprecise = _is_imprecise(solution, collinear, plain, bool(design.absorbed))
     if collinear.any():
         for cells in far_levels.cells_of(basis, partition.sums, partition.split, rows):
@@ -120,6 +152,14 @@ def _solve_batch(
     lacks_digits = (arrays.digits[at] < ENOUGH_DIGITS) & (status < Status.FAILED)
     out.is_far[at] = (lacks_digits | (status == Status.IMPRECISE)).any(axis=1)
     return solution
+
+
+def _with_singletons(design: Design, partition: Partition, rows: GroupRows) -> Indices:
+    """The groups in which some level of a fixed effect has one row."""
+    keys = (tuple(sorted({*design.by, *(f.label for f in each)})) for each, _ in design.absorbed)
+    return np.concatenate(
+        [partition.groups_of(key, rows[key].keys)[rows[key].counts == 1] for key in keys]
+    )
 
 
 def _is_imprecise(solution: Solution, collinear: Flags, plain: bool, has_effects: bool) -> Flags:

@@ -68,7 +68,7 @@ def errors_together(
     assert problem.reading is not None
     solutions, arrays, run = list(batches), out.arrays, slice(groups.start, groups.stop)
     chosen = np.zeros(len(partition), np.bool_)
-    chosen[run] = arrays.status[run].max(axis=1) < Status.COLLINEAR
+    chosen[run] = out.is_final[run] & (arrays.status[run].max(axis=1) < Status.COLLINEAR)
     chosen[out.to_read_again()] = False
     if not chosen.any():
         return []
@@ -81,7 +81,7 @@ def errors_together(
         se, digits = by_response[-1].se_and_digits(solution)
         at = chosen, response
         arrays.se[at], arrays.digits[at] = se, np.minimum(arrays.digits[at], digits)
-        lacking = (np.isnan(se) & ~solution.solved.aliased).any(axis=1)
+        lacking = (np.isnan(se) & ~solution.solved.aliased[:, solution.shown]).any(axis=1)
         arrays.status[at] = np.maximum(arrays.status[at], lacking * Status.NO_STANDARD_ERRORS)
     return [(np.flatnonzero(chosen), by_response)]
 
@@ -100,7 +100,7 @@ def errors_alone(
         fits = {group: [*each, *each[0].first_stage] for group, each in held.items()}
         for place in range(max(map(len, fits.values()))):
             chosen = {group: each[place] for group, each in fits.items() if place < len(each)}
-            split = ByGroup(partition.group_index, frozenset(chosen))
+            split = ByGroup.of(partition, chosen)
             passes = {
                 group: covariance.second_pass(each.solution, each.response)
                 for group, each in chosen.items()

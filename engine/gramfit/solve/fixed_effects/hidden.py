@@ -12,7 +12,7 @@ import numpy as np
 
 from gramfit.design import Design
 from gramfit.design.coding import HIDDEN, Subterm
-from gramfit.design.factors import Categorical, Discrete
+from gramfit.design.factors import Absorbed, Categorical, Discrete
 from gramfit.design.layout import blocks_of, numeric_parts
 from gramfit.solve.coding import coding_of, named_level
 from gramfit.solve.double_double import diagonal
@@ -88,7 +88,7 @@ def _with_hidden(model: Design, hidden: tuple[Subterm, ...]) -> Design:
     return replace(model, subterms=(model.subterms[0], *hidden, *model.subterms[1:]))
 
 
-def dummy_count(term: FixedEffect, sums: Sums) -> int:
+def dummy_count(term: FixedEffect | Absorbed, sums: Sums) -> int:
     """One for each combination of its factors' levels, even if that has no rows."""
     return math.prod(int(np.count_nonzero(sums.level_counts(f.label))) for f in term.factors)
 

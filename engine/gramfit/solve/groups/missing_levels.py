@@ -18,7 +18,7 @@ from gramfit_kernels.arrays import Flags, Integers
 
 
 class MissingLevels(NamedTuple):
-    widths: Integers  # (groups,): the columns that each would have if it were fitted alone.
+    widths: Integers  # (groups,): the columns that each would have alone, less fixed effects.
     without_reference: Flags  # (groups, k): the coefficients that refer to a level it lacks.
 
 
@@ -30,7 +30,7 @@ def missing_levels(
     without_reference = np.zeros((count, basis.width), np.bool_)
     levels: dict[Factor, tuple[int, Integers]] = {}  # How many in all, and in each group.
     for factor, coding in basis.codings.items():
-        if isinstance(factor, Categorical) and coding.order is not None:
+        if isinstance(factor, Categorical) and not factor.absorbed and coding.order is not None:
             key = partition.key_with(factor.label)
             codes = rows[key].keys
             present = np.zeros((count, len(coding.places)), np.bool_)
@@ -41,9 +41,9 @@ def missing_levels(
                 _refers_to(factor, basis.model.subterms), basis.widths
             )
     widths = np.zeros(count, np.int64)
-    for coded, width in zip(basis.model.subterms, basis.widths, strict=True):
-        own = np.full(count, width)
-        for term_factor, full in zip(coded.factors, coded.full, strict=True):
+    for subterm, width in zip(basis.model.subterms, basis.widths, strict=True):
+        own = np.full(count, 0 if subterm.term < 0 and subterm.factors else width)
+        for term_factor, full in zip(subterm.factors, subterm.full, strict=True):
             if width and term_factor in levels:
                 every, seen = levels[term_factor]
                 own = own // (every - (not full)) * (seen - (not full))

@@ -63,7 +63,8 @@ def own_levels(partition: Partition, basis: Basis) -> OwnLevels:
     references: dict[int, set[int]] = defaultdict(set)
     orders: dict[int, Indices] = {}
     for factor, coding in basis.codings.items():
-        if coding.order is not None and factor.label not in partition.split:
+        absorbed = isinstance(factor, Categorical) and factor.absorbed
+        if coding.order is not None and factor.label not in partition.split and not absorbed:
             references[factor.label].add(coding.reference)
             orders[factor.label] = coding.order
     every = {at: _renumbering(partition, at, orders[at], references[at]) for at in orders}

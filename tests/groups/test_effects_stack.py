@@ -1,0 +1,57 @@
+"""Groups with a few fixed effects, which are solved together unless they are unusual."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import gramfit
+from gramfit.estimators.groups import batches, members, two_pass
+
+
+@pytest.fixture(scope="module")
+def shops():
+    """Shop 1 lacks the first day, 2 has a singleton, 3 a constant z and 4 two sets of levels."""
+    rng, n = np.random.default_rng(5), 7 * 48
+    row = np.arange(n)
+    data = pd.DataFrame({"shop": row // 48, "day": row % 4, "till": row // 4 % 3})
+    data["x"], data["z"], data["w"] = rng.normal(50, 1, n), rng.normal(size=n), 1 + row % 5
+    data["y"] = data.x * data.shop + data.day + rng.normal(size=n) * (1 + data.z.abs())
+    data.loc[(data.shop == 1) & (data.day == 0), "day"] = 1
+    data.loc[2 * 48, "day"] = 4
+    data.loc[data.shop == 3, "z"] = data.day
+    data.loc[data.shop == 4, "till"] = data.day // 2
+    return data.sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize("cells", [300, 1 << 17])
+@pytest.mark.parametrize("se", ["classical", "HC0", "HC1", "HC3"])
+@pytest.mark.parametrize("effects", ["day", "day + till", "day:till"])
+def test_each_group_agrees_with_dummies(shops, monkeypatch, effects, se, cells):
+    monkeypatch.setattr(batches, "_BATCH_CELLS", cells)
+    monkeypatch.setattr(two_pass, "PASS_CELLS", 4 * cells)
+    fits = gramfit.fit_many(f"y ~ x + z | {effects}", shops, by="shop", weights="w", se=se)
+    assert list(fits.status) == ["ok"] * 3 + ["collinear"] + ["ok"] * 3
+    for shop, own in shops[shops.day < 4].groupby("shop"):
+        own, terms = own.assign(cell=3 * own.day + own.till), ["x", "z"][: 1 + (shop != 3)]
+        dummies = {"day:till": "C(cell)", "day + till": "C(day)" + " + C(till)" * (shop != 4)}
+        formula = f"y ~ {' + '.join(terms)} + {dummies.get(effects, 'C(day)')}"
+        theirs = smf.wls(formula, own, weights=own.w).fit(
+            cov_type=se.replace("classical", "nonrobust")
+        )
+        k, member = len(terms), fits[shop]
+        assert_allclose([fits.coef[shop, :k], member.coef[:k]], [theirs.params[terms]] * 2, 1e-9)
+        assert_allclose([fits.se[shop, :k], member.se[:k]], [theirs.bse[terms]] * 2, 1e-9)
+        assert (fits.n[shop], fits.df_resid[shop]) == (theirs.nobs, theirs.df_resid)
+        assert_allclose([fits.r2[shop], fits.rss[shop]], [theirs.rsquared, theirs.ssr], 1e-9)
+        assert fits.digits[shop] >= 12
+
+
+@pytest.mark.parametrize(("singletons", "alone"), [("drop", [2, 3]), ("keep", [3])])
+def test_only_unusual_groups_are_solved_alone(shops, monkeypatch, singletons, alone):
+    solved, problem = [], members.Groups.problem
+    monkeypatch.setattr(members.Groups, "problem", lambda *at: solved.append(at[1]) or problem(*at))
+    fits = gramfit.fit_many("y ~ x + z | day", shops, by="shop", se="HC1", singletons=singletons)
+    assert sorted(set(solved)) == alone
+    assert fits.n[2] == 48 - (singletons == "drop")
