@@ -34,8 +34,8 @@ from gramfit.parallel import Runner, open_any
 from gramfit.passes.binding import checked_functions, submodel
 from gramfit.passes.model import Model
 from gramfit.solve.basis import Basis
+from gramfit.solve.equations import normal_equations
 from gramfit.solve.penalties import Penalty
-from gramfit.solve.solution import normal_equations
 from gramfit.state import describing
 from gramfit.state.ledger import ID_PREFIX, Shard
 from gramfit.state.mutable_state import MutableState

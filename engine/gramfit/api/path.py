@@ -12,9 +12,9 @@ from gramfit.base.terminal import columns, printable
 from gramfit.estimators.estimator import penalised_estimates
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.validation import check_one_response
+from gramfit.solve.equations import system_of
 from gramfit.solve.penalised import PenalisedEquations
 from gramfit.solve.penalties import Penalty, checked_penalty
-from gramfit.solve.solution import system_of
 from gramfit_kernels.arrays import Floats
 
 

@@ -92,7 +92,7 @@ class Covariance(ABC):
 
     @property
     def matrix(self) -> Floats:
-        aliased = self.solution.solved.aliased[0, self.solution.shown]
+        aliased = self.solution.aliased[0, self.solution.shown]
         factor = np.where(aliased, np.nan, self.square_roots()[0])
         return np.array(factor.T @ factor)
 
@@ -144,7 +144,7 @@ class Classical(Covariance):
     @property
     def matrix(self) -> Floats:
         solution = self.solution
-        aliased = solution.solved.aliased[0, solution.shown]
+        aliased = solution.aliased[0, solution.shown]
         matrix: Floats = solution.inverse_gram() * solution.variance[0, self.response]
         matrix[aliased] = matrix[:, aliased] = np.nan
         return matrix

@@ -81,7 +81,7 @@ class Estimates:
 
     @property
     def aliased(self) -> tuple[str, ...]:
-        return tuple(compress(self.names, self.solution.solved.aliased[0, self.solution.shown]))
+        return tuple(compress(self.names, self.solution.aliased[0, self.solution.shown]))
 
     @property
     def df_resid(self) -> int | float:

@@ -13,9 +13,10 @@ from gramfit.estimators.glm.fitting import check_design, maximum_likelihood
 from gramfit.estimators.least_squares import least_squares, with_far_levels_centred
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.two_stage import TwoStage
+from gramfit.solve.equations import system_of
 from gramfit.solve.penalised import PenalisedEquations, PenalisedSolution
 from gramfit.solve.penalties import Penalty, checked_penalty
-from gramfit.solve.solution import Solution, system_of
+from gramfit.solve.solution import Solution
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,10 +8,10 @@ original Gram matrix, give the structural residual u = y − Xβ.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from itertools import compress
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from gramfit.errors import DataError
 from gramfit.solve import digits
 from gramfit.solve.double_double import added, high, low
 from gramfit.solve.factorisation import in_double_double
-from gramfit.solve.first_stage import FirstStage, r2_within_of, solve_like
+from gramfit.solve.first_stage import FirstStage, solve_like
+from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse import as_sparse, inner_products, product, transposed
 from gramfit.solve.system import Solved
@@ -56,21 +57,19 @@ class Stages(NamedTuple):
     controlled_rss: Floats  # Likewise, with the controls as further regressors.
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class TwoStage(Solution):
     """Its inverse Cholesky factor is that of X̂ᵀX̂, and its residuals are the structural ones."""
 
-    def __init__(self, parts: Solution, stages: Stages) -> None:
-        super().__init__(
-            parts.system, parts.solved, parts.counts, parts.effects,
-            rss_from_rows=parts._rss_from_rows, singletons=parts.singletons,
-        )  # fmt: skip
-        self.stages = stages
+    stages: Stages
+
+    least_r2: ClassVar[float] = -math.inf
 
     @staticmethod
     def from_ordinary(ordinary: Solution) -> TwoStage:
         """From the same model's solution by least squares, which settles the aliased columns."""
         system, effects = ordinary.system, ordinary.effects
-        first = FirstStage(system, ordinary.counts, effects)
+        first = FirstStage.within(ordinary)
         _check_order(ordinary, first)
         controls = Controls.of(first)
         lost = product(transposed(controls.products), controls.products)
@@ -87,8 +86,9 @@ class TwoStage(Solution):
                 "other terms. Add an instrument that does."
             )
         rss = np.stack([_squares(each, system.gram) for each in solved.augmented_coef[0]])
-        parts = Solution(system, replace(solved, rss=rss[None]), ordinary.counts, effects)
-        return TwoStage(parts, Stages(first, controls, ordinary.solved.rss[0], solved.rss[0]))
+        stages = Stages(first, controls, ordinary.solved.rss[0], solved.rss[0])
+        solved = replace(solved, rss=rss[None])
+        return TwoStage(system, solved, ordinary.counts, effects, stages=stages)
 
     @property
     def first_stage(self) -> FirstStage:
@@ -100,35 +100,13 @@ class TwoStage(Solution):
         super().checked()
         return self
 
-    def with_rss(self, rss: Sequence[float]) -> TwoStage:
-        return TwoStage(super().with_rss(rss), self.stages)
-
-    def without_singletons(self) -> TwoStage:
-        return TwoStage(super().without_singletons(), self.stages)
-
-    def with_dummies(self, purpose: str, remedy: str) -> Solution:
-        ordinary = super().with_dummies(purpose, remedy)
-        if ordinary is self:
-            return self
-        again = TwoStage.from_ordinary(ordinary)
-        ordinary.solved = replace(again.solved, rss=self.solved.rss)
-        return TwoStage(ordinary, again.stages._replace(ordinary_rss=self.stages.ordinary_rss))
+    def _solved_with(self, effects: Effects) -> TwoStage:
+        return TwoStage.from_ordinary(super()._solved_with(effects))
 
     @cached_property
     def whitened_regressors(self) -> tuple[Floats, Floats]:
         projected = added(self._whitened, -self.stages.controls.part_of(self._whitened))
         return high(projected)[None], low(projected)[None]
-
-    @cached_property
-    def r2(self) -> Floats:
-        """1 − RSS/TSS, which may be negative."""
-        total, floor = self.total[:, :, 0], self.system.abs_error[:, self.basis.responses] ** 2
-        explained = (self.total - self.solved.rss).sum(axis=2)
-        r2: Floats = np.minimum(explained / np.where(total > floor, total, np.nan), 1.0)
-        return r2
-
-    def r2_within(self, response: int) -> float:
-        return r2_within_of(self, response)
 
     def projected_residual(self, response: int) -> tuple[DDVector, float]:
         """The residual's projection on the instruments, and its sum of squares."""

@@ -19,9 +19,9 @@ from gramfit.formula import name_of
 from gramfit.passes.binding import submodel
 from gramfit.passes.model import Model
 from gramfit.solve.double_double import weight_sum
+from gramfit.solve.equations import system_of
 from gramfit.solve.penalised import PenalisedEquations, sum_of_squares
 from gramfit.solve.penalties import Penalty, checked_penalty
-from gramfit.solve.solution import system_of
 from gramfit.solve.system import System
 from gramfit.state.defaults import Defaults
 from gramfit.sums.sums import Sums, check_bare_texts

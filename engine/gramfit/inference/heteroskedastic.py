@@ -144,7 +144,7 @@ class _SquaredResiduals:
             n, df = solution.observations, solution.df_resid
             meats *= np.divide(n, df, out=np.ones_like(n), where=df > 0)[:, None, None]
         saturated = np.zeros(len(meats)) + found.statistic
-        absent = solution.solved.aliased[:, rows] if self._group_index else None
+        absent = solution.aliased[:, rows] if self._group_index else None
         return _Meats(self._kind, self._response, meats, saturated, absent)
 
     def _grams(self, sums: Sums) -> Floats:

@@ -52,7 +52,7 @@ def f_test(estimates: Estimates) -> FTest:
     if reason := why_untestable(estimates) or ("" if df > 0 else "The model has only a constant."):
         return no_test(estimates, max(df, 0), reason)
     if isinstance(estimates.covariance, Classical) and not (model.absorbed or model.instruments):
-        explained = (solution.total[0] - solution.solved.rss[0])[estimates.response].sum()
+        explained = solution.explained(estimates.response)
         return joint_test(estimates, max(explained, 0.0) / estimates.sigma**2, df)
     restrictions = restrictions_of(estimates)
     if hidden_constant:
@@ -117,11 +117,8 @@ def vif(estimates: Estimates) -> dict[str, float]:
     """For each column but the intercept, 1 / (1 − R²) of its fit to the others; inf if aliased."""
     require_unpenalised(estimates, "variance inflation")
     require_no_instruments(estimates, "variance inflation", "See instrument_tests() instead.")
-    solution, basis, aliased = (
-        estimates.solution,
-        estimates.solution.basis,
-        estimates.solution.solved.aliased[0],
-    )
+    solution = estimates.solution
+    basis, aliased = solution.basis, solution.aliased[0]
     rows, shown = basis.rows(solution.sums.centres), columns_by_name(estimates)
     wanted = {name: column for name, column in shown.items() if basis.terms[column] >= 0}
     if basis.model.absorbed:
@@ -134,8 +131,8 @@ def vif(estimates: Estimates) -> dict[str, float]:
     ]
     uncentred = np.repeat(constant, basis.widths)
     own = [rows[column] for column in wanted.values()]
-    plain, left = (rss_given(base, own, solution.system.gram) for base in ([], baseline))
-    unit_variances = solution.solved.unit_variances[0]
+    plain, left = (rss_given(base, own, solution.system.gram)[:, 0] for base in ([], baseline))
+    unit_variances = solution.unit_variances[0]
     return {
         name: math.inf
         if aliased[column]

@@ -10,12 +10,11 @@ from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.two_stage import TwoStage
 from gramfit.inference.significance import joint_test, no_test, restrictions_of, why_untestable
 from gramfit.inference.test_results import ChiSquaredTest, FTest, InstrumentTests
-from gramfit.solve.solution import Unsolved
 
 
 def instrument_tests(estimates: Estimates) -> InstrumentTests:
     solution = estimates.solution
-    if isinstance(solution, Unsolved):
+    if math.isnan(solution.rss[0, 0]):
         raise DataError(" ".join(["This group has no fit to test.", *estimates.notes]))
     if not isinstance(solution, TwoStage):
         raise FormulaError(
@@ -59,7 +58,7 @@ def _sargan(estimates: Estimates, solution: TwoStage) -> ChiSquaredTest:
     """N times the R² of the residuals' fit to the instruments."""
     from scipy.special import chdtrc
 
-    df = int((~solution.stages.first.solved.aliased).sum() - (~solution.solved.aliased).sum())
+    df = int((~solution.stages.first.solved.aliased).sum() - (~solution.aliased).sum())
     if df < 1:
         return ChiSquaredTest(math.nan, 0, math.nan, "The model is exactly identified.")
     if not estimates.rss > 0:

@@ -123,7 +123,7 @@ class Restrictions:
         solution, basis = self._solution, self._solution.basis
         relations: list[Row] = [{place: 1} for place in range(self._width, self.one)]
         # An absorbed intercept counts as aliased, yet still takes up the other columns' centres.
-        kept = ~solution.solved.aliased[0] | (basis.terms < 0)
+        kept = ~solution.aliased[0] | (basis.terms < 0)
         rows = [dict(row) for row in self._rows[: self._width]]
         # The fit may hold any multiple of a repeated column less those that it repeats.
         for column, parts in (solution.solved.repeats or {}).items():

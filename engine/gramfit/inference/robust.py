@@ -25,7 +25,7 @@ class Sandwiches:
     """RᵀMR for each system, with the inverse Cholesky factor R and a whitened meat M."""
 
     def __init__(self, solution: Solution, response: int, meats: Floats) -> None:
-        self.aliased = solution.solved.aliased[:, solution.shown]
+        self.aliased = solution.aliased[:, solution.shown]
         self.factors = solution.solved.inverse_cholesky[:, regressors(solution), solution.shown]
         variances = solution.residual_variance[:, response, None]  # NaN if no df are left.
         self.meats = meats * np.sign(variances)[:, None]

@@ -26,7 +26,7 @@ def columns_by_name(estimates: Estimates) -> dict[str, int]:
 
 def columns_by_term(estimates: Estimates) -> dict[str, list[int]]:
     """For each term of the formula, those of its columns that are not aliased."""
-    basis, aliased = estimates.solution.basis, estimates.solution.solved.aliased[0]
+    basis, aliased = estimates.solution.basis, estimates.solution.aliased[0]
     names = list(map(term_name, basis.model.formula.terms))
     columns: dict[str, list[int]] = {name: [] for name in names}
     for column in columns_by_name(estimates).values():

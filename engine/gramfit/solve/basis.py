@@ -67,13 +67,15 @@ class BasisKey:
 class Basis:
     """Function 0 is the constant. Dense monomials and the responses follow, then the rest."""
 
-    def __init__(self, model: Design, sums: Sums) -> None:
-        """`model` is the design of the sums, or a sub-model of it."""
+    def __init__(self, model: Design, sums: Sums, within: Design | None = None) -> None:
+        """`model` is the design of the sums, or a sub-model of it.
+
+        The functions are those that span `within`, which by default is the model itself.
+        """
         self.model, self.layout = model, sums.design.layout
         self.offsets = sums.offsets
-        blocks = blocks_of(
-            model.spanned + crossed_subterms(model.spanned, self.offsets), model.responses
-        )
+        spanned, responses = (within or model).spanned, (within or model).responses
+        blocks = blocks_of(spanned + crossed_subterms(spanned, self.offsets), responses)
         factors = dict.fromkeys(factor for block in blocks for factor in block)
         known = sums.design
         if len(model.variables) > len(known.variables) or len(model.labels) > len(known.labels):

@@ -68,14 +68,14 @@ def solve_normal_equations(
 def regress(gram: DDMatrix, k: int) -> tuple[Floats, Floats]:
     """In one system, each later column's coefficients on the first k, of full rank, and its RSS."""
     _, (coef,), (rss,) = solve_normal_equations(gram, np.zeros((1, k)))
-    return high(coef), rss[:, 0]
+    return high(coef), rss
 
 
 def rss_given(baseline: list[Row], rows: list[Row], gram: DDMatrix) -> Floats:
-    """The residual sum of squares of each row's fit to a baseline of full rank."""
+    """(rows, 2): the residual sum of squares of each row's fit to a baseline of full rank."""
     k, count = len(baseline), len(rows)
     if not count:
-        return np.empty(0)
+        return np.empty((0, 2))
     # The baseline spans the constant, so a row's own share of it would only cancel.
     rows = [{f: weight for f, weight in row.items() if f or not k} for row in rows]
     return regress(Sparse.of([*baseline, *rows]).congruence(gram), k)[1]

@@ -35,7 +35,7 @@ def repeats_among(
     multiples, rss = regress(own, k)
     integers = np.rint(multiples)
     is_exact = (np.abs(multiples - integers) < _TOLERANCE).all(axis=1)
-    is_exact &= rss <= _TOLERANCE**2 * diagonal(own[0])[:k].min()
+    is_exact &= rss[:, 0] <= _TOLERANCE**2 * diagonal(own[0])[:k].min()
     return {
         int(column): {int(kept[at]): int(row[at]) for at in np.flatnonzero(row)}
         for column, row in zip(repeated[is_exact], integers[is_exact], strict=True)

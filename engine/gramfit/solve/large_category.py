@@ -21,7 +21,7 @@ from gramfit.solve.double_double import added, high
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
-from gramfit_kernels.arrays import DDVector, Flags, Floats
+from gramfit_kernels.arrays import DDVector, Flags, Floats, Integers
 
 _MANY_LEVELS = 400
 
@@ -103,27 +103,12 @@ class LargeCategory(NamedTuple):
 
 
 class _FromEffects(Solution):
-    """The matrices that some tests and intervals need come from a dense solve, when first used."""
+    """Its `system` and `solved`, which some tests need, come from a dense solve when first used."""
 
     def __init__(self, category: LargeCategory, within: Solution) -> None:
-        self._category, self._within = category, within
-        self.sums, self.counts, self.effects, self.singletons = (
-            within.sums,
-            within.counts,
-            None,
-            None,
-        )
-        found = within.solved
+        self._category, self._within, found = category, within, within.solved
         self._loadings = category.arranged(within, found.whitened, found.inverse_cholesky)
         self._shared, self._own = category.of_level_means(within)
-        aliased = np.zeros((1, category.basis.width), np.bool_)
-        others = np.delete(np.arange(category.basis.width), category.columns)
-        aliased[0, others[int(self.basis.model.formula.intercept) :]] = found.aliased[
-            0, within.shown
-        ]
-        self.solved = _OnDemand(self)
-        self.solved.aliased, self.solved.rss = aliased, found.rss
-        self.solved.coef = category.arranged(within, found.augmented_coef, found.coef)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.basis.model.formula, self._within)
@@ -133,8 +118,40 @@ class _FromEffects(Solution):
         return Solution.of(self.sums, self.basis.model)
 
     @property
-    def system(self) -> System:  # type: ignore[override]
+    def system(self) -> System:
         return self.dense.system
+
+    @property
+    def solved(self) -> Solved:
+        return self.dense.solved
+
+    @property
+    def counts(self) -> Integers:
+        return self._within.counts
+
+    @property
+    def sums(self) -> Sums:
+        return self._within.sums
+
+    @cached_property
+    def aliased(self) -> Flags:
+        aliased = np.zeros((1, self.basis.width), np.bool_)
+        others = np.delete(np.arange(self.basis.width), self._category.columns)
+        others = others[int(self.basis.model.formula.intercept) :]
+        aliased[0, others] = self._within.aliased[0, self._within.shown]
+        return aliased
+
+    @cached_property
+    def _coef(self) -> Floats:
+        found = self._within.solved
+        return self._category.arranged(self._within, found.augmented_coef, found.coef)
+
+    @cached_property
+    def rss(self) -> Floats:
+        return self._within.rss
+
+    def explained(self, response: int) -> float:
+        return self._within.explained(response)
 
     @property
     def basis(self) -> Basis:
@@ -194,16 +211,6 @@ class _FromEffects(Solution):
         )
         errors = digits.errors_of(within.system, factors, response)
         return errors._replace(exact=errors.exact._replace(rss=within.errors(response).exact.rss))
-
-
-class _OnDemand(Solved):
-    """The fields that are not assigned are those of the dense solution."""
-
-    def __init__(self, solution: _FromEffects) -> None:
-        self._solution = solution
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._solution.dense.solved, name)
 
 
 def _restored(formula: Formula, within: Solution) -> Solution:

@@ -60,7 +60,7 @@ def _undefined_r2(solution: Solution, response: int) -> Iterator[str]:
 
 
 def _aliased_harmonics(solution: Solution) -> Iterator[str]:
-    aliased = solution.solved.aliased[0, solution.shown]
+    aliased = solution.aliased[0, solution.shown]
     pairs = harmonic_pairs(solution) if aliased.any() else ()
     if names := [pair.name for pair in pairs if aliased[pair.cosine] or aliased[pair.sine]]:
         yield (
@@ -71,7 +71,7 @@ def _aliased_harmonics(solution: Solution) -> Iterator[str]:
 
 
 def _absorbed_columns(solution: Solution, effects: Effects) -> Iterator[str]:
-    aliased = solution.solved.aliased[0].copy()
+    aliased = solution.aliased[0].copy()
     aliased[: solution.shown.start] = False
     if not aliased.any():
         return

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from gramfit.base import limits
 from gramfit.base.caching import cached_property
 from gramfit.design import Design
-from gramfit.errors import DataError, FormulaError, LimitError
+from gramfit.errors import DataError, LimitError
 from gramfit.solve import digits, far_levels, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import diagonal, high, weight_sum
-from gramfit.solve.factorisation import is_diagonal
+from gramfit.solve.equations import check_sums, why_no_rows
+from gramfit.solve.factorisation import is_diagonal, rss_given
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
-from gramfit.solve.sparse import Sparse, as_sparse
+from gramfit.solve.sparse import Sparse
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
@@ -31,61 +32,49 @@ _EXACT_MARGIN = 1024.0
 _TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
 
 
+@dataclass(frozen=True, eq=False)
 class Solution:
     """Arrays are (systems, ...), and (systems, responses, ...) where the response matters."""
 
-    def __init__(
-        self,
-        system: System,
-        solved: Solved,
-        counts: Integers,
-        effects: Effects | None = None,
-        *,
-        rss_from_rows: bool = False,
-        singletons: Singletons | None = None,
-    ) -> None:
-        """With `effects`, the system is their Schur complement, and has hidden columns first.
+    system: System  # With `effects`, it is their Schur complement, and has hidden columns first.
+    solved: Solved
+    counts: Integers  # With the `singletons`, which the statistics leave out.
+    effects: Effects | None = None
+    singletons: Singletons | None = None
+    rss_from_rows: bool = False
 
-        `counts` include the `singletons`, which the statistics leave out.
-        """
-        self.system, self.solved, self.counts = system, solved, counts
-        self.sums, self.effects = system.sums, effects
-        self._whole_gram = effects.gram if effects else system.gram
-        self._rss_from_rows, self.singletons = rss_from_rows, singletons
-        if singletons:
-            self._whole_gram = singletons.taken_from(self._whole_gram, self.basis.responses)
+    least_r2: ClassVar[float] = 0.0
 
     @staticmethod
     def of(
         sums: Sums, model: Design, *, allow_few_rows: bool = False, threads: int | None = None
     ) -> Solution:
         """The fit to all the rows, of the sums' own model or of a sub-model. See `checked`."""
+        check_sums(sums)
         counts = sums.tables[()].counts.copy()
         if model.absorbed:
-            _check_sums(sums)
             effects = Effects(sums, model, threads)
             return Solution(effects.system, effects.solved, counts, effects)
-        _check_sums(sums)
         system, n = System.of(Basis.of(model, sums), sums), int(counts[0])
         width = system.basis.width
         if n < width and not allow_few_rows and _observations(sums, sums.dense, counts)[0] < width:
             lost = sums.dropped or sums.filtered
             raise DataError(
                 f"There are {n:,} rows, fewer than the model's {width:,} columns. "
-                f"{_why_no_rows(sums) if lost else 'Add rows, or use fewer terms.'}"
+                f"{why_no_rows(sums) if lost else 'Add rows, or use fewer terms.'}"
             )
         return Solution(system, system.solve(), counts)
 
     def checked(self) -> Solution:
         """Refuse if a column that looks aliased may be a real one."""
-        if self.basis.codings and self.solved.aliased[0, self.shown].any():
-            far_levels.check_rank(self.basis, self.sums, self.solved.aliased[0])
+        if self.basis.codings and self.aliased[0, self.shown].any():
+            far_levels.check_rank(self.basis, self.sums, self.aliased[0])
         return self
 
-    def with_rss(self, rss: Sequence[float]) -> Solution:
+    def with_rss(self, rss: Sequence[float]) -> Self:
         """With each response's residual sum of squares as a pass over the rows found it."""
         solved = replace(self.solved, rss=np.array([[[each, 0.0] for each in rss]]))
-        return self._with(solved=solved, rss_from_rows=True)
+        return replace(self, solved=solved, rss_from_rows=True)
 
     def fitted_coef(self, response: int) -> DDVector:
         """Xβ less the response's centre, by the basis and then the eliminated fixed effects."""
@@ -94,36 +83,50 @@ class Solution:
         coef[0, self.basis.responses[response]] += 1.0
         return coef
 
-    def without_singletons(self) -> Solution:
+    def without_singletons(self) -> Self:
         if not self.effects:
             return self
         found = Singletons.of(self.effects.in_order, self.basis.model.responses, self.sums)
-        return self._with(singletons=found)
+        return replace(self, singletons=found) if found else self
 
     def with_dummies(self, purpose: str, remedy: str) -> Solution:
         """The same fit with every fixed effect but the largest as columns, which leverages need."""
-        if not (effects := self._effects_as_dummies(purpose, remedy)):
-            return self
-        solved = replace(effects.solved, rss=self.solved.rss)
-        return self._with(system=effects.system, solved=solved, effects=effects)
-
-    def _effects_as_dummies(self, purpose: str, remedy: str) -> Effects | None:
-        """None if they are columns already."""
         if not (self.effects and self.effects.sparse):
-            return None
+            return self
         if not self.effects.can_be_dummies:
             raise LimitError(
                 f"{purpose} need each row's leverage, which is known only if the fixed effects "
                 f"other than {self.effects.largest.name} have no slopes, and at most "
                 f"{limits.COLUMNS:,} levels in all. {remedy}"
             )
-        return Effects(self.sums, self.effects.model, dummies=True)
+        again = self._solved_with(Effects(self.sums, self.effects.model, dummies=True))
+        solved = replace(again.solved, rss=self.solved.rss)
+        return replace(
+            again, solved=solved, singletons=self.singletons, rss_from_rows=self.rss_from_rows
+        )
 
-    def _with(self, **changes: Any) -> Solution:
-        names = "system", "solved", "counts", "effects", "singletons"
-        own: dict[str, Any] = {name: getattr(self, name) for name in names}
-        own["rss_from_rows"] = self._rss_from_rows
-        return Solution(**own | changes)
+    def _solved_with(self, effects: Effects) -> Solution:
+        """The same kind of solution, from another elimination of the fixed effects."""
+        return Solution(effects.system, effects.solved, self.counts, effects)
+
+    @property
+    def sums(self) -> Sums:
+        return self.system.sums
+
+    @cached_property
+    def _whole_gram(self) -> DDMatrix:
+        """Before any fixed effects were eliminated."""
+        gram = self.effects.gram if self.effects else self.system.gram
+        return self.singletons.taken_from(gram, self.basis.responses) if self.singletons else gram
+
+    @property
+    def aliased(self) -> Flags:
+        return self.solved.aliased
+
+    @property
+    def _coef(self) -> Floats:
+        """Zero where aliased."""
+        return self.solved.coef
 
     @property
     def shown(self) -> slice:
@@ -182,7 +185,7 @@ class Solution:
 
     @cached_property
     def rank(self) -> Integers:
-        rank: Integers = (~self.solved.aliased).sum(axis=1)
+        rank: Integers = (~self.aliased).sum(axis=1)
         if not self.effects:
             return rank
         eliminated = sum(self.effects.ranks[term] for term in self.effects.eliminated)
@@ -195,7 +198,7 @@ class Solution:
     @cached_property
     def coef(self) -> Floats:
         """NaN if aliased. In an exact fit, a coefficient within its rounding error is zero."""
-        coef = np.where(self.solved.aliased[:, None], np.nan, self.solved.coef) + 0.0
+        coef = np.where(self.aliased[:, None], np.nan, self._coef) + 0.0
         if np.count_nonzero(self.rss) < self.rss.size:
             for response, own in enumerate(coef.swapaxes(0, 1)):
                 is_rounding = np.abs(own) <= self.errors(response).exact.coef
@@ -214,7 +217,7 @@ class Solution:
         """The least residual sum of squares that can be told from zero."""
         errors = high(self.solved.augmented_coef) * self.system.abs_error[:, None]
         bound: Floats = np.vecdot(errors, errors)
-        return bound * (self._residual_error**2 if self._rss_from_rows else _TYPICAL_SHARE)
+        return bound * (self._residual_error**2 if self.rss_from_rows else _TYPICAL_SHARE)
 
     @property
     def _residual_error(self) -> float:
@@ -261,7 +264,7 @@ class Solution:
     @cached_property
     def se(self) -> Floats:
         unit = np.sqrt(self.unit_variances)
-        unit[self.solved.aliased] = np.nan
+        unit[self.aliased] = np.nan
         se: Floats = np.sqrt(self.variance)[:, :, None] * unit[:, None]
         return se
 
@@ -284,28 +287,37 @@ class Solution:
     @cached_property
     def r2(self) -> Floats:
         """NaN where the response does not vary."""
-        total, floor = self.total[:, :, 0], self.system.abs_error[:, self.basis.responses] ** 2
-        explained = (self.total - self.solved.rss).sum(axis=2)
-        explained[explained <= floor] = 0.0
-        r2: Floats = np.clip(explained / np.where(total > floor, total, np.nan), 0.0, 1.0)
-        return r2
+        floor = self.system.abs_error[:, self.basis.responses] ** 2
+        return self._share_explained(self.total, self.solved.rss, floor)
 
     def r2_within(self, response: int) -> float:
         """NaN without fixed effects, or if they leave nothing to explain."""
         if not self.effects:
             return math.nan
-        directions, place = self.solved.whitened[0], self.basis.responses[response]
-        response_row = as_sparse(self.system.gram[0, place][None])
-        explained = float((response_row(directions)[self.shown, 0] ** 2).sum())
-        total = explained + float(self.rss[0, response])
-        return explained / total if total > self.system.abs_error[0, place] ** 2 else math.nan
+        rows = self.basis.rows(self.sums.centres)
+        hidden = [rows[at] for at in range(self.shown.start) if not self.aliased[0, at]]
+        row = {at: weight for at, weight in rows[self.basis.width + response].items() if at}
+        error = sum(abs(float(weight)) * self.system.abs_error[0, at] for at, weight in row.items())
+        total = rss_given(hidden, [row], self.system.gram)
+        return float(self._share_explained(total, self.solved.rss[:, response], error**2)[0])
+
+    def _share_explained(self, total: Floats, rss: Floats, floor: Floats | float) -> Floats:
+        """1 − rss/total, from both words of each. A sum of squares under the `floor` is zero."""
+        explained, total = (total - rss).sum(axis=-1), total[..., 0]
+        explained[np.abs(explained) <= floor] = 0.0
+        share = explained / np.where(total > floor, total, np.nan)
+        return np.array(np.clip(share, self.least_r2, 1.0))
+
+    def explained(self, response: int) -> float:
+        """The sum of squares that the terms explain, with no loss of digits if it is small."""
+        return float((self.total[0, response] - self.solved.rss[0, response]).sum())
 
     def errors(self, response: int) -> digits.Errors:
         return self._with_rss_error(digits.errors_of(self.system, self.solved, response), response)
 
     def _with_rss_error(self, errors: digits.Errors, response: int) -> digits.Errors:
         """The errors of the sums, with a smaller one for an RSS that came from the rows."""
-        if not self._rss_from_rows:
+        if not self.rss_from_rows:
             return errors
         # The fitted values' error is orthogonal to the residuals, so it is of second order.
         rss, left = self.rss[:, response, None], np.sqrt(errors.exact.rss)
@@ -318,7 +330,7 @@ class Solution:
         shown, variances = self.shown, self.unit_variances
         found = digits.digits_of(
             digits.Error(error.coef[:, shown], error.variances[:, shown], error.rss),
-            self.solved.coef[:, response, shown],
+            self._coef[:, response, shown],
             variances[:, shown],
             self._judged_rss(response),
             self.df_resid[:, None],
@@ -348,64 +360,7 @@ class Solution:
         return Sparse.of(rows).congruence(self.system.gram[:1])[0], np.array(sizes)
 
 
-class Unsolved(Solution):
-    """Stands for a solution that cannot be given: it has the columns, and NaN for every number."""
-
-    def __init__(self, sums: Sums, model: Design) -> None:
-        shown = model.subterms[1:] if model.absorbed else model.subterms  # Less the intercept.
-        basis = Basis(replace(model, absorbed=(), subterms=shown), sums)
-        k, size, responses = basis.width, basis.size, len(basis.responses)
-        shapes = (responses, k), (responses, 2, size), (responses, 2), (k, k), (k, size), (k, size)
-        blanks: list[Any] = [np.full((1, *shape), np.nan) for shape in shapes]
-        solved = Solved(np.zeros((1, k), np.bool_), *blanks)
-        super().__init__(System.of(basis, sums), solved, sums.tables[()].counts)
-
-    @cached_property
-    def df_resid(self) -> Floats:
-        return np.full(1, np.nan)
-
-    def digits(self, response: int, error: digits.Error | None = None) -> Floats:
-        return np.full(1, np.nan)
-
-
-def system_of(sums: Sums, model: Design) -> System:
-    """The model's normal equations, which may have fewer rows than columns."""
-    _check_sums(sums)
-    if model.absorbed:
-        raise FormulaError(
-            "Penalties and cross-validation do not take fixed effects. Write the factors as "
-            "C(...) terms."
-        )
-    if model.instruments:
-        raise FormulaError(
-            "Penalties and cross-validation do not take instruments. Leave out one or the other."
-        )
-    return System.of(Basis.of(model, sums), sums)
-
-
-def _check_sums(sums: Sums) -> None:
-    if not sums.n:
-        raise DataError(f"There are no rows to fit. {_why_no_rows(sums)}")
-    rounding.check_range(sums)
-
-
-def normal_equations(sums: Sums) -> tuple[Floats, Floats]:
-    """XᵀWX and XᵀWy for the model's columns as written; the latter has a column a response."""
-    basis = Basis.of(sums.design, sums)
-    whole = high(Sparse.of(basis.rows(sums.centres)).congruence(basis.gram(sums)[0])[0])
-    return whole[: basis.width, : basis.width].copy(), whole[: basis.width, basis.width :].copy()
-
-
 def _observations(sums: Sums, weights: Floats, counts: Integers) -> Floats:
     if sums.design.options.weight_kind == "frequency":
         return weights
     return counts.astype(np.float64)
-
-
-def _why_no_rows(sums: Sums) -> str:
-    causes = [f"{count:,} lack {name}" for name, count in sums.missing.most_common(5) if count]
-    causes += [f"{sums.filtered:,} fail where="] * (sums.filtered > 0)
-    causes += [f"{sums.weightless:,} have zero weight"] * (sums.weightless > 0)
-    if not causes:
-        return "Check that the source holds data, and that where= matches some of it."
-    return f"Of the rows read, {', '.join(causes)}. Change the filter, or leave out such a column."

@@ -120,7 +120,7 @@ def _solve_batch(
     level_status[without_reference.any(axis=1)] = Status.NO_REFERENCE_LEVEL
     # Unless the fits are plain, this solution only screens the groups and cannot judge their rank.
     plain = _is_least_squares(estimator, design) and not design.absorbed
-    rank = (~solution.solved.aliased[:, basis.shown]).sum(axis=1) + bool(hidden)
+    rank = (~solution.aliased[:, basis.shown]).sum(axis=1) + bool(hidden)
     collinear, out.is_final[at] = rank < widths, plain
     if hidden:  # Such a fit is final unless it has something to report.
         is_usual = ~collinear & (solution.df_resid > 0) & ~without_reference.any(axis=1)

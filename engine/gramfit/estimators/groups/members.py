@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gramfit.base.caching import cached_property
+from gramfit.design import Design
 from gramfit.errors import DataError
 from gramfit.estimators.covariance import Classical
 from gramfit.estimators.estimates import Estimates
@@ -16,10 +18,14 @@ from gramfit.estimators.estimator import Estimator, each_response, estimates_wit
 from gramfit.estimators.groups.two_pass import TwoPassErrors
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.stack import Status
+from gramfit.solve.basis import Basis
+from gramfit.solve.digits import Error
 from gramfit.solve.groups.missing_levels import with_present_references
 from gramfit.solve.groups.partition import Partition
-from gramfit.solve.solution import Unsolved
+from gramfit.solve.solution import Solution
+from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
+from gramfit_kernels.arrays import Floats
 
 _NOTES = {
     Status.NO_REFERENCE_LEVEL: (
@@ -77,6 +83,26 @@ class Members:
                 lost = self.groups.whole.sums.dropped
                 notes = (note, _DROPPED.format(lost) if lost else None)
                 return replace(found, extra_notes=tuple(filter(None, notes)))
-        solution = Unsolved(problem.sums, problem.model.design)
+        solution = _Unsolved(problem.sums, problem.model.design)
         blank = estimates_with(problem, Classical(solution, response))
         return replace(blank, extra_notes=(str(note),))
+
+
+class _Unsolved(Solution):
+    """Stands for a solution that cannot be given: it has the columns, and NaN for every number."""
+
+    def __init__(self, sums: Sums, model: Design) -> None:
+        shown = model.subterms[1:] if model.absorbed else model.subterms  # Less the intercept.
+        basis = Basis(replace(model, absorbed=(), subterms=shown), sums)
+        k, size, responses = basis.width, basis.size, len(basis.responses)
+        shapes = (responses, k), (responses, 2, size), (responses, 2), (k, k), (k, size), (k, size)
+        blanks: list[Any] = [np.full((1, *shape), np.nan) for shape in shapes]
+        solved = Solved(np.zeros((1, k), np.bool_), *blanks)
+        super().__init__(System.of(basis, sums), solved, sums.tables[()].counts)
+
+    @cached_property
+    def df_resid(self) -> Floats:
+        return np.full(1, np.nan)
+
+    def digits(self, response: int, error: Error | None = None) -> Floats:
+        return np.full(1, np.nan)

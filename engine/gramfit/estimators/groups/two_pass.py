@@ -81,7 +81,7 @@ def errors_together(
         se, digits = by_response[-1].se_and_digits(solution)
         at = chosen, response
         arrays.se[at], arrays.digits[at] = se, np.minimum(arrays.digits[at], digits)
-        lacking = (np.isnan(se) & ~solution.solved.aliased[:, solution.shown]).any(axis=1)
+        lacking = (np.isnan(se) & ~solution.aliased[:, solution.shown]).any(axis=1)
         arrays.status[at] = np.maximum(arrays.status[at], lacking * Status.NO_STANDARD_ERRORS)
     return [(np.flatnonzero(chosen), by_response)]
 
