@@ -28,7 +28,7 @@ from gramfit.estimators.estimator import Estimator
 from gramfit.estimators.least_squares import read_problem
 from gramfit.estimators.problem import Problem
 from gramfit.parallel import Reading, Runner, open_any
-from gramfit.passes.binding import bind
+from gramfit.passes.binding import Specification, bind
 from gramfit.passes.model import Model
 from gramfit.solve.penalties import ElasticNet, Lasso, Penalty, Ridge
 from gramfit.sources.to_arrow import arrow_column, polars_column
@@ -196,7 +196,7 @@ class GramRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: i
             source = open_any(columns)
         formula = f"{' + '.join(targets)} ~ {int(bool(self.fit_intercept))} + ."
         options = Options(weights=None if sample_weight is None else "sample_weight")
-        model, source = bind(formula, options, source, {})
+        model, source = bind(Specification(formula, options), source)
         reading = Reading(source, Runner(self.threads, None, False))
         sums = read_problem(model, reading, Defaults()).sums
         for name, count in sums.missing.items():

@@ -14,7 +14,7 @@ from gramfit.design import Options
 from gramfit.errors import DataError, FormulaError, SourceError
 from gramfit.formula import constant_value, parse_formula
 from gramfit.parallel import Runner, open_any
-from gramfit.passes.binding import bind
+from gramfit.passes.binding import Specification, bind
 from gramfit.passes.lookahead import quantiles
 
 
@@ -32,7 +32,9 @@ class Recorder:
 
 def found(term, rows, runner=None, **options):
     """The named arguments of the term once it is complete."""
-    model, _ = bind(f"y ~ {term}", Options(**options), open_any(rows), {}, runner or Runner())
+    model, _ = bind(
+        Specification(f"y ~ {term}", Options(**options)), open_any(rows), runner or Runner()
+    )
     ((call,),) = parse_formula(model.design.text).terms
     return {name: constant_value(value) for name, value in call.keywords}
 
@@ -162,7 +164,7 @@ def test_bases_share_passes_unless_nested(rows):
         ("scale(x) + chebyshev(x, z, 3) + bs(z, df=5)", [("x", "z")]),
         ("bs(scale(x), df=5) + center(z)", [("x", "z"), ("x",)]),
     ]:
-        bind(f"y ~ {terms}", Options(), open_any(rows), {}, runner := Recorder())
+        bind(Specification(f"y ~ {terms}"), open_any(rows), runner := Recorder())
         assert runner.passes == passes
 
 
@@ -226,7 +228,7 @@ def test_what_cannot_look_ahead_shows_a_call_that_it_accepts(rows, term):
         gramfit.Accumulator(f"y ~ {term}").update(rows)
     shown = re.search("Write (.*) with values", str(refusal.value))[1]
     assert shown.startswith(term.split(")")[0])
-    assert bind(f"y ~ {shown}", Options(), open_any(rows), {})[0].design.text == f"y ~ {shown}"
+    assert bind(Specification(f"y ~ {shown}"), open_any(rows))[0].design.text == f"y ~ {shown}"
 
 
 @pytest.mark.parametrize("term", ["scale(x)", "bs(x, df=4)", "chebyshev(x, 2)"])
@@ -247,7 +249,7 @@ def test_values_that_give_no_range_are_refused(term, x, error, message):
 
 def test_a_mistake_is_refused_before_any_pass(rows):
     with pytest.raises(FormulaError, match="degree"):
-        bind("y ~ scale(x) + poly(z)", Options(), open_any(rows), {}, runner := Recorder())
+        bind(Specification("y ~ scale(x) + poly(z)"), open_any(rows), runner := Recorder())
     assert runner.passes == []
 
 

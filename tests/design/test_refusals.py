@@ -8,11 +8,11 @@ import pyarrow as pa
 import pytest
 
 import gramfit
-from gramfit.design import Options
 from gramfit.design.arguments import PARAMETERS
 from gramfit.errors import LimitError
 from gramfit.parallel import Runner, open_any
 from gramfit.passes import binding
+from gramfit.passes.binding import Specification
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def rows():
 
 
 def bind(terms, rows):
-    design = binding.bind(f"y ~ {terms}", Options(), open_any(rows), {}, Runner())[0].design
+    design = binding.bind(Specification(f"y ~ {terms}"), open_any(rows), Runner())[0].design
     return design.layout
 
 

@@ -7,13 +7,13 @@ from gramfit.base import limits
 from gramfit.design import Options
 from gramfit.parallel import Reading, Runner, open_any
 from gramfit.passes.accumulate import accumulate
-from gramfit.passes.binding import bind
+from gramfit.passes.binding import Specification, bind
 from gramfit.passes.folds import ByFold
 from gramfit.sums.sums import Sums
 
 
 def folds_of(formula, source, threads=1, folds=5, **options):
-    model, rows = bind(formula, Options(folds=folds, **options), open_any(source), {})
+    model, rows = bind(Specification(formula, Options(folds=folds, **options)), open_any(source))
     found = accumulate(model, Reading(rows, Runner(threads)), split=ByFold(model.design))
     return [found.get(fold, Sums(model.design)) for fold in range(folds)]
 

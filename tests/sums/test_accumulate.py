@@ -14,7 +14,7 @@ from gramfit.design import Options
 from gramfit.errors import DataError
 from gramfit.parallel import Reading, Runner, open_any
 from gramfit.passes.accumulate import accumulate
-from gramfit.passes.binding import bind
+from gramfit.passes.binding import Specification, bind
 from gramfit.passes.folds import ByFold
 from gramfit.passes.reweight import NewWeights, Reweighting
 from gramfit.passes.split import ByFile
@@ -23,7 +23,7 @@ from tests.exact import exact_fit
 
 
 def opened(formula, source, **options):
-    model, rows = bind(formula, Options(**options), open_any(source), {})
+    model, rows = bind(Specification(formula, Options(**options)), open_any(source))
     return model, Reading(rows, Runner(1))
 
 

@@ -10,7 +10,7 @@ from flint import arb, ctx, fmpq
 
 import gramfit
 from gramfit.design import Options
-from gramfit.passes.binding import bind
+from gramfit.passes.binding import Specification, bind
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.reading.reader import Reader
 from gramfit.sources import Batch, open_source
@@ -18,7 +18,7 @@ from tests.exact import Product, exact_gram
 
 
 def sums_of(formula, *batches, **options):
-    design = bind(formula, Options(**options), open_source(batches[0]), {})[0].design
+    design = bind(Specification(formula, Options(**options)), open_source(batches[0]))[0].design
     chosen = (Batch(batch.select(list(design.columns)), "test", 0) for batch in batches)
     return GramPass(Reader(design, {})).reduce(chosen, 0)
 

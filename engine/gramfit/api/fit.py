@@ -30,7 +30,7 @@ from gramfit.expressions.evaluation import Functions
 from gramfit.inference import cluster_sums
 from gramfit.inference.covariance_types import Autocorrelated, Clustered, covariance_type
 from gramfit.parallel import Reading, Runner, open_any
-from gramfit.passes.binding import bind, checked_functions
+from gramfit.passes.binding import Specification, bind, checked_functions
 from gramfit.solve.penalties import Penalty
 from gramfit.sources.copies import without_repeats
 from gramfit.state.defaults import Defaults
@@ -135,7 +135,8 @@ def fit(
         estimator = replace(estimator, family=chosen, for_fractions=robust)
     runner = Runner(threads, executor, progress)
     reading, defaults = _open(source, runner, filesystem, csv, duplicates)
-    problem = _read(formula, options, functions, estimator, reading, defaults, save, one_fit=True)
+    given = Specification(formula, options, checked_functions(functions))
+    problem = _read(given, estimator, reading, defaults, save, one_fit=True)
     return Fit(*estimator.estimate(problem))
 
 
@@ -191,7 +192,8 @@ def fit_many(
     estimator = Estimator(covariance_type(se, options, lags), penalty, singletons=singletons)
     runner = Runner(threads, executor, progress)
     reading, defaults = _open(source, runner, filesystem, csv, duplicates)
-    problem = _read(formula, options, functions, estimator, reading, defaults, save, one_fit=False)
+    given = Specification(formula, options, checked_functions(functions))
+    problem = _read(given, estimator, reading, defaults, save, one_fit=False)
     return Fits(stack_of(problem, estimator))
 
 
@@ -204,9 +206,7 @@ def _open(
 
 
 def _read(
-    formula: str,
-    options: Options,
-    functions: Functions | None,
+    given: Specification,
     estimator: Estimator,
     reading: Reading,
     defaults: Defaults,
@@ -227,22 +227,18 @@ def _read(
             f"{covariance.name} errors need a second pass, and this source can be read only once. "
             "Write it to a file first, or use cluster=, which needs only one pass."
         )
-    model, rows = bind(formula, options, reading.source, checked_functions(functions), runner)
+    model, rows = bind(given, reading.source, runner)
     reading = CheckedReading(rows, runner, defaults.duplicates != "count", save is not None)
     if one_fit:
         check_one_fit(model.design)
     estimator.check(model.design)
-    if (
-        not isinstance(covariance, Clustered)
-        or not rows.rereadable
-        or options.by
-        or save is not None
-    ):
+    needs_tables = given.options.by or save is not None or not rows.rereadable
+    if needs_tables or not isinstance(covariance, Clustered):
         problem = read_problem(model, reading, defaults)
     elif not estimator.family and (sums := cluster_sums.scan_if_small(model, reading)) is not None:
         problem = Problem(model, sums, defaults, reading)
     else:
-        model = model.with_design(cluster_sums.unclustered(model.design))
+        model = model.with_design(model.design.summed(by_cluster=False))
         problem = read_problem(model, reading, defaults)
     check_bare_texts(model.design, problem.sums)
     if save is not None:

@@ -18,9 +18,8 @@ from gramfit.display import report
 from gramfit.errors import FormulaError, GramfitError
 from gramfit.estimators.stack import Stack, Status
 from gramfit.parallel import Runner
-from gramfit.predict import Prediction, PredictionOptions
+from gramfit.predict import NewRows, Prediction, PredictionOptions
 from gramfit.predict.by_group import GroupPrediction
-from gramfit.predict.calls import Columns
 from gramfit.predict.counts import PredictionCounts
 from gramfit_kernels.arrays import Floats, Integers
 
@@ -153,8 +152,8 @@ class Fits(Mapping[Any, Fit]):
         >>> lines.predict({"g": ["b", "a"], "x": 2})
         array([3., 5.])
         """
-        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
-        prediction = self._prediction(response, source, filesystem, csv, options, Columns())
+        rows = NewRows(source, filesystem, csv, Runner(threads, None, progress))
+        prediction = self._prediction(response, rows, PredictionOptions(unseen, filtered))
         values = prediction.array()
         return (values, prediction.counts) if return_counts else values
 
@@ -180,18 +179,12 @@ class Fits(Mapping[Any, Fit]):
         >>> lines.predict_to(shops, "by_shop.parquet", keep="g")
         Predicted 4 rows to by_shop.parquet.
         """
-        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress))
-        columns = Columns(keep, residuals)
-        return self._prediction(response, source, filesystem, csv, options, columns).write(path)
+        rows = NewRows(source, filesystem, csv, Runner(threads, None, progress))
+        options = PredictionOptions(unseen, filtered, keep=keep, residuals=residuals)
+        return self._prediction(response, rows, options).write(path)
 
     def _prediction(
-        self,
-        response: str | None,
-        source: object,
-        filesystem: object,
-        csv: Csv | None,
-        options: PredictionOptions,
-        columns: Columns,
+        self, response: str | None, rows: NewRows, options: PredictionOptions
     ) -> Prediction:
         if response not in self.responses and (response or len(self.responses) > 1):
             raise FormulaError(
@@ -200,10 +193,8 @@ class Fits(Mapping[Any, Fit]):
             )
         at = self.responses.index(response) if response else 0
         if self._labels.partition is None:
-            return Prediction(
-                self._stack.member((0, at)), source, filesystem, csv, options, columns
-            )
-        return GroupPrediction(self._stack, at, source, filesystem, csv, options, columns)
+            return Prediction(self._stack.member((0, at)), rows, options)
+        return GroupPrediction(self._stack, at, rows, options)
 
     def to_arrow(self) -> pa.Table:
         """One row for each term of each fit.

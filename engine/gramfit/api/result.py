@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyarrow as pa
 
+from gramfit.api.attributes import FitAttributes
 from gramfit.api.keywords import Csv, Filtered, Interval, Scale, Unseen, refusing_table_keywords
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.design import Design
 from gramfit.display import plots, report
 from gramfit.errors import FormulaError
-from gramfit.estimators.estimates import Estimates
 from gramfit.formula import suggest
 from gramfit.inference import anova_tables, effects, hypotheses, instrument_tests, spectrum
 from gramfit.inference.hypotheses import wald
 from gramfit.inference.test_results import Anova, Estimate, FTest, InstrumentTests, UnknownTermError
 from gramfit.parallel import Runner
-from gramfit.predict import Columns, Prediction, PredictionCounts, PredictionOptions
-from gramfit.solve.penalties import Penalty
+from gramfit.predict import NewRows, Prediction, PredictionCounts, PredictionOptions
 from gramfit_kernels.arrays import Floats
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ def check_one_fit(design: Design) -> None:
         )
 
 
-class Fit:
+class Fit(FitAttributes):
     """A fitted model. Print it for a report.
 
     Arrays follow `names`, and hold NaN for a column that was dropped as collinear.
@@ -60,187 +59,6 @@ class Fit:
     >>> line["x"], line.rss
     (2.2, 1.8)
     """
-
-    def __init__(self, estimates: Estimates) -> None:
-        self._estimates = estimates
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The model's columns."""
-        return self._estimates.names
-
-    @property
-    def formula(self) -> str:
-        """The model, with every range and knot that the fit found spelt out."""
-        return self._estimates.formula
-
-    @property
-    def response(self) -> str:
-        """The name of what was fitted."""
-        return self._estimates.response_name
-
-    @property
-    def penalty(self) -> Penalty | None:
-        """The penalty, or None for least squares."""
-        return self._estimates.penalty
-
-    @property
-    def coef(self) -> Floats:
-        """The coefficients."""
-        return self._estimates.coef.copy()
-
-    @property
-    def se(self) -> Floats:
-        """The standard errors."""
-        return self._estimates.se.copy()
-
-    @property
-    def se_kind(self) -> str:
-        """One of "classical", "HC0" to "HC3", "HAC" and "none", or such as "clustered by firm"."""
-        return self._estimates.covariance.kind
-
-    @property
-    def lags(self) -> int | None:
-        """The lags of HAC errors, as given or chosen. None for any other kind."""
-        return self._estimates.covariance.lags
-
-    @property
-    def t(self) -> Floats:
-        """Each coefficient over its standard error."""
-        return self._estimates.t
-
-    @property
-    def p(self) -> Floats:
-        """Two-sided p-values, from Student's t, or the normal if the dispersion is known."""
-        return self._estimates.p
-
-    @property
-    def cov(self) -> Floats:
-        """The covariance matrix of the coefficients."""
-        return self._estimates.covariance.matrix.copy()
-
-    @property
-    def n(self) -> int:
-        """The rows used, whatever their weights, less any `singletons`."""
-        return self._estimates.n
-
-    @property
-    def dropped(self) -> int:
-        """The rows that pass `where=`, but lack a value or have zero weight."""
-        return self._estimates.solution.sums.dropped
-
-    @property
-    def singletons(self) -> int:
-        """The rows left out of `n` for being alone in a level of a fixed effect."""
-        return self._estimates.singletons
-
-    @property
-    def separated(self) -> int:
-        """The rows left out of `n` because only an infinite coefficient would fit them."""
-        return likelihood.separated if (likelihood := self._estimates.likelihood) else 0
-
-    @property
-    def missing(self) -> dict[str, int]:
-        """For each column, the rows dropped that lack it. A row may lack several."""
-        return dict(+self._estimates.solution.sums.missing)
-
-    @property
-    def aliased(self) -> tuple[str, ...]:
-        """The columns that were dropped, being combinations of earlier ones."""
-        return self._estimates.aliased
-
-    @property
-    def weight_sum(self) -> float:
-        """The sum of the weights, or with none the number of rows."""
-        return self._estimates.weight_sum
-
-    @property
-    def df_resid(self) -> int | float:
-        """The residual degrees of freedom."""
-        return self._estimates.df_resid
-
-    @property
-    def df_inference(self) -> int | float:
-        """The degrees of freedom of `p` and `conf_int`: `df_resid`, or clusters or periods − 1."""
-        return self._estimates.df_inference
-
-    @property
-    def rss(self) -> float:
-        """The weighted residual sum of squares. With a `family` it is NaN, as is `r2`."""
-        return self._estimates.rss
-
-    @property
-    def sigma(self) -> float:
-        """The residual standard deviation at unit weight, or the square root of the dispersion."""
-        return self._estimates.sigma
-
-    @property
-    def r2(self) -> float:
-        """R², about the mean if the model can fit a constant, and otherwise about zero."""
-        return self._estimates.r2
-
-    @property
-    def r2_within(self) -> float:
-        """The share that the terms explain of what the fixed effects leave. NaN without any."""
-        return self._estimates.r2_within
-
-    @property
-    def family(self) -> str | None:
-        """The family of a generalised linear model, or None for least squares."""
-        return likelihood.family.name if (likelihood := self._estimates.likelihood) else None
-
-    @property
-    def link(self) -> str | None:
-        """The link of a generalised linear model, or None for least squares."""
-        return likelihood.family.link if (likelihood := self._estimates.likelihood) else None
-
-    @property
-    def deviance(self) -> float:
-        """The deviance, which for least squares is `rss`."""
-        return likelihood.deviance if (likelihood := self._estimates.likelihood) else self.rss
-
-    @property
-    def null_deviance(self) -> float:
-        """The deviance of any offset alone, with a constant if the model can fit one."""
-        estimates = self._estimates
-        if estimates.likelihood:
-            return estimates.likelihood.null_deviance
-        return float(estimates.solution.total[0, estimates.response, 0])
-
-    @property
-    def loglik(self) -> float:
-        """The log-likelihood."""
-        return hypotheses.loglik(self._estimates)
-
-    @property
-    def iterations(self) -> int:
-        """The passes that Newton's method made; 0 for least squares."""
-        return likelihood.iterations if (likelihood := self._estimates.likelihood) else 0
-
-    @property
-    def aic(self) -> float:
-        """−2·log-likelihood + 2k, where k counts the coefficients and fixed effects estimated."""
-        return hypotheses.aic(self._estimates)
-
-    @property
-    def bic(self) -> float:
-        """−2·log-likelihood + k·log(n)."""
-        return hypotheses.bic(self._estimates)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """Sentences that say why a number is missing, or should be read with care."""
-        return self._estimates.notes
-
-    @property
-    def digits(self) -> float:
-        """The correct digits of the worst among the coefficients, sigma and the standard errors."""
-        return self._estimates.digits
-
-    @property
-    def orthogonal(self) -> bool:
-        """Whether the model's columns were orthogonal on these rows."""
-        return self._estimates.solution.orthogonal
 
     @property
     def first_stage(self) -> dict[str, Fit]:
@@ -338,8 +156,8 @@ class Fit:
         >>> line.predict({"x": [10, None]})
         array([22.7,  nan])
         """
-        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress), scale)
-        prediction = Prediction(self._estimates, source, filesystem, csv, options)
+        rows = NewRows(source, filesystem, csv, Runner(threads, None, progress))
+        prediction = Prediction(self._estimates, rows, PredictionOptions(unseen, filtered, scale))
         values = prediction.array()
         return (values, prediction.counts) if return_counts else values
 
@@ -378,9 +196,9 @@ class Fit:
         >>> line.predict_table(rows, keep="x", interval="confidence").column_names
         ['x', 'prediction', 'low', 'high']
         """
-        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress), scale)
-        columns = Columns(keep, residuals, interval, level)
-        prediction = Prediction(self._estimates, source, filesystem, csv, options, columns)
+        rows = NewRows(source, filesystem, csv, Runner(threads, None, progress))
+        options = PredictionOptions(unseen, filtered, scale, keep, residuals, interval, level)
+        prediction = Prediction(self._estimates, rows, options)
         table = prediction.table()
         return (table, prediction.counts) if return_counts else table
 
@@ -408,9 +226,9 @@ class Fit:
         >>> line.predict_to(rows, "fitted.parquet", residuals=True)
         Predicted 4 rows to fitted.parquet.
         """
-        options = PredictionOptions(unseen, filtered, Runner(threads, None, progress), scale)
-        columns = Columns(keep, residuals, interval, level)
-        return Prediction(self._estimates, source, filesystem, csv, options, columns).write(path)
+        rows = NewRows(source, filesystem, csv, Runner(threads, None, progress))
+        options = PredictionOptions(unseen, filtered, scale, keep, residuals, interval, level)
+        return Prediction(self._estimates, rows, options).write(path)
 
     def plot(
         self,
@@ -444,8 +262,8 @@ class Fit:
         --------
         >>> figure = line.plot("residuals", rows, path="residuals.svg")
         """
-        runner = Runner(threads, None, progress)
-        return plots.plot(self._estimates, kind, x, ax, path, source, filesystem, csv, runner)
+        rows = NewRows(source, filesystem, csv, Runner(threads, None, progress))
+        return plots.plot(self._estimates, kind, x, ax, path, rows)
 
     def f_test(self) -> FTest:
         """Test that the terms explain nothing beyond a constant, or beyond the fixed effects.

@@ -1,12 +1,14 @@
 """Which categories of a term keep their reference level, so that no column repeats another."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gramfit.base import limits
-from gramfit.design.factors import Categorical, Factor
-from gramfit.errors import LimitError
+from gramfit.design.factors import Categorical, Factor, Numeric, Spline
+from gramfit.errors import FormulaError, LimitError
+from gramfit.formula import Expression, Formula, Term
 
 _MOST_CATEGORIES = limits.COLUMNS.bit_length() - 1
 HIDDEN = -2  # The term of columns that fixed effects span, and that are never estimated.
@@ -70,3 +72,45 @@ def _joined(choices: list[_Choice]) -> list[_Choice]:
         else:
             done.append(choice)
     return done
+
+
+def code_formula(
+    formula: Formula, bound: Mapping[Expression, Factor]
+) -> tuple[tuple[Subterm, ...], tuple[Subterm, ...]]:
+    """The subterms of the model, and those that its instruments add to the exogenous ones."""
+    exogenous, constant = len(formula.exogenous), formula.intercept or bool(formula.absorbed)
+
+    def coded(terms: tuple[Term, ...]) -> tuple[Subterm, ...]:
+        return code_terms([tuple(bound[f] for f in term) for term in terms], constant, exogenous)
+
+    subterms = coded(formula.terms)
+    if not formula.instruments:
+        return subterms, ()
+    endogenous, instruments = (
+        tuple(subterm for subterm in each if subterm.term >= exogenous)
+        for each in (subterms, coded(formula.exogenous + formula.instruments))
+    )
+    if not endogenous:
+        raise FormulaError(
+            "The exogenous terms already span the endogenous ones. Leave out the instruments, or "
+            "the exogenous terms that contain an endogenous one."
+        )
+    has_levels = any(isinstance(f, Categorical) for each in instruments for f in each.factors)
+    given, needed = least_width(instruments), least_width(endogenous)
+    if given < needed and not has_levels:
+        raise FormulaError(
+            f"There are too few instruments: {given:,} for {needed:,} endogenous columns. Give at "
+            "least one for each."
+        )
+    return subterms, instruments
+
+
+def least_width(subterms: tuple[Subterm, ...]) -> int:
+    return sum(math.prod(map(least_width_of, subterm.factors)) for subterm in subterms)
+
+
+def least_width_of(factor: Numeric | Categorical | Spline) -> int:
+    """The least number of columns that the factor makes."""
+    if isinstance(factor, Numeric):
+        return len(factor.names)
+    return factor.size if isinstance(factor, Spline) else 1

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -17,9 +16,10 @@ from gramfit.base.kinds import Kind
 from gramfit.design import unknowns
 from gramfit.design.bases import Binder, Probe, Shape
 from gramfit.design.budget import check_products, check_width
-from gramfit.design.coding import Subterm, code_terms
+from gramfit.design.coding import Subterm, code_formula, least_width, least_width_of
 from gramfit.design.expansion import spell_out_scaling
-from gramfit.design.factors import Absorbed, Categorical, Factor, Numeric, Spline
+from gramfit.design.factors import Absorbed, Categorical, Numeric
+from gramfit.design.formulas import canonical_settings, factors_of, require_alike, with_factors
 from gramfit.design.layout import Layout
 from gramfit.design.meanings import Meanings, Uses
 from gramfit.design.options import Options
@@ -47,68 +47,10 @@ from gramfit.formula import (
 _NO_MEANINGS = Meanings()
 
 
-def factors_of(formula: Formula) -> tuple[Expression, ...]:
-    """The responses and every factor, once each."""
-    terms = (formula.responses, *formula.terms, *formula.absorbed, *formula.slopes)
-    return tuple(dict.fromkeys(chain(*terms, formula.offsets, *formula.instruments)))
-
-
-def with_factors(formula: Formula, changed: dict[Expression, Expression]) -> Formula:
-    """The formula with some of its responses and factors replaced."""
-
-    def change(term: Term) -> Term:
-        return tuple(changed.get(factor, factor) for factor in term)
-
-    terms, absorbed, slopes = (
-        tuple(map(change, each)) for each in (formula.terms, formula.absorbed, formula.slopes)
-    )
-    formula = replace(formula, instruments=tuple(map(change, formula.instruments)))
-    responses = change(formula.responses)
-    formula = replace(formula, offsets=change(formula.offsets))
-    return replace(formula, responses=responses, terms=terms, absorbed=absorbed, slopes=slopes)
-
-
 def _less_offsets(formula: Formula) -> Term:
     """What least squares fits: each response less the offsets."""
     offsets = formula.offsets
     return tuple(Call("-", (y, *offsets)) if offsets else y for y in formula.responses)
-
-
-def canonical_settings(formula: Formula, options: Options) -> dict[str, str]:
-    """The formula and each option in one spelling, so that equal texts mean the same."""
-
-    def labels(*texts: str | None) -> str:
-        return ", ".join(":".join(map(unparse, parse_labels(text))) for text in texts if text)
-
-    plain = with_factors(formula, {f: replace(f, span=Span()) for f in factors_of(formula)})
-    return {
-        "formula": unparse_formula(plain),
-        "where": unparse(parse_expression(options.where)) if options.where else "",
-        "weights": unparse(parse_expression(options.weights)) if options.weights else "",
-        "weight_kind": options.weight_kind if options.weights else "",
-        "by": labels(*options.by),
-        "cluster": labels(*options.cluster),
-        "folds": str(options.folds or ""),
-        "fold_by": labels(options.fold_by),
-        "time": labels(options.time),
-    }
-
-
-def first_difference(ours: dict[str, str], theirs: dict[str, str]) -> tuple[str, str, str] | None:
-    """The first setting that differs, and its value in each."""
-    for name in ours | theirs:
-        if ours.get(name) != theirs.get(name):
-            return name, ours.get(name) or "none", theirs.get(name) or "none"
-    return None
-
-
-def require_alike(ours: dict[str, str], theirs: dict[str, str]) -> None:
-    if difference := first_difference(ours, theirs):
-        name, one, other = difference
-        raise StateError(
-            f"The states differ in their {name}: one has {one}, the other {other}. "
-            "Make both with the same formula and options."
-        )
 
 
 class Summing(NamedTuple):
@@ -166,12 +108,12 @@ class Design:
         bound, width = {}, 0
         for factor in factors:
             bound[factor] = binder.factor(factor)
-            width += _width(bound[factor])
+            width += least_width_of(bound[factor])
             check_width("The formula", width)
-        subterms, instruments = _coded(formula, bound)
+        subterms, instruments = code_formula(formula, bound)
         if not subterms:
             raise FormulaError("The formula has no terms and no intercept. Add something to fit.")
-        check_width("The formula", _least_width(subterms + instruments))
+        check_width("The formula", least_width(subterms + instruments))
         check_products(
             [f.columns for f in subterm.factors if isinstance(f, Numeric)]
             for subterm in subterms + instruments
@@ -406,45 +348,3 @@ def _summed(design: Design, summing: Summing) -> Design:
 def _with_meanings(design: Design, more: Meanings) -> Design:
     meanings = design.meanings.joined(more, design.uses)
     return design if meanings == design.meanings else replace(design, meanings=meanings)
-
-
-def _coded(
-    formula: Formula, bound: Mapping[Expression, Factor]
-) -> tuple[tuple[Subterm, ...], tuple[Subterm, ...]]:
-    """The subterms of the model, and those that its instruments add to the exogenous ones."""
-    exogenous, constant = len(formula.exogenous), formula.intercept or bool(formula.absorbed)
-
-    def coded(terms: tuple[Term, ...]) -> tuple[Subterm, ...]:
-        return code_terms([tuple(bound[f] for f in term) for term in terms], constant, exogenous)
-
-    subterms = coded(formula.terms)
-    if not formula.instruments:
-        return subterms, ()
-    endogenous, instruments = (
-        tuple(subterm for subterm in each if subterm.term >= exogenous)
-        for each in (subterms, coded(formula.exogenous + formula.instruments))
-    )
-    if not endogenous:
-        raise FormulaError(
-            "The exogenous terms already span the endogenous ones. Leave out the instruments, or "
-            "the exogenous terms that contain an endogenous one."
-        )
-    has_levels = any(isinstance(f, Categorical) for each in instruments for f in each.factors)
-    given, needed = _least_width(instruments), _least_width(endogenous)
-    if given < needed and not has_levels:
-        raise FormulaError(
-            f"There are too few instruments: {given:,} for {needed:,} endogenous columns. Give at "
-            "least one for each."
-        )
-    return subterms, instruments
-
-
-def _least_width(subterms: tuple[Subterm, ...]) -> int:
-    return sum(math.prod(map(_width, subterm.factors)) for subterm in subterms)
-
-
-def _width(factor: Numeric | Categorical | Spline) -> int:
-    """The least number of columns that the factor makes."""
-    if isinstance(factor, Numeric):
-        return len(factor.names)
-    return factor.size if isinstance(factor, Spline) else 1

@@ -23,54 +23,40 @@ from gramfit_kernels.arrays import Floats
 
 
 class StudentT(NamedTuple):
-    """The reference distribution of a coefficient over its standard error."""
+    """The reference distribution of a coefficient over its standard error.
+
+    With infinite degrees of freedom, as where the dispersion is known, it is the normal.
+    """
 
     df: float | Floats
 
     def p_values(self, t: float | Floats) -> Floats:
         """Two-sided p-values."""
-        from scipy.special import stdtr
+        from scipy.special import ndtr, stdtr
 
-        return np.asarray(2 * stdtr(self.df, -np.abs(t)))
+        lower = -np.abs(t)
+        return np.asarray(2 * (ndtr(lower) if self._is_normal else stdtr(self.df, lower)))
 
     def joint_p_value(self, f: float, restrictions: int) -> float:
         """The p-value of F: Wald's statistic over the number of restrictions."""
-        from scipy.special import fdtrc
+        from scipy.special import chdtrc, fdtrc
 
+        if self._is_normal:
+            return float(chdtrc(restrictions, f * restrictions))
         return float(fdtrc(restrictions, self.df, f))
 
     def critical_value(self, level: float) -> float:
         """The half-width of a two-sided interval at this level, in standard errors."""
-        from scipy.special import stdtrit
+        from scipy.special import ndtri, stdtrit
 
-        return -float(stdtrit(self.df, _tail(level)))
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
+        tail = (1 - level) / 2
+        return -float(ndtri(tail) if self._is_normal else stdtrit(self.df, tail))
 
-
-class Normal(NamedTuple):
-    """The reference distribution where the dispersion is known. Its methods are `StudentT`'s."""
-
-    df: float = math.inf
-
-    def p_values(self, t: float | Floats) -> Floats:
-        from scipy.special import ndtr
-
-        return np.asarray(2 * ndtr(-np.abs(t)))
-
-    def joint_p_value(self, f: float, restrictions: int) -> float:
-        from scipy.special import chdtrc
-
-        return float(chdtrc(restrictions, f * restrictions))
-
-    def critical_value(self, level: float) -> float:
-        from scipy.special import ndtri
-
-        return -float(ndtri(_tail(level)))
-
-
-def _tail(level: float) -> float:
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise FormulaError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
-    return (1 - level) / 2
+    @property
+    def _is_normal(self) -> bool:
+        return isinstance(self.df, float) and self.df == math.inf
 
 
 class Covariance(ABC):
@@ -112,9 +98,9 @@ class Covariance(ABC):
         return counts and f"{counts} clusters"
 
     @property
-    def reference(self) -> StudentT | Normal:
+    def reference(self) -> StudentT:
         if isinstance(self.solution, WorkingSolution) and self.solution.rule.has_known_dispersion:
-            return Normal()
+            return StudentT(math.inf)
         return StudentT(self.df)
 
     @property

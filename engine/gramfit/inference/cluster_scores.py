@@ -101,28 +101,15 @@ class ClusterScores:
         self._flush()
         if key != self.key:
             return ClusterScores(key, whitening).merge(self).meat(key, whitening)
-        dense, keyed, size = self._dense.table, self._keyed.table, whitening.solution.basis.size
-        count, cells = int(np.count_nonzero(dense.counts)), np.count_nonzero(keyed.counts)
-        if whitening.solution.effects:
-            return count, high(self._outer_products(self.width))
-        if whitening.may_round_products and dense.size * size <= _MOST_SPREAD * cells:
-            scores = np.zeros((dense.size, size))  # Well filled, so BLAS can halve a fit's time.
-            scores[tuple(self._keyed.codes())] = high(keyed.sums)[:, 0]
-            scores[:, : self.width] += high(dense.sums)
-            products = np.array(scores.T @ scores)[:, None]
-        else:
-            products = self._outer_products(size)
-        return count, whitening.of_products(products[None])[0]
+        count = int(np.count_nonzero(self._dense.table.counts))
+        return count, whitening.of_products(self._outer_products(whitening)[None])[0]
 
     def whitened(self, whitening: Whitening) -> tuple[list[Indices], Floats]:
         """The codes of each cluster that has rows, and its whitened score (clusters, size)."""
         self._flush()
         dense = self._dense.table
         check_bytes(8 * dense.size * whitening.size, f"{dense.size:,} periods")
-        if whitening.solution.effects:
-            scores = high(dense.sums)
-        else:
-            scores = np.hstack([high(part(whitening.directions)) for part in self._matrices()]).T
+        scores = np.hstack([high(part(whitening.of_scores)) for part in self._matrices()]).T
         used = np.flatnonzero(dense.counts)
         return [codes[used] for codes in self._dense.codes()], scores[used]
 
@@ -140,8 +127,15 @@ class ClusterScores:
             cells = self._keyed.rows_for([rows, places])
             self._keyed.table.add(cells, ones, np.column_stack(values.T)[:, :, None])
 
-    def _outer_products(self, size: int) -> Floats:
-        """(size, 2, size), in double-double."""
+    def _outer_products(self, whitening: Whitening) -> Floats:
+        """(size, words, size): in double-double, unless float64 serves and is quicker."""
+        dense, keyed, size = self._dense.table, self._keyed.table, whitening.of_scores.shape[2]
+        is_well_filled = dense.size * size <= _MOST_SPREAD * np.count_nonzero(keyed.counts)
+        if whitening.may_round_products and is_well_filled:  # BLAS can then halve a fit's time.
+            scores = np.zeros((dense.size, size))
+            scores[tuple(self._keyed.codes())] = high(keyed.sums)[:, 0]
+            scores[:, : self.width] += high(dense.sums)
+            return np.array(scores.T @ scores)[:, None]
         total = OuterProducts(size)
         for part in self._matrices():
             total.add(part)

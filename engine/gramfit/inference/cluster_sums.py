@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gramfit.design import Design
 from gramfit.parallel import Reading
 from gramfit.passes.accumulation import KernelPolicy
 from gramfit.passes.block_pass import Observer
@@ -30,11 +29,6 @@ def scan_if_small(model: Model, reading: Reading) -> Sums | None:
     with suppress(_TooLargeError):
         return reading.reduce(task, _stop_if_too_large)
     return None
-
-
-def unclustered(design: Design) -> Design:
-    """The design with the same rows and labels, but with no tables by cluster."""
-    return design.summed(by_cluster=False)
 
 
 class _TooLargeError(Exception):

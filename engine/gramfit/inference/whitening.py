@@ -80,6 +80,11 @@ class Whitening:
             check_bytes(32 * self.size * levels, f"{levels:,} absorbed levels")
         self.directions = effects.extended(directions) if effects else directions
 
+    @property
+    def of_scores(self) -> Floats:
+        """The directions for scores and their products, which fixed effects leave whitened."""
+        return widened(np.eye(self.size)) if self.solution.effects else self.directions
+
     def of_rows(self, rows: Rows) -> Floats:
         """The whitened rows, as (size, rows)."""
         whitened = np.empty((self.size, rows.z.shape[2]))
@@ -92,7 +97,7 @@ class Whitening:
         if self._is_rounded:
             return np.array(high(self.directions) @ high(products) @ high(self.directions).T)
         whitened = np.empty((len(products), self.size, self.size))
-        congruences(self.directions, products, np.empty((2, products.shape[1])), whitened)
+        congruences(self.of_scores, products, np.empty((2, products.shape[1])), whitened)
         return whitened
 
     def squared_norms(self, rows: Rows) -> Floats:

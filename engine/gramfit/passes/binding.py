@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from types import MappingProxyType
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -46,21 +48,27 @@ def checked_functions(functions: Functions | None) -> Functions:
     return {name: UserFunction(function) for name, function in functions.items()}
 
 
-def bind(
-    text: str, options: Options, source: Source, functions: Functions, ahead: Runner | None = None
-) -> tuple[Model, Source]:
+class Specification(NamedTuple):
+    """A `Model` as it was typed, before it is bound to any source."""
+
+    formula: str
+    options: Options = Options()
+    functions: Functions = MappingProxyType({})
+
+
+def bind(given: Specification, source: Source, ahead: Runner | None = None) -> tuple[Model, Source]:
     """The model, and the source to read from then on. `ahead` may run passes to find ranges.
 
     The columns' types settle most of a model. The first rows add time zones, orders of levels and
     the widths of the user's functions, and whole passes add domains, knots and means.
     """
-    parsed = _parse(text, options, source, tuple(functions))
+    parsed = _parse(given, source)
     if isinstance(source, OneShotSource) and pa.null() in parsed.schema.types:
         parsed, source = _with_later_types(parsed, source)
     if ahead is not None and source.rereadable and parsed.has_unknowns:
-        return _bind_to_rows(parsed, source, functions, ahead)
-    if functions:
-        return _bind_to_rows(parsed, source, functions, None)
+        return _bind_to_rows(parsed, source, ahead)
+    if given.functions:
+        return _bind_to_rows(parsed, source, None)
     return _settled(Model(parsed.design), source, parsed.unsettled)
 
 
@@ -85,6 +93,7 @@ class _Parsed:
     options: Options
     schema: pa.Schema  # Of the columns used.
     case_variants: tuple[str, ...]  # The source's other columns that differ from those by case.
+    functions: Functions = field(default_factory=dict)
 
     @functools.cached_property
     def has_unknowns(self) -> bool:
@@ -92,30 +101,27 @@ class _Parsed:
 
     @functools.cached_property
     def design(self) -> Design:
-        """The design, if it has no unknowns and calls none of the user's functions."""
-        return self.bind(self.formula, self.probe({}))
-
-    @property
-    def with_examples(self) -> Formula:
-        return with_factors(self.formula, unknowns.with_examples(factors_of(self.formula)))
+        """If it has no unknowns. Each of the user's functions is taken to give one column."""
+        return self.bind(self.formula)
 
     @functools.cached_property
     def draft(self) -> Design:
         """As `design`, with made-up values for the unknowns."""
-        return self.bind(self.with_examples, self.probe({}))
+        examples = unknowns.with_examples(factors_of(self.formula))
+        return self.bind(with_factors(self.formula, examples))
 
     @functools.cached_property
     def unsettled(self) -> Unsettled:
         return Unsettled.of(self.design, self.schema)
 
-    def bind(self, formula: Formula, probe: Probe) -> Design:
-        design = Design.bind(formula, self.options, probe)
-        texts = (field.name for field in self.schema if is_text(field.type))
+    def bind(self, formula: Formula, rows: FirstRows | None = None) -> Design:
+        design = Design.bind(formula, self.options, self.probe(rows))
+        texts = (column.name for column in self.schema if is_text(column.type))
         return design.with_meanings(Meanings.of({}, {}, self.case_variants, texts=texts))
 
-    def probe(self, functions: Functions, rows: FirstRows | None = None) -> Probe:
+    def probe(self, rows: FirstRows | None = None) -> Probe:
         """Finds shapes from the types, but only real `rows` show how wide a user's function is."""
-        nulls = [pa.nulls(0, field.type) for field in self.schema]
+        functions, nulls = self.functions, [pa.nulls(0, each) for each in self.schema.types]
         no_rows, where = pa.RecordBatch.from_arrays(nulls, self.schema.names), None
         if self.options.where is not None:
             where = parse_expression(self.options.where, functions)
@@ -135,31 +141,29 @@ class _Parsed:
         return shape_of
 
 
-def _bind_to_rows(
-    parsed: _Parsed, source: Source, functions: Functions, ahead: Runner | None
-) -> tuple[Model, Source]:
+def _bind_to_rows(parsed: _Parsed, source: Source, ahead: Runner | None) -> tuple[Model, Source]:
     # A draft with made-up ranges comes first, so that a mistake is refused before any pass.
-    formula, probe = parsed.formula, parsed.probe(functions)
-    if ahead is None:
-        draft = parsed.bind(formula, probe)
-    else:
-        draft = parsed.bind(parsed.with_examples, probe) if functions else parsed.draft
-    rows = FirstRows(source, Model(draft, functions).reader.request)
-    draft = draft.with_meanings(meanings_in(rows, Unsettled.of(draft, parsed.schema)))
+    formula, draft = (
+        parsed.formula,
+        Model(parsed.draft if ahead else parsed.design, parsed.functions),
+    )
+    draft, rows = _with_meanings(draft, source, Unsettled.of(draft.design, parsed.schema))
     if ahead:
-        formula = look_ahead(formula, Model(draft, functions), Reading(source, ahead), probe)
-    if functions:
-        design = parsed.bind(formula, parsed.probe(functions, rows))
-    else:
-        design = _bound(parsed, formula)
-    return Model(design.with_meanings(draft.meanings), functions), rows.source
+        formula = look_ahead(formula, draft, Reading(source, ahead), parsed.probe())
+    design = parsed.bind(formula, rows) if parsed.functions else _bound(parsed, formula)
+    return draft.with_design(design.with_meanings(draft.design.meanings)), rows.source
 
 
 def _settled(model: Model, source: Source, unsettled: Unsettled) -> tuple[Model, Source]:
     if not any(unsettled):
         return model, source
+    model, rows = _with_meanings(model, source, unsettled)
+    return model, rows.source
+
+
+def _with_meanings(model: Model, source: Source, unsettled: Unsettled) -> tuple[Model, FirstRows]:
     rows = FirstRows(source, model.reader.request)
-    return model.with_design(model.design.with_meanings(meanings_in(rows, unsettled))), rows.source
+    return model.with_design(model.design.with_meanings(meanings_in(rows, unsettled))), rows
 
 
 def _with_later_types(parsed: _Parsed, source: Source) -> tuple[_Parsed, Source]:
@@ -170,7 +174,8 @@ def _with_later_types(parsed: _Parsed, source: Source) -> tuple[_Parsed, Source]
     return replace(parsed, schema=resolved(parsed.schema, later, names)), rows.source
 
 
-def _parse(text: str, options: Options, source: Source, functions: tuple[str, ...]) -> _Parsed:
+def _parse(given: Specification, source: Source) -> _Parsed:
+    text, options, functions = given.formula, given.options, tuple(given.functions)
     if not isinstance(text, str):
         raise FormulaError(
             f"The formula is a {type(text).__name__}, not text. Give it first, as in "
@@ -181,7 +186,8 @@ def _parse(text: str, options: Options, source: Source, functions: tuple[str, ..
     if uses_dot(text):
         query = _query(text, options, functions, tuple(schema.names))
         schema = source.schema(query.hints)
-    return _checked(query, SchemaKey(schema))
+    parsed = _checked(query, SchemaKey(schema))
+    return replace(parsed, functions=given.functions) if functions else parsed
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -196,7 +202,7 @@ class _Query:
 # The next three are cached, since binding afresh takes several times as long as a small fit.
 @functools.lru_cache(maxsize=8)
 def _bound(parsed: _Parsed, formula: Formula) -> Design:
-    return parsed.bind(formula, parsed.probe({}))
+    return parsed.bind(formula)
 
 
 @functools.lru_cache(maxsize=16)

@@ -5,9 +5,14 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from gramfit.design import Design
+from gramfit.expressions.evaluation import evaluate
+from gramfit.expressions.floats import to_float64
 from gramfit.expressions.user_functions import Functions
 from gramfit.passes.reading.reader import Reader
+from gramfit_kernels.arrays import Floats
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,6 +29,11 @@ class Model:
     def reader(self) -> Reader:
         """The reader of all the design's inputs."""
         return Reader(self.design, self.functions) if self.functions else _reader(self.design)
+
+    def weights_of(self, rows: pa.RecordBatch) -> Floats:
+        """NaN where a row has none."""
+        assert self.design.weights is not None
+        return to_float64(evaluate(self.design.weights, rows, self.functions))
 
 
 @functools.lru_cache(maxsize=8)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -19,12 +19,12 @@ from gramfit.estimators.stack import Stack
 from gramfit.formula import columns_of
 from gramfit.parallel import Runner
 from gramfit.passes.group_finder import GroupFinder
-from gramfit.predict.calls import Columns, Prediction, PredictionOptions, T
+from gramfit.predict.calls import Prediction, PredictionOptions, T
 from gramfit.predict.counts import PredictionCounts
 from gramfit.predict.intervals import Intervals
 from gramfit.predict.output_table import without_views
 from gramfit.predict.predictor import Predicted, Predictor, require_columns
-from gramfit.predict.reading import read, reader_of
+from gramfit.predict.reading import NewRows, read, reader_of
 from gramfit.sources import Batch
 from gramfit_kernels.arrays import Floats, Indices
 
@@ -40,24 +40,15 @@ class GroupPrediction(Prediction):
     """It has no intervals."""
 
     def __init__(
-        self,
-        stack: Stack,
-        response: int,
-        source: object,
-        filesystem: object,
-        csv: Mapping[str, object] | None,
-        options: PredictionOptions,
-        columns: Columns,
+        self, stack: Stack, response: int, rows: NewRows, options: PredictionOptions
     ) -> None:
-        assert stack.labels.partition is not None
-        self._stack, self._response, self._residuals = stack, response, columns.residuals
-        self._group_index, design = (
-            stack.labels.partition.group_index,
-            stack.labels.partition.sums.design,
-        )
+        partition = stack.labels.partition
+        assert partition is not None
+        self._stack, self._response, design = stack, response, partition.sums.design
+        self._group_index = partition.group_index
         self._by = columns_of(*(design.labels[label].expression for label in design.by))
-        self._by_reader = reader_of(design, stack.problem.model.functions, (), design.by, None)
-        super().__init__(stack.member((0, response)), source, filesystem, csv, options, columns)
+        self._by_reader = reader_of(stack.problem.model.with_design(design), (), design.by, None)
+        super().__init__(stack.member((0, response)), rows, options)
 
     def _predictor_of(self, residuals: bool, intervals: Intervals | None) -> Predictor:
         """The predictor of any group, since it only says what to read and to write."""
@@ -79,7 +70,7 @@ class GroupPrediction(Prediction):
             kinds={**reader.request.kinds, **wanted.kinds},
             local_times=reader.design.uses.local_times,
         )
-        with closing(self._options.runner.each(self._split, self._source, request)) as pieces:
+        with closing(self._rows.runner.each(self._split, self._source, request)) as pieces:
             for window in _windows(self._of_known_groups(chain.from_iterable(pieces))):
                 yield from map(finish, self._predicted(window))
 
@@ -136,9 +127,8 @@ class GroupPrediction(Prediction):
         if np.isnan((estimates := self._stack.member((group, self._response))).rss):
             self.counts.add(PredictionCounts(rows, inestimable=rows))
             return np.nan
-        options = replace(self._options, runner=Runner(1, None, False))
-        columns = Columns(residuals=self._residuals)
-        own = Prediction(estimates, iter(parts), None, None, options, columns)
+        new_rows = NewRows(iter(parts), runner=Runner(1, None, False))
+        own = Prediction(estimates, new_rows, replace(self._options, keep=()))
         found = list(own._results(lambda each: np.array([each.columns[at] for at in outputs])))
         self.counts.add(own.counts)
         return np.hstack(found)

@@ -3,75 +3,65 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
-from gramfit.parallel import Runner
 from gramfit.predict.counts import PredictionCounts
 from gramfit.predict.intervals import Intervals, for_intervals
 from gramfit.predict.output import checked_target, write_parquet
 from gramfit.predict.output_table import output_batch, output_schema
 from gramfit.predict.predictor import Predicted, Predictor
-from gramfit.predict.reading import check_choice, open_rows
+from gramfit.predict.reading import NewRows
 from gramfit.sources import Batch
 from gramfit_kernels.arrays import Floats
 
 T = TypeVar("T", Floats, pa.RecordBatch)
 
+_CHOICES = {
+    "unseen": ("error", "nan"),
+    "filtered": ("nan", "predict"),
+    "scale": ("response", "link"),
+}
 _AHEAD_BYTES = 48 << 20  # The most output that a worker makes before its turn to be written.
 
 
 @dataclass(frozen=True, slots=True)
 class PredictionOptions:
+    """The last four say what a table holds beside the predictions."""
+
     unseen: str = "error"
     filtered: str = "nan"
-    runner: Runner = field(default_factory=Runner)
     scale: str = "response"
-
-    def __post_init__(self) -> None:
-        check_choice("unseen", self.unseen, "error", "nan")
-        check_choice("filtered", self.filtered, "nan", "predict")
-        check_choice("scale", self.scale, "response", "link")
-
-
-class Columns(NamedTuple):
-    """What a table holds beside the predictions."""
-
     keep: str | Sequence[str] | None = ()
     residuals: bool = False
     interval: str | None = None
     level: float = 0.95
 
-
-_NO_COLUMNS = Columns()
+    def __post_init__(self) -> None:
+        for name, (first, second) in _CHOICES.items():
+            if (value := getattr(self, name)) not in (first, second):
+                raise FormulaError(f'{name}={value!r} is unknown. Use "{first}" or "{second}".')
 
 
 class Prediction:
     """One pass over a source: call one of `array`, `table` and `write`, then read `counts`."""
 
-    def __init__(
-        self,
-        estimates: Estimates,
-        source: object,
-        filesystem: object,
-        csv: Mapping[str, object] | None,
-        options: PredictionOptions,
-        columns: Columns = _NO_COLUMNS,
-    ) -> None:
-        keep, residuals, interval, level = columns
+    def __init__(self, estimates: Estimates, rows: NewRows, options: PredictionOptions) -> None:
+        keep, interval = options.keep, options.interval
         estimates = estimates if interval is None else for_intervals(estimates)
-        self._estimates, self._options, self._given = estimates, options, source
+        self._estimates, self._options, self._rows = estimates, options, rows
         self._keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep or ()))
-        intervals = None if interval is None else Intervals(estimates, interval, level)
-        self._source = open_rows(source, filesystem, csv, estimates.defaults)
-        self._predictor = self._predictor_of(bool(residuals), intervals)
+        intervals = None if interval is None else Intervals(estimates, interval, options.level)
+        self._source = rows.open(estimates.defaults)
+        self._predictor = self._predictor_of(bool(options.residuals), intervals)
         self.counts = PredictionCounts()
 
     def _predictor_of(self, residuals: bool, intervals: Intervals | None) -> Predictor:
@@ -95,7 +85,7 @@ class Prediction:
         return pa.Table.from_batches(list(batches), schema)
 
     def write(self, path: str | os.PathLike[str]) -> PredictionCounts:
-        target = checked_target(path, self._given, self._source)
+        target = checked_target(path, self._rows.source, self._source)
         schema, batches = self._batches()
         with closing(batches):
             write_parquet(target, schema, self._keep, batches)
@@ -117,7 +107,7 @@ class Prediction:
                 size += result[0].nbytes
             return chain(made, rest)
 
-        runner, refuses, refused = self._options.runner, self._options.unseen == "error", False
+        runner, refuses, refused = self._rows.runner, self._options.unseen == "error", False
         with closing(runner.each(run_ahead, self._source, self._predictor.request)) as pieces:
             for result, counts in chain.from_iterable(pieces):
                 self.counts.add(counts)

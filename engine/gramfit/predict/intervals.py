@@ -10,8 +10,6 @@ import numpy as np
 from gramfit.errors import FormulaError
 from gramfit.estimators.covariance import Classical
 from gramfit.estimators.estimates import Estimates
-from gramfit.expressions.evaluation import Functions, evaluate_columns
-from gramfit.expressions.floats import to_float64
 from gramfit.formula import Expression
 from gramfit.passes.rows import Rows
 from gramfit.solve.sparse import Sparse
@@ -39,7 +37,7 @@ class Intervals:
                 'mean, so it has no such interval. Use interval="confidence" for the mean.'
             )
         design = estimates.solution.sums.design
-        self._functions: Functions = estimates.model.functions
+        self._model = estimates.model
         self._factor: Floats = estimates.covariance.square_roots()[1].T.copy()
         self._quantile = estimates.covariance.reference.critical_value(level)
         self._variance: float = estimates.sigma**2
@@ -71,7 +69,7 @@ class Intervals:
     def half_width(self, variances: Floats, batch: Batch) -> Floats:
         row_variance: Floats | float = self._row_variance
         if self.weights:
-            weights = to_float64(evaluate_columns(self.weights, batch.data, self._functions)[0])
+            weights = self._model.weights_of(batch.data)
             row_variance = row_variance / np.where(
                 (weights > 0) & (weights < np.inf), weights, np.nan
             )

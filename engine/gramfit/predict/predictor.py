@@ -53,7 +53,8 @@ class Predictor:
         solution = estimates.solution if intervals else estimates.solution.for_predicting
         self._solution = solution
         self._response, self._intervals = estimates.response, intervals
-        basis, design, functions = solution.basis, solution.sums.design, estimates.model.functions
+        basis, design = solution.basis, solution.sums.design
+        model = estimates.model.with_design(design)
         variable = solution.response_variable(estimates.response)
         self._centre = solution.sums.centres[variable + 1]
         self._family = estimates.likelihood.family if estimates.likelihood else None
@@ -73,7 +74,7 @@ class Predictor:
         inputs, labels = predictor_inputs(basis)
         labels = sorted({*labels, *(self._effects.labels if self._effects else ())})
         with_response = {*inputs, *(s for s, at in basis.layout.inputs.items() if at == self._slot)}
-        hints = reader_of(design, functions, with_response, labels, design.where).request
+        hints = reader_of(model, with_response, labels, design.where).request
         weights = columns_of(intervals.weights) if intervals and intervals.weights else ()
         kinds = dict.fromkeys(verbatim, Kind.LABEL) | dict.fromkeys(weights, Kind.NUMBER)
         kinds.update(hints.kinds)
@@ -83,9 +84,9 @@ class Predictor:
         )
         names = self.schema.names
         where = applicable_filter(design, names) if filtered else None
-        self._reader = reader_of(design, functions, inputs, labels, where)
+        self._reader = reader_of(model, inputs, labels, where)
         self._residual_reader = (
-            reader_of(design, functions, with_response, labels, where) if residuals else None
+            reader_of(model, with_response, labels, where) if residuals else None
         )
         needed = (self._residual_reader or self._reader).request.columns
         require_columns(

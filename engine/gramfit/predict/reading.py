@@ -5,38 +5,39 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gramfit.design import Design
 from gramfit.design.layout import Input
-from gramfit.errors import FormulaError
-from gramfit.expressions.evaluation import Functions
 from gramfit.formula import Call, Column, Expression, columns_of
-from gramfit.parallel import open_any
+from gramfit.parallel import Runner, open_any
+from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.sources import Batch, Source
 from gramfit.state.defaults import Defaults
 
 
-def check_choice(name: str, value: str, *choices: str) -> None:
-    if value not in choices:
-        raise FormulaError(f'{name}={value!r} is unknown. Use "{choices[0]}" or "{choices[1]}".')
+class NewRows(NamedTuple):
+    """Any source as the user gave it, and how to read it."""
 
+    source: Any
+    filesystem: object = None
+    csv: Mapping[str, object] | None = None
+    runner: Runner = Runner()
 
-def open_rows(
-    source: Any, filesystem: Any, csv: Mapping[str, Any] | None, defaults: Defaults
-) -> Source:
-    """Open any source. In a dict, a scalar stands for the same value in every row."""
-    if isinstance(source, Mapping) and any(map(_is_scalar, source.values())):
-        rows = next((len(values) for values in source.values() if not _is_scalar(values)), 1)
-        source = {
-            name: _repeated(values, rows) if _is_scalar(values) else values
-            for name, values in source.items()
-        }
-    return open_any(source, filesystem=filesystem, csv=defaults.csv_for(source, csv))
+    def open(self, defaults: Defaults) -> Source:
+        """In a dict, a scalar stands for the same value in every row."""
+        source = self.source
+        if isinstance(source, Mapping) and any(map(_is_scalar, source.values())):
+            rows = next((len(values) for values in source.values() if not _is_scalar(values)), 1)
+            source = {
+                name: _repeated(values, rows) if _is_scalar(values) else values
+                for name, values in source.items()
+            }
+        return open_any(source, filesystem=self.filesystem, csv=defaults.csv_for(source, self.csv))
 
 
 def _is_scalar(value: Any) -> bool:
@@ -72,30 +73,24 @@ def _conjuncts(condition: Expression) -> Iterator[Expression]:
 
 
 def reader_of(
-    design: Design,
-    functions: Functions,
-    inputs: Collection[Input],
-    labels: Collection[int],
-    where: Expression | None,
+    model: Model, inputs: Collection[Input], labels: Collection[int], where: Expression | None
 ) -> Reader:
     """A reader of these inputs under another filter."""
-    if functions:
-        return _reader(design, frozenset(inputs), tuple(labels), where, functions)
-    return _shared_reader(design, frozenset(inputs), tuple(labels), where)
+    if model.functions:
+        return _reader(model, frozenset(inputs), tuple(labels), where)
+    return _shared_reader(model.design, frozenset(inputs), tuple(labels), where)
 
 
 def _reader(
-    design: Design,
-    inputs: frozenset[Input],
-    labels: tuple[int, ...],
-    where: Expression | None,
-    functions: Functions | None = None,
+    model: Model, inputs: frozenset[Input], labels: tuple[int, ...], where: Expression | None
 ) -> Reader:
-    filtered = design if where == design.where else replace(design, where=where)
-    return Reader(filtered, functions or {}, inputs, labels, predicting=True)
+    design = model.design if where == model.design.where else replace(model.design, where=where)
+    return Reader(design, model.functions, inputs, labels, predicting=True)
 
 
-_shared_reader = functools.lru_cache(maxsize=32)(_reader)  # Spares short calls the cost.
+@functools.lru_cache(maxsize=32)  # Spares short calls the cost.
+def _shared_reader(design: Design, *selection: Any) -> Reader:
+    return _reader(Model(design), *selection)
 
 
 def read(reader: Reader, batch: Batch) -> Block:

@@ -12,7 +12,7 @@ from gramfit.base.phrases import count_of
 from gramfit.errors import FormulaError, SourceError, StateError
 from gramfit.expressions.evaluation import Functions
 from gramfit.parallel import Pass, Runner
-from gramfit.passes.binding import bind, bind_zones
+from gramfit.passes.binding import Specification, bind, bind_zones
 from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
 from gramfit.sources import File, FileSource, Source
@@ -150,7 +150,8 @@ class Ingestion:
     def _bind(self, state: State, source: Source) -> tuple[Reader, Source]:
         design, recipe = state.final_design, state.recipe
         if design is None:
-            model, source = bind(recipe.formula, recipe.options, source, self.functions)
+            given = Specification(recipe.formula, recipe.options, self.functions)
+            model, source = bind(given, source)
         else:
             model, source = bind_zones(Model(design, self.functions), source)
         if self._reader is None or self._reader.design is not model.design:

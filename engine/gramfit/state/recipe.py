@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from gramfit.design import Options, factors_of
-from gramfit.design.design import canonical_settings, first_difference, require_alike
+from gramfit.design.formulas import canonical_settings, first_difference, require_alike
 from gramfit.errors import FormulaError
 from gramfit.formula import Call, parse_formula, uses_dot, walk
 from gramfit.state.defaults import Defaults

@@ -13,7 +13,7 @@ from gramfit.display.plots.canvas import DATA, FAINT, INK, MODEL, Canvas
 from gramfit.display.plots.sample import PlotBins, PlotData, central_range
 from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.floats import to_float64
-from gramfit.predict import Columns, Prediction, PredictionOptions
+from gramfit.predict import NewRows, Prediction, PredictionOptions
 from gramfit.predict.intervals import why_no_intervals
 from gramfit_kernels.arrays import Floats
 
@@ -133,8 +133,8 @@ def _model_on(
     estimates: Estimates, data: PlotData, grid: list[Floats], interval: str | None
 ) -> dict[str, Floats]:
     positions, rows = data.near(grid)
-    options = PredictionOptions(unseen="nan", filtered="predict")
-    table = Prediction(estimates, rows, None, None, options, Columns(interval=interval)).table()
+    options = PredictionOptions(unseen="nan", filtered="predict", interval=interval)
+    table = Prediction(estimates, NewRows(rows), options).table()
     columns = {name: to_float64(table[name].combine_chunks()) for name in table.column_names}
     return columns | {"position": positions}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from gramfit.base.kinds import Kind
@@ -16,9 +16,8 @@ from gramfit.display.plots.spectrum import draw_spectrum
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Column, columns_of
-from gramfit.parallel import Runner
 from gramfit.passes.rows import predictor_inputs
-from gramfit.predict.reading import open_rows
+from gramfit.predict.reading import NewRows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,10 +31,7 @@ def plot(
     x: str | Sequence[str] | None,
     ax: Any,
     path: Destination,
-    source: object,
-    filesystem: object,
-    csv: Mapping[str, object] | None,
-    runner: Runner,
+    rows: NewRows,
 ) -> Figure:
     """Draw on `ax` or a new figure, save it to `path` if given, and return the figure."""
     if kind is not None and not (isinstance(kind, str) and kind in KINDS):
@@ -45,18 +41,18 @@ def plot(
         )
     canvas = Canvas(ax, path)
     across = (x,) if isinstance(x, str) else tuple(x or ())
-    kind = kind or ("fit" if across else _default_kind(estimates, source is not None))
+    kind = kind or ("fit" if across else _default_kind(estimates, rows.source is not None))
     if kind in ("coefficients", "spectrum"):
         (draw_spectrum if kind == "spectrum" else draw_coefficients)(canvas, estimates)
         return canvas.finish()
-    if source is None:
+    if rows.source is None:
         raise FormulaError(f'A "{kind}" plot shows rows, which a fit does not keep. Give source=.')
     if kind == "fit":
         across = _checked_axes(estimates, across or _default_axes(estimates))
     elif len(across) > 1:
         raise FormulaError("Residuals are drawn against one column. Give one name as x=.")
-    rows = open_rows(source, filesystem, csv, estimates.defaults)
-    data = PlotData(estimates, rows, runner, across, residuals=kind == "residuals")
+    source = rows.open(estimates.defaults)
+    data = PlotData(estimates, source, rows.runner, across, residuals=kind == "residuals")
     draw = draw_residuals if kind == "residuals" else (draw_curve, draw_surface)[len(across) - 1]
     draw(canvas, estimates, data)
     return canvas.finish()

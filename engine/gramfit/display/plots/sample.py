@@ -16,7 +16,6 @@ from gramfit.base.kinds import Kind, kind_of
 from gramfit.display.plots.axes import Axis
 from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.estimates import Estimates
-from gramfit.expressions.evaluation import evaluate_columns
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import columns_of
 from gramfit.parallel import Runner
@@ -70,7 +69,6 @@ class PlotData:
         self._estimates, self._source, self._runner = estimates, source, runner
         self.across, self._residuals = across, residuals
         design = estimates.solution.sums.design
-        self._weights = design.weights
         self._frequencies = design.options.weight_kind == "frequency"
         wanted = [*across, *columns_of(*filter(None, [design.weights]))]
         self._predictor = Predictor(estimates, source, keep=wanted, residuals=True)
@@ -184,10 +182,8 @@ class PlotData:
                 fitted = next(self._unfiltered.predicted([held])).columns["prediction"]
             y = y if self._residuals else y + fitted
             across = np.stack([axis.positions(batch.data) for axis in self.axes] or [fitted])
-            weights = np.ones(len(y))
-            if self._weights:
-                functions = self._estimates.model.functions
-                weights = to_float64(evaluate_columns(self._weights, batch.data, functions)[0])
+            model = self._estimates.model
+            weights = model.weights_of(batch.data) if model.design.weights else np.ones(len(y))
             usable = np.isfinite(across).all(axis=0) & np.isfinite(y * weights) & (weights > 0)
             yield Points(across[:, usable], y[usable], weights[usable])
 
