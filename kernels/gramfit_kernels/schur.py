@@ -5,12 +5,14 @@ Vectors come BLOCK at a time, as the columns of an array, so that one entry of e
 line. In double-double that array is (n, 2·BLOCK): the high words, then the low ones.
 """
 
+import math
+
 import numpy as np
 
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel
-from gramfit_kernels.double_double import add, add_product, multiply
-from gramfit_kernels.vectors import LANES, Vector, fma, load, prefetch, splat, store
+from gramfit_kernels.double_double import Pair, add, add_product, multiply
+from gramfit_kernels.vectors import LANES, Vector, fma, load, negate, prefetch, splat, store
 
 BLOCK = 8
 _AHEAD = 12  # Entries.
@@ -70,6 +72,32 @@ def _scatter(
         store(out, i, BLOCK + j, own_low)
 
 
+@inlined
+def _gather(indices: Indices, values: Floats, start: int, stop: int, j: int, x: Floats) -> Pair:
+    """Lanes from j on of the sum of each listed row of x times its entry."""
+    high = low = splat(0.0)
+    for p in range(start, stop):
+        _prefetch_row(x, indices, p)
+        high, low = add_product(
+            high, low, splat(values[0, p]), splat(values[1, p]),
+            load(x, indices[p], j), load(x, indices[p], BLOCK + j),
+        )  # fmt: skip
+    return high, low
+
+
+@kernel("i4[1] i4[1] f8[2] f8[2] f8[2]!")
+def subtract_exact(
+    starts: Indices, indices: Indices, values: Floats, x: Floats, out: Floats
+) -> None:
+    """out −= M·x, in double-double."""
+    for row in range(len(starts) - 1):
+        for j in range(0, BLOCK, LANES):
+            high, low = _gather(indices, values, starts[row], starts[row + 1], j, x)
+            high, low = add(load(out, row, j), load(out, row, BLOCK + j), negate(high), negate(low))
+            store(out, row, j, high)
+            store(out, row, BLOCK + j, low)
+
+
 @kernel("i4[1] i4[1] f8[2] f8[2] f8[2] f8[2]!")
 def add_exact_product(
     starts: Indices, indices: Indices, values: Floats, weights: Floats, x: Floats, out: Floats
@@ -77,48 +105,78 @@ def add_exact_product(
     """out += Mᵀ·W·M·x, in double-double. `weights` is (2, rows)."""
     for row in range(len(starts) - 1):
         for j in range(0, BLOCK, LANES):
-            high = low = splat(0.0)
-            for p in range(starts[row], starts[row + 1]):
-                _prefetch_row(x, indices, p)
-                high, low = add_product(
-                    high, low, splat(values[0, p]), splat(values[1, p]),
-                    load(x, indices[p], j), load(x, indices[p], BLOCK + j),
-                )  # fmt: skip
+            high, low = _gather(indices, values, starts[row], starts[row + 1], j, x)
             high, low = multiply(high, low, splat(weights[0, row]), splat(weights[1, row]))
             _scatter(indices, values, starts[row], starts[row + 1], high, low, j, out)
 
 
-@kernel("i4[1] i4[1] f8[2] f8[2] i4[1] i4[1] f8[2] i8 f8[2]! f8[2]!")
-def subtract_cross_product(
+@kernel("i4[1] i4[1] f8[2] f8 i4[1] i4[1] f8[2] f8[2]! f8[3]!")
+def add_cross_product(
     starts: Indices,
     indices: Indices,
     values: Floats,
-    weights: Floats,
+    sign: float,
     b_starts: Indices,
     b_indices: Indices,
     b_values: Floats,
-    first: int,
     dense: Floats,
     out: Floats,
 ) -> None:
-    """out −= Mᵀ·W·B, in double-double, for the BLOCK columns of a sparse B from `first` on.
+    """out += sign·Mᵀ·B, in double-double, for a sparse B. `out` has a block for each BLOCK columns.
 
-    `dense` (2, BLOCK) is scratch.
+    `dense` (2, blocks·BLOCK) is zeroed scratch.
     """
     for row in range(len(starts) - 1):
-        dense[:] = 0.0
         for p in range(b_starts[row], b_starts[row + 1]):
-            at = b_indices[p] - first
-            if 0 <= at < BLOCK:
-                dense[0, at], dense[1, at] = add(
-                    dense[0, at], dense[1, at], b_values[0, p], b_values[1, p]
-                )
+            i = np.uint32(b_indices[p])
+            dense[0, i], dense[1, i] = add(
+                dense[0, i], dense[1, i], sign * b_values[0, p], sign * b_values[1, p]
+            )
+        for at in range(0, dense.shape[1], LANES):
+            high, low, block = load(dense, 0, at), load(dense, 1, at), out[at // BLOCK]
+            _scatter(indices, values, starts[row], starts[row + 1], high, low, at % BLOCK, block)
+            store(dense, 0, at, splat(0.0))
+            store(dense, 1, at, splat(0.0))
+
+
+@kernel("f8[2] f8[2] f8[2]!")
+def add_inner_products(a: Floats, b: Floats, out: Floats) -> None:
+    """out += aᵀ·b, for blocks in double-double. `out` is a block of BLOCK rows."""
+    for row in range(len(a)):
         for j in range(0, BLOCK, LANES):
-            high, low = multiply(
-                load(dense, 0, j), load(dense, 1, j),
-                splat(-weights[0, row]), splat(-weights[1, row]),
-            )  # fmt: skip
-            _scatter(indices, values, starts[row], starts[row + 1], high, low, j, out)
+            for i in range(BLOCK):
+                high, low = add_product(
+                    load(out, i, j), load(out, i, BLOCK + j), splat(a[row, i]),
+                    splat(a[row, BLOCK + i]), load(b, row, j), load(b, row, BLOCK + j),
+                )  # fmt: skip
+                store(out, i, j, high)
+                store(out, i, BLOCK + j, low)
+
+
+@kernel("i4[1] i4[1] f8[1] i8[1] f8[1] f8[1] i4[1]! i4[1]! f8[1]! f8[1]!")
+def take_scaled(
+    starts: Indices,
+    indices: Indices,
+    values: Floats,
+    rows: Integers,
+    weights: Floats,
+    scales: Floats,
+    out_starts: Indices,
+    out_indices: Indices,
+    out_values: Floats,
+    squares: Floats,
+) -> None:
+    """out = these rows of √W·M·diag(scales), in float64. `squares` gains its columns' own."""
+    at = out_starts[0] = 0
+    for number in range(len(rows)):
+        row = rows[number]
+        root = math.sqrt(weights[row])
+        for p in range(starts[row], starts[row + 1]):
+            i = np.uint32(indices[p])
+            out_indices[at], out_values[at] = i, values[p] * (root * scales[i])
+            squares[i] += out_values[at] ** 2
+            at += 1
+        out_starts[number + 1] = at
 
 
 @kernel("i4[1] i4[1] f8[2] f8[2] f8[2]!")

@@ -6,8 +6,6 @@ Merging a key costs as much as summing several rows, and is done on one thread.
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from gramfit.errors import GramfitError
 from gramfit.parallel import Reading
 from gramfit.passes.key_counts import KeyCountPass
@@ -31,7 +29,7 @@ def in_long_pieces(reading: Reading, reader: Reader, earlier: Sums | None = None
     if earlier is None:
         keys = _estimated_keys(reading, reader)
     else:
-        keys = max(int(np.count_nonzero(table.counts)) for table in earlier.tables.values())
+        keys = max(table.count_keys() for table in earlier.tables.values())
     # A power of two, so that the usual numbers of cores finish together.
     pieces = 1 << max(_FEWEST_PIECES, rows // (_ROWS_PER_KEY * keys)).bit_length() - 1
     return replace(reading, runner=replace(reading.runner, most_pieces=pieces))

@@ -43,3 +43,9 @@ def column_sums(gram: DDMatrix) -> DDVector:
 def diagonal(gram: DDMatrix) -> Floats:
     """Each function's sum of squares, rounded."""
     return high(gram).diagonal(axis1=-2, axis2=-1)
+
+
+def from_lower(matrix: DDMatrix) -> DDMatrix:
+    """The symmetric matrix that has this one's lower triangle."""
+    is_lower = np.tri(len(matrix), dtype=np.bool_)[:, None]
+    return np.ascontiguousarray(np.where(is_lower, matrix, matrix.swapaxes(0, 2)))

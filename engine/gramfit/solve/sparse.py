@@ -34,6 +34,11 @@ class Sparse(NamedTuple):
             np.array(values).reshape(-1, 2).T.copy(),
         )
 
+    @staticmethod
+    def diagonal(values: DDArray) -> Sparse:
+        starts = np.arange(values.shape[1] + 1, dtype=np.int32)
+        return Sparse(starts, starts[:-1], values)
+
     def transposed(self, columns: int) -> Sparse:
         order = self.indices.argsort(kind="stable")
         lengths = self.starts[1:] - self.starts[:-1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,11 @@ import numpy as np
 from gramfit.base import limits
 from gramfit.design.layout import ABSENT, Key
 from gramfit.errors import FormulaError, LimitError
-from gramfit.parallel.cores import in_threads
 from gramfit.solve.basis import Basis, Loadings
+from gramfit.solve.double_double import from_lower
 from gramfit.solve.sparse import Sparse
 from gramfit.sums.sums import Sums
-from gramfit.sums.table import Table
+from gramfit.sums.table import Table, TableRows
 from gramfit_kernels import sparse_rows
 from gramfit_kernels.arrays import DDArray, DDMatrix, DDVector, Indices, Integers
 from gramfit_kernels.linear_maps import add_rows
@@ -25,7 +25,6 @@ Codes = dict[int, Indices]
 
 _CHUNK = 1 << 16  # Keys to hold at a time.
 _PRODUCTS = 1 << 18  # Entries of their vectors to make at a time.
-_MOST_PARTS = 16  # Of a sum of outer products. It is fixed, so that threads cannot change the sum.
 
 
 class Vectors(NamedTuple):
@@ -83,25 +82,26 @@ def keys_of(
 
 
 def keyed_products(
-    sums: Sums, split: Key, a: Family, b: Family, combination: DDVector, threads: int | None = 1
+    sums: Sums, split: Key, a: Family, b: Family, combination: DDVector
 ) -> Iterator[tuple[Codes, Vectors]]:
-    """By key, the weighted sum of each function in `a` times a combination of those in `b`."""
+    """`products_by_key` for runs of the keys of the table that also has the labels of `split`."""
     key = tuple(sorted({*split, *a.labels, *b.labels}))
-    table, step = table_of(sums, key), _PRODUCTS // max(a.breadth, b.breadth) + 1
+    for codes, counts, values in keys_of(sums, key, _PRODUCTS // max(a.breadth, b.breadth) + 1):
+        rows = TableRows([*codes.values()], counts, values)
+        yield codes, products_by_key(sums, key, rows, a, b, combination)
+
+
+def products_by_key(
+    sums: Sums, key: Key, rows: TableRows, a: Family, b: Family, combination: DDVector
+) -> Vectors:
+    """By key, the weighted sum of each function in `a` times a combination of those in `b`."""
     entry = sums.design.layout.tables[key].entry
-
-    def of_keys(start: int) -> tuple[Codes, Vectors] | None:
-        codes, counts, values = table.occupied(start, start + step)
-        if not len(counts):
-            return None
-        left, right = (family.loadings(key, codes) for family in (a, b))
-        if (entry[np.ix_(left.columns, right.columns)] == ABSENT).any():
-            raise not_summed()
-        vectors = Vectors.empty(len(counts), len(left.columns))
-        sparse_rows.apply_keyed(values, counts, entry, *left, *right, combination, *vectors)
-        return dict(zip(key, codes, strict=True)), vectors
-
-    return filter(None, in_threads(of_keys, range(0, table.size, step), threads))
+    left, right = (family.loadings(key, rows.keys) for family in (a, b))
+    if (entry[left.columns[:, None], right.columns] == ABSENT).any():
+        raise not_summed()
+    vectors = Vectors.empty(rows.size, len(left.columns))
+    sparse_rows.apply_keyed(rows.sums, rows.counts, entry, *left, *right, combination, *vectors)
+    return vectors
 
 
 def by_group(lengths: Integers, parts: Iterable[tuple[Indices, Vectors]]) -> Sparse:
@@ -139,25 +139,7 @@ class OuterProducts:
 
     def total(self) -> DDMatrix:
         """(size, 2, size)"""
-        lower, is_lower = self._lower[:, :, : self._size], np.tri(self._size, dtype=np.bool_)
-        return np.ascontiguousarray(np.where(is_lower[:, None], lower, lower.swapaxes(0, 2)))
-
-
-def less_outer_products(
-    gram: DDMatrix, rows: Sparse, scales: DDVector, threads: int | None = 1
-) -> DDMatrix:
-    """gram − Σ scale·v·vᵀ, over the rows v of a sparse matrix."""
-    count = len(rows.starts) - 1
-    step = -(-count // max(1, min(_MOST_PARTS, len(rows.indices) // (_PRODUCTS + len(gram) ** 2))))
-
-    def part(start: int) -> OuterProducts:
-        own = rows._replace(starts=rows.starts[start : start + step + 1])
-        return OuterProducts(len(gram), None if start else gram).add(
-            own, -scales[:, start : start + step]
-        )
-
-    parts = in_threads(part, range(0, count, step), threads)
-    return reduce(OuterProducts.merge, parts).total()
+        return from_lower(self._lower[:, :, : self._size])
 
 
 def check_bytes(needed: int, what: str) -> None:

@@ -132,16 +132,15 @@ class TupleIndex:
             numbers = stage.number_pairs(numbers, following, insert=insert)
         return numbers
 
-    def codes(self, start: int, stop: int) -> list[Indices]:
-        """The tuples with a run of numbers, as one array for each of their places."""
+    def codes(self, numbers: slice | Indices | Integers) -> list[Indices]:
+        """The tuples with these numbers, as one array for each of their places."""
         codes: list[Indices] = []
-        numbers: slice | Integers = slice(start, stop)
         for stage in reversed(self._stages):
             tokens = stage.tokens[numbers]
             codes.append(tokens.astype(np.int32))
             numbers = tokens >> 32
         if isinstance(numbers, slice):
-            return [np.arange(start, stop, dtype=np.int32)]
+            return [np.arange(numbers.start, numbers.stop, dtype=np.int32)]
         return [numbers.astype(np.int32), *reversed(codes)]
 
     def copy(self) -> TupleIndex:

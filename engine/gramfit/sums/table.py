@@ -59,7 +59,21 @@ class Table:
         stop = self.size if stop is None else min(stop, self.size)
         if self._grid:
             return self._grid.pairs(np.arange(start, stop, dtype=np.int32))
-        return self._index.codes(start, stop) if self.width else []
+        return self._index.codes(slice(start, stop)) if self.width else []
+
+    def count_keys(self) -> int:
+        return int(np.count_nonzero(self.counts))
+
+    def codes_at(self, rows: Indices) -> list[Indices]:
+        return self._grid.pairs(rows) if self._grid else self._index.codes(rows)
+
+    def take(self, rows: Indices) -> TableRows:
+        counts = self.counts.take(rows).astype(np.int64, copy=False)
+        return TableRows(self.codes_at(rows), counts, self.sums.take(rows, axis=0))
+
+    def rows_per_level(self, place: int) -> int:
+        """The width of a grid whose rows run by the label at this place of its keys, or else 0."""
+        return self._grid.width if self._grid and [0, 1][self._grid.order][0] == place else 0
 
     def occupied(self, start: int, stop: int) -> TableRows:
         """Those of a run of rows whose counts are not 0."""
@@ -194,7 +208,7 @@ class Table:
     def _choose_form(self, shape: tuple[int, ...], coming: int) -> None:
         """Become a grid of this shape, or cease to be one, given at most so many new keys."""
         old, new, cells = self._grid, GridIndex(shape), math.prod(shape)
-        keys = int(np.count_nonzero(self.counts)) if old else self.size
+        keys = self.count_keys() if old else self.size
         keys, entries = keys + coming, self._sums.shape[2]
         if cells <= min(_CELLS_PER_KEY * keys, _MOST_CELLS):
             narrow = self._counts.itemsize if old else _bytes_for(int(self.counts.max(initial=0)))

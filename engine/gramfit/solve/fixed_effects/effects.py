@@ -7,6 +7,7 @@ and the small ones stay as hidden columns.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
@@ -18,25 +19,27 @@ from gramfit.base import limits
 from gramfit.design import Design
 from gramfit.errors import LimitError
 from gramfit.solve.basis import Basis, Loadings
-from gramfit.solve.double_double import added, high, widened
+from gramfit.solve.double_double import added, diagonal, high, widened
 from gramfit.solve.fixed_effects.components import Components
 from gramfit.solve.fixed_effects.hidden import HiddenColumns, dummy_count
+from gramfit.solve.fixed_effects.products import Products
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.sparse import Sparse, as_sparse, stacked
-from gramfit.solve.sparse_vectors import Codes, Family, families_of, less_outer_products
+from gramfit.solve.sparse_vectors import Codes, Family, OuterProducts, families_of
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
-from gramfit_kernels import sparse_rows
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Indices
 
 if TYPE_CHECKING:
-    from gramfit.solve.fixed_effects.schur import SchurComplement
+    from gramfit.solve.fixed_effects.schur import PartialRegression, RightHandSides, SchurComplement
 
 # A fixed effect with more levels than this is large. Beside a sparse solve the lower figure holds,
 # since each hidden column is then one more right-hand side.
 _MOST_DUMMIES, _MOST_BESIDE_SPARSE = 200, 64
 _ROW_ERROR = 1e-13  # To aim for in the residuals and the partialled regressors, relatively.
 _MOST_TIGHTENING = 1e-8
+_ROUGH_ERROR = 1e-8  # The same where only the Gram matrix is needed.
+_USUAL_GROWTH = 16  # From the relative errors of the basis's functions to those.
 
 
 class Effects:
@@ -65,21 +68,22 @@ class Effects:
             )
         whole = System.of(Basis(self.hidden.model, sums), sums)
         self._basis, self.gram = whole.basis, whole.gram  # Before eliminating.
-        self.means = self._means_of(families_of(whole.basis))
-        """A row for each function of the largest: the coefficients of the basis on it."""
-
-        within = less_outer_products(self.gram[0], self.means, self.largest.squares, threads)
-        # The means carry the sums' errors twice more.
-        system = whole._replace(abs_error=2 * whole.abs_error + self._slope_errors(whole.norms))
-        self._sparse_errors: Floats | None = None
-        self._sparse_maps: tuple[Sparse, Sparse] | None = None
-        self._sparse_rank: int | None = None
+        self.products = Products(
+            self.largest, sums, families_of(whole.basis), threads, least_entries=whole.basis.size**2
+        )
+        """Of the largest with the basis."""
         self._components: dict[tuple[FixedEffect, FixedEffect], Components] = {}
-        excluded = self.hidden.references(whole)
-        if self.sparse:
-            self.system, self.solved = self._solve_sparse(system, within, excluded, whole.abs_error)
+        self._excluded, self._least_errors = self.hidden.references(whole), whole.abs_error[0]
+        self._within, self._regression = self._without_largest(whole)
+        self.system = self._within
+        if self._regression is None:
+            self.solved = self._solve(self.system)
         else:
-            self.system, self.solved = self._solve(system, within, excluded)
+            self.system, self.solved, self._regression = self._solve_sparse(self._regression)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the Schur complement, which is large and is made again if it is needed."""
+        return {name: value for name, value in vars(self).items() if name != "_complement"}
 
     @property
     def in_order(self) -> list[FixedEffect]:
@@ -109,16 +113,14 @@ class Effects:
 
     def row_error(self, solved: Solved) -> float:
         """The relative error that the sparse solve may leave in a residual or a regressor."""
-        errors = self._sparse_errors
-        return 0.0 if errors is None else _row_error(solved, errors, self.hidden.width)
+        return _row_error(solved, self._for_rows[1], self.hidden.width) if self.sparse else 0.0
 
     def extended(self, combinations: DDVector) -> DDVector:
         """Combinations of the basis, each followed by minus its regression on the eliminated."""
-        parts = [combinations, self.means(-combinations)]
-        if self._sparse_maps:
-            coefficients, means = self._sparse_maps
-            parts.append(coefficients(-combinations))
-            parts[1] = added(parts[1], means(-parts[2]))
+        parts = [combinations, self.products.means_of(-combinations)]
+        if self.sparse:
+            parts.append(self._for_rows[0](-combinations))
+            parts[1] = added(parts[1], self._complement.means(-parts[2]))
         return np.concatenate(parts, axis=-1)
 
     def places(self) -> Iterator[tuple[FixedEffect, int]]:
@@ -172,7 +174,7 @@ class Effects:
         It is laid out as by `extended`, and each level's part of it is near 1 in size. None if it
         would be zero on every row.
         """
-        if not self._sparse_maps:
+        if not self.sparse:
             return None
         random = np.random.default_rng(0)
         if self._components_suffice:
@@ -182,8 +184,8 @@ class Effects:
             vector = widened(random.normal(size=count)[own])
         else:
             sizes = np.concatenate([_sizes_of_coefficients(term) for term in self.sparse])
-            vector = self._schur_complement().null_vector(random.normal(size=len(sizes)) * sizes)
-        return np.hstack([np.zeros((2, self._basis.size)), self._sparse_maps[1](-vector), vector])
+            vector = self._complement.null_vector(random.normal(size=len(sizes)) * sizes)
+        return np.hstack([np.zeros((2, self._basis.size)), self._complement.means(-vector), vector])
 
     @property
     def _components_suffice(self) -> bool:
@@ -191,79 +193,119 @@ class Effects:
         is_pair = len(self.sparse) == 1 and not any(term.has_slopes for term in self.eliminated)
         return is_pair or not self.sparse
 
-    def _means_of(self, families: list[Family], *, merged: bool = False) -> Sparse:
-        means = self.largest.products(self.sums, families, self._threads, merged=merged)
-        sparse_rows.divide_rows(means.starts, self.largest.squares, means.values)
-        return means
+    @cached_property
+    def _sparse_rank(self) -> int | None:
+        """That of the Schur complement, if components do not give it and it is small enough."""
+        if self._components_suffice or sum(term.rank for term in self.sparse) > limits.COLUMNS:
+            return None
+        return self._complement.rank()
 
-    def _slope_errors(self, norms: Floats) -> Floats | float:
-        """What the rounding of the slopes' variables adds to each function's error."""
-        errors: Floats | float = 0.0
-        if self.largest.has_slopes:
-            noise = np.repeat(self.largest.noise, np.diff(self.means.starts))
-            own = slice(self.means.starts[len(self.largest.counts)], None)
-            squares = (noise[own] * self.means.values[0, own]) ** 2
-            errors = np.sqrt(np.bincount(self.means.indices[own], squares, norms.shape[1]))
+    def _without_largest(self, whole: System) -> tuple[System, PartialRegression | None]:
+        """The system less its levels' means, and the equations for the other large terms."""
+        size, largest = self._basis.size, self.largest
+        rhs = self._right_hand_sides() if self.sparse else None
+
+        def outer_products(at: slice, rows: Sparse) -> tuple[slice, Sparse, OuterProducts]:
+            scales = -self.products.inverse_squares(at).values
+            return at, rows, OuterProducts(size).add(rows, scales)
+
+        within, slope_squares = OuterProducts(size, self.gram[0]), np.zeros(size)
+        for at, rows, part in self.products.map(outer_products):
+            within.merge(part)
+            if rhs:
+                means = self._complement.means
+                rhs.add(means._replace(starts=means.starts[at.start : at.stop + 1]), -1.0, rows)
+            if at.start >= len(largest.counts):  # The rounding of slopes' variables adds errors.
+                noise = np.repeat(largest.noise[at], np.diff(rows.starts))
+                slope_squares += np.bincount(rows.indices, (noise * rows.values[0]) ** 2, size)
+        errors = 2 * whole.abs_error + np.sqrt(slope_squares)  # The means carry the sums' twice.
         if self.sparse and any(term.has_slopes for term in self.eliminated):
-            errors = errors + self.noise * norms  # Their coefficients are not known yet.
-        return errors
+            errors += self.noise * whole.norms  # Their coefficients are not known yet.
+        system = whole._replace(gram=_without_constant(within.total()), abs_error=errors)
+        return system, rhs.unsolved() if rhs else None
 
-    def _solve(
-        self, system: System, within: DDMatrix, excluded: frozenset[int]
-    ) -> tuple[System, Solved]:
-        within[0] = within[:, :, 0] = 0.0
-        system = system._replace(gram=within[None])
-        return system, system.solve(excluded, self.hidden.spanned, self.gram)
+    def _solve(self, system: System) -> Solved:
+        return system.solve(self._excluded, self.hidden.spanned, self.gram)
 
     def _solve_sparse(
-        self, system: System, within: DDMatrix, excluded: frozenset[int], aims: Floats
-    ) -> tuple[System, Solved]:
-        """Solves twice if the regressors or the residuals prove small beside the basis."""
-        complement, families = self._schur_complement(), families_of(self._basis)
-        if not self._components_suffice and sum(t.rank for t in self.sparse) <= limits.COLUMNS:
-            self._sparse_rank = complement.rank()
-        by_function = stacked(
-            [term.products(self.sums, families, self._threads) for term in self.sparse]
-        )
-        products = by_function(widened(np.eye(self._basis.size)))
-        norms, aims, abs_error = system.norms[0], aims[0], system.abs_error
-        for _ in range(2):
-            coef, explained, errors = complement.project(
-                products, self.means, norms, aims, self._threads
-            )
-            system = system._replace(abs_error=np.maximum(abs_error, errors))
-            system, solved = self._solve(system, added(within, -explained), excluded)
-            self._sparse_errors = errors
-            if self.row_error(solved) <= 10 * _ROW_ERROR or (errors > aims).any():
-                break
-            aims = aims * max(
-                _ROW_ERROR / _row_error(solved, aims, self.hidden.width), _MOST_TIGHTENING
-            )
-        self._sparse_maps = as_sparse(coef.T), complement.means
-        return system, solved
+        self, regression: PartialRegression
+    ) -> tuple[System, Solved, PartialRegression]:
+        """The Gram matrix has twice the digits of the regression, so a rough one usually serves."""
+        # Beside a standard error, a coefficient's error is √n times as large as beside a norm.
+        most = min(_ROUGH_ERROR, math.sqrt(_ROW_ERROR / math.sqrt(self.sums.n)))
+        if not self.model.instruments:  # Their columns are not among those solved here.
+            norms = np.sqrt(np.abs(diagonal(self._within.gram[0])))
+            aims = np.maximum(most / _USUAL_GROWTH * norms, self._least_errors)
+            found = _, solved, regression = self._refined(regression, aims)
+            is_full_rank = solved.aliased.sum() <= len(self._excluded) + len(self.hidden.spanned)
+            if is_full_rank and _row_error(solved, regression.errors, 0) <= most:
+                return found
+        return self._refined_for_rows(regression)
 
-    def _schur_complement(self) -> SchurComplement:
+    def _refined_for_rows(
+        self, regression: PartialRegression
+    ) -> tuple[System, Solved, PartialRegression]:
+        """Refines twice if the regressors or the residuals prove small beside the basis."""
+        aims, hidden = self._least_errors, self.hidden.width
+        found = _, solved, regression = self._refined(regression, aims)
+        errors = regression.errors
+        if _row_error(solved, errors, hidden) <= 10 * _ROW_ERROR or (errors > aims).any():
+            return found
+        tightening = max(_ROW_ERROR / _row_error(solved, aims, hidden), _MOST_TIGHTENING)
+        return self._refined(regression, aims * tightening)
+
+    def _refined(
+        self, regression: PartialRegression, aims: Floats
+    ) -> tuple[System, Solved, PartialRegression]:
+        within = self._within
+        regression = self._complement.refined(regression, within.norms[0], aims, self._threads)
+        system = within._replace(
+            gram=_without_constant(added(within.gram[0], -regression.explained())),
+            abs_error=np.maximum(within.abs_error, regression.errors),
+        )
+        return system, self._solve(system), regression
+
+    @cached_property
+    def _for_rows(self) -> tuple[Sparse, Floats]:
+        """The basis's coefficients on the sparse terms, right to the sums' own digits, and the
+        norms of the errors in its fitted values.
+        """
+        assert self._regression is not None
+        regression = self._refined_for_rows(self._regression)[2]
+        return as_sparse(regression.coef().T), regression.errors
+
+    def _right_hand_sides(self) -> RightHandSides:
+        from gramfit.solve.fixed_effects.schur import RightHandSides
+
+        families = families_of(self._basis)
+        products = (Products(term, self.sums, families, self._threads) for term in self.sparse)
+        return RightHandSides(stacked([each.matrix() for each in products]), self._basis.size)
+
+    @cached_property
+    def _complement(self) -> SchurComplement:
         from gramfit.solve.fixed_effects.schur import SchurComplement
 
         families = {term: term.families(at) for term, at in _placed(self.sparse, 0)}
 
-        def beside(term: FixedEffect) -> list[Family]:
-            return [each for other, own in families.items() if other is not term for each in own]
+        def with_others(term: FixedEffect) -> Products:
+            others = [each for other, own in families.items() if other is not term for each in own]
+            return Products(term, self.sums, others, self._threads, merged=True)
 
         sizes = [len(term.counts) for term in self.sparse for _ in term.slots]
         return SchurComplement(
             np.hstack([term.squares for term in self.sparse]),
-            stacked(
-                [
-                    term.products(self.sums, beside(term), self._threads, merged=True)
-                    for term in self.sparse
-                ]
-            ),
-            self._means_of(beside(self.largest), merged=True),
+            stacked([with_others(term).matrix() for term in self.sparse]),
+            with_others(self.largest).means(),
             self.largest.squares,
             self.noise,
             np.repeat(np.arange(len(sizes), dtype=np.int32), sizes),
         )
+
+
+def _without_constant(gram: DDMatrix) -> DDMatrix:
+    """As a stack of one. The fixed effects span the constant, of which only rounding is left."""
+    gram[0] = gram[:, :, 0] = 0.0
+    return gram[None]
 
 
 def _large_among(terms: list[FixedEffect], sums: Sums) -> list[FixedEffect]:

@@ -22,6 +22,7 @@ from gramfit.base import limits
 from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
 from gramfit_kernels.schur import BLOCK, multiply_block, subtract_product
 
+JACOBI, _MULTIGRID, _FACTORISATION = range(3)
 _JACOBI_STEPS, _MULTIGRID_STEPS, _MOST_STEPS = 12, 100, 3_000
 _MOST_JACOBI_STEPS = 100
 _LEAST_PROGRESS = 1e-3  # What Jacobi's steps must multiply the residual by, to be given more.
@@ -44,44 +45,40 @@ class ScaledSystem:
     def __init__(self, k: Any, m: Any, near_null: Floats, blocks: Indices, noise: float) -> None:
         self._k, self._m, self._near_null, self._blocks = k, m, near_null, blocks
         self._noise, self._lock = noise, threading.Lock()
-        self.cancelled = threading.Event()
         self._entries = min((np.diff(m.indptr) ** 2.0).sum(), len(blocks) ** 2)  # Of MᵀM, at most.
         # The other methods multiply by the formed matrix, so the denser it is the more they cost.
         steps = _JACOBI_STEPS * self._entries / (1 + k.nnz + 2 * m.nnz)
         self._jacobi_steps = int(np.clip(steps, _JACOBI_STEPS, _MOST_JACOBI_STEPS))
 
-    def solver(self) -> _Map:
-        """A function of right-hand sides (unknowns, BLOCK), which leaves a residual of norm 1.
+    def solve(self, rhs: Floats, method: int, cancelled: threading.Event) -> tuple[Floats, int]:
+        """Solutions for right-hand sides (unknowns, BLOCK), which leave a residual of norm 1.
 
-        It solves them as one long system, and starts with the method that it last needed.
+        They are solved as one long system, starting with a method: JACOBI, or the one that an
+        earlier solve needed and returned.
         """
-        method = 0
-
-        def solve(rhs: Floats) -> Floats:
-            nonlocal method
-            b, implicit = rhs.ravel(), self._operator(self._apply)
-            x, residual = np.zeros_like(b), float(np.linalg.norm(b))
-            iterate = partial(cg, b=b, rtol=0.0, atol=1.0)
-            while method == 0 and residual > 1:
-                x, unfinished = iterate(implicit, x0=x, maxiter=self._jacobi_steps)
-                before = residual
-                residual = float(np.linalg.norm(b - implicit @ x)) if unfinished else 0.0
-                method += not residual < max(1, _LEAST_PROGRESS * before)
-            while method:
-                with self._lock:
-                    matrix = self._shifted
-                    preconditioner = (method == 2 and self._factorisation) or self._multigrid
-                product = implicit if matrix is None else self._operator(partial(_times, matrix))
-                steps = _MULTIGRID_STEPS if method == 1 else _MOST_STEPS
-                x, unfinished = iterate(
-                    product, x0=x, M=self._operator(preconditioner), maxiter=steps
-                )
-                if not unfinished or method == 2:
-                    break
-                method = 2
-            return np.reshape(x, rhs.shape)
-
-        return solve
+        operator = partial(self._operator, cancelled=cancelled)
+        b, implicit = rhs.ravel(), operator(self._apply)
+        x, residual = np.zeros_like(b), float(np.linalg.norm(b))
+        iterate = partial(cg, b=b, rtol=0.0, atol=1.0)
+        while method == JACOBI and residual > 1:
+            x, unfinished = iterate(implicit, x0=x, maxiter=self._jacobi_steps)
+            before = residual
+            residual = float(np.linalg.norm(b - implicit @ x)) if unfinished else 0.0
+            if not residual < max(1, _LEAST_PROGRESS * before):
+                method = _MULTIGRID
+        while method != JACOBI:
+            with self._lock:
+                matrix = self._shifted
+                preconditioner = (
+                    method == _FACTORISATION and self._factorisation
+                ) or self._multigrid
+            product = implicit if matrix is None else operator(partial(_times, matrix))
+            steps = _MULTIGRID_STEPS if method == _MULTIGRID else _MOST_STEPS
+            x, unfinished = iterate(product, x0=x, M=operator(preconditioner), maxiter=steps)
+            if not unfinished or method == _FACTORISATION:
+                break
+            method = _FACTORISATION
+        return np.reshape(x, rhs.shape), method
 
     def rank(self) -> int:
         """By Cholesky's method with pivoting, on the dense matrix."""
@@ -94,9 +91,9 @@ class ScaledSystem:
         subtract_product(self._m.indptr, self._m.indices, self._m.data, x, out)
         return out
 
-    def _operator(self, function: _Map) -> Any:
+    def _operator(self, function: _Map, cancelled: threading.Event) -> Any:
         def apply(x: Floats) -> Floats:
-            if self.cancelled.is_set():
+            if cancelled.is_set():
                 raise CancelledError
             return function(x.reshape(-1, BLOCK)).ravel()
 

@@ -7,6 +7,8 @@ in float64 are refined against residuals in double-double.
 
 from __future__ import annotations
 
+import itertools
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +17,9 @@ from scipy import sparse
 from gramfit.base.blas import one_blas_thread
 from gramfit.errors import DataError
 from gramfit.parallel.cores import in_threads
-from gramfit.solve.double_double import added, high, widened
-from gramfit.solve.fixed_effects.iterative import ScaledSystem
-from gramfit.solve.sparse import Sparse, as_sparse
+from gramfit.solve.double_double import added, from_lower, widened
+from gramfit.solve.fixed_effects.iterative import JACOBI, ScaledSystem
+from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import check_bytes
 from gramfit_kernels import schur
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Indices, aligned_zeros
@@ -25,19 +27,75 @@ from gramfit_kernels.cholesky import MARGIN
 from gramfit_kernels.double_double import add
 from gramfit_kernels.schur import BLOCK
 
-_REDUCTION = 1e-8  # Of the residual, in one solve in float64.
+_REDUCTION = 1e-10  # Of the residual, in one solve in float64.
 _SAFETY = 4.0
 _MOST_ROUNDS = 30
 _SLOWEST = 0.8  # What a round must multiply the residual by, to be given another.
 _NULL_ERROR = 1e-16
 
 
+class Iterate(NamedTuple):
+    """The solutions so far of S·x = rhs, for BLOCK right-hand sides. The arrays are blocks."""
+
+    rhs: Floats
+    x: Floats
+    residual: Floats
+    errors: Floats  # (BLOCK,): the norms of the errors in the fitted values.
+    inverse_norm: float = 1.0  # Of S with a unit diagonal, as far as the corrections have shown.
+    method: int = JACOBI
+
+    @staticmethod
+    def first(rhs: Floats) -> Iterate:
+        return Iterate(rhs, aligned_zeros(*rhs.shape), rhs, np.full(BLOCK, np.inf))
+
+
 class PartialRegression(NamedTuple):
     """The regression of some functions on E, both less their means in the largest fixed effect."""
 
-    coef: DDVector  # (functions, 2, unknowns)
-    explained: DDMatrix  # (functions, 2, functions): the Gram matrix of the fitted values.
-    errors: Floats  # (functions,): the norm of the error in those.
+    functions: int
+    blocks: list[Iterate]
+
+    @property
+    def errors(self) -> Floats:
+        return np.concatenate([block.errors for block in self.blocks])[: self.functions]
+
+    def coef(self) -> DDVector:
+        """(functions, 2, unknowns)"""
+        return np.concatenate([_as_vectors(block.x) for block in self.blocks])[: self.functions]
+
+    def explained(self) -> DDMatrix:
+        """The Gram matrix of the fitted values, as (rhs + residual)ᵀx.
+
+        Its error is the Gram matrix of theirs, and so of second order.
+        """
+        count = len(self.blocks)
+        products = aligned_zeros(count, count, BLOCK, 2 * BLOCK)
+        for (i, a), (j, b) in itertools.product(enumerate(self.blocks), repeat=2):
+            if j <= i:
+                schur.add_inner_products(a.rhs, b.x, products[i, j])
+                schur.add_inner_products(a.x, b.residual, products[i, j])
+        by_function = products.reshape(count, count, BLOCK, 2, BLOCK).transpose(0, 2, 3, 1, 4)
+        size = self.functions
+        return from_lower(by_function.reshape(count * BLOCK, 2, -1)[:size, :, :size])
+
+
+class RightHandSides:
+    """EᵀF − MᵀP for some functions F, whose products with the largest fixed effect's are P."""
+
+    def __init__(self, products: Sparse, functions: int) -> None:
+        """Start from the `products` EᵀF."""
+        self._functions, unknowns = functions, len(products.starts) - 1
+        check_bytes(96 * functions * unknowns, "fixed effects")
+        self._blocks = aligned_zeros(-(-functions // BLOCK), unknowns, 2 * BLOCK)
+        self.add(Sparse.diagonal(widened(np.ones(unknowns))), 1.0, products)
+
+    def add(self, left: Sparse, sign: float, right: Sparse) -> None:
+        """Add sign·leftᵀ·right."""
+        scratch = aligned_zeros(2, len(self._blocks) * BLOCK)
+        schur.add_cross_product(*left, sign, *right, scratch, self._blocks)
+
+    def unsolved(self) -> PartialRegression:
+        return PartialRegression(self._functions, [*map(Iterate.first, self._blocks)])
 
 
 class SchurComplement:
@@ -57,8 +115,7 @@ class SchurComplement:
         """
         self.size, self.means = len(blocks), means
         self._products, self._weights, self._noise = products, weights, noise
-        unknowns = np.arange(self.size + 1, dtype=np.int32)
-        self._squares = Sparse(unknowns, unknowns[:-1], squares)
+        self._squares = Sparse.diagonal(squares)
         diagonal = squares.copy()
         schur.subtract_diagonal(*means, weights, diagonal)
         # A function that the largest fixed effect spans, as a firm that nobody leaves, drops out.
@@ -69,11 +126,15 @@ class SchurComplement:
 
         # A row with one entry changes only the diagonal, and would cancel most of it. The others
         # are sorted by length, so that the processor can predict where each ends.
-        lengths = np.diff(means.starts).clip(max=255).astype(np.uint8)
-        kept = lengths.argsort(kind="stable")[np.count_nonzero(lengths <= 1) :]
-        m = self._rounded(means)[kept]
-        m.data *= np.repeat(np.sqrt(weights[0, kept]), np.diff(m.indptr)) * self._scales[m.indices]
-        own = is_free + np.bincount(m.indices, m.data**2, self.size)
+        lengths = np.diff(means.starts)
+        kept = lengths.clip(max=255).astype(np.uint8).argsort(kind="stable")
+        kept = kept[np.count_nonzero(lengths <= 1) :]
+        entries, own = len(means.indices) - np.count_nonzero(lengths == 1), is_free * 1.0
+        rows = np.empty(len(kept) + 1, np.int32), np.empty(entries, np.int32), np.empty(entries)
+        schur.take_scaled(
+            means.starts, means.indices, means.values[0], kept, weights[0], self._scales, *rows, own
+        )
+        m = sparse.csr_array(rows[::-1], (len(kept), self.size))
         k = (scales @ self._rounded(products) @ scales + sparse.diags_array(own)).tocsr()
         self._scaled = ScaledSystem(k, m, norms, blocks, (MARGIN * noise) ** 2)
 
@@ -81,33 +142,25 @@ class SchurComplement:
         """It takes time as the cube of the size."""
         return self._scaled.rank()
 
-    def project(
-        self, products: DDVector, means: Sparse, norms: Floats, aims: Floats, threads: int | None
+    def refined(
+        self, regression: PartialRegression, norms: Floats, aims: Floats, threads: int | None
     ) -> PartialRegression:
-        """For functions F, given FᵀE (functions, 2, unknowns), their `means` as in M, and `norms`.
+        """The regression of functions that have these `norms`.
 
         `aims` are the errors that the fitted values may have. Rounding may leave larger ones.
         """
+        cancelled = threading.Event()
 
-        def solve(first: int) -> list[Floats]:
-            own = slice(first, first + BLOCK)
-            rhs, scratch = _as_block(products[own]), np.empty((2, BLOCK))
-            schur.subtract_cross_product(*self.means, self._weights, *means, first, scratch, rhs)
-            *blocks, errors = self._solve(rhs, *(np.resize(a[own], BLOCK) for a in (norms, aims)))
-            return [each[: len(aims[own])] for each in (*map(_as_vectors, (rhs, *blocks)), errors)]
+        def refine(number: int) -> Iterate:
+            sizes, wanted = (np.resize(each[number * BLOCK :], BLOCK) for each in (norms, aims))
+            return self._refined(regression.blocks[number], sizes, wanted, cancelled)
 
-        check_bytes(6 * products.nbytes, "fixed effects")
         with one_blas_thread():
             try:
-                parts = list(in_threads(solve, range(0, len(products), BLOCK), threads))
-            except BaseException:
-                self._scaled.cancelled.set()
-                raise
-            rhs, coef, residual, errors = map(np.concatenate, zip(*parts, strict=True))
-            # With the residual's term, the error is of second order in that of the coefficients.
-            second = high(coef) @ high(residual).T
-        explained = added(as_sparse(rhs)(coef), widened(second))
-        return PartialRegression(coef, added(explained, explained.T) / 2, errors)
+                blocks = list(in_threads(refine, range(len(regression.blocks)), threads))
+            finally:
+                cancelled.set()
+        return PartialRegression(regression.functions, blocks)
 
     def null_vector(self, start: Floats) -> DDVector:
         """A combination of E, corrected until the largest fixed effect spans it."""
@@ -117,17 +170,19 @@ class SchurComplement:
         )
         with one_blas_thread():
             rhs = self._residual(_as_block(0 * vector), _as_block(vector))
-            correction = self._solve(rhs, norms, _NULL_ERROR * norms)[0]
-        return added(vector[0], _as_vectors(correction)[0])
+            found = self._refined(Iterate.first(rhs), norms, _NULL_ERROR * norms, threading.Event())
+        return added(vector[0], _as_vectors(found.x)[0])
 
-    def _solve(self, rhs: Floats, norms: Floats, aims: Floats) -> tuple[Floats, Floats, Floats]:
-        """A block of solutions by iterative refinement, their residuals, and their errors.
+    def _refined(
+        self, start: Iterate, norms: Floats, aims: Floats, cancelled: threading.Event
+    ) -> Iterate:
+        """By iterative refinement.
 
         The squared error of the fitted values is rᵀS⁻¹r, which the corrections so far estimate.
         A solution that stops improving is kept if its residual is no more than rounding explains.
         """
-        solve, scales = self._scaled.solver(), self._scales[:, None]
-        x, residual, inverse_norm = aligned_zeros(*rhs.shape), rhs, 1.0
+        rhs, x, residual, _, inverse_norm, method = start
+        scales = self._scales[:, None]
         before, is_stuck = np.full(BLOCK, np.inf), np.zeros(BLOCK, np.bool_)
         for rounds in range(_MOST_ROUNDS):
             scaled = residual[:, :BLOCK] * scales
@@ -138,12 +193,13 @@ class SchurComplement:
                 break
             wanted = np.maximum(_REDUCTION * sizes, aims / growth / 2) * ~(is_done | is_stuck)
             scaled = np.divide(scaled, wanted, out=np.zeros_like(scaled), where=wanted > 0)
-            step = solve(scaled)
+            step, method = self._scaled.solve(scaled, method, cancelled)
             quotients = (step * scaled).sum(axis=0) / (scaled**2).sum(axis=0).clip(min=1)
             inverse_norm = max(inverse_norm, *quotients)
             before = np.where(wanted > 0, sizes, np.inf)
+            earlier, x = x, aligned_zeros(*x.shape)
             x[:, :BLOCK], x[:, BLOCK:] = add(
-                x[:, :BLOCK], x[:, BLOCK:], step * wanted * scales, 0.0
+                earlier[:, :BLOCK], earlier[:, BLOCK:], step * wanted * scales, 0.0
             )
             residual = self._residual(rhs, x)
         if not (is_done | (sizes <= MARGIN * self._noise * norms)).all():
@@ -152,13 +208,14 @@ class SchurComplement:
                 "their weights too unequal, for the digits of the sums. Leave out a factor that "
                 "the others nearly determine, or combine levels."
             )
-        return x, residual, sizes * growth
+        return Iterate(rhs, x, residual, sizes * growth, inverse_norm, method)
 
     def _residual(self, rhs: Floats, x: Floats) -> Floats:
         """rhs − S·x, for blocks."""
-        vectors = -_as_vectors(x)
-        total = added(_as_vectors(rhs), added(self._squares(vectors), self._products(vectors)))
-        residual = _as_block(total)
+        residual = aligned_zeros(*rhs.shape)
+        residual[:] = rhs
+        for matrix in (self._squares, self._products):
+            schur.subtract_exact(*matrix, x, residual)
         schur.add_exact_product(*self.means, self._weights, x, residual)
         return residual
 

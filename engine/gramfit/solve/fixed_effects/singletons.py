@@ -15,7 +15,7 @@ import numpy as np
 from gramfit.design.layout import Key
 from gramfit.solve.double_double import with_counts
 from gramfit.solve.fixed_effects.terms import FixedEffect
-from gramfit.solve.sparse_vectors import Codes, Vectors, keys_of, less_outer_products, table_of
+from gramfit.solve.sparse_vectors import Codes, OuterProducts, Vectors, keys_of, table_of
 from gramfit.sums.sums import Sums
 from gramfit_kernels import graphs, sparse_rows
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Integers
@@ -90,7 +90,7 @@ class Singletons:
         rows = Vectors(places, self.values.swapaxes(0, 1).copy()).as_matrix()
         weights = self.values[:, :, 0].T.copy()
         sparse_rows.divide_rows(rows.starts, weights, rows.values)
-        return less_outer_products(gram[0], rows, weights)[None]
+        return OuterProducts(len(gram[0]), gram[0]).add(rows, -weights).total()[None]
 
 
 def _level_sums(term: FixedEffect, responses: Sequence[int], sums: Sums) -> DDVector:

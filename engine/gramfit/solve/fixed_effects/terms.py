@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -13,13 +13,9 @@ from gramfit.solve import rounding
 from gramfit.solve.basis import Loadings
 from gramfit.solve.coding import UNIT_WEIGHTS
 from gramfit.solve.double_double import diagonal, high, with_counts
-from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import (
     Codes,
     Family,
-    Vectors,
-    by_group,
-    keyed_products,
     keys_of,
     not_summed,
     table_of,
@@ -48,7 +44,7 @@ class FixedEffect:
         self.key: Key = tuple(sorted({factor.label for factor in term.factors}))
         self.table = table_of(sums, self.key)
         self.counts: Integers = self.table.counts
-        self.size = int(np.count_nonzero(self.counts))
+        self.size = self.table.count_keys()
         self.slots = np.array([0, *(variable + 1 for variable in term.slopes)], np.int32)
         self.has_slopes, levels = bool(term.slopes), len(self.counts)
         self.functions = len(self.slots) * levels
@@ -105,10 +101,11 @@ class FixedEffect:
 
     def families(self, first: int) -> list[Family]:
         """As `loadings`, for the keys of tables."""
-        return [
-            Family(frozenset(self.key), p + 1, partial(self._table_loadings, p, first))
-            for p in range(len(self.slots))
-        ]
+        return [self.family(p, first) for p in range(len(self.slots))]
+
+    def family(self, p: int, first: int | None = None) -> Family:
+        """With no `first`, the functions of all the levels have place 0."""
+        return Family(frozenset(self.key), p + 1, partial(self._table_loadings, p, first))
 
     def values(self, z: Floats, levels: Indices) -> Floats:
         """(p, rows): the functions on rows at these levels, given `Rows.z`."""
@@ -137,33 +134,10 @@ class FixedEffect:
             lacking[rows] = (np.abs(fitted - variables) > tolerance).any(axis=(1, 2))
         return lacking
 
-    def products(
-        self, sums: Sums, families: Sequence[Family], threads: int | None, *, merged: bool = False
-    ) -> Sparse:
-        """A row for each of its functions: the weighted sums of its products with other functions.
-
-        With `merged`, each family has one function a key, whose entries are added into one.
-        """
-        lengths = np.zeros(len(self.counts), np.int64)
-        for family in families:
-            for codes, _, _ in keys_of(sums, {*self.key, *family.labels}):
-                np.add.at(lengths, self.levels(codes), 1 if merged else family.breadth)
-
-        def parts() -> Iterator[tuple[Indices, Vectors]]:
-            for p in range(len(self.slots)):
-                own = Family(frozenset(self.key), p + 1, partial(self._table_loadings, p, None))
-                for family in families:
-                    for codes, vectors in keyed_products(sums, (), family, own, ONE, threads):
-                        rows = self.levels(codes)
-                        rows = rows + np.int32(p * len(self.counts)) if p else rows
-                        yield rows, _merged(vectors) if merged else vectors
-
-        return by_group(np.tile(lengths, len(self.slots)), parts())
-
     def nesting_codes(self, labels: set[int], sums: Sums) -> Codes | None:
         """The labels' codes in each level, unless some level meets more than one."""
         key = tuple(sorted({*self.key, *labels}))
-        if np.count_nonzero(table_of(sums, key).counts) > self.size:
+        if table_of(sums, key).count_keys() > self.size:
             return None
         found = {label: np.zeros(len(self.counts), np.int32) for label in labels}
         for codes, _, _ in keys_of(sums, key):
@@ -179,7 +153,6 @@ class FixedEffect:
         return self._loadings(p, self.levels(dict(zip(key, codes, strict=True))), first)
 
     def _loadings(self, p: int, levels: Indices, first: int | None) -> Loadings:
-        """With no `first`, the functions of all the levels have place 0."""
         places = _FIRST if first is None else levels + np.int32(first + p * len(self.counts))
         if not p:
             return Loadings(places[:, None], _FIRST, UNIT_WEIGHTS)
@@ -193,10 +166,3 @@ class FixedEffect:
         aliased, width = np.empty(noise.shape, np.bool_), len(self.slots)
         cholesky.factor(grams, noise, np.empty((width + 1, 2, width)), out, aliased)
         return ~aliased, (np.abs(high(out)) @ noise[:, :, None])[:, :, 0]
-
-
-def _merged(vectors: Vectors) -> Vectors:
-    if vectors.indices.shape[1] == 1:
-        return vectors
-    totals = vectors._replace(indices=np.zeros_like(vectors.indices)).as_matrix()(ONE)
-    return Vectors(vectors.indices[:, :1].copy(), totals[:, :, None])

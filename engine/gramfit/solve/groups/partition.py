@@ -30,7 +30,7 @@ class Partition:
         table = sums.tables[self.split]
         numbers = index.number(self._by_codes(self.split, table.codes()))
         counts = np.bincount(numbers, table.counts).astype(np.int64)
-        codes = index.codes(0, len(counts))
+        codes = index.codes(slice(0, len(counts)))
         ranks = [
             inverse(sums.levels[by].order())[at] for by, at in zip(self.by, codes, strict=True)
         ]
