@@ -8,14 +8,34 @@ from gramfit_kernels.vectors import array_at, prefetch
 
 _AHEAD = 16
 _STRIP = 512
+_FIRST_SLOTS = 4
 _CACHED_SLOTS = 1 << 16
 
 
 @inlined
-def _home(token: int, shift: np.uint64) -> np.uint64:
-    """Where linear probing starts, by Fibonacci hashing."""
-    bits = np.uint64(token)
-    return ((bits ^ (bits >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)) >> shift
+def _hash(token: int, bits: np.uint64) -> tuple[np.uint64, np.uint32]:
+    """By Fibonacci hashing: the slot where linear probing starts, and a tag for its upper bits."""
+    word = np.uint64(token)
+    upper = ((word ^ (word >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
+    return upper >> (np.uint64(32) - bits), np.uint32(upper << bits)
+
+
+@step
+def _guess_places(
+    tokens: Integers, slots: Indices, bits: np.uint64, known: Integers, out: Indices
+) -> None:
+    """out = the place of the tag among each token's first slots, or else any place in `known`.
+
+    No branch depends on the data, so the processor waits for many cache misses at once.
+    """
+    mask, last = np.uint64(len(slots) - 1), np.uint32(len(known) - 1)
+    for i in range(len(tokens)):
+        at, tag = _hash(tokens[i], bits)
+        least = np.uint32(slots[at] ^ tag)
+        for further in range(1, _FIRST_SLOTS):
+            least = min(least, np.uint32(slots[(at + np.uint64(further)) & mask] ^ tag))
+        out[i] = min(np.uint32(least - 1), last)
+        prefetch(known.ctypes.data + 8 * out[i])
 
 
 @kernel("i8[1] i4[1]! i8[1]! i8 b1 i4[1]!")
@@ -24,29 +44,60 @@ def number_tokens(
 ) -> tuple[int, int]:
     """out[i] = the place of tokens[i] in known[:size], appended if new and `insert`, or else -1.
 
-    `slots` holds places plus one, or 0; its length is a power of two greater than `known`'s. Stops
-    early when `known` is full. Returns how many tokens it numbered, and the new size.
+    `slots` has a length that is a power of two greater than `known`'s. Each holds 0, or a place
+    plus one under a tag. Stops early when `known` is full. Returns how many tokens it numbered,
+    and the new size.
     """
-    mask, shift = np.uint64(len(slots) - 1), np.uint64(64)
-    while np.uint64(1) << (np.uint64(64) - shift) <= mask:
-        shift -= np.uint64(1)
-    prefetched = len(tokens) - 2 * _AHEAD if len(slots) > _CACHED_SLOTS else 0
-    for i in range(len(tokens)):
-        if i < prefetched:
-            prefetch(slots.ctypes.data + 4 * np.int64(_home(tokens[i + 2 * _AHEAD], shift)))
-            prefetch(known.ctypes.data + 8 * np.int64(slots[_home(tokens[i + _AHEAD], shift)] - 1))
-        token = tokens[i]
-        at = _home(token, shift)
-        while slots[at] and known[np.uint32(slots[at] - 1)] != token:
-            at = (at + np.uint64(1)) & mask
-        if insert and not slots[at]:
-            if size == len(known):
-                return i, size
-            known[size] = token
-            size += 1
-            slots[at] = size
-        out[i] = slots[at] - 1
+    mask, bits = np.uint64(len(slots) - 1), np.uint64(0)
+    while mask >> bits:
+        bits += np.uint64(1)
+    is_large, earlier_size = len(slots) > _CACHED_SLOTS, size
+    for start in range(0, len(tokens), _STRIP):
+        own, places = tokens[start : start + _STRIP], out[start : start + _STRIP]
+        for token in own[: len(own) * is_large]:
+            prefetch(slots.ctypes.data + 4 * np.int64(_hash(token, bits)[0]))
+        guesses = is_large and 2 * (size - earlier_size) < _STRIP  # No use if most are new.
+        if guesses:
+            _guess_places(own, slots, bits, known, places)
+        earlier_size = size
+        for i in range(len(own)):
+            token = own[i]
+            if guesses and (places[i] < size) & (known[np.uint32(places[i])] == token):
+                continue
+            at, tag = _hash(token, bits)
+            number = np.uint32(slots[at] ^ tag)
+            while number != tag and (number > mask or known[np.uint32(number - 1)] != token):
+                at = (at + np.uint64(1)) & mask
+                number = np.uint32(slots[at] ^ tag)
+            if number != tag:
+                places[i] = number - 1
+            elif not insert:
+                places[i] = -1
+            elif size == len(known):
+                return start + i, size
+            else:
+                places[i], known[size], slots[at] = size, token, tag | (size + 1)
+                size += 1
     return len(tokens), size
+
+
+@kernel("i8[1] i8[1]!")
+def collapse_runs(tokens: Integers, out: Integers) -> int:
+    """Write one token for each run of equal ones to `out`, which is as long; return how many."""
+    last = np.uint64(0)
+    for i in range(len(tokens)):
+        last += np.uint64(tokens[i] != tokens[max(i - 1, 0)])
+        out[last] = tokens[i]
+    return min(len(tokens), int(np.int64(last)) + 1)
+
+
+@kernel("i8[1] i4[1] i4[1]!")
+def expand_runs(tokens: Integers, numbers: Indices, out: Indices) -> None:
+    """out[i] = the number of the run of equal tokens that tokens[i] is in."""
+    run = np.uint64(0)
+    for i in range(len(tokens)):
+        run += np.uint64(tokens[i] != tokens[max(i - 1, 0)])
+        out[i] = numbers[run]
 
 
 @step

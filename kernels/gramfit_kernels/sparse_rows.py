@@ -8,7 +8,7 @@ repeat, and its values add.
 import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
-from gramfit_kernels.compiling import kernel, step
+from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.double_double import (
     add,
     add_product,
@@ -18,7 +18,7 @@ from gramfit_kernels.double_double import (
     two_sum,
 )
 from gramfit_kernels.linear_maps import read_sum
-from gramfit_kernels.vectors import LANES, lane, load, load_quad, prefetch, splat, splat_quad, store
+from gramfit_kernels.vectors import LANES, lane, load, prefetch, splat, store
 
 _AHEAD = 8
 
@@ -151,6 +151,32 @@ def file_by_group(
             filed_values[0, at + p], filed_values[1, at + p] = values[0, key, p], values[1, key, p]
 
 
+@kernel("i4[1] f8[3] i8[1] i4[1] i4[2] i4[1]! i4[1]! f8[2]!")
+def file_sums(
+    groups: Indices,
+    sums: Floats,
+    counts: Integers,
+    entries: Indices,
+    places: Indices,
+    cursors: Indices,
+    filed_indices: Indices,
+    filed_values: Floats,
+) -> None:
+    """As `file_by_group`, for vectors that are these entries of a table, at these places.
+
+    The table and the places are as in `assemble`.
+    """
+    highs, lows, last = filed_values[0], filed_values[1], len(places) - 1
+    for p in range(len(entries)):
+        e = entries[p]
+        for key in range(len(groups)):
+            group, place = np.uint32(groups[key]), places[np.uint64(min(key, last)), p]
+            at, keep = np.uint32(cursors[group]), np.float64(place >= 0)
+            high, low = read_sum(sums, counts, key, e)
+            filed_indices[at], highs[at], lows[at] = max(place, 0), keep * high, keep * low
+            cursors[group] = at + 1
+
+
 @kernel("i4[1] f8[2] f8[2]!")
 def divide_rows(starts: Indices, divisors: Floats, values: Floats) -> None:
     """Divide each row of a sparse matrix by its divisor (2, rows), unless that is not positive."""
@@ -163,14 +189,14 @@ def divide_rows(starts: Indices, divisors: Floats, values: Floats) -> None:
                 values[0, p], values[1, p] = normalise(high, low)
 
 
-@step
+@inlined
 def _add_row(total: Floats, i: int, high: float, low: float, vector: Floats) -> None:
-    """Row i of `total` gains (high + low)·vector, up to the diagonal and at most 3 beyond it."""
-    by, by_low = splat_quad(high), splat_quad(low)
-    for j in range(0, i + 1, 4):
-        product, error = multiply(by, by_low, load_quad(vector, 0, j), load_quad(vector, 1, j))
-        own, own_low = load_quad(total, 2 * i, j), load_quad(total, 2 * i + 1, j)
-        own, own_low = add(own, own_low, product, error)
+    """Row i of `total` gains (high + low)·vector, in whole vectors that reach the diagonal."""
+    for j in range(0, i + 1, LANES):
+        own, own_low = add_product(
+            load(total, 2 * i, j), load(total, 2 * i + 1, j), splat(high), splat(low),
+            load(vector, 0, j), load(vector, 1, j),
+        )  # fmt: skip
         store(total, 2 * i, j, own)
         store(total, 2 * i + 1, j, own_low)
 
@@ -188,7 +214,7 @@ def add_outer_products(
     """The lower triangle of total += Σ scales[:, r]·row·rowᵀ, over a sparse matrix's rows.
 
     `total` is (2·size, width), high and low words in alternate rows, where width is the size
-    raised to the next multiple of 4. `vector` and `marks`, both (2, width), are zeroed scratch.
+    raised to the next multiple of 8. `vector` and `marks`, both (2, width), are zeroed scratch.
     """
     is_listed, listed = marks[0], marks[1]
     for row in range(len(starts) - 1):
@@ -201,7 +227,7 @@ def add_outer_products(
             vector[0, i], vector[1, i] = add(vector[0, i], vector[1, i], values[0, p], values[1, p])
         for i in listed[:count]:
             high, low = multiply(vector[0, i], vector[1, i], scales[0, row], scales[1, row])
-            if i < 4 * count:
+            if i < LANES * count:
                 _add_row(total, i, high, low, vector)
                 continue
             for j in listed[:count]:

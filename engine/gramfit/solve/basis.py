@@ -35,6 +35,7 @@ from gramfit_kernels.linear_maps import assemble
 Row = dict[int, Rational]
 """A sparse combination of functions."""
 
+_FEWEST_LOOKED_UP = 8192
 _CHUNK = 1 << 20  # Entries of loadings to hold at a time.
 
 
@@ -284,6 +285,15 @@ class Basis:
 
     def loadings(self, segment: Segment, positions: Mapping[Discrete, Indices]) -> Loadings:
         """The segment's functions on keys or rows that have these positions in its factors."""
+        if len(segment.factors) == 1:  # Many rows are quicker to look up by position.
+            factor = segment.factors[0]
+            at, count = positions[factor], len(self.codings[factor].places)
+            if len(at) > _FEWEST_LOOKED_UP + 4 * count:
+                places, columns, weights = self._loadings(
+                    segment, {factor: np.arange(count, dtype=np.int32)}
+                )
+                weights = weights.take(at, axis=1) if weights.shape[1] > 1 else weights
+                return Loadings(places.take(at, axis=0), columns, weights)
         return self._loadings(segment, positions) if segment.factors else self._dense_loadings
 
     @cached_property
@@ -319,7 +329,7 @@ class Basis:
         positions = {}
         for factor in segment.factors:
             by_code, at = self.codings[factor].positions, codes[key.index(factor.label)]
-            positions[factor] = at if by_code is None else by_code[at]
+            positions[factor] = at if by_code is None else by_code.take(at)
         return self.loadings(segment, positions)
 
     def breadth(self, segment: Segment) -> int:

@@ -12,12 +12,13 @@ from gramfit.base import limits
 from gramfit.design.layout import ABSENT, Key
 from gramfit.errors import FormulaError, LimitError
 from gramfit.solve.basis import Basis, Loadings
+from gramfit.solve.coding import UNIT_WEIGHTS
 from gramfit.solve.double_double import from_lower
 from gramfit.solve.sparse import Sparse
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import Table, TableRows
 from gramfit_kernels import sparse_rows
-from gramfit_kernels.arrays import DDArray, DDMatrix, DDVector, Indices, Integers
+from gramfit_kernels.arrays import DDArray, DDMatrix, DDVector, Indices, Integers, aligned_zeros
 from gramfit_kernels.linear_maps import add_rows
 
 Codes = dict[int, Indices]
@@ -41,6 +42,15 @@ class Vectors(NamedTuple):
         count, length = self.indices.shape
         starts = np.arange(count + 1, dtype=np.int32) * length
         return Sparse(starts, self.indices.ravel(), self.values.reshape(2, -1))
+
+
+class StoredSums(NamedTuple):
+    """Vectors whose values are entries of a table, as `sparse_rows.file_sums` describes."""
+
+    sums: DDVector
+    counts: Integers
+    entries: Indices
+    places: Indices
 
 
 class Family(NamedTuple):
@@ -95,23 +105,41 @@ def products_by_key(
     sums: Sums, key: Key, rows: TableRows, a: Family, b: Family, combination: DDVector
 ) -> Vectors:
     """By key, the weighted sum of each function in `a` times a combination of those in `b`."""
-    entry = sums.design.layout.tables[key].entry
     left, right = (family.loadings(key, rows.keys) for family in (a, b))
-    if (entry[left.columns[:, None], right.columns] == ABSENT).any():
-        raise not_summed()
+    entry = _entries(sums, key, left.columns, right.columns)
     vectors = Vectors.empty(rows.size, len(left.columns))
     sparse_rows.apply_keyed(rows.sums, rows.counts, entry, *left, *right, combination, *vectors)
     return vectors
 
 
-def by_group(lengths: Integers, parts: Iterable[tuple[Indices, Vectors]]) -> Sparse:
+def stored_sums(sums: Sums, key: Key, rows: TableRows, family: Family) -> StoredSums | None:
+    """By key, the weighted sum of each function in the family; None if any needs arithmetic."""
+    places, columns, weights = family.loadings(key, rows.keys)
+    if weights.shape[1] > 1 or (weights != UNIT_WEIGHTS).any():
+        return None
+    entries = _entries(sums, key, columns, np.zeros(1, np.int32))[columns, 0]
+    return StoredSums(rows.sums, rows.counts, entries, places)
+
+
+def _entries(sums: Sums, key: Key, left: Indices, right: Indices) -> Indices:
+    """A table's entry numbers, which must include the products of these columns."""
+    entry = sums.design.layout.tables[key].entry
+    if (entry[left[:, None], right] == ABSENT).any():
+        raise not_summed()
+    return entry
+
+
+def by_group(lengths: Integers, parts: Iterable[tuple[Indices, Vectors | StoredSums]]) -> Sparse:
     """A matrix whose rows are the sums of each group's vectors, which have `lengths` entries."""
     total = int(lengths.sum())
     check_bytes(20 * total, f"{len(lengths):,} levels or clusters")
     starts = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     matrix, cursors = Sparse(starts, np.empty(total, np.int32), np.empty((2, total))), starts.copy()
     for groups, vectors in parts:
-        sparse_rows.file_by_group(groups, *vectors, cursors, matrix.indices, matrix.values)
+        if isinstance(vectors, Vectors):
+            sparse_rows.file_by_group(groups, *vectors, cursors, matrix.indices, matrix.values)
+        else:
+            sparse_rows.file_sums(groups, *vectors, cursors, matrix.indices, matrix.values)
     return matrix
 
 
@@ -119,7 +147,7 @@ class OuterProducts:
     """A running double-double sum of scale·v·vᵀ."""
 
     def __init__(self, size: int, start: DDMatrix | None = None) -> None:
-        self._size, self._lower = size, np.zeros((size, 2, size // 4 * 4 + 4))
+        self._size, self._lower = size, aligned_zeros(size, 2, size // 8 * 8 + 8)
         if start is not None:
             self._lower[:, :, :size] = start
 
@@ -128,7 +156,7 @@ class OuterProducts:
         width = self._lower.shape[2]
         if scales is None:
             scales = np.repeat([[1.0], [0.0]], len(rows.starts) - 1, axis=1)
-        scratch = np.zeros((2, width)), np.zeros((2, width), np.int32)
+        scratch = aligned_zeros(2, width), np.zeros((2, width), np.int32)
         sparse_rows.add_outer_products(*rows, scales, *scratch, self._lower.reshape(-1, width))
         return self
 

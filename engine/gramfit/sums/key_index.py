@@ -9,12 +9,19 @@ import numpy as np
 
 from gramfit.base import buffers
 from gramfit_kernels.arrays import Indices, Integers
-from gramfit_kernels.key_index import join_codes, number_on_grid, number_tokens
+from gramfit_kernels.key_index import (
+    collapse_runs,
+    expand_runs,
+    join_codes,
+    number_on_grid,
+    number_tokens,
+)
 
 _SPARSE_UP_TO = 1 << 14  # A small index can afford empty slots, which save mispredicted branches.
 _LONG_STEPS_UP_TO = 1 << 20
 _GRID_CELLS = 8  # The most for each token.
 _FEWEST_ON_GRID = 4096
+_RUN_SAMPLE = 512
 _ZEROS = np.empty(0, np.int32)
 
 
@@ -39,6 +46,13 @@ class KeyIndex:
         ):
             return numbers
         wide = buffers.converted(tokens, np.int64)
+        if not _comes_in_runs(wide):
+            return self._by_hash(wide, insert)
+        heads, numbers = buffers.empty(len(wide), np.int64), buffers.empty(len(wide), np.int32)
+        expand_runs(wide, self._by_hash(heads[: collapse_runs(wide, heads)], insert), numbers)
+        return numbers
+
+    def _by_hash(self, tokens: Integers, insert: bool) -> Indices:
         numbers, done = buffers.empty(len(tokens), np.int32), 0
         while done < len(tokens):
             if insert:
@@ -46,7 +60,7 @@ class KeyIndex:
                 self._grid = None
             slots, known = self._hashed()
             count, size = number_tokens(
-                wide[done:], slots, known, self.size, insert, numbers[done:]
+                tokens[done:], slots, known, self.size, insert, numbers[done:]
             )
             done, self.size = done + count, size
         return numbers
@@ -114,6 +128,14 @@ class KeyIndex:
 
     def __reduce__(self) -> tuple[type[KeyIndex], tuple[Integers]]:
         return KeyIndex, (self.tokens,)
+
+
+def _comes_in_runs(tokens: Integers) -> bool:
+    """Whether most of the first tokens repeat the one before, as in sorted rows."""
+    if len(tokens) < _FEWEST_ON_GRID:
+        return False
+    first = tokens[:_RUN_SAMPLE]
+    return bool(2 * np.count_nonzero(first[1:] == first[:-1]) > _RUN_SAMPLE)
 
 
 class TupleIndex:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -207,18 +208,24 @@ class Table:
 
     def _choose_form(self, shape: tuple[int, ...], coming: int) -> None:
         """Become a grid of this shape, or cease to be one, given at most so many new keys."""
-        old, new, cells = self._grid, GridIndex(shape), math.prod(shape)
-        keys = self.count_keys() if old else self.size
-        keys, entries = keys + coming, self._sums.shape[2]
-        if cells <= min(_CELLS_PER_KEY * keys, _MOST_CELLS):
-            narrow = self._counts.itemsize if old else _bytes_for(int(self.counts.max(initial=0)))
-            itemsize = 8 if entries else narrow
-            most = min(max(_BYTES_PER_KEY * keys, _SMALL_BYTES), limits.STATE_BYTES)
-            if cells * (itemsize + 16 * entries) <= most:
-                self._rebuild(new, itemsize)
-                return
-        if old:
+        old, cells, entries = self._grid, math.prod(shape), self._sums.shape[2]
+        if not old and cells > _CELLS_PER_KEY * (self.size + coming):
+            return
+        narrow = self._counts.itemsize if old else _bytes_for(int(self.counts.max(initial=0)))
+        itemsize = 8 if entries else narrow
+        size = cells * (itemsize + 16 * entries)
+        needed = max(cells / _CELLS_PER_KEY, size / _BYTES_PER_KEY * (size > _SMALL_BYTES))
+        fits = cells <= _MOST_CELLS and size <= limits.STATE_BYTES
+        if fits and self._has_keys(needed - coming):
+            self._rebuild(GridIndex(shape), itemsize)
+        elif old:
             self._rebuild(None)
+
+    def _has_keys(self, least: float) -> bool:
+        """Counts no more of them than it must."""
+        runs = (self.counts[start : start + _RUN] for start in range(0, self.size, _RUN))
+        totals = accumulate((int(np.count_nonzero(run)) for run in runs), initial=0)
+        return any(keys >= least for keys in totals)
 
     def _rebuild(self, grid: GridIndex | None, itemsize: int = 8) -> None:
         """Move the rows to a grid whose counts have so many bytes, or to an index."""

@@ -18,10 +18,12 @@ from gramfit.solve.fixed_effects.terms import ONE, FixedEffect
 from gramfit.solve.sparse import Sparse, stacked
 from gramfit.solve.sparse_vectors import (
     Family,
+    StoredSums,
     Vectors,
     by_group,
     check_bytes,
     products_by_key,
+    stored_sums,
     table_of,
 )
 from gramfit.sums.sums import Sums
@@ -116,17 +118,23 @@ class Products:
 
     def _run(self, p: int, start: int) -> Sparse:
         """The rows of each level's pth function, for the run of levels from `start`."""
-        count, own = min(self._step, self._levels - start), self._term.family(p)
+        count = min(self._step, self._levels - start)
         lengths, parts = np.zeros(count, np.int64), []
         for family, key in self._families:
             keys = self._keys(key, start, start + count)
             if keys.size:
-                vectors = products_by_key(self._sums, key, keys, family, own, ONE)
-                vectors = _merged(vectors) if self._merged else vectors
                 rows = self._term.levels(dict(zip(key, keys.keys, strict=True))) - np.int32(start)
-                add_counts(rows, ONES, vectors.indices.shape[1], lengths.ctypes.data, 8, count)
-                parts.append((rows, vectors))
+                breadth = 1 if self._merged else family.breadth
+                add_counts(rows, ONES, breadth, lengths.ctypes.data, lengths.itemsize, count)
+                parts.append((rows, self._vectors(p, family, key, keys)))
         return by_group(lengths, parts)
+
+    def _vectors(self, p: int, family: Family, key: Key, keys: TableRows) -> Vectors | StoredSums:
+        must_merge = self._merged and family.breadth > 1
+        if not (p or must_merge) and (stored := stored_sums(self._sums, key, keys, family)):
+            return stored
+        vectors = products_by_key(self._sums, key, keys, family, self._term.family(p), ONE)
+        return _merged(vectors) if must_merge else vectors
 
     def _keys(self, key: Key, start: int, stop: int) -> TableRows:
         """Those of a table that lie in a run of levels."""
@@ -168,7 +176,5 @@ class Products:
 
 
 def _merged(vectors: Vectors) -> Vectors:
-    if vectors.indices.shape[1] == 1:
-        return vectors
     totals = vectors._replace(indices=np.zeros_like(vectors.indices)).as_matrix()(ONE)
     return Vectors(vectors.indices[:, :1].copy(), totals[:, :, None])

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from gramfit.design.factors import Absorbed
-from gramfit.design.layout import ABSENT, Key
+from gramfit.design.layout import ABSENT, COUNT, Key
 from gramfit.solve import rounding
 from gramfit.solve.basis import Loadings
 from gramfit.solve.coding import UNIT_WEIGHTS
@@ -58,13 +58,16 @@ class FixedEffect:
             (levels * self.has_slopes, len(self.slots), 2, len(self.slots))
         )
         """By level, if it has slopes: each function as a combination of the slots."""
-        for start in range(0, levels, _LEVELS_AT_ONCE):
+        if (weight := self._entries[0, 0]) == COUNT:
+            squares[0, 0] = self.counts
+        else:
+            squares[:, 0] = self.table.sums[:, :, weight].T
+        for start in range(0, levels if self.has_slopes else 0, _LEVELS_AT_ONCE):
             at = slice(start, start + _LEVELS_AT_ONCE)
-            grams = self.grams(at)
-            squares[:, 0, at] = grams[:, 0, :, 0].T
-            if self.has_slopes:
-                is_present, errors = self._orthonormalise(grams, sums, self.inverse_cholesky[at])
-                squares[0, 1:, at], noise[1:, at] = is_present.T[1:], errors.T[1:]
+            is_present, errors = self._orthonormalise(
+                self.grams(at), sums, self.inverse_cholesky[at]
+            )
+            squares[0, 1:, at], noise[1:, at] = is_present.T[1:], errors.T[1:]
         self.squares = squares.reshape(2, -1)
         """Each function's weighted sum of squares: 0 for a slope whose variable does not vary."""
         self.noise = noise.ravel()
