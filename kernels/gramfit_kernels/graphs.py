@@ -1,5 +1,7 @@
 """Graphs of the levels of fixed effects: connected components, and peeling off singletons."""
 
+import numpy as np
+
 from gramfit_kernels.arrays import DDVector, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.double_double import add
@@ -7,10 +9,12 @@ from gramfit_kernels.double_double import add
 
 @inlined
 def _root(parents: Indices, node: int) -> int:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]  # Path halving.
-        node = parents[node]
-    return node
+    at, parent = np.uint32(node), np.uint32(parents[np.uint32(node)])
+    while parent != at:
+        parents[at] = parents[parent]  # Path halving.
+        at = np.uint32(parents[at])
+        parent = np.uint32(parents[at])
+    return int(at)
 
 
 @kernel("i4[1] i4[1] i4[1]!")
@@ -18,7 +22,7 @@ def join(first: Indices, second: Indices, parents: Indices) -> None:
     """Union–find: join each pair of nodes. A parent is never greater than its child."""
     for edge in range(len(first)):
         a, b = _root(parents, first[edge]), _root(parents, second[edge])
-        parents[max(a, b)] = min(a, b)
+        parents[np.uint32(max(a, b))] = min(a, b)
 
 
 @kernel("i4[1]!")

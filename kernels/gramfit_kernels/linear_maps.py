@@ -14,6 +14,12 @@ from gramfit_kernels.vectors import prefetch
 
 
 @inlined
+def row_entries(starts: Indices, row: int) -> range:
+    """Their places in a sparse matrix: unsigned, since a signed index costs a test of its sign."""
+    return range(np.uint64(starts[np.uint64(row)]), np.uint64(starts[np.uint64(row + 1)]))
+
+
+@inlined
 def read_sum(sums: DDVector, counts: Integers, key: int, e: int) -> Pair:
     if e < 0:
         return float(counts[key]), 0.0
@@ -35,7 +41,7 @@ def add_rows(
         prefetch(total.ctypes.data + 16 * total.shape[2] * ahead)
         prefetch(total.ctypes.data + 16 * total.shape[2] * (ahead + 1) - 8)
         prefetch(total_counts.ctypes.data + 8 * ahead)
-        row = rows[key]
+        row = np.uint32(rows[key])
         total_counts[row] += sign * counts[key]
         keep = 1.0 if total_counts[row] else 0.0
         for e in range(sums.shape[2]):
@@ -121,7 +127,7 @@ def apply_sparse(
     for n in range(len(x)):
         for i in range(len(starts) - 1):
             high = low = 0.0
-            for p in range(starts[i], starts[i + 1]):
+            for p in row_entries(starts, i):
                 j = np.uint32(indices[p])
                 if j < x.shape[2]:
                     high, low = add_product(

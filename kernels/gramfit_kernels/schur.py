@@ -12,6 +12,7 @@ import numpy as np
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.double_double import Pair, add, add_product, multiply
+from gramfit_kernels.linear_maps import row_entries
 from gramfit_kernels.vectors import LANES, Vector, fma, load, negate, prefetch, splat, store
 
 BLOCK = 8
@@ -19,10 +20,21 @@ _AHEAD = 12  # Entries.
 
 
 @inlined
-def _prefetch_row(array: Floats, indices: Indices, p: int) -> None:
-    start = array.ctypes.data + 8 * array.shape[1] * indices[min(p + _AHEAD, len(indices) - 1)]
-    for offset in range(0, 8 * array.shape[1], 64):
-        prefetch(start + offset)
+def _prefetch_row(array: Floats, lines: int, indices: Indices, p: int) -> None:
+    """That of a later entry, in an array whose rows are so many cache lines."""
+    later = indices[min(np.uint64(p + _AHEAD), np.uint64(len(indices) - 1))]
+    for line in range(lines):
+        prefetch(array.ctypes.data + 64 * (lines * later + line))
+
+
+@inlined
+def _row_product(indices: Indices, values: Floats, entries: range, j: int, x: Floats) -> Vector:
+    """Lanes from j on of the sum of each listed row of x times its entry."""
+    total = splat(0.0)
+    for p in entries:
+        _prefetch_row(x, 1, indices, p)
+        total = fma(splat(values[p]), load(x, indices[p], j), total)
+    return total
 
 
 @kernel("i4[1] i4[1] f8[1] f8[2] f8[2]!")
@@ -32,11 +44,7 @@ def multiply_block(
     """out = M·x, in float64."""
     for row in range(len(starts) - 1):
         for j in range(0, BLOCK, LANES):
-            total = splat(0.0)
-            for p in range(starts[row], starts[row + 1]):
-                _prefetch_row(x, indices, p)
-                total = fma(splat(values[p]), load(x, indices[p], j), total)
-            store(out, row, j, total)
+            store(out, row, j, _row_product(indices, values, row_entries(starts, row), j, x))
 
 
 @kernel("i4[1] i4[1] f8[1] f8[2] f8[2]!")
@@ -46,23 +54,19 @@ def subtract_product(
     """out −= Mᵀ·M·x, in float64."""
     for row in range(len(starts) - 1):
         for j in range(0, BLOCK, LANES):
-            total = splat(0.0)
-            for p in range(starts[row], starts[row + 1]):
-                _prefetch_row(x, indices, p)
-                _prefetch_row(out, indices, p)
-                total = fma(splat(-values[p]), load(x, indices[p], j), total)
-            for p in range(starts[row], starts[row + 1]):
+            total = negate(_row_product(indices, values, row_entries(starts, row), j, x))
+            for p in row_entries(starts, row):
+                _prefetch_row(out, 1, indices, p)
                 store(out, indices[p], j, fma(splat(values[p]), total, load(out, indices[p], j)))
 
 
 @inlined
 def _scatter(
-    indices: Indices, values: Floats, start: int, stop: int, high: Vector, low: Vector, j: int,
-    out: Floats,
-) -> None:  # fmt: skip
+    indices: Indices, values: Floats, entries: range, high: Vector, low: Vector, j: int, out: Floats
+) -> None:
     """Lanes from j on of each listed row of `out` gain its entry times (high + low)."""
-    for p in range(start, stop):
-        _prefetch_row(out, indices, p)
+    for p in entries:
+        _prefetch_row(out, 2, indices, p)
         i = indices[p]
         own, own_low = add_product(
             load(out, i, j), load(out, i, BLOCK + j),
@@ -73,11 +77,11 @@ def _scatter(
 
 
 @inlined
-def _gather(indices: Indices, values: Floats, start: int, stop: int, j: int, x: Floats) -> Pair:
-    """Lanes from j on of the sum of each listed row of x times its entry."""
+def _gather(indices: Indices, values: Floats, entries: range, j: int, x: Floats) -> Pair:
+    """As `_row_product`, in double-double."""
     high = low = splat(0.0)
-    for p in range(start, stop):
-        _prefetch_row(x, indices, p)
+    for p in entries:
+        _prefetch_row(x, 2, indices, p)
         high, low = add_product(
             high, low, splat(values[0, p]), splat(values[1, p]),
             load(x, indices[p], j), load(x, indices[p], BLOCK + j),
@@ -92,7 +96,7 @@ def subtract_exact(
     """out −= M·x, in double-double."""
     for row in range(len(starts) - 1):
         for j in range(0, BLOCK, LANES):
-            high, low = _gather(indices, values, starts[row], starts[row + 1], j, x)
+            high, low = _gather(indices, values, row_entries(starts, row), j, x)
             high, low = add(load(out, row, j), load(out, row, BLOCK + j), negate(high), negate(low))
             store(out, row, j, high)
             store(out, row, BLOCK + j, low)
@@ -105,9 +109,9 @@ def add_exact_product(
     """out += Mᵀ·W·M·x, in double-double. `weights` is (2, rows)."""
     for row in range(len(starts) - 1):
         for j in range(0, BLOCK, LANES):
-            high, low = _gather(indices, values, starts[row], starts[row + 1], j, x)
+            high, low = _gather(indices, values, row_entries(starts, row), j, x)
             high, low = multiply(high, low, splat(weights[0, row]), splat(weights[1, row]))
-            _scatter(indices, values, starts[row], starts[row + 1], high, low, j, out)
+            _scatter(indices, values, row_entries(starts, row), high, low, j, out)
 
 
 @kernel("i4[1] i4[1] f8[2] f8 i4[1] i4[1] f8[2] f8[2]! f8[3]!")
@@ -127,14 +131,14 @@ def add_cross_product(
     `dense` (2, blocks·BLOCK) is zeroed scratch.
     """
     for row in range(len(starts) - 1):
-        for p in range(b_starts[row], b_starts[row + 1]):
+        for p in row_entries(b_starts, row):
             i = np.uint32(b_indices[p])
             dense[0, i], dense[1, i] = add(
                 dense[0, i], dense[1, i], sign * b_values[0, p], sign * b_values[1, p]
             )
         for at in range(0, dense.shape[1], LANES):
             high, low, block = load(dense, 0, at), load(dense, 1, at), out[at // BLOCK]
-            _scatter(indices, values, starts[row], starts[row + 1], high, low, at % BLOCK, block)
+            _scatter(indices, values, row_entries(starts, row), high, low, at % BLOCK, block)
             store(dense, 0, at, splat(0.0))
             store(dense, 1, at, splat(0.0))
 
@@ -167,15 +171,15 @@ def take_scaled(
     squares: Floats,
 ) -> None:
     """out = these rows of √W·M·diag(scales), in float64. `squares` gains its columns' own."""
-    at = out_starts[0] = 0
+    at = out_starts[0] = np.uint64(0)
     for number in range(len(rows)):
         row = rows[number]
         root = math.sqrt(weights[row])
-        for p in range(starts[row], starts[row + 1]):
+        for p in row_entries(starts, row):
             i = np.uint32(indices[p])
             out_indices[at], out_values[at] = i, values[p] * (root * scales[i])
             squares[i] += out_values[at] ** 2
-            at += 1
+            at += np.uint64(1)
         out_starts[number + 1] = at
 
 
@@ -185,7 +189,7 @@ def subtract_diagonal(
 ) -> None:
     """out (2, columns) −= the diagonal of Mᵀ·W·M. No index may repeat within a row."""
     for row in range(len(starts) - 1):
-        for p in range(starts[row], starts[row + 1]):
+        for p in row_entries(starts, row):
             i = np.uint32(indices[p])
             high, low = multiply(values[0, p], values[1, p], -weights[0, row], -weights[1, row])
             out[0, i], out[1, i] = add_product(

@@ -17,7 +17,7 @@ from gramfit_kernels.double_double import (
     normalise,
     two_sum,
 )
-from gramfit_kernels.linear_maps import read_sum
+from gramfit_kernels.linear_maps import read_sum, row_entries
 from gramfit_kernels.vectors import LANES, lane, load, prefetch, splat, store
 
 _AHEAD = 8
@@ -184,7 +184,7 @@ def divide_rows(starts: Indices, divisors: Floats, values: Floats) -> None:
         if divisors[0, row] > 0:
             root, root_low = inverse_root(divisors[0, row], divisors[1, row])
             by, by_low = multiply(root, root_low, root, root_low)
-            for p in range(starts[row], starts[row + 1]):
+            for p in row_entries(starts, row):
                 high, low = multiply(values[0, p], values[1, p], by, by_low)
                 values[0, p], values[1, p] = normalise(high, low)
 
@@ -219,14 +219,15 @@ def add_outer_products(
     is_listed, listed = marks[0], marks[1]
     for row in range(len(starts) - 1):
         count = 0
-        for p in range(starts[row], starts[row + 1]):
+        for p in row_entries(starts, row):
             i = np.uint32(indices[p])
-            listed[count] = i
+            listed[np.uint64(count)] = i
             count += 1 - is_listed[i]
             is_listed[i] = 1
             vector[0, i], vector[1, i] = add(vector[0, i], vector[1, i], values[0, p], values[1, p])
+        scale, scale_low = scales[0, row], scales[1, row]
         for i in listed[:count]:
-            high, low = multiply(vector[0, i], vector[1, i], scales[0, row], scales[1, row])
+            high, low = multiply(vector[0, np.uint32(i)], vector[1, np.uint32(i)], scale, scale_low)
             if i < LANES * count:
                 _add_row(total, i, high, low, vector)
                 continue
@@ -235,7 +236,8 @@ def add_outer_products(
                     total[2 * i, j], total[2 * i + 1, j] = add_product(
                         total[2 * i, j], total[2 * i + 1, j], high, low, vector[0, j], vector[1, j]
                     )
-        for i in listed[:count]:
+        for at in range(count):
+            i = np.uint32(listed[at])
             vector[0, i], vector[1, i], is_listed[i] = 0.0, 0.0, 0
 
 

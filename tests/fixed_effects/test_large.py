@@ -1,6 +1,7 @@
 """Markets too large for dummies, against a sparse direct solve and against fixest."""
 
 import multiprocessing
+import pickle
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.sparse.linalg import splu
 
 import gramfit
 from gramfit.errors import DataError, FormulaError, LimitError
-from gramfit.solve.fixed_effects import iterative
+from gramfit.solve.fixed_effects import iterative, products
 
 FORMULA = "y ~ x + z | worker + firm + year"
 
@@ -54,6 +55,30 @@ def test_twelve_digits_however_the_levels_are_connected(reach, firms):
     assert fit.digits >= 12
     assert fit.df_resid == len(rows) - 2 - 20_000 - (firms - 1) - 3
     assert np.abs(rows.y - fit.predict(rows) - residuals).max() < 1e-9
+
+
+@pytest.mark.parametrize("weights", [None, "1 + job % 3"])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_levels_are_eliminated_in_runs_whatever_the_order_of_the_rows(
+    shuffled, weights, monkeypatch
+):
+    monkeypatch.setattr(products, "_RUN_ENTRIES", 4096)
+    monkeypatch.setattr(products, "_MOST_KEPT_ENTRIES", 0)
+    rows = ring(9, firms=400)
+    rows = rows.sample(frac=1, random_state=0) if shuffled else rows
+    coef, residuals = by_sparse_factorisation(rows, 1 + rows.job % 3 if weights else 1.0)
+    fit = pickle.loads(pickle.dumps(gramfit.fit(FORMULA, rows, weights=weights)))
+    assert fit.coef == pytest.approx(coef, rel=1e-12)
+    roots = np.sqrt(1 + rows.job % 3) if weights else 1
+    assert np.abs((rows.y - fit.predict(rows)) * roots - residuals).max() < 1e-9
+
+
+def test_a_coefficient_of_zero_has_twelve_digits_of_its_standard_error():
+    rows = ring(200, firms=400)
+    rows["y"] -= rows[["x", "z"]].to_numpy() @ by_sparse_factorisation(rows)[0]
+    fit = gramfit.fit(FORMULA, rows)
+    assert np.abs((fit.coef - by_sparse_factorisation(rows)[0]) / fit.se).max() < 1e-12
+    assert fit.digits >= 12
 
 
 def test_a_chain_with_very_unequal_weights():

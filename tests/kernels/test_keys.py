@@ -28,6 +28,29 @@ def test_tokens_are_numbered_in_order_of_first_sight(slots):
     assert number_tokens(tokens, *table) == numbered(tokens.tolist())
 
 
+def test_a_large_table_finds_its_tokens_again_and_no_others():
+    rng = np.random.default_rng(0)
+    tokens = rng.choice(rng.integers(-(2**63), 2**63, 100_000), 400_000)
+    table, (numbers, distinct) = (
+        (np.zeros(2**17, np.int32), np.empty(100_000, np.int64)),
+        numbered(tokens.tolist()),
+    )
+    assert number_tokens(tokens, *table) == (numbers, distinct)
+    asked = np.column_stack([tokens, tokens ^ 1]).ravel()
+    expected = np.column_stack([numbers, np.full(len(tokens), -1)]).ravel().tolist()
+    assert number_tokens(asked, *table, size=len(distinct), insert=False)[0] == expected
+
+
+@pytest.mark.parametrize("lengths", [[], [1], [3, 1, 1, 2], [1, 70]])
+def test_runs_of_equal_tokens_collapse_and_expand(lengths):
+    heads = np.int64([7, -2, 7, 2**40][: len(lengths)])
+    tokens, numbers = heads.repeat(lengths), np.int32([4, 0, 4, -1][: len(lengths)])
+    collapsed, expanded = np.empty_like(tokens), np.empty(len(tokens), np.int32)
+    assert collapsed[: key_index.collapse_runs(tokens, collapsed)].tolist() == heads.tolist()
+    key_index.expand_runs(tokens, numbers, expanded)
+    assert expanded.tolist() == numbers.repeat(lengths).tolist()
+
+
 def test_a_full_table_stops_the_numbering_and_can_still_be_searched():
     table = np.zeros(4, np.int32), np.empty(2, np.int64)
     assert number_tokens([7, 5, 7, 9, 5], *table) == ([0, 1, 0], [7, 5])

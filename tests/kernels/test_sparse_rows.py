@@ -71,6 +71,20 @@ def test_vectors_are_appended_to_their_groups_rows_in_order(rng):
     assert cursors.tolist() == ends.tolist()
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_tables_entries_are_filed_at_their_places(shared, rng):
+    sums, counts = random_values(rng, 30, 4), rng.integers(1, 9, 30)
+    groups, entries = rng.integers(0, 5, 30, np.int32), np.int32([3, -1, 0])
+    places = rng.integers(-1, 7, (1 if shared else 30, 3), np.int32)
+    starts = 3 * np.cumsum([0, *np.bincount(groups)])
+    filed = np.empty(90, np.int32), np.empty((2, 90))
+    sparse_rows.file_sums(groups, split(sums, 1), counts, entries, places, np.int32(starts), *filed)
+    found, expected = np.zeros((2, 5, 8), object)  # The last column takes the places of -1.
+    np.add.at(found, (np.repeat(range(5), np.diff(starts)), filed[0]), joined(filed[1]))
+    np.add.at(expected, (groups[:, None], places), np.column_stack([sums, counts])[:, entries])
+    assert_within(0, found[:, :7], expected[:, :7])
+
+
 def test_rows_are_divided_by_the_divisors_that_are_positive(rng):
     values, divisors = random_values(rng, 9), (1 + abs(random_values(rng, 4))) * [1, 0, 1, -1]
     found = split(values)
@@ -82,7 +96,7 @@ def test_rows_are_divided_by_the_divisors_that_are_positive(rng):
 @pytest.mark.parametrize(("length", "size"), [(6, 5), (3, 41)], ids=["dense", "sparse"])
 def test_scaled_outer_products_are_added_to_the_lower_triangle(length, size, rng):
     (indices, values), scales = random_vectors(rng, 12, length, size), random_values(rng, 12)
-    width, start = size // 4 * 4 + 4, random_values(rng, size, size)
+    width, start = size // 8 * 8 + 8, random_values(rng, size, size)
     total = np.pad(split(start, 1), [(0, 0), (0, 0), (0, width - size)])
     sparse_rows.add_outer_products(
         np.int32(range(0, 13 * length, length)), indices.ravel(), split(values.ravel()),

@@ -258,7 +258,7 @@ class Effects:
         self, regression: PartialRegression, aims: Floats
     ) -> tuple[System, Solved, PartialRegression]:
         within = self._within
-        regression = self._complement.refined(regression, within.norms[0], aims, self._threads)
+        regression = self._complement.refined(regression, within.norms[0], aims)
         system = within._replace(
             gram=_without_constant(added(within.gram[0], -regression.explained())),
             abs_error=np.maximum(within.abs_error, regression.errors),
@@ -299,6 +299,7 @@ class Effects:
             self.largest.squares,
             self.noise,
             np.repeat(np.arange(len(sizes), dtype=np.int32), sizes),
+            self._threads,
         )
 
 

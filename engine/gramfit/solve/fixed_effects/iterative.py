@@ -19,6 +19,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from gramfit.base import limits
+from gramfit.parallel.cores import in_threads
 from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
 from gramfit_kernels.schur import BLOCK, multiply_block, subtract_product
 
@@ -27,7 +28,9 @@ _JACOBI_STEPS, _MULTIGRID_STEPS, _MOST_STEPS = 12, 100, 3_000
 _MOST_JACOBI_STEPS = 100
 _LEAST_PROGRESS = 1e-3  # What Jacobi's steps must multiply the residual by, to be given more.
 _COARSEST = 1_500  # Unknowns, to solve as a dense matrix.
+_BALANCED_SHARE = 0.1  # The most aggregates for each unknown, if they are to be solved twice.
 _MOST_WORK = 5e10  # Products in a sparse factorisation.
+_FORMED_AT_ONCE = 1 << 19  # Entries.
 _STRONG = 0.05  # An entry, as a share of its row's largest, that may join two levels.
 _ROUNDING = 1e-14  # Of the matrix's entries, generously.
 _LEAST_PIVOT = 1e-11
@@ -42,9 +45,11 @@ class ScaledSystem:
     Eigenvalues below `noise` are the rounding of the data, and count as zero.
     """
 
-    def __init__(self, k: Any, m: Any, near_null: Floats, blocks: Indices, noise: float) -> None:
+    def __init__(
+        self, k: Any, m: Any, near_null: Floats, blocks: Indices, noise: float, threads: int | None
+    ) -> None:
         self._k, self._m, self._near_null, self._blocks = k, m, near_null, blocks
-        self._noise, self._lock = noise, threading.Lock()
+        self._noise, self._threads, self._lock = noise, threads, threading.Lock()
         self._entries = min((np.diff(m.indptr) ** 2.0).sum(), len(blocks) ** 2)  # Of MᵀM, at most.
         # The other methods multiply by the formed matrix, so the denser it is the more they cost.
         steps = _JACOBI_STEPS * self._entries / (1 + k.nnz + 2 * m.nnz)
@@ -100,11 +105,19 @@ class ScaledSystem:
         size = len(self._blocks) * BLOCK
         return LinearOperator((size, size), apply, dtype=np.float64)
 
-    def _formed(self) -> Any:
-        """With its diagonal put right, since that is a difference of far larger numbers."""
-        matrix = (self._k - self._m.T.tocsr() @ self._m).tocsr()
-        errors = sparse.diags_array(matrix.diagonal())
-        return matrix - errors + sparse.diags_array((self._k.diagonal() > 0) * 1.0)
+    def _formed(self, shift: Floats | float = 0.0) -> Any:
+        """Plus `shift` on its diagonal, which is not formed since its terms nearly cancel."""
+        k, size, transposed = self._k, len(self._blocks), self._m.T.tocsr()
+        k = k - sparse.diags_array(k.diagonal()) + sparse.diags_array((k.diagonal() > 0) + shift)
+        step = -(-size // (1 + int(self._entries) // _FORMED_AT_ONCE))
+
+        def rows_from(start: int) -> Any:
+            part = transposed[start : start + step] @ self._m
+            rows = np.arange(start, start + part.shape[0], dtype=np.int32)
+            part.data[part.indices == rows.repeat(np.diff(part.indptr))] = 0.0
+            return k[start : start + step] - part
+
+        return sparse.vstack([*in_threads(rows_from, range(0, size, step), self._threads)], "csr")
 
     @cached_property
     def _shifted(self) -> Any:
@@ -114,7 +127,7 @@ class ScaledSystem:
         # Off the diagonal, nothing cancels in a single fixed effect without slopes.
         cancels = self._blocks[-1] > 0 or self._m.data.min(initial=0.0) < 0
         rounding = _ROUNDING * np.maximum(self._k.diagonal() * cancels, 1.0)
-        return (self._formed() + sparse.diags_array(rounding + self._noise)).tocsr()
+        return self._formed(rounding + self._noise)
 
     @cached_property
     def _multigrid(self) -> _Map:
@@ -160,7 +173,7 @@ def _aligned(x: Floats) -> Floats:
 
 
 def _multigrid(matrix: Any, near_null: Floats, blocks: Indices) -> _Map:
-    """An additive multilevel preconditioner: Jacobi's, plus the same on aggregates of unknowns."""
+    """A multilevel preconditioner: Jacobi's, plus the same on aggregates of unknowns."""
     size = matrix.shape[0]
     if size <= _COARSEST:
         factor = linalg.cho_factor(matrix.toarray() + _LEAST_PIVOT * np.eye(size))
@@ -175,8 +188,22 @@ def _multigrid(matrix: Any, near_null: Floats, blocks: Indices) -> _Map:
     prolongation = restriction.T.tocsr()
     coarse_blocks = np.empty(len(norms), np.int32)
     coarse_blocks[aggregates] = blocks[members]
-    coarse = _multigrid(restriction @ (matrix @ prolongation), norms, coarse_blocks)
-    return lambda x: jacobi * x + _times(prolongation, coarse(_times(restriction, x)))
+    product = matrix @ prolongation
+    coarse = _multigrid(restriction @ product, norms, coarse_blocks)
+    if len(norms) > _BALANCED_SHARE * size:
+        return lambda x: jacobi * x + _times(prolongation, coarse(_times(restriction, x)))
+    transposed = product.T.tocsr()
+
+    def balanced(x: Floats) -> Floats:
+        """Mandel's balancing: Jacobi's sees only what the aggregates leave, which saves steps."""
+        first = coarse(_times(restriction, x))
+        rest = _times(product, -first)
+        rest += x
+        rest *= jacobi
+        rest += _times(prolongation, first - coarse(_times(transposed, rest)))
+        return rest
+
+    return balanced
 
 
 def _aggregates(matrix: Any, blocks: Indices) -> tuple[Indices, Indices]:

@@ -107,13 +107,14 @@ class SchurComplement:
         weights: DDVector,
         noise: float,
         blocks: Indices,
+        threads: int | None,
     ) -> None:
         """EᵀE has the diagonal `squares` (2, unknowns), and `products` off it.
 
         `noise` is the functions' rounding error, as a fraction of their norms. Functions of one of
         the `blocks` are those of one fixed effect, or of one of its slopes.
         """
-        self.size, self.means = len(blocks), means
+        self.size, self.means, self._threads = len(blocks), means, threads
         self._products, self._weights, self._noise = products, weights, noise
         self._squares = Sparse.diagonal(squares)
         diagonal = squares.copy()
@@ -136,14 +137,14 @@ class SchurComplement:
         )
         m = sparse.csr_array(rows[::-1], (len(kept), self.size))
         k = (scales @ self._rounded(products) @ scales + sparse.diags_array(own)).tocsr()
-        self._scaled = ScaledSystem(k, m, norms, blocks, (MARGIN * noise) ** 2)
+        self._scaled = ScaledSystem(k, m, norms, blocks, (MARGIN * noise) ** 2, threads)
 
     def rank(self) -> int:
         """It takes time as the cube of the size."""
         return self._scaled.rank()
 
     def refined(
-        self, regression: PartialRegression, norms: Floats, aims: Floats, threads: int | None
+        self, regression: PartialRegression, norms: Floats, aims: Floats
     ) -> PartialRegression:
         """The regression of functions that have these `norms`.
 
@@ -157,7 +158,7 @@ class SchurComplement:
 
         with one_blas_thread():
             try:
-                blocks = list(in_threads(refine, range(len(regression.blocks)), threads))
+                blocks = list(in_threads(refine, range(len(regression.blocks)), self._threads))
             finally:
                 cancelled.set()
         return PartialRegression(regression.functions, blocks)
