@@ -10,7 +10,7 @@ from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.double_double import add
 from gramfit_kernels.vectors import array_at, prefetch
 
-_AHEAD = 6  # Rows.
+_AHEAD = 32  # Rows.
 _PREFETCHED_BYTES = 512  # Of a row. The processor follows longer ones by itself.
 
 
@@ -63,9 +63,9 @@ def _add_cells(
     cells = array_at(part, (len(rows), len(columns)), kind)
     for i in range(len(rows)):
         _prefetch_row(total.ctypes.data, total.strides[0], rows, i)
-        row = np.uint32(rows[i])
+        row, added = total[np.uint32(rows[i])], cells[i]
         for j in range(len(columns)):
-            total[row, np.uint32(columns[j])] += sign * cells[i, j]
+            row[np.uint32(columns[j])] += sign * added[j]
 
 
 @kernel("i8 i8 f8[3] i4[1] i4[1] i8 i8 i8 f8[3]!")

@@ -37,7 +37,7 @@ def add_rows(
 ) -> None:
     """total[rows] += sign·sums, and likewise the counts. A row whose count reaches 0 is cleared."""
     for key in range(len(rows)):
-        ahead = rows[min(key + 24, len(rows) - 1)]
+        ahead = rows[min(key + 48, len(rows) - 1)]
         prefetch(total.ctypes.data + 16 * total.shape[2] * ahead)
         prefetch(total.ctypes.data + 16 * total.shape[2] * (ahead + 1) - 8)
         prefetch(total_counts.ctypes.data + 8 * ahead)
