@@ -67,7 +67,7 @@ def accumulate(
     they must be the rows of that fit. With `split`, each key may have a fit of its own.
     """
     if reweight is None:
-        gram = GramPass(model.reader, policy, origin=origin)
+        gram = GramPass(model.reader, policy, origin=origin, threads=reading.runner.threads)
         if split:
             return reading.reduce(SplitPass(gram, split))
         sums = in_long_pieces(reading, model.reader).reduce(gram, on_merged)

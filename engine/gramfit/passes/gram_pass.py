@@ -18,6 +18,7 @@ class GramPass(BlockPass[Sums]):
     policy: KernelPolicy = KernelPolicy.BY_BATCH
     centres: Floats | None = None  # To keep if they suit the rows.
     origin: Origin | None = None  # To keep in any case.
+    threads: int | None = 1  # For merging.
 
     def start(self, position: int) -> Accumulation:
         return Accumulation(self.reader, self.policy, position, self.centres, self.origin)
@@ -26,7 +27,7 @@ class GramPass(BlockPass[Sums]):
         return Sums(self.reader.design)
 
     def merge(self, total: Sums, part: Sums) -> Sums:
-        return total.merge(part)
+        return total.merge(part, threads=self.threads)
 
     def warm(self) -> None:
         warm(centres.choose, sweep.sweep)

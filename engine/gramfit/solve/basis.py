@@ -386,7 +386,7 @@ def _basis_without_levels(design: Design) -> Basis:
 
 def _products(coding: Coding, at: Indices, before: DDArray) -> DDArray:
     """Each of the coding's weights at these positions, times each of the weights before."""
-    if coding.weights is UNIT_WEIGHTS:
+    if coding.order is not None:  # A category, whose weights are all 1.
         return before
     own = coding.weights.take(at, axis=1)
     if before is UNIT_WEIGHTS:

@@ -281,8 +281,9 @@ def _parquet_pieces(
 
 
 def _joined(runs: list[list[int]], most: int) -> list[list[int]]:
-    """At most so many runs, each of which joins nearly as many neighbours."""
-    edges = sorted({len(runs) * number // most for number in range(most + 1)})
+    """At most so many runs, of nearly equal lengths; the longer first, so threads end together."""
+    each, longer = divmod(len(runs), most)
+    edges = sorted({number * each + min(number, longer) for number in range(most + 1)})
     return [[*chain.from_iterable(runs[start:stop])] for start, stop in pairwise(edges)]
 
 

@@ -11,6 +11,7 @@ from gramfit.design.layout import Key
 from gramfit.design.meanings import Meanings, ordering_column
 from gramfit.errors import DataError, LimitError
 from gramfit.formula import name_of
+from gramfit.parallel.cores import in_threads
 from gramfit.sums.centring import Move
 from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.level_centres import LevelCentres
@@ -21,6 +22,8 @@ from gramfit.sums.table import Table, TableRows
 from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.centres import choose_common
+
+_MANY_KEYS = 1 << 16  # Of a table that is worth a thread to merge.
 
 
 class Sums(RowCounts):
@@ -96,13 +99,13 @@ class Sums(RowCounts):
     def __sub__(self, other: Sums) -> Sums:
         return self.copy().merge(other, sign=-1)
 
-    def merge(self, other: Sums, sign: int = 1) -> Sums:
+    def merge(self, other: Sums, sign: int = 1, threads: int | None = 1) -> Sums:
         """Add or subtract in place, and return self. After an error, self is of no use."""
         assert not any(sums.offsets and sums.n for sums in (self, other)), "centred by level"
         self.design = self.design.joined(other.design)
         self.merge_left_out(other, sign)
         if other.n:
-            self._merge_rows(other, sign)
+            self._merge_rows(other, sign, threads)
         if sign < 0:
             self._finish_subtraction()
         return self
@@ -111,7 +114,7 @@ class Sums(RowCounts):
         """Bind what a batch shows of its columns, or refuse if earlier rows showed otherwise."""
         self.design = self.design.with_meanings(meanings)
 
-    def _merge_rows(self, other: Sums, sign: int) -> None:
+    def _merge_rows(self, other: Sums, sign: int, threads: int | None) -> None:
         if not self.n:
             self.centres = other.centres
         move = None
@@ -127,14 +130,20 @@ class Sums(RowCounts):
             error[:] = np.hypot(error, column_stats.ROUNDING * np.sqrt(2 * self.squares))
         self.subtracted |= other.subtracted or sign < 0
         codes = [self.encode(label, levels.packed) for label, levels in enumerate(other.levels)]
-        for key, part in other.tables.items():
-            table, sums = self.tables[key], move.sums(key, part) if move else part.sums
+
+        def merge_table(key: Key) -> None:
+            table, part = self.tables[key], other.tables[key]
+            sums = move.sums(key, part) if move else part.sums
             if not key and sign > 0:
                 table.add_dense(other.n, sums)
-                continue
+                return
             is_moved = move and self.design.layout.tables[key].pairs.any()
             rows = TableRows(part.codes(), part.counts, sums) if is_moved else part
             table.merge(rows, self.shape(key), [codes[label] for label in key], sign)
+
+        is_large = threads != 1 and sum(t.size > _MANY_KEYS for t in other.tables.values()) > 1
+        for _ in in_threads(merge_table, [*other.tables], threads if is_large else 1):
+            pass
 
     def _finish_subtraction(self) -> None:
         require_nonnegative(min(table.counts.min(initial=0) for table in self.tables.values()))
