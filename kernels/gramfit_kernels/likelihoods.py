@@ -6,9 +6,12 @@ Each step gives the unit deviance, the score ∂ℓ/∂η and the curvature −�
 import math
 
 from gramfit_kernels.arrays import Floats
-from gramfit_kernels.compiling import kernel, step
+from gramfit_kernels.compiling import inlined, kernel, step
+from gramfit_kernels.exponentials import exp_and_expm1, log, log1p
+from gramfit_kernels.vectors import LANES, fma, if_less, lane, load, magnitude, splat, store, totals
 
 LOGIT, PROBIT, CLOGLOG, POISSON, GAMMA = range(5)
+BLOCK = 256
 
 _MOST_EXPONENT = 230.0  # Keeps the weights of a wild step within 1e100, so that sums are finite.
 # A row that is fitted very badly has a score but next to no curvature. Flooring its weight bounds
@@ -22,19 +25,19 @@ MOVING, STILL, DIVERGING = 1e-5, 1e-9, 1e-3
 _Row = tuple[float, float, float]
 
 
-@step
-def _exp(x: float) -> float:
-    return math.exp(min(max(x, -_MOST_EXPONENT), _MOST_EXPONENT))
+@inlined
+def _exp(x: float) -> tuple[float, float]:
+    return exp_and_expm1(min(max(x, -_MOST_EXPONENT), _MOST_EXPONENT))
 
 
-@step
+@inlined
 def _logit(y: float, eta: float) -> _Row:
-    odds = math.exp(-abs(eta))
+    odds = _exp(-abs(eta))[0]
     likely = 1 / (1 + odds)
     unlikely = odds * likely
     against = 1 - y if eta > 0 else y  # The share of the row that has the less likely outcome.
     score = against * likely - (1 - against) * unlikely
-    deviance = 2 * (math.log1p(odds) + against * abs(eta))
+    deviance = 2 * (log1p(odds) + against * abs(eta))
     return deviance, -score if eta > 0 else score, likely * unlikely
 
 
@@ -60,70 +63,97 @@ def _probit(y: float, eta: float) -> _Row:
     return deviance, y * score_p - (1 - y) * score_q, y * curvature_p + (1 - y) * curvature_q
 
 
-@step
+@inlined
 def _cloglog(y: float, eta: float) -> _Row:
-    hazard = _exp(eta)
-    log_p = math.log(-math.expm1(-hazard)) if eta > -_MOST_EXPONENT else eta
-    score_p, square = hazard / math.expm1(hazard), hazard * hazard
+    hazard = _exp(eta)[0]
+    survival, less_one = _exp(-hazard)
+    log_p = log(-less_one) + min(0.0, eta + _MOST_EXPONENT)
+    score_p = -hazard * survival / less_one if hazard < _MOST_EXPONENT else 0.0
+    square = hazard * hazard
     series = hazard / 2 + square * (1 / 12 - square * (1 / 720 - square / 30240))
     curvature = score_p * (series if hazard < 0.03 else score_p + hazard - 1)
     score_q = (1 - y) * hazard
     return 2 * (score_q - y * log_p), y * score_p - score_q, y * curvature + score_q
 
 
-@step
+@inlined
 def _poisson(y: float, eta: float) -> _Row:
-    mean = _exp(eta)
-    y_log_ratio = y * (math.log(y / mean) + max(0.0, -_MOST_EXPONENT - eta)) if y > 0 else 0.0
-    return 2 * (y_log_ratio - (y - mean)), y - mean, mean
+    mean = _exp(eta)[0]
+    log_ratio = log(y / mean) + max(0.0, -_MOST_EXPONENT - eta)  # Finite even if y is 0.
+    return 2 * (y * log_ratio - (y - mean)), y - mean, mean
 
 
-@step
+@inlined
 def _gamma(y: float, eta: float) -> _Row:
-    log_ratio = math.log(y) - eta
-    ratio = _exp(log_ratio)
-    score = math.expm1(log_ratio) if abs(log_ratio) < 1 else ratio - 1
+    log_ratio = log(y) - eta
+    ratio, score = _exp(log_ratio)
     return 2 * (score - log_ratio), score, ratio
 
 
-@kernel("i8 f8[1] f8[1] f8[1] f8[2]! f8[1]!")
+@step
+def _fill_rows(model: int, y: Floats, eta: Floats, out: Floats) -> None:
+    """Each model has a loop of its own, which the compiler can then vectorise."""
+    deviance, score, curvature = out[0], out[1], out[2]
+    for r in range(len(y) if model == LOGIT else 0):
+        deviance[r], score[r], curvature[r] = _logit(y[r], eta[r])
+    for r in range(len(y) if model == PROBIT else 0):
+        deviance[r], score[r], curvature[r] = _probit(y[r], eta[r])
+    for r in range(len(y) if model == CLOGLOG else 0):
+        deviance[r], score[r], curvature[r] = _cloglog(y[r], eta[r])
+    for r in range(len(y) if model == POISSON else 0):
+        deviance[r], score[r], curvature[r] = _poisson(y[r], eta[r])
+    for r in range(len(y) if model == GAMMA else 0):
+        deviance[r], score[r], curvature[r] = _gamma(y[r], eta[r])
+    has_proportions = False
+    for r in range(len(y) if model < POISSON else 0):
+        has_proportions |= y[r] * (1 - y[r]) > 0
+    for r in range(len(y) if has_proportions else 0):
+        deviance[r] += 2 * (y[r] * log(y[r]) + (1 - y[r]) * log1p(-y[r]))
+
+
+@kernel("i8 f8[1] f8[1] f8[1] f8[2]! f8[2]! f8[1]!")
 def linearise(
-    model: int, y: Floats, eta: Floats, prior: Floats, out: Floats, totals: Floats
+    model: int, y: Floats, eta: Floats, prior: Floats, block: Floats, out: Floats, sums: Floats
 ) -> None:
     """out (2, n) = each row's working weight, prior·curvature, and residual, score / curvature.
 
-    totals (4,) = the sums of prior times the unit deviance, the score, its square, and the
-    curvature. `prior` is empty if all are 1. The caller guarantees that y suits the model.
+    sums (5,) = the totals of prior times the unit deviance, the score, its square, the curvature
+    and score² / curvature. `prior` is empty if all are 1, and `block` (4, BLOCK) is scratch. The
+    caller guarantees that y suits the model.
     """
-    deviances = scores = squares = curvatures = 0.0
-    for r in range(len(y)):
-        if model == LOGIT:
-            deviance, score, curvature = _logit(y[r], eta[r])
-        elif model == PROBIT:
-            deviance, score, curvature = _probit(y[r], eta[r])
-        elif model == CLOGLOG:
-            deviance, score, curvature = _cloglog(y[r], eta[r])
-        elif model == POISSON:
-            deviance, score, curvature = _poisson(y[r], eta[r])
-        else:
-            deviance, score, curvature = _gamma(y[r], eta[r])
-        if model < POISSON and y[r] * (1 - y[r]) > 0:
-            deviance += 2 * (y[r] * math.log(y[r]) + (1 - y[r]) * math.log1p(-y[r]))
-        curvature = max(curvature, _LEAST_PER_SCORE * abs(score), _LEAST_WEIGHT)
-        weight = prior[r] if len(prior) else 1.0
-        out[0, r], out[1, r] = weight * curvature, score / curvature
-        deviances += weight * deviance
-        scores += weight * score
-        squares += weight * score * score
-        curvatures += weight * curvature
-    totals[0], totals[1], totals[2], totals[3] = deviances, scores, squares, curvatures
+    deviances = scores = squares = curvatures = residual_squares = splat(0.0)
+    for first in range(0, len(y), BLOCK):
+        used = min(BLOCK, len(y) - first)
+        rows = slice(first, first + used)
+        _fill_rows(model, y[rows], eta[rows], block)
+        own = prior[rows]
+        for r in range(used):
+            block[3, r] = own[r] if len(own) else 1.0
+        for r in range(used, BLOCK):
+            block[0, r] = block[1, r] = block[2, r] = block[3, r] = 0.0
+        for r in range(0, used, LANES):
+            score, curvature, weight = load(block, 1, r), load(block, 2, r), load(block, 3, r)
+            least = fma(magnitude(score), splat(_LEAST_PER_SCORE), splat(_LEAST_WEIGHT))
+            curvature = if_less(curvature, least, least, curvature)
+            residual, weighted = score / curvature, weight * score
+            store(block, 1, r, residual)
+            store(block, 2, r, weight * curvature)
+            deviances = fma(weight, load(block, 0, r), deviances)
+            scores, squares = scores + weighted, fma(weighted, score, squares)
+            curvatures = fma(weight, curvature, curvatures)
+            residual_squares = fma(weighted, residual, residual_squares)
+        weights, residuals = out[0, rows], out[1, rows]
+        for r in range(used):
+            weights[r], residuals[r] = block[2, r], block[1, r]
+    for at, total in enumerate((deviances, scores, squares, curvatures, residual_squares)):
+        sums[at] = lane(totals(total, total, total, total), 0)
 
 
 @kernel("f8[1] f8 f8[1] f8[1] f8[1] f8[1]!")
 def measure_step(
-    y: Floats, highest: float, new: Floats, old: Floats, weights: Floats, totals: Floats
+    y: Floats, highest: float, new: Floats, old: Floats, weights: Floats, sums: Floats
 ) -> None:
-    """totals (4,) = Σ weights·Δ⁴ for Δ = new − old, and three counts of rows.
+    """sums (4,) = Σ weights·Δ⁴ for Δ = new − old, and three counts of rows.
 
     They are the rows that are moving, those that diverge, and those that move in any other way. A
     row diverges if y is 0 and η falls, or if y is `highest` and η rises.
@@ -136,4 +166,4 @@ def measure_step(
         moving += abs(change) > MOVING * max(1.0, abs(new[r]) / 100)
         diverging += outwards > DIVERGING
         others_moved += (abs(change) > STILL) & (outwards <= 0)
-    totals[0], totals[1], totals[2], totals[3] = fourth_powers, moving, diverging, others_moved
+    sums[0], sums[1], sums[2], sums[3] = fourth_powers, moving, diverging, others_moved

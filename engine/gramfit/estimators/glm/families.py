@@ -39,6 +39,7 @@ class RowTotals(NamedTuple):
     score: float
     squared_scores: float
     curvature: float
+    squared_residuals: float  # The working ones, under the working weights.
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,9 +121,10 @@ class Family:
         self, y: Floats, eta: Floats, weights: Floats | None
     ) -> tuple[Working, RowTotals]:
         """The working weights and residuals of Newton's method, with the observed curvature."""
-        out, totals = buffers.empty(2 * len(y)).reshape(2, -1), np.empty(4)
+        out, totals = buffers.empty(2 * len(y)).reshape(2, -1), np.empty(5)
         prior = _UNWEIGHTED if weights is None else weights
-        likelihoods.linearise(_MODELS[self.name][self.link], y, eta, prior, out, totals)
+        model, block = _MODELS[self.name][self.link], np.empty((4, likelihoods.BLOCK))
+        likelihoods.linearise(model, y, eta, prior, block, out, totals)
         return Working(out[0], out[1]), RowTotals(*totals.tolist())
 
     def saturated_loglik(

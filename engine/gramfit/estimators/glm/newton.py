@@ -114,7 +114,9 @@ class Newton:
             if before and self._has_converged(found, target):
                 return self._maximum(target.checked(), found, start)
             # What the next step explains of the working residuals is Σ weight·Δ².
-            explained = (1 - _DEVIANCE_ROUNDING) * found.squares - target.solved.rss[0, 0, 0]
+            explained = (
+                1 - _DEVIANCE_ROUNDING
+            ) * found.totals.squared_residuals - target.solved.rss[0, 0, 0]
             is_short = explained <= MOVING**2 * found.totals.curvature
         raise DataError(
             f"Newton's method did not converge in {self.iterations} passes, in "

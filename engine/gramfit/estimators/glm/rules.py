@@ -59,13 +59,12 @@ class Statistics(NamedTuple):
     step: StepSize
     saturated: float
     fractions: float  # The responses that are not whole numbers.
-    squares: float  # The weighted sum of the squared working residuals.
 
     @staticmethod
     def of(sums: float | Floats) -> Statistics:
         each = np.asarray(sums).tolist()
         return Statistics(
-            RowTotals(*each[:4]), RowTotals(*each[4:8]), StepSize(*each[8:12]), *each[12:]
+            RowTotals(*each[:5]), RowTotals(*each[5:10]), StepSize(*each[10:14]), *each[14:]
         )
 
 
@@ -127,8 +126,7 @@ class NewtonRule(ObservedRule):
             linear = fitted[0] if self.shares == (1.0,) else self._mixed(fitted)
             eta = _plus_offset(linear, rows)
         working, totals = family.linearised(y, eta, weights)
-        squares = np.einsum("r,r,r", working.weights, working.residuals, working.residuals)
-        null, step, saturated, fractions = RowTotals(0, 0, 0, 0), np.zeros(4), 0.0, 0
+        null, step, saturated, fractions = RowTotals(0, 0, 0, 0, 0), np.zeros(4), 0.0, 0
         if self.null is not None:
             null = family.linearised(y, _plus_offset(np.full(len(y), self.null), rows), weights)[1]
         if self.measures_step:
@@ -137,7 +135,7 @@ class NewtonRule(ObservedRule):
             precisions, frequencies = (None, weights) if self.is_frequency else (weights, None)
             saturated = family.saturated_loglik(y, precisions, frequencies, self.dispersion)
             fractions = int(np.count_nonzero(y != np.rint(y)))
-        statistics = np.array([*totals, *null, *step, saturated, fractions, squares])
+        statistics = np.array([*totals, *null, *step, saturated, fractions])
         return working._replace(response=linear + working.residuals, statistic=statistics)
 
     def _mixed(self, fitted: list[Floats]) -> Floats:
