@@ -234,12 +234,12 @@ def _read(
     estimator.check(model.design)
     needs_tables = given.options.by or save is not None or not rows.rereadable
     if needs_tables or not isinstance(covariance, Clustered):
-        problem = read_problem(model, reading, defaults)
+        problem = read_problem(model, reading, defaults, sampled=bool(estimator.family))
     elif not estimator.family and (sums := cluster_sums.scan_if_small(model, reading)) is not None:
         problem = Problem(model, sums, defaults, reading)
     else:
         model = model.with_design(model.design.summed(by_cluster=False))
-        problem = read_problem(model, reading, defaults)
+        problem = read_problem(model, reading, defaults, sampled=bool(estimator.family))
     check_bare_texts(model.design, problem.sums)
     if save is not None:
         saved = replace(

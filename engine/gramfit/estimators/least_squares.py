@@ -13,10 +13,12 @@ from gramfit.estimators.problem import Problem
 from gramfit.estimators.two_stage import TwoStage
 from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy, accumulate, accumulate_about_levels
+from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.key_counts import KeyCountPass, tables_at_risk
 from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import residual_squares
+from gramfit.passes.sample import SamplingPass, is_worth_sampling
 from gramfit.solve.basis import Basis
 from gramfit.solve.far_levels import cells_of, check_digits, level_centres
 from gramfit.solve.groups.partition import check_groups_so_far
@@ -34,14 +36,19 @@ _MANY_LEVELS, _IMPRECISE = 50, 1e-8
 _NEGLIGIBLE = 1e-10  # A column's relative error, whose square is that of the normal equations.
 
 
-def read_problem(model: Model, reading: Reading, defaults: Defaults) -> Problem:
+def read_problem(
+    model: Model, reading: Reading, defaults: Defaults, *, sampled: bool = False
+) -> Problem:
     """Sum the source's rows, a second time with the exact kernel if the model needs it."""
     reader = model.reader
     if model.design.labels and reading.rereadable:
         _check_table_sizes(reader, reading)
     policy = KernelPolicy.IN_THE_END if reading.rereadable else KernelPolicy.BY_BATCH
     on_merged = check_groups_so_far if len(model.design.by) > 1 else None
-    sums = accumulate(model, reading, policy=policy, on_merged=on_merged)
+    if sampled and is_worth_sampling(reading.source):
+        sums, sample = reading.reduce(SamplingPass(GramPass(reader, policy)))
+    else:
+        sums, sample = accumulate(model, reading, policy=policy, on_merged=on_merged), None
     if not reading.rereadable:
         return Problem(model, sums, defaults)
     trial = None
@@ -49,7 +56,7 @@ def read_problem(model: Model, reading: Reading, defaults: Defaults) -> Problem:
         trial = _solution_if_accurate(sums)
         if trial is None:
             sums = accumulate(model, reading, policy=KernelPolicy.EXACT)
-    return Problem(model, sums, defaults, reading, trial)
+    return Problem(model, sums, defaults, reading, trial, sample)
 
 
 def _solution_if_accurate(sums: Sums) -> Solution | None:
@@ -96,7 +103,7 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
 
     Then far levels are summed again about their own centres, and tiny residuals row by row.
     """
-    model, sums, _, reading, solution = problem
+    model, sums, _, reading, solution, _ = problem
     threads = reading.runner.threads if reading else None
     solve = partial(solution_of, allow_few_rows=allow_few_rows, threads=threads)
     if not _has_slopes_by_level(sums) and (category := LargeCategory.of(model.design, sums)):
@@ -108,7 +115,7 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
         unsafe = max(map(len, sums.levels)) > _MANY_LEVELS or bool(model.design.instruments)
         imprecise = unsafe and _has_far_levels(sums, _IMPRECISE)
         if imprecise or _lacks_digits(solution := solution or solve(sums, sums.design)):
-            model, sums, _, _, solution = _centred_by_level(problem._replace(trial=solution))
+            model, sums, _, _, solution, _ = _centred_by_level(problem._replace(trial=solution))
     solution = solution or solve(sums, model.design)
     solution.checked()
     if not reading and _has_slopes_by_level(sums) and _is_ill_conditioned(solution):
@@ -165,7 +172,7 @@ def _rss_lacks_digits(solution: Solution) -> bool:
 
 def _centred_by_level(problem: Problem) -> Problem:
     """With the rows summed again about a centre in each level, if any level is far."""
-    model, sums, defaults, reading, _ = problem
+    model, sums, defaults, reading, *_ = problem
     if reading and (centres := level_centres(Basis.of(sums.design, sums), sums)):
         with suppress(LimitError):  # Then the first sums serve, or are refused.
             sums = accumulate_about_levels(model, reading, sums, centres)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
+from gramfit.passes.sample import Sample
 from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
 from gramfit.sums.sums import Sums
@@ -17,6 +18,7 @@ class Problem(NamedTuple):
     defaults: Defaults = Defaults()
     reading: Reading | None = None  # The rows of the sums, if they can be read again.
     trial: Solution | None = None  # The least-squares solution, if judging the sums needed it.
+    sample: Sample | None = None  # Of the rows, if the estimator starts from one.
 
     def without_rows(self) -> Problem:
         """What a result may keep, so that it does not keep the source alive."""

@@ -39,6 +39,7 @@ class WorkingRows:
             for each in rule.left_out
         ]
         self._fitted: list[Floats] = []
+        self._sampling: Floats | None = None
 
     def start(self, block: Block) -> Block:
         """The rows of the block that the rule keeps, whose runs are to follow."""
@@ -52,12 +53,16 @@ class WorkingRows:
             if dropped.any():
                 block = block.part(np.flatnonzero(~dropped))
         self._fitted = [other(block) for other in self._others] if block.count else []
+        if block.sampling_weights is not None:
+            self._sampling = block.sampling_weights[block.positions()]
         return block
 
     def of_run(self, rows: Rows, fitted: Floats) -> tuple[Working, Floats | None]:
         """The working values, and the model's own weights."""
         y, offset, weights = (None if slot is None else rows.z[0, slot] for slot in self._slots)
         assert y is not None
+        if self._sampling is not None:
+            weights = self._sampling[rows.run] * (1.0 if weights is None else weights)
         every = [fitted, *(each[rows.run] for each in self._fitted)]
         return self._rule(Observed(y, offset, weights, every)), weights
 

@@ -71,6 +71,11 @@ class Family:
         return self.name == "binomial"
 
     @property
+    def is_canonical(self) -> bool:
+        """Whether the score is the response less the mean."""
+        return self.link == "logit" or self.name == "poisson"
+
+    @property
     def has_known_dispersion(self) -> bool:
         return self.name != "gamma"
 
@@ -108,14 +113,6 @@ class Family:
             if self.link == "cloglog":
                 return -np.expm1(-np.exp(eta))
             return 1 / (1 + np.exp(-eta)) if self.link == "logit" else np.exp(eta)
-
-    def start(self, y: Floats, fitted: Floats, mean: float) -> Floats:
-        """A first η for each row, given a least-squares fit of y, and the mean of y."""
-        if self.is_binomial:
-            return self.link_function(np.clip(fitted, mean / 8, 1 - (1 - mean) / 8))
-        if self.name == "gamma":  # From a mean far above y, Newton's method overshoots.
-            return np.log(y)
-        return self.link_function(np.maximum(np.maximum(fitted, 1e-20 * mean), y / 4))
 
     def linearised(
         self, y: Floats, eta: Floats, weights: Floats | None

@@ -9,9 +9,10 @@ from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.glm import separation
 from gramfit.estimators.glm.families import Family
 from gramfit.estimators.glm.likelihood import Likelihood
-from gramfit.estimators.glm.newton import Maximum, Newton, level_means
+from gramfit.estimators.glm.newton import Maximum, Newton
 from gramfit.estimators.glm.passes import Passes
 from gramfit.estimators.glm.rules import FinalRule, ObservedRule
+from gramfit.estimators.glm.start import level_means
 from gramfit.estimators.least_squares import with_far_levels_centred
 from gramfit.estimators.problem import Problem
 from gramfit.formula import name_of
@@ -71,7 +72,7 @@ class _Rows:
     def __init__(self, problem: Problem, family: Family, drops_singletons: bool) -> None:
         assert problem.reading is not None
         first = _with_uncentred_response(problem.sums)
-        design, slot = first.design, first.design.responses[0] + 1
+        design = first.design
         self._family, self._drops_singletons = family, drops_singletons
         self._response = name_of(design.formula.responses[0])
         self._mean = level_means(first, None)  # Any solution serves a pass that fits nothing.
@@ -80,11 +81,11 @@ class _Rows:
         self._notes_on_rows: list[str] = []
         # The rank before rows were last left out as separated by columns, how many, and by which.
         self._unconfirmed: tuple[int, int, separation.DivergingTerms] | None = None
-        self.passes = Passes(problem.model, problem.reading, first)
+        self.passes = Passes(problem.model, problem.reading, first, problem.sample)
         self.observed, self.separated, self.singletons = first, 0, 0
-        if design.offset or first.centres is not problem.sums.centres:
+        if design.offset or (first.shared and first is not problem.sums):
             self._sum_again()
-        family.check_range(self._response, *self.observed.stats.extents[:, slot].tolist())
+        family.check_range(self._response, *self._response_range())
         self.mean_offset = separation.mean_response(self.observed) - separation.mean_response(first)
 
     @property
@@ -133,6 +134,10 @@ class _Rows:
             if self._rank() >= rank:
                 raise separation.far_values_error(count, terms)
 
+    def _response_range(self) -> list[float]:
+        slot = self.observed.design.responses[0] + 1
+        return [float(end) for end in self.observed.stats.extents[:, slot]]
+
     def _rank(self) -> int:
         return int(self.passes.solve(self.observed).rank[0])
 
@@ -155,9 +160,10 @@ class _Rows:
                 "No rows are left to fit, since each is a singleton or is fitted perfectly. Use "
                 f"coarser factors. {' '.join(self.notes)}".strip()
             )
-        if (mean := separation.mean_response(self.observed)) in (0, self._family.highest):
+        lowest, highest = self._response_range()
+        if lowest == highest and lowest in (0, self._family.highest):
             raise DataError(
-                f"{self._response} is {mean:g} in every row, so a {self._family.name} model has "
+                f"{self._response} is {lowest:g} in every row, so a {self._family.name} model has "
                 "nothing to explain. Check the response, and where=."
             )
 

@@ -17,6 +17,6 @@ class Likelihood(NamedTuple):
     weight_sum: float  # Of the model's own weights.
     separated: int  # Rows left out for being fitted perfectly.
     singletons: int
-    has_fractions: bool  # Whether some response is not a whole number.
+    has_fractions: bool  # Whether some binomial or Poisson response is not a whole number.
     unweighted: Sums  # Of all the rows, without the working weights.
     notes: tuple[str, ...]

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfit.errors import DataError
 from gramfit.estimators.glm.families import RowTotals
+from gramfit.estimators.glm.null_model import NullModel
 from gramfit.estimators.glm.passes import Passes
 from gramfit.estimators.glm.rules import Iterate, NewtonRule, ObservedRule, Statistics
-from gramfit.estimators.glm.separation import DivergingTerms, mean_response
+from gramfit.estimators.glm.sampled import corrected, is_sample_enough, sampled_start
+from gramfit.estimators.glm.separation import DivergingTerms, TermScales, mean_response
+from gramfit.estimators.glm.start import first_guess
+from gramfit.estimators.glm.step_bound import step_bound
 from gramfit.passes.residuals import changed_rows_error
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import SeparatingStep
@@ -21,6 +26,9 @@ from gramfit_kernels.likelihoods import MOVING
 
 MOST_PASSES = 100
 _TOLERANCE = 1e-9  # For the last step, in standard errors.
+_STILL = 2e-10  # A change in η that moves no standard error by more than half as much, relatively.
+_MOST_CORRECTED = 4  # Of the iterations, so that those which may show separation are Newton's own.
+_MODERATE = 0.3  # A typical change in η beyond which the sample cannot correct a step.
 _DEVIANCE_ROUNDING = 1e-11
 _MOST_FIRST_RISE = 1e4
 _SLOW = 7  # From this iteration on, even long steps are measured, for they may show separation.
@@ -42,132 +50,117 @@ class SeparationFound(NamedTuple):
     terms: DivergingTerms
 
 
-@dataclass
-class _NullModel:
-    """A constant beside the offset, by safeguarded Newton steps on the fit's own passes."""
-
-    constant: float
-    deviance: float | None = None  # Once it has converged.
-    low: float = -math.inf
-    high: float = math.inf
-    longest_step: float = 2.0
-
-    def update(self, totals: RowTotals, is_free: bool) -> None:
-        step = totals.score / totals.curvature if is_free else 0.0
-        if abs(step) < 1e-5:
-            self.deviance = max(0.0, totals.deviance - step * totals.score)
-            return
-        self.low, self.high = (self.constant, self.high) if step > 0 else (self.low, self.constant)
-        self.constant += min(max(step, -self.longest_step), self.longest_step)
-        self.longest_step *= 2
-        if not self.low < self.constant < self.high:
-            self.constant = (self.low + self.high) / 2
-
-
 class Newton:
     def __init__(
         self, passes: Passes, rule: ObservedRule, observed: Sums, mean_offset: float
     ) -> None:
-        """`observed` are the sums that the rule gives."""
+        """Finds the first target. `observed` are the sums that the rule gives."""
         self._passes, self._observed, self._family = passes, observed, rule.family
-        design = observed.design
+        design, linear = observed.design, passes.solve(observed)
         is_frequency = design.options.weight_kind == "frequency"
         self._rule = NewtonRule(rule.family, rule.left_out, is_frequency=is_frequency)
-        self._mean, self._observations = mean_response(observed), rule.observations
-        self._guess = self._first_guess()
-        has_intercept = design.formula.intercept or design.absorbed
-        self._has_constant = bool(has_intercept or passes.solve(observed).centred)
-        constant = float(self._family.link_function(np.array(self._mean))) - mean_offset
-        self._null = _NullModel(constant if self._has_constant else 0.0)
+        self._observations, self._uses_sample = rule.observations, is_sample_enough(passes, linear)
+        has_constant = bool(design.formula.intercept or linear.centred)
+        constant = float(self._family.link_function(np.array(mean_response(observed))))
+        self._null = NullModel(constant - mean_offset if has_constant else 0.0, has_constant)
+        self._first_pass: Statistics | None = None
         self.iterations = 0
+        self._target, self._at_null = self._start(linear)
 
     def maximise(self) -> Maximum | SeparationFound:
-        base = Iterate((), (), self._null.constant)
-        sums, start = self._pass(
-            Iterate.at(self._guess),
-            start_mean=self._mean,
-            saturates=self._family.has_known_dispersion,
-        )
-        target = last = first = self._passes.solve(sums, allow_few_rows=bool(self._rule.left_out))
-        at_base, length, is_short = start.null, 1.0, False
+        base, at_base, last = Iterate((), (), self._null.constant), self._at_null, self._target
+        scales, aliased = TermScales.of(last), last.solved.aliased
+        uncorrected: Solution | None = None  # Newton's own target, if the sample has moved it.
+        length, is_first, is_short = 1.0, True, False
         while self.iterations < MOST_PASSES:
-            del sums
-            _forget_cross_tables(target.sums)
-            point = base.towards(target, length) if length else base
-            is_measured = length == 1 and (is_short or self.iterations >= _SLOW)
-            before = base.solution if is_measured else None
-            sums, found = self._pass(point, before)
+            point = base.towards(self._target, length) if length else base
+            is_due = length == 1 and (is_short or self.iterations >= _SLOW)
+            is_measured = is_due and base.solution is not None
+            sums, found = self._pass(point, base.solution if is_measured else None)
             slack = _DEVIANCE_ROUNDING * (at_base.deviance + at_base.curvature)
             rise = found.totals.deviance / (at_base.deviance + slack)
             # The first step was not taken from the null model, so it need not descend from it.
-            if length and not rise <= (_MOST_FIRST_RISE if target is first else 1):
-                # A deviance that has exploded did so about exponentially in the length.
-                length = 0.0 if target is first else length / max(2, math.log(rise) / 4)
+            if length and not rise <= (_MOST_FIRST_RISE if is_first else 1):
+                if uncorrected:
+                    self._target, uncorrected, self._uses_sample = uncorrected, None, False
+                else:  # A deviance that has exploded did so about exponentially in the length.
+                    length = 0.0 if is_first else length / max(2, math.log(rise) / 4)
                 continue
-            if before and found.step.diverging and not found.step.others_moved:
-                step = SeparatingStep(target, before)
-                return SeparationFound(step, DivergingTerms.of(step, first))
-            last, target = target, self._passes.solve(sums)
-            base, at_base, length = point, found.totals, 1.0
-            if (target.solved.aliased != first.solved.aliased).any():
+            if base.solution and found.step.diverging and not found.step.others_moved:
+                step = SeparatingStep(self._target, base.solution)
+                return SeparationFound(step, DivergingTerms.of(step, scales))
+            base, at_base, last, uncorrected = point, found.totals, self._target, None
+            length, is_first = 1.0, False
+            self._target = target = self._passes.solve(sums)
+            if (target.solved.aliased != aliased).any():
                 break  # The weights of all the rows behind some coefficient have vanished.
-            if before and self._has_converged(found, target):
-                return self._maximum(target.checked(), found, start)
-            # What the next step explains of the working residuals is Σ weight·Δ².
-            explained = (
-                1 - _DEVIANCE_ROUNDING
-            ) * found.totals.squared_residuals - target.solved.rss[0, 0, 0]
-            is_short = explained <= MOVING**2 * found.totals.curvature
+            bound = step_bound(target, last, self._observed) if point.solution else math.inf
+            if self._has_converged(found, target, bound, is_measured=is_measured):
+                return self._maximum(target.checked(), found)
+            typical = _typical_change(found.totals, target)
+            may_correct = self._uses_sample and self.iterations <= _MOST_CORRECTED
+            if may_correct and typical <= _MODERATE and MOVING < bound < math.inf:
+                better = corrected(self._passes, self._rule, last, target)
+                self._target, uncorrected = (better, target) if better else (target, None)
+            # Measuring costs a second linear predictor, which a tight bound makes needless.
+            is_short = typical <= MOVING and not (uncorrected and bound < 100 * MOVING)
+            _forget_cross_tables(sums)
         raise DataError(
             f"Newton's method did not converge in {self.iterations} passes, in "
-            f"{DivergingTerms.of(SeparatingStep(target, last), first)}. The rows may be separated, "
-            "or nearly so. Leave out or coarsen such a term, or leave out far values with where=."
+            f"{DivergingTerms.of(SeparatingStep(self._target, last), scales)}. The rows may be "
+            "separated, or nearly so. Leave out or coarsen such a term, or leave out far values "
+            "with where=."
             + " An offset is on the link's scale, as in offset(log(exposure))."
             * bool(self._observed.design.offset)
         )
 
-    def _first_guess(self) -> Solution:
-        """A least-squares fit of the response. For a log link, it must stay positive."""
-        sums, design = self._observed, self._observed.design
-        if self._family.is_binomial:
-            return self._passes.solve(sums)
-        sizes = [math.prod(len(sums.levels[f.label]) for f in t.factors) for t in design.absorbed]
-        return level_means(sums, int(np.argmax(sizes)) if sizes else None)
+    def _start(self, linear: Solution) -> tuple[Solution, RowTotals]:
+        """The first target, and the totals at the null model."""
+        guess, rule = first_guess(self._rule, linear)
+        null = replace(self._null)
+        if self._uses_sample and (found := sampled_start(self._passes, rule, guess, linear, null)):
+            if self._observed.design.offset:  # Otherwise the constant is exact already.
+                self._null.constant = null.constant
+            return found
+        sums, statistics = self._run(guess, rule)
+        first = self._passes.solve(sums, allow_few_rows=bool(self._rule.left_out))
+        _forget_cross_tables(sums)
+        return first, statistics.null
 
-    def _pass(
-        self,
-        point: Iterate,
-        before: Solution | None = None,
-        *,
-        start_mean: float | None = None,
-        saturates: bool = False,
-    ) -> tuple[Sums, Statistics]:
+    def _pass(self, point: Iterate, before: Solution | None) -> tuple[Sums, Statistics]:
         """`before` is where the step to the point began, if it is to be measured."""
-        own, *others = point.solutions or (self._guess,)
-        null = self._null.constant if self._null.deviance is None else None
+        own, *others = point.solutions or (self._target,)
         rule = replace(
             self._rule, others=(*others, *filter(None, [before])), shares=point.shares,
-            constant=point.constant, start_mean=start_mean, measures_step=before is not None,
-            null=null, saturates=saturates,
+            constant=point.constant, measures_step=before is not None,
         )  # fmt: skip
-        sums, statistic = self._passes.run(own, rule)
+        return self._run(own, rule)
+
+    def _run(self, solution: Solution, rule: NewtonRule) -> tuple[Sums, Statistics]:
+        rule = replace(rule, null=self._null.next_constant, saturates=not self._first_pass)
+        sums, statistic = self._passes.run(solution, rule)
         if sums.n != self._observed.n:
             raise changed_rows_error(f"{sums.n:,} rows where the first met {self._observed.n:,}")
         self.iterations += 1
         found = Statistics.of(statistic)
-        if null is not None:
-            self._null.update(found.null, self._has_constant)
+        self._null.update(found.null)
+        self._first_pass = self._first_pass or found
         return sums, found
 
-    def _has_converged(self, found: Statistics, solution: Solution) -> bool:
+    def _has_converged(
+        self, found: Statistics, solution: Solution, bound: float, *, is_measured: bool
+    ) -> bool:
         """Whether the pass was at the maximum, so that its weights give the covariance.
 
-        A step that changed each η by Δ leaves a next one of at most about √Σ weight·Δ⁴, in the norm
-        of the Hessian. Under separation that shrinks too, but some rows keep moving.
+        The `bound` on the next step may show it. Where that is loose, the last step must: one that
+        changed each η by Δ leaves a next one of at most about √Σ weight·Δ⁴, in the norm of the
+        Hessian. Under separation that shrinks too, but some rows keep moving.
         """
         variance = np.fmax(self._dispersion(found, solution), 1e-30)
         is_small = found.step.fourth_powers <= _TOLERANCE**2 * variance
-        return bool(is_small and not found.step.moving and self._null.deviance is not None)
+        was_short = is_measured and is_small and not found.step.moving
+        is_still = bound <= _STILL * min(1.0, math.sqrt(variance))
+        return bool((was_short or is_still) and self._null.deviance is not None)
 
     def _dispersion(self, found: Statistics, solution: Solution) -> float:
         """Pearson's estimate, unless it is known."""
@@ -176,28 +169,31 @@ class Newton:
         df = self._observations - int(solution.rank[0])
         return found.totals.squared_scores / df if df > 0 else math.nan
 
-    def _maximum(self, solution: Solution, last: Statistics, start: Statistics) -> Maximum:
+    def _maximum(self, solution: Solution, last: Statistics) -> Maximum:
+        start = self._first_pass or last
         deviance, dispersion = max(0.0, last.totals.deviance), self._dispersion(last, solution)
-        if self._family.has_known_dispersion:
-            loglik = start.saturated - deviance / 2
-        elif dispersion > 0:
-            rule = replace(self._rule, shares=(1.0,), dispersion=dispersion, saturates=True)
-            saturated = Statistics.of(self._passes.run(solution, rule)[1]).saturated
-            loglik = saturated - deviance / (2 * dispersion)
-        else:
-            loglik = math.nan
+        loglik = math.nan
+        if dispersion > 0:
+            loglik = self._saturated(solution, start, dispersion) - deviance / (2 * dispersion)
         assert self._null.deviance is not None
-        null_deviance, has_fractions = self._null.deviance, start.fractions > 0
-        return Maximum(solution, deviance, null_deviance, loglik, dispersion, has_fractions)
+        has_fractions = self._family.has_known_dispersion and start.fractions > 0
+        return Maximum(solution, deviance, self._null.deviance, loglik, dispersion, has_fractions)
+
+    def _saturated(self, solution: Solution, start: Statistics, dispersion: float) -> float:
+        """The first pass found it at a dispersion of 1. Rows of equal precision gain alike."""
+        if dispersion == 1:
+            return start.saturated
+        if self._observed.design.weights and not self._rule.is_frequency:
+            rule = replace(self._rule, shares=(1.0,), dispersion=dispersion, saturates=True)
+            return Statistics.of(self._passes.run(solution, rule)[1]).saturated
+        of_one_row = partial(self._family.saturated_loglik, np.ones(1), None, None)
+        return start.saturated + self._observations * (of_one_row(dispersion) - of_one_row(1.0))
 
 
-def level_means(sums: Sums, term: int | None) -> Solution:
-    """The mean response in each level of the fixed effect at this place, or else overall."""
-    formula = sums.design.formula
-    absorbed = () if term is None else (formula.absorbed[term],)
-    slopes = ((),) * len(absorbed)
-    means = replace(formula, intercept=True, terms=(), absorbed=absorbed, slopes=slopes)
-    return Solution.of(sums, sums.design.submodel(means))
+def _typical_change(totals: RowTotals, target: Solution) -> float:
+    """The root mean square of the step in η, which is what it explains of the working residuals."""
+    explained = (1 - _DEVIANCE_ROUNDING) * totals.squared_residuals - target.solved.rss[0, 0, 0]
+    return math.sqrt(max(explained, 0.0) / totals.curvature)
 
 
 def _forget_cross_tables(sums: Sums) -> None:

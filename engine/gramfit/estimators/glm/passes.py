@@ -9,7 +9,8 @@ from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy, accumulate
 from gramfit.passes.model import Model
 from gramfit.passes.residuals import FittedRows
-from gramfit.passes.reweight import NewWeights, Reweighting
+from gramfit.passes.reweight import NewWeights, ReweightedSums, Reweighting
+from gramfit.passes.sample import Sample, SampleReading
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import WorkingSolution
 from gramfit.sums.sums import Sums
@@ -24,24 +25,30 @@ def _working_values(run: FittedRows) -> NewWeights:
 class Passes:
     """Runs one fit's reweighted passes, and numbers them for the progress bar."""
 
-    def __init__(self, model: Model, reading: Reading, first: Sums) -> None:
+    def __init__(self, model: Model, reading: Reading, first: Sums, sample: Sample | None) -> None:
         self._model, self._reading, self._first, self._count = model, reading, first, 1
+        self._sample = None if sample is None else SampleReading(sample, reading.runner)
+        self.sample_size = 0 if sample is None else sample.row_count()
 
     def run(self, solution: Solution, rule: ObservedRule) -> tuple[Sums, float | Floats]:
         """Sums that can be solved as the first were, and the rule's statistic."""
         self._count += 1
         runner = replace(self._reading.runner, label=f"Pass {self._count}")
-        sums, statistic = accumulate(
-            self._model,
-            Reading(self._reading.source, runner),
-            reweight=Reweighting(WorkingSolution(solution, rule), 0, _working_values),
-            policy=KernelPolicy.EXACT,
-        )
+        sums, statistic = self._summed(Reading(self._reading.source, runner), solution, rule)
         if shared := self._first.shared:
             found, sums = sums, shared.about_levels(self._first.offsets, sums)
             response = sums.design.responses[0] + 1  # Its range is no longer that of the first.
             sums.stats.extents[:, response] = found.stats.extents[:, response]
         return sums.merge_left_out(self._first), statistic
+
+    def run_on_sample(self, solution: Solution, rule: ObservedRule) -> ReweightedSums:
+        """Estimates of what `run` gives, but for the counts of rows."""
+        assert self._sample is not None
+        return self._summed(self._sample, solution, rule)
+
+    def _summed(self, reading: Reading, solution: Solution, rule: ObservedRule) -> ReweightedSums:
+        reweight = Reweighting(WorkingSolution(solution, rule), 0, _working_values)
+        return accumulate(self._model, reading, reweight=reweight, policy=KernelPolicy.EXACT)
 
     def solve(self, sums: Sums, *, allow_few_rows: bool = True) -> Solution:
         threads = self._reading.runner.threads

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -40,6 +41,28 @@ class Iterate(NamedTuple):
     def solution(self) -> Solution | None:
         """The solution that it is at, if any."""
         return self.solutions[0] if self.shares == (1.0,) else None
+
+
+class Start(NamedTuple):
+    """Makes a first η for each row, of least-squares fits of y."""
+
+    mean: float  # Of y.
+    spread: float = 0.0  # Of the linear fit about the levels' means, over the mean.
+
+    def __call__(self, family: Family, y: Floats, fitted: list[Floats]) -> Floats:
+        """The last of the `fitted` is the linear fit. For Poisson, the levels' means come first.
+
+        If regressors are normal, a Poisson fit's slopes are the linear ones over the mean, by
+        Stein's lemma. Where that would make η vary widely, it is not to be trusted.
+        """
+        mean, linear = self.mean, fitted[-1]
+        if family.is_binomial:
+            return family.link_function(np.clip(linear, mean / 8, 1 - (1 - mean) / 8))
+        if family.name == "gamma":  # From a mean far above y, Newton's method overshoots.
+            return np.log(y)
+        within = np.clip((linear - fitted[0]) / (mean * max(1.0, self.spread)), -3, 3)
+        level = np.maximum(fitted[0], 1e-20 * mean) * math.exp(-(min(1.0, self.spread) ** 2) / 2)
+        return np.log(np.maximum(level * np.exp(within), y / 16))
 
 
 class StepSize(NamedTuple):
@@ -106,12 +129,13 @@ class FinalRule(ObservedRule):
 class NewtonRule(ObservedRule):
     """Gives the next step's weights and response, and `Statistics`.
 
-    It is at an `Iterate` of the solution and the `others`, or else at the family's start.
+    It is at an `Iterate` of the solution and the `others`, or else at the `start`.
     """
 
     shares: tuple[float, ...] = ()
     constant: float = 0.0
-    start_mean: float | None = None  # The mean response, if the solution is only a guess to start.
+    start: Start | None = None  # If the solution is only a guess.
+    smooths: bool = False  # Whether the last of the `others` stands for the response.
     measures_step: bool = False  # From the last of the `others` to the solution.
     null: float | None = None  # The constant of a null model to evaluate too.
     saturates: bool = False  # Whether to add up the saturated log-likelihood, and the fractions.
@@ -119,13 +143,13 @@ class NewtonRule(ObservedRule):
 
     def __call__(self, rows: Observed) -> Working:
         family, (y, offset, weights, fitted) = self.family, rows
-        if self.start_mean is not None:
-            eta = family.start(y, fitted[0], self.start_mean)
+        if self.start:
+            eta = self.start(family, y, fitted)
             linear = eta if offset is None else eta - offset
         else:
             linear = fitted[0] if self.shares == (1.0,) else self._mixed(fitted)
             eta = _plus_offset(linear, rows)
-        working, totals = family.linearised(y, eta, weights)
+        working, totals = family.linearised(fitted[-1] if self.smooths else y, eta, weights)
         null, step, saturated, fractions = RowTotals(0, 0, 0, 0, 0), np.zeros(4), 0.0, 0
         if self.null is not None:
             null = family.linearised(y, _plus_offset(np.full(len(y), self.null), rows), weights)[1]

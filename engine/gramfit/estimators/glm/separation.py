@@ -17,6 +17,7 @@ from gramfit.solve.double_double import with_counts
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import DroppedLevels, SeparatingStep
 from gramfit.sums.sums import Sums
+from gramfit_kernels.arrays import Floats
 
 _ROUNDING = 1e-26  # Of a level's sum of responses, relatively.
 _MOST_NAMED = 5
@@ -85,6 +86,20 @@ def notes_on_levels(family: Family, found: list[PerfectLevels], response: str) -
         )
 
 
+class TermScales(NamedTuple):
+    """The columns that have coefficients, and a change in each that would be a large one."""
+
+    names: list[str]
+    scales: Floats  # Infinite for the intercept.
+
+    @staticmethod
+    def of(solution: Solution) -> TermScales:
+        """Its weights must be moderate."""
+        shown, basis = solution.shown, solution.basis
+        scales = np.sqrt(solution.unit_variances[0, shown] * solution.weight_sum[0])
+        return TermScales([*basis.names[shown]], np.where(basis.terms[shown] < 0, np.inf, scales))
+
+
 class DivergingTerms(NamedTuple):
     """Those whose coefficients change from one step to the next."""
 
@@ -92,15 +107,11 @@ class DivergingTerms(NamedTuple):
     fixed_effects: list[str]
 
     @staticmethod
-    def of(step: SeparatingStep, first: Solution) -> DivergingTerms:
-        """The `first` step has moderate weights."""
-        shown = first.shown
-        change = (step.after.solved.coef - step.before.solved.coef)[0, 0, shown]
-        errors = np.sqrt(first.unit_variances[0, shown] * first.weight_sum[0])
-        is_term = first.basis.terms[shown] >= 0
-        diverging = np.flatnonzero((np.abs(change) > 1e-7 * errors) & is_term)
-        names = [first.basis.names[shown][at] for at in diverging]
-        return DivergingTerms(names, [term.name for term in first.fixed_effects])
+    def of(step: SeparatingStep, terms: TermScales) -> DivergingTerms:
+        after, before = step
+        change = after.solved.coef[0, 0, after.shown] - before.solved.coef[0, 0, before.shown]
+        names = [terms.names[at] for at in np.flatnonzero(np.abs(change) > 1e-7 * terms.scales)]
+        return DivergingTerms(names, [term.name for term in after.fixed_effects])
 
     def __str__(self) -> str:
         if self.columns:

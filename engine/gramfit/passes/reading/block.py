@@ -11,7 +11,7 @@ import pyarrow as pa
 from gramfit.base import buffers
 from gramfit.design.meanings import Meanings
 from gramfit.sums.column_stats import ColumnStats
-from gramfit_kernels.arrays import Flags, Indices, Integers
+from gramfit_kernels.arrays import Flags, Floats, Indices, Integers
 from gramfit_kernels.key_index import list_rows
 
 ALL_ROWS = np.empty(0, np.int32)
@@ -34,6 +34,7 @@ class Block:
     outside: int = 0  # Rows for which a term has no value; an error except when predicting.
     missing: Counter[str] | None = None
     shown: Meanings | None = None  # What the batch showed of its columns, for the model to learn.
+    sampling_weights: Floats | None = None  # Of a sample: the rows that each one stands for.
 
     def positions(self) -> Indices:
         """The rows that count, listed even if all do."""

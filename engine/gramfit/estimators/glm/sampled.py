@@ -1,0 +1,97 @@
+"""What a sample does for Newton's method: it gives the start, and corrects each full step."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gramfit.errors import DataError
+from gramfit.estimators.glm.families import RowTotals
+from gramfit.estimators.glm.null_model import NullModel
+from gramfit.estimators.glm.passes import Passes
+from gramfit.estimators.glm.rules import NewtonRule, Statistics
+from gramfit.estimators.glm.step_bound import step_bound
+from gramfit.passes.sample import FEWEST_ROWS
+from gramfit.solve.solution import Solution
+from gramfit.sums.sums import Sums
+
+_ROWS_PER_PARAMETER = 100
+_MOST_STEPS = 10
+_SETTLED = 0.5  # A change in η. Separated rows move by about 1 at every step.
+
+
+def is_sample_enough(passes: Passes, linear: Solution) -> bool:
+    return passes.sample_size >= max(FEWEST_ROWS, _ROWS_PER_PARAMETER * int(linear.rank[0]))
+
+
+def sampled_start(
+    passes: Passes, rule: NewtonRule, guess: Solution, linear: Solution, null: NullModel
+) -> tuple[Solution, RowTotals] | None:
+    """Nearly the sample's maximum, and its totals at the null model, which moves towards its own.
+
+    The `rule` starts from the `guess`. `linear` is the least-squares fit to all the rows. None if
+    the sample lacks a level or a column of that, or if its steps do not settle, as when it is
+    separated.
+    """
+    point, deviance, at_null = guess, math.inf, None
+    for _ in range(_MOST_STEPS):
+        sums, statistic = passes.run_on_sample(point, replace(rule, null=null.next_constant))
+        found = Statistics.of(statistic)
+        at_null = found.null if null.deviance is None else at_null
+        null.update(found.null)
+        target = _solved_like(linear, passes, sums) if found.totals.deviance <= deviance else None
+        if target is None or at_null is None:
+            return None
+        if point is not guess:
+            if step_bound(target, point, linear.sums) <= _SETTLED:
+                return _calibrated(passes, rule, target, linear, found.totals), at_null
+            deviance = found.totals.deviance
+        point, rule = target, replace(rule, start=None, others=(), shares=(1.0,))
+    return None
+
+
+def _calibrated(
+    passes: Passes, rule: NewtonRule, point: Solution, linear: Solution, totals: RowTotals
+) -> Solution:
+    """A step with the linear fit in the response's place, if that has the smaller residuals.
+
+    A canonical link's scores are Σ x·(y − mean), and over all the rows Σ x·y is that of the linear
+    fit. So the sample's noise in y need not enter, as in the regression estimator.
+    """
+    if not rule.family.is_canonical:
+        return point
+    sums, statistic = passes.run_on_sample(point, replace(rule, others=(linear,), smooths=True))
+    if Statistics.of(statistic).totals.squared_scores > totals.squared_scores / 2:
+        return point
+    target = _solved_like(linear, passes, sums)
+    return target if target and step_bound(target, point, linear.sums) <= 2 * _SETTLED else point
+
+
+def corrected(
+    passes: Passes, rule: NewtonRule, point: Solution, target: Solution
+) -> Solution | None:
+    """Newton's next step from the `target`, with the sums there estimated from the sample.
+
+    The target's sums are those of all the rows at the `point`. The sample estimates only how they
+    change, as in the difference estimator of survey sampling. So the error of order Δ² that a step
+    Δ leaves is multiplied by the sample's relative error.
+    """
+    rule = replace(rule, shares=(1.0,))
+    there, here = (passes.run_on_sample(each, rule)[0] for each in (target, point))
+    return _solved_like(target, passes, (target.sums + there).merge(here, sign=-1))
+
+
+def _solved_like(other: Solution, passes: Passes, sums: Sums) -> Solution | None:
+    """None unless it has the other's parameters. Estimated sums may not be positive definite."""
+    try:
+        with np.errstate(all="ignore"):
+            solution = passes.solve(sums)
+    except DataError:
+        return None
+    ours, theirs = (
+        [each.solved.aliased.tolist(), *(term.rank for term in each.fixed_effects)]
+        for each in (solution, other)
+    )
+    return solution if ours == theirs and np.isfinite(solution.fitted_coef(0)).all() else None

@@ -1,0 +1,186 @@
+"""How often the rows are read, and that a sample costs no digits however it falls."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from scipy import sparse
+from scipy.special import expit, log_ndtr
+
+import gramfit
+from gramfit.errors import DataError
+from gramfit.parallel import Runner
+from gramfit.passes import sample
+
+N = 400_000
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(0)
+    (x, z), g = rng.normal(size=(2, N)), rng.integers(0, 6, N)
+    rare, shop = g.copy(), rng.integers(0, 5000, N)
+    rare[rng.choice(N, 36, replace=False)] = np.repeat([6, 7, 8], 12)
+    eta, days = 0.4 * x - 0.2 * z + 0.5 * np.sin(g) - 0.5, rng.integers(1, 4, N)
+    return pd.DataFrame({
+        "x": x, "z": z, "g": g, "rare": rare, "shop": shop, "days": days,
+        "hit": 1 * (rng.random(N) < expit(eta + 1)), "count": rng.poisson(np.exp(eta + 1)),
+        "seldom": 1 * (rng.random(N) < expit(eta - 4)), "cost": rng.gamma(2, np.exp(eta)),
+        "visits": rng.poisson(np.exp(0.3 * x + np.sin(shop) + 1)),
+        "exposed": rng.poisson(days * np.exp(eta)),
+    })  # fmt: skip
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The source of each pass."""
+    sources, reduce = [], Runner.reduce
+    monkeypatch.setattr(Runner, "reduce", lambda *given: sources.append(given[2]) or reduce(*given))
+    return sources
+
+
+def full(passes):
+    return sum(not isinstance(source, sample.Sample) for source in passes)
+
+
+def derivatives(link, y, eta):
+    """Each row's score and observed information."""
+    if link == "probit":
+        sign = 2 * y - 1
+        ratio = np.exp(-(eta**2) / 2 - log_ndtr(sign * eta)) / np.sqrt(2 * np.pi)
+        return sign * ratio, ratio * (ratio + sign * eta)
+    if link == "gamma":
+        return y / np.exp(eta) - 1, y / np.exp(eta)
+    mean = expit(eta) if link == "logit" else np.exp(eta)
+    return y - mean, mean * (1 - mean) if link == "logit" else mean
+
+
+def assert_at_maximum(fit, rows, response, slopes, factor, weights=1.0):
+    """NumPy's Newton step from the fit is nil, and its information there gives the same errors."""
+    x, y, levels = rows[slopes].to_numpy(float), rows[response].to_numpy(), rows[factor].to_numpy()
+    link = "gamma" if fit.family == "gamma" else fit.link
+    found = derivatives(link, y, fit.predict(rows, scale="link"))
+    score, information = (np.asarray(weights * each) for each in found)
+    dummies = sparse.csr_array((information, (levels, np.arange(len(y)))))
+    totals = np.bincount(levels, information)
+    means = dummies @ x / totals[:, None]
+    within = x - means[levels]
+    covariance = np.linalg.inv(within.T @ (within * information[:, None]))
+    assert np.bincount(levels, score) / totals == pytest.approx(0, abs=1e-11)
+    assert covariance @ (score @ within) == pytest.approx(0, abs=1e-11)
+    variances = dict(zip(slopes, covariance.diagonal(), strict=True))
+    for level in range(1, len(totals)) if "Intercept" in fit.names else ():
+        apart = means[level] - means[0]
+        variance = 1 / totals[level] + 1 / totals[0] + apart @ covariance @ apart
+        variances[f"C({factor})[T.{level}]"] = variance
+    dispersion = score @ score / (len(y) - len(slopes) - len(totals)) if link == "gamma" else 1
+    errors = dict(zip(fit.names, fit.se, strict=True))
+    expected = np.sqrt(dispersion * np.array([*variances.values()]))
+    assert [errors[name] for name in variances] == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "terms", "order", "most"),
+    [
+        ("hit", "binomial", "+ C(g)", None, 4),
+        ("hit", "binomial", "+ C(g)", ["hit", "g"], 4),
+        ("hit", "binomial", "| g", "x", 4),
+        ("hit", "binomial", "+ C(rare)", None, 5),
+        ("hit", "binomial", "+ C(rare)", "rare", 5),
+        ("seldom", "binomial", "+ C(g)", None, 4),
+        ("count", "poisson", "| g", None, 4),
+        ("count", "poisson", "+ C(rare)", "count", 5),
+        ("visits", "poisson", "| shop", None, 5),  # Too many levels to sample.
+        ("cost", "gamma", "+ C(g)", None, 5),
+    ],
+)
+def test_few_full_passes_reach_the_maximum(rows, passes, response, family, terms, order, most):
+    rows = rows.sort_values(order) if order else rows
+    fit = gramfit.fit(f"{response} ~ x + z {terms}", rows, family=family)
+    assert full(passes) <= most
+    assert_at_maximum(fit, rows, response, ["x", "z"], terms[2:].strip("C()"))
+
+
+def test_a_probit_with_weights_a_filter_and_gaps(rows, passes):
+    rows = rows.assign(z=rows.z.where(rows.shop % 9 > 0))
+    options = {"link": "probit", "weights": "days", "where": "shop > 400"}
+    fit = gramfit.fit("hit ~ x + z + C(g)", rows, family="binomial", **options)
+    assert full(passes) <= 5
+    kept = rows[rows.shop > 400].dropna()
+    assert_at_maximum(fit, kept, "hit", ["x", "z"], "g", kept.days)
+
+
+def test_an_offset_costs_one_more_pass_and_its_null_model_none(rows, passes):
+    fit = gramfit.fit("exposed ~ x + z + offset(log(days)) | g", rows, family="poisson")
+    assert full(passes) <= 5
+    assert_at_maximum(fit, rows, "exposed", ["x", "z"], "g")
+    y, means = rows.exposed, rows.days * rows.exposed.sum() / rows.days.sum()
+    assert fit.null_deviance == pytest.approx(2 * y @ np.log(y.clip(1) / means), rel=1e-11)
+
+
+@pytest.mark.parametrize("count", [4, 40, 400])
+def test_a_column_that_the_sample_hardly_sees_keeps_its_digits(rows, count):
+    rows = rows.assign(d=1.0 * (np.arange(N) % (N // count) == 7), hit=rows.hit.copy())
+    rows.loc[rows.d > 0, "hit"] = np.arange(count) % 4 // 3
+    fit = gramfit.fit("hit ~ x + d + C(g)", rows, family="binomial")
+    assert fit.iterations <= 7
+    assert_at_maximum(fit, rows, "hit", ["x", "d"], "g")
+
+
+def test_heavy_tails_mislead_no_step_for_long(rows):
+    rows = rows.assign(z=rows.z / rows.x)
+    fit = gramfit.fit("count ~ x + z + C(g)", rows, family="poisson")
+    assert fit.iterations <= 12
+    assert_at_maximum(fit, rows, "count", ["x", "z"], "g")
+
+
+def test_separation_is_found_beside_a_sample(rows):
+    rows = rows.assign(d=1.0 * (rows["count"] == 0) * (rows.z > 1), hit=rows.hit * (rows.g != 2))
+    fit = gramfit.fit("count ~ x + d + C(g)", rows, family="poisson")
+    assert fit.separated == rows.d.sum()
+    assert_at_maximum(fit, rows[rows.d == 0], "count", ["x"], "g")
+    assert gramfit.fit("hit ~ x | g", rows, family="binomial").separated == (rows.g == 2).sum()
+    with pytest.raises(DataError, match="separated by d"):
+        gramfit.fit("I(count > 0) ~ x + d", rows, family="binomial")
+
+
+@pytest.mark.parametrize("form", ["views", "csv", "files"])
+def test_text_levels_are_sampled_from_any_source(rows, passes, tmp_path, form):
+    rows = rows[["hit", "x", "g"]][: N // 2]
+    source = pa.table(rows.assign(g=rows.g.astype(str)))
+    if form == "views":
+        source = source.set_column(2, "g", source["g"].cast(pa.string_view()))
+    elif form == "csv":
+        rows.to_csv(source := tmp_path / "rows.csv", index=False)
+    else:
+        source = tmp_path
+        for start in range(0, len(rows), 5000):
+            part = rows[start : start + 5000]
+            part.assign(g=part.g.astype(str)).to_parquet(tmp_path / f"{start}.parquet")
+    fit = gramfit.fit("hit ~ x | g", source, family="binomial")
+    assert full(passes) <= 5
+    assert len(passes) > full(passes)
+    levels = rows.g if form == "csv" else rows.g.astype(str)
+    score = rows.hit - fit.predict(rows.assign(g=levels))
+    assert [score @ rows.x, *score.groupby(rows.g).sum()] == pytest.approx([0] * 7, abs=1e-8)
+
+
+def test_the_sample_is_bounded_and_stands_for_all_the_rows(rows, passes, monkeypatch):
+    monkeypatch.setattr(sample, "MOST_BYTES", 200_000)
+    gramfit.fit("hit ~ x", rows.sort_values("x"), family="binomial")
+    drawn = pa.Table.from_batches(passes[1].batches)
+    assert 50_000 < drawn.nbytes <= 200_000
+    weights, x = drawn.column(2).to_numpy(), drawn["x"].to_numpy()
+    assert [weights.sum(), weights @ x**2] == pytest.approx([N, rows.x @ rows.x], rel=0.02)
+
+
+def test_threads_do_not_change_a_bit(rows):
+    one, two = (gramfit.fit("hit ~ x + C(g)", rows, family="binomial", threads=n) for n in (1, 2))
+    assert [*one.coef, *one.se] == [*two.coef, *two.se]
+
+
+@pytest.mark.slow
+def test_other_processes_draw_the_sample(rows, passes, process_pool):
+    fit = gramfit.fit("hit ~ x + z + C(g)", rows, family="binomial", executor=process_pool)
+    assert full(passes) == 4
+    assert_at_maximum(fit, rows, "hit", ["x", "z"], "g")
