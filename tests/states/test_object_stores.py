@@ -145,5 +145,5 @@ def test_a_skipped_copy_of_an_object_that_grows_is_refused(s3, put):
         upload(name, b"x,y\n0,1\n1,3\n")
     state = gramfit.Accumulator("y ~ x").update("states/grows", filesystem=s3, duplicates="skip")
     upload("b.csv", b"x,y\n0,1\n1,3\n2,2\n")
-    with pytest.raises(StateError, match="since grown"):
+    with pytest.raises(StateError, match="since changed"):
         state.update("states/grows", filesystem=s3)

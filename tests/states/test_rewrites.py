@@ -13,7 +13,6 @@ import pytest
 import gramfit
 from gramfit import Accumulator
 from gramfit.errors import SourceError, StateError
-from gramfit.state import checksums
 from tests.states.rows import FORMULA, assert_fits, table, write
 
 MIRROR = {"per_file": True, "deleted": "remove"}
@@ -208,7 +207,7 @@ def test_a_folder_that_was_moved_and_converted_is_refused(folder, options, tmp_p
         write(new / folder.format(seed) / f"{seed}.parquet", backwards(seed), compression="zstd")
     state = of(old, **options)
     shutil.rmtree(old)
-    for mistake in (lambda: state.update(new), lambda: state + of(new)):
+    for mistake in (lambda: state.update(new), lambda: state + of(new, **options)):
         with pytest.raises(StateError, match=r"new/.*1\.parquet holds rows of .*old/"):
             mistake()
     assert_fits(state.solve(), table(1), table(2))
@@ -273,7 +272,7 @@ def test_a_skipped_copy_or_its_original_that_grows_is_refused(grows, stays, opti
     paths = {name: log(tmp_path / name / "x.csv", 1) for name in "ab"}
     state = of(tmp_path, duplicates="skip", **options)
     log(paths[grows], 1, 2)
-    with pytest.raises(StateError, match=rf"{grows}/x\.csv had the contents .* since grown"):
+    with pytest.raises(StateError, match=rf"{grows}/x\.csv had the contents .* since changed"):
         state.update(tmp_path)
     if options:
         paths[stays].unlink()
@@ -342,9 +341,96 @@ def test_a_fit_refuses_files_beside_their_rewrite(name, seeds, fit, tmp_path, mo
     assert fit("data", duplicates="count").n == 280 + 60 * len(seeds)
 
 
-def test_a_fit_takes_checksums_only_on_a_sign_and_a_false_one_does_no_harm(tmp_path, monkeypatch):
+def test_files_whose_numbers_of_rows_add_up_are_no_rewrite(tmp_path):
     tables = [table(seed, n) for seed, n in enumerate((60, 60, 50, 110))]
     paths = [write(tmp_path / f"{at}.parquet", rows) for at, rows in enumerate(tables)]
     assert_fits(gramfit.fit(FORMULA, paths), *tables)
-    monkeypatch.setattr(checksums, "checksum_rows", None)
-    assert_fits(gramfit.fit(FORMULA, paths[:3]), *tables[:3])
+
+
+def assert_refused_by_every_route(data, rewritten):
+    """The rewritten files are beside the others, or come after them, or are in another state."""
+    originals = sorted({*data.rglob("*.parquet")} - {*rewritten})
+    before = of(originals)
+    for mistake in (
+        lambda: gramfit.fit(FORMULA, data),
+        lambda: of(data),
+        lambda: before.update(data),
+        lambda: before + of(rewritten),
+        lambda: of(data, shard=(0, 2)) + of(data, shard=(1, 2)),
+    ):
+        with pytest.raises((SourceError, StateError), match="holds rows of"):
+            mistake()
+
+
+@pytest.mark.parametrize("options", [{"compression": "zstd"}, {"row_group_size": 7}], ids=str)
+@pytest.mark.parametrize("files", [1, 5, 150])
+def test_a_file_beside_its_rewrite_under_another_stem_is_refused(files, options, tmp_path):
+    for seed in range(files):
+        write(tmp_path / f"{seed:03}.parquet", table(seed))
+    again = write(tmp_path / "000-again.parquet", table(files // 2), **options)
+    assert_refused_by_every_route(tmp_path, [again])
+
+
+@pytest.mark.parametrize("name", ["compacted-{}", "part-{:03}-f00d", "c/{}"])
+@pytest.mark.parametrize(
+    ("files", "rows", "merged", "parts"),
+    [
+        (4, 60, range(4), 3),
+        (12, 5, range(2, 11), 2),  # Too short to tell anything alone.
+        (6, 60, range(1, 5), 4),
+        (150, 30, range(13, 124), 7),
+        (100, 30, range(3, 94), 40),
+    ],
+)
+def test_files_beside_their_compaction_into_several_are_refused(
+    files, rows, merged, parts, name, tmp_path
+):
+    tables = [table(seed, rows + seed % 3) for seed in range(files + 1)]
+    paths = [write(tmp_path / f"part-{at:03}-beef.parquet", t) for at, t in enumerate(tables[:-1])]
+    whole = pa.concat_tables(tables[at] for at in merged).sort_by("x")
+    cuts = np.array_split(np.arange(len(whole)), parts)
+    new = [write(tmp_path / f"{name.format(k)}.parquet", whole.take(c)) for k, c in enumerate(cuts)]
+    later = write(tmp_path / "part-999-cafe.parquet", tables[-1])
+    for second, path in enumerate([*paths, *new, later]):
+        os.utime(path, (second, second))
+    assert_refused_by_every_route(tmp_path, new)
+    new[0].unlink()
+    assert gramfit.fit(FORMULA, tmp_path).n == sum(map(len, [*tables, *cuts[1:]]))
+
+
+def test_equal_rows_in_other_partitions_are_no_rewrite(tmp_path):
+    for day in range(40):
+        write(tmp_path / f"d={day}" / "p.parquet", table(1), row_group_size=day + 20)
+    assert_fits(gramfit.fit(FORMULA, tmp_path), *[table(1)] * 40)
+
+
+SKIPPING = {
+    "update": lambda data, **options: of(data, duplicates="skip", **options),
+    "merge": lambda data, **options: gramfit.merge(
+        [of(path, **options) for path in sorted(data.iterdir())], duplicates="skip"
+    ),
+    "saved fit": lambda data: (
+        gramfit.fit(FORMULA, data, duplicates="skip", save=data / "_state"),
+        gramfit.load(data / "_state"),
+    )[1],
+}
+
+
+@pytest.mark.parametrize(("changes", "stays"), ["ab", "ba"])
+@pytest.mark.parametrize(
+    ("route", "options"), [*((route, {}) for route in SKIPPING), ("update", MIRROR)], ids=str
+)
+def test_a_skipped_copy_or_its_original_that_is_rewritten_is_refused(
+    route, options, changes, stays, tmp_path
+):
+    paths = {name: write(tmp_path / f"{name}.parquet", table(1)) for name in "ab"}
+    state = SKIPPING[route](tmp_path, **options)
+    write(paths[changes], backwards(1, 2))
+    with pytest.raises(StateError, match=rf"{changes}\.parquet had the contents .* since changed"):
+        state.update(tmp_path)
+    if options:
+        paths[stays].unlink()
+        assert_fits(state.update(tmp_path).solve(), table(1), table(2))
+    else:
+        write(paths[changes], table(2))
+        assert_fits(state.update(tmp_path).solve(), table(1), table(2))

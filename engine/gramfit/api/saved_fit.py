@@ -8,7 +8,7 @@ from gramfit.sources import FileSource, Source
 from gramfit.sources.streams import members_of
 from gramfit.state.checksums import Checksums
 from gramfit.state.defaults import Defaults
-from gramfit.state.entries import entries_of
+from gramfit.state.entries import copy_key, entries_of, with_copies
 from gramfit.state.ledger import Ledger
 from gramfit.state.mutable_state import MutableState
 from gramfit.state.recipe import Recipe
@@ -26,6 +26,7 @@ def accumulator_of(
         if isinstance(member, FileSource):
             files = {file.path: file for file in member.files}
             ledger = ledger.with_entries(entries_of(member.portions(), files, checksums))
+            ledger = with_copies(ledger, ((copy_key(f), path) for f, path in member.repeats))
         else:
             ledger = replace(ledger, has_untracked_rows=True)
     empty = State.empty(Recipe.of(design.text, design.options, False, model.functions))

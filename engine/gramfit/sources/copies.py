@@ -2,9 +2,14 @@
 
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+import numpy as np
+import pyarrow as pa
+
+from gramfit.base.kinds import Kind, kind_of
 from gramfit.errors import SourceError, StateError
 from gramfit.sources.file_identity import FileFacts, Relation, copy_refusal, partition_of, relation
 from gramfit.sources.files import FileSource
@@ -13,8 +18,10 @@ from gramfit.sources.stores import File, read_each
 from gramfit.sources.streams import ChainSource
 from gramfit.sources.text.blocks import read_chunks
 from gramfit.sources.text.options import compression_of
+from gramfit_kernels.arrays import Floats
 
 _PROBE_BYTES = 1 << 12
+_SAMPLE_ROWS = 1 << 10
 
 
 def without_repeats(source: Source, duplicates: str | None) -> Source:
@@ -24,7 +31,10 @@ def without_repeats(source: Source, duplicates: str | None) -> Source:
     if not isinstance(source, FileSource) or len(source.files) < 2:
         return source
     repeats = repeats_in(source, source.files, duplicates, for_ledger=False)
-    return source.only(f for f in source.files if f.path not in repeats) if repeats else source
+    if not repeats:
+        return source
+    left_out = [(file, repeats[file.path]) for file in source.files if file.path in repeats]
+    return replace(source.only(f for f in source.files if f.path not in repeats), repeats=left_out)
 
 
 def repeats_in(
@@ -61,8 +71,30 @@ def repeats_in(
 def holds_rows(source: FileSource, file: File) -> bool:
     """Files without rows are all alike, without one being a copy of another."""
     request = Request(tuple(source.stored_schema(file, Request(())).names[:1]))
-    pieces = source.only([file]).pieces(request, portable=True) if request.columns else ()
-    return any(len(batch.data) for piece in pieces for batch in piece.batches())
+    return bool(request.columns) and any(map(len, _batches(source, file, request)))
+
+
+def may_hold_rows_of(source: FileSource, file: File, other: File, request: Request) -> bool:
+    """Whether the numbers in at least half of the other's first rows are those of a row of it."""
+
+    def projected(batch: pa.RecordBatch) -> Floats:
+        total = np.zeros(len(batch))
+        for at, column in enumerate(batch.columns):
+            if kind_of(column.type) is Kind.NUMBER:
+                values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+                total += np.sin(at + 1) * np.nan_to_num(values, posinf=0, neginf=0)
+        return total
+
+    first = next(filter(len, _batches(source, other, request)), None)
+    unmet = sample = np.unique(projected(first[:_SAMPLE_ROWS])) if first else np.empty(0)
+    for batch in _batches(source, file, request):
+        unmet = np.setdiff1d(unmet, projected(batch))
+    return 2 * len(unmet) <= len(sample)
+
+
+def _batches(source: FileSource, file: File, request: Request) -> Iterator[pa.RecordBatch]:
+    pieces = source.only([file]).pieces(request, portable=True)
+    return (batch.data for piece in pieces for batch in piece.batches())
 
 
 def _groups_with_one_hash(

@@ -48,6 +48,7 @@ class FileSource:
     _csv: Mapping[str, Any] | None = None
     _counted: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict, repr=False)
     _shard: tuple[int, int] | None = None
+    repeats: Sequence[tuple[File, str]] = ()  # Links and copies left out, and their originals.
 
     rereadable = True
 

@@ -30,17 +30,10 @@ class Checksum(NamedTuple):
     rows: int = 0  # Read, whether or not they count.
     # Unrelated files of a few distinct rows, such as zeros and ones, often hold the same rows.
     is_varied: bool = False
-    used: int = 0  # The rows that count.
 
     def plus(self, other: Checksum) -> Checksum:
         total = (self.total + other.total) % CHECKSUM_MODULUS
-        is_varied = self.is_varied or other.is_varied
-        return Checksum(total, self.rows + other.rows, is_varied, self.used + other.used)
-
-    @property
-    def telling(self) -> int:
-        """The total, or 0 if unrelated rows may well have it."""
-        return self.total if self.is_varied else 0
+        return Checksum(total, self.rows + other.rows, self.is_varied or other.is_varied)
 
 
 Checksums = dict[str, Checksum]
@@ -59,7 +52,6 @@ class ChecksumPass:
     task: GramPass | SplitPass[Any, Sums]
     reader: Reader
     of_files: bool
-    hashes: bool = True  # Otherwise it only counts the rows.
 
     @property
     def request(self) -> Request:
@@ -76,16 +68,18 @@ class ChecksumPass:
         inputs = _response_and_first(reader) if self.of_files else slice(None)
 
         def observe(batch: Batch, block: Block) -> None:
-            total, is_varied, rows, count = 0, False, block.rows, block.count
-            if count and self.hashes:
+            known = checksums.get(batch.origin, NO_CHECKSUM)
+            total, is_varied, rows, count = known.total, known.is_varied, block.rows, block.count
+            if count:
                 coded = [coder.codes(block.labels[label], rows) for label, coder in coders.items()]
                 codes = np.stack(coded) if coded else _NO_LABELS
-                chosen = block.inputs[inputs]
-                total = checksum_rows(chosen, block.size, rows, count, codes, scratch, hashes)
-                first = hashes[: min(count, _INSPECTED_ROWS)].tolist() if self.of_files else ()
-                is_varied = 2 * len({*first}) > _INSPECTED_ROWS
-            found = Checksum(total, block.size, is_varied, count)
-            checksums[batch.origin] = checksums.get(batch.origin, NO_CHECKSUM).plus(found)
+                chosen = block.inputs[inputs].copy()
+                total += checksum_rows(chosen, block.size, rows, count, codes, scratch, hashes)
+                if self.of_files and not is_varied:
+                    first = hashes[: min(count, _INSPECTED_ROWS)].tolist()
+                    is_varied = 2 * len({*first}) > _INSPECTED_ROWS
+            total %= CHECKSUM_MODULUS
+            checksums[batch.origin] = Checksum(total, known.rows + block.size, is_varied)
 
         return self.task.reduce(batches, position, observe), checksums
 
@@ -94,16 +88,18 @@ class ChecksumPass:
     ) -> tuple[Any, Checksums]:
         checksums = total[1]
         for origin, checksum in part[1].items():
-            checksums[origin] = checksums.get(origin, NO_CHECKSUM).plus(checksum)
+            checksums[origin] = (
+                checksums[origin].plus(checksum) if origin in checksums else checksum
+            )
         return self.task.merge(total[0], part[0]), checksums
 
     def warm(self) -> None:
         self.task.warm()
-        if self.hashes:
-            warm(checksum_rows)
+        warm(checksum_rows)
 
 
-def _response_and_first(reader: Reader) -> list[int]:
+def _response_and_first(reader: Reader) -> slice:
     """Their places among a block's inputs."""
     slots = [reader.design.layout.inputs[source] for source in reader.sources]
-    return sorted({0, slots.index(reader.design.responses[0] + 1)})
+    response = slots.index(reader.design.responses[0] + 1)
+    return slice(0, response + 1, response or 1)

@@ -24,7 +24,8 @@ def entries_of(
     for path, entry in entries.items():
         fields = _fields_from(files[path])
         found = checksums.get(files[path].name, NO_CHECKSUM)
-        fields |= {"has_no_rows": not found.rows, "checksum": found.telling}
+        fields |= {"has_no_rows": not found.rows, "checksum": found.total}
+        fields |= {"is_varied": found.is_varied}
         entries[path] = Entry(entry.fingerprint, entry.parts, entry.ranges, **fields)
     return entries
 
@@ -77,16 +78,29 @@ def begins_with(file: File, entry: Entry) -> bool:
     return bool(is_object) or head.fingerprint() == entry.fingerprint
 
 
-def with_copy(entry: Entry, file: File) -> Entry:
-    """The entry, with the file among those that were skipped as its links or copies."""
-    others = (copy for copy in entry.copies if path_of_copy(copy) != file.path)
-    key = copy_key(file) if file.stamp_is_reliable else f" {file.path}"
-    return entry if key in entry.copies else entry._replace(copies=(*others, key))
+def with_copy(entry: Entry, copy: str) -> Entry:
+    """The entry, with that key among those of the files that were skipped as links or copies."""
+    others = (other for other in entry.copies if path_of_copy(other) != path_of_copy(copy))
+    return entry if copy in entry.copies else entry._replace(copies=(*others, copy))
+
+
+def with_copies(ledger: Ledger, copies: Iterable[tuple[str, str]]) -> Ledger:
+    """Takes each copy's key, with the key of its original's entry."""
+    for copy, original in copies:
+        if entry := ledger.get(original):
+            ledger = ledger.with_entries({original: with_copy(entry, copy)})
+    return ledger
 
 
 def copy_key(file: File) -> str:
     """Spares a skipped copy from being compared again by every update."""
-    return f"{file.stamp.replace(' ', '_')}:{file.ctime} {file.path}"
+    times = f"{file.stamp.replace(' ', '_')}:{file.ctime}" if file.stamp_is_reliable else ""
+    return times + copy_key_at(file.path)
+
+
+def copy_key_at(path: str) -> str:
+    """The key of a copy whose times are unknown."""
+    return f" {path}"
 
 
 def path_of_copy(key: str) -> str:

@@ -37,6 +37,7 @@ _COLUMNS = {
     "ctimes": ("ctime", int),
     "rowless": ("has_no_rows", bool),
     "checksums": ("checksum", int),
+    "varied": ("is_varied", bool),
 }
 
 

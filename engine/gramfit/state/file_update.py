@@ -16,7 +16,7 @@ from gramfit.state.checksums import ChecksumPass, Checksums
 from gramfit.state.encoding import encode
 from gramfit.state.entries import entries_of
 from gramfit.state.ledger import Shard
-from gramfit.state.rewrites import Rewrites
+from gramfit.state.rewrites import refuse_rewrites
 from gramfit.state.state import State
 from gramfit.state.update import Update
 from gramfit.sums.folds import NO_ROWS, Folds, fold_of, summed
@@ -90,7 +90,7 @@ class FileUpdate:
             if earlier := before.ledger.get(path):
                 entries[path] = earlier.joined(entry, path)
         if before.recipe.defaults.duplicates != "count":
-            Rewrites(before.ledger.entries).add(entries)
+            refuse_rewrites([before.ledger.entries], entries)
         update = Update.of(fresh, tuple(entries))
         ledger = before.ledger.with_entries(entries)
         return before.plus(self._design, fresh, ledger, tracked=True), update

@@ -24,7 +24,7 @@ from gramfit.state.checksums import ChecksumPass
 from gramfit.state.defaults import Defaults
 from gramfit.state.deletions import Folders
 from gramfit.state.encoding import encode
-from gramfit.state.entries import with_copy
+from gramfit.state.entries import with_copies
 from gramfit.state.file_update import Checkpoint, FileUpdate, folds_of, gram_pass_for
 from gramfit.state.ledger import CHECKSUM_MODULUS, ID_PREFIX, Entry, Ledger, Shard
 from gramfit.state.reconciling import reconcile
@@ -112,10 +112,7 @@ class Ingestion:
             reader, _ = self._bind(state, unread if state.final_design else source)
             state, added = FileUpdate(state, reader, unread, shard, checkpoint).run(runner)
             update = update.plus(added)
-        ledger, read = state.ledger, set(update.read)
-        for file, original in copies:
-            if entry := ledger.get(original):
-                ledger = ledger.with_entries({original: with_copy(entry, file)})
+        ledger, read = with_copies(state.ledger, copies), set(update.read)
         skipped = tuple(path for path in known if path not in read)
         return (
             state.with_ledger(_finished(ledger, source, folders, shard)),

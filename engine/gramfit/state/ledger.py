@@ -37,6 +37,7 @@ class Entry(NamedTuple):
     own_sums: tuple[bytes, ...] = ()  # With per_file: encoded, and to be added together.
     has_no_rows: bool = False  # Whether the parts in `ranges` had no row.
     checksum: int = 0  # Of a file's rows, in any order and format. See `rewrites`.
+    is_varied: bool = False  # Whether its rows differ enough for no others to have the checksum.
     copies: tuple[str, ...] = ()  # The stamps and paths of files found to have its contents.
 
     @property
@@ -82,6 +83,7 @@ class Entry(NamedTuple):
             own_sums=self.own_sums + other.own_sums,
             has_no_rows=self.has_no_rows and other.has_no_rows,
             checksum=sum(checksums) % CHECKSUM_MODULUS if all(checksums) else 0,
+            is_varied=self.is_varied or other.is_varied,
         )
 
     def less(self, other: Entry, key: str) -> Entry | None:

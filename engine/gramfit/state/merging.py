@@ -8,27 +8,30 @@ from gramfit.sources import File, FileSource
 from gramfit.sources.copies import holds_rows
 from gramfit.sources.file_identity import Relation, copy_refusal, relation
 from gramfit.state.defaults import Defaults, agreed
-from gramfit.state.entries import current_facts, facts_of
+from gramfit.state.entries import copy_key_at, current_facts, facts_of, with_copies
 from gramfit.state.ledger import ID_PREFIX, Entry
-from gramfit.state.rewrites import Rewrites
+from gramfit.state.rewrites import refuse_rewrites
 from gramfit.state.state import State
 
 
 def merged(states: Iterable[State], duplicates: str | None) -> State:
     """Takes the states one at a time, so that they need not all be in memory."""
     given = Defaults(duplicates=duplicates).duplicates
-    total = State.merged(_each_without_repeats(states, given))
+    earlier, answers = _EarlierEntries(), set[str | None]()
+
+    def each_without_repeats() -> Iterator[State]:
+        for state in states:
+            answers.add(state.recipe.defaults.duplicates)
+            if earlier.entries:
+                state = earlier.without_repeats(state, given or agreed(answers))
+            earlier.add(state)
+            yield state
+
+    total = State.merged(each_without_repeats())
+    if (given or agreed(answers)) != "count" and (len(earlier.ledgers) > 1 or earlier.joined):
+        refuse_rewrites(earlier.ledgers, earlier.joined)
+    total = total.with_ledger(with_copies(total.ledger, earlier.skipped))
     return total.with_defaults(total.recipe.defaults.overridden(duplicates=duplicates))
-
-
-def _each_without_repeats(states: Iterable[State], given: str | None) -> Iterator[State]:
-    earlier, rewrites, answers = _EarlierEntries(), Rewrites({}), set[str | None]()
-    for state in states:
-        answers.add(state.recipe.defaults.duplicates)
-        duplicates, is_first = given or agreed(answers), not earlier.entries
-        state = state if is_first else earlier.without_repeats(state, duplicates)
-        rewrites.add(earlier.add(state), check=not is_first and duplicates != "count")
-        yield state
 
 
 class _EarlierEntries:
@@ -36,20 +39,24 @@ class _EarlierEntries:
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
+        self.ledgers: list[dict[str, Entry]] = []  # The files that each state was first to count.
+        self.joined: dict[str, Entry] = {}  # Those of which several counted parts.
+        self.skipped: list[tuple[str, str]] = []  # As `with_copies` takes them.
         self._by_hash: dict[str, list[str]] = {}
 
-    def add(self, state: State) -> dict[str, Entry]:
-        """Gives the state's entries, each joined with any earlier parts of its file."""
-        joined = {}
+    def add(self, state: State) -> None:
+        files = {}
         for key, entry in state.ledger.entries.items():
+            entry = entry._replace(own_sums=()) if entry.own_sums else entry
             if earlier := self.entries.get(key):
-                entry = earlier.joined(entry, key)
+                entry = self.joined[key] = earlier.joined(entry, key)
             elif not entry.is_empty and not key.startswith(ID_PREFIX):
+                files[key] = entry
                 for digest in {entry.portable_hash, entry.fingerprint} - {""}:
                     self._by_hash.setdefault(digest, []).append(key)
-            joined[key] = entry._replace(own_sums=()) if entry.own_sums else entry
-        self.entries |= joined
-        return joined
+            self.entries[key] = entry
+        if files:
+            self.ledgers.append(files)
 
     def without_repeats(self, state: State, duplicates: str | None) -> State:
         """The state without the files counted so far, and with their keys for their other parts."""
@@ -79,6 +86,7 @@ class _EarlierEntries:
                     raise StateError(copy_refusal(key, original))
                 if found is not Relation.DISTINCT:
                     repeats[key] = other
+                    self.skipped += [(copy_key_at(key), other)] * (found is Relation.COPY)
                     break
         state = self._skipping(state, repeats) if repeats else state
         parts = {

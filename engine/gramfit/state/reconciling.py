@@ -1,19 +1,20 @@
 """Listed files against a ledger: which are new, counted, moved, copied, rewritten or deleted."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from posixpath import basename
 from typing import NamedTuple
 
 from gramfit.errors import StateError
+from gramfit.passes.reading.conversion import Converter
 from gramfit.sources import File, FileSource
-from gramfit.sources.copies import holds_rows, repeats_in
+from gramfit.sources.copies import holds_rows, may_hold_rows_of, repeats_in
 from gramfit.sources.file_identity import FileFacts, Relation, copy_refusal, relation
 from gramfit.sources.stores import read_each
 from gramfit.state import deletions
 from gramfit.state.deletions import Folders
 from gramfit.state.entries import (
-    begins_with,
     copy_key,
     current_facts,
     entry_at,
@@ -24,7 +25,7 @@ from gramfit.state.entries import (
     path_of_copy,
     with_copy,
 )
-from gramfit.state.ledger import ID_PREFIX, Entry, Ledger
+from gramfit.state.ledger import ID_PREFIX, Entry
 from gramfit.state.state import State
 
 
@@ -35,7 +36,7 @@ class Reconciled(NamedTuple):
     replaced: tuple[str, ...]
     removed: tuple[str, ...]
     doubtful: list[File]  # Known, but perhaps edited between the bytes that were sampled.
-    copies: list[tuple[File, str]]  # Skipped, each with the path of an original that may be unread.
+    copies: list[tuple[str, str]]  # The keys of skipped files, and of originals that may be unread.
 
 
 def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
@@ -50,7 +51,7 @@ def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     unlisted = {key: entry for key, entry in (unlisted | followed).items() if key not in replaced}
     removed = _deleted(state, new, unlisted, folders)
     if new and state.recipe.defaults.duplicates != "count":
-        _refuse_grown_copies(state.ledger, new, matching.moved, {*replaced, *removed})
+        matching.refuse_changed_copies(new, repeats, {*replaced, *removed})
 
     state = state.with_ledger(state.ledger.with_entries(followed)).without([*replaced, *removed])
     ledger = state.ledger.without(matching.moved).with_entries(matching.updated)
@@ -59,7 +60,7 @@ def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     begun = {path: e.ranges for path in known if (e := entries.get(path)) and not e.is_complete}
     unread = source.only(f for f in source.files if f.path in unknown or f.path in begun)
     state, unread = state.with_ledger(ledger), unread.without(begun)
-    copies = [(file, repeats[file.path]) for file in matching.new if file.path in repeats]
+    copies = [(copy_key(f), repeats[f.path]) for f in matching.new if f.path in repeats]
     return Reconciled(state, unread, known, replaced, removed, matching.doubtful, copies)
 
 
@@ -126,7 +127,7 @@ class _Matching:
                 by_copy.update(dict.fromkeys(entry.copies, key))
 
         def keys_for(file: File) -> list[str]:
-            if key := by_copy.get(copy_key(file)):
+            if file.stamp_is_reliable and (key := by_copy.get(copy_key(file))):
                 return [key]
             hashes = {file.portable_hash()} if file.size in sizes else set()
             hashes |= {file.fingerprint()} if old_sizes & {0, file.size} else set()
@@ -150,8 +151,9 @@ class _Matching:
         if key == file.path and key not in self._found:  # The file has changed.
             return False
         counted, design = self._facts(key, file), self._state.design
-        if copy_key(file) in self._entries[key].copies and not counted.vanished:
-            listed = FileFacts(file.name, file.inode, file.stamp)  # Compared before, so not read.
+        was_compared = file.stamp_is_reliable and copy_key(file) in self._entries[key].copies
+        if was_compared and not counted.vanished:
+            listed = FileFacts(file.name, file.inode, file.stamp)
             counted = counted._replace(readable=None)
         else:
             listed = FileFacts.of(file)
@@ -174,26 +176,36 @@ class _Matching:
             self.updated[key] = entry._replace(link=file.name)
         self._found[key] = counted.readable or file
         if key not in self.moved:
-            self.updated[key] = with_copy(self.updated.get(key, entry), file)
+            self.updated[key] = with_copy(self.updated.get(key, entry), copy_key(file))
 
+    def refuse_changed_copies(
+        self, new: list[File], repeats: Mapping[str, str], gone: Collection[str]
+    ) -> None:
+        """Refuse a file that had the contents of another and has changed, if rows would repeat."""
+        by_path = {file.path: file for file in new}
+        for key, entry in self._entries.items():
+            if not (entry.copies or key in self.moved) or entry.is_empty:
+                continue
+            paths = {key, *map(path_of_copy, entry.copies)}
+            # One that is now a copy of some other file, as `latest.csv` may be, adds no rows.
+            paths -= {original for path, original in repeats.items() if path not in paths}
+            changed = [by_path[path] for path in sorted(paths) if path in by_path]
+            holder = changed.pop(0) if changed and key in gone else self._found.get(key)
+            for file in changed:
+                if self._may_repeat(file, holder):
+                    raise StateError(
+                        f"{file.name} had the contents of another file, which were counted once "
+                        f"as {key}, and has since changed, so those rows may count twice. Keep "
+                        "only this file, and make the state again unless it has per_file=True and "
+                        'deleted="remove". If all its rows are new, give it a new name.'
+                    )
 
-def _refuse_grown_copies(
-    ledger: Ledger, new: list[File], moved: Collection[str], gone: Collection[str]
-) -> None:
-    """Refuse a new file that grew from a counted one, or from its copy, if those rows stay."""
-    by_path = {file.path: file for file in new}
-    for key, entry in ledger.entries.items():
-        if (entry.copies or key in moved) and not entry.is_empty:
-            paths = sorted({key, *map(path_of_copy, entry.copies)} & by_path.keys())
-            grown = [by_path[path] for path in paths if begins_with(by_path[path], entry)]
-            grown = [file for file in grown if file.size > entry.size]
-            if len(grown) > (1 if key in gone else 0):
-                raise StateError(
-                    f"{grown[-1].name} had the contents of another file, which were counted once "
-                    f"as {key}, and has since grown, so those rows would count twice. Keep only "
-                    "the longer file, and make the state again unless it has per_file=True and "
-                    'deleted="remove". If each file is data of its own, give duplicates="count".'
-                )
+    def _may_repeat(self, file: File, holder: File | None) -> bool:
+        design = self._state.design
+        if holder is None or design is None:
+            return True
+        request = Converter(design, tuple(design.columns), predicting=False).request
+        return may_hold_rows_of(self._source, file, holder, replace(request, where=None))
 
 
 def _rewritten(state: State, source: FileSource, unlisted: dict[str, Entry]) -> tuple[str, ...]:

@@ -1,157 +1,150 @@
-"""Files that hold counted rows in other bytes: compacted, sorted, split or converted.
+"""Files that hold other files' rows in other bytes: compacted, sorted, split or converted.
 
-Each file's entry has a checksum that is a sum over its rows, so the checksum of a compacted file
-is the sum of those of the files that went into it.
+Each file's entry has a checksum that is a sum over its rows. So a rewrite shows as two runs of
+files whose checksums add up alike, in an order that keeps together what was written together.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from functools import lru_cache
-from itertools import accumulate, chain, pairwise
-from posixpath import basename
-from typing import TypeVar
+import os
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import compress
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
 
 from gramfit.errors import StateError
-from gramfit.sources.file_identity import clashing_keys, folder_of, partition_of, stem_of
-from gramfit.sources.partitions import keys_in
-from gramfit.state.ledger import CHECKSUM_MODULUS, Entry
+from gramfit.sources.file_identity import clashing_keys
+from gramfit.state.ledger import Entry
+from gramfit_kernels.arrays import Floats, Integers
 
-K = TypeVar("K")
-V = TypeVar("V")
+Entries = Mapping[str, Entry]
 
-Pair = tuple[str, str]
-"""A new file, and another that has some of its rows."""
-
-
-class Rewrites:
-    """Takes entries a set at a time, and finds a set with the rows of an earlier one."""
-
-    def __init__(self, counted: Mapping[str, Entry]) -> None:
-        self._folders: dict[str, dict[str, Entry]] = {}
-        self._layouts: dict[Hashable, dict[str, Entry]] = {}  # By the names of partition keys.
-        # By partition values, the checksums of runs of a folder's files, and a name from each.
-        self._runs: dict[Hashable, dict[int, str]] = defaultdict(dict)
-        self._unindexed: list[str] = []  # Folders whose latest files are not in `_runs` yet.
-        self.add(counted, check=False)
-
-    def add(self, entries: Mapping[str, Entry], *, check: bool = True) -> None:
-        if pair := self.enter(entries, check=check):
-            raise StateError(
-                rewrite_refusal(
-                    pair,
-                    '; a state with per_file=True and deleted="remove" takes new files once the '
-                    "old are deleted from the folders that it reads",
-                )
-            )
-
-    def enter(self, entries: Mapping[str, Entry], *, check: bool = True) -> Pair | None:
-        """Stops at the first rewrite that it finds."""
-        named = {e.link or key: e for key, e in entries.items() if e.checksum and e.is_complete}
-        for folder, new in _grouped(named, folder_of).items():
-            runs = self._runs_in_partition_of(folder) if check else {}
-            files = self._folders.setdefault(folder, {})
-            files |= new
-            pairs = chain(_known_runs(new, runs), _twins(new), _compacted(new, files))
-            if check and (pair := next(pairs, None)):
-                return pair
-            self._unindexed.append(folder)
-        for layout, new in _grouped(named, _layout).items():
-            self._layouts.setdefault(layout, {}).update(new)
-            for pair in self._across_folders(layout, new) if check else ():
-                if not clashing_keys(*pair):
-                    return pair
-        return None
-
-    def _across_folders(self, layout: Hashable, new: Mapping[str, Entry]) -> Iterator[Pair]:
-        """Rewrites that gather several plain folders, or partition the rows by other keys."""
-        for other, files in self._layouts.items():
-            if other != layout:
-                yield from _known_runs(new, dict(_runs(files)))
-            if other != layout or (not layout and len(self._folders) > 1):
-                yield from _compacted(new, files)
-
-    def _runs_in_partition_of(self, folder: str) -> dict[int, str]:
-        for changed in dict.fromkeys(self._unindexed):
-            self._runs[_partition(changed)].update(_runs(self._folders[changed]))
-        self._unindexed.clear()
-        return self._runs[_partition(folder)]
+_NEW = -1  # In place of the number of the ledger that holds a file.
+_SHORT_RUN = 32
+_MOST_RUNS = 1 << 20
+_SORTED_PER_FILE = 10_000  # So that adding a few files to very many stays quick.
+_SERIAL_DIGITS = b"0123456789abcdef"
 
 
-def rewrite_refusal(pair: Pair, other_remedy: str = "") -> str:
-    return (
-        f"{pair[0]} holds rows of {pair[1]}, as after a rewrite or a compaction, so they would "
-        f"count twice. Leave out the one or the other{other_remedy}. If each file is data of its "
-        'own, give duplicates="count".'
+def refuse_rewrites(ledgers: Sequence[Entries], new: Entries) -> None:
+    remedy = (
+        '; a state with per_file=True and deleted="remove" takes new files once the old are '
+        "deleted from the folders that it reads"
     )
+    if refusal := rewrite_refusal(ledgers, new, remedy):
+        raise StateError(refusal)
 
 
-def names_suggest_rewrite(names: Collection[str]) -> bool:
-    """Whether the files have several formats or partition keys, or one stem in one partition."""
-    stems = [*map(stem_of, names)]
-    suffixes = (basename(name)[len(stem) :] for name, stem in zip(names, stems, strict=True))
-    partitions = [*map(_partition, map(folder_of, names))]
-    is_mixed = len({*suffixes}) > 1 or len({*map(_layout, names)}) > 1
-    return is_mixed or len({*zip(stems, partitions, strict=True)}) < len(names)
+def rewrite_refusal(ledgers: Sequence[Entries], new: Entries, remedy: str = "") -> str | None:
+    """Names two files that share rows, unless one ledger has already accepted both."""
+    for name, other in _Files(ledgers, new).rewrites():
+        if not clashing_keys(name, other):
+            return (
+                f"{name} holds rows of {other}, as after a rewrite or a compaction, so they would "
+                f"count twice. Leave out the one or the other{remedy}. If each file is data of its "
+                'own, give duplicates="count".'
+            )
+    return None
 
 
-def with_counts_that_add_up(counts: Mapping[str, int]) -> set[str]:
-    """The longest file of a folder, or of all, and any run of others with as many rows."""
-    found: set[str] = set()
-    for group in (counts, *_grouped(counts, folder_of).values()):
-        longest = max(group, key=group.__getitem__)
-        shorter = [name for name, count in group.items() if 0 < count < group[longest]]
-        totals = accumulate((group[name] for name in shorter), initial=0)
-        ends = {total: at for at, total in enumerate(totals)}
-        for total, start in ends.items():
-            if stop := ends.get(total + group[longest]):
-                found.update(shorter[start:stop], [longest])
-    return found
+class _Files:
+    """The wholly counted files that have checksums. An order is a permutation of their numbers."""
+
+    def __init__(self, ledgers: Sequence[Entries], new: Entries) -> None:
+        self._names: list[str] = []
+        self._entries: list[Entry] = []
+        counts = []
+        for ledger in (*ledgers, new):
+            known = [entry.checksum and entry.is_complete for entry in ledger.values()]
+            self._names += compress(ledger, known)
+            self._entries += compress(ledger.values(), known)
+            counts.append(len(known) - known.count(0))
+        self._names = [e.link or key for key, e in zip(self._names, self._entries, strict=True)]
+        self._ledgers = np.repeat([*range(len(ledgers)), _NEW], counts)
+        self._checksums = np.array(self._each("checksum"), np.uint64)
+        self._folders = _numbered(name.rpartition("/")[0] for name in self._names)
+
+    def _each(self, field: str) -> list[Any]:
+        return [*map(attrgetter(field), self._entries)]
+
+    def rewrites(self) -> Iterator[tuple[str, str]]:
+        """A file from each of two runs with equal checksums, the later file first."""
+        keys: list[Sequence[Any]] = [range(len(self._names))]
+        # Names may be random, but the files of one job are written together, and to one size.
+        if len(self._names) <= _SORTED_PER_FILE * np.count_nonzero(self._ledgers):
+            times = [stamp.partition(":")[2].zfill(20) for stamp in self._each("stamp")]
+            keys += [self._names, times, self._each("size")]
+        orders: dict[bytes, Integers] = {}
+        for key in keys:
+            order = np.array(sorted(keys[0], key=key.__getitem__), np.int64)
+            order = order[np.argsort(self._folders[order], kind="stable")]
+            orders[order.tobytes()] = order
+        for order in orders.values():
+            for pair in self._equal_runs(order):
+                yield self._names[max(pair)], self._names[min(pair)]
+
+    def _equal_runs(self, order: Integers) -> Iterable[Sequence[int]]:
+        """The first file of each, with the shortest runs first."""
+        totals = np.zeros(len(order) + 1, np.uint64)  # Which wrap, as checksums do.
+        np.cumsum(self._checksums[order], out=totals[1:])
+        starts, stops = self._runs(order)
+        ascending = np.sort(sums := totals[stops] - totals[starts])
+        if not (is_repeat := ascending[1:] == ascending[:-1]).any():
+            return ()
+        by_sum = np.lexsort((starts, sums))
+        one, other = by_sum[:-1][is_repeat], by_sum[1:][is_repeat]
+        # Sorting the four ends takes away any files that the two runs share.
+        a, b, c, d = np.sort([starts[one], stops[one], starts[other], stops[other]], axis=0)
+        varied = np.cumsum([0, *np.array(self._each("is_varied"))[order]])
+        is_varied = (varied[b] > varied[a]) | (varied[d] > varied[c])
+        ledgers = self._ledgers[order]
+        changes = np.cumsum([0, *(np.diff(ledgers) != 0)])
+        is_accepted = (ledgers[a] == ledgers[c]) & (ledgers[a] != _NEW)
+        is_accepted &= (changes[a] == changes[b - 1]) & (changes[c] == changes[d - 1])
+        found = np.flatnonzero(is_varied & ~is_accepted)
+        found = found[np.argsort((b - a + d - c)[found], kind="stable")]
+        return zip(order[a[found]], order[c[found]], strict=True)
+
+    def _runs(self, order: Integers) -> tuple[Integers, Integers]:
+        """The starts and stops of the runs to compare, each once, since all would be too many.
+
+        They are the short runs and those with an end at a chosen cut. That finds any two equal
+        runs that have two of their four ends at such cuts: [a, b) = [c, d) means [a, c) = [b, d).
+        """
+        count = len(order)
+        width = max(4, min(_SHORT_RUN, _MOST_RUNS // (count + 1)))
+        is_later = np.concatenate([[False], self._ledgers[order] != 0, [False]])
+        is_cut = is_later[1:] | is_later[:-1]
+        longest = width if np.count_nonzero(is_cut) > width else 0
+        if longest:
+            is_cut[:] = True
+            is_cut[1 + np.argsort(self._changes(order))[: 2 - width]] = False
+        ends, cuts = np.arange(count + 1), np.flatnonzero(is_cut)[:, None]
+        is_long = (abs(ends - cuts) > longest) & ~(is_cut & (ends < cuts))
+        starts, stops = np.minimum(ends, cuts)[is_long], np.maximum(ends, cuts)[is_long]
+        lengths = range(1, longest + 1)
+        return (
+            np.concatenate([starts, *(ends[:-length] for length in lengths)]),
+            np.concatenate([stops, *(ends[length:] for length in lengths)]),
+        )
+
+    def _changes(self, order: Integers) -> Floats:
+        """How much neighbours differ: in size, folder, ledger and the form of their names."""
+        changes: Floats = abs(np.diff(self._log_sizes[order]))
+        for traits in (self._folders, self._ledgers, self._forms):
+            changes += np.diff(traits[order]) != 0
+        return changes
+
+    @cached_property
+    def _log_sizes(self) -> Floats:
+        return np.log1p(self._each("size"))
+
+    @cached_property
+    def _forms(self) -> Integers:
+        return _numbered(os.fsencode(name).translate(None, _SERIAL_DIGITS) for name in self._names)
 
 
-@lru_cache(maxsize=1_024)
-def _partition(folder: str) -> Hashable:
-    return frozenset(keys_in(folder).items())
-
-
-def _layout(name: str) -> Hashable:
-    return frozenset(partition_of(name))
-
-
-def _grouped(named: Mapping[str, V], key: Callable[[str], K]) -> dict[K, dict[str, V]]:
-    groups: dict[K, dict[str, V]] = {}
-    for name, value in named.items():
-        groups.setdefault(key(name), {})[name] = value
-    return groups
-
-
-def _known_runs(new: Mapping[str, Entry], runs: Mapping[int, str]) -> Iterator[Pair]:
-    """New files and others, if they lie in runs of files whose checksums add up alike."""
-    if runs:
-        yield from ((name, runs[total]) for total, name in _runs(new) if total in runs)
-
-
-def _twins(new: Mapping[str, Entry]) -> Iterator[Pair]:
-    first: dict[int, str] = {}
-    for name, entry in new.items():
-        if (other := first.setdefault(entry.checksum, name)) != name:
-            yield name, other
-
-
-def _compacted(new: Mapping[str, Entry], files: Mapping[str, Entry]) -> Iterator[Pair]:
-    """The largest new file, and the first of any run of the other files that has its rows."""
-    # Trying every run for every file would take quadratic time, and a compacted file is large.
-    largest = max(new, key=lambda name: new[name].size)
-    others = {name: entry for name, entry in files.items() if name != largest}
-    totals = [0, *accumulate(entry.checksum for entry in others.values())]
-    ends = {total % CHECKSUM_MODULUS for total in totals}
-    for name, start in zip(others, totals, strict=False):
-        if (start + new[largest].checksum) % CHECKSUM_MODULUS in ends:
-            yield largest, name
-
-
-def _runs(entries: Mapping[str, Entry]) -> Iterator[tuple[int, str]]:
-    """The checksum of each file, and of the runs up to it and from it, with its name."""
-    totals = [0, *accumulate(entry.checksum for entry in entries.values())]
-    for name, (before, after) in zip(entries, pairwise(totals), strict=True):
-        for total in (after - before, after, totals[-1] - before):
-            yield total % CHECKSUM_MODULUS, name
+def _numbered(values: Iterable[Hashable]) -> Integers:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
