@@ -3,7 +3,7 @@
 import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
-from gramfit_kernels.columns import convert
+from gramfit_kernels.columns import ADDRESS, FLOAT64, STORAGE, TICKS, convert
 from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.vectors import array_at
 
@@ -34,13 +34,16 @@ def checksum_rows(
     left with h of the first rows.
     """
     high, low, run, total = scratch[0], scratch[1], len(hashes), 0
-    words = array_at(high.ctypes.data, run, np.int64)
     for start in range((count - 1) // run * run, -1, -run):
         length, key = min(run, count - start), 1
         for r in range(length):
             hashes[r] = 0
         for c in range(len(inputs)):
-            convert(inputs[c], size, rows, start, length, 0.0, high, low)
+            address = inputs[c, ADDRESS] + 8 * start
+            if inputs[c, STORAGE] != FLOAT64 or inputs[c, TICKS] != 1 or len(rows):
+                convert(inputs[c], size, rows, start, length, 0.0, high, low)
+                address = np.int64(high.ctypes.data)
+            words = array_at(address, length, np.int64)
             key *= KEY
             for r in range(length):
                 word = words[r] if words[r] << 1 else 0  # Zero has two signs.

@@ -10,6 +10,8 @@ import pytest
 from gramfit.errors import DataError, FormulaError, SourceError
 from gramfit.parallel import Runner, progress
 from gramfit.parallel.cores import usable_cores
+from gramfit.parallel.threads import reduce_on_threads
+from gramfit.sources import Piece
 from tests.scan.toy_passes import Listed, Numbers, Shape, Total, counting
 
 PATIENCE = 20  # Seconds; reached only when a test is about to fail.
@@ -37,6 +39,15 @@ def test_every_piece_counts_once_and_is_reported_in_order(threads, pieces):
     assert total["positions"] == list(range(pieces))
     assert heard == [(i * (i + 1) // 2, i) for i in range(pieces)]
     assert not workers_alive()
+
+
+@pytest.mark.parametrize(("seconds", "here"), [(PATIENCE, 5), (-1, 2)])
+def test_tiny_files_go_to_threads_only_if_they_prove_slow(seconds, here, monkeypatch):
+    monkeypatch.setattr("gramfit.parallel.threads._GIL_BOUND_SECONDS", seconds)
+    pieces = [Piece(tuple, tiny_files=3)] * 5 + [Piece(tuple)] * 2
+    parts = reduce_on_threads(lambda _, at: (at, threading.get_ident()), iter(pieces), 2)
+    found = [(at, thread == threading.get_ident()) for at, thread in (p.value for p in parts)]
+    assert found == [(at, at < here) for at in range(7)]
 
 
 def test_values_merge_in_piece_order_though_they_finish_out_of_it():

@@ -13,6 +13,8 @@ import pytest
 import gramfit
 from gramfit import Accumulator
 from gramfit.errors import SourceError, StateError
+from gramfit.state.ledger import Entry
+from gramfit.state.rewrites import rewrite_refusal
 from tests.states.rows import FORMULA, assert_fits, table, write
 
 MIRROR = {"per_file": True, "deleted": "remove"}
@@ -396,6 +398,20 @@ def test_files_beside_their_compaction_into_several_are_refused(
     assert_refused_by_every_route(tmp_path, new)
     new[0].unlink()
     assert gramfit.fit(FORMULA, tmp_path).n == sum(map(len, [*tables, *cuts[1:]]))
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+def test_a_few_files_that_join_thousands_are_compared_with_every_run(parts):
+    def entry(checksum):
+        return Entry("", 1, ((0, 1),), checksum=checksum % 2**64, is_varied=True)
+
+    checksums = np.random.default_rng(0).integers(1, 2**63, 5_002).tolist()
+    counted = {f"/lake/{at}": entry(checksum) for at, checksum in enumerate(checksums[2:])}
+    others = checksums[: parts - 1]
+    new = {f"/new/{at}": entry(checksum) for at, checksum in enumerate(others)}
+    assert rewrite_refusal([counted], new) is None
+    new["/new/last"] = entry(sum(checksums[1_002:3_456]) - sum(others))
+    assert "holds rows of /lake/1000," in rewrite_refusal([counted], new)
 
 
 def test_equal_rows_in_other_partitions_are_no_rewrite(tmp_path):

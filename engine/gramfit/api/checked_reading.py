@@ -27,14 +27,14 @@ class CheckedReading(Reading):
     def reduce(self, task: Any, on_merged: OnMerged[Any] | None = None) -> Any:
         files = next((m for m in members_of(self.source) if isinstance(m, FileSource)), None)
         is_first = not (self.checksums or isinstance(task, KeyCountPass))
-        checks = files is not None and len(files.files) > 1 and self.refuses_rewrites
+        checks = files and is_first and self.refuses_rewrites and files.reads_several(task.request)
         if not (files and is_first and (checks or self.needs_checksums)):
             return self.runner.reduce(task, self.source, on_merged)
         hashing = ChecksumPass(task, task.reader, of_files=True)
         on_value = on_merged and (lambda value, pieces: on_merged(value[0], pieces))
         value, found = self.runner.reduce(hashing, self.source, on_value)
         self.checksums.update(found)
-        if checks and len(found) > 1:
+        if checks:
             read = {name: _entry(f, found[name]) for f in files.files if (name := f.name) in found}
             if refusal := rewrite_refusal([], read):
                 raise SourceError(refusal)

@@ -14,7 +14,7 @@ from gramfit.parallel.dask_spark import FRAMES
 from gramfit.parallel.executors import is_executor, reduce_remotely
 from gramfit.parallel.progress import Progress
 from gramfit.parallel.task import Parts, Pass, Reduce, Reduced
-from gramfit.parallel.threads import reduce_on_threads
+from gramfit.parallel.threads import put_back, reduce_on_threads
 from gramfit.sources.piece import Batch, Piece, Request, Source
 
 V = TypeVar("V")
@@ -129,13 +129,7 @@ def _look_ahead(pieces: Iterator[Piece]) -> tuple[Piece | None, Iterator[Piece]]
         return None, _then_raise(first, error)
     if second is None:
         return first, pieces
-    return None, _put_back([second, first], pieces)
-
-
-def _put_back(stack: list[Piece], rest: Iterator[Piece]) -> Iterator[Piece]:
-    while stack:  # Popped, since a piece may hold decoded rows.
-        yield stack.pop()
-    yield from rest
+    return None, put_back([second, first], pieces)
 
 
 def _then_raise(first: Piece, error: Exception) -> Iterator[Piece]:

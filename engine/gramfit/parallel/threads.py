@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
 from contextlib import closing, suppress
 from itertools import count
@@ -19,24 +19,47 @@ _Outcome = SimpleQueue[Reduced[V] | BaseException | None]
 
 # How long a pass that ends early waits for its workers; one may be blocked on a silent pipe.
 _GRACE_SECONDS = 0.5
+# A file that takes less is mostly Python's work, which threads only slow by vying for the GIL.
+_GIL_BOUND_SECONDS = 4e-4
 
 
 def reduce_on_threads(function: Reduce[V], pieces: Iterator[Piece], threads: int) -> Parts[V]:
     """Each piece's value, in order, up to the first piece that fails."""
-    if threads == 1:
-        for position, piece in enumerate(pieces):
-            yield reduce_batches(function, piece.batches(), position, (piece,))
+    done, rest = yield from _on_this_thread(function, pieces, threads)
+    if rest is None:
         return
     window = threads + max(2, threads // 2)  # So that the other workers go on past a slow piece.
-    with closing(_Workers(function, pieces)) as workers:
+    with closing(_Workers(function, rest)) as workers:
         workers.start(threads)
-        for outcome in map(_awaited, submit_ahead(workers.submit, count(), window)):
+        for outcome in map(_awaited, submit_ahead(workers.submit, count(done), window)):
             if outcome is None:
                 return
             if isinstance(outcome, BaseException):
                 raise outcome
             yield outcome
             del outcome  # Its piece may hold decoded rows.
+
+
+def _on_this_thread(
+    function: Reduce[V], pieces: Iterator[Piece], threads: int
+) -> Generator[Reduced[V], None, tuple[int, Iterator[Piece] | None]]:
+    """Reduces pieces while other threads would not help. Returns their number, and any others."""
+    for position, piece in enumerate(pieces):
+        if threads > 1 and not piece.tiny_files:
+            return position, put_back([piece], pieces)
+        start = time.perf_counter()
+        part = reduce_batches(function, piece.batches(), position, (piece,))
+        is_slow = time.perf_counter() - start > _GIL_BOUND_SECONDS * piece.tiny_files
+        yield part
+        if threads > 1 and is_slow and position:  # The first may have waited for a kernel to load.
+            return position + 1, pieces
+    return 0, None
+
+
+def put_back(stack: list[Piece], rest: Iterator[Piece]) -> Iterator[Piece]:
+    while stack:  # Popped, since a piece may hold decoded rows.
+        yield stack.pop()
+    yield from rest
 
 
 def _awaited(outcome: _Outcome[V]) -> Reduced[V] | BaseException | None:

@@ -17,7 +17,7 @@ from gramfit.sources.parquet import ColumnMap, ParquetFile, Span
 from gramfit.sources.partitions import PartitionColumns, keys_above
 from gramfit.sources.piece import Batch, OpenStream, Piece, Portion, ReadBatches, Request
 from gramfit.sources.pruning import Bounds, may_match
-from gramfit.sources.stores import File
+from gramfit.sources.stores import TINY_BYTES, File
 from gramfit.sources.text.options import format_of
 
 _ANY_FORMAT = re.compile(r"\.data?(\.\w+)?$", re.IGNORECASE)  # Compressed or not.
@@ -148,7 +148,8 @@ class FileReader:
     def whole_files(self, files: Selected, footer: Any = None) -> Piece:
         """A piece that opens its files only when read, so that workers open them in parallel."""
         batches = partial(self._whole_files, files, Footer(footer))
-        return Piece(batches, partial(self.portions, files))
+        are_tiny = all(file.size <= TINY_BYTES and not file.store.remote for file, _ in files)
+        return Piece(batches, partial(self.portions, files), len(files) if are_tiny else 0)
 
     def portions(self, files: Selected) -> tuple[Portion, ...]:
         portions: list[Portion] = []

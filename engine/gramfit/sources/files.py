@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain, pairwise
+from itertools import chain, filterfalse, islice, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -27,7 +27,7 @@ from gramfit.sources.partitions import KeyTexts, PartitionColumns, key_type
 from gramfit.sources.piece import Piece, Portion, Request
 from gramfit.sources.prefetch import prefetched
 from gramfit.sources.projection import offered
-from gramfit.sources.stores import File
+from gramfit.sources.stores import TINY_BYTES, File
 from gramfit.sources.text.options import format_of
 
 _PIECE_BYTES = 64 << 20
@@ -163,6 +163,10 @@ class FileSource:
         rows /= self._shard[1] if self._shard else 1
         return round(rows * (sum(file.size for file in self.files) / largest.size))
 
+    def reads_several(self, request: Request) -> bool:
+        """Whether more than one file lies in a partition that may match."""
+        return len([*islice(filterfalse(self._reader(request).rules_out, self.files), 2)]) > 1
+
     def _reader(self, request: Request) -> FileReader:
         keys = self._keys(request)
         return FileReader(request.without(keys.types), keys, self._csv)
@@ -190,7 +194,7 @@ class FileSource:
                 yield reader.whole_files(small)
                 small, small_bytes = [], 0
             selection = self._selection(file)
-            if size <= share:
+            if size <= share or (size <= TINY_BYTES and size < total):
                 small.append((file, selection))
                 small_bytes += size
             elif (sequential := sequential_reader(file, self._csv)) is None:

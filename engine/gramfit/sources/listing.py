@@ -63,10 +63,10 @@ def _files_at(store: Store, location: str, without_logs: set[Folder]) -> list[Fi
         if isinstance(found, File):
             return [found]
         if found is not None:
-            walked = list(store.walk(found))
-            files = list(_visible(walked, found))
-            if store.remote:  # A local walk skips hidden folders.
-                without_logs |= folders_without_logs(store, found, walked)
+            files = list(store.walk(found))
+            if store.remote:
+                without_logs |= folders_without_logs(store, found, files)
+                files = list(_visible(files, found))
         elif _WILDCARD.search(name):
             files = list(_matches(store, *_split_pattern(store, location)))
         else:

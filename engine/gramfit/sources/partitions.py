@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from gramfit.base import buffers
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.base.kinds import Kind
 from gramfit.base.times import SECONDS_A_DAY, parse_iso
@@ -42,7 +43,7 @@ class KeyTexts:
     def __init__(self, files: Iterable[File]) -> None:
         # Folders with the same keys are gathered, so that their keys are renamed together.
         self._alike: dict[tuple[str, ...], list[set[str | None]]] = {}
-        for folder in dict.fromkeys(file.name.rpartition("/")[0] for file in files):
+        for folder in {file.name.rpartition("/")[0]: None for file in files if "=" in file.name}:
             keys = keys_in(folder)
             gathered = self._alike.setdefault(tuple(keys), [set() for _ in keys])
             for texts, text in zip(gathered, keys.values(), strict=True):
@@ -189,7 +190,9 @@ class PartitionColumns(NamedTuple):
 def _repeated(value: Any, of_type: pa.DataType, rows: int) -> pa.Array:
     if value is None:
         return pa.nulls(rows, of_type)
-    if isinstance(value, str):
-        codes = from_numpy(np.zeros(rows, np.int32))
-        return pa.DictionaryArray.from_arrays(codes, from_strings([value]), safe=False)
-    return from_numpy(np.full(rows, value)).view(of_type)
+    is_label = isinstance(value, str)
+    values = buffers.empty(rows, np.int32 if is_label else np.asarray(value).dtype)
+    values.fill(0 if is_label else value)
+    if is_label:
+        return pa.DictionaryArray.from_arrays(from_numpy(values), from_strings([value]), safe=False)
+    return from_numpy(values).view(of_type)

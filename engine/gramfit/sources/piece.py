@@ -90,6 +90,7 @@ class Piece:
 
     batches: ReadBatches
     find_portions: Callable[[], tuple[Portion, ...]] = tuple
+    tiny_files: int = 0  # How many it reads, if they are all local and of a few kilobytes.
 
     @staticmethod
     def holding(batches: Sequence[Batch], portions: Sequence[Portion] = ()) -> "Piece":

@@ -20,6 +20,7 @@ T = TypeVar("T")
 V = TypeVar("V")
 
 SAMPLED = "~"  # Starts a fingerprint that leaves some of a file's bytes out.
+TINY_BYTES = 1 << 15
 _SAMPLES = 16
 _FEW_SAMPLES = 4  # Each is a request to an object store.
 _SAMPLE_BYTES = 1 << 16
@@ -41,13 +42,12 @@ class File:
     inode: int = 0  # Kept by a hard link and by a move within a filesystem. 0 if unknown.
     ctime: int = 0  # Nanoseconds. Unlike the stamp's time, no writer can set it back.
     listed_through: str = ""  # The file, folder or pattern that the user gave.
+    name: str = field(init=False)  # In messages. It also tells the format and the partition.
     _fingerprint: str | None = field(default=None, repr=False, compare=False)
     _portable_hash: str | None = field(default=None, repr=False, compare=False)
 
-    @property
-    def name(self) -> str:
-        """What messages call it, which also tells its format and its partition."""
-        return self.store.name_of(self.location)
+    def __post_init__(self) -> None:
+        self.name = self.store.name_of(self.location)
 
     def fingerprint(self) -> str:
         """The object's version, or else a hash of the bytes: of a large file, 1 MiB of them."""
@@ -73,7 +73,7 @@ class File:
 
     def _hash(self, samples: int | None) -> str:
         """Of the first `size` bytes, or of so many samples spread evenly through them."""
-        with self.guarded(), self.open() as stream:
+        with self.reading() as stream:
             if samples is None:
                 return _digest(f"{self.size} None", stream.read(self.size))
             last = self.size - _SAMPLE_BYTES
@@ -93,38 +93,44 @@ class File:
         with self.guarded(), self.open() as stream:
             yield stream
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Name the file in any error of reading, and fail if it has changed by the end."""
-        try:
-            yield
-        except MemoryError:
-            raise
-        except GramfitError:
+    def guarded(self) -> _Guard:
+        """Names the file in any error of reading, and fails if it has changed by the end."""
+        return _Guard(self)
+
+
+@dataclass(slots=True)
+class _Guard:
+    file: File
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        file = self.file
+        if error is None or isinstance(error, GramfitError):
             self._require_unchanged()
-            raise
-        except self.store.errors as error:
+        elif isinstance(error, file.store.errors) and not isinstance(error, MemoryError):
             self._require_unchanged()
             remedy = "Check that it is whole and in the format that its name says, or leave it out"
-            if "magic bytes" in str(error) and not self.name.endswith(".parquet"):
+            if "magic bytes" in str(error) and not file.name.endswith(".parquet"):
                 remedy = (
                     "A name that shows no other format is taken for Parquet. Leave the file out, "
                     "or if it is text, set the csv option format='csv' or 'jsonl'"
                 )
-            self.store.fail("read", self.location, error, remedy)
-        self._require_unchanged()
+            file.store.fail("read", file.location, error, remedy)
 
     def _require_unchanged(self) -> None:
+        file = self.file
         try:
-            unchanged = self.store.is_unchanged(self)
+            unchanged = file.store.is_unchanged(file)
         except FileNotFoundError:
             unchanged = False
-        except self.store.errors as error:
+        except file.store.errors as error:
             remedy = "Check the connection and the permissions"
-            self.store.fail("reach", self.location, error, remedy)
+            file.store.fail("reach", file.location, error, remedy)
         if not unchanged:
             raise SourceError(
-                f"{self.name} was changed or removed while it was in use, so its rows cannot be "
+                f"{file.name} was changed or removed while it was in use, so its rows cannot be "
                 "trusted. Run again once nothing is writing to it."
             )
 
@@ -190,7 +196,7 @@ class Store(ABC):
 
     @abstractmethod
     def walk(self, folder: str) -> Iterator[File]:
-        """The files at any depth. Those in hidden folders may be left out."""
+        """The files at any depth. A local store leaves out what is hidden."""
 
     @abstractmethod
     def open(self, file: File) -> pa.NativeFile: ...
@@ -254,7 +260,7 @@ class LocalStore(Store):
                 'Send its text to standard input, and give "-" as the source.'
             )
         path, inode, ctime = path or self._resolved(location), status.st_ino, status.st_ctime_ns
-        return File(self, location, path, status.st_size, _stamp(status), inode=inode, ctime=ctime)
+        return File(self, location, path, status.st_size, _stamp(status), None, True, inode, ctime)
 
     def _resolved(self, location: str) -> str:
         folder, _, name = location.rpartition("/")
@@ -271,28 +277,42 @@ class LocalStore(Store):
         if real in above:  # A link leads back to a folder that contains it.
             return
         given, resolved = folder.rstrip("/") + "/", os.path.join(real, "")
-        for name in os.listdir(folder):
-            if not is_hidden_folder(name):
-                found = self.find(given + name, resolved + name)
-                if isinstance(found, File):
+        for name in sorted(os.listdir(folder)):  # So that the files lie in memory in that order.
+            if not ((hidden := is_hidden(name)) and is_hidden_folder(name)):
+                location = given + name
+                found = self.find(location, location if given == resolved else resolved + name)
+                if isinstance(found, File) and not hidden:
                     yield found
-                elif found is not None:
+                elif isinstance(found, str):
                     yield from self.walk(found, (*above, real))
 
     def open(self, file: File) -> pa.NativeFile:
+        if file.size <= TINY_BYTES:  # In half the time, which a folder of tiny files notices.
+            return pa.BufferReader(_read_at(file.path, file.size, 0))
         # Not a memory map: if a mapped file is truncated, the process is killed.
         return pa.OSFile(os.fsencode(file.path))
 
     def peek(self, file: File, size: int, offset: int) -> bytes:
-        try:  # In a third of the time, which a folder of tiny files notices.
-            with open(file.path, "rb", buffering=0) as stream:
-                stream.seek(offset)
-                return stream.read(size)
+        try:
+            return _read_at(file.path, size, offset)
         except OSError:
             return super().peek(file, size, offset)  # Which says what is wrong.
 
     def is_unchanged(self, file: File) -> bool:
         return _stamp(os.stat(file.path)) == file.stamp
+
+
+def _read_at(path: str, size: int, offset: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        if offset:
+            os.lseek(descriptor, offset, os.SEEK_SET)
+        data = os.read(descriptor, size)
+        while len(data) < size and (more := os.read(descriptor, size - len(data))):
+            data += more
+        return data
+    finally:
+        os.close(descriptor)
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -34,7 +34,7 @@ def folders_without_logs(store: Store, root: str, walked: Iterable[File]) -> set
     return {(store, folder) for folder in seen - marked}
 
 
-def live_files(files: Sequence[File], without_logs: Collection[Folder]) -> list[File]:
+def live_files(files: list[File], without_logs: Collection[Folder]) -> list[File]:
     """The files, less those that a log leaves out. A table with a richer log is refused."""
     folders = [folder for folder in _folders_above(files) if folder not in without_logs]
     logs = request_each(_log_in, folders, remote=sum(store.remote for store, _ in folders) > 2)
@@ -55,7 +55,7 @@ def live_files(files: Sequence[File], without_logs: Collection[Folder]) -> list[
             f"Spark's log has no commit of {files[0].name}, nor of any other file that was given. "
             "Wait for the job that writes them to finish."
         )
-    return [file for file in files if file.path not in dead]
+    return [file for file in files if file.path not in dead] if dead else files
 
 
 def _folder_of(file: File) -> str:
@@ -69,7 +69,7 @@ def _name_of(entry: File | str) -> str:
 def _folders_above(files: Sequence[File]) -> Iterator[Folder]:
     """Each folder, at any height, that could be the root of a table."""
     seen = set()
-    for store, folder in dict.fromkeys((file.store, _folder_of(file)) for file in files):
+    for store, folder in {(file.store, file.location.rpartition("/")[0]): None for file in files}:
         # Web servers have no folders to look in.
         while folder and "://" not in folder and (store, folder) not in seen:
             seen.add((store, folder))

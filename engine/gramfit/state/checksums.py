@@ -20,7 +20,7 @@ from gramfit.sums.sums import Sums
 from gramfit_kernels.checksum import checksum_rows
 from gramfit_kernels.compiling import warm
 
-_RUN = 4096  # Rows to hash at a time.
+_RUN = 1024  # Rows to hash at a time, which stay in the nearest cache.
 _INSPECTED_ROWS = 32
 _NO_LABELS = np.empty((0, 0), np.int32)
 

@@ -7,6 +7,7 @@ import json
 import struct
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any
@@ -31,7 +32,6 @@ _COLUMNS = {
     "stamps": ("stamp", str),
     "parts": ("parts", int),
     "sizes": ("size", int),
-    "portable_hashes": ("portable_hash", str),
     "links": ("link", str),
     "inodes": ("inode", int),
     "ctimes": ("ctime", int),
@@ -59,6 +59,10 @@ def to_chunks(state: State) -> list[bytes]:
         "ledger": {
             "keys": list(entries),
             **{name: [*map(attrgetter(field), counted)] for name, (field, _) in _COLUMNS.items()},
+            # Most are the fingerprints again.
+            "portable_hashes": [
+                e.portable_hash == e.fingerprint or e.portable_hash for e in counted
+            ],
             "partial": {
                 key: entry.ranges for key, entry in entries.items() if not entry.is_complete
             },
@@ -143,6 +147,8 @@ def _ledger(
 ) -> Ledger:
     keys, parts = _texts(saved["keys"]), saved["parts"]
     columns = {field: _list_of(kind, saved[name]) for name, (field, kind) in _COLUMNS.items()}
+    hashes = zip(columns["fingerprint"], saved["portable_hashes"], strict=True)
+    columns["portable_hash"] = _texts([first if own is True else own for first, own in hashes])
     require(min(parts, default=1) > 0, "a file has no parts")
     whole = {count: ((0, count),) for count in {*parts}}
     own: list[tuple[bytes, ...]] = [()] * len(keys)
@@ -151,7 +157,7 @@ def _ledger(
         require(all(own), "a file lacks its own sums")
     columns |= {"ranges": [*map(whole.get, parts)], "own_sums": own, "copies": [()] * len(keys)}
     rows = zip(*(columns[field] for field in Entry._fields), strict=True)
-    entries = dict(zip(keys, map(Entry._make, rows), strict=True))
+    entries = dict(zip(keys, map(partial(tuple.__new__, Entry), rows), strict=True))
     require(len(entries) == len(keys), "a file is repeated")
     for key, ranges in saved["partial"].items():
         entries[key] = entries[key]._replace(ranges=_ranges(ranges, entries[key].parts))
@@ -181,4 +187,4 @@ def _texts(saved: Any) -> list[str]:
 
 def _list_of(kind: type, saved: Any) -> list[Any]:
     require(isinstance(saved, list) and {*map(type, saved)} <= {kind}, "a value has the wrong type")
-    return [*saved]
+    return saved  # type: ignore[no-any-return]

@@ -194,8 +194,8 @@ def _checked_shard(shard: Any) -> Shard:
 
 def _finished(ledger: Ledger, source: FileSource, folders: Folders, shard: Shard | None) -> Ledger:
     """The ledger once an update has read the source, or that shard of it, to its end."""
-    paths, store = {file.path for file in source.files}, source.files[0].store
-    shards, listings = ledger.shards, ledger.listings
+    shards, listings, store = ledger.shards, ledger.listings, source.files[0].store
+    paths = {file.path for file in source.files if shards or file.path in ledger.pending}
     if shard:
         # Not whole paths, so that machines which mount the files elsewhere agree.
         files = ((basename(f.name), f.size, *partition_of(f.name).items()) for f in source.files)

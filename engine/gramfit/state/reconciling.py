@@ -57,8 +57,9 @@ def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     ledger = state.ledger.without(matching.moved).with_entries(matching.updated)
     unknown, entries = {file.path for file in new}, ledger.entries
     known = [file.path for file in source.files if file.path not in unknown]
-    begun = {path: e.ranges for path in known if (e := entries.get(path)) and not e.is_complete}
-    unread = source.only(f for f in source.files if f.path in unknown or f.path in begun)
+    begun = {path: entry.ranges for path, entry in entries.items() if not entry.is_complete}
+    unread = source.only([f for f in source.files if f.path in unknown or f.path in begun])
+    begun = {file.path: begun[file.path] for file in unread.files if file.path in begun}
     state, unread = state.with_ledger(ledger), unread.without(begun)
     copies = [(copy_key(f), repeats[f.path]) for f in matching.new if f.path in repeats]
     return Reconciled(state, unread, known, replaced, removed, matching.doubtful, copies)
@@ -83,7 +84,8 @@ class _Matching:
 
     def unlisted(self) -> dict[str, Entry]:
         """The entries of files whose contents the listing did not lead to."""
-        found, entries = self._found, self._entries.items()
+        found = self._found
+        entries = self._entries.items() if len(found) < len(self._entries) else ()
         return {k: e for k, e in entries if k not in found and not k.startswith(ID_PREFIX)}
 
     def moves(self) -> dict[str, File]:
@@ -116,25 +118,33 @@ class _Matching:
 
     def _candidates(self, files: list[File]) -> list[list[str]]:
         """For each file, the keys of the entries that share a hash with it, the likeliest first."""
-        by_hash: dict[str, list[str]] = {}
-        by_copy: dict[str, str] = {}
-        sizes: set[int] = set()
-        old_sizes: set[int] = set()  # Of entries from version 1, in which 0 may be any size.
-        for key, entry in self._entries.items() if files else ():
-            if not (entry.is_empty or key.startswith(ID_PREFIX)):
-                by_hash.setdefault(entry.portable_hash or entry.fingerprint, []).append(key)
-                (sizes if entry.portable_hash else old_sizes).add(entry.size)
-                by_copy.update(dict.fromkeys(entry.copies, key))
+        entries = self._entries if files else {}
+        sizes = {entry.size for entry in entries.values() if entry.portable_hash}
+        # Of entries from version 1, in which 0 may be any size.
+        old_sizes = {e.size for e in entries.values() if e.fingerprint and not e.portable_hash}
+        by_copy = {copy: key for key, e in entries.items() if e.copies for copy in e.copies}
 
-        def keys_for(file: File) -> list[str]:
-            if file.stamp_is_reliable and (key := by_copy.get(copy_key(file))):
-                return [key]
+        def compared_with(file: File) -> str | None:
+            return by_copy.get(copy_key(file)) if by_copy and file.stamp_is_reliable else None
+
+        def hashes_of(file: File) -> list[str]:
+            if compared_with(file):
+                return []
             hashes = {file.portable_hash()} if file.size in sizes else set()
-            hashes |= {file.fingerprint()} if old_sizes & {0, file.size} else set()
-            keys = [key for digest in sorted(hashes) for key in by_hash.get(digest, ())]
-            return sorted(keys, key=partial(self._rank, file))
+            return sorted(hashes | ({file.fingerprint()} if old_sizes & {0, file.size} else set()))
 
-        return read_each(keys_for, files) if by_hash else [[] for _ in files]
+        hashes = read_each(hashes_of, files) if entries else [[] for _ in files]
+        by_hash: dict[str, list[str]] = {digest: [] for each in hashes for digest in each}
+        for key, entry in entries.items() if by_hash else ():
+            digest = entry.portable_hash or entry.fingerprint
+            if digest in by_hash and not (entry.is_empty or key.startswith(ID_PREFIX)):
+                by_hash[digest].append(key)
+        return [
+            [compared]
+            if (compared := compared_with(file))
+            else sorted((key for h in each for key in by_hash[h]), key=partial(self._rank, file))
+            for file, each in zip(files, hashes, strict=True)
+        ]
 
     def _rank(self, file: File, key: str) -> tuple[bool, ...]:
         same_inode = self._entries[key].inode == file.inode

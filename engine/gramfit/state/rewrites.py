@@ -23,7 +23,6 @@ Entries = Mapping[str, Entry]
 _NEW = -1  # In place of the number of the ledger that holds a file.
 _SHORT_RUN = 32
 _MOST_RUNS = 1 << 20
-_SORTED_PER_FILE = 10_000  # So that adding a few files to very many stays quick.
 _SERIAL_DIGITS = b"0123456789abcdef"
 
 
@@ -64,6 +63,9 @@ class _Files:
         self._ledgers = np.repeat([*range(len(ledgers)), _NEW], counts)
         self._checksums = np.array(self._each("checksum"), np.uint64)
         self._folders = _numbered(name.rpartition("/")[0] for name in self._names)
+        # Then only runs of the later files are compared with the rest, so that it stays quick.
+        later, count = np.count_nonzero(self._ledgers), len(self._names)
+        self._adds_few = later <= count // 1000 and later * count <= 4 * _MOST_RUNS
 
     def _each(self, field: str) -> list[Any]:
         return [*map(attrgetter(field), self._entries)]
@@ -72,7 +74,7 @@ class _Files:
         """A file from each of two runs with equal checksums, the later file first."""
         keys: list[Sequence[Any]] = [range(len(self._names))]
         # Names may be random, but the files of one job are written together, and to one size.
-        if len(self._names) <= _SORTED_PER_FILE * np.count_nonzero(self._ledgers):
+        if not self._adds_few:
             times = [stamp.partition(":")[2].zfill(20) for stamp in self._each("stamp")]
             keys += [self._names, times, self._each("size")]
         orders: dict[bytes, Integers] = {}
@@ -113,13 +115,12 @@ class _Files:
         runs that have two of their four ends at such cuts: [a, b) = [c, d) means [a, c) = [b, d).
         """
         count = len(order)
-        width = max(4, min(_SHORT_RUN, _MOST_RUNS // (count + 1)))
-        is_later = np.concatenate([[False], self._ledgers[order] != 0, [False]])
-        is_cut = is_later[1:] | is_later[:-1]
-        longest = width if np.count_nonzero(is_cut) > width else 0
-        if longest:
-            is_cut[:] = True
-            is_cut[1 + np.argsort(self._changes(order))[: 2 - width]] = False
+        is_cut, longest = np.ones(count + 1, np.bool_), 0
+        if self._adds_few:
+            is_cut = np.convolve(np.append(self._ledgers[order] != 0, False), [1, 1])[:-1] > 0
+        elif count > 2 * _SHORT_RUN:
+            longest = max(4, min(_SHORT_RUN, _MOST_RUNS // count))
+            is_cut[1 + np.argsort(self._changes(order))[: 2 - longest]] = False
         ends, cuts = np.arange(count + 1), np.flatnonzero(is_cut)[:, None]
         is_long = (abs(ends - cuts) > longest) & ~(is_cut & (ends < cuts))
         starts, stops = np.minimum(ends, cuts)[is_long], np.maximum(ends, cuts)[is_long]
