@@ -77,14 +77,12 @@ class Covariance(ABC):
         """
 
     @property
-    def matrix(self) -> Floats:
-        aliased = self.solution.aliased[0, self.solution.shown]
-        factor = np.where(aliased, np.nan, self.square_roots()[0])
-        return np.array(factor.T @ factor)
+    @abstractmethod
+    def matrix(self) -> Floats: ...
 
     @property
-    def se(self) -> Floats:
-        return np.sqrt(self.matrix.diagonal())
+    @abstractmethod
+    def se(self) -> Floats: ...
 
     @property
     def df(self) -> float:
@@ -148,6 +146,10 @@ class NoCovariance(Covariance):
     def square_roots(self) -> tuple[Floats, Floats]:
         width, size = self.solution.basis.width, self.solution.basis.size
         return np.full((width, width), np.nan), np.full((width, size), np.nan)
+
+    @property
+    def matrix(self) -> Floats:
+        return self.square_roots()[0]
 
     @property
     def se(self) -> Floats:

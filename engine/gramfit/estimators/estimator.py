@@ -80,11 +80,10 @@ class Estimator:
 
     def _with_covariances(self, problem: Problem, solution: Solution) -> list[Estimates]:
         model = problem.model.with_design(solution.sums.design)
-        covariances = (
-            self.covariance.of(solution, response, model, problem.reading)
+        return [
+            estimates_with(problem, self.covariance.of(solution, response, model, problem.reading))
             for response in range(len(solution.basis.responses))
-        )
-        return [estimates_with(problem, each) for each in covariances]
+        ]
 
     def _generalised(self, problem: Problem, family: Family) -> Estimates:
         drops = self.singletons == "drop"

@@ -20,6 +20,7 @@ from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import residual_squares
 from gramfit.passes.sample import SamplingPass, is_worth_sampling
 from gramfit.solve.basis import Basis
+from gramfit.solve.double_double import high
 from gramfit.solve.far_levels import cells_of, check_digits, level_centres
 from gramfit.solve.groups.partition import check_groups_so_far
 from gramfit.solve.large_category import LargeCategory
@@ -153,7 +154,7 @@ def _lacks_digits(solution: Solution) -> bool:
 
 
 def _is_ill_conditioned(solution: Solution) -> bool:
-    errors = solution.whitened_regressors[0][0] * solution.system.abs_error[0]
+    errors = high(solution.whitened_regressors[0]) * solution.system.abs_error[0]
     return bool((errors**2).sum() > _WELL_CONDITIONED)
 
 

@@ -19,7 +19,7 @@ from gramfit.base.caching import cached_property
 from gramfit.base.phrases import count_of, listed
 from gramfit.errors import DataError
 from gramfit.solve import digits
-from gramfit.solve.double_double import added, high, low
+from gramfit.solve.double_double import added, high
 from gramfit.solve.factorisation import in_double_double
 from gramfit.solve.first_stage import FirstStage, solve_like
 from gramfit.solve.fixed_effects.effects import Effects
@@ -104,9 +104,9 @@ class TwoStage(Solution):
         return TwoStage.from_ordinary(super()._solved_with(effects))
 
     @cached_property
-    def whitened_regressors(self) -> tuple[Floats, Floats]:
-        projected = added(self._whitened, -self.stages.controls.part_of(self._whitened))
-        return high(projected)[None], low(projected)[None]
+    def whitened_regressors(self) -> DDMatrix:
+        (whitened,) = self.solved.whitened
+        return added(whitened, -self.stages.controls.part_of(whitened))[None]
 
     def projected_residual(self, response: int) -> tuple[DDVector, float]:
         """The residual's projection on the instruments, and its sum of squares."""
@@ -124,22 +124,20 @@ class TwoStage(Solution):
         normal equations by X̂ᵀ·E·u + Vᵀ·E·p, and X̂ᵀX̂ by X̂ᵀ·E·X̂ + 2·Vᵀ·E·X̂. Each part has the form
         that least squares bounds. The RSS also moves by 2·uᵀX·δβ, since u is not orthogonal to X.
         """
-        solved, gram = self.solved, self.system.gram[0]
+        solved, gram, whitened = self.solved, self.system.gram[0], self.solved.whitened[0]
         residual = solved.augmented_coef[0, response, None]
-        slopes = high(inner_products(inner_products(residual, gram), self._whitened))[0]
+        slopes = high(inner_products(inner_products(residual, gram), whitened))[0]
         factor = np.column_stack([solved.inverse_cholesky[0], slopes])[None]  # uᵀX·β comes last.
-        unexplained = high(self.stages.controls.part_of(self._whitened))
+        unexplained = self.stages.controls.part_of(whitened)
         # Bounds the norm of any combination of V's columns, over that of the same one of X̂'s.
-        norm = float(
-            np.linalg.norm(high(inner_products(self._whitened, self.stages.controls.products)))
-        )
+        norm = float(np.linalg.norm(high(inner_products(whitened, self.stages.controls.products))))
         projection, squares = self.projected_residual(response)
 
-        def bounds(regressors: Floats, coef: DDVector, rss: float) -> digits.Errors:
+        def bounds(regressors: DDMatrix, coef: DDVector, rss: float) -> digits.Errors:
+            squares = np.array([[[rss, 0.0]]])
             like = Solved(
-                solved.aliased, solved.coef, coef[None, None], np.array([[[rss, 0.0]]]), factor,
-                regressors, np.zeros_like(regressors),
-            )  # fmt: skip
+                solved.aliased, solved.coef, coef[None, None], squares, factor, regressors
+            )
             return digits.errors_of(self.system, like, 0)
 
         def joined(own: digits.Error, other: digits.Error) -> digits.Error:
@@ -147,15 +145,10 @@ class TwoStage(Solution):
             variances = (1 + norm) * own.variances + norm * other.variances
             return digits.Error(coef[:, :-1], variances[:, :-1], own.rss + 2 * coef[:, -1:])
 
-        of_projected = bounds(self.whitened_regressors[0], residual[0], solved.rss[0, response, 0])
+        of_projected = bounds(self.whitened_regressors, residual[0], solved.rss[0, response, 0])
         of_projected = self._with_rss_error(of_projected, response)
         of_unexplained = bounds(unexplained[None] / (norm or 1.0), projection, squares)
         return digits.Errors(*map(joined, of_projected, of_unexplained))
-
-    @cached_property
-    def _whitened(self) -> DDMatrix:
-        """The regressors X, times the inverse Cholesky factor."""
-        return np.array(self.solved.whitened[0], copy=None)
 
 
 def _check_order(ordinary: Solution, first: FirstStage) -> None:

@@ -46,9 +46,7 @@ class Sandwiches:
         """The correct digits of the worst standard error, given the rounding of the meat."""
         solution, row_error = self._solution, 0.0
         if solution.effects:
-            scored = replace(
-                solution.solved, basis_inverse_cholesky=solution.whitened_regressors[0]
-            )
+            scored = replace(solution.solved, whitened=solution.whitened_regressors)
             row_error = solution.effects.row_error(scored)
         # In whitened coordinates the classical meat is sigma² times the identity.
         sizes = np.fmax(np.abs(self._unscaled.diagonal(0, 1, 2)), self._classical)

@@ -32,7 +32,8 @@ def regressors(solution: Solution) -> slice:
 
     The factor is triangular, so those of the fixed effects' hidden columns have no part in it.
     """
-    return slice(min(solution.shown.start, solution.basis.width - 1), solution.basis.width)
+    basis = solution.basis
+    return slice(min(basis.shown.start, basis.width - 1), basis.width)
 
 
 def error_growth(solution: Solution) -> float:
@@ -55,7 +56,7 @@ def _rounded_inflation(solution: Solution) -> float | None:
     """
     if not _is_sparse(solution):
         return None
-    scaled = solution.whitened_regressors[0][0] * solution.system.norms[0]
+    scaled = high(solution.whitened_regressors[0]) * solution.system.norms[0]
     inflation = float((scaled**2).sum(axis=0).max())
     return inflation if inflation <= MOST_INFLATION else None
 
@@ -68,11 +69,11 @@ class Whitening:
 
     def __init__(self, solution: Solution, *, with_hidden: bool = False) -> None:
         """Leverages need the directions of the hidden columns too."""
-        effects, words = solution.effects, solution.whitened_regressors
+        effects = solution.effects
         self.solution, self._is_sparse = solution, _is_sparse(solution)
         self._is_rounded = _rounded_inflation(solution) is not None
         rows = slice(None) if with_hidden else regressors(solution)
-        directions = np.array([word[:, rows] for word in words]).transpose(2, 0, 1, 3)
+        directions = solution.whitened_regressors[:, rows].transpose(1, 2, 0, 3)
         directions = np.ascontiguousarray(directions).reshape(len(directions), 2, -1)
         self.size = len(directions)
         if effects:

@@ -338,6 +338,16 @@ class Basis:
             len(self.codings[f].powers) for f in segment.factors
         )
 
+    @cached_property
+    def _segment_pairs(self) -> list[tuple[Segment, Segment, Key, int]]:
+        """Each pair, the labels that its products depend on, and the keys to take at a time."""
+        pairs = []
+        for a, b in itertools.combinations_with_replacement(self.segments.values(), 2):
+            key = tuple(sorted({factor.label for factor in a.factors + b.factors}))
+            breadth = max(self.breadth(each) if each.factors else 1 for each in (a, b))
+            pairs.append((a, b, key, _CHUNK // breadth + 1))
+        return pairs
+
     def gram(
         self,
         sums: Sums,
@@ -353,12 +363,11 @@ class Basis:
         `parts` are the rows of those tables to use, if not all.
         """
         gram, scales = np.zeros((groups, self.size, 2, self.size)), np.zeros((groups, self.size))
-        for a, b in itertools.combinations_with_replacement(self.segments.values(), 2):
-            key = tuple(sorted({*split, *(factor.label for factor in a.factors + b.factors)}))
+        for a, b, labelled, step in self._segment_pairs:
+            key = tuple(sorted({*split, *labelled})) if split else labelled
             if key not in sums.tables:
                 raise self._not_summed()
             table, entry = (parts or sums.tables)[key], sums.design.layout.tables[key].entry
-            step = _CHUNK // max(self.breadth(s) if s.factors else 1 for s in (a, b)) + 1
             for start in range(0, table.size, step):
                 codes, counts, values = (
                     table.occupied(start, start + step) if key else ([], table.counts, table.sums)

@@ -17,7 +17,7 @@ from gramfit.design.factors import Categorical
 from gramfit.formula import Formula
 from gramfit.solve import digits
 from gramfit.solve.basis import Basis
-from gramfit.solve.double_double import added, high
+from gramfit.solve.double_double import added, high, widened
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
@@ -36,12 +36,8 @@ class LargeCategory(NamedTuple):
 
     @staticmethod
     def of(model: Design, sums: Sums) -> LargeCategory | None:
-        if (
-            model.absorbed
-            or model.instruments
-            or sums.subtracted
-            or max(map(len, sums.levels), default=0) <= _MANY_LEVELS
-        ):
+        is_possible = sums.levels and not (model.absorbed or model.instruments or sums.subtracted)
+        if not is_possible or max(map(len, sums.levels)) <= _MANY_LEVELS:
             return None
         basis = Basis(model, sums)
         place = int(np.argmax(basis.widths))
@@ -207,7 +203,7 @@ class _FromEffects(Solution):
         factors = replace(
             found,
             inverse_cholesky=np.hstack([self._loadings, own]),
-            basis_inverse_cholesky=np.hstack([found.basis_inverse_cholesky, constant]),
+            whitened=np.hstack([found.whitened, widened(constant)]),
         )
         errors = digits.errors_of(within.system, factors, response)
         return errors._replace(exact=errors.exact._replace(rss=within.errors(response).exact.rss))

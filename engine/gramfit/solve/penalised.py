@@ -11,7 +11,7 @@ from gramfit.base.caching import cached_property
 from gramfit.solve import rounding
 from gramfit.solve.active_set import ActiveSet, Minimum
 from gramfit.solve.basis import Row
-from gramfit.solve.double_double import column_sums, high, low, weight_sum, widened
+from gramfit.solve.double_double import column_sums, high, weight_sum, widened
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.system import Solved, System
@@ -61,9 +61,7 @@ class PenalisedEquations:
         rss = np.array([sum_of_squares(self.system.gram[0], combination), 0.0])
         by_response = (a[None, None] for a in (self.coefficients(found), combination, rss))
         coef, combination, rss = by_response
-        return Solved(
-            found.aliased[None], coef, combination, rss, inverse, high(in_basis), low(in_basis)
-        )
+        return Solved(found.aliased[None], coef, combination, rss, inverse, in_basis)
 
 
 class PenalisedSolution(Solution):

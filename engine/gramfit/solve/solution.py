@@ -57,7 +57,8 @@ class Solution:
             return Solution(effects.system, effects.solved, counts, effects)
         system, n = System.of(Basis.of(model, sums), sums), int(counts[0])
         width = system.basis.width
-        if n < width and not allow_few_rows and _observations(sums, sums.dense, counts)[0] < width:
+        is_frequency = sums.design.options.weight_kind == "frequency"
+        if n < width and not allow_few_rows and (not is_frequency or sums.dense[0] < width):
             lost = sums.dropped or sums.filtered
             raise DataError(
                 f"There are {n:,} rows, fewer than the model's {width:,} columns. "
@@ -142,9 +143,9 @@ class Solution:
         return self
 
     @property
-    def whitened_regressors(self) -> tuple[Floats, Floats]:
-        """Both words of the orthonormal columns that the residuals are orthogonal to."""
-        return self.solved.basis_inverse_cholesky, self.solved.basis_inverse_cholesky_low
+    def whitened_regressors(self) -> DDMatrix:
+        """The orthonormal columns that the residuals are orthogonal to."""
+        return self.solved.whitened
 
     def response_variable(self, response: int) -> int:
         return self.basis.model.responses[response]
@@ -181,7 +182,8 @@ class Solution:
     @cached_property
     def observations(self) -> Floats:
         """The rows, or with frequency weights the rows that they stand for."""
-        return _observations(self.sums, self.weight_sum, self.n)
+        is_frequency = self.sums.design.options.weight_kind == "frequency"
+        return self.weight_sum if is_frequency else self.n.astype(np.float64)
 
     @cached_property
     def rank(self) -> Integers:
@@ -240,7 +242,7 @@ class Solution:
         )
         return np.array(exact & (self.rss_floor > tolerance**2))
 
-    @cached_property
+    @property
     def variance(self) -> Floats:
         """σ², the variance of a row's error at unit weight. NaN with no degrees of freedom left."""
         return self.residual_variance
@@ -358,9 +360,3 @@ class Solution:
         rows = self.basis.rows(self.sums.centres)[: self.basis.width]
         sizes = [sum(abs(float(value)) * noise[at] for at, value in row.items()) for row in rows]
         return Sparse.of(rows).congruence(self.system.gram[:1])[0], np.array(sizes)
-
-
-def _observations(sums: Sums, weights: Floats, counts: Integers) -> Floats:
-    if sums.design.options.weight_kind == "frequency":
-        return weights
-    return counts.astype(np.float64)

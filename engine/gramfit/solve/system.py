@@ -14,7 +14,7 @@ from gramfit.design.coding import Subterm
 from gramfit.formula import Formula
 from gramfit.solve import indicators, rounding
 from gramfit.solve.basis import Basis, BasisKey
-from gramfit.solve.double_double import high, low
+from gramfit.solve.double_double import high
 from gramfit.solve.echelon import Echelon
 from gramfit.solve.factorisation import LAPACK_FROM, Regression
 from gramfit.solve.reorthogonalisation import reorthogonalised
@@ -34,8 +34,9 @@ class Solved:
     augmented_coef: DDVector  # (responses, 2, s): Xβ − y, as a combination of the basis.
     rss: Floats  # (responses, 2)
     inverse_cholesky: Floats  # (k, k): R, such that RᵀR is the inverse of XᵀWX.
-    basis_inverse_cholesky: Floats  # (k, s): the same for the centred basis.
-    basis_inverse_cholesky_low: Floats  # Its low words.
+    whitened: (
+        DDMatrix  # (k, 2, s): the same for the basis, and so orthonormal columns in its terms.
+    )
     repeats: indicators.Repeats | None = None  # Only for a single system.
     method: str = ""  # Of the factorisation: "diagonal", "LAPACK" or "double-double".
 
@@ -45,16 +46,13 @@ class Solved:
         return np.asarray((self.inverse_cholesky**2).sum(axis=1))
 
     @property
-    def whitened(self) -> DDMatrix:
-        """(k, 2, s): orthonormal columns, as combinations of the basis in double-double."""
-        return np.stack([self.basis_inverse_cholesky, self.basis_inverse_cholesky_low], axis=2)
+    def basis_inverse_cholesky(self) -> Floats:
+        return high(self.whitened)
 
     @property
     def arrays(self) -> tuple[NDArray[Any], ...]:
-        return (
-            self.aliased, self.coef, self.augmented_coef, self.rss, self.inverse_cholesky,
-            self.basis_inverse_cholesky, self.basis_inverse_cholesky_low,
-        )  # fmt: skip
+        coefficients = self.aliased, self.coef, self.augmented_coef
+        return *coefficients, self.rss, self.inverse_cholesky, self.whitened
 
     def with_systems(self, chosen: Flags, others: Solved) -> Solved:
         """A copy in which the others stand for the chosen systems."""
@@ -209,17 +207,9 @@ def _solved(
     """Given the regression's rows as combinations of the model's columns, and of the basis."""
     k = aliased.shape[1]
     rounded = high(columns)[:, :, :k].copy()
-    return Solved(
-        aliased,
-        rounded[:, k:],
-        np.ascontiguousarray(basis[:, k:]),
-        found.rss,
-        rounded[:, :k],
-        high(basis)[:, :k].copy(),
-        low(basis)[:, :k],
-        repeats,
-        found.method,
-    )
+    coef, augmented = rounded[:, k:], np.ascontiguousarray(basis[:, k:])
+    factors = rounded[:, :k], np.ascontiguousarray(basis[:, :k])
+    return Solved(aliased, coef, augmented, found.rss, *factors, repeats, found.method)
 
 
 def _alike(flags: Flags) -> Iterator[tuple[Flags, list[int]]]:

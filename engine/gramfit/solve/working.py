@@ -105,7 +105,7 @@ class WorkingSolution(Solution):
     def hides_residuals(self) -> Flags:
         return np.zeros((1, 1), np.bool_)
 
-    @cached_property
+    @property
     def variance(self) -> Floats:
         return np.full((1, 1), self.rule.dispersion)
 

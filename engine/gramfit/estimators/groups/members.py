@@ -95,7 +95,7 @@ class _Unsolved(Solution):
         shown = model.subterms[1:] if model.absorbed else model.subterms  # Less the intercept.
         basis = Basis(replace(model, absorbed=(), subterms=shown), sums)
         k, size, responses = basis.width, basis.size, len(basis.responses)
-        shapes = (responses, k), (responses, 2, size), (responses, 2), (k, k), (k, size), (k, size)
+        shapes = (responses, k), (responses, 2, size), (responses, 2), (k, k), (k, 2, size)
         blanks: list[Any] = [np.full((1, *shape), np.nan) for shape in shapes]
         solved = Solved(np.zeros((1, k), np.bool_), *blanks)
         super().__init__(System.of(basis, sums), solved, sums.tables[()].counts)
