@@ -55,3 +55,28 @@ def test_only_unusual_groups_are_solved_alone(shops, monkeypatch, singletons, al
     fits = gramfit.fit_many("y ~ x + z | day", shops, by="shop", se="HC1", singletons=singletons)
     assert sorted(set(solved)) == alone
     assert fits.n[2] == 48 - (singletons == "drop")
+
+
+def test_sums_by_cluster_give_classical_errors_too(shops):
+    state = gramfit.Accumulator("y ~ x | day", by="shop", cluster="till").update(shops)
+    fits = state.solve_many(se="classical")
+    for shop, own in shops[shops.day < 4].groupby("shop"):
+        theirs = smf.ols("y ~ x + C(day)", own).fit()
+        assert_allclose([fits.se[shop, 0], fits.n[shop]], [theirs.bse["x"], theirs.nobs], 1e-9)
+
+
+def test_a_group_may_have_no_column_beside_its_effects(shops):
+    data = shops.assign(kind=np.where((shops.shop > 0) & (shops.z > 0), "b", "a"))
+    fits = gramfit.fit_many("y ~ kind | day", data, by="shop", se="HC1")
+    assert (fits.status[0], fits[0].names, len(fits[0].se)) == ("absent levels", (), 0)
+    own = data[data.shop == 0]
+    assert_allclose([fits.rss[0], fits[0].rss], smf.ols("y ~ C(day)", own).fit().ssr, 1e-9)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | day", "y ~ x + z"])
+def test_an_exact_fit_keeps_its_digits_under_robust_errors(shops, formula):
+    data = shops.assign(y=2 * shops.x)
+    fits = gramfit.fit_many(formula, data, by="shop", weights="w", se="HC1")
+    assert_allclose(fits.coef[:, fits.names.index("x")], 2, rtol=1e-15)
+    assert not fits.se.any()
+    assert min(*fits.digits, *(fit.digits for fit in fits.values())) >= 14

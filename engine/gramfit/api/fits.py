@@ -16,6 +16,7 @@ from gramfit.api.result import Fit
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.display import report
 from gramfit.errors import FormulaError, GramfitError
+from gramfit.estimators.covariance import StudentT
 from gramfit.estimators.stack import Stack, Status
 from gramfit.parallel import Runner
 from gramfit.predict import NewRows, Prediction, PredictionOptions
@@ -78,20 +79,21 @@ class Fits(Mapping[Any, Fit]):
         """For each fit, "ok" or what is wrong with it."""
         return _by_fit(np.array(_STATUS_TEXTS, object)[self._stack.arrays.status])
 
-    @property
+    @cached_property
     def sigma(self) -> Floats:
         """Each fit's residual standard deviation."""
-        return _by_fit(self._stack.sigma)
+        return _read_only(np.sqrt(self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)))
 
-    @property
+    @cached_property
     def t(self) -> Floats:
         """Each coefficient over its standard error."""
-        return _by_fit(self._stack.t)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return _read_only(self.coef / self.se)
 
-    @property
+    @cached_property
     def p(self) -> Floats:
         """Two-sided p-values, from Student's t."""
-        return _by_fit(self._stack.p)
+        return _read_only(StudentT(self.df_inference[:, None]).p_values(self.t))
 
     def __len__(self) -> int:
         return len(self.n)
@@ -237,9 +239,12 @@ class Fits(Mapping[Any, Fit]):
 def _by_fit(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view, with one axis for the groups and the responses."""
     groups, responses, *rest = array.shape
-    view = array.reshape(groups * responses, *rest)
-    view.flags.writeable = False
-    return view
+    return _read_only(array.reshape(groups * responses, *rest))
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
 
 
 def _texts(texts: Any, places: NDArray[Any]) -> pa.Array:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from numpy.typing import NDArray
 
 from gramfit.base import limits
 from gramfit.errors import LimitError
-from gramfit.estimators.covariance import StudentT
 from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.estimator import Estimator
 from gramfit.estimators.groups.fit_labels import FitLabels
@@ -106,17 +104,3 @@ class Stack:
     arrays: FitArrays
     member: Callable[[tuple[int, int]], Estimates]
     """Of a group and a response, as from that group's rows alone; NaN if the status says so."""
-
-    @cached_property
-    def sigma(self) -> Floats:
-        rss, df = self.arrays.rss, self.arrays.df_resid
-        return np.sqrt(rss / np.where(df > 0, df, np.nan))
-
-    @cached_property
-    def t(self) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.asarray(self.arrays.coef / self.arrays.se)
-
-    @cached_property
-    def p(self) -> Floats:
-        return StudentT(self.arrays.df_inference[..., None]).p_values(self.t)

@@ -70,8 +70,7 @@ def cross_validate(
             "folds=5, say, on rows that differ; and a fold_by= column needs several labels."
         )
     # Every fold takes the total's level codes, so that one basis serves them all.
-    empty = Sums(total.design)
-    empty.levels = total.levels
+    empty = total.without_rows()
     folds = [empty + fold for fold in folds]
     errors, ranks = [], []
     for training, held in _splits(empty, folds):

@@ -29,7 +29,7 @@ class Sandwiches:
         self.factors = solution.solved.inverse_cholesky[:, regressors(solution), solution.shown]
         variances = solution.residual_variance[:, response, None]  # NaN if no df are left.
         self.meats = meats * np.sign(variances)[:, None]
-        self._solution, self._unscaled, self._classical = solution, meats, variances
+        self._solution, self._classical = solution, variances
         products = self.factors.swapaxes(1, 2) @ self.meats @ self.factors
         self.matrices: Floats = (products + products.swapaxes(1, 2)) / 2
         diagonals, sizes = self.matrices.diagonal(0, 1, 2), np.abs(self.factors)
@@ -49,7 +49,7 @@ class Sandwiches:
             scored = replace(solution.solved, whitened=solution.whitened_regressors)
             row_error = solution.effects.row_error(scored)
         # In whitened coordinates the classical meat is sigma² times the identity.
-        sizes = np.fmax(np.abs(self._unscaled.diagonal(0, 1, 2)), self._classical)
+        sizes = np.fmax(np.abs(self.meats.diagonal(0, 1, 2)), self._classical)
         meat_errors = sizes * (SUM_ERROR * error_growth(solution) + row_error)
         errors = (meat_errors[:, None] @ self.factors**2)[:, 0]
         with np.errstate(divide="ignore", invalid="ignore"):

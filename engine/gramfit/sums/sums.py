@@ -93,6 +93,13 @@ class Sums(RowCounts):
         copied.stats, copied.missing = self.stats.copy(), self.missing.copy()
         return copied
 
+    def without_rows(self) -> Sums:
+        """Sums of no rows that have these centres and level codes."""
+        empty = Sums(self.design, self.centres)
+        for label, levels in enumerate(self.levels):
+            empty.encode(label, levels.packed)
+        return empty
+
     def __add__(self, other: Sums) -> Sums:
         return self.copy().merge(other)
 

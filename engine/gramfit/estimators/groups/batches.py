@@ -124,6 +124,7 @@ def _solve_batch(
     collinear, out.is_final[at] = rank < widths, plain
     if hidden:  # Such a fit is final unless it has something to report.
         is_usual = ~collinear & (solution.df_resid > 0) & ~without_reference.any(axis=1)
+        is_usual &= widths > 1  # It has some column beside the constant.
         if estimator.singletons == "drop":
             is_usual[_with_singletons(design, partition, rows) - groups.start] = False
         out.is_final[at] = is_usual
@@ -155,8 +156,9 @@ def _solve_batch(
 
 
 def _with_singletons(design: Design, partition: Partition, rows: GroupRows) -> Indices:
-    """The groups in which some level of a fixed effect has one row."""
-    keys = (tuple(sorted({*design.by, *(f.label for f in each)})) for each, _ in design.absorbed)
+    """The groups in which some level of a fixed effect has one row, or does in some cluster."""
+    labels = ({factor.label for factor in term.factors} for term in design.absorbed)
+    keys = (tuple(sorted(each.union(partition.split))) for each in labels)
     return np.concatenate(
         [partition.groups_of(key, rows[key].keys)[rows[key].counts == 1] for key in keys]
     )

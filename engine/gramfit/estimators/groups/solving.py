@@ -27,7 +27,6 @@ from gramfit.solve.basis import Basis
 from gramfit.solve.groups.own_levels import own_levels
 from gramfit.solve.groups.partition import Partition
 from gramfit.solve.sparse_vectors import check_bytes
-from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Integers
 
 
@@ -61,10 +60,8 @@ def _by_group(
     names = basis.names[max(basis.shown.start, 1) if design.absorbed else 0 :]  # No intercept.
     out = Results.empty(partition.counts, len(design.responses), len(names))
     if robust:
-        check_bytes(
-            8 * out.arrays.n.size * (own.basis.width - basis.shown.start) ** 2,
-            f"{robust.name} errors by group",
-        )
+        width = own.basis.width - basis.shown.start
+        check_bytes(8 * out.arrays.n.size * width**2, f"{robust.name} errors by group")
 
     parts: list[two_pass.Part] = []
     if robust and own.columns is None:
@@ -78,11 +75,10 @@ def _by_group(
     for together, _ in parts:
         alone[together] = False
 
-    far_sums: dict[int, Sums] = {}
-    groups = Groups(problem.without_rows(), from_sums, partition, far_sums)
+    groups = Groups(problem.without_rows(), from_sums, partition, {})
     places = {name: place for place, name in enumerate(names)}
 
-    def solve_alone(chosen: Integers) -> None:
+    def solve_alone(groups: Groups, chosen: Integers) -> None:
         solved = _solve_alone(out, groups, chosen.tolist())
         if robust:
             solved = two_pass.errors_alone(parts, problem, robust, partition, solved)
@@ -93,11 +89,11 @@ def _by_group(
     # A group's own solve may show that it is far, as in an instrument, where its batch did not.
     screened = out.to_read_again() if reading else np.empty(0, np.int64)
     alone[screened] = False
-    solve_alone(np.flatnonzero(alone))
+    solve_alone(groups, np.flatnonzero(alone))
     if reading and len(far := np.union1d(screened, out.to_read_again())):
-        far_sums |= own_sums(problem.model, reading, partition, far.tolist())
+        groups = groups._replace(far_sums=own_sums(problem.model, reading, partition, far.tolist()))
         out.arrays.status[far] = out.level_status[far, None]
-        solve_alone(far)
+        solve_alone(groups, far)
     for array in (out.arrays.coef, out.arrays.se):
         np.copyto(array, np.nan, where=out.without_reference[:, None])
     errors = two_pass.TwoPassErrors.of(parts, count) if robust else None

@@ -61,10 +61,7 @@ class Partition:
 
     def recoded(self, parts: GroupRows) -> Sums:
         """The sums of all the groups, from their rows with other level codes."""
-        whole = self.sums
-        own = Sums(whole.design, whole.centres)
-        for label, levels in enumerate(whole.levels):
-            own.encode(label, levels.packed)
+        whole, own = self.sums, self.sums.without_rows()
         own.tables[()].add_dense(whole.n, whole.tables[()].sums)
         for key in filter(None, own.tables):
             self._add_up(parts, key, own.tables[key])
