@@ -3,8 +3,8 @@
 from gramfit_kernels.arrays import DDArray, DDVector, Floats, Indices, Integers
 from gramfit_kernels.compiling import kernel, step
 from gramfit_kernels.double_double import multiply, two_sum
-from gramfit_kernels.packing import BLOCK, PACKING, Packing, pack, padded
-from gramfit_kernels.vectors import LANES, fma, lane, load, splat, store, totals
+from gramfit_kernels.packing import BLOCK, PACKING, UNROLL, Packing, dot, pack, padded
+from gramfit_kernels.vectors import LANES, fma, load, splat, store
 
 
 @step
@@ -13,7 +13,43 @@ def _copy(source: Floats, target: Floats) -> None:
         target[r] = source[r]
 
 
-@kernel(f"i8[2] i8 i4[1] i8 f8[1] {PACKING} f8[2]! i8[1]! f8[2]! f8[2] i4[1] f8[2]! f8[3]! f8[1]!")
+@step
+def _combine_exactly(
+    z: Floats, rows: int, tail_of: Integers, coefficients: DDVector, target: int
+) -> None:
+    for r in range(0, rows, LANES):
+        high = low = splat(0.0)
+        for slot in range(coefficients.shape[1]):
+            a, a_low = coefficients[0, slot], coefficients[1, slot]
+            if a:
+                term, term_low = multiply(
+                    splat(a), splat(a_low), load(z, slot, r), load(z, tail_of[slot], r)
+                )
+                high, lost = two_sum(high, term)
+                low = low + (lost + term_low)
+        high, low = two_sum(high, low)
+        store(z, target, r, high)
+        store(z, target + 1, r, low)
+
+
+@step
+def _combine_rounded(z: Floats, rows: int, coefficients: Floats, target: int) -> None:
+    for r in range(0, rows, UNROLL):
+        s = t = u = v = splat(0.0)
+        for slot in range(len(coefficients)):
+            if coefficients[slot]:
+                a = splat(coefficients[slot])
+                s, t = fma(a, load(z, slot, r), s), fma(a, load(z, slot, r + LANES), t)
+                u = fma(a, load(z, slot, r + 2 * LANES), u)
+                v = fma(a, load(z, slot, r + 3 * LANES), v)
+        for at, total in enumerate((s, t, u, v)):
+            store(z, target, r + at * LANES, total)
+            store(z, target + 1, r + at * LANES, splat(0.0))
+
+
+@kernel(
+    f"i8[2] i8 i4[1] i8 f8[1] {PACKING} f8[2]! i8[1]! f8[2]! b1 f8[2] i4[1] f8[2]! f8[3]! f8[1]!"
+)
 def combine(
     inputs: Integers,
     size: int,
@@ -24,6 +60,7 @@ def combine(
     z: Floats,
     tail_of: Integers,
     stats: Floats,
+    exact: bool,
     coefficients: DDVector,
     copied: Indices,
     out: DDVector,
@@ -35,31 +72,25 @@ def combine(
     The arguments up to `stats` are `pack`'s. A slot whose coefficient is zero is not read.
     `columns` (2, slots, n) gets the `copied` slots, and is otherwise left alone. `column_sums`
     gains Σ weight·z[slot], in float64, for as many slots as it has.
+
+    Unless `exact`, it is all in float64, and the low words of `columns` are left alone.
     """
     spare = len(z) // 2  # Two rows of the weighted plane, which packing leaves unused.
     for first in range(0, out.shape[1], BLOCK):
         used = min(BLOCK, out.shape[1] - first)
-        pack(inputs, size, rows, start + first, used, centres, packing, 0.0, -1, z, tail_of, stats)
-        for slot in range(len(column_sums)):
-            total = splat(0.0)
-            for r in range(0, padded(used), LANES):  # Slot 0 is the weight of unweighted rows.
-                total = fma(load(z, max(packing.weight, 0), r), load(z, slot, r), total)
-            column_sums[slot] += lane(totals(total, total, total, total), 0)
-        for r in range(0, padded(used), LANES):
-            high = low = splat(0.0)
-            for slot in range(coefficients.shape[1]):
-                a, a_low = coefficients[0, slot], coefficients[1, slot]
-                if a:
-                    term, term_low = multiply(
-                        splat(a), splat(a_low), load(z, slot, r), load(z, tail_of[slot], r)
-                    )
-                    high, lost = two_sum(high, term)
-                    low = low + (lost + term_low)
-            high, low = two_sum(high, low)
-            store(z, spare, r, high)
-            store(z, spare + 1, r, low)
+        factor, width = 0.0 if exact else 1.0, padded(used)
+        pack(
+            inputs, size, rows, start + first, used, centres, packing, factor, -1, z, tail_of, stats
+        )
+        for slot in range(len(column_sums)):  # Slot 0 is the weight of unweighted rows.
+            column_sums[slot] += dot(z, max(packing.weight, 0), slot, width)
+        if exact:
+            _combine_exactly(z, width, tail_of, coefficients, spare)
+        else:
+            _combine_rounded(z, width, coefficients[0], spare)
         for word in range(2):
             _copy(z[spare + word], out[word, first : first + used])
         for slot in copied:
             _copy(z[slot], columns[0, slot, first : first + used])
-            _copy(z[tail_of[slot]], columns[1, slot, first : first + used])
+            if exact:
+                _copy(z[tail_of[slot]], columns[1, slot, first : first + used])

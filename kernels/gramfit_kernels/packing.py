@@ -259,11 +259,12 @@ def weigh(z: Floats, rows: int, count: int, weight: int, tail_of: Integers, exac
 
 
 @step
-def sum_of_squares(z: Floats, slot: int, rows: int) -> float:
+def dot(z: Floats, a: int, b: int, rows: int) -> float:
     s = t = u = v = splat(0.0)
     for r in range(0, rows, UNROLL):
-        a, b = load(z, slot, r), load(z, slot, r + LANES)
-        c, d = load(z, slot, r + 2 * LANES), load(z, slot, r + 3 * LANES)
-        s, t, u, v = fma(a, a, s), fma(b, b, t), fma(c, c, u), fma(d, d, v)
+        s = fma(load(z, a, r), load(z, b, r), s)
+        t = fma(load(z, a, r + LANES), load(z, b, r + LANES), t)
+        u = fma(load(z, a, r + 2 * LANES), load(z, b, r + 2 * LANES), u)
+        v = fma(load(z, a, r + 3 * LANES), load(z, b, r + 3 * LANES), v)
     s = (s + t) + (u + v)
     return float(lane(totals(s, s, s, s), 0))

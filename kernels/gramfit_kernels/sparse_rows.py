@@ -18,7 +18,7 @@ from gramfit_kernels.double_double import (
     two_sum,
 )
 from gramfit_kernels.linear_maps import read_sum, row_entries
-from gramfit_kernels.vectors import LANES, lane, load, prefetch, splat, store
+from gramfit_kernels.vectors import LANES, fma, lane, load, prefetch, splat, store
 
 _AHEAD = 8
 
@@ -60,11 +60,14 @@ def scale_columns(z: Floats, columns: Indices, scales: Floats, out: Floats) -> N
             out[r, 0, c], out[r, 1, c] = multiply(z[0, column, r], z[1, column, r], scales[r], 0.0)
 
 
-@kernel("f8[3] i4[1] f8[2] i8[1] f8[3]!")
-def sum_runs(z: Floats, columns: Indices, scales: Floats, edges: Integers, out: Floats) -> None:
+@kernel("f8[3] i4[1] f8[2] i8[1] b1 f8[3]!")
+def sum_runs(
+    z: Floats, columns: Indices, scales: Floats, edges: Integers, exact: bool, out: Floats
+) -> None:
     """out[i, :, c] = Σ scales[0, r]·z[:, columns[c], r], over edges[i] ≤ r < edges[i + 1].
 
-    That is the total of `scale_columns` over each run of rows, in double-double.
+    That is the total of `scale_columns` over each run of rows, in double-double. Unless `exact`,
+    the low words of `z` must be zero, and eight products at a time are added up in float64.
     """
     words, low_words, zero = z[0], z[1], splat(0.0)
     for i in range(len(out)):
@@ -72,7 +75,14 @@ def sum_runs(z: Floats, columns: Indices, scales: Floats, edges: Integers, out: 
         rest = stop - (stop - start) % LANES
         for c in range(len(columns)):
             column, highs, lows = np.int64(columns[c]), zero, zero
-            for r in range(start, rest, LANES):
+            first = start
+            while not exact and first + 8 * LANES <= rest:
+                total = zero
+                for r in range(first, first + 8 * LANES, LANES):
+                    total = fma(load(words, column, r), load(scales, 0, r), total)
+                highs, lost = two_sum(highs, total)
+                lows, first = lows + lost, first + 8 * LANES
+            for r in range(first, rest, LANES):
                 term, term_low = multiply(
                     load(words, column, r), load(low_words, column, r), load(scales, 0, r), zero
                 )

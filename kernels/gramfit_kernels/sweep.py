@@ -15,10 +15,10 @@ from gramfit_kernels.packing import (
     GROUP,
     PACKING,
     Packing,
+    dot,
     pack,
     padded,
     subtract_guess,
-    sum_of_squares,
     weigh,
 )
 from gramfit_kernels.tiles import add_exact, add_fast
@@ -74,7 +74,7 @@ def _bound_norms(z: Floats, rows: int, count: int, offset: int, bounds: Floats) 
     """bounds = a power of two above each of some slots' norms. True if their squares are finite."""
     finite = True
     for slot in range(offset, offset + count):
-        squares = sum_of_squares(z, slot, rows)
+        squares = dot(z, slot, slot, rows)
         bounds[slot] = 2.0 * binade(math.sqrt(squares))
         finite &= squares < _LARGEST
     return finite

@@ -17,7 +17,7 @@ from gramfit.inference.whitening import Whitening
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
-from gramfit.passes.residuals import FittedRows, ResidualPass
+from gramfit.passes.residuals import MOST_CANCELLATION, FittedRows, ResidualPass, may_round
 from gramfit.passes.rows import Rows
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes, families_of, keyed_products, keys_of
@@ -163,9 +163,12 @@ class _ScorePass(ResidualPass[Clusters]):
         reader = model.with_design(solution.sums.design).reader
         run_rows = max(1024, _RUN_SCORES // (whitening.size + 4)) if solution.effects else None
         super().__init__(reader, solution, response, needs_columns=True, run_rows=run_rows)
+        growth = np.abs(solution.whitened_regressors[0][0]) @ solution.system.norms[0]
+        is_plain = not (solution.effects or self.working) and growth.max() <= MOST_CANCELLATION
+        self.is_exact = not (is_plain and may_round(solution, response, solution.rss[0, response]))
 
     def step(self, position: int) -> _ScoreStep:
-        return _ScoreStep(self._whitening)
+        return _ScoreStep(self._whitening, self.is_exact)
 
     def merge_values(self, total: Clusters, part: Clusters) -> Clusters:
         return Clusters(total.scores.merge(part.scores), total.nesting.merge(part.nesting))
@@ -176,8 +179,9 @@ class _ScorePass(ResidualPass[Clusters]):
 
 
 class _ScoreStep:
-    def __init__(self, whitening: Whitening) -> None:
+    def __init__(self, whitening: Whitening, is_exact: bool) -> None:
         self._whitening, self._found = whitening, Clusters.empty(whitening)
+        self._is_exact = is_exact
         self._summed: list[tuple[Codes, Floats]] = []  # Few, so they are added once a block.
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
@@ -212,7 +216,9 @@ class _ScoreStep:
             return
         edges = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(scales)]])
         dense, columns = np.empty((len(edges) - 1, 2, scores.width)), rows.loadings[0].columns
-        sparse_rows.sum_runs(rows.z, columns[: scores.width], scales[None], edges, dense)
+        sparse_rows.sum_runs(
+            rows.z, columns[: scores.width], scales[None], edges, self._is_exact, dense
+        )
         self._summed.append(({label: each[edges[:-1]] for label, each in codes.items()}, dense))
         if keyed:
             scores.add(codes, None, keyed)

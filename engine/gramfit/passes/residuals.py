@@ -31,6 +31,7 @@ from gramfit_kernels.compiling import warm
 V = TypeVar("V")
 V_co = TypeVar("V_co", covariant=True)
 
+MOST_CANCELLATION = 256.0  # Of the terms' sizes over their total's, for sums in float64.
 _TOLERANCE = 1e-8  # The relative tolerance between the two passes' totals.
 _WORKING_TOLERANCE = 1e-6  # The same, if their weights are a step of Newton's method apart.
 
@@ -112,6 +113,7 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         if self.working:
             self.coefficients = solution.fitted_coef(response)
             self.slots.update(filter(None, observed_slots(solution)))
+        self.is_exact = not (self.working and may_round(solution, response, solution.weight_sum[0]))
         if needs_columns:
             self.slots.update(dense_loadings(solution.basis).columns.tolist())
 
@@ -176,6 +178,7 @@ class _Residuals(Reducer[WithTotals[V]]):
             task.slots,
             task.run_rows,
             len(solution.counts),
+            exact=task.is_exact,
         )
         rule = task.working
         self._working = rule and WorkingRows(solution, rule, self._evaluator, task.reader)
@@ -237,6 +240,12 @@ class _Residuals(Reducer[WithTotals[V]]):
             yield FittedRows(
                 rows, here, weights, residuals, weighted, squares, own, precisions, working
             )
+
+
+def may_round(solution: Solution, response: int, squares: float) -> bool:
+    """Whether float64 gives fitted values to about 13 digits of a vector with this sum of squares."""
+    sizes = np.abs(solution.solved.augmented_coef[0, response, 0]) @ solution.system.norms[0]
+    return bool(sizes <= MOST_CANCELLATION * np.sqrt(squares))
 
 
 class _TotalsPass(ResidualPass[None]):

@@ -115,13 +115,16 @@ class RowEvaluator:
         wanted: Collection[int] = (),
         run_rows: int | None = None,
         groups: int = 1,
+        *,
+        exact: bool = True,
     ) -> None:
         """`coefficients` are (2, functions), about the centres and by the levels of `sums`.
 
         With several `groups`, each one's coefficients follow those of the one before.
 
         `wanted` are the slots that the caller will read from `Rows.z`, and `run_rows` is the
-        length of a run, which by default suits the cache.
+        length of a run, which by default suits the cache. Unless `exact`, the dense functions and
+        their combination are in float64, and harmonics come from the angle-addition formulas.
         """
         self._basis, self._sums = basis, sums
         self._coefficients, self._wanted = coefficients, set(wanted)
@@ -129,6 +132,7 @@ class RowEvaluator:
         self._recentre = Origin.of(sums).recentring(reader) if basis.offsets else None
         self._by_position: dict[Discrete, Loadings] = {}
         self._output = _EMPTY  # Reused, so that it stays in cache.
+        self._exact, self._zeroed = exact, (0, 0)
         dense = dense_loadings(basis)
         self._by_slot = np.zeros((2, basis.layout.count))
         self._by_group: Indices | None = None  # The places of each group's dense functions.
@@ -140,7 +144,8 @@ class RowEvaluator:
         breadth = len(self._wanted) + sum(
             basis.breadth(s) for s in basis.segments.values() if s.factors
         )
-        self._step = run_rows or max(1024, _RUN_CELLS // (breadth + 2) // 512 * 512)
+        cells = _RUN_CELLS if exact else 3 * _RUN_CELLS
+        self._step = run_rows or max(1024, cells // (breadth + 2) // 512 * 512)
 
     def codes(self, block: Block, label: int) -> Indices:
         """The level code of each row that counts; -1 for a level that the sums never saw."""
@@ -193,10 +198,12 @@ class RowEvaluator:
                 self._output = buffers.empty(size)
             values = self._output[: 2 * count].reshape(2, count)
             z = self._output[2 * count : size].reshape(2, slots, count)
+            if not self._exact and self._zeroed != (slots, count):
+                z[1], self._zeroed = 0.0, (slots, count)
             combine(
                 block.inputs, block.size, block.rows, start, self._sums.centres, packing, scratch.z,
-                scratch.tail_of, scratch.stats.values, self._by_slot, np.fromiter(copied, np.int32),
-                values, z, column_sums,
+                scratch.tail_of, scratch.stats.values, self._exact, self._by_slot,
+                np.fromiter(copied, np.int32), values, z, column_sums,
             )  # fmt: skip
             keyed_from = 1
             if self._by_group is not None and groups is not None:
