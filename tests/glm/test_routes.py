@@ -160,6 +160,23 @@ def test_refusals_name_their_cause(formula, options, error, said):
         gramfit.fit(formula, ROWS, **options)
 
 
+def test_keywords_of_other_libraries_are_answered_with_the_right_spelling():
+    for function in gramfit.fit, gramfit.fit_many:
+        with pytest.raises(FormulaError, match=r"offset\(column\)"):
+            function("count ~ x", ROWS, offset="z")
+    with pytest.raises(FormulaError, match=r"offset\(log\(column"):
+        gramfit.fit("count ~ x", ROWS, family="poisson", exposure=ROWS.exposure)
+    with pytest.raises(FormulaError, match=r"solve\(lags="):
+        gramfit.Accumulator("count ~ x", time="year", lags=2)
+
+
+@pytest.mark.parametrize("terms", ["offset(log(year))", "offset(z) + offset(log(year))"])
+@pytest.mark.parametrize("family", [None, "poisson"])
+def test_a_zero_exposure_is_blamed_on_the_offset(terms, family):
+    with pytest.raises(DataError, match=r"offset .*log\(year\) is -inf .* year is 0\. .*where="):
+        gramfit.fit(f"count ~ x + {terms}", ROWS, family=family)
+
+
 def test_whatever_has_only_one_pass_refuses():
     with pytest.raises(FormulaError, match="read only once"):
         gramfit.fit("hit ~ x", iter([pa.table(ROWS)]), family="binomial")

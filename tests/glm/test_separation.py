@@ -15,8 +15,15 @@ ROWS = sample()
 
 
 def assert_same(fit, other):
+    """But for the coefficients that the fit says are not finite."""
+    note = "".join(re.findall(r"no finite (.*), so no estimate", " ".join(fit.notes)))
+    finite = ~np.isin(fit.names, note.split(", "))
+    assert np.isnan([fit.coef[~finite], fit.se[~finite]]).all()
     assert (fit.names, fit.n, fit.df_resid) == (other.names, other.n, other.df_resid)
-    numbers = ([*f.coef, *f.se, f.deviance, f.null_deviance, f.loglik] for f in (fit, other))
+    numbers = (
+        [*f.coef[finite], *f.se[finite], f.deviance, f.null_deviance, f.loglik]
+        for f in (fit, other)
+    )
     assert next(numbers) == pytest.approx(next(numbers), rel=1e-9, abs=1e-9, nan_ok=True)
 
 
@@ -64,7 +71,7 @@ def test_poisson_names_the_separating_terms():
     rows = ROWS.assign(d=ROWS.z + (ROWS["count"] == 0) * (ROWS.firm < 3) * ROWS.exposure)
     fit = gramfit.fit("count ~ x + z + d", rows, family="poisson", cluster="firm")
     assert f"{(rows.d != rows.z).sum()} rows separated by z, d:" in fit.notes[0]
-    assert fit.aliased == ("d",)
+    assert (fit.aliased, np.isnan(fit.coef).tolist()) == (("d",), [False, False, True, True])
     kept = rows[rows.d == rows.z]
     assert_same(fit, gramfit.fit("count ~ x + z + d", kept, family="poisson", cluster="firm"))
     assert (np.isnan(fit.predict(rows, unseen="nan")) == (rows.d != rows.z)).all()
@@ -91,6 +98,46 @@ def test_levels_that_are_fitted_perfectly_are_left_out_and_named(terms, note, er
     assert (np.isnan(fit.predict(rows, unseen="nan")) == (rows.firm % 5 == 0)).all()
     with pytest.raises(UnknownLevelError):
         fit.predict(rows)
+
+
+@pytest.mark.parametrize("errors", [None, "HC1"])
+@pytest.mark.parametrize(("family", "response"), [("binomial", "hit"), ("poisson", "count")])
+@pytest.mark.parametrize(
+    ("cell", "finite"), [((0, 0), []), ((1, 0), [0, 2]), ((0, 1), [0, 1]), ((1, 1), [0, 1, 2])]
+)
+def test_a_separated_cell_leaves_no_other_contrast_in_a_term_s_place(
+    cell, finite, family, response, errors
+):
+    """In a saturated model, each coefficient is a contrast of the cells' transformed means."""
+    rows = ROWS.assign(t=ROWS.firm % 2, s=ROWS.year % 2)
+    rows["y"] = rows[response] * ((rows.t != cell[0]) | (rows.s != cell[1]))
+    fit = gramfit.fit("y ~ C(t)*C(s)", rows, family=family, se=errors)
+    means = rows.groupby(["t", "s"]).y.mean().replace(0, np.nan).to_numpy()
+    a, c, b, d = np.log(means / (1 - means) if family == "binomial" else means)
+    assert fit.coef == pytest.approx([a, b - a, c - a, d - c - b + a], rel=1e-10, nan_ok=True)
+    assert np.flatnonzero(np.isfinite(fit.se)).tolist() == finite
+    assert (np.isfinite(fit.cov) == np.isfinite(np.outer(fit.se, fit.se))).all()
+    assert repr(fit).count("separated\n") == 4 - len(finite)
+    kept = rows[rows.groupby(["t", "s"]).y.transform("max") > 0]
+    assert fit.predict(kept) == pytest.approx(kept.groupby(["t", "s"]).y.transform("mean"))
+    for name in np.delete(fit.names, finite):
+        assert name in fit.notes[-1]
+        with pytest.raises(DataError, match="no finite estimate"):
+            fit.wald(name)
+
+
+def test_a_column_that_was_aliased_anyway_makes_no_other_infinite():
+    rows = ROWS.assign(twice=2 * ROWS.x, hit=ROWS.hit * (ROWS.g != "a"))
+    fit = gramfit.fit("hit ~ x + twice + g", rows, family="binomial")
+    assert np.isnan(fit.coef).tolist() == [False, False, True, False]
+    assert fit.notes[-1] == "The reference level of g is b, since a was left out."
+
+
+def test_a_maximum_that_rounding_hides_is_refused_as_separation():
+    """The second level has its maximum where both its rows are fitted to within about e⁻⁵⁰⁰."""
+    rows = {"y": [0, 1, 0, 1, 0, 1], "g": [0, 0, 0, 0, 1, 1], "o": [0, 0, 1, 1, -50, 15]}
+    with pytest.raises(DataError, match=r"separated by C\(g\).*or so nearly"):
+        gramfit.fit("y ~ C(g) + offset(o)", rows, family="binomial", link="probit")
 
 
 def test_a_flag_that_is_fitted_perfectly_has_no_coefficient():

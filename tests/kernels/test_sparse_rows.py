@@ -44,9 +44,16 @@ def test_columns_are_scaled_and_stored_by_row(rng):
 def test_runs_of_scaled_columns_are_summed(rng):
     z, scales, out = random_values(rng, 4, 50), rng.normal(size=50), np.empty((4, 2, 3))
     edges = np.array([0, 1, 17, 20, 50])
-    sparse_rows.sum_runs(split(z), np.int32([3, 0, 2]), scales[None], edges, out)
+    sparse_rows.sum_runs(split(z), np.int32([3, 0, 2]), scales[None], edges, True, out)
     expected = np.add.reduceat((z[[3, 0, 2]] * exact(scales)).T, edges[:-1])
     assert_within(1e-30, joined(out, 1), expected)
+
+
+def test_long_runs_may_be_summed_with_rounded_products(rng):
+    z, scales, out = exact(rng.normal(size=(2, 500))), rng.normal(size=500), np.empty((3, 2, 2))
+    edges = np.array([0, 3, 203, 500])
+    sparse_rows.sum_runs(split(z), np.int32([0, 1]), scales[None], edges, False, out)
+    assert_within(1e-14, joined(out, 1), np.add.reduceat((z * exact(scales)).T, edges[:-1]))
 
 
 @pytest.mark.parametrize("shared", SHARED)

@@ -171,12 +171,12 @@ def test_a_sweep_reports_sums_that_are_not_finite(wild, guess):
     assert run_sweep(ALL_ROWS, guess=guess, inputs=inputs)[0] is None
 
 
-def combine(rows, start, count, coefficients, copied, weighted=False, sums=()):
+def combine(rows, start, count, coefficients, copied, weighted=False, sums=(), is_exact=True):
     out, columns = np.empty((2, count)), np.zeros((2, SUMMED, count))
     combination.combine(
         INPUTS, SIZE, rows, start, CENTRES, packing(weighted), aligned_zeros(4 * SLOTS, STRIDE),
-        np.zeros(4 * SLOTS, np.int64), column_stats.blank(SLOTS).copy(), split(coefficients),
-        np.int32(copied), out, columns, np.asarray(sums, float),
+        np.zeros(4 * SLOTS, np.int64), column_stats.blank(SLOTS).copy(), is_exact,
+        split(coefficients), np.int32(copied), out, columns, np.asarray(sums, float),
     )  # fmt: skip
     return joined(out), joined(columns[:, copied])
 
@@ -188,6 +188,17 @@ def test_a_combination_of_the_columns_keeps_thirty_digits(rows):
     assert_within(1e-30 * abs(z[4]).max(), found, coefficients @ z[:5])
     assert_within(1e-31 * abs(z[2]).astype(float), copies[0], z[2])  # However near the centre.
     assert_within(2e-16, copies[1:], z[5:])
+
+
+@ROWS
+def test_a_rounded_combination_has_the_errors_of_float64(rows):
+    z, coefficients = used(every_row(), rows), random_values(np.random.default_rng(1), 5)
+    found, copies = combine(rows, 0, z.shape[1], coefficients, [2, 5, 6, 7, 8], is_exact=False)
+    assert_within(
+        1e-15 * (abs(coefficients) @ abs(z[:5])).astype(float), found, coefficients @ z[:5]
+    )
+    assert_within(2e-16 * abs(z[2]).astype(float), copies[0], z[2])
+    assert_within(1e-15, copies[1:], z[5:])
 
 
 @ROWS

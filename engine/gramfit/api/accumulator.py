@@ -11,6 +11,7 @@ import numpy as np
 from gramfit.api.cross_validation import CrossValidation
 from gramfit.api.fits import Fits
 from gramfit.api.keywords import (
+    AS_TERMS,
     Csv,
     Deleted,
     Duplicates,
@@ -20,6 +21,7 @@ from gramfit.api.keywords import (
     WeightKind,
     estimator_for_sums,
     needs_passes_error,
+    refusing_keywords,
 )
 from gramfit.api.path import PenaltyPath
 from gramfit.api.result import Fit, check_one_fit
@@ -51,6 +53,12 @@ from gramfit_kernels.arrays import Floats
 _DEFAULT_RUNNER = Runner()
 
 
+_FOR_SOLVING = {
+    name: f"{name}= says how to solve the sums, not what to sum. Give it to solve({name}=...)."
+    for name in ("se", "lags", "penalty", "singletons")
+}
+
+
 class Accumulator:
     """The sums of a model over the rows seen so far, and a ledger of where they came from.
 
@@ -76,6 +84,7 @@ class Accumulator:
     array([0.7, 2.2])
     """
 
+    @refusing_keywords(AS_TERMS | _FOR_SOLVING)
     def __init__(
         self,
         formula: str,

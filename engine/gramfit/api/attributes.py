@@ -63,7 +63,7 @@ class FitAttributes:
     @property
     def cov(self) -> Floats:
         """The covariance matrix of the coefficients."""
-        return self._estimates.covariance.matrix.copy()
+        return self._estimates.cov.copy()
 
     @property
     def n(self) -> int:

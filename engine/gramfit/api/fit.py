@@ -7,6 +7,7 @@ from os import PathLike
 from gramfit.api.checked_reading import CheckedReading
 from gramfit.api.fits import Fits
 from gramfit.api.keywords import (
+    AS_TERMS,
     Csv,
     Duplicates,
     Errors,
@@ -15,6 +16,7 @@ from gramfit.api.keywords import (
     Singletons,
     WeightKind,
     needs_passes_error,
+    refusing_keywords,
 )
 from gramfit.api.result import Fit, check_one_fit
 from gramfit.api.saved_fit import accumulator_of
@@ -39,6 +41,7 @@ from gramfit.sums.sums import check_bare_texts
 _NO_DEFAULTS = Defaults()
 
 
+@refusing_keywords(AS_TERMS)
 def fit(
     formula: str,
     source: object,
@@ -140,6 +143,7 @@ def fit(
     return Fit(*estimator.estimate(problem))
 
 
+@refusing_keywords(AS_TERMS)
 def fit_many(
     formula: str,
     source: object,

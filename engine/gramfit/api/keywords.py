@@ -24,6 +24,13 @@ Singletons = Literal["drop", "keep"]
 Unseen = Literal["error", "nan"]
 WeightKind = Literal["precision", "frequency"]
 
+AS_TERMS = {
+    "offset": 'An offset is a term of the formula, not a keyword: write "y ~ x + offset(column)".',
+    "exposure": (
+        'An exposure is a term of the formula, not a keyword: write "y ~ x + offset(log(column))".'
+    ),
+}
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -87,13 +94,19 @@ def _only(values: tuple[str, ...], option: str) -> str | None:
 
 
 def refusing_table_keywords(message: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Answer a keyword of `predict_table` with this message, where Python's own gives no remedy."""
+    """Answer a keyword of `predict_table` with this message."""
+    names = "keep", "residuals", "interval", "level"
+    return refusing_keywords({name: message.format(name) for name in names})
+
+
+def refusing_keywords(messages: Mapping[str, str]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Answer each of these keywords with its message, where Python's own gives no remedy."""
 
     def decorate(method: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(method)
         def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
-            if misplaced := keywords.keys() & {"keep", "residuals", "interval", "level"}:
-                raise FormulaError(message.format(min(misplaced)))
+            if misplaced := keywords.keys() & messages.keys():
+                raise FormulaError(messages[min(misplaced)])
             return method(*arguments, **keywords)
 
         return checked

@@ -51,11 +51,27 @@ class Estimates:
 
     @property
     def coef(self) -> Floats:
-        return self.solution.coef[0, self.response, self.solution.shown]
+        return self._if_finite(self.solution.coef[0, self.response, self.solution.shown])
 
     @property
     def se(self) -> Floats:
-        return self.covariance.se
+        return self._if_finite(self.covariance.se)
+
+    @property
+    def cov(self) -> Floats:
+        return self._if_finite(self._if_finite(self.covariance.matrix).T).T
+
+    @property
+    def infinite(self) -> tuple[str, ...]:
+        """The columns with no finite estimate, though the solution may have numbers for them."""
+        return self.likelihood.infinite if self.likelihood else ()
+
+    def _if_finite(self, values: Floats) -> Floats:
+        return (
+            np.where(np.isin(self.names, self.infinite), np.nan, values)
+            if self.infinite
+            else values
+        )
 
     @property
     def t(self) -> Floats:

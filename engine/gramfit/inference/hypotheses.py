@@ -185,6 +185,7 @@ def _restrictions_in(estimates: Estimates, restrictions: Restrictions, text: str
         [(whole, [Column(whole)])] if whole in (*terms, *estimates.names) else _items(text)
     ):
         if (name := _matching_name(name, terms)) in terms:
+            _require_finite(estimates, [estimates.solution.basis.names[at] for at in terms[name]])
             if not terms[name]:
                 raise _aliased(name)
             yield from (Row({column: 1}) for column in terms[name])
@@ -243,8 +244,18 @@ def _check_names(estimates: Estimates, nodes: Sequence[Expression]) -> None:
             nearest = suggest(node.name, estimates.names)
             hint = f"Did you mean {quote(nearest)}?" if nearest else "See `names` for those it has."
             raise error_at(node, f"The fit has no coefficient {node.name!r}. {hint}")
+        if isinstance(node, Column):
+            _require_finite(estimates, [node.name])
         if isinstance(node, Column) and node.name in aliased:
             raise _aliased(node.name)
+
+
+def _require_finite(estimates: Estimates, names: Sequence[str]) -> None:
+    if found := [name for name in estimates.infinite if name in names]:
+        raise DataError(
+            f"{found[0]!r} has no finite estimate, since the rows are separated, so it has no Wald "
+            "test or error. Compare predictions, or the deviances of two fits."
+        )
 
 
 def _aliased(name: str) -> DataError:

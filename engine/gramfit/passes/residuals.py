@@ -243,7 +243,7 @@ class _Residuals(Reducer[WithTotals[V]]):
 
 
 def may_round(solution: Solution, response: int, squares: float) -> bool:
-    """Whether float64 gives fitted values to about 13 digits of a vector with this sum of squares."""
+    """Whether float64 leaves fitted values wrong by under 1e-13 of the root of these squares."""
     sizes = np.abs(solution.solved.augmented_coef[0, response, 0]) @ solution.system.norms[0]
     return bool(sizes <= MOST_CANCELLATION * np.sqrt(squares))
 

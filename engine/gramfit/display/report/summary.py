@@ -45,6 +45,8 @@ def table(estimates: Estimates, every_term: bool) -> list[list[str]]:
         limits = np.where(testable[:, None], estimates.conf_int(), np.nan)
 
     def row(at: int) -> list[str]:
+        if names[at] in estimates.infinite:
+            return [names[at], "separated"]
         if names[at] in aliased:
             return [names[at], "aliased"]
         error = max(abs(coef[at]), se[at]) * 10**-known

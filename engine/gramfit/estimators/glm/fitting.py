@@ -8,6 +8,7 @@ from gramfit.design import Design
 from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.glm import separation
 from gramfit.estimators.glm.families import Family
+from gramfit.estimators.glm.infinite import infinite_columns, notes_on_meaning
 from gramfit.estimators.glm.likelihood import Likelihood
 from gramfit.estimators.glm.newton import Maximum, Newton
 from gramfit.estimators.glm.passes import Passes
@@ -58,11 +59,17 @@ def maximum_likelihood(
     rows.check_separation()
     rule = FinalRule(family, rows.rule.left_out, rows.rule.observations, found.dispersion)
     weight_sum, notes = float(rows.observed.dense[0]), rows.notes
+    infinite: tuple[str, ...] = ()
+    solution = found.solution
+    if rows.separated and (solution.aliased[0, solution.shown].any() or _has_references(solution)):
+        kept, whole = rows.passes.solve(rows.observed), rows.passes.solve(rows.first)
+        infinite = infinite_columns(kept, whole)
+        notes += notes_on_meaning(kept, whole, infinite)
     if family.is_binomial:
         notes += _note_on_bias(found.solution, weight_sum)
     return WorkingSolution(found.solution, rule), Likelihood(
         family, found.deviance, found.null_deviance, found.loglik, iterations, weight_sum,
-        rows.separated, rows.singletons, found.has_fractions, problem.sums, tuple(notes),
+        rows.separated, rows.singletons, found.has_fractions, problem.sums, infinite, tuple(notes),
     )  # fmt: skip
 
 
@@ -82,7 +89,8 @@ class _Rows:
         # The rank before rows were last left out as separated by columns, how many, and by which.
         self._unconfirmed: tuple[int, int, separation.DivergingTerms] | None = None
         self.passes = Passes(problem.model, problem.reading, first, problem.sample)
-        self.observed, self.separated, self.singletons = first, 0, 0
+        self.first = self.observed = first
+        self.separated = self.singletons = 0
         if design.offset or (first.shared and first is not problem.sums):
             self._sum_again()
         family.check_range(self._response, *self._response_range())
@@ -166,6 +174,10 @@ class _Rows:
                 f"{self._response} is {lowest:g} in every row, so a {self._family.name} model has "
                 "nothing to explain. Check the response, and where=."
             )
+
+
+def _has_references(solution: Solution) -> bool:
+    return any(coding.reference >= 0 for coding in solution.basis.codings.values())
 
 
 def _with_uncentred_response(sums: Sums) -> Sums:

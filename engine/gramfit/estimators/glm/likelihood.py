@@ -19,4 +19,5 @@ class Likelihood(NamedTuple):
     singletons: int
     has_fractions: bool  # Whether some binomial or Poisson response is not a whole number.
     unweighted: Sums  # Of all the rows, without the working weights.
+    infinite: tuple[str, ...]  # The columns whose coefficients ran off with the separated rows.
     notes: tuple[str, ...]

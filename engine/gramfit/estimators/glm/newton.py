@@ -9,13 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit.errors import DataError
 from gramfit.estimators.glm.families import RowTotals
 from gramfit.estimators.glm.null_model import NullModel
 from gramfit.estimators.glm.passes import Passes
 from gramfit.estimators.glm.rules import Iterate, NewtonRule, ObservedRule, Statistics
 from gramfit.estimators.glm.sampled import corrected, is_sample_enough, sampled_start
-from gramfit.estimators.glm.separation import DivergingTerms, TermScales, mean_response
+from gramfit.estimators.glm.separation import (
+    DivergingTerms,
+    TermScales,
+    mean_response,
+    no_maximum_error,
+)
 from gramfit.estimators.glm.start import first_guess
 from gramfit.estimators.glm.step_bound import step_bound
 from gramfit.passes.residuals import changed_rows_error
@@ -24,7 +28,8 @@ from gramfit.solve.working import SeparatingStep
 from gramfit.sums.sums import Sums
 from gramfit_kernels.likelihoods import MOVING
 
-MOST_PASSES = 100
+MOST_PASSES = 250
+_MOST_IDLE = 100  # Steps in a row that lower the deviance by no more than its rounding.
 _TOLERANCE = 1e-9  # For the last step, in standard errors.
 _STILL = 2e-10  # A change in η that moves no standard error by more than half as much, relatively.
 _MOST_CORRECTED = 4  # Of the iterations, so that those which may show separation are Newton's own.
@@ -71,8 +76,8 @@ class Newton:
         base, at_base, last = Iterate((), (), self._null.constant), self._at_null, self._target
         scales, aliased = TermScales.of(last), last.solved.aliased
         uncorrected: Solution | None = None  # Newton's own target, if the sample has moved it.
-        length, is_first, is_short = 1.0, True, False
-        while self.iterations < MOST_PASSES:
+        length, is_first, is_short, idle = 1.0, True, False, 0
+        while self.iterations < MOST_PASSES and idle < _MOST_IDLE:
             point = base.towards(self._target, length) if length else base
             is_due = length == 1 and (is_short or self.iterations >= _SLOW)
             is_measured = is_due and base.solution is not None
@@ -89,10 +94,11 @@ class Newton:
             if base.solution and found.step.diverging and not found.step.others_moved:
                 step = SeparatingStep(self._target, base.solution)
                 return SeparationFound(step, DivergingTerms.of(step, scales))
+            idle = idle + 1 if at_base.deviance - found.totals.deviance <= slack else 0
             base, at_base, last, uncorrected = point, found.totals, self._target, None
             length, is_first = 1.0, False
             self._target = target = self._passes.solve(sums)
-            if (target.solved.aliased != aliased).any():
+            if (target.solved.aliased != aliased).any() or scales.lost_in(target):
                 break  # The weights of all the rows behind some coefficient have vanished.
             bound = step_bound(target, last, self._observed) if point.solution else math.inf
             if self._has_converged(found, target, bound, is_measured=is_measured):
@@ -105,14 +111,10 @@ class Newton:
             # Measuring costs a second linear predictor, which a tight bound makes needless.
             is_short = typical <= MOVING and not (uncorrected and bound < 100 * MOVING)
             _forget_cross_tables(sums)
-        raise DataError(
-            f"Newton's method did not converge in {self.iterations} passes, in "
-            f"{DivergingTerms.of(SeparatingStep(self._target, last), scales)}. The rows may be "
-            "separated, or nearly so. Leave out or coarsen such a term, or leave out far values "
-            "with where=."
-            + " An offset is on the link's scale, as in offset(log(exposure))."
-            * bool(self._observed.design.offset)
-        )
+        terms = DivergingTerms.of(SeparatingStep(self._target, last), scales)
+        terms = terms._replace(columns=terms.columns or scales.lost_in(self._target))
+        has_offset = bool(self._observed.design.offset)
+        raise no_maximum_error(terms, self.iterations, MOST_PASSES, has_offset=has_offset)
 
     def _start(self, linear: Solution) -> tuple[Solution, RowTotals]:
         """The first target, and the totals at the null model."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
 _ROUNDING = 1e-26  # Of a level's sum of responses, relatively.
+_MOST_GROWTH = 1e20  # Of a standard error, from the first step.
 _MOST_NAMED = 5
 
 
@@ -99,6 +101,11 @@ class TermScales(NamedTuple):
         scales = np.sqrt(solution.unit_variances[0, shown] * solution.weight_sum[0])
         return TermScales([*basis.names[shown]], np.where(basis.terms[shown] < 0, np.inf, scales))
 
+    def lost_in(self, later: Solution) -> list[str]:
+        """The columns whose rows have since come to weigh next to nothing."""
+        variances = later.unit_variances[0, later.shown] * later.weight_sum[0]
+        return [*compress(self.names, np.sqrt(variances) > _MOST_GROWTH * self.scales)]
+
 
 class DivergingTerms(NamedTuple):
     """Those whose coefficients change from one step to the next."""
@@ -125,8 +132,6 @@ def note_on_rows(rows: int, terms: DivergingTerms, response: str) -> str:
     return (
         f"Left out {count_of(rows, 'row')} separated by {terms}: {response} would be fitted "
         "perfectly there as coefficients grew without limit."
-        + " Those shown are of the other rows alone, so they may mean something else."
-        * bool(terms.columns)
     )
 
 
@@ -143,4 +148,21 @@ def far_values_error(rows: int, terms: DivergingTerms) -> DataError:
         f"The values of {terms} lie so far out in {count_of(rows, 'row')} that the other rows "
         "hardly count, as when a number stands for a missing value. Correct them, transform the "
         "column, or leave such rows out with where=."
+    )
+
+
+def no_maximum_error(
+    terms: DivergingTerms, passes: int, most: int, *, has_offset: bool
+) -> DataError:
+    """Short of the `most` passes, Newton's method stops only where the likelihood is flat."""
+    cause = (
+        f"Newton's method did not converge in {passes} passes, in {terms}. The rows may be "
+        "separated, or nearly so."
+        if passes >= most
+        else f"The rows are separated by {terms}, or so nearly that rounding hides the difference: "
+        "the likelihood stays flat as the coefficients move."
+    )
+    return DataError(
+        f"{cause} Leave out or coarsen such a term, or leave out far values with where=."
+        + " An offset is on the link's scale, as in offset(log(exposure))." * has_offset
     )

@@ -62,6 +62,8 @@ class Screening:
             weights = to_float64(arrays[-1])
             weightless = self._drop(weights == 0)
             faults.append((weight, weights, weights < 0))
+        # An infinite offset is to blame for the response that it is taken from.
+        faults.sort(key=lambda fault: fault[0] != selection.design.offset)
         for source, values, bad in faults + self._outside_domains():
             if selection.predicting:
                 outside += self._drop(bad)
@@ -270,6 +272,11 @@ class Screening:
                 (c, self._stored[self._selection.places[c]][row]) for c in columns_of(expression)
             )
             place += f", where {' and '.join(f'{c} is {cell}' for c, cell in stored)}"
+        if source == self._selection.design.offset:
+            raise DataError(
+                f"The offset {name} is {value} in {place}. A row with no exposure says nothing of "
+                "the rate: leave such rows out with where=, or correct them."
+            )
         if isinstance(source, Weight):
             raise DataError(
                 f"The weight {name} is {value:g} in {place}. Weights must be finite and not "
