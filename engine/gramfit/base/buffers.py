@@ -5,14 +5,20 @@
 
 from __future__ import annotations
 
+import math
+import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from gramfit_kernels.arrays import aligned_zeros
+
 _LEAST_POOLED_ROWS = 8192
+_LEAST_MAPPED_BYTES = 2 << 20
 _BOOLEAN = pa.bool_().id
 # For each byte, its bits as eight booleans, which one word holds.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
@@ -27,6 +33,21 @@ def empty(rows: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     if rows < _LEAST_POOLED_ROWS:
         return np.empty(rows, dtype)
     return np.frombuffer(pa.allocate_buffer(rows * np.dtype(dtype).itemsize), dtype)
+
+
+def growable_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """As `np.zeros`, for a table with room to grow. It starts a cache line.
+
+    A large one has pages of its own, which cost nothing until they are touched, and go back to the
+    system with it. The C allocator would touch them all, and keep them afterwards.
+    """
+    size = math.prod(shape if isinstance(shape, tuple) else [shape]) * np.dtype(dtype).itemsize
+    if size < _LEAST_MAPPED_BYTES or not hasattr(mmap, "MAP_PRIVATE"):
+        return np.ndarray(shape, dtype, aligned_zeros(-(-size // 8)))
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # Only Linux has huge pages, and not always.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(shape, dtype, pages)
 
 
 def converted(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:

@@ -43,7 +43,9 @@ class Intervals:
         self._variance: float = estimates.sigma**2
         self._row_variance: float = self._variance if kind == "prediction" else 0.0
         self._effects = effects = estimates.solution.effects
-        self._means: Any = _matrix(effects.products.means(), len(self._factor)) if effects else None
+        self._means: Any = (
+            _matrix(effects.products.matrix(of_means=True), len(self._factor)) if effects else None
+        )
         precision = kind == "prediction" and design.options.weight_kind == "precision"
         self.weights: Expression | None = design.weights if precision else None
         """What a new row's own variance is divided by."""

@@ -113,7 +113,7 @@ class KeyIndex:
             # Each step hashes every token again, so they are long while memory matters little.
             most = max(self.size + coming, _LONG_STEPS_UP_TO)
             wanted = max(self.size + 1, min(4 * self.size, most), 256)
-            known = np.empty(1 << (wanted - 1).bit_length(), np.int64)
+            known = buffers.growable_zeros(1 << (wanted - 1).bit_length(), np.int64)
             known[: self.size] = self.tokens
             self._known, self._slots = known, None
 
@@ -121,7 +121,9 @@ class KeyIndex:
         slots, known = self._slots, self._known
         if slots is None:
             capacity = 1 << (len(known) - 1).bit_length()
-            slots = np.zeros(capacity * (4 if capacity <= _SPARSE_UP_TO else 2), np.int32)
+            slots = buffers.growable_zeros(
+                capacity * (4 if capacity <= _SPARSE_UP_TO else 2), np.int32
+            )
             number_tokens(self.tokens, slots, known, 0, True, np.empty(self.size, np.int32))
             self._slots = slots
         return slots, known

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramfit.base import buffers, limits
+from gramfit.base.buffers import growable_zeros
 from gramfit.errors import LimitError
 from gramfit.sums.key_index import GridIndex, TupleIndex
 from gramfit_kernels import grids
-from gramfit_kernels.arrays import DDVector, Indices, Integers, aligned_zeros
+from gramfit_kernels.arrays import DDVector, Indices, Integers
 from gramfit_kernels.keyed import ONES, add_counts
 from gramfit_kernels.linear_maps import add_dense, add_rows
 
@@ -24,6 +25,7 @@ _MOST_CELLS = 1 << 29
 _CELLS_PER_KEY = 32
 _BYTES_PER_KEY = 64  # That a grid may take, unless it is small. A hashed key takes 30 to 50.
 _SMALL_BYTES = 64 << 20
+_GROWTH = 8
 _RUN = 1 << 18  # Rows to move at a time, so that their codes stay in cache.
 
 
@@ -187,7 +189,7 @@ class Table:
 
     def _widen_counts(self, itemsize: int) -> None:
         if itemsize > self._counts.itemsize:
-            narrow, self._counts = self.counts, np.zeros(len(self._counts), f"i{itemsize}")
+            narrow, self._counts = self.counts, growable_zeros(len(self._counts), f"i{itemsize}")
             self._counts[: self.size] = narrow
 
     def _add_grid(self, grid: GridIndex, part: Table, places: Sequence[Indices], sign: int) -> None:
@@ -238,9 +240,9 @@ class Table:
             if is_longer and self.size <= len(old._counts):
                 self._counts, self._sums = old._counts, old._sums
                 return
-            capacity = min(4 * self.size, _MOST_CELLS)  # Untouched pages cost nothing.
-            self._counts = np.zeros(capacity, f"i{itemsize}")
-            self._sums = aligned_zeros(capacity, 2, entries)
+            capacity = min(_GROWTH * self.size, _MOST_CELLS)  # Untouched pages cost nothing.
+            self._counts = growable_zeros(capacity, f"i{itemsize}")
+            self._sums = growable_zeros((capacity, 2, entries))
         self._add_table(old, ())
 
     def _lengthen(self, size: int) -> None:
@@ -255,8 +257,8 @@ class Table:
         # Pages that are never touched cost nothing, so growing in big steps is cheap. The last
         # step is early, because it copies the table.
         most = limits.STATE_BYTES // each
-        capacity = 4 * size if 16 * size < most else most
-        counts, sums = np.zeros(capacity, np.int64), aligned_zeros(capacity, 2, entries)
+        capacity = _GROWTH * size if 4 * _GROWTH * size < most else most
+        counts, sums = growable_zeros(capacity, np.int64), growable_zeros((capacity, 2, entries))
         counts[: self.size], sums[: self.size] = self.counts, self.sums
         self._counts, self._sums = counts, sums
 

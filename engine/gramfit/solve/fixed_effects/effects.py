@@ -295,7 +295,7 @@ class Effects:
         return SchurComplement(
             np.hstack([term.squares for term in self.sparse]),
             stacked([with_others(term).matrix() for term in self.sparse]),
-            with_others(self.largest).means(),
+            with_others(self.largest).matrix(of_means=True),
             self.largest.squares,
             self.noise,
             np.repeat(np.arange(len(sizes), dtype=np.int32), sizes),

@@ -15,7 +15,7 @@ from gramfit.design.layout import Key
 from gramfit.parallel.cores import in_threads
 from gramfit.solve.double_double import widened
 from gramfit.solve.fixed_effects.terms import ONE, FixedEffect
-from gramfit.solve.sparse import Sparse, stacked
+from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import (
     Family,
     StoredSums,
@@ -66,38 +66,42 @@ class Products:
         self._sorted = {key: self._sorted_by_run(key) for key in keys}
         self._kept: dict[int, Sparse] = {}  # By the run's first function.
 
-    def map(self, function: Callable[[slice, Sparse], R]) -> Iterator[R]:
+    def map(self, function: Callable[[slice, Sparse], R], *, keep: bool = True) -> Iterator[R]:
         """The function of each run's place and rows, in order. Threads call it."""
 
         def of_run(first: int) -> R:
             rows = self._kept.get(first) or self._run(*divmod(first, self._levels))
-            if self._entries <= _MOST_KEPT_ENTRIES:
+            if keep and self._entries <= _MOST_KEPT_ENTRIES:
                 self._kept[first] = rows
             return function(slice(first, first + len(rows.starts) - 1), rows)
 
-        slots, starts = (
-            range(0, self._term.functions, self._levels),
-            range(0, self._levels, self._step),
+        slots = range(0, self._term.functions, self._levels)
+        firsts = [slot + start for slot in slots for start in range(0, self._levels, self._step)]
+        return in_threads(of_run, firsts, self._threads)
+
+    def matrix(self, *, of_means: bool = False) -> Sparse:
+        """With `of_means`, each row is over its function's sum of squares."""
+        check_bytes(20 * self._entries, f"{self._levels:,} levels")
+        starts, indices = (
+            np.zeros(self._term.functions + 1, np.int32),
+            np.empty(self._entries, np.int32),
         )
-        return in_threads(
-            of_run, [slot + start for slot in slots for start in starts], self._threads
-        )
+        values = np.empty((2, self._entries))
 
-    def matrix(self) -> Sparse:
-        return self._stacked(lambda _, rows: rows)
+        def divided(at: slice, rows: Sparse) -> tuple[slice, Sparse]:
+            if of_means:
+                rows = rows._replace(values=rows.values.copy())
+                sparse_rows.divide_rows(rows.starts, self._term.squares[:, at].copy(), rows.values)
+            return at, rows
 
-    def means(self) -> Sparse:
-        """The matrix with each row over its function's sum of squares: regression coefficients."""
-
-        def divided(at: slice, rows: Sparse) -> Sparse:
-            values = rows.values.copy()
-            sparse_rows.divide_rows(rows.starts, self._term.squares[:, at].copy(), values)
-            return rows._replace(values=values)
-
-        return self._stacked(divided)
+        for at, rows in self.map(divided, keep=False):
+            starts[at.start : at.stop + 1] = starts[at.start] + rows.starts
+            own = slice(starts[at.start], starts[at.stop])
+            indices[own], values[:, own] = rows.indices, rows.values
+        return Sparse(starts, indices, values)
 
     def means_of(self, combinations: DDVector) -> DDVector:
-        """`means` times each of these vectors."""
+        """The matrix of means times each of these vectors."""
         found = np.empty((*combinations.shape[:-1], self._term.functions))
 
         def fill(at: slice, rows: Sparse) -> None:
@@ -111,10 +115,6 @@ class Products:
         inverses = Sparse.diagonal(widened(np.ones(at.stop - at.start)))
         sparse_rows.divide_rows(inverses.starts, self._term.squares[:, at].copy(), inverses.values)
         return inverses
-
-    def _stacked(self, function: Callable[[slice, Sparse], Sparse]) -> Sparse:
-        check_bytes(20 * self._entries, f"{self._levels:,} levels")
-        return stacked(list(self.map(function)))
 
     def _run(self, p: int, start: int) -> Sparse:
         """The rows of each level's pth function, for the run of levels from `start`."""
