@@ -27,7 +27,7 @@ def open_source(
     if isinstance(source, _ARROW_DATA):
         return TableSource(source)
     if isinstance(source, str) and source == "-":
-        from gramfit.sources.text.reader import StandardInput  # Late, to spare pyarrow.compute.
+        from gramfit.sources.standard_input import StandardInput  # Late, to spare pyarrow.compute.
 
         return StandardInput(csv)
     if isinstance(source, str | os.PathLike):

@@ -14,8 +14,9 @@ import pytest
 from gramfit.base.kinds import Kind
 from gramfit.errors import DataError, LimitError, SourceError
 from gramfit.sources.piece import Request
+from gramfit.sources.standard_input import StandardInput
 from gramfit.sources.text.options import format_of
-from gramfit.sources.text.reader import StandardInput, TextReader
+from gramfit.sources.text.reader import TextReader
 
 EXPECTED = {"y": [i + 0.5 for i in range(300)], "g": ["é", "b c", "d"] * 100}
 CLEAN = "y,g\n" + "".join(f"{y},{g}\n" for y, g in zip(*EXPECTED.values(), strict=True))
@@ -184,6 +185,41 @@ def test_a_row_of_totals_is_refused_whatever_follows_it(read, closing, label, qu
         with pytest.raises(SourceError, match=r"suggests a total.*footer='[1-3]'"):
             read(text, "y", footer=footer)
     assert read(text, "y", footer=lines + 1) == {"y": [1, 2]}
+
+
+@pytest.mark.parametrize("closing", ["", "Source: ERP,\n"])
+@pytest.mark.parametrize(
+    ("values", "total"),
+    [
+        ([120, 45, 301], 466),
+        ([0.1, 0.2, "", 0.7, 1.05], 2.05),
+        ([-310.25, 4200.5, -1000.01], 2890.24),
+        ([1, 2] * 5, 15),
+        ([*range(1, 200_001)], 20_000_100_000),  # In two blocks.
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_row_of_totals_is_known_by_its_numbers(read, values, total, closing):
+    text = "g,y\n" + "".join(f"a,{value}\n" for value in values) + f"Yhteensä,{total}\n{closing}"
+    lines = 1 + bool(closing)
+    said = rf"line {len(values) + 2}: .*'y' suggests a total.*footer='{lines}'"
+    with pytest.raises(SourceError, match=said):
+        read(text, "y")
+    assert read(text, "y", footer=lines) == {"y": [value or None for value in values]}
+    assert read(text, "y", footer=0)["y"][-lines] == total
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[0, 125, 250, 375], [1, 2, 3, 4, 10], [1, *(2**k for k in range(12))], [120, 45, 301, 467]],
+    ids=str,
+)
+def test_numbers_that_may_add_up_by_chance_are_no_total(read, values):
+    assert read("y\n" + "".join(f"{value}\n" for value in values), "y") == {"y": values}
+
+
+def test_a_total_that_lacks_a_value_is_left_to_be_dropped(read):
+    assert read("x,y\n1,120\n2,45\n4,301\n,466\n", "x y")["x"] == [1, 2, 4, None]
 
 
 @pytest.mark.parametrize("rows", ["a,1\nTotal,2\nb,3\n", "All,1\nb,2\nAll,3\n# total\n"])

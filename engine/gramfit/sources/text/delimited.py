@@ -16,6 +16,7 @@ from gramfit.sources.text.columns import LABELS, Column, Values
 from gramfit.sources.text.header import ALIGNED, single_spaced
 from gramfit.sources.text.numbers import Numbers, may_be_rounded
 from gramfit.sources.text.options import TextOptions, setting
+from gramfit.sources.totals import closing_total
 
 Cells = dict[str, pa.Array]
 _TOTAL = re.compile(rb"(?i)(?!# )\W*((grand |sub)?total[es]?|sum(me)?|gesamt|all|average|mean)\W*")
@@ -72,7 +73,7 @@ class Delimited:
     def without_footer(self, block: TextBlock) -> TextBlock:
         """The last block, checked for an open quote and a row of totals."""
         data, blank = self._unescaped(block.data), b" \t\r\n" + self._delimiter
-        for _ in range(footer := self._options.footer or 0):
+        for _ in range(self._options.footer or 0):
             data = data[: line_end(data, len(data.rstrip(blank)))]
         if (opening := self._open_quote(data, len(data))) is not None:
             raise self._quote_error(block.line + len(data[: opening + 1].splitlines()) - 1)
@@ -81,14 +82,23 @@ class Delimited:
             start, stop = line_end(data, len(data[:start].rstrip(blank))), start
             cell = b"".join(data[start:stop].lstrip(blank).partition(self._delimiter)[:2])
             if start and _TOTAL.fullmatch(cell) and cell not in data[:start]:
-                raise SourceError(
-                    f"{self.name}, line {block.line + len(data[:start].splitlines())}: a closing "
-                    f"row's label suggests a total. Set {setting('footer', str(footer + count))} "
-                    f"to leave it out, or {'relabel it' if footer else repr('0')} to keep it."
-                )
+                raise self._total_error(block.line + len(data[:start].splitlines()), count, "label")
             if has_number(data[start:stop]):
                 break
         return replace(block, data=data)
+
+    def refuse_total(self, data: pa.RecordBatch, block: TextBlock, *, is_whole: bool) -> None:
+        if self._options.footer != 0 and (found := closing_total(data, is_whole=is_whole)):
+            lines = [line for line, _ in self.rows(block)[found[0] :]]
+            raise self._total_error(lines[0], len(lines), f"value of {found[1]!r}")
+
+    def _total_error(self, line: int, rows: int, sign: str) -> SourceError:
+        footer = self._options.footer or 0
+        return SourceError(
+            f"{self.name}, line {line}: a closing row's {sign} suggests a total. Set "
+            f"{setting('footer', str(footer + rows))} to leave it out, or "
+            f"{'move it up' if footer else repr('0')} to keep it."
+        )
 
     def first_cells(self, sample: TextBlock) -> Cells:
         return self._read_text(sample, {name: pa.string() for name in self._options.names if name})

@@ -102,7 +102,9 @@ def _batches(
         value = re.sub(r"(?s)(.{60}).+", r"\1…", unread[row].as_py())
         place = f"{syntax.name}, line {line}: column {name!r}"
         raise DataError(f"{place} holds {value!r}, {complaint(value)}") from None
-    schema = pa.schema(column.field(cells[column.name], a.type, block) for column, a in read)
+    schema = pa.schema(c.field(cells[c.name], a.type, block) for c, a in read)
     data = pa.record_batch([a for _, a in read], schema=schema) if names else pa.record_batch(cells)
+    if isinstance(syntax, Delimited) and block.last:
+        syntax.refuse_total(data, block, is_whole=not first_row)
     for start in range(0, data.num_rows, _BATCH_ROWS):
         yield Batch(data.select(names).slice(start, _BATCH_ROWS), syntax.name, first_row + start)
