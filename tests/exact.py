@@ -79,9 +79,15 @@ def solve_gram(gram, df_resid):
     matrix = fmpq_mat([row[:k] for row in rows[:k]])
     coef = matrix.solve(fmpq_mat(k, 1, rows[k][:k])).entries()
     rss = rows[k][k] - sum(a * b for a, b in zip(coef, rows[k], strict=False))
-    with ctx.workprec(2000):  # Standard errors end as floats, so intervals will do.
-        covariance = arb_mat(matrix).inv() * arb(rss / max(int(df_resid), 1))
-        se = np.array([float(covariance[i, i].sqrt()) for i in range(k)])
+    for bits in (2_000, 20_000):  # Standard errors end as floats, so narrow intervals will do.
+        with ctx.workprec(bits):
+            covariance = arb_mat(matrix).inv(nonstop=True) * arb(rss / max(int(df_resid), 1))
+            variances = [covariance[i, i] for i in range(k)]
+            if all(each.rel_accuracy_bits() > 100 for each in variances):
+                se = np.array([float(each.sqrt()) for each in variances])
+                break
+    else:
+        raise ArithmeticError("The Gram matrix is too nearly singular to invert.")
     return ExactFit([*map(_fraction, coef)], se, _fraction(rss))
 
 

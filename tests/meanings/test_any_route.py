@@ -4,6 +4,7 @@ The expected fit is NumPy's least squares on a design matrix that pandas builds 
 """
 
 import pickle
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -129,6 +130,47 @@ def test_formats_that_keep_zone_and_order_give_the_same_coefficients(seed, tmp_p
     for name, route in (FAITHFUL | LOSSY).items() if seed < 12 else ():
         predictions = fit.predict(route(case.rows, tmp_path / "new"))
         assert predictions == pytest.approx(case.predictions, abs=1e-9, nan_ok=True), name
+
+
+@pytest.mark.parametrize("key", ["city", "dose", "grade"])
+@pytest.mark.parametrize("seed", SEEDS[:8])
+def test_a_column_means_the_same_in_the_names_of_partition_folders(seed, key, tmp_path):
+    def route(rows, name="rest"):
+        rows.to_parquet(tmp_path / name, partition_cols=[key])
+        return tmp_path / name
+
+    case = Case(seed)
+    assert_agrees_with_earlier_rows(case, route)
+    if key != "grade":  # Folders declare no order.
+        assert case.fit([route(case.rows, "all")]).coef == pytest.approx(case.coef, abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:8])
+def test_a_column_means_the_same_in_dask(seed):
+    import dask.dataframe as dd
+
+    case, route = Case(seed), partial(dd.from_pandas, npartitions=3)
+    assert_agrees_with_earlier_rows(case, route)
+    fit = gramfit.fit(case.formula, route(case.rows), where=case.where)
+    assert fit.coef == pytest.approx(case.coef, abs=1e-9)
+    with pytest.raises(gramfit.GramfitError, match="must be the whole source"):
+        gramfit.fit(case.formula, [case.rows, route(case.rows)])
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_a_column_means_the_same_in_spark(seed, spark):
+    """Spark keeps neither the zone nor the order."""
+    assert_agrees_with_earlier_rows(
+        Case(seed), lambda rows: spark.createDataFrame(pa.table(rows.astype({"grade": str})))
+    )
+
+
+def assert_agrees_with_earlier_rows(case, route):
+    """After some rows that say what the columns mean, the route must agree with them."""
+    state = gramfit.Accumulator(case.formula, where=case.where).update(case.rows[:40])
+    fit = state.update(route(case.rows[40:].reset_index(drop=True))).solve()
+    assert fit.coef == pytest.approx(case.coef, abs=1e-9)
+    assert fit.predict(case.rows) == pytest.approx(case.predictions, abs=1e-9, nan_ok=True)
 
 
 def test_any_mixture_of_formats_gives_the_same_predictions_or_a_refusal(tmp_path):

@@ -28,6 +28,7 @@ from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Integers
 
 # A fit is exact if its residuals are within this many roundings, or 1/this of an integer's unit.
+_MOST_CANCELLATION = 1e4
 _EXACT_MARGIN = 1024.0
 _TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
 
@@ -235,6 +236,8 @@ class Solution:
             return exact
         stored = self.system.stored_error()
         tolerance = np.einsum("grs,gs->gr", np.abs(high(self.solved.augmented_coef)), stored)
+        # Huge coefficients that cancel must not excuse residuals that the response plainly shows.
+        tolerance = np.minimum(tolerance, _MOST_CANCELLATION * stored[:, self.basis.responses])
         types = self.sums.stats.stored_error[np.add(self.basis.model.responses, 1)]
         ticks = np.select([types == 0, types < rounding.EPSILON], [1.0, 1e-9])  # Integers; times.
         tolerance = (

@@ -19,6 +19,11 @@ from gramfit.sources.to_arrow import polars_column
 def open_frame(frame: Any) -> Source | None:
     """The source for an object of another library, or None if it is of no known kind."""
     classes = {(base.__module__.split(".")[0], base.__name__) for base in type(frame).__mro__}
+    if classes & {("dask", "DataFrame"), ("dask_expr", "DataFrame"), ("pyspark", "DataFrame")}:
+        raise SourceError(
+            "A Dask or Spark DataFrame must be the whole source, and not one of several. Join "
+            "them with dask.dataframe.concat or union, or give each to Accumulator.update."
+        )
     if ("pandas", "DataFrame") in classes:
         return _pandas_frame(frame)
     if ("polars", "DataFrame") in classes:
