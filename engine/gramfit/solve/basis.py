@@ -112,7 +112,7 @@ class Basis:
     @staticmethod
     def of(model: Design, sums: Sums) -> Basis:
         """As the constructor, but reused where it does not depend on any levels."""
-        if sums.levels or model is not sums.design:
+        if model is not sums.design or len(model.layout.blocks) > 1:
             return Basis(model, sums)
         return _basis_without_levels(model)
 

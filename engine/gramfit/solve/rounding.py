@@ -87,12 +87,12 @@ def structure(basis: Basis) -> _Structure:
     return _structures.setdefault(basis.key, found)
 
 
-def _variable_errors(basis: Basis, sums: Sums, row: int) -> tuple[Floats, Floats]:
+def _variable_errors(parts: _Structure, sums: Sums, row: int) -> tuple[Floats, Floats]:
     """By slot, `relative` and `absolute` such that a value is within relative·|value| + absolute.
 
     The STORED errors are for the rank test, and the COMPUTED ones for the count of digits.
     """
-    parts, stored, absolute = structure(basis), sums.stats.stored_error, sums.stats.computed_error
+    stored, absolute = sums.stats.stored_error, sums.stats.computed_error
     if row == column_stats.COMPUTED:
         # Only times have a rounding this fine, and it comes from turning ticks into seconds.
         relative = stored * np.where(stored < EPSILON, 1 / 16, parts.computed)
@@ -118,7 +118,7 @@ def of_values(
     The `unrounded` slots are left to `of_combinations`.
     """
     parts, error = structure(basis), np.empty_like(norms)
-    relative, absolute = _variable_errors(basis, sums, row)
+    relative, absolute = _variable_errors(parts, sums, row)
     absolute = parts.evaluation + absolute
     if unrounded:
         relative[unrounded], absolute[unrounded] = 0.0, parts.evaluation[unrounded]
@@ -172,7 +172,7 @@ def correlated_slots(basis: Basis, sums: Sums) -> list[int]:
             and stored[slot] * abs(sums.centres[slot]) > EPSILON * spreads[slot]
         )
     ]
-    absolute = _variable_errors(basis, sums, column_stats.STORED)[1][: layout.count]
+    absolute = _variable_errors(structure(basis), sums, column_stats.STORED)[1][: layout.count]
     uses = np.bincount(structure(basis).variables.ravel(), minlength=layout.count)
     computed = np.flatnonzero((uses > 1) & (absolute > _SMALL_ERROR * spreads))
     return sorted({*rounded, *computed.tolist()})
@@ -191,7 +191,7 @@ def of_combinations(
         return np.asarray(np.abs((vectors @ gram[np.ix_(places, places)] * vectors).sum(axis=1)))
 
     parts, squares = structure(basis), np.zeros(len(combinations))
-    relative, absolute = _variable_errors(basis, sums, column_stats.STORED)
+    relative, absolute = _variable_errors(parts, sums, column_stats.STORED)
     for slot in slots:
         n, functions = np.nonzero(parts.variables == slot)
         derivative = combinations[:, functions] * parts.powers[n, functions]
@@ -214,8 +214,9 @@ def of_combinations(
 
 def of_sums(basis: Basis, sums: Sums, norms: Floats) -> Floats:
     """d, such that d[i]·d[j] bounds the error of entry (i, j) of the Gram matrix."""
-    parts, error = structure(basis), column_stats.ROUNDING * norms
+    error = column_stats.ROUNDING * norms
     if np.count_nonzero(sums.stats.abs_error):
+        parts = structure(basis)
         error += abs_error_in(sums, parts.slots, norms[:, parts.units])
     return error
 

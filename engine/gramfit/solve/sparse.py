@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -51,10 +52,11 @@ class Sparse(NamedTuple):
 
         Vectors that are shorter than the matrix is wide are taken to end in zeros.
         """
-        out = np.empty((*vectors.shape[:-1], len(self.starts) - 1))
-        count = out.size // (2 * out.shape[-1])
-        apply_sparse(*self, vectors.reshape(count, 2, vectors.shape[-1]), out.reshape(count, 2, -1))
-        return out
+        *leading, _, columns = vectors.shape
+        count, rows = math.prod(leading), len(self.starts) - 1
+        out = np.empty((count, 2, rows))
+        apply_sparse(*self, vectors.reshape(count, 2, columns), out)
+        return out.reshape(*leading, 2, rows)
 
     def congruence(self, grams: DDMatrix) -> DDMatrix:
         """T·G·Tᵀ for each of a stack of symmetric matrices."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from gramfit.base.caching import cached_property
 from gramfit.design.layout import Key
 from gramfit.solve import digits
+from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sums.table import Table
@@ -87,15 +89,18 @@ class WorkingRule(Protocol):
     def warm(self) -> None: ...
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class WorkingSolution(Solution):
     """A solution with the rule that gives its rows' weights, and that has left out singletons."""
 
-    def __init__(self, parts: Solution, rule: WorkingRule) -> None:
-        super().__init__(parts.system, parts.solved, parts.counts, parts.effects)
-        self.rule = rule
+    rule: WorkingRule
 
-    def with_dummies(self, purpose: str, remedy: str) -> WorkingSolution:
-        return WorkingSolution(super().with_dummies(purpose, remedy), self.rule)
+    @staticmethod
+    def under(rule: WorkingRule, parts: Solution) -> WorkingSolution:
+        return WorkingSolution(parts.system, parts.solved, parts.counts, parts.effects, rule=rule)
+
+    def _solved_with(self, effects: Effects) -> WorkingSolution:
+        return WorkingSolution.under(self.rule, super()._solved_with(effects))
 
     @cached_property
     def observations(self) -> Floats:

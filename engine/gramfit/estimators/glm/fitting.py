@@ -67,7 +67,7 @@ def maximum_likelihood(
         notes += notes_on_meaning(kept, whole, infinite)
     if family.is_binomial:
         notes += _note_on_bias(found.solution, weight_sum)
-    return WorkingSolution(found.solution, rule), Likelihood(
+    return WorkingSolution.under(rule, found.solution), Likelihood(
         family, found.deviance, found.null_deviance, found.loglik, iterations, weight_sum,
         rows.separated, rows.singletons, found.has_fractions, problem.sums, infinite, tuple(notes),
     )  # fmt: skip

@@ -47,7 +47,7 @@ class Passes:
         return self._summed(self._sample, solution, rule)
 
     def _summed(self, reading: Reading, solution: Solution, rule: ObservedRule) -> ReweightedSums:
-        reweight = Reweighting(WorkingSolution(solution, rule), 0, _working_values)
+        reweight = Reweighting(WorkingSolution.under(rule, solution), 0, _working_values)
         return accumulate(self._model, reading, reweight=reweight, policy=KernelPolicy.EXACT)
 
     def solve(self, sums: Sums, *, allow_few_rows: bool = True) -> Solution:
