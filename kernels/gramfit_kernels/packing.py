@@ -247,7 +247,7 @@ def weigh(z: Floats, rows: int, count: int, weight: int, tail_of: Integers, exac
             store(z, weight, r, load(z, weight, r) / load(z, balance, r))
     for slot in range(count):
         weighted, tail = slot + 2 * tails, tail_of[slot]
-        tail_of[weighted] = weighted + tails
+        tail_of[weighted] = weighted + tails if exact else tails - 1
         for r in range(0, rows, LANES):
             value, w = load(z, slot, r), load(z, weight, r)
             high, low = two_product(value, w)

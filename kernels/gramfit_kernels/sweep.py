@@ -97,8 +97,8 @@ def sweep(
 ) -> bool:
     """gram = Σ weight·z zᵀ over the used rows; True if it is all finite.
 
-    The arguments up to `packing` are `pack`'s. The exact kernel also adds to the keyed `tables`.
-    The fast one subtracts the guess from the response.
+    The arguments up to `packing` are `pack`'s. It also adds to the keyed `tables`. The fast
+    kernel subtracts the guess from the response, and scatters its rounding only if there are none.
     """
     coefficients, response, seed = guess
     exact, tiles, places, diagonal = tiling
@@ -117,7 +117,7 @@ def sweep(
     for first in range(0, stop, BLOCK):
         used = min(BLOCK, stop - first)
         width, following = padded(used), min(first + BLOCK, stop - 1)
-        factor = 0.0 if exact else _block_factor(seed + first)
+        factor = 0.0 if exact else 1.0 if len(tables) else _block_factor(seed + first)
         pack(
             inputs, size, rows, first, used, centres, packing, factor,
             response if nonzero > GROUP else -1, z, tail_of, stats,
@@ -134,11 +134,11 @@ def sweep(
             for slot in range(count):
                 stats[BLOCK_NORMS, slot] += (flat[diagonal[slot]] - sizes[slot]) ** 2
                 sizes[slot] = flat[diagonal[slot]]
-            continue
-        for offset in range(0, left + 1, max(left, 1)):
-            if not _bound_norms(z, width, count, offset, sizes):
-                return False
-        add_exact(z, width, left, tiles, tail_of, sizes, next_block, tile_sums)
+        else:
+            for offset in range(0, left + 1, max(left, 1)):
+                if not _bound_norms(z, width, count, offset, sizes):
+                    return False
+            add_exact(z, width, left, tiles, tail_of, sizes, next_block, tile_sums)
         for table in tables:
             sums = array_at(table[SUMS], (table[HEIGHT], 2 * table[WIDTH]), np.float64)
             keys = array_at(table[KEYS] + 4 * first, used, np.int32)

@@ -15,6 +15,7 @@ from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy, accumulate, accumulate_about_levels
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.key_counts import KeyCountPass, tables_at_risk
+from gramfit.passes.long_pieces import in_long_pieces
 from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import residual_squares
@@ -47,7 +48,9 @@ def read_problem(
     policy = KernelPolicy.IN_THE_END if reading.rereadable else KernelPolicy.BY_BATCH
     on_merged = check_groups_so_far if len(model.design.by) > 1 else None
     if sampled and is_worth_sampling(reading.source):
-        sums, sample = reading.reduce(SamplingPass(GramPass(reader, policy)))
+        sums, sample = in_long_pieces(reading, reader).reduce(
+            SamplingPass(GramPass(reader, policy))
+        )
     else:
         sums, sample = accumulate(model, reading, policy=policy, on_merged=on_merged), None
     if not reading.rereadable:

@@ -33,9 +33,13 @@ class KernelPolicy(Enum):
     """When a batch may keep the fast kernel's sums."""
 
     EXACT = "never"
+    ROUNDED = "always, unchecked and with no guess, for sums that need only a few digits"
     BY_BATCH = "if they would serve for that batch alone"
     # Sorted rows make each batch cover a sliver of a long period, though the whole is well spread.
     IN_THE_END = "likewise, or if it has harmonics; the caller checks the total and can read again"
+
+
+_UNGUESSED = KernelPolicy.EXACT, KernelPolicy.ROUNDED
 
 
 class Accumulation(Reducer[Sums]):
@@ -86,7 +90,7 @@ class Accumulation(Reducer[Sums]):
         if not block.count:
             return True
         block = self._recentre(block) if self._recentre else block
-        done = (self._suits_fast(block) and self._add_fast(block)) or self._add_exact(block)
+        done = (self._suits_fast(block) and self._add_fast(block)) or self._add_plainly(block)
         self._rows += done * block.count
         return done
 
@@ -104,7 +108,7 @@ class Accumulation(Reducer[Sums]):
 
     def _suits_fast(self, block: Block) -> bool:
         count = self._design.layout.count
-        if block.count < max(_FEWEST_FAST_ROWS, 4 * count) or self._policy is KernelPolicy.EXACT:
+        if block.count < max(_FEWEST_FAST_ROWS, 4 * count) or self._policy in _UNGUESSED:
             return False
         self._wait -= 1
         is_large = (self._rows + block.count) * count**2 >= _SMALL_WORK
@@ -149,14 +153,15 @@ class Accumulation(Reducer[Sums]):
         self._wait = 2**self._failures - 2
         return False
 
-    def _add_exact(self, block: Block) -> bool:
+    def _add_plainly(self, block: Block) -> bool:
         centres = self._sweeper.centres(block, self._current.centres, exact=True)
         tables, pooled = NO_TABLES, False
         if block.labels:
             self._centre_on(centres)
             self._keyed = self._keyed or KeyedAccumulation(self._current, self.reader)
             tables, pooled = self._keyed.prepare(block)
-        if not self._sweeper.exact(block, centres, tables, pooled):
+        exact = self._policy is not KernelPolicy.ROUNDED
+        if not self._sweeper.plain(block, centres, tables, pooled, exact=exact):
             if not block.screened:
                 return False
             self._refuse_overflow()

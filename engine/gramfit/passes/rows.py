@@ -31,6 +31,7 @@ from gramfit_kernels.packing import STRIDE
 from gramfit_kernels.sparse_rows import evaluate, scale_columns
 
 _RUN_CELLS = 1 << 17  # Small enough to stay in cache.
+_LONG_RUN = 1 << 14  # Enough rows that Python's share of the time is small.
 _EMPTY = np.empty(0)
 
 
@@ -132,7 +133,7 @@ class RowEvaluator:
         self._recentre = Origin.of(sums).recentring(reader) if basis.offsets else None
         self._by_position: dict[Discrete, Loadings] = {}
         self._output = _EMPTY  # Reused, so that it stays in cache.
-        self._exact, self._zeroed = exact, (0, 0)
+        self._exact = exact
         dense = dense_loadings(basis)
         self._by_slot = np.zeros((2, basis.layout.count))
         self._by_group: Indices | None = None  # The places of each group's dense functions.
@@ -144,8 +145,9 @@ class RowEvaluator:
         breadth = len(self._wanted) + sum(
             basis.breadth(s) for s in basis.segments.values() if s.factors
         )
-        cells = _RUN_CELLS if exact else 3 * _RUN_CELLS
-        self._step = run_rows or max(1024, cells // (breadth + 2) // 512 * 512)
+        rows = _RUN_CELLS // (breadth + 2)
+        rows = rows if exact else max(rows, min(3 * rows, _LONG_RUN))  # It has no low words.
+        self._step = run_rows or max(1024, rows // 512 * 512)
 
     def codes(self, block: Block, label: int) -> Indices:
         """The level code of each row that counts; -1 for a level that the sums never saw."""
@@ -194,12 +196,7 @@ class RowEvaluator:
             loadings = [self._loadings(segment, here) for segment in segments]
             copied = self._wanted.union(*(each.columns.tolist() for each in loadings[1:]))
             count, slots = run.stop - start, max(copied, default=-1) + 1
-            if len(self._output) < (size := 2 * (1 + slots) * count):
-                self._output = buffers.empty(size)
-            values = self._output[: 2 * count].reshape(2, count)
-            z = self._output[2 * count : size].reshape(2, slots, count)
-            if not self._exact and self._zeroed != (slots, count):
-                z[1], self._zeroed = 0.0, (slots, count)
+            values, z = self._outputs(slots, count)
             combine(
                 block.inputs, block.size, block.rows, start, self._sums.centres, packing, scratch.z,
                 scratch.tail_of, scratch.stats.values, self._exact, self._by_slot,
@@ -215,6 +212,17 @@ class RowEvaluator:
             for keyed in loadings[keyed_from:]:
                 add_combination(z, *keyed, self._coefficients, values)
             yield Rows(run, z, loadings), values
+
+    def _outputs(self, slots: int, count: int) -> tuple[Floats, Floats]:
+        """Room for the values and the columns. The columns' low words always start in one place."""
+        size = slots * count
+        if len(self._output) < 2 * (size + 2 * count):
+            self._output = buffers.empty(2 * (size + 2 * count))
+            if not self._exact:
+                self._output[len(self._output) // 2 :] = 0.0
+        middle = len(self._output) // 2
+        z = self._output[middle - size : middle + size].reshape(2, slots, count)
+        return self._output[: 2 * count].reshape(2, count), z
 
     def _in_groups(self, loadings: Loadings, groups: Indices) -> Loadings:
         places = loadings.places + self._basis.size * groups[:, None]

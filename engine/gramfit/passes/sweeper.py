@@ -44,18 +44,18 @@ class _Plans:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
+        self.tiling = functools.cache(self._tiling)
 
-    @cached_property
-    def exact(self) -> Tiling:
-        return tile(self._layout.tables[()], EXACT_TILE)
-
-    @cached_property
-    def beside_pool(self) -> Tiling:
-        pooled = np.flatnonzero(self._layout.in_finest(()) >= 0).astype(np.int32)
-        tiling = tile(self._layout.tables[()], EXACT_TILE, np.append(pooled, np.int32(0)))
-        tiling = min(tiling, self.exact, key=lambda each: len(each.tiles))
+    def _tiling(self, exact: bool, pooled: bool) -> Tiling:
+        """If `pooled`, it leaves out the entries that the pool keeps."""
+        entries, shape = self._layout.tables[()], EXACT_TILE if exact else FAST_TILE
+        if not pooled:
+            return tile(entries, shape)
+        kept = np.flatnonzero(self._layout.in_finest(()) >= 0).astype(np.int32)
+        tiling = tile(entries, shape, np.append(kept, np.int32(0)))
+        tiling = min(tiling, self.tiling(exact, False), key=lambda each: len(each.tiles))
         places = tiling.places.copy()
-        places[pooled] = -1
+        places[kept] = -1
         return tiling._replace(places=places)
 
     @cached_property
@@ -103,12 +103,14 @@ class Sweeper:
         )
         return new if changed else old
 
-    def exact(self, block: Block, about: Floats, tables: Integers, pooled: bool) -> bool:
+    def plain(
+        self, block: Block, about: Floats, tables: Integers, pooled: bool, *, exact: bool
+    ) -> bool:
         """Fill `gram` and `stats`, and add to the keyed tables. True if the sums are finite.
 
         If the one table is the pool, `gram` has zeros for the entries that the pool keeps.
         """
-        tiling = self._plans.beside_pool if pooled else self._plans.exact
+        tiling = self._plans.tiling(exact, pooled)
         return self._sweep(block, about, self._unused_guess, tiling, tables)
 
     def fast(

@@ -11,7 +11,7 @@ import numpy as np
 
 from gramfit.estimators.glm.families import RowTotals
 from gramfit.estimators.glm.null_model import NullModel
-from gramfit.estimators.glm.passes import Passes
+from gramfit.estimators.glm.passes import Passes, tolerates_rounding
 from gramfit.estimators.glm.rules import Iterate, NewtonRule, ObservedRule, Statistics
 from gramfit.estimators.glm.sampled import corrected, is_sample_enough, sampled_start
 from gramfit.estimators.glm.separation import (
@@ -32,6 +32,8 @@ MOST_PASSES = 250
 _MOST_IDLE = 100  # Steps in a row that lower the deviance by no more than its rounding.
 _TOLERANCE = 1e-9  # For the last step, in standard errors.
 _STILL = 2e-10  # A change in η that moves no standard error by more than half as much, relatively.
+_LONG = 1e-3  # A change in η after which even a corrected step does not end the fit.
+_MOST_ROUNDED = 3
 _MOST_CORRECTED = 4  # Of the iterations, so that those which may show separation are Newton's own.
 _MODERATE = 0.3  # A typical change in η beyond which the sample cannot correct a step.
 _DEVIANCE_ROUNDING = 1e-11
@@ -76,12 +78,15 @@ class Newton:
         base, at_base, last = Iterate((), (), self._null.constant), self._at_null, self._target
         scales, aliased = TermScales.of(last), last.solved.aliased
         uncorrected: Solution | None = None  # Newton's own target, if the sample has moved it.
-        length, is_first, is_short, idle = 1.0, True, False, 0
+        length, is_first, is_short, idle, bound = 1.0, True, False, 0, math.inf
         while self.iterations < MOST_PASSES and idle < _MOST_IDLE:
             point = base.towards(self._target, length) if length else base
             is_due = length == 1 and (is_short or self.iterations >= _SLOW)
             is_measured = is_due and base.solution is not None
-            sums, found = self._pass(point, base.solution if is_measured else None)
+            # Only a pass with exact sums may be the last.
+            is_early = self.iterations < _MOST_ROUNDED and bound > _LONG and not is_measured
+            exact = not (is_early and self._uses_sample and tolerates_rounding(self._target))
+            sums, found = self._pass(point, base.solution if is_measured else None, exact=exact)
             slack = _DEVIANCE_ROUNDING * (at_base.deviance + at_base.curvature)
             rise = found.totals.deviance / (at_base.deviance + slack)
             # The first step was not taken from the null model, so it need not descend from it.
@@ -101,7 +106,7 @@ class Newton:
             if (target.solved.aliased != aliased).any() or scales.lost_in(target):
                 break  # The weights of all the rows behind some coefficient have vanished.
             bound = step_bound(target, last, self._observed) if point.solution else math.inf
-            if self._has_converged(found, target, bound, is_measured=is_measured):
+            if exact and self._has_converged(found, target, bound, is_measured=is_measured):
                 return self._maximum(target.checked(), found)
             typical = _typical_change(found.totals, target)
             may_correct = self._uses_sample and self.iterations <= _MOST_CORRECTED
@@ -109,7 +114,7 @@ class Newton:
                 better = corrected(self._passes, self._rule, last, target)
                 self._target, uncorrected = (better, target) if better else (target, None)
             # Measuring costs a second linear predictor, which a tight bound makes needless.
-            is_short = typical <= MOVING and not (uncorrected and bound < 100 * MOVING)
+            is_short = typical <= MOVING and not (uncorrected and bound < _LONG)
             _forget_cross_tables(sums)
         terms = DivergingTerms.of(SeparatingStep(self._target, last), scales)
         terms = terms._replace(columns=terms.columns or scales.lost_in(self._target))
@@ -129,18 +134,22 @@ class Newton:
         _forget_cross_tables(sums)
         return first, statistics.null
 
-    def _pass(self, point: Iterate, before: Solution | None) -> tuple[Sums, Statistics]:
+    def _pass(
+        self, point: Iterate, before: Solution | None, *, exact: bool
+    ) -> tuple[Sums, Statistics]:
         """`before` is where the step to the point began, if it is to be measured."""
         own, *others = point.solutions or (self._target,)
         rule = replace(
             self._rule, others=(*others, *filter(None, [before])), shares=point.shares,
             constant=point.constant, measures_step=before is not None,
         )  # fmt: skip
-        return self._run(own, rule)
+        return self._run(own, rule, exact=exact)
 
-    def _run(self, solution: Solution, rule: NewtonRule) -> tuple[Sums, Statistics]:
+    def _run(
+        self, solution: Solution, rule: NewtonRule, *, exact: bool = True
+    ) -> tuple[Sums, Statistics]:
         rule = replace(rule, null=self._null.next_constant, saturates=not self._first_pass)
-        sums, statistic = self._passes.run(solution, rule)
+        sums, statistic = self._passes.run(solution, rule, exact=exact)
         if sums.n != self._observed.n:
             raise changed_rows_error(f"{sums.n:,} rows where the first met {self._observed.n:,}")
         self.iterations += 1

@@ -16,10 +16,20 @@ from gramfit.solve.working import WorkingSolution
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
+_MOST_INFLATION = 1e3  # Of a variance.
+
 
 def _working_values(run: FittedRows) -> NewWeights:
     assert run.working is not None
     return NewWeights(run.working.weights, run.working.response, run.working.statistic)
+
+
+def tolerates_rounding(solution: Solution) -> bool:
+    """Whether a step from it may be summed in float64: no rank is in doubt, and little cancels."""
+    if solution.effects or solution.aliased.any():
+        return False
+    scaled = solution.solved.basis_inverse_cholesky[0] * solution.system.norms[0]
+    return bool((scaled**2).sum(axis=0).max() <= _MOST_INFLATION)
 
 
 class Passes:
@@ -30,11 +40,13 @@ class Passes:
         self._sample = None if sample is None else SampleReading(sample, reading.runner)
         self.sample_size = 0 if sample is None else sample.row_count()
 
-    def run(self, solution: Solution, rule: ObservedRule) -> tuple[Sums, float | Floats]:
+    def run(
+        self, solution: Solution, rule: ObservedRule, *, exact: bool = True
+    ) -> tuple[Sums, float | Floats]:
         """Sums that can be solved as the first were, and the rule's statistic."""
         self._count += 1
         runner = replace(self._reading.runner, label=f"Pass {self._count}")
-        sums, statistic = self._summed(Reading(self._reading.source, runner), solution, rule)
+        sums, statistic = self._summed(Reading(self._reading.source, runner), solution, rule, exact)
         if shared := self._first.shared:
             found, sums = sums, shared.about_levels(self._first.offsets, sums)
             response = sums.design.responses[0] + 1  # Its range is no longer that of the first.
@@ -44,11 +56,14 @@ class Passes:
     def run_on_sample(self, solution: Solution, rule: ObservedRule) -> ReweightedSums:
         """Estimates of what `run` gives, but for the counts of rows."""
         assert self._sample is not None
-        return self._summed(self._sample, solution, rule)
+        return self._summed(self._sample, solution, rule, not tolerates_rounding(solution))
 
-    def _summed(self, reading: Reading, solution: Solution, rule: ObservedRule) -> ReweightedSums:
+    def _summed(
+        self, reading: Reading, solution: Solution, rule: ObservedRule, exact: bool
+    ) -> ReweightedSums:
+        policy = KernelPolicy.EXACT if exact else KernelPolicy.ROUNDED
         reweight = Reweighting(WorkingSolution.under(rule, solution), 0, _working_values)
-        return accumulate(self._model, reading, reweight=reweight, policy=KernelPolicy.EXACT)
+        return accumulate(self._model, reading, reweight=reweight, policy=policy)
 
     def solve(self, sums: Sums, *, allow_few_rows: bool = True) -> Solution:
         threads = self._reading.runner.threads
