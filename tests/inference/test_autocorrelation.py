@@ -114,6 +114,20 @@ def test_long_sorted_periods_match_statsmodels(terms, monkeypatch):
     assert_allclose(fit.se, other.bse, rtol=1e-11)
 
 
+@pytest.mark.parametrize(("slope", "apart"), [(30, 1), (3e4, 1), (0, 2**-12)])
+def test_long_periods_keep_their_digits_where_terms_cancel(slope, apart, monkeypatch):
+    """The columns and the response are exact combinations of those that statsmodels is given."""
+    rng, period = np.random.default_rng(0), np.arange(200_000) // 501
+    a, b, c, d, noise = np.rint(2**20 * rng.normal(size=(5, 200_000))) / 2**20
+    rows = {"a": a, "b": a + apart * b, "c": c, "d": d, "y": slope * c + noise, "period": period}
+    keywords = {"time": period, "maxlags": 3}
+    other = OLS(noise, np.c_[a**0, a, b, c, d]).fit(cov_type="hac-groupsum", cov_kwds=keywords)
+    monkeypatch.setattr(cluster_sums, "MOST_BYTES", 0)
+    fit = gramfit.fit("y ~ a + b + c + d", rows, time="period", lags=3)
+    assert_allclose(fit.se[2:], other.bse[2:] / [apart, 1, 1], rtol=10 ** -min(fit.digits, 13.5))
+    assert fit.digits >= 11
+
+
 @pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("formula", ["y ~ x + kind", "y ~ x | firm + team"])
 def test_no_lags_is_clustering_by_period(data, formula):

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from gramfit.base.blas import one_blas_thread
 from gramfit.design.layout import Key
 from gramfit.inference.whitening import Whitening
 from gramfit.passes.rows import dense_loadings
@@ -48,7 +49,10 @@ class _BoundedTable:
     def merge(self, codes: Sequence[Indices], other: _BoundedTable) -> Indices:
         """Add the other's rows at these codes, and give their rows here."""
         rows = self.rows_for(codes)
-        self.table.add(rows, other.table.counts, other.table.sums)
+        counts, sums = other.table.counts, other.table.sums
+        # Sorted rows fill only the end of a piece's table.
+        used = slice(int(np.argmax(counts != 0)) if len(counts) else 0, None)
+        self.table.add(rows[used], counts[used], sums[used])
         return rows
 
 
@@ -109,7 +113,11 @@ class ClusterScores:
         self._flush()
         dense = self._dense.table
         check_bytes(8 * dense.size * whitening.size, f"{dense.size:,} periods")
-        scores = np.hstack([high(part(whitening.of_scores)) for part in self._matrices()]).T
+        if whitening.may_round_scores and not self._keyed.table.size:
+            with one_blas_thread():
+                scores = high(dense.sums) @ high(whitening.directions)[:, : self.width].T
+        else:
+            scores = np.hstack([high(part(whitening.of_scores)) for part in self._matrices()]).T
         used = np.flatnonzero(dense.counts)
         return [codes[used] for codes in self._dense.codes()], scores[used]
 

@@ -17,7 +17,7 @@ from gramfit.inference.whitening import Whitening
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
-from gramfit.passes.residuals import MOST_CANCELLATION, FittedRows, ResidualPass, may_round
+from gramfit.passes.residuals import FittedRows, ResidualPass, may_round
 from gramfit.passes.rows import Rows
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes, families_of, keyed_products, keys_of
@@ -163,9 +163,8 @@ class _ScorePass(ResidualPass[Clusters]):
         reader = model.with_design(solution.sums.design).reader
         run_rows = max(1024, _RUN_SCORES // (whitening.size + 4)) if solution.effects else None
         super().__init__(reader, solution, response, needs_columns=True, run_rows=run_rows)
-        growth = np.abs(solution.whitened_regressors[0][0]) @ solution.system.norms[0]
-        is_plain = not (solution.effects or self.working) and growth.max() <= MOST_CANCELLATION
-        self.is_exact = not (is_plain and may_round(solution, response, solution.rss[0, response]))
+        rss = solution.rss[0, response]
+        self.is_exact = not (whitening.may_round_scores and may_round(solution, response, rss))
 
     def step(self, position: int) -> _ScoreStep:
         return _ScoreStep(self._whitening, self.is_exact)

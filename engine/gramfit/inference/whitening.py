@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from gramfit.base.blas import one_blas_thread
+from gramfit.passes.residuals import MOST_CANCELLATION
 from gramfit.passes.rows import Rows
 from gramfit.solve import rounding
 from gramfit.solve.double_double import high, widened
@@ -85,6 +86,15 @@ class Whitening:
     def of_scores(self) -> Floats:
         """The directions for scores and their products, which fixed effects leave whitened."""
         return widened(np.eye(self.size)) if self.solution.effects else self.directions
+
+    @property
+    def may_round_scores(self) -> bool:
+        """Whether the sums are rounded already, and whitening in float64 keeps about 13 digits."""
+        solution = self.solution
+        if solution.effects or not solution.sums.stats.max_block_norm.any():
+            return False
+        growth = np.abs(high(self.directions)) @ solution.system.norms[0]
+        return bool(growth.max() <= MOST_CANCELLATION)
 
     def of_rows(self, rows: Rows) -> Floats:
         """The whitened rows, as (size, rows)."""

@@ -31,7 +31,7 @@ from gramfit_kernels.packing import STRIDE
 from gramfit_kernels.sparse_rows import evaluate, scale_columns
 
 _RUN_CELLS = 1 << 17  # Small enough to stay in cache.
-_LONG_RUN = 1 << 14  # Enough rows that Python's share of the time is small.
+_LONG_RUN = 1 << 15  # Enough rows that Python's share of the time is small.
 _EMPTY = np.empty(0)
 
 
@@ -146,7 +146,7 @@ class RowEvaluator:
             basis.breadth(s) for s in basis.segments.values() if s.factors
         )
         rows = _RUN_CELLS // (breadth + 2)
-        rows = rows if exact else max(rows, min(3 * rows, _LONG_RUN))  # It has no low words.
+        rows = rows if exact else max(rows, min(6 * rows, _LONG_RUN))  # It has no low words.
         self._step = run_rows or max(1024, rows // 512 * 512)
 
     def codes(self, block: Block, label: int) -> Indices:
