@@ -154,6 +154,18 @@ def test_each_row_is_added_exactly_to_the_sums_of_its_key(entries, run, height, 
     assert np.count_nonzero(sums.any(axis=(1, 2))) == 3
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_fast_kernel_adds_rounded_rows_to_the_sums_of_their_keys(weighted):
+    keys, pairs = np.int32(np.arange(SIZE) % 3), np.int32([[0, 0], [0, 2], [2, 3], [4, 1]])
+    sums = np.zeros((3, 2, 4))
+    table = [sums.ctypes.data, keys.ctypes.data, pairs.ctypes.data, 3, 4]
+    run_sweep(ALL_ROWS, weighted, np.zeros(SUMMED), tables=[table])
+    for key in range(3):
+        z, weights = every_row()[:5, keys == key], WEIGHTS[keys == key] if weighted else None
+        expected = np.array(exact_gram(z, weights))[*pairs.T]
+        assert_within(1e-15 * norms_of(z, weights)[pairs].prod(1), joined(sums[key]), expected)
+
+
 @ROWS
 @pytest.mark.parametrize("guess", [None, np.zeros(SUMMED)], ids=["exact", "fast"])
 def test_a_sweep_records_the_extents_of_the_rows_used(guess, rows):

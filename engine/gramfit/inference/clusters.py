@@ -17,8 +17,8 @@ from gramfit.inference.whitening import Whitening
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
-from gramfit.passes.residuals import FittedRows, ResidualPass, may_round
-from gramfit.passes.rows import Rows
+from gramfit.passes.residuals import FittedRows, ResidualPass
+from gramfit.passes.rows import Rows, may_round
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes, families_of, keyed_products, keys_of
 from gramfit_kernels import sparse_rows

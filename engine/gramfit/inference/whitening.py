@@ -12,8 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from gramfit.base.blas import one_blas_thread
-from gramfit.passes.residuals import MOST_CANCELLATION
-from gramfit.passes.rows import Rows
+from gramfit.passes.rows import MOST_CANCELLATION, Rows
 from gramfit.solve import rounding
 from gramfit.solve.double_double import high, widened
 from gramfit.solve.factorisation import MOST_INFLATION

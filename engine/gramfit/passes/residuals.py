@@ -18,7 +18,7 @@ from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.rows import RowEvaluator, Rows, dense_loadings
-from gramfit.passes.working import WorkingRows, observed_slots
+from gramfit.passes.working import WorkingPlan, WorkingRows, observed_slots
 from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes
@@ -31,7 +31,6 @@ from gramfit_kernels.compiling import warm
 V = TypeVar("V")
 V_co = TypeVar("V_co", covariant=True)
 
-MOST_CANCELLATION = 256.0  # Of the terms' sizes over their total's, for sums in float64.
 _TOLERANCE = 1e-8  # The relative tolerance between the two passes' totals.
 _WORKING_TOLERANCE = 1e-6  # The same, if their weights are a step of Newton's method apart.
 
@@ -110,10 +109,11 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         if solution.effects:
             self.coefficients = solution.effects.extended(self.coefficients)
             self.slots |= solution.effects.slots
-        if self.working:
-            self.coefficients = solution.fitted_coef(response)
+        self.is_exact = True
+        self.plan = WorkingPlan(solution) if isinstance(solution, WorkingSolution) else None
+        if self.plan:
+            _, self.coefficients, self.is_exact = self.plan.own
             self.slots.update(filter(None, observed_slots(solution)))
-        self.is_exact = not (self.working and may_round(solution, response, solution.weight_sum[0]))
         if needs_columns:
             self.slots.update(dense_loadings(solution.basis).columns.tolist())
 
@@ -180,8 +180,7 @@ class _Residuals(Reducer[WithTotals[V]]):
             len(solution.counts),
             exact=task.is_exact,
         )
-        rule = task.working
-        self._working = rule and WorkingRows(solution, rule, self._evaluator, task.reader)
+        self._working = task.plan and WorkingRows(task.plan, self._evaluator, task.reader)
         self._is_frequency = solution.sums.design.options.weight_kind == "frequency"
         self._totals = Totals.of_no_rows(solution)
         self._finder = GroupFinder(task.group_index, task.reader) if task.group_index else None
@@ -240,12 +239,6 @@ class _Residuals(Reducer[WithTotals[V]]):
             yield FittedRows(
                 rows, here, weights, residuals, weighted, squares, own, precisions, working
             )
-
-
-def may_round(solution: Solution, response: int, squares: float) -> bool:
-    """Whether float64 leaves fitted values wrong by under 1e-13 of the root of these squares."""
-    sizes = np.abs(solution.solved.augmented_coef[0, response, 0]) @ solution.system.norms[0]
-    return bool(sizes <= MOST_CANCELLATION * np.sqrt(squares))
 
 
 class _TotalsPass(ResidualPass[None]):

@@ -20,7 +20,9 @@ from gramfit.passes.reading.categories import Coder
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.sweeper import packing_of
 from gramfit.solve.basis import Basis, Loadings, Segment
+from gramfit.solve.coding import UNIT_WEIGHTS
 from gramfit.solve.fixed_effects.effects import Effects
+from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes, Vectors
 from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.sums import Sums
@@ -32,6 +34,7 @@ from gramfit_kernels.sparse_rows import evaluate, scale_columns
 
 _RUN_CELLS = 1 << 17  # Small enough to stay in cache.
 _LONG_RUN = 1 << 15  # Enough rows that Python's share of the time is small.
+MOST_CANCELLATION = 256.0  # Of the terms' sizes over their total's, for sums in float64.
 _EMPTY = np.empty(0)
 
 
@@ -68,6 +71,16 @@ class Rows(NamedTuple):
 def dense_loadings(basis: Basis) -> Loadings:
     """The loadings of the functions that depend on no label."""
     return basis.loadings(basis.segments[()], {})
+
+
+def may_round(solution: Solution, response: int, squares: float) -> bool:
+    """Whether float64 leaves fitted values wrong by under 1e-13 of the root of these squares."""
+    sizes = np.abs(solution.solved.augmented_coef[0, response, 0]) @ solution.system.norms[0]
+    return bool(sizes <= MOST_CANCELLATION * np.sqrt(squares))
+
+
+def _are_indicators(loadings: Loadings) -> bool:
+    return loadings.columns.tolist() == [0] and np.array_equal(loadings.weights, UNIT_WEIGHTS)
 
 
 def predictor_variables(model: Design) -> set[int]:
@@ -124,8 +137,8 @@ class RowEvaluator:
         With several `groups`, each one's coefficients follow those of the one before.
 
         `wanted` are the slots that the caller will read from `Rows.z`, and `run_rows` is the
-        length of a run, which by default suits the cache. Unless `exact`, the dense functions and
-        their combination are in float64, and harmonics come from the angle-addition formulas.
+        length of a run, which by default suits the cache. Unless `exact`, the functions and
+        their combination may be in float64, and harmonics come from the angle-addition formulas.
         """
         self._basis, self._sums = basis, sums
         self._coefficients, self._wanted = coefficients, set(wanted)
@@ -134,6 +147,7 @@ class RowEvaluator:
         self._by_position: dict[Discrete, Loadings] = {}
         self._output = _EMPTY  # Reused, so that it stays in cache.
         self._exact = exact
+        self._rounded = _EMPTY if exact else np.append(coefficients[0], 0.0)  # Place -1 is none.
         dense = dense_loadings(basis)
         self._by_slot = np.zeros((2, basis.layout.count))
         self._by_group: Indices | None = None  # The places of each group's dense functions.
@@ -210,7 +224,10 @@ class RowEvaluator:
             if effects[0]:
                 loadings += effects[0].loadings({at: each[run] for at, each in effects[1].items()})
             for keyed in loadings[keyed_from:]:
-                add_combination(z, *keyed, self._coefficients, values)
+                if self._exact or not _are_indicators(keyed):
+                    add_combination(z, *keyed, self._coefficients, values)
+                else:
+                    values[0] += self._rounded.take(keyed.places[:, 0])
             yield Rows(run, z, loadings), values
 
     def _outputs(self, slots: int, count: int) -> tuple[Floats, Floats]:

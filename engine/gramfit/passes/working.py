@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gramfit.base import buffers
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
-from gramfit.passes.rows import RowEvaluator, Rows
+from gramfit.passes.rows import RowEvaluator, Rows, may_round
 from gramfit.solve.solution import Solution
-from gramfit.solve.working import Observed, SeparatingStep, Working, WorkingRule
-from gramfit_kernels.arrays import Floats
+from gramfit.solve.working import Observed, SeparatingStep, Working, WorkingSolution
+from gramfit_kernels.arrays import DDVector, Floats
 
 _SEPARATED = 1e-6  # A change in η far beyond what a row that stays can have had.
 
@@ -24,19 +26,41 @@ def observed_slots(solution: Solution) -> tuple[int, int | None, int | None]:
     return design.responses[0] + 1, None, weight
 
 
+class _Fitted(NamedTuple):
+    """What evaluates a solution's Xβ. With many fixed effects, it is slow to make."""
+
+    solution: Solution
+    coef: DDVector
+    is_exact: bool
+
+    @staticmethod
+    def of(solution: Solution) -> _Fitted:
+        is_exact = not may_round(solution, 0, solution.weight_sum[0])
+        return _Fitted(solution, solution.fitted_coef(0), is_exact)
+
+
+class WorkingPlan:
+    """What the threads of one pass share."""
+
+    def __init__(self, solution: WorkingSolution) -> None:
+        self.rule = rule = solution.rule
+        self.own, self.others = _Fitted.of(solution), [*map(_Fitted.of, rule.others)]
+        self.left_out = [
+            [*map(_Fitted.of, each)] if isinstance(each, SeparatingStep) else each
+            for each in rule.left_out
+        ]
+
+
 class WorkingRows:
     """For one thread. The sums of every solution have the response about a centre of 0."""
 
-    def __init__(
-        self, solution: Solution, rule: WorkingRule, evaluator: RowEvaluator, reader: Reader
-    ) -> None:
-        self._rule, self._evaluator, self._slots = rule, evaluator, observed_slots(solution)
-        self._others = [_LinearPredictor(other, reader) for other in rule.others]
+    def __init__(self, plan: WorkingPlan, evaluator: RowEvaluator, reader: Reader) -> None:
+        self._rule, self._evaluator = plan.rule, evaluator
+        self._slots = observed_slots(plan.own.solution)
+        self._others = [_LinearPredictor(other, reader) for other in plan.others]
         self._left_out = [
-            [_LinearPredictor(own, reader) for own in each]
-            if isinstance(each, SeparatingStep)
-            else each
-            for each in rule.left_out
+            [_LinearPredictor(own, reader) for own in each] if isinstance(each, list) else each
+            for each in plan.left_out
         ]
         self._fitted: list[Floats] = []
         self._sampling: Floats | None = None
@@ -70,11 +94,12 @@ class WorkingRows:
 class _LinearPredictor:
     """A solution's Xβ on the rows that count."""
 
-    def __init__(self, solution: Solution, reader: Reader) -> None:
+    def __init__(self, fitted: _Fitted, reader: Reader) -> None:
+        solution, coef, is_exact = fitted
         self._effects = effects = solution.effects
         slots = effects.slots if effects else ()
         self._evaluator = RowEvaluator(
-            solution.basis, solution.sums, reader, solution.fitted_coef(0), slots
+            solution.basis, solution.sums, reader, coef, slots, exact=is_exact
         )
 
     def __call__(self, block: Block) -> Floats:
