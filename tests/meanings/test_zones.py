@@ -91,7 +91,7 @@ def test_a_quoted_date_is_midnight_on_the_model_s_clock_in_every_file(tmp_path):
     pq.write_table(table, tmp_path / "b.parquet", row_group_size=2)
     kept = rows[rows.t < pd.Timestamp("2024-03-08", tz=NEW_YORK)]
     for formula in ("y ~ 1", "y ~ center(y)"):
-        fit = gramfit.fit(formula, tmp_path, where="t < '2024-03-08'")
+        fit = gramfit.fit(formula, tmp_path, where="t < '2024-03-08'", duplicates="count")
         assert (fit.n, fit.coef[0]) == (2 * len(kept), pytest.approx(kept.y.mean()))
 
 
