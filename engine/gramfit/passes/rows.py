@@ -19,7 +19,7 @@ from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.sweeper import packing_of
-from gramfit.solve.basis import Basis, Loadings, Segment
+from gramfit.solve.basis import Basis, Loadings
 from gramfit.solve.coding import UNIT_WEIGHTS
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.solution import Solution
@@ -144,7 +144,6 @@ class RowEvaluator:
         self._coefficients, self._wanted = coefficients, set(wanted)
         self._reader, self._coders = reader, dict[int, Coder]()
         self._recentre = Origin.of(sums).recentring(reader) if basis.offsets else None
-        self._by_position: dict[Discrete, Loadings] = {}
         self._output = _EMPTY  # Reused, so that it stays in cache.
         self._exact = exact
         self._rounded = _EMPTY if exact else np.append(coefficients[0], 0.0)  # Place -1 is none.
@@ -207,7 +206,7 @@ class RowEvaluator:
         for start in range(0, block.count, self._step):
             run = slice(start, min(start + self._step, block.count))
             here = {factor: at[run] for factor, at in positions.items()}
-            loadings = [self._loadings(segment, here) for segment in segments]
+            loadings = [self._basis.loadings(segment, here) for segment in segments]
             copied = self._wanted.union(*(each.columns.tolist() for each in loadings[1:]))
             count, slots = run.stop - start, max(copied, default=-1) + 1
             values, z = self._outputs(slots, count)
@@ -244,15 +243,3 @@ class RowEvaluator:
     def _in_groups(self, loadings: Loadings, groups: Indices) -> Loadings:
         places = loadings.places + self._basis.size * groups[:, None]
         return loadings._replace(places=np.where(loadings.places < 0, -1, places))
-
-    def _loadings(self, segment: Segment, positions: dict[Discrete, Indices]) -> Loadings:
-        """The loadings of a single factor are made once, and looked up by position."""
-        if len(segment.factors) != 1:
-            return self._basis.loadings(segment, positions)
-        (factor,) = segment.factors
-        if factor not in self._by_position:
-            every = np.arange(len(self._basis.codings[factor].places), dtype=np.int32)
-            self._by_position[factor] = self._basis.loadings(segment, {factor: every})
-        (places, columns, weights), at = self._by_position[factor], positions[factor]
-        weights = weights if weights.shape[1] == 1 else weights.take(at, axis=1)
-        return Loadings(places.take(at, axis=0), columns, weights)

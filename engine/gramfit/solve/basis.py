@@ -35,7 +35,6 @@ from gramfit_kernels.linear_maps import assemble
 Row = dict[int, Rational]
 """A sparse combination of functions."""
 
-_FEWEST_LOOKED_UP = 8192
 _CHUNK = 1 << 20  # Entries of loadings to hold at a time.
 
 
@@ -285,16 +284,19 @@ class Basis:
 
     def loadings(self, segment: Segment, positions: Mapping[Discrete, Indices]) -> Loadings:
         """The segment's functions on keys or rows that have these positions in its factors."""
-        if len(segment.factors) == 1:  # Many rows are quicker to look up by position.
-            factor = segment.factors[0]
-            at, count = positions[factor], len(self.codings[factor].places)
-            if len(at) > _FEWEST_LOOKED_UP + 4 * count:
-                places, columns, weights = self._loadings(
-                    segment, {factor: np.arange(count, dtype=np.int32)}
-                )
-                weights = weights.take(at, axis=1) if weights.shape[1] > 1 else weights
-                return Loadings(places.take(at, axis=0), columns, weights)
-        return self._loadings(segment, positions) if segment.factors else self._dense_loadings
+        if len(segment.factors) != 1:
+            return self._loadings(segment, positions) if segment.factors else self._dense_loadings
+        (factor,) = segment.factors
+        if factor not in self._by_position:  # Made once, since looking them up is quicker.
+            every = np.arange(len(self.codings[factor].places), dtype=np.int32)
+            self._by_position[factor] = self._loadings(segment, {factor: every})
+        (places, columns, weights), at = self._by_position[factor], positions[factor]
+        weights = weights if weights.shape[1] == 1 else weights.take(at, axis=1)
+        return Loadings(places.take(at, axis=0), columns, weights)
+
+    @cached_property
+    def _by_position(self) -> dict[Discrete, Loadings]:
+        return {}
 
     @cached_property
     def _dense_loadings(self) -> Loadings:
