@@ -117,8 +117,21 @@ class FitAttributes:
 
     @property
     def sigma(self) -> float:
-        """The residual standard deviation at unit weight, or the square root of the dispersion."""
+        """The residual standard deviation at unit weight, or the square root of the dispersion.
+
+        With absolute weights it is known to be 1.
+        """
         return self._estimates.sigma
+
+    @property
+    def chi2(self) -> float:
+        """With absolute weights, the residuals' χ² on `df_resid` degrees of freedom; else NaN."""
+        return self._estimates.chi2
+
+    @property
+    def chi2_p(self) -> float:
+        """The chance of so large a `chi2`, if the model and the stated errors are right."""
+        return self._estimates.chi2_p
 
     @property
     def r2(self) -> float:

@@ -83,8 +83,8 @@ def fit(
         A condition that rows must meet, such as "distance > 0".
     weights : str, optional
         A column or an expression.
-    weight_kind : {"precision", "frequency"}
-        Whether a weight is 1/variance, or a count of repeated rows.
+    weight_kind : {"precision", "frequency", "absolute"}
+        Whether a weight is 1/variance in any unit, a count of repeated rows, or exactly 1/variance.
     se : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}, optional
         The kind of standard error. HC errors read the rows twice.
     cluster : str or sequence of str, optional

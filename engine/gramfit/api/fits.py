@@ -16,7 +16,7 @@ from gramfit.api.result import Fit
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.display import report
 from gramfit.errors import FormulaError, GramfitError
-from gramfit.estimators.covariance import StudentT
+from gramfit.estimators.covariance import StudentT, chi_squared_p
 from gramfit.estimators.stack import Stack, Status
 from gramfit.parallel import Runner
 from gramfit.predict import NewRows, Prediction, PredictionOptions
@@ -81,8 +81,20 @@ class Fits(Mapping[Any, Fit]):
 
     @cached_property
     def sigma(self) -> Floats:
-        """Each fit's residual standard deviation."""
-        return _read_only(np.sqrt(self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)))
+        """Each fit's residual standard deviation; 1 with absolute weights."""
+        variance = self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)
+        return _read_only(np.sqrt(np.where(self.chi2 >= 0, 1.0, variance)))
+
+    @cached_property
+    def chi2(self) -> Floats:
+        """With absolute weights, each fit's χ² on `df_resid` degrees of freedom; else NaN."""
+        is_known = self._stack.problem.model.design.options.has_known_variance
+        return _read_only(np.where(is_known, self.rss, np.nan))
+
+    @cached_property
+    def chi2_p(self) -> Floats:
+        """The chance of so large a `chi2`, if the model and the stated errors are right."""
+        return _read_only(chi_squared_p(self.chi2, self.df_resid))
 
     @cached_property
     def t(self) -> Floats:

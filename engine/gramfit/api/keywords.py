@@ -22,7 +22,7 @@ Link = Literal["logit", "probit", "cloglog", "log"]
 Scale = Literal["response", "link"]
 Singletons = Literal["drop", "keep"]
 Unseen = Literal["error", "nan"]
-WeightKind = Literal["precision", "frequency"]
+WeightKind = Literal["precision", "frequency", "absolute"]
 
 AS_TERMS = {
     "offset": 'An offset is a term of the formula, not a keyword: write "y ~ x + offset(column)".',

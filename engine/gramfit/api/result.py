@@ -103,6 +103,7 @@ class Fit(FitAttributes):
         [0.7, 2.2]
         """
         names = _IN_DICT + _OF_FAMILIES * bool(self.family)
+        names += ("chi2", "chi2_p") * (self.chi2 >= 0)
         values = {name: report.plain(getattr(self, name)) for name in names}
         return values | report.derived_values(self._estimates)
 

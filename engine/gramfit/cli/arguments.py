@@ -40,7 +40,9 @@ _OPTIONS = {
     "link": _value("NAME", "for binomial: logit (the default), probit or cloglog"),
     "where": _value("CONDITION", 'use only these rows: "fare > 0 and zone in [1, 2]"'),
     "weights": _value("COLUMN", "weigh the rows by this column or expression"),
-    "weight_kind": _value("KIND", "precision (1/variance; the default) or frequency (counts)"),
+    "weight_kind": _value(
+        "KIND", "precision (1/variance; the default), absolute (known), or frequency (counts)"
+    ),
     "by": _value("COLUMN", "one fit for each of its values; may be repeated", action="append"),
     "cluster": _value("COLUMN", "clustered errors; give twice for two-way", action="append"),
     "time": _value("PERIOD", "HAC errors by period: whole numbers, or 'trunc(t, \"hour\")'"),

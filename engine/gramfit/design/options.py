@@ -8,7 +8,7 @@ from gramfit.base import limits
 from gramfit.errors import FormulaError
 from gramfit.formula import Expression, parse_expression, parse_labels
 
-WEIGHT_KINDS = ("precision", "frequency")
+WEIGHT_KINDS = ("precision", "frequency", "absolute")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,12 @@ class Options:
         if self.weight_kind not in WEIGHT_KINDS:
             raise FormulaError(
                 f'weight_kind={self.weight_kind!r} is unknown. Use "precision" for weights of '
-                '1/variance, or "frequency" for counts of repeated rows.'
+                '1/variance in any unit, "absolute" if those variances are known, or "frequency" '
+                "for counts of repeated rows."
+            )
+        if self.weight_kind == "absolute" and self.weights is None:
+            raise FormulaError(
+                'weight_kind="absolute" needs each row\'s known variance. Add weights="1/err**2".'
             )
         if self.folds is None and self.fold_by is not None:
             raise FormulaError("fold_by= needs the number of folds. Add folds=5, say.")
@@ -53,6 +58,10 @@ class Options:
             raise FormulaError(
                 "time= is for HAC errors, and cluster= for clustered ones. Give one of them."
             )
+
+    @property
+    def has_known_variance(self) -> bool:
+        return self.weight_kind == "absolute"
 
     def expressions(self, functions: Collection[str] = ()) -> tuple[Expression, ...]:
         """Those of every option, beginning with `where`. `functions` names the user's own."""

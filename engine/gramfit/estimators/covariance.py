@@ -39,10 +39,10 @@ class StudentT(NamedTuple):
 
     def joint_p_value(self, f: float, restrictions: int) -> float:
         """The p-value of F: Wald's statistic over the number of restrictions."""
-        from scipy.special import chdtrc, fdtrc
+        from scipy.special import fdtrc
 
         if self._is_normal:
-            return float(chdtrc(restrictions, f * restrictions))
+            return float(chi_squared_p(f * restrictions, restrictions))
         return float(fdtrc(restrictions, self.df, f))
 
     def critical_value(self, level: float) -> float:
@@ -57,6 +57,13 @@ class StudentT(NamedTuple):
     @property
     def _is_normal(self) -> bool:
         return isinstance(self.df, float) and self.df == math.inf
+
+
+def chi_squared_p(statistic: float | Floats, df: float | Floats) -> Floats:
+    """The upper tail's probability; NaN with no degrees of freedom."""
+    from scipy.special import chdtrc
+
+    return np.asarray(chdtrc(np.where(np.greater(df, 0), df, np.nan), statistic))
 
 
 class Covariance(ABC):
@@ -116,6 +123,10 @@ class Classical(Covariance):
     """σ²·(XᵀWX)⁻¹"""
 
     kind = "classical"
+
+    @property
+    def df(self) -> float:
+        return math.inf if self.solution.sums.design.options.has_known_variance else super().df
 
     def square_roots(self) -> tuple[Floats, Floats]:
         solution, solved = self.solution, self.solution.solved

@@ -10,7 +10,7 @@ from itertools import compress
 import numpy as np
 
 from gramfit.errors import FormulaError
-from gramfit.estimators.covariance import Covariance
+from gramfit.estimators.covariance import Covariance, chi_squared_p
 from gramfit.estimators.glm.likelihood import Likelihood
 from gramfit.formula import name_of
 from gramfit.passes.model import Model
@@ -114,6 +114,14 @@ class Estimates:
     @property
     def sigma(self) -> float:
         return float(np.sqrt(self.solution.variance[0, self.response]))
+
+    @property
+    def chi2(self) -> float:
+        return self.rss if self.model.design.options.has_known_variance else math.nan
+
+    @property
+    def chi2_p(self) -> float:
+        return float(chi_squared_p(self.chi2, self.df_resid)) if self.chi2 >= 0 else math.nan
 
     @property
     def r2(self) -> float:

@@ -164,6 +164,8 @@ def _likelihood(estimates: Estimates, wanted: str) -> tuple[float, float, float]
     n = float(estimates.solution.observations[0])
     if estimates.likelihood:
         return -2 * estimates.likelihood.loglik, n, float(estimates.solution.rank[0])
+    if estimates.model.design.options.has_known_variance:
+        return n * math.log(math.tau) + estimates.rss, n, n - estimates.df_resid
     deviance = n * (math.log(math.tau * estimates.rss / n) + 1) if estimates.rss else -math.inf
     return deviance, n, n - estimates.df_resid
 

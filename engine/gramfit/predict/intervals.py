@@ -46,7 +46,7 @@ class Intervals:
         self._means: Any = (
             _matrix(effects.products.matrix(of_means=True), len(self._factor)) if effects else None
         )
-        precision = kind == "prediction" and design.options.weight_kind == "precision"
+        precision = kind == "prediction" and design.options.weight_kind != "frequency"
         self.weights: Expression | None = design.weights if precision else None
         """What a new row's own variance is divided by."""
 

@@ -248,6 +248,8 @@ class Solution:
     @property
     def variance(self) -> Floats:
         """σ², the variance of a row's error at unit weight. NaN with no degrees of freedom left."""
+        if self.sums.design.options.has_known_variance:
+            return np.ones_like(self.rss)
         return self.residual_variance
 
     @cached_property

@@ -89,6 +89,7 @@ def facts(estimates: Estimates) -> dict[str, str]:
         if estimates.sigma >= 0
         else "",
         **_deviances(estimates),
+        **_goodness_of_fit(estimates),
         "Overall": "" if test is None or test.reason else _f_test(test),
         **_instruments(estimates),
         "Aliased": listed(estimates.aliased, MOST_LISTED),
@@ -131,6 +132,14 @@ def _deviances(estimates: Estimates) -> dict[str, str]:
         if math.isnan(found.loglik)
         else f"{significant(found.loglik, 8)}; AIC {significant(aic(estimates), 8)}",
     }
+
+
+def _goodness_of_fit(estimates: Estimates) -> dict[str, str]:
+    """What a fit with known variances has in place of sigma."""
+    if math.isnan(estimates.chi2_p):
+        return {"Sigma": ""} if estimates.chi2 >= 0 else {}
+    test = ChiSquaredTest(estimates.chi2, round(estimates.df_resid), estimates.chi2_p)
+    return {"Sigma": "", "Residuals": _chi_squared_test(test)}
 
 
 def _f_test(test: FTest) -> str:

@@ -34,6 +34,11 @@ def check_design(design: Design) -> None:
             "Instruments cannot be combined with family=. Leave out family= for two-stage least "
             "squares, or add the first stage's residuals as a term (a control function)."
         )
+    if design.options.has_known_variance:
+        raise FormulaError(
+            "A family sets each row's variance, so it cannot be known beforehand. Leave out "
+            'weight_kind="absolute", or family=.'
+        )
     if design.responses[0] in predictor_variables(design):  # Each pass replaces it.
         name = name_of(formula.responses[0])
         raise FormulaError(f"{name} is both the response and in a term. Leave that term out.")

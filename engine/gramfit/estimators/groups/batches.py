@@ -148,6 +148,8 @@ def _solve_batch(
     arrays.status[at] = np.maximum(status, level_status[:, None])
     arrays.rss[at], arrays.r2[at] = solution.rss, solution.r2
     arrays.df_resid[at] = arrays.df_inference[at] = solution.df_resid[:, None]
+    if design.options.has_known_variance:
+        arrays.df_inference[at] = np.inf
     for response in range(len(design.responses)):
         arrays.digits[at, response] = solution.digits(response)
     lacks_digits = (arrays.digits[at] < ENOUGH_DIGITS) & (status < Status.FAILED)
