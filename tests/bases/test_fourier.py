@@ -152,3 +152,28 @@ def test_each_level_of_an_interaction_has_its_own_harmonics(order):
 def test_a_model_without_harmonics_says_so():
     with pytest.raises(gramfit.GramfitError, match="no harmonics"):
         gramfit.fit("y ~ t", {"t": [1, 2, 3], "y": [1, 3, 2]}).harmonics()
+
+
+@pytest.mark.parametrize(
+    "periods", ['{"M2": "12.42h", "weekly": "7d"}', 'c(M2="12.42h", weekly="7d")']
+)
+def test_periods_may_be_named_and_print_as_typed(periods, tmp_path):
+    hours = np.arange(2000)
+    y = 3 * np.cos(2 * np.pi * hours / 12.42 - 0.5) + 2 * np.cos(2 * np.pi * hours / 168 + 1)
+    rows = {"t": np.datetime64("1970-01-01", "s") + 3600 * hours, "y": y}
+    gramfit.fit(f"y ~ harmonics(t, periods={periods})", rows, save=tmp_path / "state")
+    fit = gramfit.load(tmp_path / "state").solve()
+    assert fit.names[1] == f"harmonics(t, periods={periods})[cos(M2)]"
+    table = fit.harmonics()
+    printed = [line.split() for line in repr(table).splitlines()[1:]]
+    assert [[*cells[:3], cells[4]] for cells in printed] == [
+        ["M2", "12.42h", "3", "0.5"],
+        ["weekly", "7d", "2", "-1"],
+    ]
+    assert pa.table(table)["period"].to_pylist() == pytest.approx([12.42 * 3600, 7 * 86_400])
+
+
+@pytest.mark.parametrize("periods", ['{"a": 2, "a": 3}', '{"a": 2, "b": 2}', "[]"])
+def test_names_and_periods_must_differ(periods):
+    with pytest.raises(gramfit.GramfitError, match="different periods"):
+        gramfit.fit(f"y ~ harmonics(t, periods={periods})", {"t": [1, 2, 3], "y": [1, 3, 2]})

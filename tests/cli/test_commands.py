@@ -202,3 +202,12 @@ def test_force_replaces_a_state(command, frame):
     command("fit 'y ~ x' data --save s")
     command("fit 'y ~ z' data --save s --force")
     assert command("solve s --json").json["formula"] == "y ~ z"
+
+
+def test_predict_gives_the_derivative_of_some_terms(command, frame):
+    command('fit "y ~ x + I(x**2) + x:z" data --save model')
+    command('predict model data -o out.parquet --derivative x --terms x --terms "I(x**2)"')
+    x, z = frame.x, frame.z
+    coef = np.linalg.lstsq(np.column_stack([x**0, x, x**2, x * z]), frame.y)[0]
+    found = pq.read_table("out.parquet")["prediction"]
+    np.testing.assert_allclose(found, coef[1] + 2 * coef[2] * x, rtol=1e-11)

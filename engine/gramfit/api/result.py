@@ -110,14 +110,14 @@ class Fit(FitAttributes):
     @overload
     def predict(
         self, source: object, *, return_counts: Literal[False] = ..., unseen: Unseen = ...,
-        scale: Scale = ...,
+        scale: Scale = ..., derivative: str | None = ..., terms: str | Sequence[str] | None = ...,
         filtered: Filtered = ..., threads: int | None = ..., progress: bool | None = ...,
         filesystem: object = ..., csv: Csv | None = ...,
     ) -> Floats: ...  # fmt: skip
     @overload
     def predict(
         self, source: object, *, return_counts: Literal[True], unseen: Unseen = ...,
-        scale: Scale = ...,
+        scale: Scale = ..., derivative: str | None = ..., terms: str | Sequence[str] | None = ...,
         filtered: Filtered = ..., threads: int | None = ..., progress: bool | None = ...,
         filesystem: object = ..., csv: Csv | None = ...,
     ) -> tuple[Floats, PredictionCounts]: ...  # fmt: skip
@@ -129,6 +129,8 @@ class Fit(FitAttributes):
         source: object,
         *,
         scale: Scale = "response",
+        derivative: str | None = None,
+        terms: str | Sequence[str] | None = None,
         return_counts: bool = False,
         unseen: Unseen = "error",
         filtered: Filtered = "nan",
@@ -142,9 +144,13 @@ class Fit(FitAttributes):
         Parameters
         ----------
         source, threads, progress, filesystem, csv
-            As in `gramfit.fit`. In a dict, a scalar stands for the same value in every row.
+            As in `gramfit.fit`. Arrays broadcast together, and give the result their shape.
         scale : {"response", "link"}
             With a `family`, whether to give the mean or the linear predictor.
+        derivative : str, optional
+            A column, to give the prediction's derivative by it; per second for a time.
+        terms : str or sequence of str, optional
+            Terms of the formula, to predict from those and the intercept alone.
         return_counts : bool
             Whether to return too how many rows got NaN, and why.
         unseen : {"error", "nan"}
@@ -156,9 +162,12 @@ class Fit(FitAttributes):
         --------
         >>> line.predict({"x": [10, None]})
         array([22.7,  nan])
+        >>> line.predict({"x": [10]}, derivative="x")
+        array([2.2])
         """
         rows = NewRows(source, filesystem, csv, Runner(threads, None, progress))
-        prediction = Prediction(self._estimates, rows, PredictionOptions(unseen, filtered, scale))
+        options = PredictionOptions(unseen, filtered, scale, derivative=derivative, terms=terms)
+        prediction = Prediction(self._estimates, rows, options)
         values = prediction.array()
         return (values, prediction.counts) if return_counts else values
 
@@ -167,6 +176,8 @@ class Fit(FitAttributes):
         source: object,
         *,
         scale: Scale = "response",
+        derivative: str | None = None,
+        terms: str | Sequence[str] | None = None,
         keep: str | Sequence[str] | None = (),
         residuals: bool = False,
         interval: Interval | None = None,
@@ -198,7 +209,9 @@ class Fit(FitAttributes):
         ['x', 'prediction', 'low', 'high']
         """
         rows = NewRows(source, filesystem, csv, Runner(threads, None, progress))
-        options = PredictionOptions(unseen, filtered, scale, keep, residuals, interval, level)
+        options = PredictionOptions(
+            unseen, filtered, scale, keep, residuals, interval, level, derivative, terms
+        )
         prediction = Prediction(self._estimates, rows, options)
         table = prediction.table()
         return (table, prediction.counts) if return_counts else table
@@ -209,6 +222,8 @@ class Fit(FitAttributes):
         path: str | PathLike[str],
         *,
         scale: Scale = "response",
+        derivative: str | None = None,
+        terms: str | Sequence[str] | None = None,
         keep: str | Sequence[str] | None = (),
         residuals: bool = False,
         interval: Interval | None = None,
@@ -228,7 +243,9 @@ class Fit(FitAttributes):
         Predicted 4 rows to fitted.parquet.
         """
         rows = NewRows(source, filesystem, csv, Runner(threads, None, progress))
-        options = PredictionOptions(unseen, filtered, scale, keep, residuals, interval, level)
+        options = PredictionOptions(
+            unseen, filtered, scale, keep, residuals, interval, level, derivative, terms
+        )
         return Prediction(self._estimates, rows, options).write(path)
 
     def plot(
@@ -350,7 +367,7 @@ class Fit(FitAttributes):
         """
         return effects.effects_table(self._estimates.solution, self._estimates.response)
 
-    def harmonics(self) -> pa.Table:
+    def harmonics(self) -> spectrum.Harmonics:
         """One row for each harmonic, as amplitude·cos(2π·frequency·(x − origin) − phase).
 
         Examples

@@ -65,6 +65,10 @@ _OPTIONS = {
     "save": _value("STATE", "save the sums, to update, merge or predict with later"),
     "force": _flag("replace the output if it exists"),
     "keep": _value("COLUMN", "copy this column to the output; may be repeated", action="append"),
+    "derivative": _value("COLUMN", "give the prediction's derivative by this column"),
+    "terms": _value(
+        "TERM", "predict from this term and the intercept; may be repeated", action="append"
+    ),
     "residuals": _flag("add the residuals"),
     "interval": _value("KIND", "add limits: confidence or prediction"),
     "level": _value("P", "the interval's probability (default: 0.95)", type=float),
@@ -82,7 +86,7 @@ _OPTIONS = {
 ROWS = ("where", "weights", "weight_kind", "by", "cluster", "time")
 KEEPING = ("folds", "fold_by", "per_file")
 SOLVING = ("se", "lags", "penalty", "singletons")
-PREDICTING = ("keep", "residuals", "interval", "level", "unseen", "filtered")
+PREDICTING = ("derivative", "terms", "keep", "residuals", "interval", "level", "unseen", "filtered")
 READING = ("csv", "threads", "progress")
 _SHOWING = ("json", "all", "plot", "plot_kind")
 

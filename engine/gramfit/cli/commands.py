@@ -111,11 +111,12 @@ def _predict(arguments: Namespace) -> None:
     saved = (covariance_type(se, recipe.options) for se in recipe.defaults.se)
     if any(covariance.needs_rows for covariance in saved) and not arguments.interval:
         arguments.se = arguments.se or "classical"  # Only an interval depends on the errors.
-    if recipe.options.by and (arguments.interval or arguments.level is not None):
-        raise GramfitError(
-            "Predictions by group have no intervals. Leave out --interval and --level, or fit one "
-            "group, with --where in place of --by."
-        )
+    for name in ("interval", "level", "derivative", "terms") if recipe.options.by else ():
+        if name in options:
+            raise GramfitError(
+                "Predictions by group have no intervals, derivatives or choice of terms. Leave out "
+                f"--{name}, or fit one group, with --where in place of --by."
+            )
     result = _solved(sums, arguments)
     if not isinstance(result, gramfit.Fits):
         result = _one_fit(result, "predict")

@@ -7,7 +7,7 @@ from typing import Any
 
 from gramfit.base.times import NANOSECONDS, parse_iso
 from gramfit.errors import FormulaError, LimitError
-from gramfit.formula import Call, Expression, columns_of, constant_value, error_at, name_of
+from gramfit.formula import MAPPING, Call, Expression, columns_of, constant_value, error_at, name_of
 
 # For each basis, its parameters after the variables, in the order that they take by position.
 PARAMETERS = {
@@ -75,6 +75,16 @@ class Arguments:
     def get(self, name: str, default: Any = None) -> Any:
         return constant_value(self.given[name]) if name in self.given else default
 
+    def named(self, name: str) -> list[tuple[str, Any]]:
+        """The entries of a mapping, or else a list's items or one value, named as they print."""
+        given = self.given.get(name)
+        if isinstance(given, Call) and given.function in (MAPPING, "c") and not given.arguments:
+            return [(key, constant_value(value)) for key, value in given.keywords]
+        values = self.get(name, ())
+        return [
+            (str(value), value) for value in (values if isinstance(values, tuple) else [values])
+        ]
+
     def whole(self, name: str, limit: int, default: int | None = None) -> int:
         value = self.get(name, default)
         if isinstance(value, bool) or not isinstance(value, int) or value < 1:
@@ -140,3 +150,9 @@ class Arguments:
             return _FULL_TURN if value == math.tau else Fraction(value)
         example = f'a duration such as "365.25d" ({", ".join(_SECONDS)})' if is_time else "a number"
         raise self.error(f"{name} must be {example}, above zero. Give one.", name)
+
+
+def unit_of(period: object) -> tuple[str, Fraction]:
+    """The unit that a period was typed in, and its seconds; ("", 1) for a plain number."""
+    match = _DURATION.fullmatch(period) if isinstance(period, str) else None
+    return (match[2], _SECONDS[match[2]]) if match else ("", Fraction(1))

@@ -3,13 +3,13 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gramfit.base import labels, limits
 from gramfit.base.kinds import Kind
 from gramfit.design import polynomials, splines
-from gramfit.design.arguments import PARAMETERS, Arguments
+from gramfit.design.arguments import PARAMETERS, Arguments, unit_of
 from gramfit.design.budget import Budget, check_width
 from gramfit.design.expansion import expand, is_arithmetic, spell_out_scaling
 from gramfit.design.factors import Categorical, Factor, Harmonic, Numeric, Spline
@@ -165,16 +165,25 @@ class Binder:
         origin = arguments.each("origin", arguments.get("origin", 0))[axis]
         return Phase(expression, 1 / length, arguments.number("origin", origin))
 
-    def _waves(self, name: str, angles: dict[str, tuple[tuple[Phase, int], ...]]) -> Numeric:
-        """A cosine and a sine for each angle, which is a multiple of each variable's phase."""
+    def _waves(
+        self,
+        name: str,
+        angles: Mapping[str, tuple[tuple[Phase, int], ...]],
+        periods: Sequence[object],
+    ) -> Numeric:
+        """A cosine and a sine for each angle, which is a multiple of each variable's phase.
+
+        Each is shown in the unit that one of the `periods` was typed in.
+        """
         names, columns, harmonics = [], [], []
-        for suffix, angle in angles.items():
+        for (suffix, angle), period in zip(angles.items(), periods, strict=True):
             terms = tuple((phase, multiple) for phase, multiple in angle if multiple)
             for function in ("cos", "sin"):
                 names.append(f"{name}[{function}{suffix}]")
                 columns.append(polynomials.variable(self.variables(Wave(terms, function == "sin"))))
             frequencies = tuple(phase.frequency * multiple for phase, multiple in angle)
-            harmonics.append(Harmonic(f"{name}[{suffix.strip('()')}]", frequencies))
+            short = suffix[1:-1] if suffix.startswith("(") else suffix
+            harmonics.append(Harmonic(f"{name}[{short}]", frequencies, short, unit_of(period)))
         return Numeric(tuple(names), tuple(columns), tuple(harmonics))
 
     def _fourier(self, name: str, arguments: Arguments) -> Numeric:
@@ -193,16 +202,18 @@ class Binder:
             )
             for m in multiples
         }
-        return self._waves(name, angles)
+        return self._waves(name, angles, [periods[0] if count == 1 else None] * len(angles))
 
     def _harmonics(self, name: str, arguments: Arguments) -> Numeric:
-        periods = arguments.get("periods")
-        periods = periods if isinstance(periods, tuple | None) else (periods,)
-        if periods is None or not 0 < len(periods) == len(set(periods)):
-            raise arguments.error("periods must list different periods, as [12.42, 24].", "periods")
+        periods = arguments.named("periods")
+        if not 0 < len(periods) == len(dict(periods)) == len({period for _, period in periods}):
+            raise arguments.error(
+                'periods must list different periods, as [12.42, 24] or {"M2": 12.42, "S1": 24}.',
+                "periods",
+            )
         check_width(name, 2 * len(periods))
-        phases = {f"({period})": self._phase(arguments, 0, "periods", period) for period in periods}
-        return self._waves(name, {suffix: ((phase, 1),) for suffix, phase in phases.items()})
+        angles = {f"({key})": ((self._phase(arguments, 0, "periods", p), 1),) for key, p in periods}
+        return self._waves(name, angles, [period for _, period in periods])
 
     def _spline(self, name: str, arguments: Arguments) -> Spline:
         expression = self.number(arguments.variables[0])

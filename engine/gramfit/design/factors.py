@@ -11,6 +11,8 @@ from gramfit.design.polynomials import Polynomial
 class Harmonic(NamedTuple):
     name: str
     frequencies: tuple[Fraction, ...]  # Turns per unit of each variable.
+    short_name: str  # Within its term.
+    unit: tuple[str, Fraction]  # That its period was typed in, and its length.
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,7 @@ UNARY: dict[str, np.ufunc] = {
     **{name: getattr(np, name) for name in (*_PLAIN, *_TRIGONOMETRY)},
     **{arc + name: getattr(np, "arc" + name) for name in _TRIGONOMETRY for arc in ("a", "arc")},
 }
+STEPS = ("floor", "ceil", "sign")
 
 _KIND_OF_SUM = {
     (Kind.TIME, "-", Kind.TIME): Kind.DURATION,
@@ -82,6 +83,14 @@ def negate(call: Call, x: Vector) -> Vector:
 
 def apply_unary(call: Call, x: Vector) -> Vector:
     return Vector(call, Kind.NUMBER, apply(UNARY[call.function], x.floats()), x.valid)
+
+
+def complex_step(name: str, x: Any) -> Any:
+    """The derivative of one of `UNARY`, in a way that has no cancellation."""
+    if name == "abs":
+        return np.sign(x)
+    step = 1e-40 * np.where(x == 0, 1.0, np.abs(x))
+    return UNARY[name](x + 1j * step).imag / step
 
 
 def arctan2(call: Call, y: Vector, x: Vector) -> Vector:

@@ -8,6 +8,7 @@ from gramfit.formula.names import check_columns
 from gramfit.formula.spelling import name_of, quote, unparse, unparse_formula
 from gramfit.formula.syntax import (
     INEQUALITIES,
+    MAPPING,
     Call,
     Column,
     Constant,
@@ -24,6 +25,7 @@ from gramfit.formula.syntax import (
 
 __all__ = [
     "INEQUALITIES",
+    "MAPPING",
     "Call",
     "Column",
     "Constant",

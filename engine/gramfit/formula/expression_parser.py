@@ -14,6 +14,7 @@ from gramfit.errors import FormulaError
 from gramfit.formula.marks import error_at, marked
 from gramfit.formula.syntax import (
     INEQUALITIES,
+    MAPPING,
     Call,
     Column,
     Constant,
@@ -276,6 +277,8 @@ class ExpressionParser:
             return Constant(value, self.span_from(self.advance()))
         if token.kind in ("(", "["):
             return self._bracketed()
+        if token.kind == "{" and ":" in (t.kind for t in self.tokens[self.position + 2 :][:1]):
+            return self._mapping()
         if self.accept("+"):
             return self.expression(Precedence.SIGN)
         if self.accept("-"):
@@ -308,6 +311,21 @@ class ExpressionParser:
             if self.token.kind != closer:
                 self.expect(",", f"an operator, a comma or {closer}")
         node = Items(tuple(items), self.span_from(opener))
+        self._check_height(node)
+        return node
+
+    def _mapping(self) -> Call:
+        opener, entries = self.advance(), []
+        while not self.accept("}"):
+            if self.token.kind not in ("string", "name"):
+                raise self.error('Expected a name in quotes here, as in {"M2": 12.42}.')
+            key = self.advance()
+            self.expect(":", "a colon")
+            name = unenclose(key.text) if key.kind == "string" else key.text
+            entries.append((name, self.expression()))
+            if self.token.kind != "}":
+                self.expect(",", "an operator, a comma or }")
+        node = Call(MAPPING, (), tuple(entries), self.span_from(opener))
         self._check_height(node)
         return node
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gramfit.formula.expression_parser import INFIX, Precedence, parse_expression
-from gramfit.formula.syntax import Call, Column, Constant, Expression, Formula, Items, Term
+from gramfit.formula.syntax import MAPPING, Call, Column, Constant, Expression, Formula, Items, Term
 from gramfit.formula.tokens import enclose, is_plain_name
 
 
@@ -61,6 +61,9 @@ def _spell(node: Expression) -> tuple[str, Precedence]:
         return text, Precedence.SIGN if text.startswith("-") else Precedence.ATOM
     if isinstance(node, Items):
         return f"[{', '.join(map(unparse, node.items))}]", Precedence.ATOM
+    if node.function == MAPPING:
+        entries = (f"{unparse(Constant(name))}: {unparse(value)}" for name, value in node.keywords)
+        return f"{{{', '.join(entries)}}}", Precedence.ATOM
     if node.function == "not":
         return f"not {_within(node.arguments[0], Precedence.NOT)}", Precedence.NOT
     if node.function == "-" and len(node.arguments) == 1:

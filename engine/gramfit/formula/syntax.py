@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 INEQUALITIES = ("<", "<=", ">", ">=")
+MAPPING = "{}"  # The function of `{"name": value}`, which is a call with only keywords.
 
 
 @dataclass(frozen=True, slots=True)

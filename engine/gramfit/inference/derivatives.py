@@ -6,16 +6,15 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gramfit.expressions.arithmetic import UNARY
+from gramfit.expressions.arithmetic import STEPS, UNARY, complex_step
 from gramfit.formula import Call, Column, Constant, Expression, error_at
 
 _MOST_BITS = 4096  # Past this a fraction is rounded, so that nested powers stay cheap.
 _MOST_EXACT_POWER = 64
-_STEPS = ("floor", "ceil", "sign")
 
 
 class Dual(NamedTuple):
@@ -84,15 +83,13 @@ def _atan2(y: Dual, x: Dual) -> Dual:
     return _chain(math.atan2(y.value, x.value), (x.value / square, y), (-y.value / square, x))
 
 
-def _analytic(function: Callable[[Any], Any], a: Dual) -> Dual:
-    """Complex-step differentiation, which has no cancellation and so is right to rounding."""
+def _analytic(name: str, a: Dual) -> Dual:
     x = float(a.value)
-    step = 1e-40 * (abs(x) or 1.0)
-    return _chain(float(function(x)), (float(function(complex(x, step)).imag) / step, a))
+    return _chain(float(UNARY[name](x)), (float(complex_step(name, x)), a))
 
 
 _ONE_OPERAND: dict[str, Callable[..., Dual]] = {
-    **{name: functools.partial(_analytic, f) for name, f in UNARY.items() if name not in _STEPS},
+    **{name: functools.partial(_analytic, name) for name in UNARY if name not in STEPS},
     "I": lambda a: a,
     "-": lambda a: _chain(-a.value, (-1, a)),
     "abs": lambda a: _chain(abs(a.value), (a.value / abs(a.value), a)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -32,6 +32,7 @@ from gramfit.inference.significance import (
     columns_by_name,
     columns_by_term,
     joint_test,
+    matching_name,
     no_test,
     require_no_instruments,
     require_unpenalised,
@@ -182,11 +183,11 @@ def _estimate_without_error(text: str, value: Fraction, level: float, reason: st
 def _restrictions_in(estimates: Estimates, restrictions: Restrictions, text: str) -> Iterator[Row]:
     """A row for each thing that the text says is zero. A curved one is replaced by its tangent."""
     terms = columns_by_term(estimates)
-    whole = _matching_name(text.strip(), [*terms, *estimates.names])
+    whole = matching_name(text.strip(), [*terms, *estimates.names])
     for name, sides in (
         [(whole, [Column(whole)])] if whole in (*terms, *estimates.names) else _items(text)
     ):
-        if (name := _matching_name(name, terms)) in terms:
+        if (name := matching_name(name, terms)) in terms:
             _require_finite(estimates, [estimates.solution.basis.names[at] for at in terms[name]])
             if not terms[name]:
                 raise _aliased(name)
@@ -196,12 +197,6 @@ def _restrictions_in(estimates: Estimates, restrictions: Restrictions, text: str
         for dual in list(itertools.starmap(subtract, itertools.pairwise(duals))) or duals:
             offset = dual.value - sum(point[name] * by for name, by in dual.gradient.items())
             yield _gradient(estimates, dual) | ({restrictions.one: offset} if offset else {})
-
-
-def _matching_name(text: str, names: Collection[str]) -> str:
-    """The only name that differs from the text by spaces alone, or else the text."""
-    alike = [name for name in names if name.replace(" ", "") == text.replace(" ", "")]
-    return alike[0] if len(alike) == 1 else text
 
 
 def _items(text: str) -> Iterator[tuple[str, list[Expression]]]:

@@ -19,7 +19,8 @@ from gramfit.predict.intervals import Intervals, for_intervals
 from gramfit.predict.output import checked_target, write_parquet
 from gramfit.predict.output_table import output_batch, output_schema
 from gramfit.predict.predictor import Predicted, Predictor
-from gramfit.predict.reading import NewRows
+from gramfit.predict.reading import NewRows, in_shape_of
+from gramfit.predict.some_terms import SomeTerms
 from gramfit.sources import Batch
 from gramfit_kernels.arrays import Floats
 
@@ -35,7 +36,7 @@ _AHEAD_BYTES = 48 << 20  # The most output that a worker makes before its turn t
 
 @dataclass(frozen=True, slots=True)
 class PredictionOptions:
-    """The last four say what a table holds beside the predictions."""
+    """From `keep` to `level`, they say what a table holds beside the predictions."""
 
     unseen: str = "error"
     filtered: str = "nan"
@@ -44,11 +45,22 @@ class PredictionOptions:
     residuals: bool = False
     interval: str | None = None
     level: float = 0.95
+    derivative: str | None = None
+    terms: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for name, (first, second) in _CHOICES.items():
             if (value := getattr(self, name)) not in (first, second):
                 raise FormulaError(f'{name}={value!r} is unknown. Use "{first}" or "{second}".')
+        if self.derivative is not None and (self.residuals or self.interval == "prediction"):
+            raise FormulaError(
+                "A derivative is never observed, so it has no residuals and no prediction "
+                'interval. Use interval="confidence".'
+            )
+        if self.terms is not None and self.interval == "prediction":
+            raise FormulaError(
+                'A new observation depends on every term. Use interval="confidence" with terms=.'
+            )
 
 
 class Prediction:
@@ -59,7 +71,11 @@ class Prediction:
         estimates = estimates if interval is None else for_intervals(estimates)
         self._estimates, self._options, self._rows = estimates, options, rows
         self._keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep or ()))
-        intervals = None if interval is None else Intervals(estimates, interval, options.level)
+        names = [options.terms] if isinstance(options.terms, str) else options.terms
+        self._terms = terms = None if names is None else SomeTerms(estimates, names)
+        intervals = (
+            None if interval is None else Intervals(estimates, interval, options.level, terms)
+        )
         self._source = rows.open(estimates.defaults)
         self._predictor = self._predictor_of(bool(options.residuals), intervals)
         self.counts = PredictionCounts()
@@ -74,11 +90,14 @@ class Prediction:
             intervals=intervals,
             filtered=self._options.filtered == "nan",
             link_scale=self._options.scale == "link",
+            derivative=self._options.derivative,
+            terms=self._terms,
         )
 
     def array(self) -> Floats:
         parts = list(self._results(lambda predicted: predicted.columns["prediction"]))
-        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+        values = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+        return in_shape_of(self._source, self._predictor.request, values)
 
     def table(self) -> pa.Table:
         schema, batches = self._batches()

@@ -12,6 +12,7 @@ from gramfit.estimators.covariance import Classical
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Expression
 from gramfit.passes.rows import Rows
+from gramfit.predict.some_terms import SomeTerms
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources import Batch
@@ -23,7 +24,9 @@ _CELLS = 1 << 18  # Of a product to hold at a time.
 class Intervals:
     """From the fit's own covariance, robust if it is, and its reference distribution."""
 
-    def __init__(self, estimates: Estimates, kind: str, level: float) -> None:
+    def __init__(
+        self, estimates: Estimates, kind: str, level: float, terms: SomeTerms | None = None
+    ) -> None:
         if kind not in ("confidence", "prediction"):
             raise FormulaError(
                 f'interval={kind!r} is unknown. Use "confidence" for the mean response, or '
@@ -38,11 +41,12 @@ class Intervals:
             )
         design = estimates.solution.sums.design
         self._model = estimates.model
-        self._factor: Floats = estimates.covariance.square_roots()[1].T.copy()
+        factor = terms.covariance_factor() if terms else estimates.covariance.square_roots()[1]
+        self._factor: Floats = factor.T.copy()
         self._quantile = estimates.covariance.reference.critical_value(level)
         self._variance: float = estimates.sigma**2
         self._row_variance: float = self._variance if kind == "prediction" else 0.0
-        self._effects = effects = estimates.solution.effects
+        self._effects = effects = None if terms else estimates.solution.effects
         self._means: Any = (
             _matrix(effects.products.matrix(of_means=True), len(self._factor)) if effects else None
         )

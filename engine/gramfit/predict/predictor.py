@@ -16,12 +16,14 @@ from gramfit.estimators.estimates import Estimates
 from gramfit.formula import columns_of, name_of, suggest
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder
-from gramfit.passes.rows import RowEvaluator, dense_loadings, predictor_inputs
+from gramfit.passes.rows import RowEvaluator, Rows, dense_loadings, predictor_inputs
 from gramfit.passes.working import observed_slots
 from gramfit.predict.counts import MOST_LEVELS_KEPT, PredictionCounts
+from gramfit.predict.derivative import Derivative
 from gramfit.predict.estimability import NullVector
 from gramfit.predict.intervals import Intervals
 from gramfit.predict.reading import applicable_filter, read, reader_of
+from gramfit.predict.some_terms import SomeTerms
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources import Batch, Request, Source
 from gramfit.sums.levels import Levels
@@ -48,9 +50,11 @@ class Predictor:
         intervals: Intervals | None = None,
         filtered: bool = True,
         link_scale: bool = False,
+        derivative: str | None = None,
+        terms: SomeTerms | None = None,
     ) -> None:
         """`keep` adds columns to read. A text file's `verbatim` ones stay text, unless needed."""
-        solution = estimates.solution if intervals else estimates.solution.for_predicting
+        solution = estimates.solution if intervals or terms else estimates.solution.for_predicting
         self._solution = solution
         self._response, self._intervals = estimates.response, intervals
         basis, design = solution.basis, solution.sums.design
@@ -60,15 +64,22 @@ class Predictor:
         self._family = estimates.likelihood.family if estimates.likelihood else None
         self._link_scale = link_scale
         self._slot = observed_slots(solution)[0] if self._family else variable + 1
-        self._effects = solution.effects
+        self._effects = None if terms else solution.effects
+        self._derivative = None
+        if derivative is not None:
+            self._derivative = Derivative(replace(estimates, solution=solution), derivative)
         of_columns = NullVector.of(solution, penalised=estimates.penalty is not None)
         self._null_vectors = [*filter(None, [of_columns, NullVector.among_effects(solution)])]
+        if terms and solution.effects:  # Without the effects, no row can be tested.
+            self._null_vectors = []
         self._wanted = [self._slot] * residuals + [*(self._effects.slots if self._effects else ())]
         self._offset = basis.layout.inputs[basis.model.offset] if basis.model.offset else None
+        self._offset = None if terms else self._offset
         self._wanted += [self._offset] if self._offset else []
+        self._wanted += self._derivative.slots if self._derivative else ()
         if intervals or self._null_vectors:
             self._wanted += dense_loadings(basis).columns.tolist()
-        self._coefficients = solution.fitted_coef(self._response)
+        self._coefficients = terms.fitted_coef() if terms else solution.fitted_coef(self._response)
         self.outputs = ("prediction", *["residual"] * residuals, *["low", "high"] * bool(intervals))
 
         inputs, labels = predictor_inputs(basis)
@@ -122,7 +133,7 @@ class Predictor:
                 half_width = self._intervals.half_width(columns.pop("variance"), batch)
                 centre = columns["prediction"]
                 columns.update(low=centre - half_width, high=centre + half_width)
-            if self._family and not self._link_scale:
+            if self._family and not (self._link_scale or self._derivative):
                 for name in columns.keys() - {"residual"}:
                     columns[name] = self._family.mean(columns[name])
             yield Predicted(batch, columns, counts)
@@ -137,6 +148,7 @@ class Predictor:
         positions, codes, unseen = self._look_up(evaluator, block, counts)
         columns = {name: np.empty(block.count) for name in names}
         inestimable = np.zeros(block.count, np.bool_)
+        slopes = self._derivative.of_inputs(batch, block) if self._derivative else {}
         for rows, (high, low) in evaluator.runs(block, positions, effects=(self._effects, codes)):
             here = {label: each[rows.run] for label, each in codes.items()}
             prediction = np.add(high, self._centre, out=columns["prediction"][rows.run])
@@ -151,14 +163,13 @@ class Predictor:
             elif "residual" in columns:
                 response, response_low = rows.z[:, self._slot]
                 columns["residual"][rows.run] = (response - high) + (response_low - low)
+            inestimable[rows.run] = self._is_inestimable(rows, here)
+            if self._derivative:
+                of_columns = self._derivative.of_rows(rows, slopes)
+                inestimable[rows.run] |= self._is_inestimable(of_columns, here)
+                prediction[:], rows = self._differentiated(prediction, rows, of_columns)
             if self._intervals:
                 columns["variance"][rows.run] = self._intervals.variances(rows, here)
-            for null_vector in self._null_vectors:
-                inestimable[rows.run] |= null_vector.inestimable(rows)
-            for term in self._effects.eliminated if self._effects else ():
-                inestimable[rows.run] |= term.lacks_slope(
-                    self._solution.sums, rows.z, term.levels(here)
-                )
         inestimable &= ~unseen
         if inestimable.any():
             counts.inestimable = int(np.count_nonzero(inestimable))
@@ -166,6 +177,25 @@ class Predictor:
             counts.first_inestimable = f"row {row:,} of {batch.origin}"
         refused = unseen | inestimable if counts.unseen or counts.inestimable else None
         return {name: _spread(values, block, refused) for name, values in columns.items()}
+
+    def _is_inestimable(self, rows: Rows, codes: Codes) -> Flags:
+        found = np.zeros(rows.z.shape[2], np.bool_)
+        for null_vector in self._null_vectors:
+            found |= null_vector.inestimable(rows)
+        for term in self._effects.eliminated if self._effects else ():
+            found |= term.lacks_slope(self._solution.sums, rows.z, term.levels(codes))
+        return found
+
+    def _differentiated(self, eta: Floats, rows: Rows, of_columns: Rows) -> tuple[Floats, Rows]:
+        """The prediction's derivative, and that one's gradient by the coefficients."""
+        slope = of_columns.combine(self._coefficients).sum(axis=0)
+        if self._offset:
+            slope += of_columns.z[0, self._offset]
+        if self._link_scale or not self._family:
+            return slope, of_columns
+        first, of_logarithm = self._family.mean_slopes(eta)
+        gradient = first * (of_columns.z + of_logarithm * slope * rows.z)
+        return first * slope, rows._replace(z=gradient)
 
     def _look_up(
         self, evaluator: RowEvaluator, block: Block, counts: PredictionCounts

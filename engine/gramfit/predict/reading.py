@@ -7,8 +7,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gramfit.design import Design
 from gramfit.design.layout import Input
 from gramfit.formula import Call, Column, Expression, columns_of
@@ -16,8 +14,10 @@ from gramfit.parallel import Runner, open_any
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
-from gramfit.sources import Batch, Source
+from gramfit.sources import Batch, Request, Source
+from gramfit.sources.shaped import ShapedSource
 from gramfit.state.defaults import Defaults
+from gramfit_kernels.arrays import Floats
 
 
 class NewRows(NamedTuple):
@@ -29,24 +29,18 @@ class NewRows(NamedTuple):
     runner: Runner = Runner()
 
     def open(self, defaults: Defaults) -> Source:
-        """In a dict, a scalar stands for the same value in every row."""
-        source = self.source
-        if isinstance(source, Mapping) and any(map(_is_scalar, source.values())):
-            rows = next((len(values) for values in source.values() if not _is_scalar(values)), 1)
-            source = {
-                name: _repeated(values, rows) if _is_scalar(values) else values
-                for name, values in source.items()
-            }
-        return open_any(source, filesystem=self.filesystem, csv=defaults.csv_for(source, self.csv))
+        csv = defaults.csv_for(self.source, self.csv)
+        source = open_any(self.source, filesystem=self.filesystem, csv=csv)
+        return replace(source, is_grid=True) if isinstance(source, ShapedSource) else source
 
 
-def _is_scalar(value: Any) -> bool:
-    sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
-    return isinstance(value, str | bytes) or not sized
-
-
-def _repeated(value: Any, rows: int) -> Any:
-    return np.full(rows, value) if hasattr(value, "dtype") else [value] * rows
+def in_shape_of(source: Source, request: Request, values: Floats) -> Floats:
+    """The values of the rows, which lie along the first axis, in the shape of any arrays."""
+    if not isinstance(source, ShapedSource):
+        return values
+    shape = source.shape(request)
+    shape = tuple(length for length in shape if length != 1) or (1,) if source.is_dataset else shape
+    return values.reshape(shape + values.shape[1:])
 
 
 def applicable_filter(design: Design, available: Collection[str]) -> Expression | None:

@@ -15,6 +15,7 @@ class Pair(NamedTuple):
     harmonic: Harmonic
     cosine: int
     sine: int
+    short_name: str  # With the harmonic's own short name.
 
 
 def _waves(factor: Factor) -> tuple[Harmonic, ...]:
@@ -37,6 +38,9 @@ def harmonic_pairs(solution: Solution) -> Iterator[Pair]:
                 if chosen[at] % 2 == 0:
                     harmonic = _waves(subterm.factors[at])[chosen[at] // 2]
                     parts = [each[i] for each, i in zip(names, chosen, strict=True)]
-                    parts[at], place = harmonic.name, start + column
-                    yield Pair(":".join(parts), harmonic, place, place + strides[at])
+                    name, short = (
+                        ":".join([*parts[:at], own, *parts[at + 1 :]])
+                        for own in (harmonic.name, harmonic.short_name)
+                    )
+                    yield Pair(name, harmonic, start + column, start + column + strides[at], short)
         start += width

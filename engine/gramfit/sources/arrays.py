@@ -46,7 +46,7 @@ class ArraySource:
                     f"{self._rows:,}. Give every column one value a row."
                 )
         if isinstance(columns, Mapping):
-            _require_one_index(columns)
+            require_one_index(columns)
 
     @classmethod
     def of_array(cls, array: Any) -> Self:
@@ -108,6 +108,10 @@ class ArraySource:
             ]
             yield Batch(pa.RecordBatch.from_arrays(arrays, names), self._origin, start)
 
+    def column(self, place: int, start: int, stop: int) -> pa.Array:
+        """Some rows of one column."""
+        return self._converted(self._names[place], self._columns[place][start:stop])
+
     def _converted(self, name: str, values: Any) -> pa.Array:
         try:
             return arrow_column(values)
@@ -122,7 +126,7 @@ def _unreadable(name: str, origin: str, error: Exception) -> SourceError:
     )
 
 
-def _require_one_index(columns: Mapping[Any, Any]) -> None:
+def require_one_index(columns: Mapping[Any, Any]) -> None:
     """Rows pair by position, but in pandas they pair by index, so the two must agree."""
     indexes = [(name, s.index) for name, s in columns.items() if hasattr(s, "iloc")]
     for name, index in indexes[1:]:

@@ -14,6 +14,7 @@ from gramfit.sources.arrays import ArraySource
 from gramfit.sources.files import FileSource
 from gramfit.sources.listing import list_files
 from gramfit.sources.piece import Source
+from gramfit.sources.shaped import ShapedSource
 from gramfit.sources.streams import ChainSource, OneShotSource
 from gramfit.sources.tables import TableSource
 
@@ -32,6 +33,8 @@ def open_source(
         return StandardInput(csv)
     if isinstance(source, str | os.PathLike):
         return FileSource.of(list_files([source], filesystem), csv)
+    if shaped := ShapedSource.of(source):
+        return shaped
     if isinstance(source, Mapping):
         return ArraySource(source)
     if isinstance(source, np.ndarray):

@@ -103,6 +103,17 @@ class Family:
             return np.log(-np.log1p(-mean))
         return np.log(mean / (1 - mean) if self.link == "logit" else mean)
 
+    def mean_slopes(self, eta: Floats) -> tuple[Floats, Floats]:
+        """The derivative of `mean`, and that of its logarithm."""
+        with np.errstate(over="ignore"):
+            if self.link == "logit":
+                return self.mean(eta) * self.mean(-eta), -np.tanh(eta / 2)
+            if self.link == "probit":
+                return np.exp(-eta * eta / 2) / math.sqrt(math.tau), -eta
+            if self.link == "cloglog":
+                return np.exp(eta - np.exp(eta)), -np.expm1(np.minimum(eta, 700))
+            return np.exp(eta), np.ones_like(eta)
+
     def mean(self, eta: Floats) -> Floats:
         """The inverse of the link function."""
         if self.link == "probit":
