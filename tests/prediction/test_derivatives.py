@@ -71,16 +71,17 @@ def test_a_time_is_differentiated_per_second_and_a_missing_one_has_no_value():
 @pytest.mark.parametrize(("effects", "errors"), [("+ C(g)", "HC1"), ("| g", None)])
 def test_intervals_of_a_derivative_match_a_t_test(rows, effects, errors):
     fit = gramfit.fit(f"y ~ x*z + I(x**2) {effects}", rows, se=errors)
-    theirs = smf.ols("y ~ x*z + I(x**2) + C(g)", rows).fit(
-        cov_type=errors or "nonrobust", use_t=True
-    )
+    model = smf.ols("y ~ x*z + I(x**2) + C(g)", rows)
+    theirs = model.fit(cov_type=errors or "nonrobust", use_t=True)
     table = fit.predict_table({"x": 2, "z": 1.5, "g": 1}, derivative="x", interval="confidence")
     expected = theirs.t_test("x + 1.5*x:z + 4*I(x ** 2) = 0").conf_int()[0]
     assert_allclose([table["low"][0].as_py(), table["high"][0].as_py()], expected, rtol=1e-10)
 
 
 @pytest.mark.parametrize(("family", "link", "model"), [
-    ("binomial", "logit", sm.Logit), ("binomial", "probit", sm.Probit), ("poisson", "log", sm.Poisson)
+    ("binomial", "logit", sm.Logit),
+    ("binomial", "probit", sm.Probit),
+    ("poisson", "log", sm.Poisson),
 ])  # fmt: skip
 def test_marginal_effects_match_statsmodels(rows, family, link, model):
     rows, at = rows.assign(y=(rows.y > 4) * 1), rows[["x", "z"]].mean().to_dict()

@@ -166,9 +166,8 @@ def test_every_kind_of_column_keeps_its_values(read, column, expected):
     "source",
     [
         {"x": [1, 2], "y": [1]},
-        {"x": 3},
-        {"x": "ab"},
-        {"x": np.ones((2, 2))},
+        {"x": {1, 2}},
+        {"x": np.ones((2, 2)), "y": [1, 2, 3]},
         np.ones(3),
         pd.Series([1]),
     ],
