@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 from gramfit_kernels.arrays import aligned_zeros
 
 _LEAST_POOLED_ROWS = 8192
-_LEAST_MAPPED_BYTES = 2 << 20
+LEAST_MAPPED_ROWS = 1 << 18
 _BOOLEAN = pa.bool_().id
 # For each byte, its bits as eight booleans, which one word holds.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
@@ -38,11 +38,12 @@ def empty(rows: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
 def growable_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """As `np.zeros`, for a table with room to grow. It starts a cache line.
 
-    A large one has pages of its own, which cost nothing until they are touched, and go back to the
-    system with it. The C allocator would touch them all, and keep them afterwards.
+    A long one has pages of its own, which cost nothing until they are touched, and go back to the
+    system with it. The C allocator would touch them all and keep them, which suits a short one.
     """
-    size = math.prod(shape if isinstance(shape, tuple) else [shape]) * np.dtype(dtype).itemsize
-    if size < _LEAST_MAPPED_BYTES or not hasattr(mmap, "MAP_PRIVATE"):
+    shape = shape if isinstance(shape, tuple) else (shape,)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if shape[0] < LEAST_MAPPED_ROWS or not size or not hasattr(mmap, "MAP_PRIVATE"):
         return np.ndarray(shape, dtype, aligned_zeros(-(-size // 8)))
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     with suppress(AttributeError, OSError):  # Only Linux has huge pages, and not always.

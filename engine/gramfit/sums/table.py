@@ -257,7 +257,8 @@ class Table:
         # Pages that are never touched cost nothing, so growing in big steps is cheap. The last
         # step is early, because it copies the table.
         most = limits.STATE_BYTES // each
-        capacity = _GROWTH * size if 4 * _GROWTH * size < most else most
+        capacity = size * (4 if 4 * size < buffers.LEAST_MAPPED_ROWS else _GROWTH)
+        capacity = capacity if 4 * capacity < most else most
         counts, sums = growable_zeros(capacity, np.int64), growable_zeros((capacity, 2, entries))
         counts[: self.size], sums[: self.size] = self.counts, self.sums
         self._counts, self._sums = counts, sums
