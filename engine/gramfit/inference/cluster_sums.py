@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -61,14 +60,14 @@ class _BoundedPass:
     def reduce(
         self, batches: Iterable[Batch], position: int, observe: Observer | None = None
     ) -> Sums | None:
-        """Looks at the size after a few batches, and then ever less often."""
-        rest, count = iter(batches), 2
-        total = self._bounded(self.inner.reduce(itertools.islice(rest, count), position, observe))
-        while total is not None and (first := next(rest, None)) is not None:
-            count *= 8
-            more = itertools.chain([first], itertools.islice(rest, count))
-            total = self.merge(total, self.inner.reduce(more, position, observe))
-        return total
+        accumulation = self.inner.start(position)
+        for batch in batches:
+            block = accumulation.read(batch)
+            if observe:
+                observe(batch, block)
+            if self._bytes(accumulation.parts) > self.most_bytes:
+                return None
+        return self._bounded(accumulation.finish())
 
     def merge(self, total: Sums | None, part: Sums | None) -> Sums | None:
         if total is None or part is None:
@@ -79,7 +78,9 @@ class _BoundedPass:
         self.inner.warm()
 
     def _bounded(self, sums: Sums) -> Sums | None:
-        clusters = set(sums.design.layout.partition)
-        tables = (table for key, table in sums.tables.items() if clusters.issubset(key))
-        size = sum(table.sums.nbytes + 3 * table.counts.nbytes for table in tables)
-        return sums if size <= self.most_bytes else None
+        return sums if self._bytes([sums]) <= self.most_bytes else None
+
+    def _bytes(self, parts: Iterable[Sums]) -> int:
+        clusters = set(self.reader.design.layout.partition)
+        tables = (t for sums in parts for key, t in sums.tables.items() if clusters.issubset(key))
+        return sum(table.sums.nbytes + 3 * table.counts.nbytes for table in tables)

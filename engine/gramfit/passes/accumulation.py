@@ -101,6 +101,11 @@ class Accumulation(Reducer[Sums]):
         sums.weightless += block.weightless
         sums.missing.update(block.missing)
 
+    @property
+    def parts(self) -> list[Sums]:
+        """The unfinished sums, for judging their size."""
+        return [self._current] if self._earlier is None else [self._earlier, self._current]
+
     def finish(self) -> Sums:
         if self._keyed:
             self._keyed.finish()
