@@ -158,6 +158,8 @@ def assemble(
     group of -1 is skipped, and a key axis of length 1 serves all keys. `gram` is (groups, n, 2, n).
     If the blocks are the `same`, `squares` gains each function's sum of squared terms, which bounds
     the rounding in its row of `gram`.
+
+    It is quickest if a's equal places, and b's equal columns, are next to each other.
     """
     for key in range(len(sums)):
         group = groups[key]
@@ -165,17 +167,34 @@ def assemble(
             continue
         a_key, b_key = min(key, len(a_places) - 1), min(key, len(b_places) - 1)
         a_at, b_at = min(key, a_weights.shape[1] - 1), min(key, b_weights.shape[1] - 1)
-        for p in range(len(a_columns)):
-            i, weight, weight_low = a_places[a_key, p], a_weights[0, a_at, p], a_weights[1, a_at, p]
+        stop = 0
+        while stop < len(a_columns):
+            start, i = stop, a_places[a_key, stop]
+            while stop < len(a_columns) and a_places[a_key, stop] == i:
+                if same and i >= 0:
+                    square = read_sum(sums, counts, key, entry[a_columns[stop], a_columns[stop]])[0]
+                    squares[group, i] += (
+                        square * a_weights[0, a_at, stop] * a_weights[0, a_at, stop]
+                    )
+                stop += 1
+            column, inner, inner_low = -1, 0.0, 0.0
             for q in range(len(b_columns) if i >= 0 else 0):
                 j = b_places[b_key, q]
                 if j < 0:
                     continue
-                high, low = read_sum(sums, counts, key, entry[a_columns[p], b_columns[q]])
-                high, low = multiply(high, low, weight, weight_low)
-                high, low = multiply(high, low, b_weights[0, b_at, q], b_weights[1, b_at, q])
-                if same and p == q:
-                    squares[group, i] += high
+                if b_columns[q] != column:
+                    column, inner, inner_low = b_columns[q], 0.0, 0.0
+                    for p in range(start, stop):
+                        high, low = read_sum(sums, counts, key, entry[a_columns[p], column])
+                        inner, inner_low = add_product(
+                            inner,
+                            inner_low,
+                            high,
+                            low,
+                            a_weights[0, a_at, p],
+                            a_weights[1, a_at, p],
+                        )
+                high, low = multiply(inner, inner_low, b_weights[0, b_at, q], b_weights[1, b_at, q])
                 high, low = add(gram[group, i, 0, j], gram[group, i, 1, j], high, low)
                 gram[group, i, 0, j], gram[group, i, 1, j] = high, low
                 if not same:

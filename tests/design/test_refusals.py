@@ -52,7 +52,7 @@ def bind(terms, rows):
         ("factor(x)", "Did you mean C()"),
         ("chebychev(x, 2)", "Did you mean chebyshev()"),
         ('Q("x")', "`backticks`"),
-        ("te(x, z)", "bs(x, df=5)*bs(z, df=5)"),
+        ("ti(x, z)", "te(x, z)"),
         ("x:offset(z)", "a term of its own"),
         ("np.power(x, 2)", "I(x**2)"),
         ("sin(np.pi * x)", "Did you mean pi"),

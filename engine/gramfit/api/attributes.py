@@ -42,7 +42,7 @@ class FitAttributes:
 
     @property
     def se_kind(self) -> str:
-        """One of "classical", "HC0" to "HC3", "HAC" and "none", or such as "clustered by firm"."""
+        """One of "classical", "HC0" to "HC3", "HAC", "Bayesian", "none" and "clustered by …"."""
         return self._estimates.covariance.kind
 
     @property
@@ -99,6 +99,17 @@ class FitAttributes:
     def weight_sum(self) -> float:
         """The sum of the weights, or with none the number of rows."""
         return self._estimates.weight_sum
+
+    @property
+    def edf(self) -> dict[str, float]:
+        """The effective degrees of freedom of each smooth, and in `s(x):g` of each level's."""
+        return {each.name: each.edf for each in self._estimates.solution.solved.smooths}
+
+    @property
+    def sp(self) -> dict[str, float | tuple[float, ...]]:
+        """The strength of each smooth's penalty, as `sp=` takes it: a pair for a surface."""
+        smooths = self._estimates.solution.solved.smooths
+        return {each.name: each.sp if each.sp[1:] else each.sp[0] for each in smooths}
 
     @property
     def df_resid(self) -> int | float:

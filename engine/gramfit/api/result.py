@@ -103,7 +103,7 @@ class Fit(FitAttributes):
         [0.7, 2.2]
         """
         names = _IN_DICT + _OF_FAMILIES * bool(self.family)
-        names += ("chi2", "chi2_p") * (self.chi2 >= 0)
+        names += ("chi2", "chi2_p") * (self.chi2 >= 0) + ("edf", "sp") * bool(self.edf)
         values = {name: report.plain(getattr(self, name)) for name in names}
         return values | report.derived_values(self._estimates)
 
@@ -250,7 +250,7 @@ class Fit(FitAttributes):
 
     def plot(
         self,
-        kind: Literal["coefficients", "fit", "residuals", "spectrum"] | None = None,
+        kind: Literal["coefficients", "fit", "residuals", "smooths", "spectrum"] | None = None,
         source: object = None,
         *,
         x: str | Sequence[str] | None = None,
@@ -265,7 +265,7 @@ class Fit(FitAttributes):
 
         Parameters
         ----------
-        kind : {"coefficients", "fit", "residuals", "spectrum"}, optional
+        kind : {"coefficients", "fit", "residuals", "smooths", "spectrum"}, optional
             By default, the one that tells most about the model.
         source, threads, progress, filesystem, csv
             As in `gramfit.fit`. The "fit" and the "residuals" need rows.

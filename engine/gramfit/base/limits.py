@@ -8,6 +8,7 @@ COMBINATIONS = 128  # Of categories and splines.
 DEGREE = 20
 SERIES_DEGREE = 500
 SPLINE_DEGREE = 10
+SMOOTH_SIZE = 1_000  # The k of one variable.
 POLYNOMIAL_PRODUCTS = 50_000  # Of two terms, in exact arithmetic, to multiply a formula out.
 CENTRED_TERMS = 500_000  # In all the columns, once each is written about the centre.
 ABSORBED_LEVELS = 10_000_000

@@ -60,7 +60,7 @@ _OPTIONS = {
     "json": _flag("print the result as JSON"),
     "all": _flag("print every term of a long table"),
     "plot": _value("FILE", "draw the fit to a .png, .svg or .pdf file"),
-    "plot_kind": _value("KIND", "coefficients, fit, residuals or spectrum (default: what suits)"),
+    "plot_kind": _value("KIND", "coefficients, fit, residuals, smooths or spectrum"),
     "plot_x": _value("COLUMN", "draw against this column; twice for a surface", action="append"),
     "save": _value("STATE", "save the sums, to update, merge or predict with later"),
     "force": _flag("replace the output if it exists"),

@@ -20,11 +20,15 @@ PARAMETERS = {
     "legendre": ("degree", "domain"),
     "ns": ("df", "knots", "intercept", "domain"),
     "poly": ("degree", "raw"),
+    "s": ("k", "sp", "domain", "period"),
     "scale": ("mean", "sd"),
+    "te": ("k", "sp", "domain"),
 }
 # As R, patsy and formulaic spell them.
 _SYNONYMS = {"Boundary.knots": "domain", "include_intercept": "intercept", "K": "n"}
 _INSTEAD = {
+    "bs": "A smooth is always a P-spline. For a cyclic one, write s(t, period=24).",
+    "by": "For a curve in each level, write s(x):g.",
     **dict.fromkeys(("lower_bound", "upper_bound"), "Write domain=[lowest, highest]."),
     **dict.fromkeys(("center", "scale"), "Write center(x) to centre, or scale(x) to scale too."),
     **dict.fromkeys(
@@ -32,7 +36,7 @@ _INSTEAD = {
         'Declare the order in the column\'s type, or choose the first with ref="a".',
     ),
 }
-_SEVERAL_VARIABLES = ("chebyshev", "fourier", "legendre", "poly")
+_SEVERAL_VARIABLES = ("chebyshev", "fourier", "legendre", "poly", "te")
 
 _SECONDS = {
     unit: Fraction(NANOSECONDS[unit], NANOSECONDS["s"])
@@ -54,6 +58,8 @@ class Arguments:
         )
         self.variables, positional = call.arguments[:count], call.arguments[count:]
         several = call.function in _SEVERAL_VARIABLES
+        if call.function == "s" and count > 1:
+            raise self.error("s() takes one column. For a surface, write te(x, z).")
         if count == 0 or (count > 1 and not several) or len(positional) > len(parameters):
             raise self.error(
                 f"{call.function}() takes {'columns' if several else 'one column'}, then "

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gramfit.base import labels, limits
@@ -12,7 +13,7 @@ from gramfit.design import polynomials, splines
 from gramfit.design.arguments import PARAMETERS, Arguments, unit_of
 from gramfit.design.budget import Budget, check_width
 from gramfit.design.expansion import expand, is_arithmetic, spell_out_scaling
-from gramfit.design.factors import Categorical, Factor, Harmonic, Numeric, Spline
+from gramfit.design.factors import Categorical, Factor, Harmonic, Numeric, PSpline, Smooth, Spline
 from gramfit.design.polynomials import Polynomial
 from gramfit.design.variables import (
     Label,
@@ -45,7 +46,7 @@ class Binder:
         self.variables = Numbering(variables)
         self.labels = Numbering(known)
 
-    def factor(self, expression: Expression) -> Factor:
+    def factor(self, expression: Expression) -> Factor | Smooth:
         name = name_of(expression)
         expression = spell_out_scaling(expression)
         if isinstance(expression, Call) and expression.function in PARAMETERS:
@@ -226,8 +227,37 @@ class Binder:
         check_width(name, spline.size)
         return spline
 
+    def _smooth(self, name: str, arguments: Arguments) -> Smooth:
+        count = len(arguments.variables)
+        if arguments.call.function == "te" and not count == len({*arguments.variables}) == 2:
+            raise arguments.error("te() takes two different columns. For one, write s(x).")
+        return Smooth(tuple(self._p_spline(name, arguments, axis) for axis in range(count)))
 
-_BASES: dict[str, Callable[[Binder, str, Arguments], Factor]] = {
+    def _p_spline(self, name: str, arguments: Arguments, axis: int) -> PSpline:
+        expression, cyclic = self.number(arguments.variables[axis]), "period" in arguments.given
+        k = arguments.each("k", arguments.get("k", 20))[axis]
+        if not (isinstance(k, int) and 4 <= k <= limits.SMOOTH_SIZE):
+            most = f"{limits.SMOOTH_SIZE:,}"
+            raise arguments.error(f"k must be a whole number from 4 to {most}. Give one.", "k")
+        sp = arguments.each("sp", arguments.get("sp"))[axis]
+        if sp is not None and not (type(sp) in (int, float) and 1e-100 < sp < 1e100):
+            raise arguments.error("sp must be a number above zero. For no penalty, use bs().", "sp")
+        if not cyclic:
+            given = arguments.each("domain", arguments.get("domain"), depth=1)[axis]
+            domain = arguments.interval("domain", given)
+        elif "domain" in arguments.given:
+            raise arguments.error("A cycle's domain is its period. Leave domain= out.", "domain")
+        else:
+            is_time = self._probe(expression).kind in (Kind.TIME, Kind.DURATION)
+            domain = 0.0, float(arguments.period("period", arguments.get("period"), is_time))
+        knots = splines.even_knots(arguments, domain, k if cyclic else k - 3)
+        local = splines.local_variable(expression, knots, domain, natural=not cyclic)
+        local = replace(local, domain=None, period=domain[1]) if cyclic else local
+        label, variable = self.labels(Label(local)), self.variables(local)
+        return PSpline(name, label, variable, 3, knots, domain, True, False, cyclic, sp)
+
+
+_BASES: dict[str, Callable[[Binder, str, Arguments], Factor | Smooth]] = {
     "C": Binder._explicit_category,
     "bs": Binder._spline,
     "chebyshev": Binder._orthogonal,
@@ -236,6 +266,8 @@ _BASES: dict[str, Callable[[Binder, str, Arguments], Factor]] = {
     "legendre": Binder._orthogonal,
     "ns": Binder._spline,
     "poly": Binder._poly,
+    "s": Binder._smooth,
+    "te": Binder._smooth,
 }
 
 

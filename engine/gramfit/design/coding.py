@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from gramfit.base import limits
-from gramfit.design.factors import Categorical, Factor, Numeric, Spline
+from gramfit.design.factors import Categorical, Factor, Numeric, PSpline, Smooth, Spline
 from gramfit.errors import FormulaError, LimitError
-from gramfit.formula import Expression, Formula, Term
+from gramfit.formula import Expression, Formula, Term, error_at
 
 _MOST_CATEGORIES = limits.COLUMNS.bit_length() - 1
 HIDDEN = -2  # The term of columns that fixed effects span, and that are never estimated.
@@ -25,21 +25,42 @@ class Subterm:
     factors: tuple[Factor, ...]
     full: tuple[bool, ...]  # For each factor, whether its reference level has a column too.
 
+    @property
+    def margins(self) -> tuple[PSpline, ...]:
+        """The P-splines of its smooth, if it has one. They are its first factors."""
+        return tuple(factor for factor in self.factors if isinstance(factor, PSpline))
+
 
 def code_terms(
-    terms: Sequence[tuple[Factor, ...]], intercept: bool, exogenous: int
+    terms: Sequence[tuple[Factor | Smooth, ...]],
+    intercept: bool,
+    exogenous: int,
+    absorbed: Collection[frozenset[object]] = (),
 ) -> tuple[Subterm, ...]:
     """The terms' columns in formula order. Lower-order terms choose first, as in R and formulaic.
 
     A term spans each subset of its categories, without their reference levels, times its other
     factors. It contributes the subsets that no earlier term spans. The first `exogenous` terms
     choose before any other, so that they have the same columns in both stages.
+
+    A smooth has a curve for every column of the term's other factors. The curves are centred, so
+    those factors are also a term of their own, unless they are `absorbed`.
     """
     spanned: set[frozenset[Factor]] = {frozenset()} if intercept else set()
     coded = [Subterm(-1, (), ())] if intercept else []
-    for number, term in sorted(
-        enumerate(terms), key=lambda pair: (pair[0] >= exogenous, len(pair[1]))
+    curves = []
+    for number, whole in sorted(
+        enumerate(terms),
+        key=lambda pair: (pair[0] >= exogenous, Smooth in map(type, pair[1]), len(pair[1])),
     ):
+        term = tuple(factor for factor in whole if not isinstance(factor, Smooth))
+        if margins := [m for each in whole if isinstance(each, Smooth) for m in each.margins]:
+            factors = (*margins, *term)
+            curves.append(
+                Subterm(number, factors, tuple(isinstance(f, Categorical) for f in factors))
+            )
+            if frozenset(term) in absorbed:
+                continue
         if sum(isinstance(factor, Categorical) for factor in term) > _MOST_CATEGORIES:
             raise LimitError(
                 f"A term crosses more than {_MOST_CATEGORIES} categories, which makes more than "
@@ -56,7 +77,7 @@ def code_terms(
             Subterm(number, tuple(term[place] for place in choice), tuple(choice.values()))
             for choice in _joined(fresh)
         ]
-    return tuple(sorted(coded, key=lambda subterm: subterm.term))
+    return tuple(sorted(coded + curves, key=lambda subterm: subterm.term))
 
 
 def _joined(choices: list[_Choice]) -> list[_Choice]:
@@ -75,13 +96,23 @@ def _joined(choices: list[_Choice]) -> list[_Choice]:
 
 
 def code_formula(
-    formula: Formula, bound: Mapping[Expression, Factor]
+    formula: Formula, bound: Mapping[Expression, Factor | Smooth]
 ) -> tuple[tuple[Subterm, ...], tuple[Subterm, ...]]:
     """The subterms of the model, and those that its instruments add to the exogenous ones."""
     exogenous, constant = len(formula.exogenous), formula.intercept or bool(formula.absorbed)
+    absorbed = {frozenset(map(bound.get, term)) for term in formula.absorbed}
+    for term in formula.terms + formula.instruments:
+        smooths = [factor for factor in term if isinstance(bound[factor], Smooth)]
+        if smooths[1:]:
+            raise error_at(smooths[1], "A term takes one smooth. For a surface, write te(x, z).")
+        if smooths and formula.instruments:
+            raise error_at(
+                smooths[0], "A smooth cannot be combined with instruments. Write ns(x, df=5), say."
+            )
 
     def coded(terms: tuple[Term, ...]) -> tuple[Subterm, ...]:
-        return code_terms([tuple(bound[f] for f in term) for term in terms], constant, exogenous)
+        factors = [tuple(bound[f] for f in term) for term in terms]
+        return code_terms(factors, constant, exogenous, absorbed)
 
     subterms = coded(formula.terms)
     if not formula.instruments:
@@ -109,8 +140,10 @@ def least_width(subterms: tuple[Subterm, ...]) -> int:
     return sum(math.prod(map(least_width_of, subterm.factors)) for subterm in subterms)
 
 
-def least_width_of(factor: Numeric | Categorical | Spline) -> int:
+def least_width_of(factor: Factor | Smooth) -> int:
     """The least number of columns that the factor makes."""
+    if isinstance(factor, Smooth):
+        return math.prod(margin.size for margin in factor.margins)
     if isinstance(factor, Numeric):
         return len(factor.names)
     return factor.size if isinstance(factor, Spline) else 1

@@ -219,6 +219,10 @@ class Design:
         return self.subterms + self.instruments
 
     @cached_property
+    def has_smooths(self) -> bool:
+        return any(subterm.margins for subterm in self.subterms)
+
+    @cached_property
     def layout(self) -> Layout:
         by_cluster, reweighted, further = self.summing
         partition = set(self.by).union(*self.clusters) if by_cluster else set(self.by)

@@ -55,6 +55,24 @@ class Spline:
         return len(self.knots) + self.degree + self.intercept - 2 * self.natural
 
 
+@dataclass(frozen=True, slots=True)
+class PSpline(Spline):
+    """Cubic B-splines on even knots, with a penalty on their coefficients' second differences."""
+
+    cyclic: bool  # If not, it continues in a straight line beyond the domain.
+    sp: float | None  # The penalty's strength, unless REML is to choose it.
+
+    @property
+    def size(self) -> int:
+        return len(self.knots) + (1 if self.cyclic else 4)
+
+
+class Smooth(NamedTuple):
+    """`s()` or `te()`: the tensor product of a P-spline in each variable."""
+
+    margins: tuple[PSpline, ...]
+
+
 class Absorbed(NamedTuple):
     """A term after the bar: a constant for each combination of the factors, and perhaps slopes."""
 

@@ -1,5 +1,6 @@
-"""R's `bs` and `ns` bases, as exact polynomials on each interval between knots."""
+"""R's `bs` and `ns` bases and P-splines, as exact polynomials on each interval between knots."""
 
+import bisect
 import functools
 import itertools
 import math
@@ -10,9 +11,10 @@ import numpy as np
 
 from gramfit.base import limits
 from gramfit.design.arguments import Arguments
-from gramfit.design.factors import Spline
+from gramfit.design.factors import PSpline, Spline
 from gramfit.design.variables import Local
 from gramfit.formula import Expression
+from gramfit_kernels.arrays import Floats
 
 IntervalBasis = dict[int, list[Fraction]]
 """For each function that is not zero on an interval, its coefficients from the constant up."""
@@ -51,10 +53,30 @@ def knots_and_domain(arguments: Arguments) -> tuple[tuple[float, ...], tuple[flo
     return knots, domain
 
 
+def even_knots(arguments: Arguments, domain: tuple[float, float], count: int) -> tuple[float, ...]:
+    """The interior knots that cut the domain into so many equal intervals."""
+    low, high = map(Fraction, domain)
+    knots = tuple(float(low + (high - low) * i / count) for i in range(1, count))
+    if len({*knots, *domain}) <= count:
+        raise arguments.error("The domain is too narrow for this many knots. Lower k.")
+    return knots
+
+
 def local_variable(
     expression: Expression, knots: tuple[float, ...], domain: tuple[float, float], natural: bool
 ) -> Local:
     return Local(expression, *_intervals(knots, domain, natural), None if natural else domain)
+
+
+def even_values(spline: PSpline, points: Floats) -> Floats:
+    """(points, functions): the basis at points of its domain, in float64."""
+    edges, scales = _intervals(spline.knots, spline.domain, natural=not spline.cyclic)
+    values, own = np.zeros((len(points), spline.size)), pieces(spline)
+    for row, point in zip(values, points.tolist(), strict=True):
+        at = bisect.bisect(edges, point) - 1
+        for function, terms in own[at].items():
+            row[function] = np.polyval([*map(float, terms[::-1])], (point - edges[at]) * scales[at])
+    return values
 
 
 def _intervals(
@@ -73,6 +95,8 @@ def _intervals(
 def pieces(spline: Spline) -> list[IntervalBasis]:
     """The spline's functions on each interval of its local variable."""
     edges, scales = _intervals(spline.knots, spline.domain, natural=False)
+    if isinstance(spline, PSpline):
+        return _even_pieces(spline, edges, scales)
     ends = [(end,) * (spline.degree + 1) for end in spline.domain]
     knots = [Fraction(knot) for knot in (*ends[0], *spline.knots, *ends[1])]
     inside = [_b_splines(knots, spline.degree, i, Fraction(s)) for i, s in enumerate(scales)]
@@ -90,6 +114,32 @@ def pieces(spline: Spline) -> list[IntervalBasis]:
     mixing = np.linalg.qr(curvature, mode="complete").Q[:, 2:]
     left, right = ({f: terms[:2] for f, terms in functions.items()} for functions in at_ends)
     return [_mixed(functions, mixing) for functions in (left, *inside, right)]
+
+
+def _even_pieces(
+    spline: PSpline, edges: tuple[float, ...], scales: tuple[float, ...]
+) -> list[IntervalBasis]:
+    """The knots are exactly even, though the edges are rounded, so that a line has no penalty."""
+    low, high = map(Fraction, spline.domain)
+    width = (high - low) / len(edges)
+    cardinal = _b_splines([*map(Fraction, range(-3, 5))], 3, 0, Fraction(1))
+
+    def piece(interval: int, edge: float, terms: int = 4) -> IntervalBasis:
+        start, step = (
+            (Fraction(edge) - low) / width - interval,
+            1 / (Fraction(scales[interval]) * width),
+        )
+        return {
+            (interval + f) % spline.size: [
+                c * step**p for p, c in enumerate(_shifted(own, start)[:terms])
+            ]
+            for f, own in cardinal.items()
+        }
+
+    inside = list(itertools.starmap(piece, enumerate(edges)))
+    if spline.cyclic:
+        return inside
+    return [piece(0, edges[0], 2), *inside, piece(len(edges) - 1, spline.domain[1], 2)]
 
 
 def _b_splines(knots: list[Fraction], degree: int, interval: int, scale: Fraction) -> IntervalBasis:

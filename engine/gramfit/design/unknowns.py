@@ -28,12 +28,16 @@ _UNKNOWNS = {
     "chebyshev": ("domain",),
     "legendre": ("domain",),
     "ns": ("knots", "domain"),
+    "s": ("domain",),
     "scale": ("mean", "sd"),
+    "te": ("domain",),
 }
 
 
 def lacking(arguments: Arguments) -> list[str]:
     """The arguments that the call needs and was not given."""
+    if "period" in arguments.given:  # A cycle is its own domain.
+        return []
     names = (name for name in _UNKNOWNS[arguments.call.function] if name not in arguments.given)
     return [name for name in names if name != "knots" or knot_count(arguments)]
 

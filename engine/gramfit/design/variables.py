@@ -44,6 +44,7 @@ class Local:
     edges: tuple[float, ...]
     scales: tuple[float, ...]
     domain: tuple[float, float] | None  # None if every value is allowed.
+    period: float | None = None  # Values are first taken modulo this.
 
 
 @dataclass(frozen=True, slots=True)

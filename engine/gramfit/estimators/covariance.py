@@ -120,9 +120,15 @@ class Covariance(ABC):
 
 
 class Classical(Covariance):
-    """σ²·(XᵀWX)⁻¹"""
+    """σ²·(XᵀWX)⁻¹. With the penalties of smooths added to XᵀWX, it is the posterior covariance."""
 
-    kind = "classical"
+    def __init__(self, solution: Solution, response: int) -> None:
+        super().__init__(solution, response)
+        self.kind = self.kind_for(solution.basis.model)
+
+    @staticmethod
+    def kind_for(design: Design) -> str:
+        return "Bayesian" if design.has_smooths else "classical"
 
     @property
     def df(self) -> float:
@@ -191,7 +197,7 @@ class CovarianceType:
 
     def kind(self, design: Design) -> str:
         """The `kind` of the covariances that it makes."""
-        return self.name
+        return Classical.kind_for(design) if self == CLASSICAL else self.name
 
     def of(
         self, solution: Solution, response: int, model: Model, reading: Reading | None

@@ -18,7 +18,7 @@ from gramfit.solve.notes import notes_on
 from gramfit.solve.penalties import Penalty
 from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import Flags, Floats
 
 _NEWTON_DIGITS = 10.0  # What its stopping rule leaves in the weights, and so in the errors.
 
@@ -60,6 +60,14 @@ class Estimates:
     @property
     def cov(self) -> Floats:
         return self._if_finite(self._if_finite(self.covariance.matrix).T).T
+
+    @property
+    def in_smooths(self) -> Flags:
+        """Which columns are those of a smooth, whose coefficients mean little one by one."""
+        flags = np.zeros(len(self.names), np.bool_)
+        for smooth in self.solution.solved.smooths:
+            flags[smooth.columns] = True
+        return flags
 
     @property
     def infinite(self) -> tuple[str, ...]:

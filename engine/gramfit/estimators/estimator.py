@@ -48,6 +48,19 @@ class Estimator:
         """Refuse a model that it cannot estimate."""
         if self.family:
             check_design(design)
+        if design.has_smooths and self.family:
+            raise FormulaError("A smooth cannot be combined with family=. Write ns(x, df=5), say.")
+        if design.has_smooths and self.penalty is not None:
+            raise FormulaError(
+                "A smooth has its own penalty, so it cannot be combined with penalty=. Leave that "
+                "out, or write ns(x, df=5) in place of the smooth."
+            )
+        if design.has_smooths and self.covariance != CLASSICAL:
+            raise FormulaError(
+                f"With a smooth the errors cannot be {self.covariance.kind(design)}, since REML "
+                'takes the rows to be independent and alike. Give se="classical", or write '
+                "ns(x, df=5) in place of the smooth."
+            )
         if self.penalty is not None and design.absorbed:
             raise FormulaError(
                 "A penalty cannot be combined with fixed effects. Write the factors as C(...) "
@@ -70,6 +83,9 @@ class Estimator:
             return [
                 penalised_estimates(problem, PenalisedEquations(s), self.penalty) for s in systems
             ]
+        if problem.model.design.has_smooths:
+            problem = with_far_levels_centred(problem)
+            return [self._smoothed(problem, each) for each in each_response(problem.model.design)]
         solution = least_squares(problem, self.allow_few_rows)
         solution = solution.without_singletons() if self.singletons == "drop" else solution
         estimates = self._with_covariances(problem, solution)
@@ -77,6 +93,12 @@ class Estimator:
             return estimates
         first_stage = tuple(self._with_covariances(problem, solution.first_stage))
         return [replace(each, first_stage=first_stage) for each in estimates]
+
+    def _smoothed(self, problem: Problem, design: Design) -> Estimates:
+        threads = problem.reading.runner.threads if problem.reading else None
+        solution = Solution.of(problem.sums, design, threads=threads).checked()
+        solution = solution.without_singletons() if self.singletons == "drop" else solution
+        return self._with_covariances(problem, solution)[0]
 
     def _with_covariances(self, problem: Problem, solution: Solution) -> list[Estimates]:
         model = problem.model.with_design(solution.sums.design)

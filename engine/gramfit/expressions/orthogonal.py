@@ -44,6 +44,9 @@ def series(array: pa.Array, family: str, domain: tuple[float, float], degree: in
 def intervals(array: pa.Array, local: Local) -> tuple[Indices, Floats]:
     """Each value's interval, and its local variable there."""
     values, origin = _from_origin(array, local.edges[0])
+    if local.period:
+        with np.errstate(invalid="ignore"):  # An infinite value is refused later.
+            values = values % local.period
     interval, variable = buffers.empty(len(values), np.int32), buffers.empty(len(values))
     locate(values, np.array(local.edges) - origin, np.array(local.scales), interval, variable)
     return interval, variable

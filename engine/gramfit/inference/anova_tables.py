@@ -17,6 +17,7 @@ from gramfit.inference.significance import (
     columns_by_term,
     joint_test,
     require_no_instruments,
+    require_no_smooths,
     require_unpenalised,
     restrictions_of,
     term_name,
@@ -35,6 +36,7 @@ def anova(estimates: Estimates, against: str | None, type: int) -> Anova:
     Given the formula of a nested model, what the fit adds to that.
     """
     require_unpenalised(estimates, "an analysis of variance")
+    require_no_smooths(estimates, "an analysis of variance")
     require_no_instruments(estimates, "an analysis of variance", "Test terms with wald().")
     if type not in (1, 2) or (type == 2 and against is not None):
         raise FormulaError(

@@ -35,6 +35,7 @@ from gramfit.inference.significance import (
     matching_name,
     no_test,
     require_no_instruments,
+    require_no_smooths,
     require_unpenalised,
     restrictions_of,
     why_untestable,
@@ -47,6 +48,8 @@ from gramfit.solve.factorisation import rss_given
 def f_test(estimates: Estimates) -> FTest:
     """Whether the terms explain anything beyond a constant, or beyond the fixed effects."""
     solution, model = estimates.solution, estimates.solution.basis.model
+    if model.has_smooths:
+        return no_test(estimates, 0, "Smooths are penalised, so the F test does not apply.")
     slopes = [column for columns in columns_by_term(estimates).values() for column in columns]
     hidden_constant = solution.centred and not (model.formula.intercept or model.absorbed)
     df = len(slopes) - hidden_constant
@@ -117,6 +120,7 @@ def estimate(estimates: Estimates, text: str, level: float) -> Estimate:
 def vif(estimates: Estimates) -> dict[str, float]:
     """For each column but the intercept, 1 / (1 − R²) of its fit to the others; inf if aliased."""
     require_unpenalised(estimates, "variance inflation")
+    require_no_smooths(estimates, "variance inflation")
     require_no_instruments(estimates, "variance inflation", "See instrument_tests() instead.")
     solution = estimates.solution
     basis, aliased = solution.basis, solution.aliased[0]
@@ -164,7 +168,7 @@ def _likelihood(estimates: Estimates, wanted: str) -> tuple[float, float, float]
     require_no_instruments(estimates, wanted, "Compare models with wald().")
     n = float(estimates.solution.observations[0])
     if estimates.likelihood:
-        return -2 * estimates.likelihood.loglik, n, float(estimates.solution.rank[0])
+        return -2 * estimates.likelihood.loglik, n, float(estimates.solution.parameters[0])
     if estimates.model.design.options.has_known_variance:
         return n * math.log(math.tau) + estimates.rss, n, n - estimates.df_resid
     deviance = n * (math.log(math.tau * estimates.rss / n) + 1) if estimates.rss else -math.inf
@@ -189,6 +193,8 @@ def _restrictions_in(estimates: Estimates, restrictions: Restrictions, text: str
     ):
         if (name := matching_name(name, terms)) in terms:
             _require_finite(estimates, [estimates.solution.basis.names[at] for at in terms[name]])
+            if any(s.term == [*terms].index(name) for s in estimates.solution.solved.smooths):
+                require_no_smooths(estimates, f"a Wald test of {name}")
             if not terms[name]:
                 raise _aliased(name)
             yield from (Row({column: 1}) for column in terms[name])

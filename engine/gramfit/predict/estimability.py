@@ -33,6 +33,7 @@ class NullVector(NamedTuple):
     @staticmethod
     def of(solution: Solution, *, penalised: bool) -> NullVector | None:
         """None if no column was dropped, but those that fixed effects always lose."""
+        solution = solution.unpenalised
         system, aliased, effects = solution.system, solution.aliased[0], solution.effects
         always = len(effects.hidden.dummies) + len(effects.hidden.spanned) if effects else 0
         if np.count_nonzero(aliased) <= always:

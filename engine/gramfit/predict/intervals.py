@@ -13,7 +13,6 @@ from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Expression
 from gramfit.passes.rows import Rows
 from gramfit.predict.some_terms import SomeTerms
-from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources import Batch
 from gramfit_kernels.arrays import Floats
@@ -48,7 +47,7 @@ class Intervals:
         self._row_variance: float = self._variance if kind == "prediction" else 0.0
         self._effects = effects = None if terms else estimates.solution.effects
         self._means: Any = (
-            _matrix(effects.products.matrix(of_means=True), len(self._factor)) if effects else None
+            effects.products.matrix(of_means=True).rounded(len(self._factor)) if effects else None
         )
         precision = kind == "prediction" and design.options.weight_kind != "frequency"
         self.weights: Expression | None = design.weights if precision else None
@@ -62,7 +61,7 @@ class Intervals:
             functions = rows.z[0, rows.loadings[0].columns].T
         else:
             width = size + (self._means.shape[0] if self._effects else 0)
-            functions = _matrix(rows.vectors(np.ones(count)).as_matrix(), width)
+            functions = rows.vectors(np.ones(count)).as_matrix().rounded(width)
         if self._effects:  # A level's means are uncorrelated with the within estimates.
             largest = self._effects.largest
             functions = functions[:, :size] - functions[:, size:] @ self._means
@@ -80,12 +79,6 @@ class Intervals:
                 (weights > 0) & (weights < np.inf), weights, np.nan
             )
         return np.array(self._quantile * np.sqrt(variances + row_variance), copy=None)
-
-
-def _matrix(rows: Sparse, width: int) -> Any:
-    from scipy.sparse import csr_array
-
-    return csr_array((rows.values[0], rows.indices, rows.starts), (len(rows.starts) - 1, width))
 
 
 def for_intervals(estimates: Estimates) -> Estimates:

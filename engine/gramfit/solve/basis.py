@@ -48,6 +48,10 @@ class Loadings(NamedTuple):
     columns: Indices
     weights: DDArray
 
+    def ordered_by(self, keys: Indices) -> Loadings:
+        order = keys.argsort(kind="stable")
+        return Loadings._make(each.take(order, axis=-1) for each in self)
+
 
 class Segment(NamedTuple):
     """The functions that share some discrete factors: each cell of those, times each monomial.
@@ -380,6 +384,9 @@ class Basis:
                 right = left if a is b else self.table_loadings(b, key, codes)
                 if key and ABSENT in entry[left.columns[:, None], right.columns]:
                     raise self._not_summed()
+                if len(a.factors) > 1 and min(left.weights.shape[1], right.weights.shape[1]) > 1:
+                    left = left.ordered_by(left.places.max(axis=0))
+                    right = right.ordered_by(right.columns)
                 chosen = group_of(key, codes) if group_of else np.zeros(len(counts), np.int32)
                 assemble(values, counts, entry, chosen, *left, *right, a is b, gram, scales)
         return gram, scales

@@ -19,6 +19,11 @@ def system_of(sums: Sums, model: Design) -> System:
             "Penalties and cross-validation do not take fixed effects. Write the factors as "
             "C(...) terms."
         )
+    if model.has_smooths:
+        raise FormulaError(
+            "Penalties and cross-validation do not take smooths, whose strengths REML chooses. "
+            "Compare such fits by their aic, or write ns(x, df=5) in place of the smooth."
+        )
     if model.instruments:
         raise FormulaError(
             "Penalties and cross-validation do not take instruments. Leave out one or the other."

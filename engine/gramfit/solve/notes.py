@@ -5,11 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from gramfit.base.phrases import listed
+from gramfit.design.factors import Categorical, Spline
 from gramfit.formula import name_of
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.harmonic_pairs import harmonic_pairs
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import WorkingSolution
+
+_EMPTY = 1e-3  # Effective degrees of freedom.
+_FULL = 0.95  # Of the most degrees of freedom that a smooth can have.
+_LOOSE = 30.0  # A spline coefficient's standard error, over that of one row.
 
 
 def notes_on(solution: Solution, response: int) -> Iterator[str]:
@@ -42,6 +47,7 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
             "of them. That is an upper bound, so any error in it makes standard errors larger."
         )
     yield from _aliased_harmonics(solution)
+    yield from _on_splines(solution)
     for label, levels in zip(solution.sums.design.labels, solution.sums.levels, strict=True):
         if pair := levels.differing_by_case():
             yield (
@@ -57,6 +63,34 @@ def _undefined_r2(solution: Solution, response: int) -> Iterator[str]:
         yield "The response does not vary, so R² is undefined."
     elif solution.effects and np.isnan(solution.r2_within(response)):
         yield "The fixed effects alone fit the response exactly, so the within R² is undefined."
+
+
+def _on_splines(solution: Solution) -> Iterator[str]:
+    smooths, basis = solution.solved.smooths, solution.basis
+    if names := [s.name for s in smooths if s.edf > _FULL * (s.size - 1)]:
+        yield (
+            f"Nearly all the basis of {listed(names, 4)} is in use, so it may miss finer detail. "
+            "Raise k, and see whether the fit changes."
+        )
+    if names := [s.name for s in smooths if s.edf < _EMPTY and not s.margins[0].cyclic]:
+        yield (
+            f"The rows leave nothing for {listed(names, 4)} to explain that other terms or fixed "
+            "effects do not, or its variable has one value there."
+        )
+    loose, start = dict[str, None](), 0
+    for subterm, width in zip(basis.model.subterms, basis.widths, strict=True):
+        kinds, own = {*map(type, subterm.factors)}, slice(start, start := start + width)
+        # B-splines add up to 1, so their coefficients are in the response's unit.
+        if Spline in kinds and kinds <= {Spline, Categorical}:
+            mean_weight = solution.weight_sum[0] / max(solution.observations[0], 1)
+            if solution.unit_variances[0, own].max(initial=0) * mean_weight > _LOOSE**2:
+                loose[":".join(map(name_of, basis.model.formula.terms[subterm.term]))] = None
+    if loose:
+        yield (
+            f"The rows barely determine some coefficients of {listed(list(loose), 4)}, so it may "
+            "swing widely where rows are few. A penalised s(x), or te(x, z) for a surface, bridges "
+            "such gaps."
+        )
 
 
 def _aliased_harmonics(solution: Solution) -> Iterator[str]:

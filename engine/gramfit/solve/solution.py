@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from gramfit.solve.factorisation import is_diagonal, rss_given
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
+from gramfit.solve.smooths.curves import unpenalised
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
@@ -30,6 +32,7 @@ from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Integers
 # A fit is exact if its residuals are within this many roundings, or 1/this of an integer's unit.
 _MOST_CANCELLATION = 1e4
 _EXACT_MARGIN = 1024.0
+_SMOOTH_DIGITS = 6.0  # What float64 leaves of the penalised solve, at the strengths chosen.
 _TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
 
 
@@ -51,13 +54,22 @@ class Solution:
         sums: Sums, model: Design, *, allow_few_rows: bool = False, threads: int | None = None
     ) -> Solution:
         """The fit to all the rows, of the sums' own model or of a sub-model. See `checked`."""
+        found = Solution.unsmoothed(sums, model, allow_few_rows=allow_few_rows, threads=threads)
+        return found.smoothed()
+
+    @staticmethod
+    def unsmoothed(
+        sums: Sums, model: Design, *, allow_few_rows: bool = False, threads: int | None = None
+    ) -> Solution:
+        """As `of`, but with only the straight line of each smooth."""
         check_sums(sums)
         counts = sums.tables[()].counts.copy()
         if model.absorbed:
             effects = Effects(sums, model, threads)
             return Solution(effects.system, effects.solved, counts, effects)
         system, n = System.of(Basis.of(model, sums), sums), int(counts[0])
-        width = system.basis.width
+        free = unpenalised(system)
+        width = free.basis.width
         is_frequency = sums.design.options.weight_kind == "frequency"
         if n < width and not allow_few_rows and (not is_frequency or sums.dense[0] < width):
             lost = sums.dropped or sums.filtered
@@ -65,7 +77,29 @@ class Solution:
                 f"There are {n:,} rows, fewer than the model's {width:,} columns. "
                 f"{why_no_rows(sums) if lost else 'Add rows, or use fewer terms.'}"
             )
-        return Solution(system, system.solve(), counts)
+        return Solution(system, free.solve(), counts)
+
+    def smoothed(
+        self, dispersion: float | None = None, earlier: Solution | None = None
+    ) -> Solution:
+        """The whole fit, from an `unsmoothed` one. The arguments serve a generalised model."""
+        if not self.basis.model.has_smooths:
+            return self
+        from gramfit.solve.smooths.smoothed import Smoothed
+
+        gram = self.effects.gram if self.effects else self.system.gram
+        dispersion = 1.0 if self.sums.design.options.has_known_variance else dispersion
+        df = float((earlier or self).observations[0] - self.rank[0])
+        before = earlier.solved if earlier else None
+        solved = Smoothed(unpenalised(self.system), self.solved, gram, df, dispersion, before)
+        return replace(self, solved=solved)
+
+    @cached_property
+    def unpenalised(self) -> Solution:
+        """The fit of the columns that the rows alone must determine: all, but for smooths."""
+        if not (solved := self.solved.unpenalised):
+            return self
+        return Solution(unpenalised(self.system), solved, self.counts, self.effects)
 
     def checked(self) -> Solution:
         """Refuse if a column that looks aliased may be a real one."""
@@ -102,14 +136,15 @@ class Solution:
                 f"{limits.COLUMNS:,} levels in all. {remedy}"
             )
         again = self._solved_with(Effects(self.sums, self.effects.model, dummies=True))
-        solved = replace(again.solved, rss=self.solved.rss)
+        solved = copy.copy(again.solved)
+        solved.rss = self.solved.rss
         return replace(
             again, solved=solved, singletons=self.singletons, rss_from_rows=self.rss_from_rows
         )
 
     def _solved_with(self, effects: Effects) -> Solution:
         """The same kind of solution, from another elimination of the fixed effects."""
-        return Solution(effects.system, effects.solved, self.counts, effects)
+        return Solution(effects.system, effects.solved, self.counts, effects).smoothed()
 
     @property
     def sums(self) -> Sums:
@@ -195,14 +230,20 @@ class Solution:
         return rank + eliminated - len(self.singletons or ())
 
     @cached_property
+    def parameters(self) -> Floats:
+        """The rank, with each smooth counted by its effective degrees of freedom."""
+        smooths = self.solved.smooths
+        return self.rank.astype(np.float64) - sum(each.size - each.edf for each in smooths)
+
+    @cached_property
     def df_resid(self) -> Floats:
-        return self.observations - self.rank
+        return self.observations - self.parameters
 
     @cached_property
     def coef(self) -> Floats:
         """NaN if aliased. In an exact fit, a coefficient within its rounding error is zero."""
         coef = np.where(self.aliased[:, None], np.nan, self._coef) + 0.0
-        if np.count_nonzero(self.rss) < self.rss.size:
+        if np.count_nonzero(self.rss) < self.rss.size and not self.solved.smooths:
             for response, own in enumerate(coef.swapaxes(0, 1)):
                 is_rounding = np.abs(own) <= self.errors(response).exact.coef
                 own[is_rounding & (self.rss[:, response, None] == 0)] = 0.0
@@ -278,7 +319,7 @@ class Solution:
     @cached_property
     def centred(self) -> bool:
         """Whether the model can fit a constant, so that R² is taken about the mean."""
-        return bool(self.effects) or self.system.echelon().spans_constant
+        return bool(self.effects) or self.unpenalised.system.echelon().spans_constant
 
     @cached_property
     def total(self) -> Floats:
@@ -333,6 +374,8 @@ class Solution:
 
     def digits(self, response: int, error: digits.Error | None = None) -> Floats:
         """The correct digits of the worst figure, given all the errors or only this one."""
+        if self.solved.smooths:
+            return np.minimum(self.unpenalised.digits(response), _SMOOTH_DIGITS)
         error = error or self.errors(response).total()
         shown, variances = self.shown, self.unit_variances
         found = digits.digits_of(
@@ -351,7 +394,9 @@ class Solution:
     @cached_property
     def orthogonal(self) -> bool:
         """Whether the first system's columns, as the formula writes them, are orthogonal."""
-        return not self.effects and is_diagonal(*self._as_written(self.system.stored_error()[0]))
+        if self.effects or self.solved.smooths:
+            return False
+        return is_diagonal(*self._as_written(self.system.stored_error()[0]))
 
     def vanishing_columns(self) -> Flags:
         """Which of the first system's columns are zero within rounding, once demeaned."""

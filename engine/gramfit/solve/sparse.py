@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,13 @@ class Sparse(NamedTuple):
     def diagonal(values: DDArray) -> Sparse:
         starts = np.arange(values.shape[1] + 1, dtype=np.int32)
         return Sparse(starts, starts[:-1], values)
+
+    def rounded(self, columns: int) -> Any:
+        """In float64, as one of SciPy's arrays."""
+        from scipy.sparse import csr_array
+
+        shape = len(self.starts) - 1, columns
+        return csr_array((self.values[0], self.indices, self.starts), shape)
 
     def transposed(self, columns: int) -> Sparse:
         order = self.indices.argsort(kind="stable")

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramfit.design.coding import Subterm
+from gramfit.design.factors import PSpline
 from gramfit.formula import Formula
 from gramfit.solve import indicators, rounding
 from gramfit.solve.basis import Basis, BasisKey
@@ -23,6 +24,21 @@ from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
 
 _MOST_NOISE = 1e150  # Its square is finite, and exceeds that of any column that can be summed.
+
+
+class Smoothing(NamedTuple):
+    """How one curve or surface was smoothed."""
+
+    name: str
+    term: int
+    margins: tuple[PSpline, ...]
+    columns: slice  # Among those that are shown.
+    edf: float  # The effective degrees of freedom.
+    sp: tuple[float, ...]  # For each margin.
+
+    @property
+    def size(self) -> int:
+        return int(self.columns.stop - self.columns.start)
 
 
 @dataclass(slots=True)
@@ -39,6 +55,8 @@ class Solved:
     )
     repeats: indicators.Repeats | None = None  # Only for a single system.
     method: str = ""  # Of the factorisation: "diagonal", "LAPACK" or "double-double".
+    smooths: tuple[Smoothing, ...] = ()
+    unpenalised: Solved | None = None  # With smooths, the fit of the other columns alone.
 
     @property
     def unit_variances(self) -> Floats:

@@ -36,7 +36,7 @@ class Canvas:
             raise MissingExtraError(
                 "Plots need matplotlib. Install it with: pip install matplotlib"
             ) from error
-        self._owned, self._path = ax is None, None if path is None else Path(path).expanduser()
+        self.owned, self._path = ax is None, None if path is None else Path(path).expanduser()
         self.ax: Any = ax or Figure((WIDTH, HEIGHT), layout="constrained").add_subplot()
         self.figure: Figure = self.ax.figure.figure  # The root, even from a subfigure.
         formats = self.figure.canvas.get_supported_filetypes()
@@ -44,14 +44,23 @@ class Canvas:
             raise FormulaError(
                 f"{self._path} does not name a picture format. End it in .png, .svg or .pdf."
             )
-        self._line = 110 if self._owned else 60  # The letters of a caption that span the axes.
+        self._line = 110 if self.owned else 60  # The letters of a caption that span the axes.
         self.ax.spines[["top", "right"]].set_visible(False)
         self.ax.tick_params(labelsize=9, color=INK)
+
+    def panels(self, count: int) -> list[Canvas]:
+        """Divide the figure into two columns of panels, unless the axes are the caller's."""
+        if count == 1 or not self.owned:
+            return [self]
+        rows = (count + 1) // 2
+        self.ax.remove()
+        self.figure.set_size_inches(1.3 * WIDTH, 0.8 * HEIGHT * rows)
+        return [Canvas(self.figure.add_subplot(rows, 2, at + 1), None) for at in range(count)]
 
     def size_for_rows(self, rows: int) -> None:
         """Make the figure as tall as a list of so many names needs."""
         self._line = min(self._line, 70)  # The names take some of the width.
-        if self._owned:
+        if self.owned:
             self.figure.set_figheight(max(2.0, 1.2 + 0.27 * rows))
 
     def label(self, title: str, caption: str, x: str, y: str) -> None:
@@ -76,7 +85,7 @@ class Canvas:
         bar.ax.tick_params(labelsize=9)
 
     def legend(self) -> None:
-        if self._owned:  # Below the axes, where it hides nothing.
+        if self.owned:  # Below the axes, where it hides nothing.
             self.figure.legend(loc="outside lower center", ncols=4, fontsize=8.5, frameon=False)
         else:
             self.ax.legend(fontsize=8.5, edgecolor="none")

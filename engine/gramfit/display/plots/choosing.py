@@ -12,6 +12,7 @@ from gramfit.display.plots.binned import draw_curve, draw_residuals, draw_surfac
 from gramfit.display.plots.canvas import Canvas, Destination
 from gramfit.display.plots.coefficients import draw_coefficients
 from gramfit.display.plots.sample import PlotData
+from gramfit.display.plots.smooths import draw_smooths
 from gramfit.display.plots.spectrum import draw_spectrum
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
@@ -22,7 +23,7 @@ from gramfit.predict.reading import NewRows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-KINDS = ("coefficients", "fit", "residuals", "spectrum")
+KINDS = ("coefficients", "fit", "residuals", "smooths", "spectrum")
 
 
 def plot(
@@ -41,7 +42,12 @@ def plot(
         )
     canvas = Canvas(ax, path)
     across = (x,) if isinstance(x, str) else tuple(x or ())
+    if estimates.solution.solved.smooths and not (across and rows.source is not None):
+        kind = kind or "smooths"
     kind = kind or ("fit" if across else _default_kind(estimates, rows.source is not None))
+    if kind == "smooths":
+        draw_smooths(canvas, estimates, across)
+        return canvas.finish()
     if kind in ("coefficients", "spectrum"):
         (draw_spectrum if kind == "spectrum" else draw_coefficients)(canvas, estimates)
         return canvas.finish()

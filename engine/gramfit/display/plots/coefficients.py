@@ -13,7 +13,10 @@ _MOST_SHOWN = 30
 def draw_coefficients(canvas: Canvas, estimates: Estimates) -> None:
     ax, names, coef = canvas.ax, estimates.names, estimates.coef
     has_errors = bool(np.isfinite(estimates.se).any())
-    shown, notes = np.flatnonzero(np.isfinite(coef)), [f"{estimates.n:,} rows"]
+    shown, notes = (
+        np.flatnonzero(np.isfinite(coef) & ~estimates.in_smooths),
+        [f"{estimates.n:,} rows"],
+    )
     notes += [f"95% intervals, from {estimates.covariance.kind} errors"] * has_errors
     if len(shown) > 1 and names[shown[0]] == "Intercept":  # It would dwarf the rest.
         shown = shown[1:]

@@ -14,7 +14,6 @@ _LEFT = ' style="text-align: left"'
 
 
 def as_html(estimates: Estimates) -> str:
-    headings, *rows = summary.table(estimates, every_term=False)
     said = [*summary.facts(estimates).items(), *(("Note", note) for note in estimates.notes)]
     if outliers := outliers_of(estimates):
         said.append(
@@ -26,13 +25,17 @@ def as_html(estimates: Estimates) -> str:
             # These classes stop a notebook from typesetting a name with dollar signs as TeX.
             '<div class="tex2jax_ignore mathjax_ignore">',
             f"<p>{_tag('code', summary.title(estimates))}</p>",
-            f"<table><thead>{_row('th', headings)}</thead><tbody>",
-            *(_row("td", row) for row in rows),
-            "</tbody></table><table>",
+            *map(_table, summary.tables(estimates, every_term=False)),
+            "<table>",
             *facts,
             "</table></div>",
         ]
     )
+
+
+def _table(rows: list[list[str]]) -> str:
+    head = f"<table><thead>{_row('th', rows[0])}</thead><tbody>"
+    return "\n".join([head, *(_row("td", row) for row in rows[1:]), "</tbody></table>"])
 
 
 def _row(tag: str, cells: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -60,11 +61,31 @@ def table(estimates: Estimates, every_term: bool) -> list[list[str]]:
                 cells.append(_rounded(limit, min(useful, COEFFICIENT_FIGURES), error))
         return cells
 
-    if every_term or len(names) <= MOST_ROWS:
-        rows = [*map(row, range(len(names)))]
+    shown = np.flatnonzero(every_term | ~estimates.in_smooths).tolist()
+    return _abridged(headings, row, shown, every_term)
+
+
+def tables(estimates: Estimates, every_term: bool) -> list[list[list[str]]]:
+    """Those of the coefficients and of the smooths, unless one has no rows."""
+    smooths = estimates.solution.solved.smooths
+
+    def row(at: int) -> list[str]:
+        own = smooths[at]
+        strengths = ", ".join(f"{each:.4g}" for each in own.sp)
+        return [own.name, f"{own.edf:.2f}", f"{own.size:,}", strengths]
+
+    of_smooths = _abridged(["Smooth", "edf", "Size", "sp"], row, range(len(smooths)), every_term)
+    return [each for each in (table(estimates, every_term), of_smooths) if each[1:]]
+
+
+def _abridged(
+    headings: list[str], row: Callable[[int], list[str]], shown: Sequence[int], every_term: bool
+) -> list[list[str]]:
+    if every_term or len(shown) <= MOST_ROWS:
+        rows = [*map(row, shown)]
     else:
-        gap = [f"... {len(names) - FIRST_ROWS - LAST_ROWS:,} more"]
-        rows = [*map(row, range(FIRST_ROWS)), gap, *map(row, range(-LAST_ROWS, 0))]
+        gap = [f"... {len(shown) - FIRST_ROWS - LAST_ROWS:,} more"]
+        rows = [*map(row, shown[:FIRST_ROWS]), gap, *map(row, shown[-LAST_ROWS:])]
     return [headings, *(cells + [""] * (len(headings) - len(cells)) for cells in rows)]
 
 

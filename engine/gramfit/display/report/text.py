@@ -16,9 +16,8 @@ _WIDTH, _LABEL_WIDTH = 100, 11
 
 def as_text(estimates: Estimates, *, every_term: bool = False, for_shell: bool = False) -> str:
     """`for_shell` spells a suggested filter as the command line takes it."""
-    headings, *rows = summary.table(estimates, every_term)
     lines = [printable(summary.title(estimates)), ""]
-    if rows:  # A model may be nothing but fixed effects.
+    for headings, *rows in summary.tables(estimates, every_term):
         names, *numbers = zip(*rows, strict=True)
         aligned = zip(names, *map(points_aligned, numbers), strict=True)
         lines += [*columns([headings, *aligned]), ""]

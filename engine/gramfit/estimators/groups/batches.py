@@ -79,7 +79,9 @@ def stacked_model(design: Design, sums: Sums, estimator: Estimator) -> Design:
 def _is_least_squares(estimator: Estimator, design: Design) -> bool:
     """With errors that a stack can have."""
     is_stacked = estimator.covariance == CLASSICAL or estimator.covariance.needs_rows
-    return is_stacked and estimator.penalty is None and not design.instruments
+    return (
+        is_stacked and estimator.penalty is None and not (design.instruments or design.has_smooths)
+    )
 
 
 def runs(groups: range, length: int) -> list[range]:
@@ -138,7 +140,7 @@ def _solve_batch(
     status[(solution.df_resid <= 0) & plain] = Status.NO_RESIDUAL_DF
     status[collinear & plain] = Status.COLLINEAR
     status[imprecise] = Status.IMPRECISE
-    if estimator.penalty is None:
+    if estimator.penalty is None and not design.has_smooths:
         status[np.maximum(solution.counts, solution.observations) < widths] = Status.TOO_FEW_ROWS
 
     arrays, out.level_status[at] = out.arrays, level_status

@@ -24,6 +24,7 @@ from gramfit.solve.fixed_effects.components import Components
 from gramfit.solve.fixed_effects.hidden import HiddenColumns, dummy_count
 from gramfit.solve.fixed_effects.products import Products
 from gramfit.solve.fixed_effects.terms import FixedEffect
+from gramfit.solve.smooths.curves import unpenalised
 from gramfit.solve.sparse import Sparse, as_sparse, stacked
 from gramfit.solve.sparse_vectors import Codes, Family, OuterProducts, families_of
 from gramfit.solve.system import Solved, System
@@ -225,7 +226,7 @@ class Effects:
         return system, rhs.unsolved() if rhs else None
 
     def _solve(self, system: System) -> Solved:
-        return system.solve(self._excluded, self.hidden.spanned, self.gram)
+        return unpenalised(system).solve(self._excluded, self.hidden.spanned, self.gram)
 
     def _solve_sparse(
         self, regression: PartialRegression

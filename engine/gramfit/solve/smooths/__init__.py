@@ -1,0 +1,1 @@
+"""Penalised splines, with the strength of each penalty chosen by REML from the sums."""

@@ -1,0 +1,259 @@
+"""What smooths promise, beyond agreeing with mgcv."""
+
+import json
+import pickle
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from scipy import sparse
+from scipy.interpolate import BSpline
+
+import gramfit
+from gramfit.cli import run
+from gramfit.solve.smooths.banded import BandedCholesky
+from tests.smoothing.samples import sample
+
+ROWS = {name: np.array(values) for name, values in sample().to_pydict().items()}
+
+
+def fit(formula, more=(), **options):
+    return gramfit.fit(formula, ROWS | dict(more), **options)
+
+
+def terrain(x, z):
+    return 30 * np.sin(7 * x) * np.cos(5 * z) + 20 * np.sin(11 * x * z)
+
+
+@pytest.fixture(scope="module")
+def holed():
+    random = np.random.default_rng(0)
+    x, z = random.uniform(0, 1, (2, 8000))
+    kept = np.hypot(x - 0.6, z - 0.4) > 0.14
+    return {"x": x[kept], "z": z[kept], "y": (terrain(x, z) + random.normal(size=8000))[kept]}
+
+
+@pytest.mark.parametrize("sp", [1e-3, 5.0, 1e7])
+def test_coefficients_and_covariance_are_those_of_constrained_least_squares(sp):
+    """By QR on SciPy's B-splines, with the penalty as further rows."""
+    found = fit(f"y ~ u + s(x, k=12, sp={sp}, domain=[0, 1])", weights="w")
+    splines = BSpline.design_matrix(ROWS["x"], np.arange(-3, 13) / 9, 3).toarray()
+    design, roots = np.column_stack([np.ones(600), ROWS["u"], splines]), np.sqrt(ROWS["w"])
+    free = np.linalg.svd([[0, 0, *(ROWS["w"] @ splines)]])[2][1:].T
+    penalty = np.sqrt(sp) * np.diff(np.eye(14)[2:], 2, axis=0)
+    q, r = np.linalg.qr(np.vstack([design * roots[:, None], penalty]) @ free)
+    factor, edf = free @ np.linalg.inv(r), (q[:600] ** 2).sum()
+    coef = factor @ q[:600].T @ (ROWS["y"] * roots)
+    variance = ROWS["w"] @ (ROWS["y"] - design @ coef) ** 2 / (600 - edf)
+    assert found.coef == pytest.approx(coef, abs=1e-10)
+    assert found.cov == pytest.approx(variance * factor @ factor.T, abs=1e-11)
+    assert found.df_resid == pytest.approx(600 - edf, abs=1e-8)
+
+
+def test_the_strengths_that_a_fit_shows_give_it_again():
+    chosen = fit("y ~ te(x, z, k=7)")
+    (sp,) = chosen.sp.values()
+    assert fit(f"y ~ te(x, z, k=7, sp={list(sp)})").coef == pytest.approx(chosen.coef, abs=1e-9)
+
+
+def test_each_curve_sums_to_zero_and_its_level_keeps_the_mean():
+    found = fit("y ~ s(x):g")
+    means = [ROWS["y"][ROWS["g"] == level].mean() for level in "abc"]
+    assert found.coef[:3] == pytest.approx([means[0], *np.subtract(means[1:], means[0])])
+    assert list(found.edf) == ["s(x):g[a]", "s(x):g[b]", "s(x):g[c]"]
+
+
+@pytest.mark.parametrize("terms", ["0 + s(x)", "x + s(x)", "s(x) + x", "s(far)", "s(when) + when"])
+def test_other_spellings_and_origins_give_the_same_curve(terms):
+    ticks = np.rint(ROWS["x"] * 2**20)
+    more = {"x": ticks, "far": 1e15 + ticks, "when": (1.7e9 + ticks).astype("datetime64[s]")}
+    wanted, found = fit("y ~ s(x)", more), fit(f"y ~ {terms}", more)
+    assert found.predict(ROWS | more) == pytest.approx(wanted.predict(ROWS | more), abs=1e-7)
+    assert found.df_resid == pytest.approx(wanted.df_resid, abs=1e-5)
+    assert not found.aliased
+
+
+def test_a_plain_slope_beside_its_smooth_is_the_least_squares_one():
+    assert fit("y ~ s(x) + x")["x"] == pytest.approx(np.polyfit(ROWS["x"], ROWS["y"], 1)[0])
+
+
+def test_frequency_weights_are_repeated_rows():
+    counts = ROWS["count"] + 1
+    repeated = gramfit.fit("y ~ s(x)", {name: ROWS[name].repeat(counts) for name in "xy"})
+    weighted = fit("y ~ s(x)", weights="count + 1", weight_kind="frequency")
+    assert weighted.coef == pytest.approx(repeated.coef, abs=1e-7)
+    assert weighted.se == pytest.approx(repeated.se, rel=1e-6)
+
+
+def test_two_large_fixed_effects_are_as_their_dummies():
+    random = np.random.default_rng(0)
+    rows = {"x": random.uniform(size=3000), "a": random.integers(0, 220, 3000)}
+    rows |= {
+        "b": random.integers(0, 210, 3000),
+        "y": np.sin(6 * rows["x"]) + random.normal(size=3000),
+    }
+    absorbed, dummies = (
+        gramfit.fit(f"y ~ s(x) {end}", rows) for end in ("| a + b", "+ C(a) + C(b)")
+    )
+    assert absorbed.coef == pytest.approx(dummies.coef[1:21], abs=1e-7)
+    assert absorbed.se == pytest.approx(dummies.se[1:21], rel=1e-6)
+    assert absorbed.predict(rows) == pytest.approx(dummies.predict(rows), abs=1e-7)
+
+
+def test_noise_far_below_the_signal_is_measured():
+    noise = 1e-9 * np.random.default_rng(0).normal(size=600)
+    found = fit("close ~ s(x)", {"close": ROWS["x"] ** 3 + noise})
+    assert found.sigma == pytest.approx(noise.std(), rel=0.03)
+    assert "Raise k" in found.notes[0]
+
+
+def test_beyond_the_domain_a_smooth_is_its_tangent():
+    found = fit("y ~ s(x, domain=[0.25, 0.75])")
+    assert found.n == 600
+    for end, outward in ((0.25, -1), (0.75, 1)):
+        inside, edge, near, far = found.predict({"x": end + outward * np.array([-1e-7, 0, 1, 50])})
+        assert (near - edge, far - edge) == pytest.approx(
+            np.array([1e7, 5e8]) * (edge - inside), 1e-4
+        )
+
+
+def test_a_cycle_of_times_is_that_of_their_hours():
+    seconds = np.rint(ROWS["t"] * 3600)
+    more = {"when": (20_000 * 86_400 + seconds).astype("datetime64[s]"), "t": seconds / 3600}
+    timed, plain = fit('y ~ s(when, period="1d")', more), fit("y ~ s(t, period=24)", more)
+    assert timed.coef == pytest.approx(plain.coef, abs=1e-9)
+    assert np.ptp(plain.predict({"t": [-1e-20, 0, 24, -240]})) < 1e-12
+
+
+def test_a_hole_is_bridged_with_a_wider_band(holed):
+    found, points = gramfit.fit("y ~ te(x, z, k=24)", holed), {"x": [0.6, 0.3], "z": [0.4, 0.4]}
+    table = found.predict_table(points, interval="confidence")
+    centre, half_width = (
+        table["prediction"].to_numpy(),
+        np.subtract(table["high"], table["prediction"]),
+    )
+    assert abs(centre[0] - terrain(0.6, 0.4)) < min(half_width[0], 5)
+    assert half_width[0] > 3 * half_width[1]
+    assert not found.notes
+
+
+def test_a_spline_that_the_rows_barely_determine_says_so(holed):
+    knots = np.linspace(0, 1, 14)[1:-1].tolist()
+    found = gramfit.fit(f"y ~ bs(x, knots={knots}) * bs(z, knots={knots})", holed)
+    assert any("barely determine" in note and "s(x)" in note for note in found.notes)
+    assert not gramfit.fit("y ~ bs(x, df=5) * bs(z, df=5)", holed).notes
+
+
+def test_a_level_with_one_value_has_no_curve_to_predict_from():
+    found = fit("y ~ s(x):g", {"x": np.where(ROWS["g"] == "b", 0.5, ROWS["x"])})
+    there, elsewhere = found.predict({"x": [0.5, 0.7], "g": "b"}, unseen="nan")
+    assert there == pytest.approx(ROWS["y"][ROWS["g"] == "b"].mean())
+    assert np.isnan(elsewhere)
+    assert "s(x):g[b]" in found.notes[0]
+
+
+def test_parts_and_derivatives_of_a_smooth_are_predicted():
+    found = fit("y ~ u + s(x) + s(t, period=24)")
+    part = found.predict(ROWS, terms=["s(x)"]) - found["Intercept"]
+    others = found.predict(ROWS, terms=["u", "s(t, period=24)"])
+    assert part.sum() == pytest.approx(0, abs=1e-9)
+    assert part + others == pytest.approx(found.predict(ROWS))
+    for name in "xt":
+        up, down = (found.predict(ROWS | {name: ROWS[name] + h}) for h in (1e-6, -1e-6))
+        assert found.predict(ROWS, derivative=name) == pytest.approx((up - down) / 2e-6, abs=1e-4)
+
+
+def test_the_report_has_one_line_for_each_smooth():
+    found = fit("y ~ u + s(x) + te(z, v, k=5)")
+    starts = [line.split("  ")[0] for line in str(found).splitlines()[2:9]]
+    assert starts == ["Term", "Intercept", "u", "", "Smooth", "s(x)", "te(z, v, k=5)"]
+    assert found.se_kind == "Bayesian"
+    assert "Smooth" in found._repr_html_()
+    assert str(pickle.loads(pickle.dumps(found))) == str(found)
+    assert found.wald("u").f == pytest.approx(found.t[1] ** 2)
+
+
+def test_a_plot_shows_each_smooth_with_its_band():
+    pytest.importorskip("matplotlib")
+    found = fit("y ~ s(x) + s(t, period=24):g + te(z, v, k=5) | h")
+    titles = [ax.get_title("left") for ax in found.plot().axes if ax.get_title("left")]
+    assert titles == ["te(z, v, k=5)", "te(z, v, k=5)", "s(x)", "s(t, period=24)"]
+    (ax,) = found.plot(x="x").axes
+    x, drawn = ax.lines[0].get_data()
+    rows = {"x": x, "t": 0, "g": "a", "z": 0.5, "v": 0.5, "h": "h0"}
+    table = found.predict_table(rows, terms=["s(x)"], interval="confidence")
+    assert drawn == pytest.approx(table["prediction"].to_numpy())
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(
+        np.max(table["high"])
+    )
+
+
+def test_the_command_line_smooths_files_and_states(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pq.write_table(sample(), "rows.parquet")
+    for line in (["fit", "y ~ s(x)", "rows.parquet", "--save", "a.state"], ["solve", "a.state"]):
+        assert run([*line, "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["edf"] == pytest.approx(fit("y ~ s(x)").edf)
+
+
+def test_a_users_function_keeps_its_name():
+    found = fit("y ~ s(x) + te(x, z)", functions={"s": np.sin, "te": np.hypot})
+    design = np.column_stack([np.ones(600), np.sin(ROWS["x"]), np.hypot(ROWS["x"], ROWS["z"])])
+    assert found.coef == pytest.approx(np.linalg.lstsq(design, ROWS["y"])[0])
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "said"),
+    [
+        ("y ~ s(x, z)", {}, "write te"),
+        ("y ~ te(x)", {}, "two different columns"),
+        ("y ~ te(x, x)", {}, "two different columns"),
+        ("y ~ s(x):s(z)", {}, "one smooth"),
+        ("y ~ s(x, k=3)", {}, "from 4 to 1,000"),
+        ("y ~ s(x, sp=0)", {}, "above zero"),
+        ("y ~ s(x, by=g)", {}, r"s\(x\):g"),
+        ("y ~ s(t, period=24, domain=[0, 1])", {}, "its period"),
+        ("y ~ te(x, z, k=80)", {}, "6,400 columns"),
+        ("y ~ s(x) + [u ~ v]", {}, "instruments"),
+        ("y ~ s(x)", {"penalty": gramfit.Lasso(0.1)}, "penalty="),
+        ("y ~ s(x)", {"se": "HC1"}, "cannot be HC1"),
+        ("y ~ s(x)", {"cluster": "f"}, "cannot be clustered"),
+    ],
+)
+def test_what_cannot_be_smoothed_is_refused_by_name(formula, options, said):
+    with pytest.raises(gramfit.GramfitError, match=said):
+        fit(formula, **options)
+
+
+def test_what_a_penalty_invalidates_is_refused():
+    sums = gramfit.Accumulator("y ~ s(x, domain=[0, 1])", folds=3).update(ROWS)
+    found = sums.solve()
+    for call in (
+        sums.cross_validate,
+        found.anova,
+        found.vif,
+        lambda: found.wald("s(x,domain=[0,1])"),
+    ):
+        with pytest.raises(gramfit.GramfitError, match=r"(?i)smooths"):
+            call()
+    assert "penalised" in found.f_test().reason
+
+
+@pytest.mark.parametrize(("banded", "bandwidth"), [(0, 0), (300, 3), (300, 70), (130, 64)])
+def test_the_banded_factor_agrees_with_dense_algebra(banded, bandwidth):
+    size, random = banded + 7, np.random.default_rng(0)
+    i, j = np.indices((size, size))
+    in_band, in_corner = (
+        (abs(i - j) <= bandwidth) & (np.maximum(i, j) < banded),
+        np.minimum(i, j) >= banded,
+    )
+    half = random.normal(size=(size, size)) * (in_band | (np.maximum(i, j) >= banded))
+    matrix = half + half.T + 60 * np.eye(size)
+    factor, inverse = (
+        BandedCholesky(sparse.csr_array(matrix), banded, bandwidth),
+        np.linalg.inv(matrix),
+    )
+    assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
+    assert factor.solve(half[0]) == pytest.approx(inverse @ half[0], abs=1e-14)
+    places = np.nonzero(in_band | in_corner)
+    np.testing.assert_allclose(factor.inverse_at(*places), inverse[places], atol=1e-15)
