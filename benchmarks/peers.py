@@ -9,6 +9,7 @@ from benchmarks.contestants import (
     fixed_effects,
     libraries,
     ours,
+    periods,
     referee,
 )
 from benchmarks.problem import Prepare
@@ -33,6 +34,9 @@ PEERS = {
     "numpy-partition": Peer(by_hand.tuned_numpy_on_partition),
     "numpy-lstsq": Peer(libraries.lstsq_of_the_states),
     "finufft": Peer(by_hand.finufft_sums),
+    "finufft-toeplitz": Peer(periods.finufft_series),
+    "nifty-ls": Peer(periods.nifty_search),
+    "shuffled": Peer(periods.series),
     "polars": Peer(aggregates.polars_sums),
     "duckdb": Peer(aggregates.duckdb_sums),
     "onedal": Peer(libraries.onedal_in_memory),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import datasets
 from benchmarks import bases
-from benchmarks.contestants import commands, held, ours
+from benchmarks.contestants import commands, held, ours, periods
 from benchmarks.peers import PEERS, Peer
 from benchmarks.problem import Prepare, Problem, UnavailableError
 from benchmarks.targets import (
@@ -176,6 +176,25 @@ RACES = {
     "poly-2d": Race("bases", POLYNOMIAL_2D, (faster("numpy-tuned", 3),)),
     "fourier-2d": Race("bases", FOURIER_2D, (faster("numpy-tuned", 3),)),
     "spline": Race("bases", SPLINE, (faster("numpy-tuned", 3),)),
+    "star": Race(
+        "periods",
+        Problem("star", "y ~ 1"),
+        (faster("nifty-ls", 6), megabytes(400)),
+        ours=periods.search,
+        agreement=3,  # The peer does not refine its peak.
+    ),
+    "long-series": Race(
+        "periods",
+        Problem("one_cycle", "y ~ fourier(t, 700, period=1)"),
+        (within("finufft-toeplitz", 1.5),),
+        ours=periods.series,
+    ),
+    "sorted-series": Race(
+        "periods",
+        Problem("one_cycle", "y ~ fourier(t, 150, period=1)"),
+        (within("shuffled", 1.3),),
+        ours=periods.sorted_series,
+    ),
     "by-driver": Race("inference", BY_DRIVER, (faster("duckdb", 2),), ("polars",), ours.fit_many),
     "clustered": Race("inference", CLUSTERED, (faster("pyfixest", 30),)),
     # The peers iterate to a tolerance. Memory is set against that of the fastest.

@@ -110,6 +110,19 @@ def meter(rng: Rng, n: int) -> pa.Table:
     return pa.table({"time": time, "load": load + rng.standard_normal(n)})
 
 
+def star(rng: Rng, n: int) -> pa.Table:
+    """A faint cycle of 0.37 days, seen only at night, over 1,000 days."""
+    t = rng.integers(0, 1000, n) + rng.uniform(0, 0.4, n)
+    y = 15 + 0.01 * np.sin(2 * np.pi * t / 0.37) + rng.standard_normal(n)
+    return pa.table({"t": t, "y": y})
+
+
+def one_cycle(rng: Rng, n: int) -> pa.Table:
+    """A noisy square wave, at irregular times within its one period."""
+    t = rng.uniform(0, 1, n)
+    return pa.table({"t": t, "y": np.sign(t - 0.5) + 0.1 * rng.standard_normal(n)})
+
+
 def recoded(make: Maker, recode: Callable[[Rng, np.ndarray], pa.Array]) -> Maker:
     """The same rows, with every column stored another way."""
 

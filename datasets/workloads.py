@@ -87,6 +87,8 @@ WORKLOADS = {
     "clicks": Workload(rows.clicks, 10 * MILLION, MILLION),
     "clicks_tenfold": Workload(rows.clicks, 100 * MILLION, MILLION),
     "visits": Workload(rows.visits, 10 * MILLION, MILLION),
+    "one_cycle": Workload(rows.one_cycle, 5 * MILLION, MILLION),
+    "star": Workload(rows.star, 20 * MILLION, MILLION),
     "workers": Workload(rows.workers(0.2, 25_000), 10 * MILLION, MILLION),
     "ring": Workload(rows.workers(0.1, 50), 10 * MILLION, MILLION),
     # Made as one chunk, so that the whole file is in time order.

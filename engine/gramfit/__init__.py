@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from gramfit.api.fit import fit_many as fit_many
     from gramfit.api.fits import Fits as Fits
     from gramfit.api.path import PenaltyPath as PenaltyPath
+    from gramfit.api.periodogram import Periodogram as Periodogram
+    from gramfit.api.periodogram import periodogram as periodogram
     from gramfit.api.result import Fit as Fit
     from gramfit.api.update_state import update_state as update_state
     from gramfit.errors import GramfitError as GramfitError
@@ -34,11 +36,13 @@ _HOMES = {
     "GramfitError": "errors",
     "Lasso": "solve.penalties",
     "PenaltyPath": "api.path",
+    "Periodogram": "api.periodogram",
     "Ridge": "solve.penalties",
     "fit": "api.fit",
     "fit_many": "api.fit",
     "load": "api.accumulator",
     "merge": "api.accumulator",
+    "periodogram": "api.periodogram",
     "update_state": "api.update_state",
 }
 __all__ = list(_HOMES)

@@ -189,6 +189,7 @@ def pack(
                 store(z, slot + tails, r, splat(0.0))
         if role == columns.PHASE:
             to_phase(z, slot, slot + tails, width, packing.frequencies[slot])
+            tail_of[slot] = slot + tails
     fill_waves(z, width, packing.waves, tails, not factor, factor if factor else 1.0)
     _multiply_out(z, width, packing.products, tail_of, factor)
     for slot in range(tails if count < width else 0):

@@ -26,6 +26,13 @@ def _setting(text: str) -> tuple[str, str | None]:
     return name.replace("-", "_"), value if value or name in ("missing", "quote") else None
 
 
+def _period(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
 def _flag(help: str) -> "dict[str, Any]":
     return {"action": "store_true", "default": None, "help": help}
 
@@ -46,6 +53,14 @@ _OPTIONS = {
     "by": _value("COLUMN", "one fit for each of its values; may be repeated", action="append"),
     "cluster": _value("COLUMN", "clustered errors; give twice for two-way", action="append"),
     "time": _value("PERIOD", "HAC errors by period: whole numbers, or 'trunc(t, \"hour\")'"),
+    "periods": {
+        "nargs": 2,
+        "metavar": ("SHORTEST", "LONGEST"),
+        "type": _period,
+        "required": True,
+        "help": "the range to search: numbers, or for times durations such as 1h 10d",
+    },
+    "harmonics": _value("N", "how many describe the cycle's shape (default: 1)", type=int),
     "folds": _value("K", "keep sums by fold, for cross-validation", type=int),
     "fold_by": _value("COLUMN", "keep rows that share its value in one fold"),
     "per_file": _flag("keep sums by file, so that a file can be removed or rewritten"),
@@ -84,6 +99,7 @@ _OPTIONS = {
 
 # Each group is passed whole to one function of the library.
 ROWS = ("where", "weights", "weight_kind", "by", "cluster", "time")
+SEARCHING = ("periods", "harmonics", "where", "weights", "weight_kind", "duplicates")
 KEEPING = ("folds", "fold_by", "per_file")
 SOLVING = ("se", "lags", "penalty", "singletons")
 PREDICTING = ("derivative", "terms", "keep", "residuals", "interval", "level", "unseen", "filtered")
@@ -165,6 +181,13 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     fit.add_sources()
     fit.add_options("family", "link", *ROWS, *SOLVING, *_SHOWING, "plot_x", "save", "force")
     fit.add_options("duplicates", *READING)
+
+    search = command("periodogram", "find the period of a cycle")
+    search.add_argument("formula", metavar="FORMULA", help='without the cycle, such as "mag ~ 1"')
+    search.add_sources()
+    search.add_argument("--time", required=True, metavar="COLUMN", help="each row's time")
+    search.add_options(*SEARCHING, "json", "plot", *READING)
+    search.set_defaults(plot_kind=None)
 
     update = command("update", "add to a state the files that it has not counted")
     update.add_argument("state", metavar="STATE", help=f"{_STATE}, which --formula creates")

@@ -9,7 +9,7 @@ import gramfit
 from gramfit.api.accumulator import state_of
 from gramfit.api.result import Fit
 from gramfit.api.update_state import update_state
-from gramfit.cli.arguments import KEEPING, PREDICTING, READING, ROWS, SOLVING
+from gramfit.cli.arguments import KEEPING, PREDICTING, READING, ROWS, SEARCHING, SOLVING
 from gramfit.cli.demo import demonstrate
 from gramfit.cli.outputs import check_output, is_parquet
 from gramfit.cli.printing import print_result, say, tell
@@ -62,6 +62,15 @@ def _fit(arguments: Namespace) -> None:
         source = None if "-" in arguments.sources else _source(arguments)
         options = _given(arguments, *READING) | {"x": arguments.plot_x, "path": arguments.plot}
         result.plot(arguments.plot_kind, source, **options)
+
+
+def _periodogram(arguments: Namespace) -> None:
+    _check_plot(arguments, arguments.sources)
+    options = _given(arguments, "time", *SEARCHING, *READING)
+    result = gramfit.periodogram(arguments.formula, _source(arguments), **options)
+    print_result(result, as_json=arguments.json, every_term=False)
+    if arguments.plot is not None:
+        result.plot(path=arguments.plot)
 
 
 def _update(arguments: Namespace) -> None:
@@ -196,6 +205,7 @@ def _check_plot(
 _COMMANDS = {
     "demo": _demo,
     "fit": _fit,
+    "periodogram": _periodogram,
     "update": _update,
     "remove": _remove,
     "merge": _merge,

@@ -46,6 +46,12 @@ _FULL_TURN = Fraction("6.2831853071795864769252867665590057683943")
 _DURATION = re.compile(rf" *(\d{{1,20}}(?:\.\d{{0,30}})?) *({'|'.join(_SECONDS)}) *")
 
 
+def seconds_in(duration: str) -> Fraction | None:
+    """None unless the text is a duration such as "365.25d"."""
+    match = _DURATION.fullmatch(duration)
+    return Fraction(match[1]) * _SECONDS[match[2]] if match else None
+
+
 class Arguments:
     """A basis's variables, which are the arguments that name columns, and its constants."""
 
@@ -149,9 +155,8 @@ class Arguments:
                 'period in their unit, or convert them: date(x, "%Y%m%d") or date(x, unit="d").',
                 name,
             )
-        match = _DURATION.fullmatch(value) if isinstance(value, str) else None
-        if match and Fraction(match[1]):
-            return Fraction(match[1]) * _SECONDS[match[2]]
+        if isinstance(value, str) and (seconds := seconds_in(value)):
+            return seconds
         if isinstance(value, int | float) and 1e-290 < value < 1e290:
             return _FULL_TURN if value == math.tau else Fraction(value)
         example = f'a duration such as "365.25d" ({", ".join(_SECONDS)})' if is_time else "a number"

@@ -16,6 +16,7 @@ from gramfit.passes.accumulate import KernelPolicy, accumulate, accumulate_about
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.key_counts import KeyCountPass, tables_at_risk
 from gramfit.passes.long_pieces import in_long_pieces
+from gramfit.passes.long_series import Series, series_in
 from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import residual_squares
@@ -43,6 +44,10 @@ def read_problem(
 ) -> Problem:
     """Sum the source's rows, a second time with the exact kernel if the model needs it."""
     reader = model.reader
+    series = series_in(model.design) if reading.rereadable and not sampled else None
+    spreads_first = series and series.beats_fast_kernel(reading)
+    if series and spreads_first and (trial := _by_spreading(series, model, reading)):
+        return Problem(model, trial.sums, defaults, reading, trial)
     if model.design.labels and reading.rereadable:
         _check_table_sizes(reader, reading)
     policy = KernelPolicy.IN_THE_END if reading.rereadable else KernelPolicy.BY_BATCH
@@ -58,9 +63,15 @@ def read_problem(
     trial = None
     if np.count_nonzero(sums.stats.max_block_norm):  # The fast kernel was used.
         trial = _solution_if_accurate(sums)
-        if trial is None:
-            sums = accumulate(model, reading, policy=KernelPolicy.EXACT)
+        if not trial and series and not spreads_first:  # Sorted times mislead its guesses.
+            trial = _by_spreading(series, model, reading)
+        sums = trial.sums if trial else accumulate(model, reading, policy=KernelPolicy.EXACT)
     return Problem(model, sums, defaults, reading, trial, sample)
+
+
+def _by_spreading(series: Series, model: Model, reading: Reading) -> Solution | None:
+    sums = series.sums(model, reading)
+    return None if sums is None else _solution_if_accurate(sums)
 
 
 def _solution_if_accurate(sums: Sums) -> Solution | None:

@@ -61,7 +61,11 @@ def _is_over_time(estimates: Estimates) -> bool:
     return all(shapes[unparse(p.expression)].kind in (Kind.TIME, Kind.DURATION) for p in phases)
 
 
+def unit_of(seconds: float) -> tuple[str, float]:
+    """The name and the size of a unit that suits a duration."""
+    return [("s", 1.0), *(unit for unit in _UNITS.items() if seconds >= 2 * unit[1])][-1]
+
+
 def _duration(seconds: float) -> str:
-    fitting = [unit for unit, size in _UNITS.items() if seconds >= 2 * size]
-    unit = fitting[-1] if fitting else "s"
-    return f"{seconds / _UNITS[unit]:.4g} {unit}"
+    name, size = unit_of(seconds)
+    return f"{seconds / size:.4g} {name}"

@@ -1,0 +1,206 @@
+"""Period searches against astropy, SciPy and least squares at each period."""
+
+import gc
+import json
+import tempfile
+from datetime import timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from astropy.timeseries import LombScargle
+from scipy.optimize import curve_fit
+
+import gramfit
+from gramfit.cli import run
+
+RANGE = 0.3, 30
+
+
+def star(amplitude=1.0, count=150, seed=0):
+    rng = np.random.default_rng(seed)
+    t, err = rng.integers(0, 60, count) + rng.uniform(0, 0.4, count), rng.uniform(0.5, 2, count)
+    y = rng.normal(15 + amplitude * np.sin(2 * np.pi * t / 0.7), err)
+    return {"t": t, "y": y, "err": err, "band": rng.choice(["g", "r", "i"], count)}
+
+
+def search(rows, formula="y ~ 1", **options):
+    return gramfit.periodogram(formula, rows, **{"time": "t", "periods": RANGE} | options)
+
+
+def explained(columns, t, y, period, harmonics=1):
+    angles = np.outer(np.arange(1, harmonics + 1), 2 * np.pi * t / period)
+
+    def rss(x):
+        return ((y - x @ np.linalg.lstsq(x, y, rcond=1e-9)[0]) ** 2).sum()
+
+    return 1 - rss(np.c_[*columns, *np.cos(angles), *np.sin(angles)]) / rss(np.c_[*columns])
+
+
+@pytest.mark.parametrize(("harmonics", "method"), [(1, "slow"), (2, "chi2")])
+def test_the_power_is_astropys(harmonics, method):
+    rows = star()
+    found = search(rows, weights="1/err**2", harmonics=harmonics)
+    peer = LombScargle(rows["t"], rows["y"], rows["err"], nterms=harmonics)
+    assert abs(found.power - peer.power(1 / found.periods, method=method)).max() < 1e-9
+    assert found.periods[[0, -1]] == pytest.approx(RANGE)
+    assert -np.diff(1 / found.periods).min() <= 1 / (5 * harmonics * np.ptp(rows["t"]))
+
+
+@pytest.mark.parametrize("terms", ["t*band", "0 + err", "0 + band + fourier(t, 1, period=0.7)"])
+def test_the_harmonics_are_fitted_jointly_with_the_terms(terms):
+    rows = star()
+    t, bands = rows["t"], [1.0 * (rows["band"] == band) for band in "gri"]
+    columns = {
+        "t*": [*bands, *(t * band for band in bands)],
+        "0 + e": [rows["err"]],
+        "0 + b": [*bands, np.cos(2 * np.pi * t / 0.7), np.sin(2 * np.pi * t / 0.7)],
+    }[terms[: 2 if "*" in terms else 5]]
+    found = search(rows, f"y ~ {terms}", harmonics=2, periods=(0.7, 30))
+    expected = [explained(columns, t, rows["y"], period, 2) for period in found.periods[::20]]
+    assert abs(found.power[::20] - expected).max() < 1e-9
+
+
+@pytest.mark.parametrize("kind", ["precision", "absolute"])
+def test_the_best_period_is_that_of_nonlinear_least_squares(kind):
+    def curve(t, period, level, a, b):
+        return level + a * np.cos(2 * np.pi * t / period) + b * np.sin(2 * np.pi * t / period)
+
+    rows = star(amplitude=30)
+    found = search(rows, weights="4/err**2", weight_kind=kind)
+    best, cov = curve_fit(
+        curve, rows["t"], rows["y"], [0.7, 15, 0, 30], rows["err"] / 2, kind == "absolute"
+    )
+    assert abs(found.best - best[0]) < 1e-3 * found.best_se
+    assert found.best_se == pytest.approx(cov[0, 0] ** 0.5, rel=0.01)
+    np.testing.assert_allclose(found.fit.coef, best[1:], atol=1e-3)
+
+
+@pytest.mark.parametrize("amplitude", [0.0, 0.5, 2.0])
+def test_the_false_alarm_is_baluevs(amplitude):
+    rows = star(amplitude)
+    found, peer = search(rows, weights="1/err**2"), LombScargle(rows["t"], rows["y"], rows["err"])
+    peaks, band = found.peaks(3).to_pydict(), 1 / RANGE[0] - 1 / RANGE[1]
+    assert peaks["power"] == pytest.approx(peer.power(1 / np.array(peaks["period"]), method="slow"))
+    assert peaks["power"] == sorted(peaks["power"], reverse=True)
+    assert peaks["power"][0] >= peer.power(np.linspace(1 / RANGE[1], 1 / RANGE[0], 9000)).max()
+    fine = {"maximum_frequency": band, "minimum_frequency": band - 1e-6, "samples_per_peak": 1e9}
+    expected = peer.false_alarm_probability(np.array(peaks["power"]), **fine)
+    assert peaks["false_alarm"] == pytest.approx(expected, rel=1e-6, abs=0)
+    assert (found.best, found.false_alarm) == (peaks["period"][0], peaks["false_alarm"][0])
+
+
+def test_linear_11375941_has_a_period_of_2_58_hours(reference_data):
+    """VanderPlas (2018), Understanding the Lomb–Scargle Periodogram, figure 2."""
+    path = reference_data / "real" / "linear_11375941.csv"
+    found = search(path, "mag ~ 1", periods=(1 / 24, 10), weights="1/magerr**2")
+    assert round(24 * found.best, 2) == 2.58
+
+
+def test_even_times_give_the_longest_of_equal_aliases_and_survive_vanishing_sines():
+    t = np.arange(40.0)
+    y = np.sin(2 * np.pi * t / 7.3) + np.random.default_rng(0).normal(0, 0.1, 40)
+    found = search({"t": t, "y": y}, periods=(0.5, 20))
+    assert found.best == pytest.approx(7.3, rel=0.01)
+    at_two = search({"t": t, "y": y}, periods=(2, 20)).power[0]
+    assert at_two == pytest.approx(np.corrcoef(y, (-1) ** t)[0, 1] ** 2, abs=1e-9)
+
+
+def test_a_trend_is_no_peak():
+    found = search({"t": np.arange(50.0), "y": np.arange(50.0) ** 1.1}, periods=(2, 60))
+    assert found.best == 60
+    assert np.isnan(found.best_se)
+    assert "end of the range" in str(found)
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("ns", "UTC"), pa.duration("ns")])
+def test_nanoseconds_far_from_zero_keep_their_digits(kind):
+    rows = star()
+    ticks = np.rint(rows["t"] * 1000).astype(np.int64)
+    rows["t"] = pa.array(ticks + 17 * 10**17, kind)
+    found = search(rows, periods=("300ns", timedelta(microseconds=30)))
+    expected = LombScargle(ticks * 1e-9, rows["y"]).power(1 / found.periods, method="slow")
+    assert abs(found.power - expected).max() < 1e-9
+    assert found.fit.r2 == pytest.approx(found.peaks(1)["power"][0].as_py())
+
+
+def test_every_route_counts_the_same_rows(tmp_path, process_pool):
+    rows = star() | {"count": np.arange(150) % 3}
+    rows["t"][:5] = np.nan
+    used = np.repeat(np.arange(150), rows["count"] * (rows["err"] < 1.8) * (rows["t"] >= 0))
+    peer, table = LombScargle(2 * rows["t"][used], rows["y"][used]), pa.table(rows)
+    pq.write_table(table[:70], tmp_path / "a.parquet")
+    pq.write_table(table[70:], tmp_path / "b.parquet")
+    options = {"time": "2*t", "where": "err < 1.8", "weights": "count", "weight_kind": "frequency"}
+    repeated = search({"t": 2 * rows["t"][used], "y": rows["y"][used]})
+    for found in (
+        search(table.to_pandas(), **options),
+        search(tmp_path, executor=process_pool, **options),
+        search(iter(table.to_batches(40)), **options),
+    ):
+        assert abs(found.power - peer.power(1 / found.periods, method="slow")).max() < 1e-9
+        assert found.best_se == pytest.approx(repeated.best_se, rel=1e-4)
+        assert found.fit.weight_sum == len(used)
+
+
+def test_the_copy_of_a_stream_goes_with_the_result(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    found = search(pa.table(star()).to_reader())
+    assert any(tmp_path.iterdir())
+    del found
+    gc.collect()
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_fit_refuses_rows_that_changed():
+    found = search(rows := star())
+    rows["y"][:] = rows["y"][::-1].copy()
+    with pytest.raises(gramfit.GramfitError, match="same rows"):
+        found.fit  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"formula": "y ~ 1 | band"}, r"cannot absorb.*C\(band\)"),
+        ({"formula": "y ~ s(t)"}, "no penalised smooths"),
+        ({"formula": "y + err ~ 1"}, "one response"),
+        ({"formula": "y ~ C(floor(t))"}, "limit in a period search is 32"),
+        ({"formula": "y ~ I(2*y)"}, "fits exactly"),
+        ({"formula": "y ~ bnad"}, r"(?s)^(?!.*fourier).*band"),
+        ({"time": "tt"}, r"(?s)^(?!.*fourier).*tt"),
+        ({"time": "band"}, r"(?s)^(?!.*fourier).*labels"),
+        ({"time": "3"}, "takes a column"),
+        ({"time": "0*t"}, "one value"),
+        ({"periods": (1e-9, 1)}, "Raise the shortest period"),
+        ({"periods": (5, 1)}, "shortest and then the longest"),
+        ({"periods": (0, 1)}, "above zero"),
+        ({"periods": 5}, "shortest and then the longest"),
+        ({"periods": ("1h", "2d")}, "plain numbers"),
+        ({"harmonics": 1.5}, "whole number"),
+        ({"where": "t < 1", "harmonics": 3}, "too few"),
+        ({"where": "t < 0"}, "no rows"),
+    ],
+)
+def test_mistakes_are_refused(options, message):
+    with pytest.raises(gramfit.GramfitError, match=message):
+        search(star(), **options)
+
+
+def test_the_command_prints_and_draws(tmp_path, capsys):
+    pq.write_table(pa.table(star(3)), path := tmp_path / "star.parquet")
+    words = ["periodogram", "y ~ 1", str(path), "--time", "t", "--periods", "0.3", "1", "--json"]
+    assert run([*words, "--harmonics", "2", "--plot", str(tmp_path / "power.svg")]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["best"] == pytest.approx(0.7, rel=1e-3)
+    assert printed["false_alarm"] is None
+    assert "Periodogram of y ~ 1" in (tmp_path / "power.svg").read_text("utf-8")
+
+
+def test_the_plot_shows_the_highest_power_of_crowded_periods():
+    found = search(star(3), periods=(0.01, 30))
+    periods, power = found.plot().axes[0].lines[0].get_data()
+    assert len(power) < len(found.power) / 5
+    assert power.max() == found.power.max()
+    assert periods[power.argmax()] == pytest.approx(0.7, rel=0.01)
