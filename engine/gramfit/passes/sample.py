@@ -33,7 +33,7 @@ V = TypeVar("V")
 
 RATE = 1 / (25 * (1 + 5**0.5) / 2)  # About 1 in 40, and irrational, so that no cycle is missed.
 FEWEST_ROWS = 4096  # A smaller sample saves less than its passes cost.
-MOST_BYTES = 32 << 20
+MOST_BYTES = 24 << 20
 _BATCH_BYTES = 16 << 10  # What a batch costs beside its values.
 _MOST_LEVELS = 4096  # With more, too few rows of each would be drawn.
 _PIECES = 4
