@@ -110,6 +110,13 @@ def test_a_probit_with_weights_a_filter_and_gaps(rows, passes):
     assert_at_maximum(fit, kept, "hit", ["x", "z"], "g", kept.days)
 
 
+def test_very_uneven_weights_are_not_left_to_a_sample(rows, passes):
+    rows = rows.assign(w=np.exp(3 * rows.z))
+    fit = gramfit.fit("hit ~ x + C(g)", rows, family="binomial", weights="w")
+    assert len(passes) == full(passes) <= 7
+    assert_at_maximum(fit, rows, "hit", ["x"], "g", rows.w)
+
+
 def test_an_offset_costs_one_more_pass_and_its_null_model_none(rows, passes):
     fit = gramfit.fit("exposed ~ x + z + offset(log(days)) | g", rows, family="poisson")
     assert full(passes) <= 5

@@ -23,7 +23,13 @@ _SETTLED = 0.5  # A change in η. Separated rows move by about 1 at every step.
 
 
 def is_sample_enough(passes: Passes, linear: Solution) -> bool:
-    return passes.sample_size >= max(FEWEST_ROWS, _ROWS_PER_PARAMETER * int(linear.rank[0]))
+    """It is drawn without regard to the weights, so uneven ones make it count for less."""
+    sums, size = linear.sums, passes.sample_size
+    unevenness = 1.0
+    if sums.design.weights:
+        unevenness = sums.stats.highest[sums.design.layout.weight] * sums.n / sums.dense[0]
+    needed = _ROWS_PER_PARAMETER * int(linear.rank[0]) * max(1.0, unevenness / 4)
+    return bool(size >= max(FEWEST_ROWS, needed))
 
 
 def sampled_start(
