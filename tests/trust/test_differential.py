@@ -29,7 +29,6 @@ DEPENDENT_BASIS = [5232, 6643, 6872]  # An empty cell, or a nested variable, mul
 NEARLY_DEPENDENT = [8400]  # Pieces of a spline that only look dependent, on clumped rows.
 FAR_FROM_THE_CENTRE = [7559, 7767, 12724]  # One level lies near zero, and the others do not.
 HUGE_COEFFICIENTS = [15794]
-FAR_CLUMPS = [17490, 18320, 18420]
 RUN = 200  # Seeds in one test.
 # How many of a run must reach each comparison, so that none can lapse unseen.
 FEWEST = {
@@ -144,18 +143,6 @@ class Truth:
             return False
         return not self.has_clumps(route)
 
-    def has_far_levels(self):
-        """Whether a variable that g multiplies has a level far from its mean, for its spread."""
-        case = self.case
-        g = case.categories["g"]
-        for factor in {f for t in case.terms if g in t for f in t} - {*case.categories.values()}:
-            exact, levels = factor.number.exact[case.kept], g.codes[case.kept]
-            values = (exact - exact.min()).astype(float)
-            for own in (values[levels == level] for level in np.unique(levels)):
-                if 0 < 1e4 * own.std() < abs(own.mean() - values.mean()):
-                    return True
-        return False
-
     def has_clumps(self, route):
         """Whether a product has a variable in clumps too far apart for the centres that it gets.
 
@@ -163,7 +150,7 @@ class Truth:
         """
         case = self.case
         g = case.categories["g"]
-        multiplied = {f for t in case.terms for f in t if len(t) > 1 or is_power(f)}
+        multiplied = {f for t in case.terms for f in t if len(t) > 1 or f.width > 1}
         for factor in multiplied - {*case.categories.values()}:
             own = route in READ_TWICE and any(factor in t and g in t for t in case.terms)
             values, levels = factor.number.exact[case.kept], g.codes[case.kept] * own
@@ -172,10 +159,6 @@ class Truth:
                 if (gaps[1:] > 30 * gaps[:-1].cumsum())[-3:].any():
                     return True
         return False
-
-
-def is_power(factor):
-    return factor.width > 1 or factor.text.endswith("**2)")
 
 
 def _reach(factor, column):
@@ -207,7 +190,7 @@ def check_against_exact_arithmetic(fit, truth, route, reached):
     exact, hidden = solve_gram(truth.part([*used, -1]), fit.df_resid), len(truth.effects)
     exact.coef, exact.se = exact.coef[hidden:], exact.se[hidden:]
     if fit.rss == 0:
-        assert exact.rss <= 1e-22 * truth.gram[-1][-1] or fit.digits == 0
+        assert exact.rss <= 1e-22 * truth.gram[-1][-1]
         return used
     digits = exact.digits(fit.coef[present])
     assert fit.digits <= max(digits, 0)
@@ -215,7 +198,7 @@ def check_against_exact_arithmetic(fit, truth, route, reached):
     if not any(factor.computed for factor in truth.factors) and truth.suits(route, len(used)):
         assert digits >= 11
         reached.update(["11 digits", *["11 digits of products"] * (max(map(len, case.terms)) > 1)])
-    if fit.df_resid > 0 and fit.digits > 0:  # No digit claimed is no claim.
+    if fit.df_resid > 0:
         reached["errors"] += 1
         assert fit.se[present] == pytest.approx(exact.se, rel=10**-fit.digits, abs=0)
         sigma = float(exact.rss / fit.df_resid) ** 0.5
@@ -234,9 +217,7 @@ def check_against_statsmodels(fit, truth, route, used, reached):
     norms = np.linalg.norm(whole, axis=0)
     if not norms.all() or np.linalg.cond(whole / norms) > 1e4 or w.max() > 1e4 * w.min():
         return
-    # The condition number is about zero, and a subtraction's error about the clumps' centre.
-    cancels = route == "subtracted" and truth.has_clumps(route)
-    assert fit.digits >= 8 or cancels or any(factor.computed for factor in truth.factors)
+    assert fit.digits >= 8 or any(factor.computed for factor in truth.factors)
     reached["statsmodels"] += 1
     scales, shown = norms[:-1], slice(len(truth.effects), None)
     theirs = WLS(y, np.column_stack(x) / scales, w).fit()
@@ -276,7 +257,7 @@ def check_seed(seed, folder, reached):
             return
         if refusal:  # Sums may not tell whether a column is aliased. Then the rows must settle it.
             cancelled = route == "subtracted" and "Subtraction cancelled" in refusal
-            is_far = truth.has_clumps(route) or truth.has_far_levels() or truth.is_light.any()
+            is_far = truth.has_clumps(route) or truth.is_light.any()
             assert cancelled or ("sums cannot tell" in refusal and is_far), refusal
             assert route not in READ_TWICE
             reached["refused"] += 1
@@ -310,7 +291,6 @@ def test_random_problems_are_solved_to_the_digits_claimed(start, folder):
         *NEARLY_DEPENDENT,
         *FAR_FROM_THE_CENTRE,
         *HUGE_COEFFICIENTS,
-        *FAR_CLUMPS,
     ],
 )
 def test_a_hard_problem_is_solved_to_the_digits_claimed(seed, folder):

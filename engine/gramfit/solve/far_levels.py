@@ -190,7 +190,9 @@ def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
                 is_involved = any(monomial in each for each in blocks_of([subterm], ()).values())
                 doubtful = unresolved & cells.involved(basis, levels)
                 if is_involved and doubtful.any() and _has_rows(basis, sums, levels):
-                    raise _too_far(f"whether {basis.names[column]} is aliased", cells, monomial)
+                    raise _too_far(
+                        f"whether {basis.names[column]} is aliased", sums, cells, monomial
+                    )
 
 
 def check_digits(basis: Basis, sums: Sums, digits: float) -> None:
@@ -198,14 +200,15 @@ def check_digits(basis: Basis, sums: Sums, digits: float) -> None:
     for cells in cells_of(basis, sums) if digits < FEWEST_DIGITS else ():
         for monomial, unresolved in zip(cells.monomials, cells.unresolved(), strict=True):
             if unresolved.any():
-                raise _too_far(f"the coefficients to {FEWEST_DIGITS} digits", cells, monomial)
+                raise _too_far(f"the coefficients to {FEWEST_DIGITS} digits", sums, cells, monomial)
 
 
-def _too_far(unknown: str, cells: Cells, monomial: Monomial) -> DataError:
+def _too_far(unknown: str, sums: Sums, cells: Cells, monomial: Monomial) -> DataError:
     farthest = max(monomial, key=lambda each: cells.distance(each[0]).max())[0]
     name = name_of(cast(Value, cells.variables[farthest]).expression)
+    first = "Measure" if sums.offsets else "Use fit() on data that can be read twice, measure"
     return DataError(
         f"The sums cannot tell {unknown}: some levels of {cells.factors[-1].name} lie too far from "
-        f"the others in {name}, for their own spread. Use fit() on data that can be read twice, "
-        f"measure {name} from each level's start, or fit a level at a time with where=."
+        f"the others in {name}, for their own spread. {first} {name} from each level's start, or "
+        "fit a level at a time with where=."
     )
