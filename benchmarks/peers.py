@@ -11,6 +11,7 @@ from benchmarks.contestants import (
     ours,
     periods,
     referee,
+    smoothing,
 )
 from benchmarks.problem import Prepare
 
@@ -52,6 +53,8 @@ PEERS = {
     "hdfe-stream": Peer(fixed_effects.hdfe_stream, slow=True),
     "hdfe-stream-amg": Peer(fixed_effects.hdfe_stream_multigrid, slow=True),
     "glum": Peer(libraries.glum_from_file, slow=True),
+    "bam": Peer(smoothing.bam, slow=True, spawns=True),
+    "scipy-sparse": Peer(smoothing.scipy_surface),
     "absorbed": Peer(ours.fit_absorbed),
     "mllib": Peer(libraries.mllib),
     "statsmodels": Peer(commands.statsmodels_script),

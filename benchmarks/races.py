@@ -6,7 +6,7 @@ from pathlib import Path
 
 import datasets
 from benchmarks import bases
-from benchmarks.contestants import commands, held, ours, periods
+from benchmarks.contestants import commands, held, ours, periods, smoothing
 from benchmarks.peers import PEERS, Peer
 from benchmarks.problem import Prepare, Problem, UnavailableError
 from benchmarks.targets import (
@@ -240,6 +240,24 @@ RACES = {
         ),
         ours=ours.fit_coefficients,
         agreement=5,
+    ),
+    # The peers' knots or strengths differ a little, and bam rounds each variable to a grid.
+    "curves": Race(
+        "smoothing",
+        Problem("curves", "y ~ " + " + ".join(f"s({x}, k=30)" for x in "abcd"), tuple("abcd")),
+        (faster("bam", 30), megabytes(400)),
+        ours=smoothing.ours,
+        agreement=2,
+    ),
+    "terrain": Race(
+        "smoothing",
+        Problem("terrain", "y ~ te(x, z, k=60)", ("x", "z")),
+        (
+            within("scipy-sparse", 3),
+            Target("error in the hole over the relief", 0.1, False, lambda a: a.answer["hole"]),
+        ),
+        ours=smoothing.ours,
+        agreement=1,
     ),
     # The two deal the rows into different folds, so they may choose neighbouring penalties.
     "lasso": Race(

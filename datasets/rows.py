@@ -76,6 +76,27 @@ def clicks(rng: Rng, n: int) -> pa.Table:
     return numbers.drop_columns("y").append_column("site", [site]).append_column("y", [clicked])
 
 
+def curves(rng: Rng, n: int) -> pa.Table:
+    """Three smooth effects of unlike roughness, and one predictor with none."""
+    a, b, c, d = rng.uniform(0, 1, (4, n))
+    mean = np.sin(14 * a) + np.exp(2 * b) + 40 * (c - 0.4) ** 2 * (1 - c) ** 3
+    return pa.table({"a": a, "b": b, "c": c, "d": d, "y": mean + 2 * rng.standard_normal(n)})
+
+
+RELIEF, HOLE = 50.0, (0.6, 0.4, 0.12)  # The greatest height; the hole's centre and radius.
+
+
+def height(x: np.ndarray, z: np.ndarray) -> np.ndarray:
+    return RELIEF * (0.6 * np.sin(7 * x) * np.cos(5 * z) + 0.4 * np.sin(11 * x * z))
+
+
+def terrain(rng: Rng, n: int) -> pa.Table:
+    """Heights at scattered points of the unit square, but for a round hole."""
+    x, z = rng.uniform(0, 1, (2, 2 * n))
+    kept = np.flatnonzero(np.hypot(x - HOLE[0], z - HOLE[1]) > HOLE[2])[:n]
+    return pa.table({"x": x[kept], "z": z[kept], "y": height(x, z)[kept] + rng.standard_normal(n)})
+
+
 def visits(rng: Rng, n: int) -> pa.Table:
     """Counts at 100,000 shops in no order, whose effects are correlated with the regressors."""
     shop, year = rng.integers(0, 100_000, n), rng.integers(2000, 2025, n, dtype=np.int16)

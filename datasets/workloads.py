@@ -86,6 +86,8 @@ WORKLOADS = {
     "panel": Workload(rows.panel, 20 * MILLION, MILLION),
     "clicks": Workload(rows.clicks, 10 * MILLION, MILLION),
     "clicks_tenfold": Workload(rows.clicks, 100 * MILLION, MILLION),
+    "curves": Workload(rows.curves, 10 * MILLION, MILLION),
+    "terrain": Workload(rows.terrain, 300_000, MILLION),
     "visits": Workload(rows.visits, 10 * MILLION, MILLION),
     "one_cycle": Workload(rows.one_cycle, 5 * MILLION, MILLION),
     "star": Workload(rows.star, 20 * MILLION, MILLION),

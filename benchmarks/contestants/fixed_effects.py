@@ -1,29 +1,15 @@
 """Peers that absorb fixed effects. Each keeps as little of its fit as it can be told to."""
 
-import atexit
-import shutil
-import subprocess
-
 import pyarrow.parquet as pq
 
-from benchmarks.contestants.by_hand import CORES, scratch_folder
-from benchmarks.problem import UnavailableError
+from benchmarks.contestants.by_hand import scratch_folder
+from benchmarks.contestants.r_peers import in_r
 
-# Says when the data is in memory, and then answers each line of input with a fit.
 FIXEST_SCRIPT = """
-arguments <- commandArgs(trailingOnly = TRUE)
-if (!all(sapply(c("fixest", "nanoparquet"), requireNamespace, quietly = TRUE))) quit()
-rows <- as.data.frame(nanoparquet::read_parquet(arguments[2]))
-invisible(gc())
-orders <- file("stdin", "r")
-cat("ready", fill = TRUE)
-while (length(readLines(orders, 1))) {
-    fit <- getExportedValue("fixest", arguments[4])(
-        as.formula(arguments[1]), rows, vcov = "iid", lean = TRUE, notes = FALSE,
-        nthreads = as.integer(arguments[3])
-    )
-    writeLines(paste(sprintf("%.17g", c(coef(fit), fixest::se(fit))), collapse = " "))
-}
+fit <- getExportedValue("fixest", arguments[5])(
+    formula, rows, vcov = "iid", lean = TRUE, notes = FALSE, nthreads = threads
+)
+c(coef(fit), fixest::se(fit))
 """
 
 
@@ -89,23 +75,10 @@ def hdfe_stream_multigrid(problem, path):
 
 
 def fixest(problem, path):
-    """In R, which has read the file before the clock starts."""
-    if not shutil.which("Rscript"):
-        raise UnavailableError("fixest needs Rscript on the PATH")
-    script = scratch_folder() / "fit.R"
-    script.write_text(FIXEST_SCRIPT)
-    command = ("Rscript", script, problem.formula, path, str(CORES), _function(problem))
-    r = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    atexit.register(r.kill)
-    if not r.stdout.readline():
-        if r.wait():
-            raise RuntimeError(f"R could not read {path}")
-        raise UnavailableError("R lacks fixest or nanoparquet")
+    fit = in_r("fixest", FIXEST_SCRIPT, problem.formula, path, _function(problem))
 
     def run():
-        print(file=r.stdin, flush=True)
-        if not (values := [*map(float, r.stdout.readline().split())]):
-            raise RuntimeError("R gave no fit")
+        values = fit()
         return {"coef": values[: len(values) // 2], "se": values[len(values) // 2 :]}
 
     return run

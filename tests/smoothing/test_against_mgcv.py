@@ -27,10 +27,19 @@ def check(fit, name):
         assert fit["Intercept"] == pytest.approx(wanted["intercept"][0], abs=tolerance)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if "family" not in CASES[name][1]])
+@pytest.mark.parametrize("name", [name for name in CASES if name != "gamma"])
 def test_fitted_values_errors_and_edf_are_mgcvs(name):
     formula, options, *_ = CASES[name]
     check(gramfit.fit(formula, ROWS, **options), name)
+
+
+def test_a_gamma_fit_is_near_mgcvs_which_weights_by_the_expected_information():
+    formula, options, *_ = CASES["gamma"]
+    fit, wanted = gramfit.fit(formula, ROWS, **options), MGCV["gamma"]
+    gaps = fit.predict(ROWS[:SHOWN], scale="link") - wanted["fitted"]
+    assert (np.abs(gaps) < 0.02 * np.array(wanted["se"])).all()
+    assert [*fit.edf.values()] == pytest.approx(wanted["edf"], abs=0.05)
+    assert fit.sigma**2 == pytest.approx(wanted["dispersion"][0], rel=1e-3)
 
 
 @pytest.mark.parametrize("name", ["levels", "surface", "cycle", "effects"])

@@ -77,12 +77,25 @@ def test_a_plain_slope_beside_its_smooth_is_the_least_squares_one():
     assert fit("y ~ s(x) + x")["x"] == pytest.approx(np.polyfit(ROWS["x"], ROWS["y"], 1)[0])
 
 
-def test_frequency_weights_are_repeated_rows():
-    counts = ROWS["count"] + 1
-    repeated = gramfit.fit("y ~ s(x)", {name: ROWS[name].repeat(counts) for name in "xy"})
-    weighted = fit("y ~ s(x)", weights="count + 1", weight_kind="frequency")
+@pytest.mark.parametrize(
+    ("response", "family"), [("y", None), ("won", "binomial"), ("cost", "gamma")]
+)
+def test_frequency_weights_are_repeated_rows(response, family):
+    formula, counts = f"{response} ~ s(x)", ROWS["count"] + 1
+    rows = {name: ROWS[name].repeat(counts) for name in ("x", response)}
+    repeated = gramfit.fit(formula, rows, family=family)
+    weighted = fit(formula, weights="count + 1", weight_kind="frequency", family=family)
     assert weighted.coef == pytest.approx(repeated.coef, abs=1e-7)
     assert weighted.se == pytest.approx(repeated.se, rel=1e-6)
+
+
+def test_a_level_that_is_separated_leaves_the_other_curves_as_they_were():
+    more, formula = {"count": ROWS["count"] * (ROWS["g"] != "b")}, "count ~ s(x, domain=[0, 1]):g"
+    found = fit(formula, more, family="poisson")
+    assert found.separated == (ROWS["g"] == "b").sum()
+    assert found.coef == pytest.approx(
+        fit(formula, family="poisson", where="g != 'b'").coef, abs=1e-6
+    )
 
 
 def test_two_large_fixed_effects_are_as_their_dummies():
@@ -217,6 +230,7 @@ def test_a_users_function_keeps_its_name():
         ("y ~ s(x) + [u ~ v]", {}, "instruments"),
         ("y ~ s(x)", {"penalty": gramfit.Lasso(0.1)}, "penalty="),
         ("y ~ s(x)", {"se": "HC1"}, "cannot be HC1"),
+        ("cost ~ s(x)", {"family": "poisson"}, "has fractions"),
         ("y ~ s(x)", {"cluster": "f"}, "cannot be clustered"),
     ],
 )

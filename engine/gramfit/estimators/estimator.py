@@ -48,8 +48,6 @@ class Estimator:
         """Refuse a model that it cannot estimate."""
         if self.family:
             check_design(design)
-        if design.has_smooths and self.family:
-            raise FormulaError("A smooth cannot be combined with family=. Write ns(x, df=5), say.")
         if design.has_smooths and self.penalty is not None:
             raise FormulaError(
                 "A smooth has its own penalty, so it cannot be combined with penalty=. Leave that "
@@ -119,6 +117,11 @@ class Estimator:
                     'behind each. Give those as weights=, with no weight_kind=, or use se="HC1".'
                 )
             if self.for_fractions and not family.is_binomial:
+                if design.has_smooths:
+                    raise DataError(
+                        "The response has fractions, so its unit would set how smooth a Poisson "
+                        'fit is. Give counts with an offset(), or use family="gamma".'
+                    )
                 covariance = self.for_fractions
                 notes += (
                     f"The response has fractions, so the errors are {covariance.name}: classical "

@@ -52,7 +52,8 @@ def read_problem(
         _check_table_sizes(reader, reading)
     policy = KernelPolicy.IN_THE_END if reading.rereadable else KernelPolicy.BY_BATCH
     on_merged = check_groups_so_far if len(model.design.by) > 1 else None
-    if sampled and is_worth_sampling(reading.source):
+    # REML would take a sample's noise for detail in all the rows.
+    if sampled and not model.design.has_smooths and is_worth_sampling(reading.source):
         sums, sample = in_long_pieces(reading, reader).reduce(
             SamplingPass(GramPass(reader, policy))
         )

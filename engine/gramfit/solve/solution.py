@@ -82,14 +82,14 @@ class Solution:
     def smoothed(
         self, dispersion: float | None = None, earlier: Solution | None = None
     ) -> Solution:
-        """The whole fit, from an `unsmoothed` one. The arguments serve a generalised model."""
+        """The whole fit, from an `unsmoothed` one. The arguments are those of `Smoothed`."""
         if not self.basis.model.has_smooths:
             return self
         from gramfit.solve.smooths.smoothed import Smoothed
 
         gram = self.effects.gram if self.effects else self.system.gram
         dispersion = 1.0 if self.sums.design.options.has_known_variance else dispersion
-        df = float((earlier or self).observations[0] - self.rank[0])
+        df = float(self.df_resid[0])
         before = earlier.solved if earlier else None
         solved = Smoothed(unpenalised(self.system), self.solved, gram, df, dispersion, before)
         return replace(self, solved=solved)
@@ -144,7 +144,7 @@ class Solution:
 
     def _solved_with(self, effects: Effects) -> Solution:
         """The same kind of solution, from another elimination of the fixed effects."""
-        return Solution(effects.system, effects.solved, self.counts, effects).smoothed()
+        return Solution(effects.system, effects.solved, self.counts, effects).smoothed(None, self)
 
     @property
     def sums(self) -> Sums:

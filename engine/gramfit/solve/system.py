@@ -72,6 +72,10 @@ class Solved:
         coefficients = self.aliased, self.coef, self.augmented_coef
         return *coefficients, self.rss, self.inverse_cholesky, self.whitened
 
+    def penalty(self, coef: Floats) -> float:
+        """What the smooths' penalties would add for these coefficients."""
+        return 0.0
+
     def with_systems(self, chosen: Flags, others: Solved) -> Solved:
         """A copy in which the others stand for the chosen systems."""
         arrays: list[Any] = [array.copy() for array in self.arrays]

@@ -68,7 +68,7 @@ def maximum_likelihood(
     solution = found.solution
     if rows.separated and (solution.aliased[0, solution.shown].any() or _has_references(solution)):
         kept, whole = rows.passes.solve(rows.observed), rows.passes.solve(rows.first)
-        infinite = infinite_columns(kept, whole)
+        infinite = infinite_columns(kept.unpenalised, whole.unpenalised)
         notes += notes_on_meaning(kept, whole, infinite)
     if family.is_binomial:
         notes += _note_on_bias(found.solution, weight_sum)

@@ -88,7 +88,8 @@ class Newton:
             exact = not (is_early and self._uses_sample and tolerates_rounding(self._target))
             sums, found = self._pass(point, base.solution if is_measured else None, exact=exact)
             slack = _DEVIANCE_ROUNDING * (at_base.deviance + at_base.curvature)
-            rise = found.totals.deviance / (at_base.deviance + slack)
+            new, old = (_penalty(each, self._target) for each in (point, base))
+            rise = (found.totals.deviance + new) / (at_base.deviance + old + slack)
             # The first step was not taken from the null model, so it need not descend from it.
             if length and not rise <= (_MOST_FIRST_RISE if is_first else 1):
                 if uncorrected:
@@ -102,7 +103,7 @@ class Newton:
             idle = idle + 1 if at_base.deviance - found.totals.deviance <= slack else 0
             base, at_base, last, uncorrected = point, found.totals, self._target, None
             length, is_first = 1.0, False
-            self._target = target = self._passes.solve(sums)
+            self._target = target = self._solve(sums, found, last)
             if (target.solved.aliased != aliased).any() or scales.lost_in(target):
                 break  # The weights of all the rows behind some coefficient have vanished.
             bound = step_bound(target, last, self._observed) if point.solution else math.inf
@@ -130,9 +131,19 @@ class Newton:
                 self._null.constant = null.constant
             return found
         sums, statistics = self._run(guess, rule)
-        first = self._passes.solve(sums, allow_few_rows=bool(self._rule.left_out))
+        first = self._solve(sums, statistics, linear, allow_few_rows=bool(self._rule.left_out))
         _forget_cross_tables(sums)
         return first, statistics.null
+
+    def _solve(
+        self, sums: Sums, found: Statistics, last: Solution, *, allow_few_rows: bool = True
+    ) -> Solution:
+        """Smooths are chosen afresh for each working model: Gu's performance iteration."""
+        dispersion = self._dispersion(found, last)
+        return self._passes.solve(
+            sums, allow_few_rows=allow_few_rows, dispersion=dispersion if dispersion > 0 else None,
+            earlier=last,
+        )  # fmt: skip
 
     def _pass(
         self, point: Iterate, before: Solution | None, *, exact: bool
@@ -177,7 +188,7 @@ class Newton:
         """Pearson's estimate, unless it is known."""
         if self._family.has_known_dispersion:
             return 1.0
-        df = self._observations - int(solution.rank[0])
+        df = self._observations - float(solution.parameters[0])
         return found.totals.squared_scores / df if df > 0 else math.nan
 
     def _maximum(self, solution: Solution, last: Statistics) -> Maximum:
@@ -199,6 +210,15 @@ class Newton:
             return Statistics.of(self._passes.run(solution, rule)[1]).saturated
         of_one_row = partial(self._family.saturated_loglik, np.ones(1), None, None)
         return start.saturated + self._observations * (of_one_row(dispersion) - of_one_row(1.0))
+
+
+def _penalty(point: Iterate, target: Solution) -> float:
+    """That of any smooths at the point, with the target's strengths."""
+    if not (target.solved.smooths and point.solutions):
+        return 0.0
+    return target.solved.penalty(
+        np.dot(point.shares, [s.solved.coef[0, 0] for s in point.solutions])
+    )
 
 
 def _typical_change(totals: RowTotals, target: Solution) -> float:

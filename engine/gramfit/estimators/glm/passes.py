@@ -68,6 +68,13 @@ class Passes:
         reweight = Reweighting(WorkingSolution.under(rule, solution), 0, _working_values)
         return accumulate(self._model, reading, reweight=reweight, policy=policy)
 
-    def solve(self, sums: Sums, *, allow_few_rows: bool = True) -> Solution:
+    def solve(
+        self, sums: Sums, *, allow_few_rows: bool = True, dispersion: float | None = None,
+        earlier: Solution | None = None,
+    ) -> Solution:  # fmt: skip
+        """REML chooses the strengths of any smooths, given the last two arguments."""
         threads = self._reading.runner.threads
-        return Solution.of(sums, sums.design, allow_few_rows=allow_few_rows, threads=threads)
+        found = Solution.unsmoothed(
+            sums, sums.design, allow_few_rows=allow_few_rows, threads=threads
+        )
+        return found.smoothed(dispersion, earlier)

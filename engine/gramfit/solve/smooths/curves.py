@@ -64,12 +64,14 @@ class UnpenalisedBasis(Basis):
         is_plain = np.repeat([not each.margins for each in subterms], whole.widths)
         self.plain = np.flatnonzero(is_plain)
         self._rows = [self.whole_rows[column] for column in self.plain]
+        self.names = tuple(whole.names[column] for column in self.plain)
         for curve in self.curves:
             for line in curve.null_space()[1:].tolist():
                 row: Row = {}
                 for multiple, own in zip(line, self.whole_rows[curve.columns], strict=True):
                     subtract(row, -multiple, own if multiple else {})
                 self._rows.append(row)
+                self.names += (curve.name,)
         self.key, self.width = BasisKey(), len(self._rows)
         self._rows += self.whole_rows[whole.width :]
         kept = [each for each in subterms if not each.margins]

@@ -78,7 +78,7 @@ class Reml:
         lowest, highest = scales + np.log(_WEAKEST), scales + np.log(_STRONGEST / np.array(softest))
         # Only in a surface can one huge penalty drown, by its rounding, what another must decide.
         is_surface = np.repeat(counts, counts) > 1
-        fixed = np.clip(np.log(given), lowest, np.where(is_surface, highest, np.inf))
+        fixed = np.clip(np.log(given), lowest, highest + np.where(is_surface, 0, 10))
         self._bounds = np.where(self._is_given, fixed, [lowest, highest])
         self.start = scales - 2
 
@@ -204,6 +204,11 @@ def _second_differences(size: int, cyclic: bool) -> tuple[Any, Floats]:
     matrix = np.diff(np.vstack([unit, unit[:2]]) if cyclic else unit, 2, axis=0)
     singular = np.linalg.svd(matrix, compute_uv=False)[: size - (1 if cyclic else 2)]
     return sparse.csr_array(matrix), np.pad(singular**2, (0, size - len(singular)))
+
+
+def penalty_of(margins: Sequence[PSpline], sp: Floats, coef: Floats) -> float:
+    squares = [np.square(_differences_along(margins, at) @ coef).sum() for at in range(len(sp))]
+    return float(sp @ squares)
 
 
 def _differences_along(margins: Sequence[PSpline], axis: int) -> Any:

@@ -16,7 +16,7 @@ from gramfit.base.caching import cached_property
 from gramfit.errors import DataError
 from gramfit.solve.double_double import added, high, widened
 from gramfit.solve.smooths.curves import UnpenalisedBasis
-from gramfit.solve.smooths.reml import Reml, Residuals
+from gramfit.solve.smooths.reml import Reml, Residuals, penalty_of
 from gramfit.solve.sparse import Sparse, as_sparse, inner_products, product
 from gramfit.solve.system import Smoothing, Solved, System
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Integers
@@ -27,7 +27,8 @@ _ROUNDING = 1e-14  # A smaller cosine is what the subtraction of other levels' s
 class Smoothed(Solved):
     """Its factor is of the Bayesian covariance, and is formed only if it is asked for."""
 
-    _log_sp: Floats
+    _log_sp: Floats  # Relative to the rows' weights.
+    _dispersion: float | None
 
     def __init__(
         self, system: System, fitted: Solved, whole_gram: DDMatrix, df: float,
@@ -47,7 +48,12 @@ class Smoothed(Solved):
         whole = products
         if whole_gram is not system.gram:
             whole = self._rows @ sparse.csr_array(high(whole_gram[0])) @ self._rows.T
-        self._centring: Any = earlier._centring if isinstance(earlier, Smoothed) else whole
+        self._centring: Any = whole
+        if isinstance(earlier, Smoothed):
+            dispersion = dispersion or earlier._dispersion
+            if earlier._centring.shape == whole.shape:
+                self._centring = earlier._centring
+        self._dispersion = dispersion
 
         # The unpenalised columns enter as orthonormal combinations, which float64 can then serve.
         lines = [_placed(c.null_space()[1:], c.columns, width) for c in basis.curves]
@@ -81,7 +87,7 @@ class Smoothed(Solved):
             free = inner_products(self._orthonormal, pull[None])[:, 0, 0]
             return augmented, Residuals(coef, rss, -np.append(columns(pull)[0, self._kept], free))
 
-        start = earlier._log_sp if isinstance(earlier, Smoothed) else reml.start
+        start = reml.start + (earlier._log_sp if isinstance(earlier, Smoothed) else 0.0)
         with one_blas_thread():
             try:
                 trial = reml.optimum(start, residuals(np.zeros(joint.shape[0]))[1])
@@ -92,7 +98,7 @@ class Smoothed(Solved):
                     "The rows and the penalties together do not determine the smooths. Raise sp=, "
                     "lower k=, or use weights that differ less."
                 ) from None
-        self._factor, self._log_sp = trial.factor, trial.log_sp
+        self._factor, self._log_sp = trial.factor, trial.log_sp - reml.start
         augmented, last = residuals(trial.coef)
         splines, free = self._centred(trial.coef[None], self._start)
         self.coef = (self._start + splines + free @ self._in_columns)[None]
@@ -100,6 +106,7 @@ class Smoothed(Solved):
         self.aliased = np.zeros((1, width), np.bool_)
         self.aliased[0, basis.plain] = aliased[: len(basis.plain)]
         self.repeats, self.method, self.unpenalised = None, "LAPACK", fitted
+        self._curves = [(curve, trial.sp[reml.curve_of == at]) for at, curve in enumerate(curves)]
         found, hidden = {}, basis.shown.start
         for place, (at, curve) in enumerate(zip(order, curves, strict=True)):
             mine = reml.curve_of == place
@@ -108,6 +115,9 @@ class Smoothed(Solved):
             shown = slice(curve.columns.start - hidden, curve.columns.stop - hidden)
             found[at] = Smoothing(curve.name, curve.term, curve.margins, shown, edf, tuple(sp))
         self.smooths = tuple(found[at] for at in sorted(found))
+
+    def penalty(self, coef: Floats) -> float:
+        return sum(penalty_of(c.margins, sp, coef[c.columns]) for c, sp in self._curves)
 
     def _constrain(self, basis: UnpenalisedBasis, lost: list[Any], cross: Floats) -> None:
         """Make each curve orthogonal to its constant, and to any line that other terms span."""
