@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 from scipy.interpolate import BSpline
+from scipy.sparse.linalg import splu
 
 import gramfit
 from gramfit.cli import run
@@ -48,6 +49,21 @@ def test_coefficients_and_covariance_are_those_of_constrained_least_squares(sp):
     assert found.coef == pytest.approx(coef, abs=1e-10)
     assert found.cov == pytest.approx(variance * factor @ factor.T, abs=1e-11)
     assert found.df_resid == pytest.approx(600 - edf, abs=1e-8)
+
+
+def test_a_large_surface_keeps_its_edf_under_a_strong_penalty():
+    """The trace of the hat matrix, by a sparse LU factor on SciPy's B-splines."""
+    found = fit("y ~ te(x, z, k=[40, 50], sp=[10, 1e4], domain=[0, 1])")
+    x, z = (
+        BSpline.design_matrix(ROWS[name], np.arange(-3, k + 1) / (k - 3), 3).toarray()
+        for name, k in (("x", 40), ("z", 50))
+    )
+    design = sparse.csr_array((z[:, :, None] * x[:, None]).reshape(600, -1))
+    across, up = (np.diff(np.eye(k), 2, axis=0) for k in (40, 50))
+    penalty = sparse.kronsum(10 * across.T @ across, 1e4 * up.T @ up, "csr")
+    hat = design @ splu((design.T @ design + penalty).tocsc()).solve(design.T.toarray())
+    assert 600 - found.df_resid == pytest.approx(hat.trace(), rel=1e-7)
+    assert found.predict(ROWS) == pytest.approx(hat @ ROWS["y"], abs=1e-7)
 
 
 def test_the_strengths_that_a_fit_shows_give_it_again():

@@ -54,7 +54,8 @@ class BandedCholesky:
             multipliers = panel @ inverse
             band[below, own] = beside = -(band[below, below] @ multipliers)
             band[own, below] = beside.T
-            band[own, own] = inverse.T @ inverse - beside.T @ multipliers
+            block = inverse.T @ inverse - beside.T @ multipliers
+            band[own, own] = (block + block.T) / 2  # Any asymmetry would grow exponentially.
         for own, below, _, _ in self._blocks:
             band[own.start : below.stop, own] += border[own.start : below.stop] @ border[own].T
         corner = lapack.dlauum(self._corner, lower=True)[0]
