@@ -32,7 +32,6 @@ from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Integers
 # A fit is exact if its residuals are within this many roundings, or 1/this of an integer's unit.
 _MOST_CANCELLATION = 1e4
 _EXACT_MARGIN = 1024.0
-_SMOOTH_DIGITS = 6.0  # What float64 leaves of the penalised solve, at the strengths chosen.
 _TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
 
 
@@ -375,7 +374,8 @@ class Solution:
     def digits(self, response: int, error: digits.Error | None = None) -> Floats:
         """The correct digits of the worst figure, given all the errors or only this one."""
         if self.solved.smooths:
-            return np.minimum(self.unpenalised.digits(response), _SMOOTH_DIGITS)
+            most = digits.as_digits(np.array([self.solved.smoothing_error]))
+            return np.minimum(self.unpenalised.digits(response), most)
         error = error or self.errors(response).total()
         shown, variances = self.shown, self.unit_variances
         found = digits.digits_of(

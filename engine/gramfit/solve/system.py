@@ -56,6 +56,7 @@ class Solved:
     repeats: indicators.Repeats | None = None  # Only for a single system.
     method: str = ""  # Of the factorisation: "diagonal", "LAPACK" or "double-double".
     smooths: tuple[Smoothing, ...] = ()
+    smoothing_error: float = 0.0  # Relative, in the variances.
     unpenalised: Solved | None = None  # With smooths, the fit of the other columns alone.
 
     @property

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from gramfit.base.caching import cached_property
 from gramfit.design.factors import PSpline
+from gramfit.solve.rounding import EPSILON
 from gramfit.solve.smooths.banded import BandedCholesky
 from gramfit.solve.smooths.curves import Curve
 from gramfit_kernels.arrays import Floats, Integers
@@ -148,7 +149,7 @@ class Trial:
         (rows, columns, owners), differences = reml.places, reml.differences
         if same:
             self.factor: BandedCholesky = same.factor
-            self.traces = same.traces
+            self._products = same._products
         else:
             penalty = sparse.csr_array(
                 (reml.entries * sp[owners], (rows, columns)), reml.gram.shape
@@ -173,16 +174,22 @@ class Trial:
             self._ranks[own] = sp[own] * (eigenvalues / summed).sum(axis=1)
 
     @cached_property
-    def traces(self) -> Floats:
-        """tr(H⁻¹·λS): the degrees of freedom that each penalty takes away."""
+    def _products(self) -> Floats:
+        """The terms of tr(H⁻¹·λS): the degrees of freedom that the penalties take away."""
         rows, columns, owners = self._reml.places
-        products = self._reml.entries * self.factor.inverse_at(rows, columns)
-        return np.asarray(self.sp * np.bincount(owners, products))
+        return np.asarray(
+            self.sp[owners] * self._reml.entries * self.factor.inverse_at(rows, columns)
+        )
+
+    @property
+    def rounding(self) -> float:
+        """The relative error that rounding the penalties in H may leave in its inverse."""
+        return EPSILON * float(np.abs(self._products).sum())
 
     @property
     def edf(self) -> Floats:
-        """What each leaves of its share of the rank."""
-        return self._ranks - self.traces
+        """What each penalty leaves of its share of the rank."""
+        return np.asarray(self._ranks - np.bincount(self._reml.places[2], self._products))
 
     def curvature(self) -> Floats:
         """The Hessian of the criterion's first term, by log(λ)."""

@@ -21,6 +21,7 @@ from gramfit.solve.sparse import Sparse, as_sparse, inner_products, product
 from gramfit.solve.system import Smoothing, Solved, System
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Integers
 
+_LEAST_ERROR = 5e-7  # The strengths are found to about this.
 _ROUNDING = 1e-14  # A smaller cosine is what the subtraction of other levels' sums has left.
 
 
@@ -105,6 +106,7 @@ class Smoothed(Solved):
         self.augmented_coef, self.rss = augmented[None, None], np.array([[[last.rss, 0.0]]])
         self.aliased = np.zeros((1, width), np.bool_)
         self.aliased[0, basis.plain] = aliased[: len(basis.plain)]
+        self.smoothing_error = max(trial.rounding, _LEAST_ERROR)
         self.repeats, self.method, self.unpenalised = None, "LAPACK", fitted
         self._curves = [(curve, trial.sp[reml.curve_of == at]) for at, curve in enumerate(curves)]
         found, hidden = {}, basis.shown.start
