@@ -223,6 +223,9 @@ def test_the_command_line_smooths_files_and_states(tmp_path, capsys, monkeypatch
     for line in (["fit", "y ~ s(x)", "rows.parquet", "--save", "a.state"], ["solve", "a.state"]):
         assert run([*line, "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["edf"] == pytest.approx(fit("y ~ s(x)").edf)
+    for more in ([], ["--all"]):
+        assert run(["solve", "a.state", *more]) == 0
+        assert ("s(x)[20]" in capsys.readouterr().out) == bool(more)
 
 
 def test_a_users_function_keeps_its_name():

@@ -61,7 +61,7 @@ def table(estimates: Estimates, every_term: bool) -> list[list[str]]:
                 cells.append(_rounded(limit, min(useful, COEFFICIENT_FIGURES), error))
         return cells
 
-    shown = np.flatnonzero(every_term | ~estimates.in_smooths).tolist()
+    shown = np.flatnonzero(~estimates.in_smooths | bool(every_term)).tolist()
     return _abridged(headings, row, shown, every_term)
 
 
