@@ -16,6 +16,7 @@ from gramfit.api.keywords import (
     Deleted,
     Duplicates,
     Errors,
+    Length,
     Singletons,
     Unset,
     WeightKind,
@@ -68,6 +69,11 @@ class Accumulator:
     ----------
     formula, where, weights, weight_kind, by, cluster, time, functions
         As in `gramfit.fit` and `gramfit.fit_many`.
+    half_life : str, float or timedelta, optional
+        How long before the latest time a row's weight halves, such as "30d". `time` then names
+        each row's time.
+    max_gap : str, float or timedelta, optional
+        With `half_life`, the longest gap between times that is not refused as a mistake.
     folds : int, optional
         How many folds to keep sums for, for `cross_validate`.
     fold_by : str, optional
@@ -95,6 +101,8 @@ class Accumulator:
         by: str | Sequence[str] | None = None,
         cluster: str | Sequence[str] | None = None,
         time: str | None = None,
+        half_life: Length | None = None,
+        max_gap: Length | None = None,
         folds: int | None = None,
         fold_by: str | None = None,
         per_file: bool = False,
@@ -105,7 +113,9 @@ class Accumulator:
             raise needs_passes_error(
                 "and an Accumulator keeps only sums", "Use fit(..., family=) on all the data."
             )
-        options = Options(where, weights, weight_kind, by, cluster, folds, fold_by, time)  # type: ignore[arg-type]
+        options = Options(
+            where, weights, weight_kind, by, cluster, folds, fold_by, time, half_life, max_gap  # type: ignore[arg-type]
+        )  # fmt: skip
         functions = checked_functions(functions)
         recipe = Recipe.of(formula, options, per_file, functions)
         self._mutable = MutableState(State.empty(recipe), functions)

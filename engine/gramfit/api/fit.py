@@ -39,9 +39,12 @@ from gramfit.state.defaults import Defaults
 from gramfit.sums.sums import check_bare_texts
 
 _NO_DEFAULTS = Defaults()
+_FOR_STATES = {
+    "half_life": "half_life= is for a state. Give it to Accumulator(), then update and solve."
+}
 
 
-@refusing_keywords(AS_TERMS)
+@refusing_keywords(AS_TERMS | _FOR_STATES)
 def fit(
     formula: str,
     source: object,
@@ -143,7 +146,7 @@ def fit(
     return Fit(*estimator.estimate(problem))
 
 
-@refusing_keywords(AS_TERMS)
+@refusing_keywords(AS_TERMS | _FOR_STATES)
 def fit_many(
     formula: str,
     source: object,

@@ -79,17 +79,21 @@ class Fits(Mapping[Any, Fit]):
         """For each fit, "ok" or what is wrong with it."""
         return _by_fit(np.array(_STATUS_TEXTS, object)[self._stack.arrays.status])
 
+    @property
+    def _scaled_rss(self) -> Floats:
+        return np.array(self.rss * _by_fit(self._stack.arrays.rss_scale))
+
     @cached_property
     def sigma(self) -> Floats:
         """Each fit's residual standard deviation; 1 with absolute weights."""
-        variance = self.rss / np.where(self.df_resid > 0, self.df_resid, np.nan)
+        variance = self._scaled_rss / np.where(self.df_resid > 0, self.df_resid, np.nan)
         return _read_only(np.sqrt(np.where(self.chi2 >= 0, 1.0, variance)))
 
     @cached_property
     def chi2(self) -> Floats:
         """With absolute weights, each fit's χ² on `df_resid` degrees of freedom; else NaN."""
         is_known = self._stack.problem.model.design.options.has_known_variance
-        return _read_only(np.where(is_known, self.rss, np.nan))
+        return _read_only(np.where(is_known, self._scaled_rss, np.nan))
 
     @cached_property
     def chi2_p(self) -> Floats:

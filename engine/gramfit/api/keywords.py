@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from enum import Enum
 from typing import Literal, ParamSpec, TypeVar
 
@@ -19,6 +20,7 @@ FamilyName = Literal["binomial", "poisson", "gamma"]
 Filtered = Literal["nan", "predict"]
 Interval = Literal["confidence", "prediction"]
 Link = Literal["logit", "probit", "cloglog", "log"]
+Length = str | float | timedelta  # Of time.
 Scale = Literal["response", "link"]
 Singletons = Literal["drop", "keep"]
 Unseen = Literal["error", "nan"]

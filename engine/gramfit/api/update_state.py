@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gramfit.api.accumulator import Accumulator, holding
-from gramfit.api.keywords import Csv, Deleted, Duplicates, WeightKind
+from gramfit.api.keywords import Csv, Deleted, Duplicates, Length, WeightKind
 from gramfit.design import Options
 from gramfit.errors import SourceError, StateError
 from gramfit.expressions.evaluation import Functions
@@ -45,6 +45,8 @@ def update_state(
     by: str | Sequence[str] | None = None,
     cluster: str | Sequence[str] | None = None,
     time: str | None = None,
+    half_life: Length | None = None,
+    max_gap: Length | None = None,
     folds: int | None = None,
     fold_by: str | None = None,
     per_file: bool | None = None,
@@ -63,6 +65,7 @@ def update_state(
     runner, file = Runner(threads, executor, progress), StateFile(path)
     given: dict[str, Any] = {"where": where, "weights": weights, "weight_kind": weight_kind}
     given |= {"by": by, "cluster": cluster, "time": time, "folds": folds, "fold_by": fold_by}
+    given |= {"half_life": half_life, "max_gap": max_gap}
     options = {name: value for name, value in given.items() if value is not None}
     functions = checked_functions(functions)
     with file.locked():

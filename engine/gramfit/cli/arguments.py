@@ -61,6 +61,8 @@ _OPTIONS = {
         "help": "the range to search: numbers, or for times durations such as 1h 10d",
     },
     "harmonics": _value("N", "how many describe the cycle's shape (default: 1)", type=int),
+    "half_life": _value("LENGTH", "halve a row's weight each time it ages so much by --time: 30d"),
+    "max_gap": _value("LENGTH", "with --half-life, the longest gap in time that is no mistake"),
     "folds": _value("K", "keep sums by fold, for cross-validation", type=int),
     "fold_by": _value("COLUMN", "keep rows that share its value in one fold"),
     "per_file": _flag("keep sums by file, so that a file can be removed or rewritten"),
@@ -100,7 +102,7 @@ _OPTIONS = {
 # Each group is passed whole to one function of the library.
 ROWS = ("where", "weights", "weight_kind", "by", "cluster", "time")
 SEARCHING = ("periods", "harmonics", "where", "weights", "weight_kind", "duplicates")
-KEEPING = ("folds", "fold_by", "per_file")
+KEEPING = ("half_life", "max_gap", "folds", "fold_by", "per_file")
 SOLVING = ("se", "lags", "penalty", "singletons")
 PREDICTING = ("derivative", "terms", "keep", "residuals", "interval", "level", "unseen", "filtered")
 READING = ("csv", "threads", "progress")

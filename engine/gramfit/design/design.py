@@ -20,6 +20,7 @@ from gramfit.design.coding import Subterm, code_formula, least_width, least_widt
 from gramfit.design.expansion import spell_out_scaling
 from gramfit.design.factors import Absorbed, Categorical, Numeric
 from gramfit.design.formulas import canonical_settings, factors_of, require_alike, with_factors
+from gramfit.design.half_life import Forgetting
 from gramfit.design.layout import Layout
 from gramfit.design.meanings import Meanings, Uses
 from gramfit.design.options import Options
@@ -83,6 +84,7 @@ class Design:
     meanings: Meanings
     summing: Summing = _AS_SAVED
     instruments: tuple[Subterm, ...] = ()  # Summed, and in the basis, but with no coefficient.
+    forgetting: Forgetting | None = None
 
     @staticmethod
     def bind(
@@ -130,7 +132,13 @@ class Design:
         )
         by = tuple(dict.fromkeys(label for text in options.by for label in labels_of(text)))
         clusters = tuple(map(labels_of, options.cluster))
-        if options.time is not None:
+        forgetting = None
+        if options.time is not None and options.half_life:
+            time = binder.number(parse_expression(options.time, formula.functions))
+            precisions = options.weights is not None and options.weight_kind != "frequency"
+            kind = recorded(time).kind
+            forgetting = Forgetting.of(time, kind, options.half_life, options.max_gap, precisions)
+        elif options.time is not None:
             period = period_number(parse_labels(options.time, formula.functions), recorded)
             clusters = ((binder.category(period).label,),)
         where = (
@@ -143,6 +151,7 @@ class Design:
             formula, options, tuple(shapes.items()), binder.variables.seen, binder.labels.seen,
             responses, subterms, absorbed, by, clusters, where, weights,
             within.meanings if within else Meanings(), instruments=instruments,
+            forgetting=forgetting,
         )  # fmt: skip
 
     def with_meanings(self, more: Meanings) -> Design:
@@ -227,10 +236,21 @@ class Design:
         by_cluster, reweighted, further = self.summing
         partition = set(self.by).union(*self.clusters) if by_cluster else set(self.by)
         beside = tuple(dict.fromkeys([self.offset, self.observed])) if self.offset else ()
+        variables, responses = self.variables, self.responses
+        if self.forgetting:  # Its variables are summed as responses are, and so in every table.
+            variables += self.forgetting.variables
+            responses += tuple(slot - 1 for slot in self.decay_slots)
+            beside, reweighted = tuple(dict.fromkeys([*beside, self.forgetting.time])), True
         return Layout(
-            self.variables, self.responses, self.spanned + further, self.absorbed, partition,
+            variables, responses, self.spanned + further, self.absorbed, partition,
             self.weights, reweighted, beside,
         )  # fmt: skip
+
+    @property
+    def decay_slots(self) -> range:
+        """The slots of the variables of `forgetting`."""
+        first = len(self.variables) + 1
+        return range(first, first + len(self.forgetting.variables if self.forgetting else ()))
 
     @cached_property
     def offset(self) -> Unsummed | None:

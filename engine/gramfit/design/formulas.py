@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import chain
 
+from gramfit.design.half_life import spelling
 from gramfit.design.options import Options
 from gramfit.errors import StateError
 from gramfit.formula import (
@@ -57,6 +58,8 @@ def canonical_settings(formula: Formula, options: Options) -> dict[str, str]:
         "folds": str(options.folds or ""),
         "fold_by": labels(options.fold_by),
         "time": labels(options.time),
+        "half_life": spelling(options.half_life),
+        "max_gap": spelling(options.max_gap),
     }
 
 

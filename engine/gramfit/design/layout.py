@@ -14,7 +14,16 @@ from gramfit.design import polynomials
 from gramfit.design.coding import Subterm
 from gramfit.design.factors import Absorbed, Discrete, Numeric, Spline
 from gramfit.design.polynomials import Monomial, Polynomial
-from gramfit.design.variables import Local, Orthogonal, Phase, Unsummed, Value, Variable, Wave
+from gramfit.design.variables import (
+    Decay,
+    Local,
+    Orthogonal,
+    Phase,
+    Unsummed,
+    Value,
+    Variable,
+    Wave,
+)
 from gramfit.errors import LimitError
 from gramfit.formula import Expression
 from gramfit_kernels.arrays import Floats, Indices, Integers
@@ -33,7 +42,7 @@ class Weight:
     expression: Expression
 
 
-Input = Value | Orthogonal | Local | Phase | Unsummed | Weight
+Input = Value | Orthogonal | Local | Decay | Phase | Unsummed | Weight
 
 
 class Entries(NamedTuple):
@@ -156,7 +165,7 @@ class Layout:
         self.inputs: dict[Input, int] = {
             variable: slot
             for slot, variable in enumerate(variables, 1)
-            if not isinstance(variable, Wave)
+            if not isinstance(variable, Wave | Decay)
         }
         phases = (p for wave in variables if isinstance(wave, Wave) for p, _ in wave.angle)
         unsummed: list[Input] = [*dict.fromkeys(phases), *beside]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from gramfit.base import limits
+from gramfit.design.half_life import checked_length
 from gramfit.errors import FormulaError
 from gramfit.formula import Expression, parse_expression, parse_labels
 
@@ -22,7 +23,9 @@ class Options:
     cluster: tuple[str, ...] = ()
     folds: int | None = None
     fold_by: str | None = None
-    time: str | None = None  # The periods of HAC errors.
+    time: str | None = None  # The periods of HAC errors, or with a half-life each row's time.
+    half_life: str | float | None = None
+    max_gap: str | float | None = None
 
     def __post_init__(self) -> None:
         for name, given in (("by", self.by), ("cluster", self.cluster)):
@@ -54,10 +57,36 @@ class Options:
             object.__setattr__(self, "folds", int(self.folds))
         if len(self.cluster) > 2:
             raise FormulaError("cluster= takes one or two clusterings. Leave the others out.")
+        if self.half_life is not None or self.max_gap is not None:
+            self._check_forgetting()
         if self.cluster and self.time is not None:
             raise FormulaError(
                 "time= is for HAC errors, and cluster= for clustered ones. Give one of them."
             )
+
+    def _check_forgetting(self) -> None:
+        for name in ("half_life", "max_gap"):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, checked_length(name, given))
+        if self.half_life is None:
+            raise FormulaError("max_gap= is for a state that forgets. Add half_life=, or drop it.")
+        if self.time is None:
+            raise FormulaError("half_life= needs each row's time. Name its column in time=.")
+        if self.cluster:
+            raise FormulaError(
+                "cluster= cannot be combined with half_life=, since clusters that have faded would "
+                "still count in full. Use fit() with cluster=, and the decay written in weights=."
+            )
+        if self.folds:
+            raise FormulaError(
+                "folds= cannot be combined with half_life=, since each fold would be predicted "
+                "from later rows. Predict each new batch before adding it, and score that."
+            )
+
+    @property
+    def fold_count(self) -> int:
+        """The sets of sums that a state keeps. One that forgets has one for each of two windows."""
+        return 2 if self.half_life else self.folds or 1
 
     @property
     def has_known_variance(self) -> bool:

@@ -64,7 +64,15 @@ class Wave:
     sine: bool
 
 
-Variable = Value | Orthogonal | Local | Wave
+@dataclass(frozen=True, slots=True)
+class Decay:
+    """The factor by which age has shrunk a row's weight. A pass computes it from the time."""
+
+    expression: Expression
+    of_precision: bool = False  # If so, it is instead the reciprocal of the row's own weight.
+
+
+Variable = Value | Orthogonal | Local | Wave | Decay
 
 
 @dataclass(frozen=True, slots=True)

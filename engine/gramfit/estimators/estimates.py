@@ -121,11 +121,21 @@ class Estimates:
 
     @property
     def sigma(self) -> float:
-        return float(np.sqrt(self.solution.variance[0, self.response]))
+        return float(np.sqrt(self.solution.row_variance[0, self.response]))
+
+    @property
+    def variance(self) -> float:
+        """What sums of squares are compared with: σ², unless the sums forget."""
+        return float(self.solution.variance[0, self.response])
+
+    @property
+    def rss_scale(self) -> float:
+        return float(self.solution.rss_scale[0, 0])
 
     @property
     def chi2(self) -> float:
-        return self.rss if self.model.design.options.has_known_variance else math.nan
+        is_known = self.model.design.options.has_known_variance
+        return self.rss * self.rss_scale if is_known else math.nan
 
     @property
     def chi2_p(self) -> float:

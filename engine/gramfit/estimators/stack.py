@@ -18,7 +18,7 @@ from gramfit.estimators.groups.fit_labels import FitLabels
 from gramfit.estimators.problem import Problem
 from gramfit_kernels.arrays import Floats, Integers
 
-_SCALARS = ("rss", "r2", "digits", "df_resid", "df_inference")
+_SCALARS = ("rss", "rss_scale", "r2", "digits", "df_resid", "df_inference")
 
 
 class Status(IntEnum):
@@ -45,6 +45,7 @@ class FitArrays(NamedTuple):
     coef: Floats
     se: Floats
     rss: Floats
+    rss_scale: Floats
     r2: Floats
     digits: Floats
     df_resid: Floats
@@ -56,15 +57,15 @@ class FitArrays(NamedTuple):
     def empty(counts: Integers, responses: int, names: int) -> FitArrays:
         """For groups of so many rows. Only `n` is filled in, and every status is OK."""
         shape = len(counts), responses
-        if (fits := len(counts) * responses) * (16 * names + 49) > limits.STATE_BYTES:
+        if (fits := len(counts) * responses) * (16 * names + 57) > limits.STATE_BYTES:
             raise LimitError(
                 f"{fits:,} fits of {names:,} columns each pass the limit of "
                 f"{limits.STATE_BYTES >> 30} GiB. Use coarser groups or fewer terms."
             )
         coef, se = np.empty((2, *shape, names))
-        rss, r2, digits, df_resid, df_inference = np.empty((5, *shape))
+        rss, rss_scale, r2, digits, df_resid, df_inference = np.empty((6, *shape))
         n, status = np.repeat(counts, responses).reshape(shape), np.zeros(shape, np.uint8)
-        return FitArrays(coef, se, rss, r2, digits, df_resid, df_inference, n, status)
+        return FitArrays(coef, se, rss, rss_scale, r2, digits, df_resid, df_inference, n, status)
 
     def put(self, at: tuple[int, int], estimates: Estimates, places: Mapping[str, int]) -> None:
         """Copy in one fit's numbers, by the `places` of the names, since it may lack some."""

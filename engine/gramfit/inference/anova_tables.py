@@ -144,5 +144,5 @@ def _row(
 ) -> AnovaRow:
     if not df or why_untestable(estimates):
         return AnovaRow(name, df, squares, math.nan, math.nan)
-    test = joint_test(estimates, squares / estimates.sigma**2 if robust is None else robust, df)
+    test = joint_test(estimates, squares / estimates.variance if robust is None else robust, df)
     return AnovaRow(name, df, squares, test.f, test.p)

@@ -23,7 +23,14 @@ from gramfit.solve.solution import Solution
 
 def covariance_type(se: str | None, options: Options, lags: int | None = None) -> CovarianceType:
     """What `se=`, `cluster=`, `time=` and `lags=` ask for together."""
-    implied = "clustered" if options.cluster else "classical" if options.time is None else "HAC"
+    if options.half_life and (se not in (None, "classical") or lags is not None):
+        raise FormulaError(
+            f"A state with half_life= has only classical errors, so it takes no "
+            f"{'se=' if lags is None else 'lags='}. For others, use fit() with the decay written "
+            "in weights=."
+        )
+    has_periods = options.time is not None and not options.half_life
+    implied = "clustered" if options.cluster else "HAC" if has_periods else "classical"
     name = implied if se is None else se
     if name == "HAC":
         if options.time is None:

@@ -127,7 +127,7 @@ def _in_order(term: FixedEffect, sums: Sums) -> Integers:
     """The levels that have rows, in the order of their labels."""
     codes, backwards = _codes(term), (factor.label for factor in reversed(term.factors))
     order = np.lexsort([np.argsort(sums.level_order(at))[codes[at]] for at in backwards])
-    return order[term.counts[order] > 0]
+    return order[term.is_seen[order]]
 
 
 def _key_name(sums: Sums, label: int) -> str:

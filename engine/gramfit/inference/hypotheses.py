@@ -57,7 +57,7 @@ def f_test(estimates: Estimates) -> FTest:
         return no_test(estimates, max(df, 0), reason)
     if isinstance(estimates.covariance, Classical) and not (model.absorbed or model.instruments):
         explained = solution.explained(estimates.response)
-        return joint_test(estimates, max(explained, 0.0) / estimates.sigma**2, df)
+        return joint_test(estimates, max(explained, 0.0) / estimates.variance, df)
     restrictions = restrictions_of(estimates)
     if hidden_constant:
         z_values = restrictions.z_values(restrictions.only_constant())[0]
@@ -170,8 +170,9 @@ def _likelihood(estimates: Estimates, wanted: str) -> tuple[float, float, float]
     if estimates.likelihood:
         return -2 * estimates.likelihood.loglik, n, float(estimates.solution.parameters[0])
     if estimates.model.design.options.has_known_variance:
-        return n * math.log(math.tau) + estimates.rss, n, n - estimates.df_resid
-    deviance = n * (math.log(math.tau * estimates.rss / n) + 1) if estimates.rss else -math.inf
+        return n * math.log(math.tau) + estimates.chi2, n, n - estimates.df_resid
+    rss = estimates.rss * estimates.rss_scale
+    deviance = n * (math.log(math.tau * rss / n) + 1) if rss else -math.inf
     return deviance, n, n - estimates.df_resid
 
 

@@ -48,7 +48,7 @@ def matching_name(text: str, names: Collection[str]) -> str:
 
 def restrictions_of(estimates: Estimates) -> Restrictions:
     solution, response = estimates.solution, estimates.response
-    sigma = np.fmin(estimates.sigma, np.sqrt(solution.residual_variance[0, response]))
+    sigma = np.sqrt(np.fmin(estimates.variance, solution.residual_variance[0, response]))
     return Restrictions(solution, response, estimates.covariance.square_roots(), float(sigma))
 
 

@@ -18,6 +18,7 @@ from gramfit.passes.sweeper import NO_TABLES, sweeper_for
 from gramfit.sources.piece import Batch
 from gramfit.sums.centring import Move
 from gramfit.sums.sums import Sums
+from gramfit.sums.time_spans import united
 from gramfit_kernels.arrays import Floats, Indices
 
 # The most error, as a fraction of a standard error, that the fast kernel may leave in a batch.
@@ -89,6 +90,8 @@ class Accumulation(Reducer[Sums]):
             self._current.learn(block.shown)
         if not block.count:
             return True
+        if block.window != self._current.window:
+            self._begin(self._current.centres, block.window)
         block = self._recentre(block) if self._recentre else block
         done = (self._suits_fast(block) and self._add_fast(block)) or self._add_plainly(block)
         self._rows += done * block.count
@@ -100,6 +103,7 @@ class Accumulation(Reducer[Sums]):
         sums.filtered += block.filtered
         sums.weightless += block.weightless
         sums.missing.update(block.missing)
+        sums.spans = united(sums.spans + block.spans)
 
     @property
     def parts(self) -> list[Sums]:
@@ -176,13 +180,14 @@ class Accumulation(Reducer[Sums]):
     def _centre_on(self, centres: Floats) -> None:
         """Begin new sums if the centres change, since moving the old ones each time would cost."""
         current = self._current
-        if centres is current.centres or centres.tobytes() == current.centres.tobytes():
-            return
+        if centres is not current.centres and centres.tobytes() != current.centres.tobytes():
+            self._begin(centres, current.window)
+
+    def _begin(self, centres: Floats, window: int) -> None:
         if self._rows:
             self._earlier, self._keyed = self.finish(), None
-            self._current = Sums(current.design, centres)
-        else:
-            current.move_to(centres)
+            self._current = Sums(self._current.design, centres)
+        self._current.centres, self._current.window = centres, window
 
     def _commit(self, block: Block, centres: Floats) -> None:
         self._centre_on(centres)
@@ -207,7 +212,7 @@ def _can_be_fast(design: Design) -> bool:
     layout = design.layout
     if len(layout.tables) > 1 or len(design.responses) > 1 or layout.count < _FEWEST_FAST_COLUMNS:
         return False
-    return not layout.powered[design.responses[0] + 1]
+    return not (layout.powered[design.responses[0] + 1] or design.forgetting)
 
 
 def _trial_rows(block: Block, columns: int) -> Block | None:

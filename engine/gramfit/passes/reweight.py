@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -179,14 +179,11 @@ class _Reweight:
 
     def _add(self, block: Block, by_slot: Mapping[int, Floats]) -> None:
         """Sum the block with these inputs, which have a value for each row that counts."""
-        inputs = [each for each in block.inputs.tolist() if each[columns.SLOT] not in by_slot]
-        for slot, values in by_slot.items():
-            new = [0] * columns.FIELDS
-            new[columns.ADDRESS], new[columns.STORAGE] = values.ctypes.data, columns.BY_USED_ROW
-            new[columns.TICKS], new[columns.SLOT] = 1, slot
-            new[columns.ROLE] = columns.WEIGHT if slot == self._layout.weight else columns.LINEAR
-            inputs.append(new)
-        self._accumulation.add(replace(block, inputs=np.array(inputs, np.int64)))
+        weight = self._layout.weight
+        roles = {
+            s: (columns.WEIGHT if s == weight else columns.LINEAR, v) for s, v in by_slot.items()
+        }
+        self._accumulation.add(block.with_inputs(roles))
 
 
 @functools.lru_cache(maxsize=8)

@@ -43,8 +43,8 @@ class Intervals:
         factor = terms.covariance_factor() if terms else estimates.covariance.square_roots()[1]
         self._factor: Floats = factor.T.copy()
         self._quantile = estimates.covariance.reference.critical_value(level)
-        self._variance: float = estimates.sigma**2
-        self._row_variance: float = self._variance if kind == "prediction" else 0.0
+        self._variance: float = estimates.variance
+        self._row_variance: float = estimates.sigma**2 if kind == "prediction" else 0.0
         self._effects = effects = None if terms else estimates.solution.effects
         self._means: Any = (
             effects.products.matrix(of_means=True).rounded(len(self._factor)) if effects else None

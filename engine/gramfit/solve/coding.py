@@ -87,7 +87,7 @@ def _numbered(order: Indices, without: int, codes: int) -> Indices:
 
 def _omitted(factor: Categorical, sums: Sums, order: Indices, reference: int) -> int:
     """The reference level, unless it is so small that total − others would cancel its sums."""
-    if reference < 0 or sums.design.by or not (sums.offsets or sums.design.weights):
+    if reference < 0 or sums.design.by or not (sums.offsets or sums.design.layout.weight >= 0):
         return reference
     sizes: Floats = np.ones(len(order))
     if sums.design.layout.weight >= 0:

@@ -28,8 +28,9 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
         )
         return
     if solution.df_resid[0] <= 0 and np.isnan(solution.variance[0, response]):
+        rows = "effective rows" if solution.effective else "rows"
         yield (
-            "The model has as many parameters as there are rows, so nothing is left to estimate "
+            f"The model has as many parameters as there are {rows}, so nothing is left to estimate "
             "sigma or the standard errors from."
         )
     if solution.hides_residuals[0, response]:

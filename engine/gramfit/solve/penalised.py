@@ -76,7 +76,7 @@ class PenalisedSolution(Solution):
 
     @cached_property
     def df_resid(self) -> Floats:
-        return self.observations - self._free
+        return self._df_less(self._free)
 
     @cached_property
     def centred(self) -> bool:

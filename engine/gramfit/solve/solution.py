@@ -17,6 +17,7 @@ from gramfit.errors import DataError, LimitError
 from gramfit.solve import digits, far_levels, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import diagonal, high, weight_sum
+from gramfit.solve.effective_rows import EffectiveRows
 from gramfit.solve.equations import check_sums, why_no_rows
 from gramfit.solve.factorisation import is_diagonal, rss_given
 from gramfit.solve.fixed_effects.effects import Effects
@@ -45,6 +46,7 @@ class Solution:
     effects: Effects | None = None
     singletons: Singletons | None = None
     rss_from_rows: bool = False
+    by_group: EffectiveRows | None = None  # With a half-life, if the systems are those of groups.
 
     least_r2: ClassVar[float] = 0.0
 
@@ -215,8 +217,17 @@ class Solution:
         return self.counts - len(self.singletons) if self.singletons else self.counts
 
     @cached_property
+    def effective(self) -> EffectiveRows | None:
+        """None unless the sums forget."""
+        if self.by_group or not self.sums.design.forgetting:
+            return self.by_group
+        return EffectiveRows.of(self.sums, self.basis.model)
+
+    @cached_property
     def observations(self) -> Floats:
-        """The rows, or with frequency weights the rows that they stand for."""
+        """The rows, or with frequency weights or a half-life the rows that they stand for."""
+        if self.effective:
+            return self.effective.rows
         is_frequency = self.sums.design.options.weight_kind == "frequency"
         return self.weight_sum if is_frequency else self.n.astype(np.float64)
 
@@ -236,7 +247,14 @@ class Solution:
 
     @cached_property
     def df_resid(self) -> Floats:
-        return self.observations - self.parameters
+        return self._df_less(self.parameters)
+
+    def _df_less(self, parameters: Floats | Integers | float) -> Floats:
+        if not self.effective:
+            return self.observations - parameters
+        df = self.observations - self.effective.parameter_cost * (parameters + self.counts - self.n)
+        is_frequency = self.sums.design.options.weight_kind == "frequency"
+        return np.array(df if is_frequency else np.minimum(df, self.n - parameters))
 
     @cached_property
     def coef(self) -> Floats:
@@ -287,10 +305,21 @@ class Solution:
 
     @property
     def variance(self) -> Floats:
+        """What (XᵀWX)⁻¹ is multiplied by: σ², and with a half-life the mean decay too."""
+        variance = self.row_variance
+        return variance * self.effective.mean_decay[:, None] if self.effective else variance
+
+    @property
+    def row_variance(self) -> Floats:
         """σ², the variance of a row's error at unit weight. NaN with no degrees of freedom left."""
         if self.sums.design.options.has_known_variance:
             return np.ones_like(self.rss)
-        return self.residual_variance
+        return self.residual_variance * self.rss_scale
+
+    @property
+    def rss_scale(self) -> Floats:
+        """(systems, 1): the factor that makes the RSS σ² times a χ² on `df_resid`."""
+        return self.effective.rss_scale[:, None] if self.effective else np.ones((1, 1))
 
     @cached_property
     def residual_variance(self) -> Floats:

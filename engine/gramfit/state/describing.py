@@ -8,6 +8,7 @@ from gramfit.state.defaults import Defaults
 from gramfit.state.ledger import ID_PREFIX, Ledger
 from gramfit.state.state import State
 from gramfit.sums.folds import summed, with_rows
+from gramfit.sums.forgetting import at_latest_time, latest_time
 
 _MOST_LISTED = 5
 
@@ -24,7 +25,9 @@ def describe(state: State) -> str:
     lines = [("formula", state.formula), *state.recipe.settings().items()]
     lines += _remembered(state.recipe.defaults)
     lines.append(("rows", f"{state.n:,} used, {state.dropped:,} left out"))
-    for sums in with_rows(summed((fold,) for fold in state.folds)):
+    for sums in with_rows(summed((fold,) for fold in at_latest_time(state.folds))):
+        if sums.design.forgetting:
+            lines.append(("latest", latest_time(sums)))
         for number, label in enumerate(sums.design.labels):
             if not isinstance(label.source, Local):
                 count = int((sums.level_counts(number) > 0).sum())

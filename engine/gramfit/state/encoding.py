@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import operator
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from gramfit.sums.folds import Folds, check_finite
 from gramfit.sums.levels import Levels
 from gramfit.sums.row_counts import RowCounts
 from gramfit.sums.sums import Sums, check_level_count
+from gramfit.sums.time_spans import united
 from gramfit_kernels import column_stats
 from gramfit_kernels.arrays import Indices
 
@@ -127,8 +129,12 @@ def _head(fold: RowCounts, arrays: Arrays) -> dict[str, Any]:
         "weightless": int(fold.weightless),
         "missing": {name: int(count) for name, count in sorted(fold.missing.items()) if count},
     }
+    if fold.spans:
+        head["spans"] = fold.spans
     if not isinstance(fold, Sums):
         return head
+    if fold.design.forgetting:
+        head["window"] = fold.window
     head |= {"subtracted": fold.subtracted, "stats": [*STATS_ROWS], "levels": [], "tables": []}
     arrays += [
         np.asarray(a, _FLOAT) for a in (fold.centres, fold.stats.values[[*STATS_ROWS.values()]])
@@ -162,6 +168,7 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> RowCou
         count_from(head[name]) for name in ("dropped", "filtered", "weightless")
     )
     left_out.missing.update({name: count_from(count) for name, count in head["missing"].items()})
+    left_out.spans = united((float(start), float(end)) for start, end in head.get("spans", ()))
     if not (n := count_from(head["n"])):
         return left_out
     require(design, "it has sums but no design")
@@ -172,6 +179,7 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> RowCou
     require(8 * (d + 1) * (2 * layout.count - d) <= cursor.left, "it has too few sums")
     sums = Sums(design).merge_left_out(left_out)
     sums.subtracted = head["subtracted"] is True
+    sums.window = operator.index(head["window"]) if design.forgetting else 0
     sums.centres = _finite(cursor.array(_FLOAT, layout.slots))
     require(sorted(head["stats"]) == sorted(STATS_ROWS), "its columns have other statistics")
     rows = [STATS_ROWS[name] for name in head["stats"]]
@@ -186,7 +194,7 @@ def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> RowCou
         counted = sums.tables[key].counts
         require(counted.sum() == n and counted.sum(dtype=float) < 2 * n, "its counts disagree")
     weight = sums.dense[0]
-    require(weight > 0 if design.weights else weight == float(n), "its total weight is wrong")
+    require(weight > 0 if layout.weight >= 0 else weight == float(n), "its total weight is wrong")
     return sums
 
 

@@ -121,7 +121,7 @@ def from_bytes(data: bytes, name: str) -> State:
             recipe.check_alike(
                 Recipe(recipe.formula, design.options, recipe.per_file, tuple(names))
             )
-        count = options.folds or 1
+        count = options.fold_count
 
         def block(size: int) -> bytes | memoryview:
             data = cursor.take(size)

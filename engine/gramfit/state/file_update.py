@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from gramfit.parallel import Runner
 from gramfit.passes.folds import ByFold
+from gramfit.passes.forgetting import ByWindow
 from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.split import ByFile, SplitPass
@@ -20,6 +22,7 @@ from gramfit.state.rewrites import refuse_rewrites
 from gramfit.state.state import State
 from gramfit.state.update import Update
 from gramfit.sums.folds import NO_ROWS, Folds, fold_of, summed
+from gramfit.sums.forgetting import GapError
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
@@ -30,6 +33,8 @@ Checkpoint = Callable[[Callable[[], State]], None]
 def gram_pass_for(reader: Reader, centres: Floats | None = None) -> GramPass | SplitPass[Any, Sums]:
     if reader.design.options.folds:
         return SplitPass(GramPass(reader), ByFold(reader.design))
+    if reader.design.forgetting:
+        return SplitPass(GramPass(reader, centres=centres), ByWindow())
     return GramPass(reader, centres=centres)
 
 
@@ -72,7 +77,8 @@ class FileUpdate:
             self._portions += closing
         # A piece with no portions may end midway through a part, which a ledger cannot express.
         if closing and self._checkpoint:
-            self._checkpoint(lambda: self._state_with(*value)[0])
+            with suppress(GapError):  # The files still to come may fill it.
+                self._checkpoint(lambda: self._state_with(*value)[0])
 
     def _state_with(self, value: Any, checksums: Checksums) -> tuple[State, Update]:
         """The state that holds the pass's value, which the pass may go on to change."""

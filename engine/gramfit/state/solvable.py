@@ -5,6 +5,7 @@ from gramfit.state.describing import gaps_in
 from gramfit.state.state import State
 from gramfit.sums.downdating import check_digits_remain
 from gramfit.sums.folds import summed
+from gramfit.sums.forgetting import at_latest_time
 from gramfit.sums.row_counts import RowCounts
 from gramfit.sums.sums import Sums
 
@@ -26,7 +27,7 @@ def require_complete(state: State, allow_incomplete: bool) -> State:
 
 
 def total_of(state: State) -> Sums:
-    folds = state.folds
+    folds = at_latest_time(state.folds)
     return sums_of(state, folds[0] if len(folds) == 1 else summed((fold,) for fold in folds)[0])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
+from operator import attrgetter
 
 from gramfit.design import Design
 from gramfit.errors import StateError
@@ -14,7 +15,9 @@ from gramfit.state.ledger import Ledger
 from gramfit.state.recipe import Recipe
 from gramfit.sums.downdating import difference
 from gramfit.sums.folds import NO_ROWS, Folds, stacked, summed, with_rows
+from gramfit.sums.forgetting import in_latest_windows, refuse_gaps, spans_of
 from gramfit.sums.sums import Sums, check_bare_texts
+from gramfit.sums.time_spans import Spans
 from gramfit_kernels.arrays import Floats
 
 
@@ -41,7 +44,7 @@ class State:
 
     @staticmethod
     def empty(recipe: Recipe) -> State:
-        nothing = (NO_ROWS,) * (recipe.options.folds or 1)
+        nothing = (NO_ROWS,) * recipe.options.fold_count
         return State(recipe, None, Ledger(), (nothing,), nothing)
 
     @property
@@ -55,7 +58,7 @@ class State:
         if not self._subtotals:
             own = (blob for entry in self.ledger.entries.values() for blob in entry.own_sums)
             decoded = (encoding.decode(blob, self.design, len(self.untracked)) for blob in own)
-            self._subtotals = (summed(chain([self.untracked], decoded)),)
+            self._subtotals = in_latest_windows((summed(chain([self.untracked], decoded)),))
         return self._subtotals
 
     @property
@@ -92,8 +95,8 @@ class State:
     @property
     def centres(self) -> Floats | None:
         """Those of the latest sums. New sums about them merge with no move."""
-        latest = self.subtotals[-1][0]
-        return latest.centres if isinstance(latest, Sums) else None
+        latest = with_rows(self.subtotals[-1])
+        return max(latest, key=attrgetter("window")).centres if latest else None
 
     def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, tracked: bool) -> State:
         """With more rows, and the ledger that accounts for them. May change `fresh`."""
@@ -103,12 +106,16 @@ class State:
             (total,) = summed((fold,) for fold in fresh)
             if isinstance(total, Sums):
                 check_bare_texts(design, total)
+        if design.forgetting:
+            refuse_gaps(design, spans_of([fresh]), [spans_of(self.subtotals)])
         untracked = self.untracked
         if not (tracked or ledger.has_untracked_rows):
             ledger = replace(ledger, has_untracked_rows=True)
         if self.recipe.per_file and not tracked:
             untracked = summed((untracked, fresh))
-        return State(self.recipe, design, ledger, stacked(self.subtotals, fresh), untracked)
+        subtotals = stacked(self.subtotals, fresh)
+        subtotals = in_latest_windows(subtotals) if design.forgetting else subtotals
+        return State(self.recipe, design, ledger, subtotals, untracked)
 
     def without(self, keys: Collection[str]) -> State:
         """Without these entries, which have their own sums or no rows."""
@@ -119,6 +126,13 @@ class State:
 
     def less(self, other: State) -> State:
         design, ledger = self._joined(other).design, self.ledger.less(other.ledger)
+        if self.recipe.options.half_life and spans_of(
+            [other.untracked if self.recipe.per_file else other.folds]
+        ):
+            raise StateError(
+                "A state with half_life= cannot subtract rows, since they may have made it forget "
+                "others. Make it with per_file=True, and take out whole files, or data with an id=."
+            )
         if self.recipe.per_file:
             untracked = tuple(map(difference, self.untracked, other.untracked))
             return State(self.recipe, design, ledger, (), untracked)
@@ -131,6 +145,7 @@ class State:
         ledgers: list[Ledger] = []
         untracked: list[Folds] = []
         defaults: list[Defaults] = []
+        spans: list[Spans] = []
         leader: State | None = None  # Gives the design: the first with rows, or else the first.
 
         def checked() -> Iterator[Folds]:
@@ -142,14 +157,17 @@ class State:
                 ledgers.append(state.ledger)
                 untracked.append(state.untracked)
                 defaults.append(state.recipe.defaults)
+                spans.append(spans_of(state.subtotals))
                 yield from state.subtotals
             if leader is None:
                 raise StateError("There are no states to merge. Give at least one.")
 
-        total = summed(checked())
+        total = in_latest_windows((summed(checked()),))
         assert leader is not None
+        if leader.design and leader.design.forgetting:
+            refuse_gaps(leader.design, (), spans)
         recipe = replace(leader.recipe, defaults=Defaults.merged(defaults))
-        return State(recipe, leader.design, Ledger.merged(ledgers), (total,), summed(untracked))
+        return State(recipe, leader.design, Ledger.merged(ledgers), total, summed(untracked))
 
     def _joined(self, other: State) -> State:
         """With what the other's design knows too. Refuses sums that mean something else."""

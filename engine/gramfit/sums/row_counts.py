@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Self
 
 from gramfit.errors import StateError
+from gramfit.sums.time_spans import Spans, united
 
 
 class RowCounts:
@@ -16,6 +17,7 @@ class RowCounts:
         self.filtered = 0  # By `where`. These are not among the dropped.
         self.weightless = 0
         self.missing: Counter[str] = Counter()  # By column. A row may lack several.
+        self.spans: Spans = ()  # With a half-life: of all the rows, forgotten or not.
 
     @property
     def n(self) -> int:
@@ -24,6 +26,13 @@ class RowCounts:
     def copy(self) -> RowCounts:
         return RowCounts().merge_left_out(self)
 
+    def forgotten(self) -> RowCounts:
+        """These counts, with every row left out as having no weight."""
+        counts = RowCounts().merge_left_out(self)
+        counts.dropped += self.n
+        counts.weightless += self.n
+        return counts
+
     def merge_left_out(self, other: RowCounts, sign: int = 1) -> Self:
         """Add or subtract in place the rows that the other left out."""
         self.dropped += sign * other.dropped
@@ -31,6 +40,8 @@ class RowCounts:
         self.weightless += sign * other.weightless
         for name, count in other.missing.items():
             self.missing[name] += sign * count
+        if other.spans:
+            self.spans = united(self.spans + other.spans)
         if sign < 0:
             left_out = self.dropped, self.filtered, self.weightless, *self.missing.values()
             require_nonnegative(min(self.n - other.n, *left_out))

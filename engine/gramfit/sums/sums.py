@@ -52,6 +52,7 @@ class Sums(RowCounts):
         self.tables = {key: Table(len(key), len(e.pairs)) for key, e in layout.tables.items()}
         self.stats = ColumnStats.of_no_rows(layout.slots)
         self.subtracted = False  # If so, the ranges may be wider than the rows that remain.
+        self.window = 0  # With a half-life, that of all the rows. See `forgetting.py`.
 
     def about_levels(self, offsets: LevelCentres, recentred: Sums) -> Sums:
         """These rows as a second pass summed them, less their levels' offsets from the centres.
@@ -110,6 +111,10 @@ class Sums(RowCounts):
         """Add or subtract in place, and return self. After an error, self is of no use."""
         assert not any(sums.offsets and sums.n for sums in (self, other)), "centred by level"
         self.design = self.design.joined(other.design)
+        if self.window != other.window and self.n and other.n:  # The earlier rows are forgotten.
+            if other.window < self.window:
+                return self.merge_left_out(other.forgotten())
+            self.__dict__ = Sums(self.design).merge_left_out(self.forgotten()).__dict__
         self.merge_left_out(other, sign)
         if other.n:
             self._merge_rows(other, sign, threads)
@@ -123,7 +128,7 @@ class Sums(RowCounts):
 
     def _merge_rows(self, other: Sums, sign: int, threads: int | None) -> None:
         if not self.n:
-            self.centres = other.centres
+            self.centres, self.window = other.centres, other.window
         move = None
         if self.centres is not other.centres and self.centres.tobytes() != other.centres.tobytes():
             if sign > 0:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gramfit.base.phrases import count_of, listed
+from gramfit.design.half_life import spelling
 from gramfit.display.report import rounding as figures
 from gramfit.display.report.rounding import count, figures_within, significant
 from gramfit.estimators.covariance import Classical
@@ -16,6 +17,7 @@ from gramfit.formula.spelling import unparse_absorbed
 from gramfit.inference.hypotheses import aic, f_test
 from gramfit.inference.instrument_tests import instrument_tests
 from gramfit.inference.test_results import ChiSquaredTest, FTest
+from gramfit.sums.forgetting import latest_time
 
 COEFFICIENT_FIGURES, ERROR_FIGURES = 12, 4
 MOST_ROWS, FIRST_ROWS, LAST_ROWS = 60, 25, 10
@@ -103,6 +105,7 @@ def facts(estimates: Estimates) -> dict[str, str]:
         "Effects": _effects(estimates),
         "Where": options.where or "",
         "Weights": weights if options.weights else "",
+        "Half-life": _half_life(estimates),
         "Penalty": "" if estimates.penalty is None else str(estimates.penalty),
         "Errors": _errors(estimates) if estimates.penalty is None else "",
         "R-squared": _r_squared(estimates),
@@ -130,6 +133,14 @@ def overall_test(estimates: Estimates) -> FTest | None:
     )
     quick = from_sums or len(estimates.names) <= MOST_ROWS
     return f_test(estimates) if quick and estimates.penalty is None else None
+
+
+def _half_life(estimates: Estimates) -> str:
+    solution, options = estimates.solution, estimates.model.design.options
+    if not options.half_life:
+        return ""
+    since = f"{spelling(options.half_life)} in {options.time}, up to {latest_time(solution.sums)}"
+    return f"{since}; {solution.observations[0]:,.1f} effective rows"
 
 
 def _family(estimates: Estimates) -> str:

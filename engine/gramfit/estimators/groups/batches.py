@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gramfit.base import limits
 from gramfit.design import Design
 from gramfit.design.coding import Subterm
+from gramfit.design.layout import Key
 from gramfit.estimators.covariance import CLASSICAL
 from gramfit.estimators.estimator import Estimator
 from gramfit.estimators.least_squares import ENOUGH_DIGITS
@@ -21,6 +22,7 @@ from gramfit.estimators.stack import FitArrays, Status
 from gramfit.parallel.cores import in_threads
 from gramfit.solve import far_levels, rounding
 from gramfit.solve.double_double import weight_sum
+from gramfit.solve.effective_rows import EffectiveRows
 from gramfit.solve.fixed_effects.hidden import dummy_count
 from gramfit.solve.groups import precision_check
 from gramfit.solve.groups.missing_levels import missing_levels
@@ -104,17 +106,18 @@ def _solve_batch(
 ) -> Solution:
     partition, basis = own.partition, own.basis
     at, rows = slice(groups.start, groups.stop), partition.rows(groups.start, groups.stop)
-    gram, squares = basis.gram(
-        partition.sums,
-        partition.split,
-        len(groups),
-        lambda key, codes: partition.groups_of(key, codes) - groups.start,
-        rows,
-    )
+
+    def system_of(key: Key, codes: list[Indices]) -> Indices:
+        return partition.groups_of(key, codes) - groups.start
+
+    gram, squares = basis.gram(partition.sums, partition.split, len(groups), system_of, rows)
+    effective = None
+    if design.forgetting:
+        effective = EffectiveRows.of(partition.sums, basis.model, len(groups), system_of, rows)
     norms, by_slot = np.sqrt(np.abs(squares)), partition.abs_error(weight_sum(gram))
     abs_error = column_stats.ROUNDING * norms + by_slot[:, rounding.structure(basis).slots]
     system = System(basis, partition.sums, gram, norms, abs_error)
-    solution = Solution(system, system.solve(), partition.counts[at])
+    solution = Solution(system, system.solve(), partition.counts[at], by_group=effective)
 
     widths, without_reference = missing_levels(basis, partition, rows, groups)
     hidden = max(basis.shown.start - 1, 0)  # The dummies of fixed effects.
@@ -149,6 +152,7 @@ def _solve_batch(
     own.put(out.without_reference, at, without_reference, False)
     arrays.status[at] = np.maximum(status, level_status[:, None])
     arrays.rss[at], arrays.r2[at] = solution.rss, solution.r2
+    arrays.rss_scale[at] = solution.rss_scale
     arrays.df_resid[at] = arrays.df_inference[at] = solution.df_resid[:, None]
     if design.options.has_known_variance:
         arrays.df_inference[at] = np.inf

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,8 @@ import pyarrow as pa
 from gramfit.base import buffers
 from gramfit.design.meanings import Meanings
 from gramfit.sums.column_stats import ColumnStats
+from gramfit.sums.time_spans import Spans
+from gramfit_kernels import columns
 from gramfit_kernels.arrays import Flags, Floats, Indices, Integers
 from gramfit_kernels.key_index import list_rows
 
@@ -23,7 +27,7 @@ class Block:
 
     size: int
     inputs: Integers  # As `gramfit_kernels.columns` describes. Reading is all that is allowed.
-    arrays: list[pa.Array]  # What `inputs` points into, kept alive here.
+    arrays: list[Any]  # What `inputs` points into, kept alive here.
     stats: ColumnStats  # Blank but for the rounding of each slot's values.
     count: int
     rows: Indices = field(default_factory=lambda: ALL_ROWS)  # Empty if all count, or none does.
@@ -35,6 +39,8 @@ class Block:
     missing: Counter[str] | None = None
     shown: Meanings | None = None  # What the batch showed of its columns, for the model to learn.
     sampling_weights: Floats | None = None  # Of a sample: the rows that each one stands for.
+    window: int = 0  # With a half-life, this and the next are as in `Sums`.
+    spans: Spans = ()
 
     def positions(self) -> Indices:
         """The rows that count, listed even if all do."""
@@ -44,6 +50,16 @@ class Block:
         """Those of the rows that count which have these places among them."""
         rows = self.rows[chosen] if len(self.rows) else np.ascontiguousarray(chosen, np.int32)
         return replace(self, rows=rows, count=len(rows))
+
+    def with_inputs(self, by_slot: Mapping[int, tuple[int, Floats]]) -> Block:
+        """With these roles and values, one for each row that counts, in place of any it has."""
+        inputs = [each for each in self.inputs.tolist() if each[columns.SLOT] not in by_slot]
+        for slot, (role, values) in by_slot.items():
+            new = [0] * columns.FIELDS
+            new[columns.ADDRESS], new[columns.STORAGE] = values.ctypes.data, columns.BY_USED_ROW
+            new[columns.TICKS], new[columns.SLOT], new[columns.ROLE] = 1, slot, role
+            inputs.append(new)
+        return replace(self, inputs=np.array(inputs, np.int64), arrays=[*self.arrays, by_slot])
 
 
 def listed(keep: Flags | None, size: int) -> tuple[Indices, int]:

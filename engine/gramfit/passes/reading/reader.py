@@ -45,7 +45,9 @@ class Reader(Selection):
         self._converter = Converter(design, tuple(self.places), predicting=predicting)
         self.request = self._converter.request
         self._stored_at = np.array(self.stored, np.int64)
-        self.is_plain = not (self.labels or design.weights or -1 in self.stored)
+        self.is_plain = not (
+            self.labels or design.weights or design.forgetting or -1 in self.stored
+        )
         only_values = not self.labels and all(isinstance(s, Value) for s in self.sources)
         self._must_screen = self.is_plain or not only_values  # Unless read where it lies.
         self._last: tuple[pa.Schema, Description | None] | None = None

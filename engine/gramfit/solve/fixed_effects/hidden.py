@@ -78,7 +78,8 @@ class HiddenColumns(NamedTuple):
             shape = [basis.codings[factor].size for factor in term.factors]
             named = [max(0, named_level(f, sums, basis.codings[f].order)) for f in term.factors]
             first = span[np.ravel_multi_index(named, shape, order="F")]
-            left_out.add(next(at for at in (first, *span) if squares[min(rows[at])] > 0))
+            seen = (at for at in (first, *span) if squares[min(rows[at])] > term.least_weight)
+            left_out.add(next(seen))
         return frozenset(left_out)
 
 

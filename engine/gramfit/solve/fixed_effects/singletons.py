@@ -50,6 +50,8 @@ class Singletons:
         left = np.concatenate([term.counts for term in terms])
         values = np.concatenate([_level_sums(term, responses, sums) for term in terms])
         most = _ONE_ROW if sums.design.options.weight_kind == "frequency" else math.inf
+        if sums.design.forgetting and most < math.inf:
+            return None  # Once it has decayed, a frequency weight no longer shows a single row.
         stack, peeled, emptied = np.empty((3, len(left) + 1), np.int32)
         count = graphs.peel(left, totals, values, len(terms), most, stack, peeled, emptied)
         if not count:

@@ -29,6 +29,9 @@ ONE = UNIT_WEIGHTS[:, 0]
 _LEVELS_AT_ONCE = 1 << 16
 _ROUNDING = 1e-11  # Of a projection in float64, generously.
 _MARGIN = 8 * cholesky.MARGIN  # Well above what makes a slope count as aliased.
+# With a half-life, a level that has less than this share of the weight counts as unseen: the
+# solve is accurate relative to the whole, so its effect may not be.
+_FORGOTTEN = 1e-15
 _FIRST = np.zeros(1, np.int32)
 
 
@@ -68,6 +71,9 @@ class FixedEffect:
                 self.grams(at), sums, self.inverse_cholesky[at]
             )
             squares[0, 1:, at], noise[1:, at] = is_present.T[1:], errors.T[1:]
+        self.least_weight = _FORGOTTEN * sums.dense[0] if sums.design.forgetting else 0.0
+        self.is_seen = (self.counts > 0) & (squares[0, 0] >= self.least_weight)
+        """By level, whether it has rows that have not been forgotten."""
         self.squares = squares.reshape(2, -1)
         """Each function's weighted sum of squares: 0 for a slope whose variable does not vary."""
         self.noise = noise.ravel()
@@ -91,7 +97,7 @@ class FixedEffect:
         """Whether the sums have rows at these codes, which are -1 for a level never seen."""
         is_known = np.all([codes[label] >= 0 for label in self.key], axis=0)
         levels = self.levels({label: codes[label] * is_known for label in self.key})
-        return np.array(is_known & (levels >= 0) & (self.counts[levels] > 0))
+        return np.array(is_known & (levels >= 0) & self.is_seen[levels])
 
     def grams(self, levels: slice | Indices) -> DDMatrix:
         """The Gram matrix of the slots in each of these levels."""

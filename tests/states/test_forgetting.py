@@ -1,0 +1,302 @@
+"""States with a half-life, against statsmodels' weighted least squares with explicit weights."""
+
+import pickle
+import subprocess
+import sys
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import statsmodels.formula.api as smf
+
+import gramfit
+from gramfit import Accumulator
+from gramfit.errors import DataError, FormulaError, StateError, UnknownLevelError
+
+DAY = pd.Timedelta(days=1)
+
+
+def sample(n=600, span=100.0, seed=0):
+    random = np.random.default_rng(seed)
+    t, x = np.sort(random.uniform(0, span, n)), random.normal(size=n)
+    rows = pd.DataFrame({"t": t, "x": x, "g": random.choice([*"abc"], n)})
+    rows["u"] = random.integers(1, 5, n)
+    rows["y"] = 1 + (2 + t / span) * x + (rows.g == "b") + random.normal(size=n)
+    rows["when"] = (pd.Timestamp("2020-01-01") + rows.t * DAY).astype("datetime64[us]")
+    return rows
+
+
+def state(formula="y ~ x", half_life=10, **options):
+    return Accumulator(formula, half_life=half_life, time=options.pop("time", "t"), **options)
+
+
+def decays(rows, half_life=10):
+    return 0.5 ** ((rows.t.max() - rows.t) / half_life)
+
+
+def assert_matches(fit, rows, formula="y ~ x", half_life=10, rel=1e-11):
+    """Errors are those of weights that are scaled to add up to the effective number of rows."""
+    d = decays(rows, half_life)
+    expected = smf.wls(formula, rows, weights=d).fit()
+    df = d.sum() ** 2 / (d**2).sum() - len(expected.params)
+    assert fit.coef == pytest.approx(expected.params.to_numpy(), rel=rel)
+    assert fit.df_resid == pytest.approx(df, rel=rel)
+    assert fit.se == pytest.approx(
+        expected.bse.to_numpy() * (expected.df_resid / df) ** 0.5, rel=rel
+    )
+    assert fit.sigma**2 == pytest.approx(expected.ssr * d.sum() / (d**2).sum() / df, rel=rel)
+    assert fit.r2 == pytest.approx(expected.rsquared, rel=rel)
+    return expected
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + t + I(x**2)", "y ~ 0 + x"])
+@pytest.mark.parametrize("span", [100, 660, 30_000])
+def test_a_row_weighs_half_as_much_for_each_half_life(formula, span):
+    rows = sample(max(600, span), span)
+    fit = state(formula).update(rows).solve()
+    expected = assert_matches(fit, rows, formula, rel=1e-9 if " t " in formula else 1e-11)
+    assert fit.weight_sum == pytest.approx(decays(rows).sum(), rel=1e-13)
+    assert fit.rss == pytest.approx(expected.ssr, rel=1e-10)
+    assert fit.n + fit.dropped == len(rows)
+
+
+@pytest.mark.parametrize("half_life", ["10d", "240h", timedelta(days=10)])
+@pytest.mark.parametrize("unit", ["s", "ms", "ns", "date"])
+def test_times_take_a_duration(half_life, unit):
+    rows = sample().assign(t=lambda rows: rows.t.round())
+    days = pa.array(18_000 + rows.t.to_numpy(np.int32)).view(pa.date32())
+    when = days if unit == "date" else days.cast(pa.timestamp(unit, "Asia/Tokyo"))
+    table = pa.table({"x": rows.x, "y": rows.y, "when": when})
+    assert_matches(state(half_life=half_life, time="when").update(table).solve(), rows)
+
+
+def test_a_short_half_life_loses_no_digit_of_a_timestamp():
+    rows = sample().assign(t=lambda rows: (rows.t * 1000).round())
+    rows["when"] = (rows.t.astype(np.int64) + 1_700_000_000 * 10**9).astype("datetime64[ns]")
+    fit = state(half_life="10us", time="when").update(rows).solve()
+    assert_matches(fit, rows, half_life=10_000)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + C(g)", "y ~ x | g"])
+def test_any_order_of_rows_updates_threads_and_merges_agrees(formula, tmp_path):
+    rows = sample(8000, 4000.0)
+    rows.loc[rows.t < 1000, "g"] = "A"
+    make, parts = (
+        lambda: state(formula, max_gap=1e4),
+        [rows[at::][:1000] for at in range(0, 8000, 1000)],
+    )
+    whole, updated, order = make().update(rows).solve(), make(), [5, 0, 7, 2, 6, 1, 4, 3]
+    for at in order:
+        updated.update(parts[at]).save(tmp_path / "state")
+        updated = gramfit.load(tmp_path / "state")
+    batches = pa.Table.from_pandas(rows.sample(frac=1, random_state=1)).to_batches(300)
+    others = [
+        updated,
+        make().update(iter(batches), threads=2),
+        make().update(pa.Table.from_pandas(rows[::-1]).to_reader(100)),
+        gramfit.merge(pickle.loads(pickle.dumps(make().update(parts[at]))) for at in order),
+    ]
+    for fit in (other.solve() for other in others):
+        assert (fit.n, fit.dropped, fit.names) == (whole.n, whole.dropped, whole.names)
+        assert [*fit.coef, *fit.se] == pytest.approx([*whole.coef, *whole.se], rel=1e-13)
+    expected = smf.wls(
+        formula.replace("|", "+"), rows[rows.g != "A"], weights=decays(rows)[rows.g != "A"]
+    )
+    assert whole["x"] == pytest.approx(expected.fit().params["x"], rel=1e-12)
+
+
+def test_a_frequency_weight_is_so_many_rows():
+    rows = sample()
+    fit = state(weights="u", weight_kind="frequency").update(rows).solve()
+    assert_matches(fit, rows.loc[rows.index.repeat(rows.u)])
+
+
+@pytest.mark.parametrize("kind", ["precision", "absolute"])
+def test_the_error_of_a_mean_is_exact_when_precision_grows_with_time(kind):
+    rows = sample().assign(u=lambda rows: np.exp(rows.t / 10))
+    d = decays(rows)
+    fit = state("y ~ 1", weights="u", weight_kind=kind).update(rows).solve()
+    expected = smf.wls("y ~ 1", rows, weights=d * rows.u).fit()
+    df, chi2 = d.sum() ** 2 / (d**2).sum() - 1, expected.ssr * d.sum() / (d**2).sum()
+    sigma = 1.0 if kind == "absolute" else (chi2 / df) ** 0.5
+    assert [*fit.coef, fit.df_resid, fit.sigma] == pytest.approx([*expected.params, df, sigma])
+    assert fit.se[0] == pytest.approx(sigma * (d**2 @ rows.u) ** 0.5 / (d @ rows.u), rel=1e-12)
+    assert fit.chi2 == pytest.approx(chi2 if kind == "absolute" else np.nan, nan_ok=True)
+
+
+def test_tests_and_intervals_follow_the_errors():
+    rows = sample()
+    fit, new = state().update(rows).solve(), {"x": [0.0]}
+    assert fit.f_test().f == pytest.approx(fit.t[1] ** 2, rel=1e-10)
+    assert fit.wald("x = 0").f == pytest.approx(fit.t[1] ** 2, rel=1e-10)
+    upper = fit.conf_int()[0, 1]
+    quantile = (upper - fit.coef[0]) / fit.se[0]
+    assert fit.predict_table(new, interval="confidence")["high"][0].as_py() == pytest.approx(upper)
+    found = fit.predict_table(new, interval="prediction")["high"][0].as_py()
+    assert found == pytest.approx(fit.coef[0] + quantile * np.hypot(fit.se[0], fit.sigma))
+    d = decays(rows)
+    assert f"{d.sum() ** 2 / (d**2).sum():.1f} effective rows" in str(fit)
+
+
+def test_intervals_cover_at_their_level():
+    """Each group is a replication with about 29 effective rows out of 150."""
+    random, count = np.random.default_rng(1), 4000
+    t, g = np.tile(np.arange(150), count), np.repeat(np.arange(count), 150)
+    x, noise = random.normal(size=(2, len(t)))
+    fits = state(by="g").update({"t": t, "g": g, "x": x, "y": 1 + 2 * x + noise}).solve_many()
+    from scipy.stats import t as student
+
+    covered = np.abs(fits.coef - [1, 2]) < student.ppf(0.975, fits.df_resid)[:, None] * fits.se
+    assert covered.mean(axis=0) == pytest.approx([0.95, 0.95], abs=0.012)
+    assert (fits.sigma**2).mean() == pytest.approx(1, abs=0.015)
+
+
+def test_each_group_has_its_own_effective_rows_and_an_old_one_is_forgotten():
+    rows = sample(12_000, 3190.0)
+    rows = rows[(rows.g == "a") | (rows.t < rows.g.map({"b": 2100, "c": 1000}))]
+    fits = state(by="g").update(rows).solve_many()
+    assert fits.labels == ("a", "b")
+    for at, label in enumerate(fits.labels):
+        fit = fits[label]
+        assert_matches(fit, rows[(rows.g == label) & (rows.t >= 1920)], rel=1e-10)
+        stacked = [*fits.se[at], fits.sigma[at], fits.df_resid[at]]
+        assert stacked == pytest.approx([*fit.se, fit.sigma, fit.df_resid], rel=1e-12)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + C(g)", "y ~ x | g"])
+@pytest.mark.parametrize("last", [1000, 2100, 2900])
+def test_a_faded_level_is_right_until_it_is_unseen(formula, last):
+    rows = sample(12_000, 3190.0)
+    rows = rows[(rows.g != "a") | (rows.t < last)]
+    fit, new = state(formula).update(rows).solve(), {"x": [0.0], "g": ["a"]}
+    if last < 1920:  # The start of the earlier window.
+        with pytest.raises(UnknownLevelError):
+            fit.predict(new)
+        return
+    slope = smf.wls("y ~ x + g", rows[rows.g != "a"], weights=decays(rows)[rows.g != "a"]).fit()
+    own = rows[(rows.g == "a") & (rows.t >= 1920)]
+    mean = np.average(own.y - slope.params["x"] * own.x, weights=decays(own))
+    assert fit.predict(new)[0] == pytest.approx(mean, rel=1e-7)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | g", "y ~ x + C(g)"])
+def test_faded_levels_take_no_degrees_of_freedom(formula):
+    rows = sample(6000, 600.0).assign(g=lambda rows: np.arange(6000) // 10)
+    fit, d = state(formula).update(rows).solve(), decays(rows)
+    # E[RSS] = σ²·Σ d·(1 − leverage), and here 600 levels outnumber the 290 effective rows.
+    leverage = d / d.groupby(rows.g).transform("sum")
+    scale = d.sum() / (d**2).sum()
+    assert fit.df_resid == pytest.approx(scale * (d @ (1 - leverage)) - 1, rel=1e-12)
+    assert fit.sigma == pytest.approx(1, abs=0.15)
+
+
+def test_removing_the_latest_rows_brings_back_those_that_they_erased():
+    rows = sample(4000, 4000.0)
+    early, middle, late = rows[:1000], rows[1000:2500], rows[2500:]
+    sums = state(per_file=True).update(early, id=1).update(middle, id=2).update(late, id=3)
+    assert_matches(sums.solve(), rows)
+    assert_matches((sums - state(per_file=True).update(late, id=3)).solve(), rows[:2500])
+    sums.remove(2).update(late[:5], id=4).remove(4)  # The gap that this leaves is no mistake.
+    assert_matches(sums.remove(3).solve(), early)
+
+
+@pytest.mark.parametrize("per_file", [False, True])
+def test_subtraction_is_refused(per_file):
+    rows = sample()
+    with pytest.raises(StateError, match=r"half_life= cannot subtract.*per_file=True"):
+        state(per_file=per_file).update(rows) - state(per_file=per_file).update(rows[:9])
+
+
+@pytest.mark.parametrize(
+    ("time", "half_life", "far"),
+    [
+        ("when", "30d", datetime(9999, 12, 31)),
+        ("when", "36500d", datetime(9999, 12, 31)),
+        ("when", "365d", datetime(2262, 4, 11)),
+        ("t", 10, 99_999_999.0),
+        ("t", 10, 1e300),
+    ],
+)
+def test_a_time_far_in_the_future_is_refused_and_changes_nothing(time, half_life, far):
+    rows = sample()
+    bad, sums = rows[:1].assign(**{time: far}), state(half_life=half_life, time=time).update(rows)
+    before = pickle.dumps(sums)
+    for attempt in (
+        lambda: sums.update(bad),
+        lambda: sums.update(pd.concat([rows, bad])),
+        lambda: state(half_life=half_life, time=time).update(pd.concat([bad, rows])),
+        lambda: state(half_life=half_life, time=time).update(bad).update(rows),
+        lambda: sums + state(half_life=half_life, time=time).update(bad),
+    ):
+        with pytest.raises(DataError, match=f"{time} (jumps|is) .*where="):
+            attempt()
+    assert pickle.dumps(sums) == before
+
+
+def test_a_real_gap_goes_through():
+    rows = sample()
+    later = rows.assign(t=rows.t + 900, when=rows.when + 900 * DAY, y=rows.y + 5)
+    past = state(half_life="10d", time="when").update(rows).update(later)
+    assert_matches(past.solve(), later, rel=1e-9)
+    assert_matches(state(max_gap=1000).update(rows).update(later).solve(), later)
+    with pytest.raises(DataError, match="max_gap="):
+        state().update(rows).update(later)
+    unbroken = sample(4000, 40_000.0)  # Until 2129.
+    fit = state(half_life="100d", time="when").update(unbroken).solve()
+    assert_matches(fit, unbroken, half_life=100, rel=1e-9)
+
+
+def test_rows_that_do_not_count_are_not_seen():
+    rows = sample()
+    bad = rows[:3].assign(t=[np.nan, 99_999_999, 1e9], y=[1.0, 1.0, np.nan])
+    fit = state(where="not (t == 99999999)").update(pd.concat([bad, rows])).solve()
+    assert_matches(fit, rows)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"time": None}, "needs each row's time"),
+        ({"half_life": None, "max_gap": 5}, "Add half_life="),
+        *(({"half_life": bad}, "no length of time") for bad in (0, -1, "0d", "1y", np.inf, True)),
+        ({"half_life": "3d"}, "plain numbers"),
+        ({"max_gap": "3d"}, "plain numbers"),
+        ({"time": "when"}, "give a duration"),
+        ({"time": "g"}, "gives labels"),
+        ({"cluster": "g"}, "cluster= cannot be combined with half_life="),
+        ({"folds": 5}, "folds= cannot be combined with half_life="),
+    ],
+)
+def test_options_that_cannot_be_right_are_refused(options, message):
+    with pytest.raises(FormulaError, match=message):
+        state(**options).update(sample())
+
+
+@pytest.mark.parametrize("options", [{"se": "HAC"}, {"se": "HC1"}, {"lags": 3}])
+def test_robust_errors_are_refused(options):
+    with pytest.raises(FormulaError, match="half_life= has only classical errors"):
+        state().update(sample()).solve(**options)
+
+
+def test_merging_compares_half_lives_and_not_their_spelling():
+    week, rows = state(half_life="1w", time="when"), sample()
+    assert (week.update(rows) + state(half_life="168h", time="when").update(rows)).n == 1200
+    with pytest.raises(StateError, match="half_life: one has 7d, the other 8d"):
+        week + state(half_life="8d", time="when")
+
+
+def test_a_saved_state_remembers_its_half_life(tmp_path):
+    rows, path = sample(3000, 3000.0), tmp_path / "state"
+    for name, part in zip("acb", (rows[:1000], rows[1000:2000], rows[2000:]), strict=True):
+        part.to_csv(tmp_path / f"{name}.csv", index=False)
+    first = [str(path), str(tmp_path / "a.csv"), "--formula", "y ~ x", "--time", "t"]
+    command = [sys.executable, "-m", "gramfit", "update", *first, "--half-life", "10"]
+    subprocess.run(command, check=True, capture_output=True)
+    # The checkpoint after b.csv would have a gap, which c.csv fills.
+    assert_matches(
+        gramfit.update_state(path, tmp_path / "*.csv", checkpoint_seconds=0).solve(), rows
+    )
+    with pytest.raises(StateError, match="has half_life 10, not 20"):
+        gramfit.update_state(path, tmp_path / "*.csv", half_life=20)
