@@ -1,8 +1,6 @@
 """States with a half-life, against statsmodels' weighted least squares with explicit weights."""
 
 import pickle
-import subprocess
-import sys
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -10,9 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
+from scipy.stats import t as student
 
 import gramfit
 from gramfit import Accumulator
+from gramfit.cli import run
 from gramfit.errors import DataError, FormulaError, StateError, UnknownLevelError
 
 DAY = pd.Timedelta(days=1)
@@ -146,8 +146,6 @@ def test_intervals_cover_at_their_level():
     t, g = np.tile(np.arange(150), count), np.repeat(np.arange(count), 150)
     x, noise = random.normal(size=(2, len(t)))
     fits = state(by="g").update({"t": t, "g": g, "x": x, "y": 1 + 2 * x + noise}).solve_many()
-    from scipy.stats import t as student
-
     covered = np.abs(fits.coef - [1, 2]) < student.ppf(0.975, fits.df_resid)[:, None] * fits.se
     assert covered.mean(axis=0) == pytest.approx([0.95, 0.95], abs=0.012)
     assert (fits.sigma**2).mean() == pytest.approx(1, abs=0.015)
@@ -171,7 +169,7 @@ def test_a_faded_level_is_right_until_it_is_unseen(formula, last):
     rows = sample(12_000, 3190.0)
     rows = rows[(rows.g != "a") | (rows.t < last)]
     fit, new = state(formula).update(rows).solve(), {"x": [0.0], "g": ["a"]}
-    if last < 1920:  # The start of the earlier window.
+    if last < (2700 if "|" in formula else 1920):  # 1e-15 of the weight; the earlier window.
         with pytest.raises(UnknownLevelError):
             fit.predict(new)
         return
@@ -190,6 +188,32 @@ def test_faded_levels_take_no_degrees_of_freedom(formula):
     scale = d.sum() / (d**2).sum()
     assert fit.df_resid == pytest.approx(scale * (d @ (1 - leverage)) - 1, rel=1e-12)
     assert fit.sigma == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("levels", [30, 300])
+def test_two_fixed_effects_predict_every_level_that_they_remember(levels):
+    rows, random = sample(20_000, 1279.0), np.random.default_rng(1)
+    for name, spread in (("a", 2), ("b", levels // 10)):
+        rows[name] = (rows.t / 1279 * levels + random.uniform(0, spread, len(rows))).astype(int)
+    rows["y"] = 2 * rows.x + np.sin(rows.a) + np.cos(rows.b)
+    fit = state("y ~ x | a + b").update(rows).solve()
+    errors = np.abs(fit.predict(rows, unseen="nan") - rows.y)
+    assert errors.max() < 1e-9
+    assert errors[rows.t > 900].notna().all()
+    assert errors[rows.t < 600].isna().all()
+    assert "0" not in fit.effects()["level"].to_pylist()
+
+
+@pytest.mark.parametrize("kind", ["precision", "absolute"])
+def test_a_smooth_is_chosen_from_the_effective_rows(kind):
+    """As if the decays were frequency weights that add up to that number."""
+    rows = sample(2000).assign(y=lambda rows: rows.y + np.sin(3 * rows.x), one=1.0)
+    formula, d = "y ~ s(x, domain=[-5, 5])", decays(rows)
+    fit = state(formula, weights="one", weight_kind=kind).update(rows).solve()
+    rows["w"], kind = d * d.sum() / (d**2).sum(), kind.replace("precision", "frequency")
+    expected = gramfit.fit(formula, rows, weights="w", weight_kind=kind)
+    assert fit.predict(rows) == pytest.approx(expected.predict(rows), abs=1e-5)
+    assert fit.se == pytest.approx(expected.se, rel=2e-3)
 
 
 def test_removing_the_latest_rows_brings_back_those_that_they_erased():
@@ -292,8 +316,7 @@ def test_a_saved_state_remembers_its_half_life(tmp_path):
     for name, part in zip("acb", (rows[:1000], rows[1000:2000], rows[2000:]), strict=True):
         part.to_csv(tmp_path / f"{name}.csv", index=False)
     first = [str(path), str(tmp_path / "a.csv"), "--formula", "y ~ x", "--time", "t"]
-    command = [sys.executable, "-m", "gramfit", "update", *first, "--half-life", "10"]
-    subprocess.run(command, check=True, capture_output=True)
+    assert run(["update", *first, "--half-life", "10"]) == 0
     # The checkpoint after b.csv would have a gap, which c.csv fills.
     assert_matches(
         gramfit.update_state(path, tmp_path / "*.csv", checkpoint_seconds=0).solve(), rows

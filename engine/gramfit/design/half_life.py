@@ -71,14 +71,14 @@ def checked_length(option: str, given: object) -> str | float:
 
 
 def length_of(checked: str | float) -> Fraction:
-    return seconds_in(checked) if isinstance(checked, str) else Fraction(checked)
+    return (isinstance(checked, str) and seconds_in(checked)) or Fraction(checked)
 
 
 def spelling(checked: str | float | None) -> str:
     """One text for each length, in the longest unit up to a day that divides it."""
     if not isinstance(checked, str):
         return "" if checked is None else repr(checked).removesuffix(".0")
-    nanoseconds = seconds_in(checked) * NANOSECONDS["s"]
+    nanoseconds = length_of(checked) * NANOSECONDS["s"]
     whole = (unit for unit, size in NANOSECONDS.items() if unit != "w" and not nanoseconds % size)
     unit = next(whole, "ns")
     return f"{nanoseconds / NANOSECONDS[unit]}{unit}"

@@ -6,9 +6,11 @@ import sys
 import time
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.base.times import SECONDS_A_DAY, parse_iso
@@ -22,9 +24,10 @@ from gramfit.sources.piece import Batch
 from gramfit.sums.forgetting import WINDOW, time_in_words
 from gramfit.sums.time_spans import Spans
 from gramfit_kernels import columns
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import Floats, Integers
 
 _PLACEHOLDERS_FROM = parse_iso("9000-01-01").seconds
+_HALVINGS = 2.0 ** np.arange(-WINDOW, 0)
 _MOST_HALF_LIVES = 2.0**52  # From zero. Beyond it, float64 cannot count them.
 
 
@@ -43,41 +46,49 @@ class _WindowAssigner:
     def __init__(self, reader: Reader) -> None:
         assert reader.design.forgetting
         self._reader, self._forgetting = reader, reader.design.forgetting
+        self._place = reader.sources.index(self._forgetting.time)
 
     def send(self, batch: Batch, reducer_for: Reducers[int]) -> Block:
         block = self._reader.read(batch)
         if not block.count:
             reducer_for(0).count_dropped(block)
             return block
-        rows = block.rows if len(block.rows) else slice(None)
-        times = block.arrays[self._reader.sources.index(self._forgetting.time)]
-        spans = self._spans(to_float64(times)[rows], batch.origin)
-        whole, fraction = _in_half_lives(times, rows, self._forgetting.half_life)
-        windows, kept = whole // WINDOW, 0
-        decays = np.ldexp(np.exp2(fraction), (whole % WINDOW - WINDOW).astype(np.int32))
-        latest = int(windows.max())
-        for window in (latest - 1, latest):
-            if len(chosen := np.flatnonzero(windows == window)):
-                part = block if len(chosen) == block.count else block.part(chosen)
-                reducer_for(window % 2).add(self._weighted(part, decays[chosen], window))
-                kept += len(chosen)
+        ticks, per_unit = _ticks(block.arrays[self._place])
+        ticks = ticks[block.rows] if len(block.rows) else ticks
+        spans = self._spans(ticks, per_unit, batch.origin)
+        whole, fraction = _quotient(ticks, self._forgetting.half_life * per_unit)
+        decays = np.exp2(fraction, out=fraction)
+        decays *= _HALVINGS.take(whole & (WINDOW - 1))
+        latest = int(whole.max()) // WINDOW
+        if whole.min() >= latest * WINDOW:
+            kept = block.count
+            reducer_for(latest % 2).add(self._weighted(block, decays, latest))
+        else:
+            kept, windows = 0, whole // WINDOW
+            for window in (latest - 1, latest):
+                kept += len(chosen := np.flatnonzero(windows == window))
+                part = self._weighted(block.part(chosen), decays[chosen], window)
+                reducer_for(window % 2).add(part)
         weightless = block.weightless + block.count - kept
         counted = replace(block, count=kept, weightless=weightless, spans=spans)
         reducer_for(latest % 2).count_dropped(counted)
         return block
 
     def _weighted(self, block: Block, decays: Floats, window: int) -> Block:
-        design, weights = self._reader.design, np.ones(1)
+        design, weights = self._reader.design, decays
+        given = {design.decay_slots[0]: (columns.UNCENTRED, decays)}
         if design.weights:  # They are always the last input.
-            weights = to_float64(block.arrays[-1])[block.positions()]
-        given = {design.layout.weight: (columns.WEIGHT, weights * decays)}
-        for slot, values in zip(design.decay_slots, (decays, 1 / weights), strict=False):
-            given[slot] = columns.UNCENTRED, values
-        return replace(block.with_inputs(given), window=window)
+            own = to_float64(block.arrays[-1])[block.positions()]
+            given |= dict.fromkeys(design.decay_slots[1:], (columns.UNCENTRED, 1 / own))
+            weights = own * decays
+        weighted = block.with_inputs(given | {design.layout.weight: (columns.WEIGHT, weights)})
+        weighted.window = window
+        return weighted
 
-    def _spans(self, times: Floats, origin: str) -> Spans:
+    def _spans(self, ticks: NDArray[Any], per_unit: int, origin: str) -> Spans:
         half_life, gap = float(self._forgetting.half_life), self._forgetting.max_gap
-        is_dated, first, last = self._forgetting.is_dated, float(times.min()), float(times.max())
+        first, last = float(ticks.min()) / per_unit, float(ticks.max()) / per_unit
+        is_dated = self._forgetting.is_dated
         farthest = max(first, last, key=abs)
         if abs(farthest) >= _MOST_HALF_LIVES * half_life or (
             is_dated and last >= _PLACEHOLDERS_FROM
@@ -92,24 +103,23 @@ class _WindowAssigner:
         present = time.time() + SECONDS_A_DAY if is_dated else -np.inf
         starts, ends = [first], [last]
         if last - first > gap and last > present:
-            times = np.sort(times)
+            times = np.sort(ticks).astype(np.float64) / per_unit
             breaks = np.flatnonzero(np.diff(times) > gap)
             starts, ends = [first, *times[breaks + 1].tolist()], [*times[breaks].tolist(), last]
         starts = [start if start > present else -sys.float_info.max for start in starts]
         return tuple((start, end + gap) for start, end in zip(starts, ends, strict=True))
 
 
-def _in_half_lives(
-    times: pa.Array, rows: Indices | slice, half_life: Fraction
-) -> tuple[np.typing.NDArray[np.int64], Floats]:
-    """The whole half-lives since time zero, and the fraction left. No digit of a time is lost."""
-    if kind_of(times.type) in (Kind.TIME, Kind.DURATION):
-        ticks, per_second = ticks_of(times)
-    else:
-        ticks, per_second = stored_numbers(times), 1
-    length = half_life * per_second
-    if ticks.dtype.kind == "i" and length.denominator == 1 and length < 2**62:
-        whole, rest = np.divmod(ticks[rows].astype(np.int64, copy=False), int(length))
-    else:
-        whole, rest = np.divmod(ticks[rows].astype(np.float64, copy=False), float(length))
-    return whole.astype(np.int64, copy=False), rest / float(length)
+def _ticks(times: pa.Array) -> tuple[NDArray[Any], int]:
+    """The times as they are stored, and how many of those units make one of the half-life's."""
+    is_plain = kind_of(times.type) not in (Kind.TIME, Kind.DURATION)
+    return (stored_numbers(times), 1) if is_plain else ticks_of(times)
+
+
+def _quotient(ticks: NDArray[Any], length: Fraction) -> tuple[Integers, Floats]:
+    """Its whole part and its fraction, apart, so that no digit of a time is lost."""
+    if ticks.dtype.kind == "i" and length.denominator == 1 and length.numerator < 2**62:
+        whole = ticks.astype(np.int64, copy=False) // length.numerator
+        return whole, (ticks - whole * length.numerator) / length.numerator
+    whole, rest = np.divmod(ticks.astype(np.float64, copy=False), float(length))
+    return whole.astype(np.int64), rest / float(length)

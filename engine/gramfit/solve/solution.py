@@ -89,7 +89,8 @@ class Solution:
         from gramfit.solve.smooths.smoothed import Smoothed
 
         gram = self.effects.gram if self.effects else self.system.gram
-        dispersion = 1.0 if self.sums.design.options.has_known_variance else dispersion
+        if self.sums.design.options.has_known_variance:
+            dispersion = float(self.variance[0, 0])
         df = float(self.df_resid[0])
         before = earlier.solved if earlier else None
         solved = Smoothed(unpenalised(self.system), self.solved, gram, df, dispersion, before)
@@ -250,6 +251,7 @@ class Solution:
         return self._df_less(self.parameters)
 
     def _df_less(self, parameters: Floats | Integers | float) -> Floats:
+        """The residual degrees of freedom of a model with so many parameters."""
         if not self.effective:
             return self.observations - parameters
         df = self.observations - self.effective.parameter_cost * (parameters + self.counts - self.n)

@@ -20,7 +20,7 @@ from gramfit.sums.sums import Sums
 from gramfit.sums.time_spans import Spans, united
 from gramfit_kernels.double_double import multiply_arrays
 
-WINDOW = 64
+WINDOW = 64  # A power of 2.
 
 
 class GapError(DataError):
@@ -78,7 +78,7 @@ def refuse_gaps(design: Design, spans: Spans, known: Iterable[Spans]) -> None:
     times = [time_in_words(each, is_dated=forgetting.is_dated) for each in (before, after)]
     raise GapError(
         f"{name} jumps from {times[0]} to {times[1]}"
-        f"{', which is in the future' * forgetting.is_dated}. After those {lives:,.6g} half-lives "
+        f"{', which is in the future' * forgetting.is_dated}. After those {lives:,.0f} half-lives "
         "the earlier rows would have no weight. Correct the times, or leave such rows out with "
         "where=. If the gap is real, make the state again with a max_gap= that spans it."
     )

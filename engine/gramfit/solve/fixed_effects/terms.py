@@ -72,7 +72,7 @@ class FixedEffect:
             )
             squares[0, 1:, at], noise[1:, at] = is_present.T[1:], errors.T[1:]
         self.least_weight = _FORGOTTEN * sums.dense[0] if sums.design.forgetting else 0.0
-        self.is_seen = (self.counts > 0) & (squares[0, 0] >= self.least_weight)
+        self.is_seen: Flags = (self.counts > 0) & (squares[0, 0] >= self.least_weight)
         """By level, whether it has rows that have not been forgotten."""
         self.squares = squares.reshape(2, -1)
         """Each function's weighted sum of squares: 0 for a slope whose variable does not vary."""
