@@ -41,6 +41,18 @@ def loop_over_stores(table):
     return lambda: [gramfit.fit("y ~ C(till)", part).se for part in parts]
 
 
+def small_updates(**options):
+    table = grouped_rows(1, 100_000).append_column("t", pa.array(np.arange(100_000) + 1))
+
+    def update():
+        sums = gramfit.Accumulator("y ~ x + z", **options)
+        for batch in table.to_batches(100):
+            sums.update(batch)
+        return sums.solve().se
+
+    return update
+
+
 def cases(folder):
     """Each case's name, the call, the simpler call, and the most that their ratio may be."""
     trips = partial(gramfit.fit, f"{PLAIN} + passengers", datasets.ensure("trips", folder))
@@ -65,6 +77,12 @@ def cases(folder):
         lambda: meter(time='trunc(time, "hour")').se,
         lambda: meter().se,
         3,
+    )
+    yield (
+        "Updates of 100 rows with a half-life, over those with weights",
+        small_updates(half_life=1000, time="t"),
+        small_updates(weights="t"),
+        2,
     )
     many = partial(gramfit.fit_many, "y ~ x + z", grouped_rows(1_500), "g")
     yield "1,500 groups with HC1, over classical", lambda: many(se="HC1").se, lambda: many().se, 4
