@@ -39,8 +39,7 @@ def from_sums(whitening: Whitening, response: int) -> Clusters:
     solution = whitening.solution
     sums, effects = solution.sums, solution.effects
     found, split = Clusters.empty(whitening), sums.design.layout.partition
-    coefficients = solution.solved.augmented_coef[0, response]
-    coefficients = effects.extended(coefficients) if effects else coefficients
+    coefficients = solution.extended_coef[response]
     families = families_of(solution.basis) + (effects.families if effects else [])
     choose = _without_singletons(solution, split)
     for a, b in itertools.product(families, repeat=2):

@@ -72,7 +72,7 @@ def effects_table(solution: Solution, response: int) -> pa.Table:
 def _coefficients(solution: Solution, effects: Effects, response: int) -> dict[FixedEffect, Floats]:
     """For each term, those of its functions: (1 + slopes, levels)."""
     coef = solution.solved.coef[0, response]
-    extended = high(effects.extended(solution.solved.augmented_coef[0, response]))
+    extended = high(solution.extended_coef[response])
     found: dict[FixedEffect, Floats] = {
         term: extended[at : at + term.functions].reshape(len(term.slots), -1)
         for term, at in effects.places()

@@ -24,8 +24,6 @@ def in_long_pieces(reading: Reading, reader: Reader, earlier: Sums | None = None
     design = reader.design
     if not ((design.absorbed or design.layout.partition) and reading.rereadable):
         return reading
-    if reading.runner.most_pieces:
-        return reading
     if (rows := reading.source.row_count() or 0) < _FEWEST_ROWS:
         return reading
     if earlier is None:

@@ -107,7 +107,7 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         layout = solution.basis.layout
         self.slots = {layout.weight} - {-1}
         if solution.effects:
-            self.coefficients = solution.effects.extended(self.coefficients)
+            self.coefficients = -solution.extended_coef[response]
             self.slots |= solution.effects.slots
         self.is_exact = True
         self.plan = WorkingPlan(solution) if isinstance(solution, WorkingSolution) else None

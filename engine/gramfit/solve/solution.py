@@ -116,10 +116,15 @@ class Solution:
 
     def fitted_coef(self, response: int) -> DDVector:
         """Xβ less the response's centre, by the basis and then the eliminated fixed effects."""
-        coef = self.solved.augmented_coef[0, response]
-        coef = self.effects.extended(coef) if self.effects else coef.copy()
+        coef: DDVector = self.extended_coef[response].copy()
         coef[0, self.basis.responses[response]] += 1.0
         return coef
+
+    @cached_property
+    def extended_coef(self) -> DDVector:
+        """For each response, Xβ − y by the basis and then the eliminated fixed effects."""
+        coef = self.solved.augmented_coef[0]
+        return self.effects.extended(coef) if self.effects else coef
 
     def without_singletons(self) -> Self:
         if not self.effects:

@@ -39,18 +39,28 @@ class KeyIndex:
 
     def number(self, tokens: Integers | Indices, *, insert: bool = True) -> Indices:
         """Each token's number. A new token gets the next number, or -1 unless `insert`."""
-        if (
-            insert
-            and tokens.dtype == np.int32
-            and (numbers := self._on_grid(_ZEROS, tokens.view(np.int32))) is not None
-        ):
-            return numbers
+        if insert and self._are_small(tokens):
+            numbers = self._on_grid(_ZEROS, buffers.converted(tokens, np.int32))
+            if numbers is not None:
+                return numbers
         wide = buffers.converted(tokens, np.int64)
         if not _comes_in_runs(wide):
             return self._by_hash(wide, insert)
         heads, numbers = buffers.empty(len(wide), np.int64), buffers.empty(len(wide), np.int32)
         expand_runs(wide, self._by_hash(heads[: collapse_runs(wide, heads)], insert), numbers)
         return numbers
+
+    def _are_small(self, tokens: Integers | Indices) -> bool:
+        """Whether they are int32, or are worth converting to it. The first rules out most."""
+        if tokens.dtype == np.int32:
+            return True
+        most = self._most_cells()
+        if len(tokens) < _FEWEST_ON_GRID or not 0 <= tokens[0] < most:
+            return False
+        return bool(tokens.view(np.uint64).max() < min(most, 2**31))
+
+    def _most_cells(self) -> int:
+        return max(_SPARSE_UP_TO * 4, _GRID_CELLS * self.size)
 
     def _by_hash(self, tokens: Integers, insert: bool) -> Indices:
         numbers, done = buffers.empty(len(tokens), np.int32), 0
@@ -95,7 +105,7 @@ class KeyIndex:
         return numbers
 
     def _grid_for(self, first: Indices, second: Indices) -> Indices | None:
-        most = max(_SPARSE_UP_TO * 4, _GRID_CELLS * self.size)
+        most = self._most_cells()
         height, width = int(first.max(initial=0)) + 1, int(second.max()) + 1
         if height * width > most or second.min() < 0 or self.tokens.min(initial=0) < 0:
             return None

@@ -116,7 +116,6 @@ class Newton:
                 self._target, uncorrected = (better, target) if better else (target, None)
             # Measuring costs a second linear predictor, which a tight bound makes needless.
             is_short = typical <= MOVING and not (uncorrected and bound < _LONG)
-            _forget_cross_tables(sums)
         terms = DivergingTerms.of(SeparatingStep(self._target, last), scales)
         terms = terms._replace(columns=terms.columns or scales.lost_in(self._target))
         has_offset = bool(self._observed.design.offset)
@@ -132,7 +131,6 @@ class Newton:
             return found
         sums, statistics = self._run(guess, rule)
         first = self._solve(sums, statistics, linear, allow_few_rows=bool(self._rule.left_out))
-        _forget_cross_tables(sums)
         return first, statistics.null
 
     def _solve(
@@ -225,10 +223,3 @@ def _typical_change(totals: RowTotals, target: Solution) -> float:
     """The root mean square of the step in η, which is what it explains of the working residuals."""
     explained = (1 - _DEVIANCE_ROUNDING) * totals.squared_residuals - target.solved.rss[0, 0, 0]
     return math.sqrt(max(explained, 0.0) / totals.curvature)
-
-
-def _forget_cross_tables(sums: Sums) -> None:
-    """Free the large sums by pairs of terms, once only the fitted values are still needed."""
-    own = {tuple(sorted({factor.label for factor in each})) for each in sums.design.layout.blocks}
-    labels = set().union(*own)
-    sums.tables = {k: t for k, t in sums.tables.items() if k in own or not labels.issuperset(k)}

@@ -7,7 +7,6 @@ from dataclasses import replace
 from gramfit.estimators.glm.rules import ObservedRule
 from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy, accumulate
-from gramfit.passes.long_pieces import in_long_pieces
 from gramfit.passes.model import Model
 from gramfit.passes.residuals import FittedRows
 from gramfit.passes.reweight import NewWeights, ReweightedSums, Reweighting
@@ -37,8 +36,6 @@ class Passes:
     """Runs one fit's reweighted passes, and numbers them for the progress bar."""
 
     def __init__(self, model: Model, reading: Reading, first: Sums, sample: Sample | None) -> None:
-        # Later solutions forget their largest tables, so the pieces are settled now.
-        reading = in_long_pieces(reading, model.reader, first)
         self._model, self._reading, self._first, self._count = model, reading, first, 1
         self._sample = None if sample is None else SampleReading(sample, reading.runner)
         self.sample_size = 0 if sample is None else sample.row_count()

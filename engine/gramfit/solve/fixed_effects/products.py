@@ -35,7 +35,7 @@ from gramfit_kernels.keyed import ONES, add_counts
 R = TypeVar("R")
 
 _RUN_ENTRIES = 1 << 18
-_MOST_KEPT_ENTRIES = 1 << 22  # A larger matrix is made again for each use.
+_MOST_KEPT_ENTRIES = 1 << 20  # A larger matrix is made again for each use.
 
 
 class Products:
