@@ -98,7 +98,7 @@ def sweep(
     """gram = Σ weight·z zᵀ over the used rows; True if it is all finite.
 
     The arguments up to `packing` are `pack`'s. It also adds to the keyed `tables`. The fast
-    kernel subtracts the guess from the response, and scatters its rounding only if there are none.
+    kernel subtracts the guess from the response, and randomises its rounding if no table is given.
     """
     coefficients, response, seed = guess
     exact, tiles, places, diagonal = tiling

@@ -78,6 +78,8 @@ def test_robust_errors_come_from_the_residuals(rows):
     expected = smf.wls("y ~ x", rows, weights=rows.err**-2).fit(cov_type="HC1", use_t=True)
     fit = gramfit.fit("y ~ x", rows, se="HC1", **KNOWN)
     assert_allclose([fit.se, fit.p], [expected.bse, expected.pvalues], rtol=1e-10)
+    fits = gramfit.fit_many("y ~ x", rows.assign(g=0), by="g", se="HC1", **KNOWN)
+    assert_allclose(fits.p[0], expected.pvalues, rtol=1e-10)
 
 
 def test_other_weights_have_no_chi_squared(rows):

@@ -93,6 +93,11 @@ def test_marginal_effects_match_statsmodels(rows, family, link, model):
     assert fit.predict(at, derivative="x", scale="link") == pytest.approx([fit["x"]])
 
 
+@pytest.mark.parametrize(("term", "x"), [("sqrt(x)", 0), ("arcsin(x/3)", 3), ("arccosh(2*x)", 0.5)])
+def test_a_branch_point_has_no_derivative(rows, term, x):
+    assert np.isnan(gramfit.fit(f"y ~ {term}", rows).predict({"x": [x]}, derivative="x")).all()
+
+
 def test_a_derivative_by_an_expression(rows):
     fit = gramfit.fit("y ~ f(x) + I(f(x)**2)", rows, functions={"f": np.log})
     _, b, c = np.polynomial.polynomial.polyfit(np.log(rows.x), rows.y, 2)

@@ -83,3 +83,10 @@ def test_a_dataset_pairs_dimensions_by_name_and_repeats_only_what_is_used():
     trend = gramfit.fit("co2 ~ time", data)
     assert (trend.n, trend["time"]) == (4, pytest.approx(2 / 86_400))
     assert_allclose(trend.predict(data), [1, 3, 5, 7])
+
+
+def test_a_dataset_learns_a_scale_from_all_the_rows_of_the_model():
+    data = xr.Dataset({"v": (("a", "b"), IMAGE[:6, :50])}, {"a": np.arange(6.0) ** 2})
+    a = data.a.to_numpy().repeat(50)
+    expected = np.polyfit((a - a.mean()) / a.std(ddof=1), IMAGE[:6, :50].ravel(), 1)[::-1]
+    assert_allclose(gramfit.fit("v ~ scale(a)", data).coef, expected)

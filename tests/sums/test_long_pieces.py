@@ -43,3 +43,16 @@ def test_only_many_unsorted_keys_make_pieces_longer(form, firms, pieces, tmp_pat
     assert one["x"] == three["x"] == pytest.approx(x @ y / (x @ x), rel=1e-12)
     assert one.n + one.singletons == ROWS
     assert max(pieces) < 5 if firms > 300 else max(pieces) > 14
+
+
+def test_a_poisson_fit_in_long_pieces_solves_its_score_equations():
+    rng = np.random.default_rng(0)
+    shop, year, x = (
+        rng.integers(60_000, size=ROWS),
+        rng.integers(20, size=ROWS),
+        rng.normal(size=ROWS),
+    )
+    rows = {"shop": shop, "year": year, "x": x, "y": rng.poisson(np.exp(1 + x / 4 + year / 50))}
+    residuals = rows["y"] - gramfit.fit("y ~ x | shop + year", rows, family="poisson").predict(rows)
+    scores = [residuals @ x, *np.bincount(year, residuals), *np.bincount(shop, residuals)]
+    assert np.abs(scores).max() < 1e-6

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from os import PathLike
 from typing import Any, Literal, overload
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from gramfit.api.keywords import Csv, Filtered, Unseen, refusing_table_keywords
 from gramfit.api.result import Fit
 from gramfit.base.buffers import from_numpy, from_strings
+from gramfit.base.caching import cached_property
 from gramfit.display import report
 from gramfit.errors import FormulaError, GramfitError
 from gramfit.estimators.covariance import StudentT, chi_squared_p

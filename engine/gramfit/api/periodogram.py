@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from functools import cached_property
 from numbers import Integral, Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ from gramfit.api.keywords import Csv, Duplicates, WeightKind
 from gramfit.api.result import Fit
 from gramfit.base import limits
 from gramfit.base.buffers import from_numpy
+from gramfit.base.caching import cached_property
 from gramfit.base.kinds import Kind
 from gramfit.base.terminal import columns, printable
 from gramfit.design import Options

@@ -45,7 +45,10 @@ def growable_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) 
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if shape[0] < LEAST_MAPPED_ROWS or not size or not hasattr(mmap, "MAP_PRIVATE"):
         return np.ndarray(shape, dtype, aligned_zeros(-(-size // 8)))
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    try:
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"Unable to allocate {size:,} bytes for a table") from error
     with suppress(AttributeError, OSError):  # Only Linux has huge pages, and not always.
         pages.madvise(mmap.MADV_HUGEPAGE)
     return np.ndarray(shape, dtype, pages)

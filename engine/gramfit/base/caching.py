@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 __all__ = ["cached_property"]
 
 if TYPE_CHECKING:
-    from functools import cached_property
+    from functools import cached_property  # noqa: TID251
 else:
 
     class cached_property:

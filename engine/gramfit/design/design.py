@@ -6,12 +6,12 @@ import functools
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from itertools import chain
 from textwrap import shorten
 from typing import Any, NamedTuple
 
 from gramfit.base import limits
+from gramfit.base.caching import cached_property
 from gramfit.base.kinds import Kind
 from gramfit.design import unknowns
 from gramfit.design.bases import Binder, Probe, Shape

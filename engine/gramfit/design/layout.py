@@ -4,12 +4,13 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfit.base import limits
+from gramfit.base.caching import cached_property
 from gramfit.design import polynomials
 from gramfit.design.coding import Subterm
 from gramfit.design.factors import Absorbed, Discrete, Numeric, Spline
@@ -48,9 +49,8 @@ Input = Value | Orthogonal | Local | Decay | Phase | Unsummed | Weight
 class Entries(NamedTuple):
     """A table's products. Pairs of columns with one product, as x·x and 1·x², share an entry."""
 
-    pairs: (
-        Indices  # (entries, 2) columns, padded with repeats to a multiple of 4 unless keyed and 1.
-    )
+    # Padded with repeats to a multiple of 4, unless a keyed table has just one.
+    pairs: Indices  # (entries, 2) columns.
     entry: Indices  # (columns, columns) entry numbers.
 
 

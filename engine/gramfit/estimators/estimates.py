@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import compress
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.errors import FormulaError
 from gramfit.estimators.covariance import Covariance, chi_squared_p
 from gramfit.estimators.glm.likelihood import Likelihood

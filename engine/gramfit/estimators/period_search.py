@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from gramfit.base import limits
 from gramfit.base.blas import one_blas_thread
+from gramfit.base.caching import cached_property
 from gramfit.design import Design
 from gramfit.design.variables import Phase
 from gramfit.errors import DataError, FormulaError, LimitError

@@ -90,7 +90,10 @@ def complex_step(name: str, x: Any) -> Any:
     if name == "abs":
         return np.sign(x)
     step = 1e-40 * np.where(x == 0, 1.0, np.abs(x))
-    return UNARY[name](x + 1j * step).imag / step
+    slope = UNARY[name](x + 1j * step).imag / step
+    # At a branch point, as of sqrt at 0, the quotient grows as the step shrinks.
+    finer = UNARY[name](x + 1j * (step / 4)).imag / (step / 4)
+    return np.where(np.abs(finer) > 1.5 * np.abs(slope), np.nan, slope)
 
 
 def arctan2(call: Call, y: Vector, x: Vector) -> Vector:

@@ -6,11 +6,11 @@ That is Newey and West's covariance for one series, and Driscoll and Kraay's for
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from gramfit.base.blas import one_blas_thread
+from gramfit.base.caching import cached_property
 from gramfit.base.phrases import count_of
 from gramfit.design.periods import not_periods
 from gramfit.errors import DataError

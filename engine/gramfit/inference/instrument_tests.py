@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from gramfit.errors import DataError, FormulaError
-from gramfit.estimators.covariance import StudentT
+from gramfit.estimators.covariance import StudentT, chi_squared_p
 from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.two_stage import TwoStage
 from gramfit.inference.significance import joint_test, no_test, restrictions_of, why_untestable
@@ -56,8 +56,6 @@ def _wu_hausman(estimates: Estimates, solution: TwoStage) -> FTest:
 
 def _sargan(estimates: Estimates, solution: TwoStage) -> ChiSquaredTest:
     """N times the R² of the residuals' fit to the instruments."""
-    from scipy.special import chdtrc
-
     df = int((~solution.stages.first.solved.aliased).sum() - (~solution.aliased).sum())
     if df < 1:
         return ChiSquaredTest(math.nan, 0, math.nan, "The model is exactly identified.")
@@ -65,4 +63,4 @@ def _sargan(estimates: Estimates, solution: TwoStage) -> ChiSquaredTest:
         return ChiSquaredTest(math.nan, df, math.nan, "The fit is exact.")
     _, explained = solution.projected_residual(estimates.response)
     statistic = float(solution.observations[0]) * explained / estimates.rss
-    return ChiSquaredTest(statistic, df, float(chdtrc(df, statistic)))
+    return ChiSquaredTest(statistic, df, float(chi_squared_p(statistic, df)))

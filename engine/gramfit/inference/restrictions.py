@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import cached_property
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.design.polynomials import two_words
 from gramfit.solve.basis import Row
 from gramfit.solve.echelon import Echelon, subtract

@@ -7,11 +7,10 @@ row dense in that basis, so with them each row is whitened first, and float64 th
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from gramfit.base.blas import one_blas_thread
+from gramfit.base.caching import cached_property
 from gramfit.passes.rows import MOST_CANCELLATION, Rows
 from gramfit.solve import rounding
 from gramfit.solve.double_double import high, widened

@@ -40,7 +40,7 @@ class KernelPolicy(Enum):
     IN_THE_END = "likewise, or if it has harmonics; the caller checks the total and can read again"
 
 
-_UNGUESSED = KernelPolicy.EXACT, KernelPolicy.ROUNDED
+_WITHOUT_GUESS = KernelPolicy.EXACT, KernelPolicy.ROUNDED
 
 
 class Accumulation(Reducer[Sums]):
@@ -63,7 +63,8 @@ class Accumulation(Reducer[Sums]):
         self._recentre = origin.recentring(reader) if origin else None
         centres = origin.centres_in(layout) if origin else centres
         self._earlier: Sums | None = None
-        self._current = Sums(self._design, centres)  # The latest blocks, which share a centre.
+        start = origin.coded_as.without_rows if origin and origin.coded_as else Sums
+        self._current = start(self._design, centres)  # The latest blocks, which share a centre.
         self._keyed: KeyedAccumulation | None = None
         self._seed, self._rows = position << 40, 0
         self._guess: Floats | None = None  # Coefficients that suited the last batch,
@@ -93,7 +94,7 @@ class Accumulation(Reducer[Sums]):
         if block.window != self._current.window:
             self._begin(self._current.centres, block.window)
         block = self._recentre(block) if self._recentre else block
-        done = (self._suits_fast(block) and self._add_fast(block)) or self._add_plainly(block)
+        done = (self._suits_fast(block) and self._add_fast(block)) or self._add_without_guess(block)
         self._rows += done * block.count
         return done
 
@@ -117,7 +118,7 @@ class Accumulation(Reducer[Sums]):
 
     def _suits_fast(self, block: Block) -> bool:
         count = self._design.layout.count
-        if block.count < max(_FEWEST_FAST_ROWS, 4 * count) or self._policy in _UNGUESSED:
+        if block.count < max(_FEWEST_FAST_ROWS, 4 * count) or self._policy in _WITHOUT_GUESS:
             return False
         self._wait -= 1
         is_large = (self._rows + block.count) * count**2 >= _SMALL_WORK
@@ -162,7 +163,7 @@ class Accumulation(Reducer[Sums]):
         self._wait = 2**self._failures - 2
         return False
 
-    def _add_plainly(self, block: Block) -> bool:
+    def _add_without_guess(self, block: Block) -> bool:
         centres = self._sweeper.centres(block, self._current.centres, exact=True)
         tables, pooled = NO_TABLES, False
         if block.labels:
@@ -170,7 +171,7 @@ class Accumulation(Reducer[Sums]):
             self._keyed = self._keyed or KeyedAccumulation(self._current, self.reader)
             tables, pooled = self._keyed.prepare(block)
         exact = self._policy is not KernelPolicy.ROUNDED
-        if not self._sweeper.plain(block, centres, tables, pooled, exact=exact):
+        if not self._sweeper.without_guess(block, centres, tables, pooled, exact=exact):
             if not block.screened:
                 return False
             self._refuse_overflow()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from gramfit.base.caching import cached_property
 from gramfit.base.kinds import Kind, is_text, kind_of
 from gramfit.base.labels import folded_name
 from gramfit.design import Design, Options, Shape, factors_of, unknowns, with_factors
@@ -95,22 +96,22 @@ class _Parsed:
     case_variants: tuple[str, ...]  # The source's other columns that differ from those by case.
     functions: Functions = field(default_factory=dict)
 
-    @functools.cached_property
+    @cached_property
     def has_unknowns(self) -> bool:
         return not unknowns.is_complete(factors_of(self.formula))
 
-    @functools.cached_property
+    @cached_property
     def design(self) -> Design:
         """If it has no unknowns. Each of the user's functions is taken to give one column."""
         return self.bind(self.formula)
 
-    @functools.cached_property
+    @cached_property
     def draft(self) -> Design:
         """As `design`, with made-up values for the unknowns."""
         examples = unknowns.with_examples(factors_of(self.formula))
         return self.bind(with_factors(self.formula, examples))
 
-    @functools.cached_property
+    @cached_property
     def unsettled(self) -> Unsettled:
         return Unsettled.of(self.design, self.schema)
 

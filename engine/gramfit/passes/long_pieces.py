@@ -24,7 +24,7 @@ def in_long_pieces(reading: Reading, reader: Reader, earlier: Sums | None = None
     design = reader.design
     if not ((design.absorbed or design.layout.partition) and reading.rereadable):
         return reading
-    if (rows := reading.source.row_count() or 0) < _FEWEST_ROWS:
+    if reading.runner.executor or (rows := reading.source.row_count() or 0) < _FEWEST_ROWS:
         return reading
     if earlier is None:
         keys = _estimated_keys(reading, reader)

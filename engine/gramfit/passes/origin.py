@@ -29,6 +29,7 @@ class Origin:
     centres: Floats
     offsets: LevelCentres
     levels: Mapping[int, Levels]  # By label: those whose codes index the offsets.
+    coded_as: Sums | None = None  # Whose level codes the new sums start with.
 
     @staticmethod
     def of(sums: Sums, offsets: LevelCentres | None = None) -> Origin:

@@ -31,6 +31,7 @@ from gramfit_kernels.arrays import Floats
 
 # New columns are summed in runs that are long enough for the fast kernel.
 _RUN_ROWS, _RUN_ROWS_PER_COLUMN = 8192, 5
+_MOST_PRECODED = 1 << 18  # Levels.
 
 
 class NewWeights(NamedTuple):
@@ -77,7 +78,10 @@ def reweighted_sums(
 ) -> ReweightedSums | dict[K, ReweightedSums]:
     """What `accumulate` gives with `reweight`."""
     if isinstance(reweight, Reweighting):
-        task = _ReweightedPass(model, reweight, policy)
+        # Pieces that each meet most levels start with them all, so that their tables never grow.
+        levels = sum(map(len, reweight.solution.sums.levels))
+        precoded = bool(reading.runner.most_pieces) and levels <= _MOST_PRECODED
+        task = _ReweightedPass(model, reweight, policy, precoded=precoded)
         if split is None:
             return task.checked(reading.reduce(task))
         parts = reading.reduce(SplitPass(task, split))
@@ -90,12 +94,20 @@ def reweighted_sums(
 
 
 class _ReweightedPass(ResidualPass[ReweightedSums]):
-    def __init__(self, model: Model, reweighting: Reweighting, policy: KernelPolicy) -> None:
+    def __init__(
+        self,
+        model: Model,
+        reweighting: Reweighting,
+        policy: KernelPolicy,
+        *,
+        precoded: bool = False,
+    ) -> None:
         solution, response, self._rule, needs_columns, group_index, count = reweighting
         reader = model.with_design(solution.sums.design.summed(reweighted=True)).reader
         run_rows = max(_RUN_ROWS, _RUN_ROWS_PER_COLUMN * count) if count else None
         super().__init__(reader, solution, response, needs_columns, run_rows, group_index)
-        origin = Origin.of(solution.sums)
+        origin = replace(Origin.of(solution.sums), coded_as=solution.sums if precoded else None)
+        self._is_precoded = precoded
         if count:
             reader = Model(_design_of_columns(count)).reader
             origin = Origin(reader.design.layout.origins, {}, {})
@@ -128,11 +140,9 @@ class _ReweightedPass(ResidualPass[ReweightedSums]):
         return ReweightedSums(sums, found.statistic)
 
     def _with_codes(self, found: ReweightedSums) -> Sums:
-        if isinstance(found, _Recoded) or not found.sums.levels:
+        if self._is_precoded or isinstance(found, _Recoded) or not found.sums.levels:
             return found.sums
-        recoded = Sums(found.sums.design)
-        for label, levels in enumerate(self.solution.sums.levels):
-            recoded.encode(label, levels.packed)
+        recoded = self.solution.sums.without_rows(found.sums.design, found.sums.centres)
         return recoded.merge(found.sums)
 
 

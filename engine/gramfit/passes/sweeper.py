@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import threading
 import zlib
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.design.layout import Layout
 from gramfit.passes import harmonics
 from gramfit.passes.reading.block import Block
@@ -103,7 +103,7 @@ class Sweeper:
         )
         return new if changed else old
 
-    def plain(
+    def without_guess(
         self, block: Block, about: Floats, tables: Integers, pooled: bool, *, exact: bool
     ) -> bool:
         """Fill `gram` and `stats`, and add to the keyed tables. True if the sums are finite.

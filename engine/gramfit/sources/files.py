@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, filterfalse, islice, pairwise
 from typing import Any
 
 import pyarrow as pa
 
+from gramfit.base.caching import cached_property
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.errors import SourceError
 from gramfit.sources.batching import FEWEST_BATCH_ROWS, PIECES, bounded_runs, piece_rows, resolved
@@ -287,6 +288,7 @@ def _parquet_pieces(
 
 def _joined(runs: list[list[int]], most: int) -> list[list[int]]:
     """At most so many runs, of nearly equal lengths; the longer first, so threads end together."""
+    most = max(1, min(most, len(runs)))
     each, longer = divmod(len(runs), most)
     edges = sorted({number * each + min(number, longer) for number in range(most + 1)})
     return [[*chain.from_iterable(runs[start:stop])] for start, stop in pairwise(edges)]

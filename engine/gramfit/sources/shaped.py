@@ -60,7 +60,7 @@ class ShapedSource:
 
     def shape(self, request: Request) -> Shape:
         """That of the predictions."""
-        names = self._stored_names(request) if self.is_dataset else [*self.shapes]
+        names = self._used(request) if self.is_dataset else [*self.shapes]
         try:
             return np.broadcast_shapes(*(self.shapes[name] for name in names)) or (1,)
         except ValueError:
@@ -85,7 +85,7 @@ class ShapedSource:
 
     def pieces(self, request: Request) -> Iterator[Piece]:
         shape, names = self.shape(request), self._stored_names(request)
-        rows, used = math.prod(shape), request.others.union(names).intersection(self.shapes)
+        rows, used = math.prod(shape), self._used(request)
         if not (self.is_grid or any(math.prod(self.shapes[name]) >= rows for name in used)):
             listed = ", ".join(f"{name!r} is {self.shapes[name]}" for name in names)
             raise SourceError(
@@ -95,6 +95,11 @@ class ShapedSource:
         columns = [_Broadcast(name, self.arrays[name], self.shapes[name], shape) for name in names]
         step, read = piece_rows(rows, len(names)), partial(_batches, request.columns, columns)
         return (Piece(partial(read, at, min(rows, at + step))) for at in range(0, rows, step))
+
+    def _used(self, request: Request) -> list[str]:
+        """A pass over some of a model's columns has the rows of them all."""
+        others = () if self.is_grid else (name for name in self.shapes if name in request.others)
+        return [*dict.fromkeys([*self._stored_names(request), *others])]
 
     def _stored_names(self, request: Request) -> list[str]:
         names = [*self.arrays]

@@ -260,7 +260,7 @@ class LocalStore(Store):
                 'Send its text to standard input, and give "-" as the source.'
             )
         path, inode, ctime = path or self._resolved(location), status.st_ino, status.st_ctime_ns
-        return File(self, location, path, status.st_size, _stamp(status), None, True, inode, ctime)
+        return File(self, location, path, status.st_size, _stamp(status), inode=inode, ctime=ctime)
 
     def _resolved(self, location: str) -> str:
         folder, _, name = location.rpartition("/")

@@ -6,13 +6,13 @@ files whose checksums add up alike, in an order that keeps together what was wri
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from itertools import compress
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from gramfit.base.caching import cached_property
 from gramfit.errors import StateError
 from gramfit.sources.file_identity import clashing_keys
 from gramfit.state.ledger import Entry

@@ -94,9 +94,9 @@ class Sums(RowCounts):
         copied.stats, copied.missing = self.stats.copy(), self.missing.copy()
         return copied
 
-    def without_rows(self) -> Sums:
-        """Sums of no rows that have these centres and level codes."""
-        empty = Sums(self.design, self.centres)
+    def without_rows(self, design: Design | None = None, centres: Floats | None = None) -> Sums:
+        """Sums of no rows that have these level codes, and by default this design and centre."""
+        empty = Sums(design or self.design, self.centres if centres is None else centres)
         for label, levels in enumerate(self.levels):
             empty.encode(label, levels.packed)
         return empty

@@ -224,7 +224,7 @@ class Table:
             self._rebuild(None)
 
     def _has_keys(self, least: float) -> bool:
-        """Counts no more of them than it must."""
+        """Whether at least so many keys have rows. It stops counting once they do."""
         runs = (self.counts[start : start + _RUN] for start in range(0, self.size, _RUN))
         totals = accumulate((int(np.count_nonzero(run)) for run in runs), initial=0)
         return any(keys >= least for keys in totals)

@@ -46,9 +46,7 @@ class Results(NamedTuple):
     arrays: FitArrays
     level_status: NDArray[np.uint8]  # The status that missing levels alone give.
     without_reference: Flags  # For each coefficient, whether it refers to a missing level.
-    is_final: (
-        Flags  # Whether its batch gave the final coefficients, and so it needs no other solve.
-    )
+    is_final: Flags  # Whether its batch gave the final coefficients, with no other solve.
     is_far: Flags  # Whether sums about a centre of its own would serve it better.
 
     @staticmethod
@@ -154,7 +152,7 @@ def _solve_batch(
     arrays.rss[at], arrays.r2[at] = solution.rss, solution.r2
     arrays.rss_scale[at] = solution.rss_scale
     arrays.df_resid[at] = arrays.df_inference[at] = solution.df_resid[:, None]
-    if design.options.has_known_variance:
+    if design.options.has_known_variance and estimator.covariance == CLASSICAL:
         arrays.df_inference[at] = np.inf
     for response in range(len(design.responses)):
         arrays.digits[at, response] = solution.digits(response)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gramfit.base.buffers import from_numpy
+from gramfit.base.caching import cached_property
 from gramfit.design import Design
 from gramfit.expressions.label_values import as_arrow
 from gramfit.formula import name_of

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gramfit.base import limits
+from gramfit.base.caching import cached_property
 from gramfit.design import Design
 from gramfit.errors import LimitError
 from gramfit.solve.basis import Basis, Loadings

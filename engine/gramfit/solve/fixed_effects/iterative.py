@@ -10,7 +10,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from gramfit.base import limits
+from gramfit.base.caching import cached_property
 from gramfit.parallel.cores import in_threads
 from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
 from gramfit_kernels.schur import BLOCK, multiply_block, subtract_product

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from gramfit.base import limits
+from gramfit.base.caching import cached_property
 from gramfit.design.layout import ABSENT, COUNT, Key
 from gramfit.errors import LimitError
 from gramfit.solve import rounding

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from gramfit.base import buffers, limits
+from gramfit.base.caching import cached_property
 from gramfit.errors import LimitError, SourceError
 from gramfit.sources.piece import OpenStream
 from gramfit.sources.text.options import compression_of, setting

@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramfit.base.caching import cached_property
 from gramfit.base.kinds import Kind
 from gramfit.design.meanings import DecimalMark
 from gramfit.sources.piece import DECIMAL_KEY, OFFSETS_KEY, Request
