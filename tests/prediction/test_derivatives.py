@@ -114,6 +114,7 @@ def test_a_derivative_that_the_rows_do_not_determine_is_refused(rows):
 
 @pytest.mark.parametrize(("options", "advice"), [
     ({"derivative": "g"}, "varies smoothly"),
+    ({"derivative": ["x", "z"]}, "one column"),
     ({"derivative": "zz"}, "varies smoothly"),
     ({"derivative": "log(x)"}, "other than through"),
     ({"derivative": "x", "residuals": True}, "never observed"),
@@ -152,7 +153,7 @@ def test_a_trend_far_from_the_origin_keeps_its_digits():
     data = {"t": 1.7e9 + u, "y": trend + season}
     fit = gramfit.fit("y ~ poly(t, 3) + fourier(t, 2, period=25)", data)
     assert_allclose(fit.predict(data, terms=["poly(t, 3)"]), trend, rtol=1e-12)
-    slopes = fit.predict(data, terms=["poly(t, 3)"], derivative="t")
+    slopes = fit.predict(data, terms=["poly(t)"], derivative="t")
     assert_allclose(slopes, 3 * u**2 / 1e9, atol=1e-14)
 
 

@@ -79,10 +79,12 @@ def test_a_dataset_pairs_dimensions_by_name_and_repeats_only_what_is_used():
     fit = gramfit.fit("v ~ slope + east", data)
     assert_allclose(fit.coef, plane(), rtol=1e-9)
     assert fit.n == IMAGE.size
-    assert fit.predict(data).shape == IMAGE.shape
+    a, b, c = plane()
+    residuals = data.v - fit.predict(data[["slope", "v"]])
+    assert_allclose(residuals, IMAGE - (a + b * ROW + c * COLUMN), atol=1e-10)
     trend = gramfit.fit("co2 ~ time", data)
     assert (trend.n, trend["time"]) == (4, pytest.approx(2 / 86_400))
-    assert_allclose(trend.predict(data), [1, 3, 5, 7])
+    xr.testing.assert_allclose(trend.predict(data), data.co2)
 
 
 def test_a_dataset_learns_a_scale_from_all_the_rows_of_the_model():

@@ -82,7 +82,9 @@ _OPTIONS = {
     "save": _value("STATE", "save the sums, to update, merge or predict with later"),
     "force": _flag("replace the output if it exists"),
     "keep": _value("COLUMN", "copy this column to the output; may be repeated", action="append"),
-    "derivative": _value("COLUMN", "give the prediction's derivative by this column"),
+    "derivative": _value(
+        "COLUMN", "give the prediction's derivative by this column", action="append"
+    ),
     "terms": _value(
         "TERM", "predict from this term and the intercept; may be repeated", action="append"
     ),

@@ -117,6 +117,8 @@ def _predict(arguments: Namespace) -> None:
     check_output(arguments.output, [arguments.state, *arguments.sources], may_replace=may_replace)
     sums, source = gramfit.load(arguments.state), _source(arguments)
     recipe, options = state_of(sums).recipe, _given(arguments, *PREDICTING, *READING)
+    if len(arguments.derivative or ()) == 1:  # Several are refused, as in Python.
+        options["derivative"] = arguments.derivative[0]
     saved = (covariance_type(se, recipe.options) for se in recipe.defaults.se)
     if any(covariance.needs_rows for covariance in saved) and not arguments.interval:
         arguments.se = arguments.se or "classical"  # Only an interval depends on the errors.

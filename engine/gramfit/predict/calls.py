@@ -52,6 +52,8 @@ class PredictionOptions:
         for name, (first, second) in _CHOICES.items():
             if (value := getattr(self, name)) not in (first, second):
                 raise FormulaError(f'{name}={value!r} is unknown. Use "{first}" or "{second}".')
+        if not isinstance(self.derivative, str | None):
+            raise FormulaError('derivative= takes one column, as in "x". Predict once for each.')
         if self.derivative is not None and (self.residuals or self.interval == "prediction"):
             raise FormulaError(
                 "A derivative is never observed, so it has no residuals and no prediction "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from gramfit.design import Design
 from gramfit.design.layout import Input
@@ -35,12 +35,11 @@ class NewRows(NamedTuple):
 
 
 def in_shape_of(source: Source, request: Request, values: Floats) -> Floats:
-    """The values of the rows, which lie along the first axis, in the shape of any arrays."""
+    """The rows' values, in the shape of any arrays that the rows came from."""
     if not isinstance(source, ShapedSource):
         return values
-    shape = source.shape(request)
-    shape = tuple(length for length in shape if length != 1) or (1,) if source.is_dataset else shape
-    return values.reshape(shape + values.shape[1:])
+    values = values.reshape(source.shape(request))
+    return cast(Floats, source.labelled(values)) if source.labelled else values
 
 
 def applicable_filter(design: Design, available: Collection[str]) -> Expression | None:

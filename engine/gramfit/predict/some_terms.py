@@ -16,6 +16,14 @@ from gramfit.solve.sparse import Sparse
 from gramfit_kernels.arrays import DDVector, Floats
 
 
+def _term_named(text: str, known: list[str]) -> str:
+    """A basis may be named by its first arguments, as `fourier(t)`, if no other starts so."""
+    start = text.replace(" ", "").removesuffix(")") + ","
+    longer = [name for name in known if name.replace(" ", "").startswith(start)]
+    name = matching_name(text, known)
+    return longer[0] if name not in known and len(longer) == 1 else name
+
+
 class SomeTerms:
     """The named terms, and the intercept if the model shows one."""
 
@@ -24,7 +32,7 @@ class SomeTerms:
         basis = solution.basis
         estimated = columns_by_term(estimates)
         known = [*estimated]
-        wanted = [matching_name(name, known) for name in names if name != "Intercept"]
+        wanted = [_term_named(str(name), known) for name in names if name != "Intercept"]
         for name in wanted:
             if name not in known:
                 raise UnknownTermError(f"The formula has no term {name!r}. It has {listed(known)}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -31,6 +31,7 @@ class ShapedSource:
     shapes: Mapping[str, Shape]
     unlisted: Collection[str] = ()  # As in `ArraySource`.
     is_dataset: bool = False  # Its variables may be unrelated, so only those read set the shape.
+    labelled: Callable[[Any], Any] | None = None  # Gives an array xarray's dimensions.
     is_grid: bool = False  # Whether no column need have the whole shape, as in predicting.
 
     rereadable = True
@@ -147,7 +148,17 @@ def _of_dataset(dataset: Any, *, is_whole: bool) -> ShapedSource:
         arrays[str(name)] = variable.transpose(*(dim for dim in order if dim in variable.dims))
         shapes[str(name)] = tuple(variable.sizes.get(dim, 1) for dim in order)
     unlisted = {str(name) for name in variables if name not in dataset.data_vars}
-    return ShapedSource(arrays, shapes, unlisted, is_dataset=not is_whole)
+    labelled = partial(_labelled, dataset, order)
+    return ShapedSource(arrays, shapes, unlisted, not is_whole, labelled)
+
+
+def _labelled(dataset: Any, dims: list[Any], values: Any) -> Any:
+    """As a DataArray, without the dimensions along which it is only repeated."""
+    lengths = zip(dims, values.shape, strict=False)
+    sizes = {dim: length for dim, length in lengths if length == dataset.sizes[dim]}
+    coords = {name: each for name, each in dataset.coords.items() if set(each.dims) <= set(sizes)}
+    values = values.reshape([*sizes.values()])
+    return sys.modules["xarray"].DataArray(values, coords, [*sizes], "prediction")
 
 
 def _shape_of(values: Any) -> Shape:
