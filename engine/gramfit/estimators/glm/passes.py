@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import pyarrow as pa
+
 from gramfit.estimators.glm.rules import ObservedRule
 from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy, accumulate
@@ -16,6 +18,7 @@ from gramfit.solve.working import WorkingSolution
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
+_MANY_ROWS = 1 << 21
 _MOST_INFLATION = 1e3  # Of a variance.
 
 
@@ -39,6 +42,7 @@ class Passes:
         self._model, self._reading, self._first, self._count = model, reading, first, 1
         self._sample = None if sample is None else SampleReading(sample, reading.runner)
         self.sample_size = 0 if sample is None else sample.row_count()
+        self._release_batches()
 
     def run(
         self, solution: Solution, rule: ObservedRule, *, exact: bool = True
@@ -47,6 +51,7 @@ class Passes:
         self._count += 1
         runner = replace(self._reading.runner, label=f"Pass {self._count}")
         sums, statistic = self._summed(Reading(self._reading.source, runner), solution, rule, exact)
+        self._release_batches()
         if shared := self._first.shared:
             found, sums = sums, shared.about_levels(self._first.offsets, sums)
             response = sums.design.responses[0] + 1  # Its range is no longer that of the first.
@@ -57,6 +62,11 @@ class Passes:
         """Estimates of what `run` gives, but for the counts of rows."""
         assert self._sample is not None
         return self._summed(self._sample, solution, rule, not tolerates_rounding(solution))
+
+    def _release_batches(self) -> None:
+        """Arrow keeps the memory of a pass's batches, much of which the next cannot reuse."""
+        if self._first.n >= _MANY_ROWS:
+            pa.default_memory_pool().release_unused()
 
     def _summed(
         self, reading: Reading, solution: Solution, rule: ObservedRule, exact: bool
