@@ -111,7 +111,7 @@ class WorkingSolution(Solution):
         return np.zeros((1, 1), np.bool_)
 
     @property
-    def variance(self) -> Floats:
+    def row_variance(self) -> Floats:
         return np.full((1, 1), self.rule.dispersion)
 
     @cached_property
