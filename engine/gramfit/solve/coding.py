@@ -87,7 +87,8 @@ def _numbered(order: Indices, without: int, codes: int) -> Indices:
 
 def _omitted(factor: Categorical, sums: Sums, order: Indices, reference: int) -> int:
     """The reference level, unless it is so small that total − others would cancel its sums."""
-    if reference < 0 or sums.design.by or not (sums.offsets or sums.design.layout.weight >= 0):
+    design = sums.design
+    if reference < 0 or design.by or not (sums.offsets or design.weights or design.forgetting):
         return reference
     sizes: Floats = np.ones(len(order))
     if sums.design.layout.weight >= 0:

@@ -248,7 +248,7 @@ class Solution:
     @cached_property
     def parameters(self) -> Floats:
         """The rank, with each smooth counted by its effective degrees of freedom."""
-        smooths = self.solved.smooths
+        smooths = self.solved.smooths if self.basis.model.has_smooths else ()
         return self.rank.astype(np.float64) - sum(each.size - each.edf for each in smooths)
 
     @cached_property
