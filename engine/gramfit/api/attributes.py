@@ -103,12 +103,12 @@ class FitAttributes:
     @property
     def edf(self) -> dict[str, float]:
         """The effective degrees of freedom of each smooth, and in `s(x):g` of each level's."""
-        return {each.name: each.edf for each in self._estimates.solution.solved.smooths}
+        return {each.name: each.edf for each in self._estimates.solution.smooths}
 
     @property
     def sp(self) -> dict[str, float | tuple[float, ...]]:
         """The strength of each smooth's penalty, as `sp=` takes it: a pair for a surface."""
-        smooths = self._estimates.solution.solved.smooths
+        smooths = self._estimates.solution.smooths
         return {each.name: each.sp if each.sp[1:] else each.sp[0] for each in smooths}
 
     @property

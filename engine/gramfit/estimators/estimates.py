@@ -65,7 +65,7 @@ class Estimates:
     def in_smooths(self) -> Flags:
         """Which columns are those of a smooth, whose coefficients mean little one by one."""
         flags = np.zeros(len(self.names), np.bool_)
-        for smooth in self.solution.solved.smooths:
+        for smooth in self.solution.smooths:
             flags[smooth.columns] = True
         return flags
 

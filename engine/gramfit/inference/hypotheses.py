@@ -194,7 +194,7 @@ def _restrictions_in(estimates: Estimates, restrictions: Restrictions, text: str
     ):
         if (name := matching_name(name, terms)) in terms:
             _require_finite(estimates, [estimates.solution.basis.names[at] for at in terms[name]])
-            if any(s.term == [*terms].index(name) for s in estimates.solution.solved.smooths):
+            if any(s.term == [*terms].index(name) for s in estimates.solution.smooths):
                 require_no_smooths(estimates, f"a Wald test of {name}")
             if not terms[name]:
                 raise _aliased(name)

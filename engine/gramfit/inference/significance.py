@@ -61,7 +61,7 @@ def require_unpenalised(estimates: Estimates, wanted: str) -> None:
 
 
 def require_no_smooths(estimates: Estimates, wanted: str) -> None:
-    if estimates.solution.solved.smooths:
+    if estimates.solution.smooths:
         raise FormulaError(
             f"Smooths are penalised, so {wanted} does not apply. Test the other terms with wald(), "
             "and judge a smooth by its band, or by the aic of fits with and without it."

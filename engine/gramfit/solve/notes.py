@@ -67,7 +67,7 @@ def _undefined_r2(solution: Solution, response: int) -> Iterator[str]:
 
 
 def _on_splines(solution: Solution) -> Iterator[str]:
-    smooths, basis = solution.solved.smooths, solution.basis
+    smooths, basis = solution.smooths, solution.basis
     if names := [s.name for s in smooths if s.edf > _FULL * (s.size - 1)]:
         yield (
             f"Nearly all the basis of {listed(names, 4)} is in use, so it may miss finer detail. "

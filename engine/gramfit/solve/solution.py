@@ -25,7 +25,7 @@ from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.smooths.curves import unpenalised
 from gramfit.solve.sparse import Sparse
-from gramfit.solve.system import Solved, System
+from gramfit.solve.system import Smoothing, Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Integers
@@ -99,7 +99,7 @@ class Solution:
     @cached_property
     def unpenalised(self) -> Solution:
         """The fit of the columns that the rows alone must determine: all, but for smooths."""
-        if not (solved := self.solved.unpenalised):
+        if not (solved := self.solved.unpenalised if self.smooths else None):
             return self
         return Solution(unpenalised(self.system), solved, self.counts, self.effects)
 
@@ -245,11 +245,15 @@ class Solution:
         eliminated = sum(self.effects.ranks[term] for term in self.effects.eliminated)
         return rank + eliminated - len(self.singletons or ())
 
+    @property
+    def smooths(self) -> tuple[Smoothing, ...]:
+        """Asks for `solved` only if there are any, since a large category makes that costly."""
+        return self.solved.smooths if self.basis.model.has_smooths else ()
+
     @cached_property
     def parameters(self) -> Floats:
         """The rank, with each smooth counted by its effective degrees of freedom."""
-        smooths = self.solved.smooths if self.basis.model.has_smooths else ()
-        return self.rank.astype(np.float64) - sum(each.size - each.edf for each in smooths)
+        return self.rank.astype(np.float64) - sum(each.size - each.edf for each in self.smooths)
 
     @cached_property
     def df_resid(self) -> Floats:
@@ -267,7 +271,7 @@ class Solution:
     def coef(self) -> Floats:
         """NaN if aliased. In an exact fit, a coefficient within its rounding error is zero."""
         coef = np.where(self.aliased[:, None], np.nan, self._coef) + 0.0
-        if np.count_nonzero(self.rss) < self.rss.size and not self.solved.smooths:
+        if np.count_nonzero(self.rss) < self.rss.size and not self.smooths:
             for response, own in enumerate(coef.swapaxes(0, 1)):
                 is_rounding = np.abs(own) <= self.errors(response).exact.coef
                 own[is_rounding & (self.rss[:, response, None] == 0)] = 0.0
@@ -409,7 +413,7 @@ class Solution:
 
     def digits(self, response: int, error: digits.Error | None = None) -> Floats:
         """The correct digits of the worst figure, given all the errors or only this one."""
-        if self.solved.smooths:
+        if self.smooths:
             most = digits.as_digits(np.array([self.solved.smoothing_error]))
             return np.minimum(self.unpenalised.digits(response), most)
         error = error or self.errors(response).total()
@@ -430,7 +434,7 @@ class Solution:
     @cached_property
     def orthogonal(self) -> bool:
         """Whether the first system's columns, as the formula writes them, are orthogonal."""
-        if self.effects or self.solved.smooths:
+        if self.effects or self.smooths:
             return False
         return is_diagonal(*self._as_written(self.system.stored_error()[0]))
 

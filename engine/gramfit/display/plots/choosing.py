@@ -42,7 +42,7 @@ def plot(
         )
     canvas = Canvas(ax, path)
     across = (x,) if isinstance(x, str) else tuple(x or ())
-    if estimates.solution.solved.smooths and not (across and rows.source is not None):
+    if estimates.solution.smooths and not (across and rows.source is not None):
         kind = kind or "smooths"
     kind = kind or ("fit" if across else _default_kind(estimates, rows.source is not None))
     if kind == "smooths":

@@ -25,7 +25,7 @@ def draw_smooths(canvas: Canvas, estimates: Estimates, across: Sequence[str]) ->
     """A panel for each term, or two for a surface. `across` picks the smooths of those columns."""
     smooths = [
         each
-        for each in estimates.solution.solved.smooths
+        for each in estimates.solution.smooths
         if not across or {*across} == {_name(estimates, margin) for margin in each.margins}
     ]
     if not smooths:

@@ -69,7 +69,7 @@ def table(estimates: Estimates, every_term: bool) -> list[list[str]]:
 
 def tables(estimates: Estimates, every_term: bool) -> list[list[list[str]]]:
     """Those of the coefficients and of the smooths, unless one has no rows."""
-    smooths = estimates.solution.solved.smooths
+    smooths = estimates.solution.smooths
 
     def row(at: int) -> list[str]:
         own = smooths[at]
