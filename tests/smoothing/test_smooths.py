@@ -48,7 +48,56 @@ def test_coefficients_and_covariance_are_those_of_constrained_least_squares(sp):
     variance = ROWS["w"] @ (ROWS["y"] - design @ coef) ** 2 / (600 - edf)
     assert found.coef == pytest.approx(coef, abs=1e-10)
     assert found.cov == pytest.approx(variance * factor @ factor.T, abs=1e-11)
+    assert found.se == pytest.approx(np.sqrt(variance) * np.linalg.norm(factor, axis=1), rel=1e-8)
     assert found.df_resid == pytest.approx(600 - edf, abs=1e-8)
+
+
+def reml_strength(x, y, weights, rows):
+    """The least of the criterion on a fine grid, by dense algebra on SciPy's B-splines."""
+    splines = BSpline.design_matrix(x, np.arange(-3, 21) / 17, 3).toarray()
+    weighted = np.linalg.qr(np.column_stack([splines, y]) * np.sqrt(weights)[:, None], mode="r")
+    differences = np.diff(np.eye(20, 21), 2, axis=0)
+
+    def criterion(sp):
+        r = np.linalg.qr(np.vstack([weighted, np.sqrt(sp) * differences]), mode="r")
+        logs = np.log(r.diagonal() ** 2)
+        return (rows - 2) * logs[-1] + logs[:-1].sum() - 18 * np.log(sp)
+
+    return min(np.exp(np.arange(-15, 15, 0.02)), key=criterion)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fast_oscillation_in_few_rows_is_not_taken_for_noise(seed):
+    random = np.random.default_rng(seed)
+    x = random.uniform(size=40)
+    y = 30 * np.sin(42 * x) + random.normal(size=40)
+    (sp,) = gramfit.fit("y ~ s(x, domain=[0, 1])", {"x": x, "y": y}).sp.values()
+    assert sp == pytest.approx(reml_strength(x, y, np.ones(40), 40), rel=0.02)
+
+
+def test_with_a_half_life_reml_counts_the_effective_rows():
+    sums = gramfit.Accumulator("y ~ s(x, domain=[0, 1])", half_life=0.2, time="z").update(ROWS)
+    (sp,) = sums.solve().sp.values()
+    weights = 0.5 ** ((ROWS["z"].max() - ROWS["z"]) / 0.2)
+    rows = weights.sum() ** 2 / (weights @ weights)
+    assert sp == pytest.approx(reml_strength(ROWS["x"], ROWS["y"], weights, rows), rel=0.02)
+
+
+@pytest.mark.parametrize("terms", ["x + s(x):g", "te(x, z, k=[8, 40]) + u", "s(x, sp=1e30) | g"])
+def test_the_errors_are_the_roots_of_the_covariance_diagonal(terms):
+    found = fit(f"y ~ {terms}")
+    assert found.se**2 == pytest.approx(found.cov.diagonal(), rel=1e-8)
+
+
+@pytest.mark.parametrize("terms", ["s(far)", "s(far):g", "te(z, far, k=10)", "s(exp(20 * x))"])
+def test_rows_crowded_between_two_knots_are_noted(terms):
+    found = fit(f"y ~ {terms}", {"far": np.append(ROWS["x"][1:], 1e6)})
+    assert any("adjacent knots" in note for note in found.notes)
+
+
+def test_a_fit_through_every_row_is_noted():
+    found = gramfit.fit("y ~ s(x)", {"x": [0, 1, 2, 3, 4], "y": [0, 1, 4, 9, 16]})
+    assert any("nearly every row" in note for note in found.notes)
 
 
 def test_a_large_surface_keeps_its_edf_under_a_strong_penalty():
@@ -179,6 +228,8 @@ def test_a_level_with_one_value_has_no_curve_to_predict_from():
     assert there == pytest.approx(ROWS["y"][ROWS["g"] == "b"].mean())
     assert np.isnan(elsewhere)
     assert "s(x):g[b]" in found.notes[0]
+    with pytest.raises(gramfit.GramfitError, match=r"dropped s\(x\):g\[b\]"):
+        found.predict({"x": [0.7], "g": "b"})
 
 
 def test_parts_and_derivatives_of_a_smooth_are_predicted():
@@ -215,6 +266,12 @@ def test_a_plot_shows_each_smooth_with_its_band():
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(
         np.max(table["high"])
     )
+
+
+def test_a_level_with_one_row_does_not_flatten_the_plot():
+    pytest.importorskip("matplotlib")
+    (ax,) = fit("y ~ s(x):g", {"g": np.append(ROWS["g"][1:], "rare")}).plot().axes
+    assert np.ptp(ax.get_ylim()) < 3 * np.ptp(ROWS["y"])
 
 
 def test_the_command_line_smooths_files_and_states(tmp_path, capsys, monkeypatch):

@@ -230,7 +230,9 @@ class Binder:
     def _smooth(self, name: str, arguments: Arguments) -> Smooth:
         count = len(arguments.variables)
         if arguments.call.function == "te" and not count == len({*arguments.variables}) == 2:
-            raise arguments.error("te() takes two different columns. For one, write s(x).")
+            raise arguments.error(
+                "te() takes two different columns. For one, write s(x); for more, add terms."
+            )
         return Smooth(tuple(self._p_spline(name, arguments, axis) for axis in range(count)))
 
     def _p_spline(self, name: str, arguments: Arguments, axis: int) -> PSpline:
@@ -240,8 +242,10 @@ class Binder:
             most = f"{limits.SMOOTH_SIZE:,}"
             raise arguments.error(f"k must be a whole number from 4 to {most}. Give one.", "k")
         sp = arguments.each("sp", arguments.get("sp"))[axis]
-        if sp is not None and not (type(sp) in (int, float) and 1e-100 < sp < 1e100):
-            raise arguments.error("sp must be a number above zero. For no penalty, use bs().", "sp")
+        if sp is not None and not (type(sp) in (int, float) and 1e-100 <= sp <= 1e100):
+            raise arguments.error(
+                "sp must be above zero, from 1e-100 to 1e100. For no penalty, use bs().", "sp"
+            )
         if not cyclic:
             given = arguments.each("domain", arguments.get("domain"), depth=1)[axis]
             domain = arguments.interval("domain", given)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 
@@ -105,7 +104,7 @@ class Estimates:
 
     @property
     def aliased(self) -> tuple[str, ...]:
-        return tuple(compress(self.names, self.solution.aliased[0, self.solution.shown]))
+        return self.solution.aliased_names
 
     @property
     def df_resid(self) -> int | float:

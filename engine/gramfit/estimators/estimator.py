@@ -120,7 +120,8 @@ class Estimator:
                 if design.has_smooths:
                     raise DataError(
                         "The response has fractions, so its unit would set how smooth a Poisson "
-                        'fit is. Give counts with an offset(), or use family="gamma".'
+                        'fit is. Give counts with an offset(), or use family="gamma". If its '
+                        'variance does equal its mean, give se="classical".'
                     )
                 covariance = self.for_fractions
                 notes += (

@@ -36,7 +36,7 @@ class FTest:
             return f"No F test. {self.reason}"
         if self.df_denom == math.inf:
             return str(ChiSquaredTest(self.f * self.df, self.df, self.p))
-        return f"F({self.df:,}, {self.df_denom:,.15g}) = {self.f:.6g}, {_p_is(self.p)}"
+        return f"F({self.df:,}, {round(self.df_denom, 2):,.15g}) = {self.f:.6g}, {_p_is(self.p)}"
 
 
 @dataclass(frozen=True, slots=True)

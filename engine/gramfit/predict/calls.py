@@ -136,4 +136,5 @@ class Prediction:
                 if not refused:
                     yield result
         if refused:
-            raise self.counts.refusal(self._estimates.aliased)
+            solution = self._estimates.solution.unpenalised  # It may have lost a smooth's line.
+            raise self.counts.refusal(tuple(dict.fromkeys(solution.aliased_names)))

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from gramfit.base.phrases import listed
-from gramfit.design.factors import Categorical, Spline
+from gramfit.design.factors import Categorical, PSpline, Spline
 from gramfit.formula import name_of
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.harmonic_pairs import harmonic_pairs
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import WorkingSolution
+from gramfit.sums.sums import Sums
 
 _EMPTY = 1e-3  # Effective degrees of freedom.
 _FULL = 0.95  # Of the most degrees of freedom that a smooth can have.
+_CROWDED = 2 / 3  # Of the rows, between two adjacent knots.
+_FEW_KNOTS = 6  # Fewer are crowded by ordinary rows.
 _LOOSE = 30.0  # A spline coefficient's standard error, over that of one row.
 
 
@@ -78,6 +81,17 @@ def _on_splines(solution: Solution) -> Iterator[str]:
             f"The rows leave nothing for {listed(names, 4)} to explain that other terms or fixed "
             "effects do not, or its variable has one value there."
         )
+    if names := [m.name for s in smooths for m in s.margins if _is_crowded(m, solution.sums)]:
+        yield (
+            f"Most rows of {listed([*dict.fromkeys(names)], 4)} lie between two adjacent knots, or "
+            "beyond the domain, where it can follow no detail. If the variable is skewed, smooth "
+            "its logarithm; if it has outliers, give a domain= that leaves them outside."
+        )
+    if smooths and 0 < solution.df_resid[0] < 1 and not isinstance(solution, WorkingSolution):
+        yield (
+            "The fit passes through nearly every row, so sigma and the errors mean little. Add "
+            "rows, lower k, or give sp=."
+        )
     loose, start = dict[str, None](), 0
     for subterm, width in zip(basis.model.subterms, basis.widths, strict=True):
         kinds, own = {*map(type, subterm.factors)}, slice(start, start := start + width)
@@ -92,6 +106,13 @@ def _on_splines(solution: Solution) -> Iterator[str]:
             "swing widely where rows are few. A penalised s(x), or te(x, z) for a surface, bridges "
             "such gaps."
         )
+
+
+def _is_crowded(margin: PSpline, sums: Sums) -> bool:
+    key = min((key for key in sums.tables if margin.label in key), key=len)
+    table = sums.tables[key]
+    counts = np.bincount(table.codes()[key.index(margin.label)], table.counts)
+    return len(margin.knots) >= _FEW_KNOTS and counts.max(initial=0) > _CROWDED * counts.sum()
 
 
 def _aliased_harmonics(solution: Solution) -> Iterator[str]:

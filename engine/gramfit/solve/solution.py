@@ -6,6 +6,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import ClassVar, Self
 
 import numpy as np
@@ -166,6 +167,10 @@ class Solution:
     @property
     def aliased(self) -> Flags:
         return self.solved.aliased
+
+    @property
+    def aliased_names(self) -> tuple[str, ...]:
+        return tuple(compress(self.basis.names[self.shown], self.aliased[0, self.shown]))
 
     @property
     def _coef(self) -> Floats:

@@ -71,6 +71,7 @@ class Canvas:
         self.ax.set_title(title, loc="left", fontsize=11, pad=pad, **plain)
         place = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "bottom"}
         self.ax.annotate("\n".join(lines), (0, 1), (0, 5), color=INK, size=8.5, **place, **plain)
+        self.ax.yaxis.set_offset_position("right")  # A power of ten would cover the caption.
         self.ax.set_xlabel(clipped(x, 70), **plain)
         self.ax.set_ylabel(clipped(y, 45), **plain)
 

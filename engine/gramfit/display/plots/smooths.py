@@ -53,8 +53,10 @@ def draw_smooths(canvas: Canvas, estimates: Estimates, across: Sequence[str]) ->
 def _draw_curves(canvas: Canvas, estimates: Estimates, own: list[Smoothing], root: Floats) -> None:
     (margin,) = own[0].margins
     grid, title = _axis(estimates, margin, _POINTS)
-    for number, smooth in enumerate(own):
-        values, half_width = _band(estimates, smooth, root, _POINTS)
+    curves, half_widths = zip(*(_band(estimates, s, root, _POINTS) for s in own), strict=True)
+    for number, (smooth, values, half_width) in enumerate(
+        zip(own, curves, half_widths, strict=True)
+    ):
         colour = f"C{number}" if own[1:] else DATA
         level = clipped(smooth.name.removeprefix(margin.name + ":"), 24).replace("$", r"\$")
         canvas.ax.plot(grid, values, color=colour, lw=1.6, label=f"{level}, {smooth.edf:.1f} edf")
@@ -63,6 +65,11 @@ def _draw_curves(canvas: Canvas, estimates: Estimates, own: list[Smoothing], roo
     canvas.ax.axhline(0, color=INK, lw=0.6, zorder=0)
     if own[1:]:
         canvas.ax.legend(fontsize=8, edgecolor="none")
+        # The band of a level with few rows must not flatten the other curves.
+        widths = np.sort(np.max(half_widths, axis=1))
+        limit = np.abs(curves).max() + 3 * widths[(len(own) - 1) // 2]
+        if 0 < limit < widths[-1]:
+            canvas.ax.set_ylim(-limit, limit)
     caption = "95% bands." if own[1:] else f"{own[0].edf:.2f} edf; 95% band."
     canvas.label(margin.name if own[1:] else own[0].name, caption, title, _effect(estimates))
     _thin_dates(canvas, grid)

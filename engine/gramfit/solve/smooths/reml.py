@@ -19,7 +19,7 @@ from gramfit.design.factors import PSpline
 from gramfit.solve.rounding import EPSILON
 from gramfit.solve.smooths.banded import BandedCholesky
 from gramfit.solve.smooths.curves import Curve
-from gramfit_kernels.arrays import Floats, Integers
+from gramfit_kernels.arrays import Flags, Floats, Integers
 
 # Of a penalty beside the rows' weight: the least of all, and the most on its softest direction.
 _WEAKEST, _STRONGEST = 1e-10, 1e5
@@ -27,6 +27,9 @@ _FIRST_STEPS, _MOST_STEPS = 4, 100
 _LONGEST, _SHORT, _DIFFERENCE, _TOLERANCE = 5.0, 0.05, 1e-3, 1e-6  # Changes in log(λ).
 _NO_EDF = 1e-4  # A penalty that leaves less than this is as good as infinite.
 _LEAST_BANDED = 200
+_GRID = np.arange(-12.0, 13.0, 3.0)  # Of log(λ) about its start, where other minima are sought.
+_CLEARLY_LOWER = 2.0  # In the criterion. With few rows, an interpolant is often slightly lower.
+_MOST_SCANNED, _MANY_ROWS = 500, 20  # Coefficients; and rows for each.
 
 
 class Residuals(NamedTuple):
@@ -83,6 +86,35 @@ class Reml:
         self._bounds = np.where(self._is_given, fixed, [lowest, highest])
         self.start = scales - 2
 
+    def global_optimum(self, residuals: Residuals) -> Trial:
+        """With few rows, a fast oscillation has one minimum as noise and another as signal.
+
+        So each curve's strength is scanned in turn. A large model scans them together, if at all.
+        """
+        best, size = self.optimum(self.start, residuals), self.gram.shape[0]
+        scans = [self.curve_of == curve for curve in np.unique(self.curve_of[~self._is_given])]
+        if size > _MOST_SCANNED:
+            scans = [~self._is_given] if scans and self.df < _MANY_ROWS * size else []
+        for moved in scans:
+            for start in self._other_minima(best, moved):
+                with suppress(np.linalg.LinAlgError):
+                    other = self.optimum(start, residuals)
+                    best = other if other.criterion < best.criterion - _CLEARLY_LOWER else best
+        return best
+
+    def _other_minima(self, trial: Trial, moved: Flags) -> Floats:
+        """The local minima on a grid in the `moved` strengths, but for that around the trial."""
+        grid = np.where(moved, self.start + _GRID[:, None], trial.log_sp).clip(*self._bounds)
+        values = np.full(len(grid), np.inf)
+        for at, log_sp in enumerate(grid):
+            with suppress(np.linalg.LinAlgError):
+                values[at] = Trial(self, log_sp, trial.residuals).criterion
+        padded = np.pad(values, 1, constant_values=np.inf)
+        is_minimum = (values < padded[:-2]) & (values <= padded[2:])
+        nearest = np.abs((grid - trial.log_sp).sum(axis=1)).argmin()
+        is_minimum[nearest] &= values[nearest] < trial.criterion
+        return grid[is_minimum]
+
     def optimum(self, start: Floats | Trial, residuals: Residuals) -> Trial:
         """A few of Fellner and Schall's updates, and then Newton's method with step halving."""
         if isinstance(start, Trial):
@@ -93,9 +125,9 @@ class Reml:
         for number in range(first, _MOST_STEPS):
             gradient = trial.penalties / trial.dispersion - trial.edf
             lowest, highest = self._bounds
-            is_straight = (trial.log_sp >= highest) | (trial.edf < _NO_EDF)
+            is_straight = (trial.log_sp >= highest) | (trial.edf < max(_NO_EDF, trial.rounding))
             free = np.where(gradient > 0, trial.log_sp > lowest, ~is_straight)
-            free &= np.abs(gradient) > _TOLERANCE * np.minimum(trial.edf.clip(0.1), 1)
+            free &= np.abs(gradient) > (_TOLERANCE * trial.edf.clip(0.1, 1)).clip(trial.rounding)
             if not free.any() or not (self.dispersion or self.df > 0):
                 break
             step = np.log(trial.edf.clip(1e-100) / (gradient + trial.edf).clip(1e-100)) * free

@@ -88,10 +88,13 @@ class Smoothed(Solved):
             free = inner_products(self._orthonormal, pull[None])[:, 0, 0]
             return augmented, Residuals(coef, rss, -np.append(columns(pull)[0, self._kept], free))
 
-        start = reml.start + (earlier._log_sp if isinstance(earlier, Smoothed) else 0.0)
+        _, first = residuals(np.zeros(joint.shape[0]))
         with one_blas_thread():
             try:
-                trial = reml.optimum(start, residuals(np.zeros(joint.shape[0]))[1])
+                if isinstance(earlier, Smoothed):
+                    trial = reml.optimum(reml.start + earlier._log_sp, first)
+                else:
+                    trial = reml.global_optimum(first)
                 # Again from the residuals in double-double, of which a close fit keeps few digits.
                 trial = reml.optimum(trial, residuals(trial.coef)[1])
             except np.linalg.LinAlgError:
@@ -133,8 +136,8 @@ class Smoothed(Solved):
             constraints.append(_placed(weighted / norms, curve.columns, cross.shape[1]))
         self._repeated, weighted = sparse.vstack(repeated), sparse.vstack(constraints).toarray()
         self._as_orthonormal = self._repeated @ cross.T
-        null_vectors = self._repeated.toarray() - self._as_orthonormal @ self._in_columns
-        self._excess = weighted.T @ np.linalg.pinv(null_vectors @ weighted.T, 1e-9)
+        self._null_vectors = self._repeated.toarray() - self._as_orthonormal @ self._in_columns
+        self._excess = weighted.T @ np.linalg.pinv(self._null_vectors @ weighted.T, 1e-9)
 
     def _centred(self, coef: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:
         """Rows of REML's coefficients, as multiples of the model's and the orthonormal columns."""
@@ -150,7 +153,23 @@ class Smoothed(Solved):
         return np.asarray(added(self._to_basis(splines), product(free, self._orthonormal))[0])
 
     @cached_property
-    def _root(self) -> tuple[Floats, DDMatrix]:
+    def unit_variances(self) -> Floats:
+        """Without the dense factor: the model's coefficients are REML's plus a low-rank term."""
+        count, free = len(self._kept), len(self._orthonormal)
+        excess = np.vstack([self._excess[self._kept], self._in_columns @ self._excess])
+        left = np.hstack([excess, np.eye(count + free, free, -count)])
+        right = np.vstack([-self._null_vectors, self._in_columns])
+        with one_blas_thread():
+            crossed = (self._factor.solve(left)[:count] * right.T[self._kept]).sum(axis=1)
+            root = np.linalg.qr(self._factor.forward(left), mode="r") @ right
+            diagonal = np.arange(count, dtype=np.int32)
+            own = self._factor.inverse_at(diagonal, diagonal)
+        variances = (root**2).sum(axis=0)
+        variances[self._kept] += own + 2 * crossed
+        return np.asarray(variances.clip(0)[None])
+
+    @cached_property
+    def _factors(self) -> tuple[Floats, DDMatrix]:
         count, (width, size) = len(self._kept) + len(self._orthonormal), self._rows.shape
         splines, free = self._centred(self._factor.forward(np.eye(count)))
         by_columns, by_basis = np.zeros((1, width, width)), np.zeros((1, width, 2, size))
@@ -160,16 +179,16 @@ class Smoothed(Solved):
 
     @property
     def inverse_cholesky(self) -> Floats:  # type: ignore[override]
-        return self._root[0]
+        return self._factors[0]
 
     @property
     def whitened(self) -> DDMatrix:  # type: ignore[override]
-        return self._root[1]
+        return self._factors[1]
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Without the factor, which is large."""
         names = set(Solved.__slots__) - {"inverse_cholesky", "whitened"}
-        own = {name: value for name, value in vars(self).items() if name != "_root"}
+        own = {name: value for name, value in vars(self).items() if name != "_factors"}
         return own, {name: getattr(self, name) for name in names}
 
 
