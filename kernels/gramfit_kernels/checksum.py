@@ -5,6 +5,7 @@ import numpy as np
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.columns import ADDRESS, FLOAT64, STORAGE, TICKS, convert
 from gramfit_kernels.compiling import inlined, kernel
+from gramfit_kernels.texts import Bytes
 from gramfit_kernels.vectors import array_at
 
 KEY = 0x2545F4914F6CDD1D
@@ -56,3 +57,25 @@ def checksum_rows(
         for r in range(length):
             total += _product_of_halves(hashes[r] + KEY)
     return total
+
+
+@kernel("u1[1] i8[1] i4[1] i8[1]!")
+def text_words(data: Bytes, offsets: Integers, chosen: Indices, words: Integers) -> None:
+    """words = the integer that each chosen string spells, or else its bytes in base KEY, mod 2⁶⁴.
+
+    So a label has one word whether it is stored as a number or as text. See `texts` for the layout.
+    """
+    for i in range(len(chosen)):
+        text = data[offsets[chosen[i]] : offsets[chosen[i] + 1]]
+        signs = int(len(text) > 1 and text[0] == ord("-"))
+        number, word, is_integer = (
+            0,
+            1,
+            len(text) == 1 or (len(text) > 1 and text[signs] != ord("0")),
+        )
+        for at in range(len(text)):
+            word = word * KEY + text[at]
+            if at >= signs:
+                number = 10 * number + text[at] - ord("0")
+                is_integer &= ord("0") <= text[at] <= ord("9")
+        words[i] = (1 - 2 * signs) * number if is_integer else word

@@ -5,6 +5,7 @@ import struct
 import numpy as np
 import pytest
 
+from gramfit.sums.texts import Texts
 from gramfit_kernels import checksum, columns
 from gramfit_kernels.checksum import KEY
 
@@ -36,3 +37,13 @@ def test_the_checksum_is_its_equation_whatever_stores_the_numbers(chosen):
     rows, scratch, hashes = np.array(chosen, np.int32), np.empty((2, 8)), np.empty(8, np.int64)
     found = checksum.checksum_rows(inputs, 21, rows, len(used[0]), labels, scratch, hashes)
     assert found % 2**64 == exact_checksum(used, labels)
+
+
+def test_a_text_s_word_is_its_integer_or_its_polynomial():
+    integers = [0, 7, -7, 120, 2**63 - 1, -(2**63)]
+    others = [text.encode() for text in ("", "-", "07", "-0", "7-", "1.5", "é", "user 12345")]
+    texts = Texts.of([b"%d" % number for number in integers] + others)
+    words = np.empty(len(texts), np.int64)
+    checksum.text_words(texts.data, texts.offsets, texts.chosen, words)
+    sums = [sum(byte * KEY**k for k, byte in enumerate([*text[::-1], 1])) for text in others]
+    assert words.view(np.uint64).tolist() == [word % 2**64 for word in integers + sums]

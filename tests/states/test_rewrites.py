@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 from functools import partial
 
@@ -411,13 +412,80 @@ def test_a_few_files_that_join_thousands_are_compared_with_every_run(parts):
     new = {f"/new/{at}": entry(checksum) for at, checksum in enumerate(others)}
     assert rewrite_refusal([counted], new) is None
     new["/new/last"] = entry(sum(checksums[1_002:3_456]) - sum(others))
-    assert "holds rows of /lake/1000," in rewrite_refusal([counted], new)
+    run = ", ".join(map(str, range(1_000, 3_454)))
+    assert f"holds rows of /lake/{{{run}}}," in rewrite_refusal([counted], new)
 
 
-def test_equal_rows_in_other_partitions_are_no_rewrite(tmp_path):
-    for day in range(40):
-        write(tmp_path / f"d={day}" / "p.parquet", table(1), row_group_size=day + 20)
-    assert_fits(gramfit.fit(FORMULA, tmp_path), *[table(1)] * 40)
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(
+    ("files", "merged", "parts"),
+    [
+        (6, range(6), 4),
+        (6, [0, 3], 1),
+        (12, range(0, 12, 2), 3),
+        (50, [3, 20, 41], 2),
+        (40, range(9, 30), 5),
+    ],
+)
+def test_leaving_out_either_named_set_counts_each_row_once(files, merged, parts, side, tmp_path):
+    for seed in range(files):
+        write(tmp_path / f"day{seed:02}.parquet", table(seed))
+    rows = backwards(*merged)
+    cuts = [rows.take(np.arange(at, len(rows), parts)) for at in range(parts)]
+    new = [write(tmp_path / f"part-{at}.parquet", cut) for at, cut in enumerate(cuts)]
+    assert_refused_by_every_route(tmp_path, new)
+    with pytest.raises(SourceError) as refusal:
+        gramfit.fit(FORMULA, tmp_path)
+    for name in re.findall(r"[\w-]+\.parquet", str(refusal.value).split("holds rows of")[side]):
+        (tmp_path / name).unlink()
+    assert_fits(gramfit.fit(FORMULA, tmp_path), *map(table, range(files)))
+
+
+GRID = np.arange(40.0)
+STATIC = {"x": GRID, "y": np.sin(GRID)}
+DISTINCT = {
+    "later term": ("y ~ x + z", {}, lambda r: STATIC | {"z": r.normal(size=40)}),
+    "one imputed": ("y ~ x + z", {}, lambda r: STATIC | {"z": [*GRID[1:] ** 2, r.normal()]}),
+    "pairing": ("y ~ x + z", {}, lambda r: STATIC | {"z": r.permutation(GRID)}),
+    "labels": ("y ~ g", {}, lambda r: {"y": r.permutation(GRID), "g": [*"abcd"] * 10}),
+    "absorbed": ("y ~ x | g", {}, lambda r: STATIC | {"g": r.integers(0, 4, 40)}),
+    "clusters": ("y ~ x", {"cluster": "g"}, lambda r: STATIC | {"g": r.integers(0, 4, 40)}),
+    "weights": ("y ~ x", {"weights": "w"}, lambda r: STATIC | {"w": r.integers(1, 99, 40)}),
+    "rare events": ("y ~ x", {}, lambda r: {"x": GRID, "y": r.binomial(1, 0.02, 40)}),
+    "threshold": ("y ~ x", {}, lambda r: {"x": GRID, "y": 1 * (r.normal(20, 2) < GRID)}),
+}
+
+
+@pytest.mark.parametrize(("formula", "options", "draw"), DISTINCT.values(), ids=DISTINCT)
+def test_files_that_agree_in_part_or_by_chance_are_no_rewrite(formula, options, draw, tmp_path):
+    random, state = np.random.default_rng(0), Accumulator(formula, **options)
+    for day in range(20):
+        rows = pa.table(draw(random) | {"day": [day] * 40})
+        write(tmp_path / "all" / f"{day}.parquet", rows)
+        path = write(tmp_path / "inbox" / f"{day}.parquet", rows)
+        state.update(path, deleted="keep")
+        path.unlink()
+    assert state.n == gramfit.fit(formula, tmp_path / "all", **options).n == 800
+
+
+@pytest.mark.parametrize(("n", "rate"), [(200, 0.5), (20_000, 0.002)])
+def test_a_rewrite_is_refused_though_its_response_is_binary(n, rate, tmp_path):
+    random = np.random.default_rng(0)
+    labels = random.choice(["a", "b", "c", "d", "e", "é", "7", "-7", "07"], n)
+    rows = pa.table({"x": random.normal(size=n), "y": random.binomial(1, rate, n), "g": labels})
+    state = Accumulator("y ~ x + g").update(write(tmp_path / "a.parquet", rows))
+    pa.csv.write_csv(rows.sort_by("y"), tmp_path / "b.csv")
+    for mistake in (state.update, partial(gramfit.fit, "y ~ x + g")):
+        with pytest.raises((SourceError, StateError), match="holds rows of"):
+            mistake(tmp_path)
+
+
+@pytest.mark.parametrize("days", [3, 20])
+def test_equal_rows_in_other_partitions_are_no_rewrite(days, tmp_path):
+    for day in range(days):
+        for seed in (1, 2):
+            write(tmp_path / f"d={day}" / f"{seed}.parquet", table(seed), row_group_size=day + 20)
+    assert_fits(gramfit.fit(FORMULA, tmp_path), *[table(1), table(2)] * days)
 
 
 SKIPPING = {

@@ -8,17 +8,21 @@ from typing import Any
 from gramfit.errors import SourceError
 from gramfit.parallel import Reading
 from gramfit.parallel.runner import OnMerged
+from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.key_counts import KeyCountPass
-from gramfit.sources import File, FileSource
+from gramfit.sources import FileSource
 from gramfit.sources.streams import members_of
-from gramfit.state.checksums import Checksum, ChecksumPass, Checksums
+from gramfit.state.checksums import ChecksumPass, Checksums
 from gramfit.state.ledger import Entry
-from gramfit.state.rewrites import rewrite_refusal
+from gramfit.state.rewrites import rewrite_refusal, suspects
 
 
 @dataclass(frozen=True, slots=True)
 class CheckedReading(Reading):
-    """Its first pass for sums also takes a checksum of each file's rows, as an update does."""
+    """Its first pass for sums also takes a checksum of each file's rows, as an update does.
+
+    Unless a state needs them, it only screens the files, and reads the suspects again.
+    """
 
     refuses_rewrites: bool
     needs_checksums: bool
@@ -30,17 +34,25 @@ class CheckedReading(Reading):
         checks = files and is_first and self.refuses_rewrites and files.reads_several(task.request)
         if not (files and is_first and (checks or self.needs_checksums)):
             return self.runner.reduce(task, self.source, on_merged)
-        hashing = ChecksumPass(task, task.reader, of_files=True)
+        hashing = ChecksumPass(task, task.reader, is_screen=not self.needs_checksums)
         on_value = on_merged and (lambda value, pieces: on_merged(value[0], pieces))
         value, found = self.runner.reduce(hashing, self.source, on_value)
         self.checksums.update(found)
         if checks:
-            read = {name: _entry(f, found[name]) for f in files.files if (name := f.name) in found}
-            if refusal := rewrite_refusal([], read):
+            if hashing.is_screen:
+                if not (names := suspects(_entries(files, found))):
+                    return value
+                again = files.only(file for file in files.files if file.name in names)
+                whole = ChecksumPass(GramPass(task.reader), task.reader)
+                found |= self.runner.reduce(whole, again)[1]
+            if refusal := rewrite_refusal([], _entries(files, found)):
                 raise SourceError(refusal)
         return value
 
 
-def _entry(file: File, found: Checksum) -> Entry:
-    total, _, is_varied = found
-    return Entry("", 1, ((0, 1),), file.stamp, file.size, checksum=total, is_varied=is_varied)
+def _entries(files: FileSource, checksums: Checksums) -> dict[str, Entry]:
+    return {
+        name: Entry("", 1, ((0, 1),), f.stamp, f.size, checksum=c.total, is_varied=c.is_varied)
+        for f in files.files
+        if (c := checksums.get(name := f.name))
+    }

@@ -9,9 +9,12 @@ from gramfit_kernels.arrays import Floats
 _MANY_ROWS = 100
 
 
-def closing_total(data: pa.RecordBatch, *, is_whole: bool) -> tuple[int, str] | None:
+def closing_total(
+    data: pa.RecordBatch, labelled: list[int], is_whole: bool
+) -> tuple[int, str] | None:
     """The last row with no value missing, and a column in which it seems to be a total.
 
+    The `labelled` rows begin with a word such as Total, as may a firm's name.
     Unless `is_whole`, the batch is only the end of the table.
     """
     is_complete = np.ones(len(data), np.bool_)
@@ -23,18 +26,22 @@ def closing_total(data: pa.RecordBatch, *, is_whole: bool) -> tuple[int, str] | 
                 stored = np.float64 if column.type == pa.float64() else np.int64
                 values = view_values(column[: row + 1].drop_null(), stored).astype(np.float64)
                 with np.errstate(all="ignore"):
-                    if _is_total(values[-1], values[:-1][values[:-1] != 0], is_whole):
+                    above = values[:-1][values[:-1] != 0]
+                    if _is_total(values[-1], above, is_whole, labelled == [row]):
                         return row, name
     return None
 
 
-def _is_total(last: float, above: Floats, is_whole: bool) -> bool:
+def _is_total(last: float, above: Floats, is_whole: bool, is_labelled: bool) -> bool:
     """A few small numbers add up by chance, as do 0, 1, 2, 3 and any series that doubles."""
+    is_sum = abs(last - above.sum()) <= 1e-10 * abs(last)
+    if is_labelled and len(above) >= 2 and (is_sum or not is_whole):
+        return True
     if len(above) < 3 or last in (0, 2 * above[-1]) or not np.isfinite(last + above.sum()):
         return False
     if not is_whole:
         return bool(len(above) >= _MANY_ROWS and above.min() > 0 and last >= above.sum())
-    if abs(last - above.sum()) > 1e-10 * abs(last):
+    if not is_sum:
         return False
     digits = len(f"{abs(last):.9e}".partition("e")[0].rstrip("0")) - 1
     ratio = abs(last) / abs(above).max()

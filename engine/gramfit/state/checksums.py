@@ -16,19 +16,23 @@ from gramfit.passes.reading.reader import Reader
 from gramfit.passes.split import SplitPass
 from gramfit.sources import Batch, Request
 from gramfit.state.ledger import CHECKSUM_MODULUS
+from gramfit.sums.levels import Values
 from gramfit.sums.sums import Sums
-from gramfit_kernels.checksum import checksum_rows
+from gramfit.sums.texts import Texts
+from gramfit_kernels.arrays import Indices, Integers
+from gramfit_kernels.checksum import checksum_rows, text_words
 from gramfit_kernels.compiling import warm
 
 _RUN = 1024  # Rows to hash at a time, which stay in the nearest cache.
 _INSPECTED_ROWS = 32
+_RESPONSE_CHANGES = 32
 _NO_LABELS = np.empty((0, 0), np.int32)
 
 
 class Checksum(NamedTuple):
     total: int = 0
     rows: int = 0  # Read, whether or not they count.
-    # Unrelated files of a few distinct rows, such as zeros and ones, often hold the same rows.
+    # Unrelated files often agree if they have few distinct rows, or rare events on one grid.
     is_varied: bool = False
 
     def plus(self, other: Checksum) -> Checksum:
@@ -46,12 +50,13 @@ NO_CHECKSUM = Checksum()
 class ChecksumPass:
     """Its value is another pass's, and the checksums of the blocks that it read.
 
-    The checksum `of_files` takes just the response and the first input, so as to cost little.
+    A checksum takes every input and label. A screen takes just the response and the first input,
+    so as to cost little, and can show only that rows differ.
     """
 
     task: GramPass | SplitPass[Any, Sums]
     reader: Reader
-    of_files: bool
+    is_screen: bool = False
 
     @property
     def request(self) -> Request:
@@ -63,9 +68,9 @@ class ChecksumPass:
     def reduce(self, batches: Iterable[Batch], position: int) -> tuple[Any, Checksums]:
         reader, checksums = self.reader, Checksums()
         scratch, hashes = np.empty((2, _RUN)), np.empty(_RUN, np.int64)
-        labels = () if self.of_files else reader.labels
-        coders = {label: Coder(label_hashes, untyped=reader.is_untyped(label)) for label in labels}
-        inputs = _response_and_first(reader) if self.of_files else slice(None)
+        labels = () if self.is_screen else reader.labels
+        coders = {label: Coder(_label_hashes, untyped=reader.is_untyped(label)) for label in labels}
+        inputs = _response_and_first(reader) if self.is_screen else slice(None)
 
         def observe(batch: Batch, block: Block) -> None:
             known = checksums.get(batch.origin, NO_CHECKSUM)
@@ -75,9 +80,8 @@ class ChecksumPass:
                 codes = np.stack(coded) if coded else _NO_LABELS
                 chosen = block.inputs[inputs].copy()
                 total += checksum_rows(chosen, block.size, rows, count, codes, scratch, hashes)
-                if self.of_files and not is_varied:
-                    first = hashes[: min(count, _INSPECTED_ROWS)].tolist()
-                    is_varied = 2 * len({*first}) > _INSPECTED_ROWS
+                if not is_varied and _are_distinct(hashes[:count]):
+                    is_varied = self.is_screen or _response_varies(reader, block)
             total %= CHECKSUM_MODULUS
             checksums[batch.origin] = Checksum(total, known.rows + block.size, is_varied)
 
@@ -96,6 +100,31 @@ class ChecksumPass:
     def warm(self) -> None:
         self.task.warm()
         warm(checksum_rows)
+
+
+def _label_hashes(values: Values) -> Indices:
+    """With no Python object for each text, since a file may hold millions."""
+    if isinstance(values, np.ndarray):
+        return label_hashes(values)
+    if not isinstance(values, Texts):
+        values = Texts.of([str(value).encode() for value in values])
+    text_words(values.data, values.offsets, values.chosen, words := np.empty(len(values), np.int64))
+    return label_hashes(words)
+
+
+def _are_distinct(hashes: Integers) -> bool:
+    return 2 * len({*hashes[:_INSPECTED_ROWS].tolist()}) > _INSPECTED_ROWS
+
+
+def _response_varies(reader: Reader, block: Block) -> bool:
+    """Whether it starts with many values, or often changes from one row to the next."""
+    response = block.inputs[_response_and_first(reader)][-1:].copy()
+    for count in (min(block.count, _RUN), block.count):  # The first rows usually settle it.
+        scratch, hashes = np.empty((2, count)), np.empty(count, np.int64)
+        checksum_rows(response, block.size, block.rows, count, _NO_LABELS, scratch, hashes)
+        if _are_distinct(hashes) or np.count_nonzero(np.diff(hashes)) >= _RESPONSE_CHANGES:
+            return True
+    return False
 
 
 def _response_and_first(reader: Reader) -> slice:

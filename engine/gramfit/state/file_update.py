@@ -60,7 +60,7 @@ class FileUpdate:
         if state.recipe.per_file:
             by_fold = task.split if isinstance(task, SplitPass) else None
             task = SplitPass(GramPass(reader), ByFile(by_fold))
-        self._task = ChecksumPass(task, reader, of_files=True)
+        self._task = ChecksumPass(task, reader)
         self._files = {file.path: file for file in source.files}
         shards, pending = state.ledger.shards - {shard}, state.ledger.pending.union(self._files)
         ledger = replace(state.ledger, shards=shards, pending=pending)

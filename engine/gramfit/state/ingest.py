@@ -80,7 +80,7 @@ class Ingestion:
         if known and not (known.portable_hash or known.fingerprint):  # A stream in version 1.
             return state, Update(skipped=(key,))
         reader, source = self._bind(state, source)
-        task = ChecksumPass(gram_pass_for(reader, state.centres), reader, of_files=False)
+        task = ChecksumPass(gram_pass_for(reader, state.centres), reader)
         value, checksums = runner.reduce(task, source)
         fresh = folds_of(value, state)
         update = Update.of(fresh, (key,))

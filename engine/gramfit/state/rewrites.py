@@ -1,16 +1,19 @@
 """Files that hold other files' rows in other bytes: compacted, sorted, split or converted.
 
-Each file's entry has a checksum that is a sum over its rows. So a rewrite shows as two runs of
-files whose checksums add up alike, in an order that keeps together what was written together.
+Each file's entry has a checksum that is a sum over its rows. So a rewrite shows as two sets of
+files whose checksums add up alike. All sets would be too many, so the search takes the small ones,
+and runs in an order that keeps together what was written together.
 """
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import compress
+from itertools import chain, combinations, compress, islice
+from math import comb
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.base.caching import cached_property
 from gramfit.errors import StateError
@@ -23,6 +26,8 @@ Entries = Mapping[str, Entry]
 _NEW = -1  # In place of the number of the ledger that holds a file.
 _SHORT_RUN = 32
 _MOST_RUNS = 1 << 20
+_MOST_SETS = 1 << 15
+_MOST_SUSPECT_PAIRS = 1000
 _SERIAL_DIGITS = b"0123456789abcdef"
 
 
@@ -36,15 +41,30 @@ def refuse_rewrites(ledgers: Sequence[Entries], new: Entries) -> None:
 
 
 def rewrite_refusal(ledgers: Sequence[Entries], new: Entries, remedy: str = "") -> str | None:
-    """Names two files that share rows, unless one ledger has already accepted both."""
-    for name, other in _Files(ledgers, new).rewrites():
-        if not clashing_keys(name, other):
-            return (
-                f"{name} holds rows of {other}, as after a rewrite or a compaction, so they would "
-                f"count twice. Leave out the one or the other{remedy}. If each file is data of its "
-                'own, give duplicates="count".'
-            )
+    """Names two sets of files with the same rows, unless one ledger has already accepted both."""
+    for later, earlier in _Files(ledgers, new).rewrites():
+        return (
+            f"{_listed(later)} holds rows of {_listed(earlier)}, as after a rewrite or a "
+            "compaction, so they would count twice. Leave out all of the one or all of the "
+            f'other{remedy}. If each file is data of its own, give duplicates="count".'
+        )
     return None
+
+
+def suspects(files: Entries) -> set[str]:
+    """The files in any two sets whose checksums add up alike, or all if there are many such."""
+    pairs = [*islice(_Files([], files).rewrites(), _MOST_SUSPECT_PAIRS)]
+    return {*files} if len(pairs) == _MOST_SUSPECT_PAIRS else {*chain(*chain(*pairs))}
+
+
+def _listed(names: list[str]) -> str:
+    """Every one, since leaving out only some would hide the rest from the search."""
+    if len(names) == 1:
+        return names[0]
+    folder = min(names).rpartition("/")[0] + "/"
+    while folder and not max(names).startswith(folder):
+        folder = "".join(folder[:-1].rpartition("/")[:2])
+    return f"{folder}{{{', '.join(sorted(name.removeprefix(folder) for name in names))}}}"
 
 
 class _Files:
@@ -62,6 +82,7 @@ class _Files:
         self._names = [e.link or key for key, e in zip(self._names, self._entries, strict=True)]
         self._ledgers = np.repeat([*range(len(ledgers)), _NEW], counts)
         self._checksums = np.array(self._each("checksum"), np.uint64)
+        self._is_varied = np.array(self._each("is_varied"), np.bool_)
         self._folders = _numbered(name.rpartition("/")[0] for name in self._names)
         # Then only runs of the later files are compared with the rest, so that it stays quick.
         later, count = np.count_nonzero(self._ledgers), len(self._names)
@@ -70,8 +91,39 @@ class _Files:
     def _each(self, field: str) -> list[Any]:
         return [*map(attrgetter(field), self._entries)]
 
-    def rewrites(self) -> Iterator[tuple[str, str]]:
-        """A file from each of two runs with equal checksums, the later file first."""
+    def rewrites(self) -> Iterator[tuple[list[str], list[str]]]:
+        """Pairs of sets with equal checksums, the later set first."""
+        orders = self._orders() if 2 ** len(self._names) > _MOST_SETS else ()
+        pairs = chain(*map(self._equal_runs, orders), self._equal_sets())
+        for pair in pairs if self._is_varied.any() else ():
+            earlier, later = sorted(pair, key=min)
+            if not clashing_keys(self._names[later[0]], self._names[earlier[0]]):
+                yield [self._names[at] for at in later], [self._names[at] for at in earlier]
+
+    def _equal_sets(self) -> Iterator[tuple[list[int], list[int]]]:
+        """Among all the sets of up to as many files as `_MOST_SETS` allows, the smallest first."""
+        count = len(self._names)
+        by_size = [np.zeros(1, np.uint64), self._checksums]  # In the order of `combinations`.
+        while (k := len(by_size)) <= count and sum(map(len, by_size)) + comb(
+            count, k
+        ) <= _MOST_SETS:
+            tails = [by_size[-1][-comb(after, k - 1) :] for after in range(count - 1, k - 2, -1)]
+            by_size.append(np.concatenate([*map(np.add, self._checksums, tails)]))
+        if k == 2 < count or not (repeats := _repeats(np.concatenate(by_size[1:]))):
+            return
+        sets = [*chain(*(combinations(range(count), size) for size in range(1, k)))]
+        for one, other in sorted(zip(*repeats, strict=True), key=max):
+            ours, theirs = [*sets[one]], [*sets[other]]
+            both = ours + theirs
+            # Sets that share a file, or its equal, are found without it.
+            is_least = len(both) == 2 or {*self._checksums[ours]}.isdisjoint(
+                self._checksums[theirs]
+            )
+            is_accepted = {*self._ledgers[both]} == {self._ledgers[both[0]]} - {_NEW}
+            if is_least and self._is_varied[both].any() and not is_accepted:
+                yield ours, theirs
+
+    def _orders(self) -> Iterable[Integers]:
         keys: list[Sequence[Any]] = [range(len(self._names))]
         # Names may be random, but the files of one job are written together, and to one size.
         if not self._adds_few:
@@ -82,31 +134,27 @@ class _Files:
             order = np.array(sorted(keys[0], key=key.__getitem__), np.int64)
             order = order[np.argsort(self._folders[order], kind="stable")]
             orders[order.tobytes()] = order
-        for order in orders.values():
-            for pair in self._equal_runs(order):
-                yield self._names[max(pair)], self._names[min(pair)]
+        return orders.values()
 
-    def _equal_runs(self, order: Integers) -> Iterable[Sequence[int]]:
-        """The first file of each, with the shortest runs first."""
+    def _equal_runs(self, order: Integers) -> Iterator[tuple[list[int], list[int]]]:
+        """The shortest first."""
         totals = np.zeros(len(order) + 1, np.uint64)  # Which wrap, as checksums do.
         np.cumsum(self._checksums[order], out=totals[1:])
         starts, stops = self._runs(order)
-        ascending = np.sort(sums := totals[stops] - totals[starts])
-        if not (is_repeat := ascending[1:] == ascending[:-1]).any():
-            return ()
-        by_sum = np.lexsort((starts, sums))
-        one, other = by_sum[:-1][is_repeat], by_sum[1:][is_repeat]
+        if not (repeats := _repeats(totals[stops] - totals[starts], starts)):
+            return
+        one, other = repeats
         # Sorting the four ends takes away any files that the two runs share.
         a, b, c, d = np.sort([starts[one], stops[one], starts[other], stops[other]], axis=0)
-        varied = np.cumsum([0, *np.array(self._each("is_varied"))[order]])
+        varied = np.cumsum([0, *self._is_varied[order]])
         is_varied = (varied[b] > varied[a]) | (varied[d] > varied[c])
         ledgers = self._ledgers[order]
         changes = np.cumsum([0, *(np.diff(ledgers) != 0)])
         is_accepted = (ledgers[a] == ledgers[c]) & (ledgers[a] != _NEW)
         is_accepted &= (changes[a] == changes[b - 1]) & (changes[c] == changes[d - 1])
         found = np.flatnonzero(is_varied & ~is_accepted)
-        found = found[np.argsort((b - a + d - c)[found], kind="stable")]
-        return zip(order[a[found]], order[c[found]], strict=True)
+        for at in found[np.argsort((b - a + d - c)[found], kind="stable")]:
+            yield order[a[at] : b[at]].tolist(), order[c[at] : d[at]].tolist()
 
     def _runs(self, order: Integers) -> tuple[Integers, Integers]:
         """The starts and stops of the runs to compare, each once, since all would be too many.
@@ -144,6 +192,15 @@ class _Files:
     @cached_property
     def _forms(self) -> Integers:
         return _numbered(os.fsencode(name).translate(None, _SERIAL_DIGITS) for name in self._names)
+
+
+def _repeats(sums: NDArray[np.uint64], *ties: Integers) -> tuple[Integers, Integers] | None:
+    """The places of the sums that equal their neighbours, once sorted, and of those neighbours."""
+    ascending = np.sort(sums)
+    if not (is_repeat := ascending[1:] == ascending[:-1]).any():
+        return None
+    by_sum = np.lexsort((*ties, sums))
+    return by_sum[:-1][is_repeat], by_sum[1:][is_repeat]
 
 
 def _numbered(values: Iterable[Hashable]) -> Integers:

@@ -11,6 +11,7 @@ import random
 import pyarrow as pa
 import pytest
 
+import gramfit
 from gramfit.base.kinds import Kind
 from gramfit.errors import DataError, LimitError, SourceError
 from gramfit.sources.piece import Request
@@ -184,7 +185,27 @@ def test_a_row_of_totals_is_refused_whatever_follows_it(read, closing, label, qu
     for footer in (None, *range(1, lines + 1)):
         with pytest.raises(SourceError, match=r"suggests a total.*footer='[1-3]'"):
             read(text, "y", footer=footer)
-    assert read(text, "y", footer=lines + 1) == {"y": [1, 2]}
+    for footer in (lines + 1, "total"):
+        assert read(text, "y", footer=footer) == {"y": [1, 2]}
+
+
+def test_the_advice_for_one_file_s_total_cuts_no_other_file(tmp_path):
+    (tmp_path / "a.csv").write_text("g,y\na,1\nb,2\nTotal,3\n")
+    (tmp_path / "b.csv").write_text("g,y\na,4\nTotal Wine,9\n")
+    with pytest.raises(SourceError, match="Set the csv option footer='total'"):
+        gramfit.fit("y ~ 1", tmp_path)
+    fit = gramfit.fit("y ~ 1", tmp_path, csv={"footer": "total"})
+    assert (fit.n, *fit.coef) == (4, pytest.approx(4))
+
+
+@pytest.mark.parametrize("label", ["Total sales", "Total (3 rows)", '"Total 2024"', "Sum of y"])
+def test_a_label_that_begins_with_total_is_refused_beside_a_sum(read, label):
+    text = f"g,y\na,12\nb,4\nc,3\n{label},"
+    with pytest.raises(SourceError, match=r"line 5: .*suggests a total\. Delete it"):
+        read(text + "19\n", "y")
+    assert read(text + "20\n", "y") == {"y": [12, 4, 3, 20]}
+    with pytest.raises(SourceError, match="suggests a total"):  # Too long to add up.
+        read("g,y\n" + "a,2\nb,-1\n" * 150_000 + f"{label},150000\n", "y")
 
 
 @pytest.mark.parametrize("closing", ["", "Source: ERP,\n"])

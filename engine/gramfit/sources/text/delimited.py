@@ -20,6 +20,7 @@ from gramfit.sources.totals import closing_total
 
 Cells = dict[str, pa.Array]
 _TOTAL = re.compile(rb"(?i)(?!# )\W*((grand |sub)?total[es]?|sum(me)?|gesamt|all|average|mean)\W*")
+_TOTAL_OF = re.compile(rb"(?im)^[^\w\n]*((grand |sub)?total[es]?|sum(me)?|gesamt)\b")
 _NUMBER = re.compile(rb"\s*[-+]?\d[\d.,eE+-]*\s*")
 
 
@@ -28,6 +29,7 @@ class Delimited:
         self.name, self._options, self._columns = name, options, len(options.names)
         self._delimiter = (options.delimiter or ",")[0].encode()
         self._quote = options.quote.encode() or b"\xff"  # Which UTF-8 never holds.
+        self._footer_lines = options.footer if isinstance(options.footer, int) else 0
         self._pad = b"" if self._delimiter == b" " else b" "
 
     def _pattern(self, pattern: bytes) -> re.Pattern[bytes]:
@@ -73,7 +75,7 @@ class Delimited:
     def without_footer(self, block: TextBlock) -> TextBlock:
         """The last block, checked for an open quote and a row of totals."""
         data, blank = self._unescaped(block.data), b" \t\r\n" + self._delimiter
-        for _ in range(self._options.footer or 0):
+        for _ in range(self._footer_lines):
             data = data[: line_end(data, len(data.rstrip(blank)))]
         if (opening := self._open_quote(data, len(data))) is not None:
             raise self._quote_error(block.line + len(data[: opening + 1].splitlines()) - 1)
@@ -82,22 +84,27 @@ class Delimited:
             start, stop = line_end(data, len(data[:start].rstrip(blank))), start
             cell = b"".join(data[start:stop].lstrip(blank).partition(self._delimiter)[:2])
             if start and _TOTAL.fullmatch(cell) and cell not in data[:start]:
-                raise self._total_error(block.line + len(data[:start].splitlines()), count, "label")
-            if has_number(data[start:stop]):
+                if self._options.footer != "total":
+                    raise self._total_error(block.line + len(data[:start].splitlines()), count)
+                data = data[:start]
+            elif has_number(data[start:stop]):
                 break
         return replace(block, data=data)
 
     def refuse_total(self, data: pa.RecordBatch, block: TextBlock, *, is_whole: bool) -> None:
-        if self._options.footer != 0 and (found := closing_total(data, is_whole=is_whole)):
+        rows = self.rows(block) if _TOTAL_OF.search(block.data[-1000:]) else []
+        labelled = [at for at, (_, row) in enumerate(rows) if _TOTAL_OF.match(row)]
+        if self._options.footer != 0 and (found := closing_total(data, labelled, is_whole)):
             lines = [line for line, _ in self.rows(block)[found[0] :]]
             raise self._total_error(lines[0], len(lines), f"value of {found[1]!r}")
 
-    def _total_error(self, line: int, rows: int, sign: str) -> SourceError:
-        footer = self._options.footer or 0
+    def _total_error(self, line: int, rows: int, sign: str = "label") -> SourceError:
+        footer, just_such = self._footer_lines, f"Set {setting('footer', 'total')} to leave it out"
         return SourceError(
-            f"{self.name}, line {line}: a closing row's {sign} suggests a total. Set "
-            f"{setting('footer', str(footer + rows))} to leave it out, or "
-            f"{'move it up' if footer else repr('0')} to keep it."
+            f"{self.name}, line {line}: a closing row's {sign} suggests a total. "
+            f"{just_such if sign == 'label' and not footer else 'Delete it'}; only if every file "
+            f"ends so, set {setting('footer', str(footer + rows))}, which cuts them all. "
+            f"To keep it, {'move it up' if footer else 'set footer to 0'}."
         )
 
     def first_cells(self, sample: TextBlock) -> Cells:

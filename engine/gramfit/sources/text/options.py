@@ -30,7 +30,7 @@ _VALID = {  # A pattern for each option's text, and what it means.
     "decimal": ("[.,]", "'.' or ','"),
     "thousands": ("[., ']", "'.', ',', a space or an apostrophe"),
     "date_format": (".*%.*", "a format such as '%d/%m/%Y'; a time of day may follow the date"),
-    "footer": (r"\d+", "a number of lines"),
+    "footer": (r"\d+|total", "a number of lines, or 'total'"),
 }
 
 
@@ -60,7 +60,7 @@ class TextOptions:
     thousands: str | None = None
     date_format: str | None = None
     missing: tuple[str, ...] | None = None  # Besides the usual markers, or () to have none.
-    footer: int | None = None
+    footer: int | str | None = None
     names: tuple[str, ...] = ()  # Of the columns, for a file with no header.
 
     @classmethod
@@ -98,4 +98,4 @@ def _checked(name: str, value: Any) -> Any:
     pattern, wanted = _VALID[name]
     if not re.fullmatch(pattern, text):
         raise SourceError(f"The csv option {name} cannot be {value!r}. Give {wanted}.")
-    return int(text) if name == "footer" else text
+    return int(text) if name == "footer" and text != "total" else text
