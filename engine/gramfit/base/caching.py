@@ -1,4 +1,4 @@
-"""`functools.cached_property` without a lock, as it is from Python 3.12 on.
+"""`functools.cached_property` without a lock, which gives every thread the same value.
 
 Python 3.11 shares one lock among all of a class's objects, so threads wait for each other.
 """
@@ -19,5 +19,5 @@ else:
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
             if instance is None:
                 return self
-            value = vars(instance)[self.method.__name__] = self.method(instance)
-            return value
+            # The first value must stay, since a kernel on another thread may have its address.
+            return vars(instance).setdefault(self.method.__name__, self.method(instance))
