@@ -2,6 +2,7 @@
 
 import gc
 import json
+import pickle
 import tempfile
 from datetime import timedelta
 
@@ -114,6 +115,43 @@ def test_a_trend_is_no_peak():
     assert "end of the range" in str(found)
 
 
+def test_less_than_one_cycle_gets_a_note():
+    t = np.arange(50.0)
+    found = search({"t": t, "y": np.sin(2 * np.pi * t / 200)}, periods=(2, 1000))
+    assert found.best == pytest.approx(200, rel=1e-3)
+    assert "longer than the span" in str(found)
+    assert not search(star(3)).notes
+
+
+@pytest.mark.parametrize("harmonics", [2, 5])
+@pytest.mark.parametrize("noise", [0.0, 0.3])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_multiple_of_the_period_does_not_win(harmonics, noise, seed):
+    rng = np.random.default_rng(seed)
+    t = rng.uniform(0, 20, 200)
+    y = np.sin(2 * np.pi * t / 0.7) + noise * rng.normal(size=200)
+    assert search({"t": t, "y": y}, harmonics=harmonics).best == pytest.approx(0.7, rel=0.01)
+
+
+def test_unequal_eclipses_give_the_whole_orbit():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 20, 400)
+    angle = 2 * np.pi * t / 1.4
+    rows = {"t": t, "y": rng.normal(np.cos(2 * angle) + 0.15 * np.cos(angle), 0.3)}
+    assert search(rows).best == pytest.approx(0.7, rel=0.01)
+    assert search(rows, harmonics=4).best == pytest.approx(1.4, rel=0.01)
+
+
+def test_a_pickle_keeps_the_spectrum_and_any_fit_but_not_the_source(process_pool):
+    found = search(star(), executor=process_pool)
+    copy = pickle.loads(pickle.dumps(found))
+    assert copy.peaks() == found.peaks()
+    with pytest.raises(gramfit.GramfitError, match=r"beforehand.*y ~ 1 \+ fourier"):
+        copy.fit  # noqa: B018
+    coef = found.fit.coef
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(found)).fit.coef, coef)
+
+
 @pytest.mark.parametrize("kind", [pa.timestamp("ns", "UTC"), pa.duration("ns")])
 def test_nanoseconds_far_from_zero_keep_their_digits(kind):
     rows = star()
@@ -150,6 +188,18 @@ def test_the_copy_of_a_stream_goes_with_the_result(tmp_path, monkeypatch):
     assert any(tmp_path.iterdir())
     del found
     gc.collect()
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_stream_that_fails_leaves_no_copy(tmp_path, monkeypatch):
+    def batches():
+        yield from pa.table(star()).to_batches(10)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt) as held:
+        search(batches())
+    assert held.traceback
     assert not any(tmp_path.iterdir())
 
 

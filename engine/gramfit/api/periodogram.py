@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from numbers import Integral, Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -38,7 +40,7 @@ from gramfit.passes.accumulate import KernelPolicy, accumulate
 from gramfit.passes.binding import Specification, bind, checked_functions
 from gramfit.passes.residuals import changed_rows_error
 from gramfit.sources.copies import without_repeats
-from gramfit.sources.spooling import Spool
+from gramfit.sources.spooling import spooled
 from gramfit.state.defaults import Defaults
 from gramfit.sums.sums import check_bare_texts
 from gramfit_kernels.arrays import Floats
@@ -104,10 +106,8 @@ def periodogram(
         raise FormulaError('time= takes a column or an expression, as text. Write time="t", say.')
     rows = without_repeats(open_any(source, filesystem=filesystem, csv=csv), duplicates)
 
-    def with_cycle(order: int, period: float) -> str:
-        return f"{formula} + fourier({unparse(times)}, {order}, period={period!r})"
-
-    given = Specification(with_cycle(1, ENDLESS), Options(where, weights, weight_kind), own)
+    text = _with_cycle(formula, unparse(times), 1, ENDLESS)
+    given = Specification(text, Options(where, weights, weight_kind), own)
     try:
         model, rows = bind(given, rows, runner)
     except FormulaError as error:  # Without its excerpt, which is of text that nobody typed.
@@ -124,25 +124,20 @@ def periodogram(
             f"periods= has a duration, but {time} holds plain numbers. Give the periods in their "
             'unit, or convert them, as in date(x, unit="d").'
         )
-    reading: dict[str, Any] = {"duplicates": duplicates, "filesystem": filesystem, "csv": csv}
-    spool = None if rows.rereadable else Spool(rows, model.reader.request)
-    if spool:  # Which other machines cannot see.
-        source, reading, executor = spool.folder, {"duplicates": "count"}, None
-        rows, runner = open_any(source), Runner(threads, None, progress)
-    checked = CheckedReading(rows, runner, reading["duplicates"] != "count", False)
+    if not rows.rereadable:  # Other machines could not see the copy.
+        source = rows = spooled(rows, model.reader.request)
+        runner, duplicates, filesystem, csv = replace(runner, executor=None), "count", None, None
+    checked = CheckedReading(rows, runner, duplicates != "count", False)
     sums = accumulate(model, checked, policy=KernelPolicy.EXACT)
     check_bare_texts(model.design, sums)
     problem = Problem(model, sums, Defaults(), Reading(rows, runner))
-
-    def fit_at(period: float, _kept: object = spool) -> Fit:
-        return fit(
-            with_cycle(harmonics, period), source, where=where, weights=weights,
-            weight_kind=weight_kind, functions=functions, threads=threads, executor=executor,
-            progress=progress, **reading,
-        )  # fmt: skip
-
     spectrum = search(problem, 1 / longest, 1 / shortest, int(harmonics))
-    return Periodogram(spectrum, f"{formula} over {time}", timed, fit_at)
+    refit = partial(
+        fit, source=source, where=where, weights=weights, weight_kind=weight_kind,
+        duplicates=duplicates, functions=functions, threads=threads, executor=runner.executor,
+        progress=progress, filesystem=filesystem, csv=csv,
+    )  # fmt: skip
+    return Periodogram(spectrum, formula, unparse(times), timed, refit)
 
 
 class Periodogram:
@@ -162,15 +157,17 @@ class Periodogram:
     """
 
     def __init__(
-        self, spectrum: Spectrum, title: str, timed: bool, fit_at: Callable[[float], Fit]
+        self, spectrum: Spectrum, formula: str, time: str, timed: bool, refit: Callable[[str], Fit]
     ) -> None:
-        self._spectrum, self._title, self._timed, self._fit_at = spectrum, title, timed, fit_at
-        frequencies, power = spectrum.scan
+        self._spectrum, self._title, self._timed = spectrum, f"{formula} over {time}", timed
+        self._refit: Callable[[str], Fit] | None = refit
+        frequencies, power, _ = spectrum.scan
         self.periods: Floats = 1 / frequencies[::-1]
         self.power: Floats = power[::-1].copy()
         (self._peak,) = spectrum.peaks(1)
         self.n = int(spectrum.solution.n[0])
         self.best = 1 / self._peak.frequency
+        self._formula = _with_cycle(formula, time, spectrum.harmonics, self.best)
         self.best_se = spectrum.frequency_se(self._peak) * self.best**2
         self.false_alarm = spectrum.false_alarm(self._peak.power)
         self.notes: tuple[str, ...] = ()
@@ -179,17 +176,30 @@ class Periodogram:
                 "The power is highest at an end of the range, so that is no peak. Widen the "
                 "range, or add a trend to the formula.",
             )
+        elif self.best > spectrum.span:
+            self.notes = (
+                "The best period is longer than the span of the times, so it may be a trend and "
+                "no cycle. Add a trend to the formula, or lower the longest period.",
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_refit": None}  # It holds the source, and perhaps an executor.
 
     @cached_property
     def fit(self) -> Fit:
         """The formula with the harmonics of `best`. The first use reads the rows again."""
-        found, before = self._fit_at(self.best), float(self._spectrum.solution.rss[0, 0])
+        if self._refit is None:
+            raise FormulaError(
+                "A pickled or copied periodogram has no rows to fit. Use its `fit` beforehand, or "
+                f"give gramfit.fit the formula {self._formula!r}."
+            )
+        found, before = self._refit(self._formula), float(self._spectrum.solution.rss[0, 0])
         if found.n != self.n or 1 - found.rss / before < 0.99 * self._peak.power - 1e-9:
             raise changed_rows_error("other rows than the search did")
         return found
 
     def peaks(self, n: int = 5) -> pa.Table:
-        """The n highest peaks, each refined, with their standard errors and false alarms.
+        """The n best peaks, each refined, with their standard errors and false alarms.
 
         Examples
         --------
@@ -218,7 +228,7 @@ class Periodogram:
         return plot_periodogram(canvas, self._spectrum, self._peak, title, timed=self._timed)
 
     def to_dict(self) -> dict[str, Any]:
-        """The best period and the five highest peaks, as plain values.
+        """The best period and the five best peaks, as plain values.
 
         Examples
         --------
@@ -237,11 +247,14 @@ class Periodogram:
             cells = f"{period / unit:.{max(3, min(digits, 15))}g} {se / unit:.2g} {power:.4g}"
             rows.append(f"{cells} {chance:.2g}".replace("nan", "-").split())
         count = self._spectrum.harmonics
-        sizes = f"{self.n:,} rows, {len(self.periods):,} periods, {count} harmonic" + "s" * (
-            count > 1
-        )
+        plural = "s" if count > 1 else ""
+        sizes = f"{self.n:,} rows, {len(self.periods):,} periods, {count} harmonic{plural}"
         title = f"Periodogram of {printable(self._title)}"
         return "\n".join([title, sizes, "", *columns(rows), *(f"\n{note}" for note in self.notes)])
+
+
+def _with_cycle(formula: str, time: str, harmonics: int, period: float) -> str:
+    return f"{formula} + fourier({time}, {harmonics}, period={period!r})"
 
 
 def _is_count(value: object) -> bool:

@@ -36,13 +36,14 @@ _SAMPLES_A_PEAK = 5  # For each harmonic, so that a top is missed by at most 4%.
 _MOST_MISSED = 0.1
 _MOST_RIVALS = 16
 _ALIASED = 1e-10  # A wave is left out if less than this share of the weight is new in it.
-_TIED = 9  # Decimals of the power.
+_TIED = 9  # Decimals of the score.
 _CHUNK = 1 << 18  # Numbers to hold at a time, for the frequencies' normal equations.
 
 
 class Peak(NamedTuple):
     frequency: float
     power: float
+    score: float  # As `Spectrum._power` defines it. With one harmonic, the power.
 
 
 def time_of(design: Design) -> Phase:
@@ -103,7 +104,7 @@ def _check_rows(solution: Solution, time: Phase, span: float, harmonics: int) ->
         )
     if solution.df_resid[0] <= 2 * harmonics + 1:
         raise DataError(
-            f"There are {solution.n[0]:,} rows, too few for the formula, {2 * harmonics} waves and "
+            f"The rows ({solution.n[0]:,}) are too few for the formula, {2 * harmonics} waves and "
             "a period. Add rows, or use fewer terms or harmonics."
         )
     if not span > 0:
@@ -124,8 +125,8 @@ class Spectrum:
     threads: int | None
 
     @cached_property
-    def scan(self) -> tuple[Floats, Floats]:
-        """The two ends and evenly spaced frequencies between them, and the power at each."""
+    def scan(self) -> tuple[Floats, Floats, Floats]:
+        """The two ends and evenly spaced frequencies between them; the powers; the scores."""
         from scipy.fft import next_fast_len
 
         stride, length = _SAMPLES_A_PEAK * self.harmonics, next_fast_len(self.grids.shape[1])
@@ -140,15 +141,17 @@ class Spectrum:
         )
         multiples = np.arange(2 * self.harmonics + 1)[:, None]
         size = _CHUNK // (len(multiples) * (len(multiples) + len(self.grids)))
-        power = []
-        for start in range(0, len(bins), size):
+
+        def in_chunk(start: int) -> Floats:
             at = multiples * bins[start : start + size]
             others = np.array([each[at[1 : self.harmonics + 1]] for each in rest])
-            power.append(self._power(weights[at], others))
-        first, last = map(self.power_at, (self.lowest, self.highest))
-        return np.r_[self.lowest, bins * step, self.highest], np.r_[first, *power, last]
+            return self._power(weights[at], others)
 
-    def power_at(self, frequency: float) -> float:
+        first, last = (self.peak_at(end)[1:] for end in (self.lowest, self.highest))
+        power, score = np.c_[first, *map(in_chunk, range(0, len(bins), size)), last]
+        return np.r_[self.lowest, bins * step, self.highest], power, score
+
+    def peak_at(self, frequency: float) -> Peak:
         """By summing over the cells, as a matrix, so that few cosines are needed."""
         cycles = np.arange(2 * self.harmonics + 1) * (frequency / self.rate)
         cells, width = self.grids.shape[1], math.isqrt(self.grids.shape[1])
@@ -162,60 +165,73 @@ class Spectrum:
             last = self.grids[:, None, whole:] @ pairs[: cells - whole]
         sums = (np.hstack([lines, last]).view(np.complex128) * down).sum(axis=1)
         sums = (sums / attenuation(cycles))[:, :, None]
-        return float(self._power(sums[0], sums[1:, 1 : self.harmonics + 1])[0])
+        power, score = self._power(sums[0], sums[1:, 1 : self.harmonics + 1])[:, 0].tolist()
+        return Peak(frequency, power, score)
 
     def _power(self, weights: Complex, rest: Complex) -> Floats:
-        """Given Σ v·exp(ikθ) by grid, k and frequency: for the weights from k = 0, else from 1."""
-        k = np.arange(1, self.harmonics + 1)
-        minus, plus = weights[abs(k[:, None] - k)] / 2, weights[k[:, None] + k] / 2
-        mixed = plus.imag - minus.imag * np.sign(k[:, None] - k)[:, :, None]
-        gram = np.vstack([
-            np.hstack([minus.real + plus.real, mixed]),
-            np.hstack([mixed.swapaxes(0, 1), minus.real - plus.real]),
-        ])  # fmt: skip
-        rest = np.vstack([rest, weights[None, k]]) if self.has_constant else rest
-        products, *columns = np.hstack([rest.real, rest.imag])
-        for column in columns:
-            gram -= column[:, None] * column
-        power = np.zeros(gram.shape[2])
-        for at in range(len(gram)):  # Gaussian elimination, at all the frequencies together.
-            pivot, later = gram[at, at], slice(at + 1, None)
-            inverse = (pivot > _ALIASED) / np.maximum(pivot, _ALIASED)
-            power += products[at] ** 2 * inverse
-            ratios = gram[later, at] * inverse
-            products[later] -= ratios * products[at]
-            gram[later, later] -= ratios[:, None] * gram[at, later]
-        return np.minimum(power, 1.0)
+        """The powers and the scores, given Σ v·exp(ikθ) by grid, k and frequency.
+
+        The weights' sums start from k = 0, and the rest from 1. A multiple of a period fits as well
+        as the period does, but with more harmonics. So the score is the greatest power of the first
+        h harmonics, after the Bayesian information criterion's penalty on h.
+        """
+        rest = (
+            np.vstack([rest, weights[None, 1 : self.harmonics + 1]]) if self.has_constant else rest
+        )
+        count = 2 * self.harmonics  # The waves, in the order cos θ, sin θ, cos 2θ, ...
+        products, *columns = np.stack([rest.real, rest.imag], axis=2).reshape(len(rest), count, -1)
+        half, lower = weights / 2, np.empty((count, *products.shape))
+        power, explained = np.zeros(len(weights[0])), []
+        for j in range(count):  # Cholesky's factor, a column at a time, at all the frequencies.
+            k = j // 2 + 1
+            minus, plus = half[: self.harmonics - k + 1], half[2 * k : self.harmonics + k + 1]
+            waves = (
+                1j * (minus - plus) if j % 2 else minus + plus
+            )  # By the product-to-sum formulas.
+            gram = np.stack([waves.real, waves.imag], axis=1).reshape(-1, len(power))[j % 2 :]
+            for column in columns:
+                gram -= column[j:] * column[j]
+            if j:
+                gram -= np.einsum("kif,kf->if", lower[:j, j:], lower[:j, j])
+            scale = (gram[0] > _ALIASED) / np.sqrt(np.maximum(gram[0], _ALIASED))
+            lower[j, j:], effect = gram * scale, products[j] * scale
+            products[j + 1 :] -= lower[j, j + 1 :] * effect
+            explained.append(power := np.minimum(power + effect**2, 1.0))
+        n, extra = float(self.solution.df_resid[0]), np.c_[: self.harmonics]
+        powers = np.array(explained[1::2])
+        # The last term keeps the order where the residuals are only rounding.
+        penalties = (1 - powers) * (n ** (2 * extra / n) - 1) + extra * 10.0 ** (1 - _TIED)
+        return np.stack([power, (powers - penalties).max(axis=0)])
 
     def peaks(self, count: int) -> list[Peak]:
-        """The highest local maxima, each refined. Of equals, the longest period comes first."""
-        power = self.scan[1]
+        """The power's local maxima, refined, by score. Of equals, the longest period is first."""
+        _, power, score = self.scan
         beside = np.r_[-1.0, power, -1.0]
         tops = np.flatnonzero((power > beside[:-2]) & (power >= beside[2:]))
-        tops = tops[power[tops] >= (1 - _MOST_MISSED) * np.sort(power[tops])[-count:][0]]
-        highest = tops[np.argsort(-power[tops], kind="stable")[: count + _MOST_RIVALS]]
+        tops = tops[score[tops] >= (1 - _MOST_MISSED) * np.sort(score[tops])[-count:][0]]
+        highest = tops[np.argsort(-score[tops], kind="stable")[: count + _MOST_RIVALS]]
         found = map(self._refined, {*highest.tolist(), *tops[:_MOST_RIVALS].tolist()})
-        return sorted(found, key=lambda peak: (-round(peak.power, _TIED), peak.frequency))[:count]
+        return sorted(found, key=lambda peak: (-round(peak.score, _TIED), peak.frequency))[:count]
 
     def _refined(self, at: int) -> Peak:
         from scipy.optimize import minimize_scalar
 
-        frequencies, power = self.scan
+        frequencies, power, score = self.scan
         start = float(frequencies[at])
         low, high = frequencies[[max(at - 1, 0), min(at + 1, len(power) - 1)]] - start
         found = minimize_scalar(
-            lambda offset: -self.power_at(start + offset),
+            lambda offset: -self.peak_at(start + offset).power,
             bounds=(low, high),
             options={"xatol": 1e-7 * (high - low)},
         )
         if -found.fun > power[at]:
-            return Peak(start + float(found.x), -float(found.fun))
-        return Peak(start, float(power[at]))
+            return self.peak_at(start + float(found.x))
+        return Peak(start, float(power[at]), float(score[at]))
 
     def frequency_se(self, peak: Peak) -> float:
         """From the curvature of the residual sum of squares. NaN at an end of the range."""
         step = 0.01 * self.rate / (self.grids.shape[1] * self.harmonics)
-        sides = self.power_at(peak.frequency - step) + self.power_at(peak.frequency + step)
+        sides = sum(self.peak_at(peak.frequency + side).power for side in (-step, step))
         curvature = (2 * peak.power - sides) / step**2
         if not (self.lowest < peak.frequency < self.highest and curvature > 0):
             return math.nan
@@ -233,6 +249,11 @@ class Spectrum:
         ratio = math.exp(math.lgamma(df / 2) - math.lgamma((df - 1) / 2))
         crossings = ratio * bandwidth * (1 - power) ** ((df - 3) / 2) * math.sqrt(power)
         return -math.expm1(-crossings) + math.pow(1 - power, df / 2 - 1) * math.exp(-crossings)
+
+    @property
+    def span(self) -> float:
+        """Of the times, to within a few cells."""
+        return float(self.grids.shape[1] - 2 * MARGIN) / self.rate
 
     @cached_property
     def _time_variance(self) -> float:

@@ -19,7 +19,7 @@ _STROKES = 2_000
 def plot_periodogram(
     canvas: Canvas, spectrum: Spectrum, best: Peak, title: str, *, timed: bool
 ) -> Figure:
-    ax, (frequencies, power) = canvas.ax, spectrum.scan
+    ax, (frequencies, power, _) = canvas.ax, spectrum.scan
     name, unit = unit_of(1 / best.frequency) if timed else ("", 1.0)
     periods, top = 1 / frequencies / unit, (1 / best.frequency / unit, best.power)
     # Where periods crowd, each stroke spans the least and the greatest power.
@@ -30,7 +30,7 @@ def plot_periodogram(
     ax.plot(*top, "o", color=MODEL, ms=5, mec="white", mew=0.4, clip_on=False)
     label = f"{top[0]:.6g} {name}"
     ax.annotate(label, top, (6, 0), textcoords="offset points", va="center", size=8.5, color=INK)
-    ax.set(xlim=periods[[-1, 0]], ylim=(0, 1.08 * best.power or 1))
+    ax.set(xlim=periods[[-1, 0]], ylim=(0, 1.08 * max(best.power, power.max()) or 1))
     if periods[0] > 10 * periods[-1]:
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter("{x:g}")
