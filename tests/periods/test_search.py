@@ -39,7 +39,7 @@ def explained(columns, t, y, period, harmonics=1):
     return 1 - rss(np.c_[*columns, *np.cos(angles), *np.sin(angles)]) / rss(np.c_[*columns])
 
 
-@pytest.mark.parametrize(("harmonics", "method"), [(1, "slow"), (2, "chi2")])
+@pytest.mark.parametrize(("harmonics", "method"), [(1, "slow"), (2, "chi2"), (3, "chi2")])
 def test_the_power_is_astropys(harmonics, method):
     rows = star()
     found = search(rows, weights="1/err**2", harmonics=harmonics)

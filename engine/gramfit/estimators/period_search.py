@@ -23,7 +23,7 @@ from gramfit.estimators.least_squares import with_far_levels_centred
 from gramfit.estimators.problem import Problem
 from gramfit.formula import Formula, name_of
 from gramfit.parallel.cores import in_threads
-from gramfit.passes.spreading import MARGIN, Grid, attenuation, spread
+from gramfit.passes.spreading import MARGIN, Grid, attenuation, spread, window
 from gramfit.solve.solution import Solution
 from gramfit_kernels.arrays import Floats
 
@@ -129,13 +129,13 @@ class Spectrum:
         """The two ends and evenly spaced frequencies between them; the powers; the scores."""
         from scipy.fft import next_fast_len
 
-        stride, length = _SAMPLES_A_PEAK * self.harmonics, next_fast_len(self.grids.shape[1])
-        step = self.rate / (stride * length)
+        length = next_fast_len(self.grids.shape[1])
+        step = self.rate / (_SAMPLES_A_PEAK * self.harmonics * length)
         bins = np.arange(math.floor(self.lowest / step) + 1, math.ceil(self.highest / step))
         top = self.harmonics * (math.ceil(self.highest / step) + 1)
-        turn = np.exp(2j * np.pi / (stride * length) * np.arange(length))
+        turn = np.exp(2j * np.pi / (_SAMPLES_A_PEAK * length) * np.arange(length))
         weights, *rest = in_threads(
-            lambda at: _padded_transform(self.grids[at], turn, stride, top if at else 2 * top),
+            lambda at: _transform(self.grids[at], turn, self.harmonics, top if at else 2 * top),
             range(len(self.grids)),
             self.threads,
         )
@@ -263,22 +263,47 @@ class Spectrum:
         return max(float(variance) - MARGIN / 6, 0.0) / self.rate**2
 
 
-def _padded_transform(grid: Floats, turn: Complex, stride: int, bins: int) -> Complex:
-    """The first bins of the grid's transform, padded to stride·len(turn), in far less memory.
+def _transform(grid: Floats, turn: Complex, harmonics: int, bins: int) -> Complex:
+    """The rows' Σ v·exp(2πi·f·t) at the scan's first frequencies, from zero.
 
-    Each short transform gives every stride-th bin, and its mirror image gives others. `turn`
-    shifts the grid's frequencies by one bin.
+    One harmonic needs only the padded transform. More need frequencies between its bins, which the
+    B-spline interpolates: that is spreading with time and frequency exchanged.
+    """
+    length = _SAMPLES_A_PEAK * len(turn)
+    if harmonics == 1:
+        sums = _padded_transform(grid, turn, bins)
+    else:
+        from_middle = (np.arange(len(grid)) - len(turn) / 2) / length
+        coarse = _padded_transform(
+            grid / attenuation(from_middle), turn, bins // harmonics + MARGIN
+        )
+        for first in range(2 * _SAMPLES_A_PEAK):  # Measure time from the middle.
+            coarse[first :: 2 * _SAMPLES_A_PEAK] *= np.exp(-1j * np.pi * first / _SAMPLES_A_PEAK)
+        coarse = np.r_[coarse[MARGIN - 1 : 0 : -1].conj(), coarse]
+        shares = np.polynomial.polynomial.polyval(
+            np.arange(harmonics) / harmonics - 0.5, window()[0]
+        )
+        sums = np.stack([np.correlate(coarse, each) for each in shares.T], axis=1).ravel()
+    for start in range(0, len(sums), _CHUNK):
+        part = sums[start : start + _CHUNK]
+        part /= attenuation((start + np.arange(len(part))) / (length * harmonics))
+    return sums
+
+
+def _padded_transform(grid: Floats, turn: Complex, bins: int) -> Complex:
+    """The first bins of the grid's transform, padded to _SAMPLES_A_PEAK·len(turn), in less memory.
+
+    Each short transform gives every fifth bin, and its mirror image gives others. `turn` shifts
+    the grid's frequencies by one bin.
     """
     from scipy.fft import ifft
 
-    count, turned = bins // stride + 1, np.zeros(len(turn), np.complex128)
-    sums, turned[: len(grid)] = np.empty((count, stride), np.complex128), grid
-    for first in range(stride // 2 + 1):
+    count, turned = bins // _SAMPLES_A_PEAK + 1, np.zeros(len(turn), np.complex128)
+    sums, turned[: len(grid)] = np.empty((count, _SAMPLES_A_PEAK), np.complex128), grid
+    for first in range(_SAMPLES_A_PEAK // 2 + 1):
         found = ifft(turned, norm="forward")
         sums[:, first] = found[:count]
         if first:
             sums[:, -first] = found[: -count - 1 : -1].conj()
         turned *= turn
-    for first in range(stride):
-        sums[:, first] /= attenuation((np.arange(count) + first / stride) / len(turn))
     return sums.ravel()
