@@ -75,6 +75,17 @@ def test_a_fast_oscillation_in_few_rows_is_not_taken_for_noise(seed):
     assert sp == pytest.approx(reml_strength(x, y, np.ones(40), 40), rel=0.02)
 
 
+@pytest.mark.parametrize("sp", ["", ", sp=3"])
+def test_rows_of_huge_weight_do_not_straighten_the_curve(sp):
+    """Either weight pins the curve to those rows, so the two fits are the same."""
+    heavy, huge = (
+        fit(f"y ~ s(x{sp})", {"w": np.repeat([weight, 1], [5, 595])}, weights="w")
+        for weight in (1e9, 1e13)
+    )
+    assert huge.df_resid == pytest.approx(heavy.df_resid, abs=0.05)
+    assert huge.predict(ROWS) == pytest.approx(heavy.predict(ROWS), abs=2e-3)
+
+
 def test_with_a_half_life_reml_counts_the_effective_rows():
     sums = gramfit.Accumulator("y ~ s(x, domain=[0, 1])", half_life=0.2, time="z").update(ROWS)
     (sp,) = sums.solve().sp.values()

@@ -21,13 +21,12 @@ from gramfit.solve.smooths.banded import BandedCholesky
 from gramfit.solve.smooths.curves import Curve
 from gramfit_kernels.arrays import Flags, Floats, Integers
 
-# Of a penalty beside the rows' weight: the least of all, and the most on its softest direction.
-_WEAKEST, _STRONGEST = 1e-10, 1e5
+_STRONGEST = 1e5  # Of a penalty's least eigenvalue above zero, over the rows' weight.
 _FIRST_STEPS, _MOST_STEPS = 4, 100
 _LONGEST, _SHORT, _DIFFERENCE, _TOLERANCE = 5.0, 0.05, 1e-3, 1e-6  # Changes in log(λ).
 _NO_EDF = 1e-4  # A penalty that leaves less than this is as good as infinite.
 _LEAST_BANDED = 200
-_GRID = np.arange(-12.0, 13.0, 3.0)  # Of log(λ) about its start, where other minima are sought.
+_SPACING = 3.0  # Of the grid in log(λ) on which other minima are sought.
 _CLEARLY_LOWER = 2.0  # In the criterion. With few rows, an interpolant is often slightly lower.
 _MOST_SCANNED, _MANY_ROWS = 500, 20  # Coefficients; and rows for each.
 
@@ -45,9 +44,9 @@ class Reml:
 
     def __init__(
         self, gram: Any, curves: Sequence[Curve], kept: Sequence[Integers], weights: Floats,
-        df: float, dispersion: float | None,
+        weakest: float, df: float, dispersion: float | None,
     ) -> None:  # fmt: skip
-        """`weights` are the mean sums of squares of each curve's columns."""
+        """`weights` are each curve's mean sum of squares, and λ is at least `weakest` times it."""
         self.gram, self.df, self.dispersion = gram, df, dispersion
         counts = [len(curve.margins) for curve in curves]
         self.curve_of = np.repeat(np.arange(len(curves)), counts)
@@ -79,7 +78,7 @@ class Reml:
         softest = [row[row > 0].min() for each in self.eigenvalues for row in each]
         given = np.array([m.sp or np.nan for curve in curves for m in curve.margins])
         scales, self._is_given = np.log(weights[self.curve_of]), given > 0
-        lowest, highest = scales + np.log(_WEAKEST), scales + np.log(_STRONGEST / np.array(softest))
+        lowest, highest = scales + np.log(weakest), scales + np.log(_STRONGEST / np.array(softest))
         # Only in a surface can one huge penalty drown, by its rounding, what another must decide.
         is_surface = np.repeat(counts, counts) > 1
         fixed = np.clip(np.log(given), lowest, highest + np.where(is_surface, 0, 10))
@@ -104,7 +103,9 @@ class Reml:
 
     def _other_minima(self, trial: Trial, moved: Flags) -> Floats:
         """The local minima on a grid in the `moved` strengths, but for that around the trial."""
-        grid = np.where(moved, self.start + _GRID[:, None], trial.log_sp).clip(*self._bounds)
+        count = round((self.start - self._bounds[0])[moved].max() / _SPACING) + 2
+        shifts = _SPACING * (4 - np.arange(count)[::-1, None])
+        grid = np.where(moved, self.start + shifts, trial.log_sp).clip(*self._bounds)
         values = np.full(len(grid), np.inf)
         for at, log_sp in enumerate(grid):
             with suppress(np.linalg.LinAlgError):
@@ -181,7 +182,7 @@ class Trial:
         (rows, columns, owners), differences = reml.places, reml.differences
         if same:
             self.factor: BandedCholesky = same.factor
-            self._products = same._products
+            self._inverse = same._inverse
         else:
             penalty = sparse.csr_array(
                 (reml.entries * sp[owners], (rows, columns)), reml.gram.shape
@@ -206,17 +207,21 @@ class Trial:
             self._ranks[own] = sp[own] * (eigenvalues / summed).sum(axis=1)
 
     @cached_property
+    def _inverse(self) -> Floats:
+        """H⁻¹ at the penalties' entries."""
+        return self.factor.inverse_at(*self._reml.places[:2])
+
+    @property
     def _products(self) -> Floats:
         """The terms of tr(H⁻¹·λS): the degrees of freedom that the penalties take away."""
-        rows, columns, owners = self._reml.places
-        return np.asarray(
-            self.sp[owners] * self._reml.entries * self.factor.inverse_at(rows, columns)
-        )
+        return np.asarray(self.sp[self._reml.places[2]] * self._reml.entries * self._inverse)
 
     @property
     def rounding(self) -> float:
-        """The relative error that rounding the penalties in H may leave in its inverse."""
-        return EPSILON * float(np.abs(self._products).sum())
+        """The relative error that rounding H may leave in its inverse."""
+        rows, columns, _ = self._reml.places
+        of_rows = (self._reml.gram.diagonal()[rows] * self._inverse)[rows == columns]
+        return EPSILON * float(np.abs(self._products).sum() + np.abs(of_rows).sum())
 
     @property
     def edf(self) -> Floats:

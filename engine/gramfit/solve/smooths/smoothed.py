@@ -19,9 +19,11 @@ from gramfit.solve.smooths.curves import UnpenalisedBasis
 from gramfit.solve.smooths.reml import Reml, Residuals, penalty_of
 from gramfit.solve.sparse import Sparse, as_sparse, inner_products, product
 from gramfit.solve.system import Smoothing, Solved, System
+from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Integers
 
 _LEAST_ERROR = 5e-7  # The strengths are found to about this.
+_WEAKEST = 1e-10  # Rounding would hide a smaller penalty beside rows of like weights.
 _ROUNDING = 1e-14  # A smaller cosine is what the subtraction of other levels' sums has left.
 
 
@@ -79,7 +81,7 @@ class Smoothed(Solved):
         )
         joint = sparse.bmat([[own, side.T], [side, sparse.identity(len(side))]], format="csr")
         weights = np.array([squares[curve.columns].mean() or 1.0 for curve in curves])
-        reml = Reml(joint, curves, kept, weights, df, dispersion)
+        reml = Reml(joint, curves, kept, weights, _weakest(system.sums), df, dispersion)
 
         def residuals(coef: Floats) -> tuple[DDVector, Residuals]:
             augmented = added(fitted.augmented_coef[0, 0], self._in_basis(coef))
@@ -190,6 +192,15 @@ class Smoothed(Solved):
         names = set(Solved.__slots__) - {"inverse_cholesky", "whitened"}
         own = {name: value for name, value in vars(self).items() if name != "_factors"}
         return own, {name: getattr(self, name) for name in names}
+
+
+def _weakest(sums: Sums) -> float:
+    """The least penalty, over the rows' mean weight. Heavy rows must not force a stronger one."""
+    design = sums.design
+    if not design.weights or design.summing.reweighted or design.forgetting:
+        return _WEAKEST
+    lightest = sums.stats.lowest[design.layout.weight] * sums.n / sums.dense[0]
+    return _WEAKEST * float(np.clip(1e3 * lightest, _WEAKEST, 1.0))
 
 
 def _placed(rows: Floats | Integers, columns: slice, width: int) -> Any:
