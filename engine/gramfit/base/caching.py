@@ -19,5 +19,8 @@ else:
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
             if instance is None:
                 return self
+            name, value = self.method.__name__, self.method(instance)
+            if getattr(type(instance), name) is not self:  # Through super(), for an override.
+                return value
             # The first value must stay, since a kernel on another thread may have its address.
-            return vars(instance).setdefault(self.method.__name__, self.method(instance))
+            return vars(instance).setdefault(name, value)
