@@ -16,7 +16,7 @@ BLOCK = 256
 _MOST_EXPONENT = 230.0  # Keeps the weights of a wild step within 1e100, so that sums are finite.
 # A row that is fitted very badly has a score but next to no curvature. Flooring its weight bounds
 # its working residual, and leaves its score as it is.
-_LEAST_WEIGHT, _LEAST_PER_SCORE = 1e-100, 1e-12
+_LEAST_WEIGHT, LEAST_PER_SCORE = 1e-100, 1e-12
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 # Changes in η: too large for the weights to have settled, none but for rounding, and a clear one.
@@ -133,7 +133,7 @@ def linearise(
             block[0, r] = block[1, r] = block[2, r] = block[3, r] = 0.0
         for r in range(0, used, LANES):
             score, curvature, weight = load(block, 1, r), load(block, 2, r), load(block, 3, r)
-            least = fma(magnitude(score), splat(_LEAST_PER_SCORE), splat(_LEAST_WEIGHT))
+            least = fma(magnitude(score), splat(LEAST_PER_SCORE), splat(_LEAST_WEIGHT))
             curvature = if_less(curvature, least, least, curvature)
             residual, weighted = score / curvature, weight * score
             store(block, 1, r, residual)

@@ -191,3 +191,28 @@ def test_other_processes_draw_the_sample(rows, passes, process_pool):
     fit = gramfit.fit("hit ~ x + z + C(g)", rows, family="binomial", executor=process_pool)
     assert full(passes) == 4
     assert_at_maximum(fit, rows, "hit", ["x", "z"], "g")
+
+
+@pytest.mark.parametrize("far", [300, 9_999, 99_999])
+@pytest.mark.parametrize("hit", [0, 1])
+def test_one_far_value_costs_few_passes_and_no_more_digits_than_are_stated(far, hit):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=240_000)
+    y = 1.0 * (rng.random(len(x)) < expit(2 * x))
+    x[0], y[0] = far, hit
+    fit, design = gramfit.fit("y ~ x", {"y": y, "x": x}, family="binomial"), np.c_[x**0, x]
+    eta = design @ fit.coef
+    covariance = np.linalg.inv(design.T * (expit(eta) * expit(-eta)) @ design)
+    assert np.abs(covariance @ design.T @ (y - expit(eta)) / fit.se).max() < 1e-8
+    assert fit.se == pytest.approx(np.sqrt(covariance.diagonal()), rel=10**-fit.digits, abs=0)
+    assert fit.digits >= 6
+    assert fit.iterations <= 20
+
+
+def test_a_far_value_is_not_taken_for_separation_by_the_intercept():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=240_000)
+    y = rng.random(len(x)) < expit(2 * x)
+    x[0], y[0] = 99_999_999, 0
+    with pytest.raises(DataError, match="values of x lie so far out"):
+        gramfit.fit("y ~ x", {"y": y, "x": x}, family="binomial", link="probit")

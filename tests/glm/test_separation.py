@@ -16,7 +16,9 @@ ROWS = sample()
 
 def assert_same(fit, other):
     """But for the coefficients that the fit says are not finite."""
-    note = "".join(re.findall(r"no finite (.*), so no estimate", " ".join(fit.notes)))
+    note = "".join(
+        re.findall(r"no finite estimate for (.*)\. The rows that remain", " ".join(fit.notes))
+    )
     finite = ~np.isin(fit.names, note.split(", "))
     assert np.isnan([fit.coef[~finite], fit.se[~finite]]).all()
     assert (fit.names, fit.n, fit.df_resid) == (other.names, other.n, other.df_resid)

@@ -19,8 +19,6 @@ from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
 from gramfit_kernels.arrays import Flags, Floats
 
-_NEWTON_DIGITS = 10.0  # What its stopping rule leaves in the weights, and so in the errors.
-
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
@@ -160,7 +158,7 @@ class Estimates:
 
     @cached_property
     def digits(self) -> float:
-        most = _NEWTON_DIGITS if self.likelihood else math.inf
+        most = self.likelihood.digits if self.likelihood else math.inf
         return min(float(self.solution.digits(self.response)[0]), self.covariance.digits, most)
 
     @cached_property

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from gramfit.design import Design
 from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.glm import separation
@@ -14,17 +16,24 @@ from gramfit.estimators.glm.newton import Maximum, Newton
 from gramfit.estimators.glm.passes import Passes
 from gramfit.estimators.glm.rules import FinalRule, ObservedRule
 from gramfit.estimators.glm.start import level_means
+from gramfit.estimators.glm.step_bound import greatest_magnitudes
 from gramfit.estimators.least_squares import with_far_levels_centred
 from gramfit.estimators.problem import Problem
 from gramfit.formula import name_of
 from gramfit.passes.rows import predictor_variables
+from gramfit.solve import rounding
+from gramfit.solve.digits import as_digits
 from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import DroppedLevels, SeparatingStep, WorkingSolution
 from gramfit.sums.sums import Sums
+from gramfit_kernels.likelihoods import LEAST_PER_SCORE
 
 _FEW_TRIALS = 50  # For each effect. The bias of a binomial slope is about 1 over their number.
+
+_MOST_USUAL_SQUARE = 1e2  # Of a row's working residual, on average.
+_NEWTON_DIGITS = 10.0  # What its stopping rule leaves in the weights, and so in the errors.
 
 
 def check_design(design: Design) -> None:
@@ -75,7 +84,21 @@ def maximum_likelihood(
     return WorkingSolution.under(rule, found.solution), Likelihood(
         family, found.deviance, found.null_deviance, found.loglik, iterations, weight_sum,
         rows.separated, rows.singletons, found.has_fractions, problem.sums, infinite, tuple(notes),
+        _digits(found.solution, rows.observed),
     )  # fmt: skip
+
+
+def _digits(solution: Solution, observed: Sums) -> float:
+    """Fewer than usual if a row far out is so badly fitted that its weight was raised to a floor.
+
+    Those weights add up to at most the floor's square times the working residuals' sum of squares.
+    """
+    squares = float(solution.rss[0, 0])
+    if squares <= _MOST_USUAL_SQUARE * observed.dense[0]:
+        return _NEWTON_DIGITS
+    factor, basis = solution.solved.basis_inverse_cholesky[0], solution.basis
+    sizes = np.abs(factor) @ greatest_magnitudes(observed)[rounding.structure(basis).slots]
+    return min(_NEWTON_DIGITS, float(as_digits(LEAST_PER_SCORE**2 * squares * (sizes @ sizes))))
 
 
 class _Rows:

@@ -44,8 +44,8 @@ def infinite_columns(kept: Solution, whole: Solution) -> tuple[str, ...]:
 def notes_on_meaning(kept: Solution, whole: Solution, infinite: tuple[str, ...]) -> Iterator[str]:
     if infinite:
         yield (
-            f"The likelihood has its maximum at no finite {listed(infinite, 10)}, so no estimate "
-            "is given. The rows that remain still have predictions."
+            f"There is no finite estimate for {listed(infinite, 10)}. The rows that remain still "
+            "have predictions."
         )
     for factor, coding in kept.basis.codings.items():
         if isinstance(factor, Categorical) and coding.reference >= 0:

@@ -21,3 +21,4 @@ class Likelihood(NamedTuple):
     unweighted: Sums  # Of all the rows, without the working weights.
     infinite: tuple[str, ...]  # The columns whose coefficients ran off with the separated rows.
     notes: tuple[str, ...]
+    digits: float  # At most, of the coefficients and the errors.

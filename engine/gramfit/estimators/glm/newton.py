@@ -33,7 +33,7 @@ _MOST_IDLE = 100  # Steps in a row that lower the deviance by no more than its r
 _TOLERANCE = 1e-9  # For the last step, in standard errors.
 _STILL = 2e-10  # A change in η that moves no standard error by more than half as much, relatively.
 _LONG = 1e-3  # A change in η after which even a corrected step does not end the fit.
-_MOST_ROUNDED = 3
+_MOST_ROUNDED = 3  # Of the iterations, whose sums may be in float64.
 _MOST_CORRECTED = 4  # Of the iterations, so that those which may show separation are Newton's own.
 _MODERATE = 0.3  # A typical change in η beyond which the sample cannot correct a step.
 _DEVIANCE_ROUNDING = 1e-11
@@ -81,11 +81,11 @@ class Newton:
         length, is_first, is_short, idle, bound = 1.0, True, False, 0, math.inf
         while self.iterations < MOST_PASSES and idle < _MOST_IDLE:
             point = base.towards(self._target, length) if length else base
-            is_due = length == 1 and (is_short or self.iterations >= _SLOW)
-            is_measured = is_due and base.solution is not None
+            should_measure = length == 1 and (is_short or self.iterations >= _SLOW)
+            is_measured = should_measure and base.solution is not None
             # Only a pass with exact sums may be the last.
-            is_early = self.iterations < _MOST_ROUNDED and bound > _LONG and not is_measured
-            exact = not (is_early and self._uses_sample and tolerates_rounding(self._target))
+            is_far_off = self.iterations < _MOST_ROUNDED and bound > _LONG and not is_measured
+            exact = not (is_far_off and self._uses_sample and tolerates_rounding(self._target))
             sums, found = self._pass(point, base.solution if is_measured else None, exact=exact)
             slack = _DEVIANCE_ROUNDING * (at_base.deviance + at_base.curvature)
             new, old = (_penalty(each, self._target) for each in (point, base))

@@ -135,7 +135,7 @@ class NewtonRule(ObservedRule):
     shares: tuple[float, ...] = ()
     constant: float = 0.0
     start: Start | None = None  # If the solution is only a guess.
-    smooths: bool = False  # Whether the last of the `others` stands for the response.
+    fits_response: bool = False  # Whether the last of the `others` stands for the response.
     measures_step: bool = False  # From the last of the `others` to the solution.
     null: float | None = None  # The constant of a null model to evaluate too.
     saturates: bool = False  # Whether to add up the saturated log-likelihood, and the fractions.
@@ -149,7 +149,7 @@ class NewtonRule(ObservedRule):
         else:
             linear = fitted[0] if self.shares == (1.0,) else self._mixed(fitted)
             eta = _plus_offset(linear, rows)
-        working, totals = family.linearised(fitted[-1] if self.smooths else y, eta, weights)
+        working, totals = family.linearised(fitted[-1] if self.fits_response else y, eta, weights)
         null, step, saturated, fractions = RowTotals(0, 0, 0, 0, 0), np.zeros(4), 0.0, 0
         if self.null is not None:
             null = family.linearised(y, _plus_offset(np.full(len(y), self.null), rows), weights)[1]

@@ -12,12 +12,14 @@ from gramfit.estimators.glm.families import RowTotals
 from gramfit.estimators.glm.null_model import NullModel
 from gramfit.estimators.glm.passes import Passes
 from gramfit.estimators.glm.rules import NewtonRule, Statistics
+from gramfit.estimators.glm.separation import TermScales
 from gramfit.estimators.glm.step_bound import step_bound
 from gramfit.passes.sample import FEWEST_ROWS
 from gramfit.solve.solution import Solution
 from gramfit.sums.sums import Sums
 
 _ROWS_PER_PARAMETER = 100
+_MOST_SPREAD = 4.0
 _MOST_STEPS = 10
 _SETTLED = 0.5  # A change in η. Separated rows move by about 1 at every step.
 
@@ -35,7 +37,7 @@ def is_sample_enough(passes: Passes, linear: Solution) -> bool:
 def sampled_start(
     passes: Passes, rule: NewtonRule, guess: Solution, linear: Solution, null: NullModel
 ) -> tuple[Solution, RowTotals] | None:
-    """Nearly the sample's maximum, and its totals at the null model, which moves towards its own.
+    """Nearly the sample's maximum, and its totals at the null model. It also improves `null`.
 
     The `rule` starts from the `guess`. `linear` is the least-squares fit to all the rows. None if
     the sample lacks a level or a column of that, or if its steps do not settle, as when it is
@@ -50,12 +52,20 @@ def sampled_start(
         target = _solved_like(linear, passes, sums) if found.totals.deviance <= deviance else None
         if target is None or at_null is None:
             return None
+        if point is guess and not _is_spread_like(linear, target):
+            return None
         if point is not guess:
             if step_bound(target, point, linear.sums) <= _SETTLED:
                 return _calibrated(passes, rule, target, linear, found.totals), at_null
             deviance = found.totals.deviance
         point, rule = target, replace(rule, start=None, others=(), shares=(1.0,))
     return None
+
+
+def _is_spread_like(whole: Solution, sample: Solution) -> bool:
+    """Not if a few far values, such as a code for missing ones, dominate a column."""
+    ours, theirs = (TermScales.of(each.unpenalised).scales for each in (sample, whole))
+    return not ((ours > _MOST_SPREAD * theirs) | (theirs > _MOST_SPREAD * ours)).any()
 
 
 def _calibrated(
@@ -68,7 +78,9 @@ def _calibrated(
     """
     if not rule.family.is_canonical:
         return point
-    sums, statistic = passes.run_on_sample(point, replace(rule, others=(linear,), smooths=True))
+    sums, statistic = passes.run_on_sample(
+        point, replace(rule, others=(linear,), fits_response=True)
+    )
     if Statistics.of(statistic).totals.squared_scores > totals.squared_scores / 2:
         return point
     target = _solved_like(linear, passes, sums)

@@ -21,7 +21,7 @@ def step_bound(after: Solution, before: Solution, rows: Sums) -> float:
     """
     if rows.offsets:
         return math.inf
-    sizes, bound = _greatest_magnitudes(rows), 0.0
+    sizes, bound = greatest_magnitudes(rows), 0.0
     pairs = zip(_slot_coefficients(after, rows), _slot_coefficients(before, rows), strict=True)
     for (slots, new), (old_slots, old) in pairs:
         if not np.array_equal(slots, old_slots) or new.shape != old.shape:
@@ -30,7 +30,7 @@ def step_bound(after: Solution, before: Solution, rows: Sums) -> float:
     return bound
 
 
-def _greatest_magnitudes(rows: Sums) -> Floats:
+def greatest_magnitudes(rows: Sums) -> Floats:
     """Of each summed column about its centre. That of the constant, or of a wave, is 1."""
     layout = rows.design.layout
     sizes, inputs = np.ones(layout.slots), list(layout.inputs.values())
