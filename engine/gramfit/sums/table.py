@@ -25,7 +25,7 @@ _MOST_CELLS = 1 << 29
 _CELLS_PER_KEY = 32
 _BYTES_PER_KEY = 64  # That a grid may take, unless it is small. A hashed key takes 30 to 50.
 _SMALL_BYTES = 64 << 20
-_GROWTH = 8
+_LONG_STEP_BYTES = 256 << 20
 _RUN = 1 << 18  # Rows to move at a time, so that their codes stay in cache.
 
 
@@ -240,7 +240,7 @@ class Table:
             if is_longer and self.size <= len(old._counts):
                 self._counts, self._sums = old._counts, old._sums
                 return
-            capacity = min(_GROWTH * self.size, _MOST_CELLS)  # Untouched pages cost nothing.
+            capacity = min(_capacity(self.size, itemsize + 16 * entries), _MOST_CELLS)
             self._counts = growable_zeros(capacity, f"i{itemsize}")
             self._sums = growable_zeros((capacity, 2, entries))
         self._add_table(old, ())
@@ -254,11 +254,7 @@ class Table:
         entries = self._sums.shape[2]
         each = row_bytes(self.width, entries)
         check_table_size(size, each)
-        # Pages that are never touched cost nothing, so growing in big steps is cheap. The last
-        # step is early, because it copies the table.
-        most = limits.STATE_BYTES // each
-        capacity = size * (4 if 4 * size < buffers.LEAST_MAPPED_ROWS else _GROWTH)
-        capacity = capacity if 4 * capacity < most else most
+        capacity = _capacity(size, each)
         counts, sums = growable_zeros(capacity, np.int64), growable_zeros((capacity, 2, entries))
         counts[: self.size], sums[: self.size] = self.counts, self.sums
         self._counts, self._sums = counts, sums
@@ -285,6 +281,18 @@ class TableRows(NamedTuple):
             return run
         kept = run.counts != 0
         return TableRows([each[kept] for each in run.keys], run.counts[kept], run.sums[kept])
+
+
+def _capacity(size: int, each: int) -> int:
+    """The rows to reserve, at so many bytes each.
+
+    Pages that are never touched cost only address space, so growing in big steps is cheap. The
+    last step is early, because it copies the table.
+    """
+    if 4 * size >= buffers.LEAST_MAPPED_ROWS and 8 * size * each <= _LONG_STEP_BYTES:
+        return 8 * size
+    most = limits.STATE_BYTES // each
+    return 4 * size if 16 * size < most else most
 
 
 def _bytes_for(count: int) -> int:
