@@ -267,7 +267,7 @@ def _range_of(periods: Any) -> tuple[float, float]:
             return float(seconds_in(period) or math.nan)
         if isinstance(period, timedelta | np.timedelta64):
             with suppress(TypeError):  # Months and years have no fixed length.
-                return float(period / np.timedelta64(1, "s"))
+                return float(np.timedelta64(period) / np.timedelta64(1, "s"))
             return math.nan
         return float(period) if isinstance(period, Real) else math.nan
 

@@ -63,7 +63,7 @@ def chi_squared_p(statistic: float | Floats, df: float | Floats) -> Floats:
     """The upper tail's probability; NaN with no degrees of freedom."""
     from scipy.special import chdtrc
 
-    return np.asarray(chdtrc(np.where(np.greater(df, 0), df, np.nan), statistic))
+    return np.where(np.greater(df, 0), chdtrc(df, statistic), np.nan)
 
 
 class Covariance(ABC):

@@ -25,6 +25,7 @@ Entries = Mapping[str, Entry]
 
 _NEW = -1  # In place of the number of the ledger that holds a file.
 _SHORT_RUN = 32
+_MOST_WITH_EVERY_RUN = 200  # Files.
 _MOST_RUNS = 1 << 20
 _MOST_SETS = 1 << 15
 _MOST_SUSPECT_PAIRS = 1000
@@ -166,7 +167,7 @@ class _Files:
         is_cut, longest = np.ones(count + 1, np.bool_), 0
         if self._adds_few:
             is_cut = np.convolve(np.append(self._ledgers[order] != 0, False), [1, 1])[:-1] > 0
-        elif count > 2 * _SHORT_RUN:
+        elif count > _MOST_WITH_EVERY_RUN:
             longest = max(4, min(_SHORT_RUN, _MOST_RUNS // count))
             is_cut[1 + np.argsort(self._changes(order))[: 2 - longest]] = False
         ends, cuts = np.arange(count + 1), np.flatnonzero(is_cut)[:, None]
