@@ -144,7 +144,7 @@ class RowEvaluator:
         self._coefficients, self._wanted = coefficients, set(wanted)
         self._reader, self._coders = reader, dict[int, Coder]()
         self._recentre = Origin.of(sums).recentring(reader) if basis.offsets else None
-        self._output = _EMPTY  # Reused, so that it stays in cache.
+        self._output, self._middle = _EMPTY, 0  # Reused, so that it stays in cache.
         self._exact = exact
         self._rounded = _EMPTY if exact else np.append(coefficients[0], 0.0)  # Place -1 is none.
         dense = dense_loadings(basis)
@@ -232,11 +232,11 @@ class RowEvaluator:
     def _outputs(self, slots: int, count: int) -> tuple[Floats, Floats]:
         """Room for the values and the columns. The columns' low words always start in one place."""
         size = slots * count
-        if len(self._output) < 2 * (size + 2 * count):
-            self._output = buffers.empty(2 * (size + 2 * count))
+        if self._middle < size + 2 * count or len(self._output) < self._middle + size:
+            self._output, self._middle = buffers.empty(2 * (size + count)), size + 2 * count
             if not self._exact:
-                self._output[len(self._output) // 2 :] = 0.0
-        middle = len(self._output) // 2
+                self._output[self._middle :] = 0.0
+        middle = self._middle
         z = self._output[middle - size : middle + size].reshape(2, slots, count)
         return self._output[: 2 * count].reshape(2, count), z
 
