@@ -24,7 +24,7 @@ from gramfit.sums.row_counts import RowCounts
 from gramfit.sums.sums import Sums, check_level_count
 from gramfit.sums.time_spans import united
 from gramfit_kernels import column_stats
-from gramfit_kernels.arrays import Indices
+from gramfit_kernels.arrays import Flags, Indices
 
 STATS_ROWS = {
     "lowest": column_stats.LOWEST,
@@ -141,7 +141,7 @@ def _head(fold: RowCounts, arrays: Arrays) -> dict[str, Any]:
     ]
     new_codes = []
     for label, levels in enumerate(fold.levels):
-        used, stored = fold.level_counts(label) > 0, levels.stored
+        used, stored = used_levels(fold, label), levels.stored
         new_codes.append(np.cumsum(used) - 1)
         if isinstance(stored, np.ndarray):
             arrays.append(np.asarray(stored[used], _INTEGER))
@@ -160,6 +160,13 @@ def _head(fold: RowCounts, arrays: Arrays) -> dict[str, Any]:
         keys, _, entries = arrays[-1].shape
         head["tables"].append({"labels": key, "keys": keys, "entries": entries})
     return head
+
+
+def used_levels(sums: Sums, label: int) -> Flags:
+    """The levels that are saved: those with rows. A model's clusters key no table, so have none."""
+    if any(label in key for key in sums.tables):
+        return sums.level_counts(label) > 0
+    return np.zeros(len(sums.levels[label]), np.bool_)
 
 
 def _fold(head: dict[str, Any], cursor: Cursor, design: Design | None) -> RowCounts:

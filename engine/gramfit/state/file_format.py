@@ -1,10 +1,8 @@
-"""A state as bytes: a prefix, a JSON header, encoded sums, and a checksum of all three."""
+"""A state as bytes: its header and its encoded sums."""
 
 from __future__ import annotations
 
-import hashlib
 import json
-import struct
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -14,18 +12,14 @@ from typing import Any
 
 from gramfit.base import limits
 from gramfit.design import Design, Options
-from gramfit.errors import StateError
 from gramfit.state import encoding, version_1
+from gramfit.state.container import STATE
 from gramfit.state.defaults import OF_FITS, Defaults
-from gramfit.state.encoding import Cursor, count_from, refusing_damage, require
+from gramfit.state.encoding import count_from, refusing_damage, require
 from gramfit.state.ledger import Entry, Ledger, Ranges, Shard
 from gramfit.state.recipe import Recipe
 from gramfit.state.state import State
 
-MAGIC = b"\x89GRAMFIT"
-VERSION = 2
-PREFIX = struct.Struct("<8sQQQ")  # The magic, the version, and the file's and header's lengths.
-CHECKSUM_BYTES = 32
 # The ledger's parallel lists, with the field of `Entry` and the type that each holds.
 _COLUMNS = {
     "fingerprints": ("fingerprint", str),
@@ -75,41 +69,12 @@ def to_chunks(state: State) -> list[bytes]:
             "unnamed": ledger.has_untracked_rows,
         },
     }
-    chunks = [json.dumps(header, separators=(",", ":")).encode(), *blobs]
-    chunks += [blob for entry in counted for blob in entry.own_sums]
-    size = PREFIX.size + sum(map(len, chunks)) + CHECKSUM_BYTES
-    chunks.insert(0, PREFIX.pack(MAGIC, VERSION, size, len(chunks[0])))
-    checksum = hashlib.sha256()
-    for chunk in chunks:
-        checksum.update(chunk)
-    return [*chunks, checksum.digest()]
-
-
-def check_prefix(start: bytes, size: int, name: str) -> None:
-    """Refuse, from its first bytes and its size, a file that is not worth reading."""
-    if not MAGIC.startswith(start[: len(MAGIC)]):
-        raise StateError(f"{name} is not a gramfit state. Give a file that gramfit saved.")
-    with refusing_damage(name):
-        require(size >= PREFIX.size + CHECKSUM_BYTES, f"it has only {size} bytes")
-    _, version, promised, _ = PREFIX.unpack_from(start)
-    if version > VERSION:
-        raise StateError(
-            f"{name} is in format version {version}, and this gramfit reads up to {VERSION}. "
-            "Upgrade gramfit; if no newer one wrote the file, it is damaged."
-        )
-    with refusing_damage(name):
-        require(version > 0, "its version is unknown")
-        require(size == promised, f"it has {size:,} bytes where it should have {promised:,}")
+    return STATE.to_chunks(header, [*blobs, *(blob for each in counted for blob in each.own_sums)])
 
 
 def from_bytes(data: bytes, name: str) -> State:
-    check_prefix(data[: PREFIX.size], len(data), name)
+    version, header, cursor = STATE.parsed(data, name)
     with refusing_damage(name):
-        body = memoryview(data)[:-CHECKSUM_BYTES]
-        require(hashlib.sha256(body).digest() == data[-CHECKSUM_BYTES:], "its checksum is wrong")
-        cursor = Cursor(body[PREFIX.size :])
-        _, version, _, header_size = PREFIX.unpack_from(data)
-        header = json.loads(bytes(cursor.take(header_size)))
         if version == 1:
             header = version_1.upgraded_header(header)
         options, names = Options(**header["options"]), _texts(header["functions"])

@@ -1,4 +1,4 @@
-"""A state's file on disk: read whole, replaced atomically, and locked by one update at a time."""
+"""A saved file: read whole, replaced atomically, and locked by one update at a time."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 from gramfit.base.atomic_write import replacing
 from gramfit.errors import StateError
 from gramfit.state import file_format
+from gramfit.state.container import CHECKSUM_BYTES, PREFIX, STATE, Format
 from gramfit.state.state import State
 
 PathLike = str | os.PathLike[str]
@@ -19,13 +20,14 @@ PathLike = str | os.PathLike[str]
 class StateFile:
     """`checksum` is that of the state last read or written here, which alone a write replaces."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, format: Format = STATE) -> None:
+        self._format, self._noun = format, format.noun
         name = os.fspath(path) if isinstance(path, os.PathLike) else path
         if not isinstance(name, str) or not name or "\0" in name:
-            raise StateError("A state's path must be text or a Path. Give a file's name.")
+            raise StateError(f"A {self._noun}'s path must be text or a Path. Give a file's name.")
         if "://" in name:  # Not quoted, since it may hold credentials.
             raise StateError(
-                "A state is saved to and loaded from a local or mounted file, not a URI. "
+                f"A {self._noun} is saved to and loaded from a local or mounted file, not a URI. "
                 "Copy it to or from the object store."
             )
         self.name = name
@@ -34,20 +36,25 @@ class StateFile:
         self._locked = False
 
     def read(self) -> State:
+        return file_format.from_bytes(self.read_bytes(), self.name)
+
+    def write(self, state: State) -> None:
+        self.write_chunks(file_format.to_chunks(state))
+
+    def read_bytes(self) -> bytes:
         with self._failing("read", "Check the path and the permissions"):
             self._require_plain_file(self.path.stat())
             with self.path.open("rb", buffering=0) as stream:
                 size = os.fstat(stream.fileno()).st_size
-                file_format.check_prefix(stream.read(file_format.PREFIX.size), size, self.name)
+                self._format.check_prefix(stream.read(PREFIX.size), size, self.name)
                 stream.seek(0)
                 data = stream.readall()
-        self.checksum = data[-file_format.CHECKSUM_BYTES :]
-        return file_format.from_bytes(data, self.name)
+        self.checksum = data[-CHECKSUM_BYTES:]
+        return data
 
-    def write(self, state: State) -> None:
-        """After any crash, the file holds either the old state or the new one."""
-        chunks = file_format.to_chunks(state)
-        remedy = "Any earlier state there is whole; check the folder, the space and the permissions"
+    def write_chunks(self, chunks: list[bytes]) -> None:
+        """After any crash, the file holds either its old contents or the new."""
+        remedy = "Any earlier file there is whole; check the folder, the space and the permissions"
         with self._failing("save", remedy), self._sole_writer():
             self._require_replaceable()
             with replacing(self.path, locked=self._locked) as stream:
@@ -97,12 +104,12 @@ class StateFile:
             return
         self._require_plain_file(status)
         with self.path.open("rb") as stream:
-            if not file_format.MAGIC.startswith(stream.read(len(file_format.MAGIC))):
+            if not self._format.may_begin(stream.read(PREFIX.size)):
                 raise StateError(
-                    f"{self.name} exists and is not a gramfit state, so it was left alone. "
+                    f"{self.name} exists and is not a gramfit {self._noun}, so it was left alone. "
                     "Save under another name, or delete it first."
                 )
-            stream.seek(max(0, status.st_size - file_format.CHECKSUM_BYTES))
+            stream.seek(max(0, status.st_size - CHECKSUM_BYTES))
             if self.checksum not in (None, stream.read()):
                 raise StateError(
                     f"{self.name} has changed since this state was loaded from it or saved to it, "
@@ -112,7 +119,9 @@ class StateFile:
 
     def _require_plain_file(self, status: os.stat_result) -> None:
         if not stat.S_ISREG(status.st_mode):
-            raise StateError(f"{self.name} is a folder, a pipe or a device. Give a state's file.")
+            raise StateError(
+                f"{self.name} is a folder, a pipe or a device. Give a {self._noun}'s file."
+            )
 
     @contextmanager
     def _failing(self, verb: str, remedy: str) -> Iterator[None]:
@@ -120,4 +129,6 @@ class StateFile:
             yield
         except OSError as error:
             cause = error.strerror or error
-            raise StateError(f"Cannot {verb} the state {self.name}: {cause}. {remedy}.") from error
+            raise StateError(
+                f"Cannot {verb} the {self._noun} {self.name}: {cause}. {remedy}."
+            ) from error
