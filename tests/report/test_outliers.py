@@ -93,6 +93,36 @@ def test_a_subtracted_value_is_not_reported(rows):
     assert pasted((both - stray).solve()) is None
 
 
+@pytest.mark.parametrize("response", ["y", "I(y / 2)", "I(y - x)", "log(y**2)"])
+@pytest.mark.parametrize("wild_x", [False, True])
+def test_a_wild_response_is_named_but_never_filtered(rows, response, wild_x):
+    rows["y"][3] = 1e100
+    rows["x"][7] += 1e6 * wild_x
+    fit = gramfit.fit(f"{response} ~ x", rows)
+    for text in (" ".join(str(fit).split()), fit._repr_html_()):
+        assert "a filter on it would bias the fit" in text
+        assert ("where=" in text) == wild_x
+    assert fit.to_dict()["suggested_where"] == pasted(fit)
+    assert re.fullmatch(r"x <= [\d.]+" if wild_x else "None", str(pasted(fit)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_long_tail_gets_no_note_until_a_value_is_far_beyond_it(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(size=200_000)
+    rows = {"x": x, "y": rng.normal(size=len(x)) - x}
+    assert x.max() > x.mean() + 20 * x.std()
+    assert "Far-out" not in str(gramfit.fit("y ~ x", rows))
+    x[0] = 999
+    assert "x reaches 999" in str(gramfit.fit("y ~ x", rows))
+
+
+@pytest.mark.parametrize("where", [None, "month == 1", "month == 6", 'origin == "JFK"'])
+def test_the_delays_of_flights_get_no_note(reference_data, where):
+    flights = reference_data / "real/nycflights13_flights.parquet"
+    assert "Far-out" not in str(gramfit.fit("arr_delay ~ dep_delay", flights, where=where))
+
+
 def test_following_the_advice_gives_taxis_a_plausible_fare(reference_data):
     taxis, formula = str(reference_data / "real/green_*.parquet"), "fare_amount ~ trip_distance"
     raw = gramfit.fit(formula, taxis)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from gramfit.api.result import Fit
 from gramfit.base.buffers import from_numpy, from_strings
+from gramfit.base.phrases import shortened
 from gramfit.base.terminal import columns, printable
 from gramfit.display.plots import plot_validation
 from gramfit.estimators.validation import Candidate
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_PRINTED = 20
+_MOST_PRINTED, _FORMULA_WIDTH = 20, 80
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
@@ -100,6 +101,8 @@ class CrossValidation:
         """A long list is thinned, but keeps the best candidate and its neighbours."""
         count, mse, se, choices = len(self.candidates), self.mse, self.se, self._choices()
         best, step = int(mse.argmin()), math.ceil(count / _MOST_PRINTED)
+        if "formula" in choices:
+            choices["formula"] = shortened(choices["formula"], _FORMULA_WIDTH)
         rows = [
             [
                 *(v[at] if name == "formula" else f"{v[at]:.6g}" for name, v in choices.items()),

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from gramfit.api.result import Fit
 from gramfit.base.buffers import from_numpy, from_strings
+from gramfit.base.phrases import short_formula
 from gramfit.base.terminal import columns, printable
 from gramfit.estimators.estimator import penalised_estimates
 from gramfit.estimators.problem import Problem
@@ -71,5 +72,7 @@ class PenaltyPath(Sequence[Fit]):
         counts = (np.abs(self.coef[:, int(design.formula.intercept) :]) > 0).sum(axis=1)
         shown = sorted({*np.flatnonzero(np.diff(counts, prepend=-1)), len(self) - 1})
         rows = [[str(at), f"{self.alphas[at]:.6g}", str(counts[at])] for at in shown]
-        title = f"{type(self._penalties[0]).__name__} path of {printable(design.text)}"
+        title = (
+            f"{type(self._penalties[0]).__name__} path of {printable(short_formula(design.text))}"
+        )
         return "\n".join([title, "", *columns([["Step", "alpha", "Nonzero"], *rows])])

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gramfit.base.buffers import from_numpy, from_strings
+from gramfit.base.phrases import shortened
 from gramfit.base.terminal import columns
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
@@ -43,12 +44,10 @@ class Harmonics:
         """Periods are in the units that were typed, and names are short while they differ."""
         is_short = len({pair.short_name for pair in self._pairs}) == len(self._pairs)
         rows = [["", "period", "amplitude", "se", "phase", "se"]]
-        for pair, row in zip(self._pairs, self._table.to_pylist(), strict=True):
+        names = shortened(pair.short_name if is_short else pair.name for pair in self._pairs)
+        for term, pair, row in zip(names, self._pairs, self._table.to_pylist(), strict=True):
             unit, length = pair.harmonic.unit
-            cells = [
-                pair.short_name if is_short else pair.name,
-                f"{row['period'] / length:.8g}{unit}",
-            ]
+            cells = [term, f"{row['period'] / length:.8g}{unit}"]
             for name in ("amplitude", "phase"):
                 cells += [f"{row[name]:.6g}", f"{row[f'{name}_se']:.3g}"]
             rows.append(cells)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gramfit.base.phrases import listed
+from gramfit.base.phrases import listed, short_formula, shortened
 from gramfit.base.terminal import columns, printable
 from gramfit.errors import GramfitError
 
@@ -111,6 +111,7 @@ class Anova:
         return pa.Table.from_pylist([row._asdict() for row in self.rows])
 
     def __repr__(self) -> str:
+        terms = shortened(row.term for row in self.rows)
         cells = [
             [
                 term,
@@ -119,10 +120,12 @@ class Anova:
                 _cell(f),
                 _cell(p, ".3g") if p else f"<{_LEAST_P:g}",
             ]
-            for term, df, sum_sq, f, p in self.rows
+            for term, (_, df, sum_sq, f, p) in zip(terms, self.rows, strict=True)
         ]
         table = columns([["", "df", "sum of squares", "F", "p"], *cells])
-        return "\n".join([printable(self.title), *table, *map(printable, self.notes)])
+        return "\n".join(
+            [printable(short_formula(self.title)), *table, *map(printable, self.notes)]
+        )
 
 
 def _p_is(p: float) -> str:

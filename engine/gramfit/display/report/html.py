@@ -16,9 +16,8 @@ _LEFT = ' style="text-align: left"'
 def as_html(estimates: Estimates) -> str:
     said = [*summary.facts(estimates).items(), *(("Note", note) for note in estimates.notes)]
     if outliers := outliers_of(estimates):
-        said.append(
-            ("Note", f"{outliers.sentence} To leave them out, use where={outliers.where!r}")
-        )
+        option = f" {outliers.advice} where={outliers.where!r}" if outliers.where else ""
+        said.append(("Note", outliers.sentence + option))
     facts = (f"<tr>{_tag('th', a, _LEFT)}{_tag('td', b, _LEFT)}</tr>" for a, b in said)
     return "\n".join(
         [

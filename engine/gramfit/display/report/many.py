@@ -1,54 +1,89 @@
 """The report of many fits, for a terminal."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gramfit.base import labels
+from gramfit.base.phrases import short_formula, shortened
 from gramfit.base.terminal import columns, printable
-from gramfit.display.report.rounding import share, significant
-from gramfit.estimators.covariance import CLASSICAL
+from gramfit.display.report.rounding import points_aligned, share, significant
+from gramfit.display.report.summary import ERROR_FIGURES
+from gramfit.display.report.text import labelled
 from gramfit.estimators.stack import Stack, Status
 
 _MOST_ROWS, _END_ROWS, _MOST_TERMS = 20, 5, 6
+_FIGURES, _TERMS_WIDTH = 6, 100
 
 
 def stack_as_text(stack: Stack) -> str:
     design, estimator, by = stack.problem.model.design, stack.estimator, stack.labels.by
     counts = np.bincount(stack.arrays.status.ravel())
     statuses = ", ".join(f"{n:,} {Status(at).text}" for at, n in enumerate(counts) if n)
-    title = design.text + (f", by {', '.join(by)}" if by else "")
-    lines = [printable(title), "", *columns(_table(stack)), ""]
-    lines.append(f"Fits       {stack.arrays.n.size:,}: {statuses}")
-    lines.append(
-        f"Rows       {stack.arrays.n[:, 0].sum():,} used, {stack.problem.sums.dropped:,} dropped"
-    )
-    if estimator.penalty is not None:
-        lines.append(f"Penalty    {estimator.penalty}")
-    elif estimator.covariance != CLASSICAL:
-        lines.append(f"Errors     {printable(estimator.se_kind(design))}")
+    title = short_formula(design.text) + (f", by {', '.join(by)}" if by else "")
+    facts = {
+        "Fits": f"{stack.arrays.n.size:,}: {statuses}",
+        "Rows": f"{stack.arrays.n[:, 0].sum():,} used, {stack.problem.sums.dropped:,} dropped",
+    }
+    if estimator.penalty is None:
+        facts["Errors"] = f"{estimator.se_kind(design)}, in parentheses"
+    else:
+        facts["Penalty"] = str(estimator.penalty)
     if not np.isnan(stack.arrays.digits).all():
-        lines.append(f"Digits     {int(np.nanmin(stack.arrays.digits))} or more correct")
-    return "\n".join(lines)
+        facts["Digits"] = f"{int(np.nanmin(stack.arrays.digits))} or more correct"
+    lines = [printable(title), "", *columns(_table(stack)), ""]
+    lines += [labelled(label, text) for label, text in facts.items()]
+    return "\n".join(lines + [labelled("Note", note) for note in _failures(stack)])
 
 
 def _table(stack: Stack) -> list[list[str]]:
-    """The headings, then the coefficients of the first and last fits."""
-    count, names = stack.arrays.n.size, stack.names[:_MOST_TERMS]
-    more = [f"{len(stack.names) - len(names):,} more"] * (names != stack.names)
+    """The headings, then the coefficients and errors of the first and last fits."""
+    arrays, count = stack.arrays, stack.arrays.n.size
     every = count <= _MOST_ROWS
     shown = [*range(count)] if every else [*range(_END_ROWS), *range(count - _END_ROWS, count)]
-    rows = [[", ".join(stack.labels.headings), *names, *more, "n", "R-squared", "status"]]
-    for number, label in zip(shown, stack.labels.at(shown), strict=True):
-        at = divmod(number, len(stack.labels.responses))
-        known = int(np.fmax(1, np.fmin(6, stack.arrays.digits[at])))
-        name = ", ".join(map(labels.name, label if isinstance(label, tuple) else [label]))
-        coef = [significant(value, known) for value in stack.arrays.coef[at][: len(names)]]
-        rest = (
-            f"{stack.arrays.n[at]:,}",
-            share(stack.arrays.r2[at]),
-            Status(stack.arrays.status[at]).text,
-        )
-        rows.append([name, *coef, *["..."] * len(more), *rest])
+    at = np.divmod(shown, len(stack.labels.responses))
+    known = np.fmax(1, np.fmin(_FIGURES, arrays.digits[at])).astype(int).tolist()
+    terms, width = [], 0
+    for place, name in enumerate(shortened(stack.names[:_MOST_TERMS])):
+        coef = points_aligned([*map(significant, arrays.coef[at][:, place], known)])
+        errors = [*map(_error, arrays.se[at][:, place], known)]
+        longest = max(map(len, errors))
+        column = [name, *(a + b.ljust(longest) for a, b in zip(coef, errors, strict=True))]
+        width += max(map(len, column))
+        if place > 1 and width > _TERMS_WIDTH:
+            break
+        terms.append(column)
+    if left := len(stack.names) - len(terms):
+        terms.append([f"{left:,} more", *["..."] * len(shown)])
+    table = [
+        [", ".join(stack.labels.headings), *_names(stack, shown)],
+        *terms,
+        ["n", *(f"{n:,}" for n in arrays.n[at])],
+        ["R-squared", *map(share, arrays.r2[at])],
+        ["status", *(Status(status).text for status in arrays.status[at])],
+    ]
+    rows = [list(row) for row in zip(*table, strict=True)]
     if not every:
-        gap = f"... {count - len(shown):,} more"
-        rows.insert(_END_ROWS + 1, [gap] + [""] * (len(rows[0]) - 1))
+        rows.insert(_END_ROWS + 1, [f"... {count - len(shown):,} more"] + [""] * (len(table) - 1))
     return rows
+
+
+def _error(se: float, known: int) -> str:
+    return f" ({significant(se, min(known, ERROR_FIGURES))})" if se >= 0 else ""
+
+
+def _failures(stack: Stack) -> Iterator[str]:
+    """For each status that allows no numbers, the reason that its first fit gives."""
+    statuses = stack.arrays.status.ravel()
+    for status in np.unique(statuses[statuses >= Status.FAILED]):
+        first, *others = np.flatnonzero(statuses == status).tolist()
+        notes = stack.member(divmod(first, len(stack.labels.responses))).notes
+        among = f" (the first of {len(others) + 1:,})" * bool(others)
+        yield f"No fit for {_names(stack, [first])[0]}{among}. {' '.join(notes)}"
+
+
+def _names(stack: Stack, numbers: list[int]) -> list[str]:
+    return shortened(
+        ", ".join(map(labels.name, label if isinstance(label, tuple) else [label]))
+        for label in stack.labels.at(numbers)
+    )

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.base.kinds import Kind
+from gramfit.base.phrases import shortened
 from gramfit.base.times import SECONDS_A_DAY
-from gramfit.design.variables import Value
+from gramfit.design.variables import Value, without_identity
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Call, Constant, Expression, columns_of, name_of, unparse
 from gramfit.sums.sums import Sums
@@ -34,7 +35,8 @@ class Extreme(NamedTuple):
 
 class Outliers(NamedTuple):
     sentence: str
-    where: str  # Includes the fit's own filter.
+    advice: str = ""  # The words that lead up to the filter.
+    where: str | None = None  # On the predictors alone, with the fit's own filter.
 
 
 def outliers_of(estimates: Estimates) -> Outliers | None:
@@ -45,9 +47,11 @@ def outliers_of(estimates: Estimates) -> Outliers | None:
     ):  # The ranges would describe other rows.
         return None
     factors = (factor for term in model.formula.terms for factor in term)
-    used = set(columns_of(model.formula.responses[estimates.response], *factors))
+    predictors = set(columns_of(*factors))
+    response = model.formula.responses[estimates.response]
+    used = predictors.union(columns_of(response))
     kinds = {text: shape.kind for text, shape in sums.design.shapes}
-    phrases, conditions = [], []
+    phrases, conditions, in_response = [], [], False
     for extreme in sorted(_extremes(sums), key=lambda extreme: -extreme.deviations):
         variable = sums.design.variables[extreme.slot - 1]
         if not isinstance(variable, Value) or variable.output is not None:
@@ -56,15 +60,27 @@ def outliers_of(estimates: Estimates) -> Outliers | None:
         if used.issuperset(columns_of(expression)):
             is_time = kinds.get(unparse(expression)) == Kind.TIME
             phrases.append(_phrase(expression, extreme, is_time))
-            conditions.append(_condition(expression, extreme, is_time))
+            if predictors.issuperset(columns_of(expression)) and expression != without_identity(
+                response
+            ):
+                conditions.append(_condition(expression, extreme, is_time))
+            else:
+                in_response = True
     if not phrases:
         return None
     if len(phrases) > MOST_NAMED:
         phrases[MOST_NAMED:] = [f"and {len(phrases) - MOST_NAMED} more"]
+    sentence = f"Far-out values can decide a fit: {'; '.join(phrases)}."
+    sentence += (
+        " Check the response at its source: a filter on it would bias the fit." * in_response
+    )
+    if not conditions:
+        return Outliers(sentence)
     if own := sums.design.where:
         conditions[:0] = own.arguments if isinstance(own, Call) and own.function == "and" else [own]
     where = conditions[0] if len(conditions) == 1 else Call("and", tuple(conditions))
-    return Outliers(f"Far-out values can decide a fit: {'; '.join(phrases)}.", unparse(where))
+    advice = f"To leave {'out those of the predictors' if in_response else 'them out'}, use"
+    return Outliers(sentence, advice, unparse(where))
 
 
 def _extremes(sums: Sums) -> list[Extreme]:
@@ -78,10 +94,14 @@ def _extremes(sums: Sums) -> list[Extreme]:
         gross = np.maximum(high, -low) > GROSS * usual
         # Only a column with nothing between its ends has this variance. A rare flag is no outlier.
         two_valued = ~gross & ((high - mean) * (mean - low) <= sd**2 * (1 + 1e-9))
+        # In a long tail, most blocks of rows have a value that is nearly as far out. `usual` is
+        # known to a factor of √2, and the largest of n values is allowed log₂ n times as much.
+        tail = np.log2(sums.n) * (usual / math.sqrt(2) - np.abs(mean))
         extremes = []
         for side, ends in ((-1, low), (1, high)):
             deviations = side * (ends - mean) / sd
-            for at in np.flatnonzero((deviations > FAR) & (sd > 0) & ~two_valued):
+            is_far = (deviations > FAR) & (np.abs(ends - mean) > tail)
+            for at in np.flatnonzero(is_far & (sd > 0) & ~two_valued):
                 centre, offset = mean[at], side * KEPT * sd[at]
                 if gross[at] and HEADROOM * usual[at] < side * (centre + offset):
                     centre, offset = 0, side * HEADROOM * usual[at]
@@ -95,8 +115,9 @@ def _phrase(expression: Expression, extreme: Extreme, is_time: bool) -> str:
     if abs(extreme.value) >= 1e15:
         value = f"{extreme.value:.6g}"
     side = "above" if extreme.offset > 0 else "below"
+    (name,) = shortened([name_of(expression)])
     return (
-        f"{name_of(expression)} reaches {(is_time and _moment(extreme.value, False)) or value}, "
+        f"{name} reaches {(is_time and _moment(extreme.value, False)) or value}, "
         f"{extreme.deviations:,.0f} standard deviations {side} its mean"
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gramfit.base.phrases import count_of, listed
+from gramfit.base.phrases import count_of, first_few, listed, short_formula, shortened
 from gramfit.design.half_life import spelling
 from gramfit.display.report import rounding as figures
 from gramfit.display.report.rounding import count, figures_within, significant
@@ -22,12 +22,10 @@ from gramfit.sums.forgetting import latest_time
 COEFFICIENT_FIGURES, ERROR_FIGURES = 12, 4
 MOST_ROWS, FIRST_ROWS, LAST_ROWS = 60, 25, 10
 MOST_LISTED = 10
-LONGEST_FORMULA = 500
 
 
 def title(estimates: Estimates) -> str:
-    formula = estimates.formula
-    return formula if len(formula) <= LONGEST_FORMULA else f"{formula[:LONGEST_FORMULA]} ..."
+    return short_formula(estimates.formula)
 
 
 def table(estimates: Estimates, every_term: bool) -> list[list[str]]:
@@ -88,6 +86,8 @@ def _abridged(
     else:
         gap = [f"... {len(shown) - FIRST_ROWS - LAST_ROWS:,} more"]
         rows = [*map(row, shown[:FIRST_ROWS]), gap, *map(row, shown[-LAST_ROWS:])]
+    for cells, name in zip(rows, shortened(cells[0] for cells in rows), strict=True):
+        cells[0] = name
     return [headings, *(cells + [""] * (len(headings) - len(cells)) for cells in rows)]
 
 
@@ -200,11 +200,13 @@ def _instruments(estimates: Estimates) -> dict[str, str]:
     strengths = [
         f"{name}: {_f_test_or_reason(test)}"
         + ("" if (lags := first.covariance.lags) is None else f", {lags:,} lags")
-        for (name, test), first in zip(first_stage.items(), estimates.first_stage, strict=True)
+        for name, test, first in zip(
+            shortened(first_stage), first_stage.values(), estimates.first_stage, strict=True
+        )
     ]
     return {
         "Method": "two-stage least squares",
-        "1st stage": listed(strengths, MOST_LISTED, "; ")
+        "1st stage": first_few(strengths, MOST_LISTED, "; ")
         + f" (errors: {estimates.covariance.kind})",
         "Wu-Hausman": f"{_f_test_or_reason(wu_hausman)} (errors: classical)",
         "Sargan": "" if sargan.reason else f"{_chi_squared_test(sargan)} (errors: classical)",
@@ -233,13 +235,13 @@ def _rows(estimates: Estimates) -> str:
     causes = [f"{rows:,} lack {name}" for name, rows in by_count if rows]
     if weightless := sums.weightless:
         causes.insert(0, f"{weightless:,} have zero weight")
-    return f"{used}, {sums.dropped:,} dropped{passing} ({listed(causes, MOST_LISTED)})"
+    return f"{used}, {sums.dropped:,} dropped{passing} ({first_few(causes, MOST_LISTED)})"
 
 
 def _effects(estimates: Estimates) -> str:
     solution, phrases = estimates.solution, []
     formula = solution.basis.model.formula
-    names = map(unparse_absorbed, formula.absorbed, formula.slopes)
+    names = shortened(map(unparse_absorbed, formula.absorbed, formula.slopes))
     for term, name in zip(solution.fixed_effects, names, strict=False):
         counts = solution.singletons.counts[term] if solution.singletons else term.counts
         phrases.append(f"{name} ({np.count_nonzero(counts):,} levels)")

@@ -21,17 +21,17 @@ def as_text(estimates: Estimates, *, every_term: bool = False, for_shell: bool =
         names, *numbers = zip(*rows, strict=True)
         aligned = zip(names, *map(points_aligned, numbers), strict=True)
         lines += [*columns([headings, *aligned]), ""]
-    lines += [_labelled(label, text) for label, text in summary.facts(estimates).items()]
-    lines += [_labelled("Note", note) for note in estimates.notes]
+    lines += [labelled(label, text) for label, text in summary.facts(estimates).items()]
+    lines += [labelled("Note", note) for note in estimates.notes]
     if outliers := outliers_of(estimates):
-        where = outliers.where
-        option = f"--where {shlex.quote(where)}" if for_shell else f"where={where!r}"
-        lines.append(_labelled("Note", f"{outliers.sentence} To leave them out, use"))
-        lines.append(" " * _LABEL_WIDTH + printable(option))  # Never wrapped, so that it pastes.
+        lines.append(labelled("Note", f"{outliers.sentence} {outliers.advice}"))
+        if where := outliers.where:  # Never wrapped, so that it pastes.
+            option = f"--where {shlex.quote(where)}" if for_shell else f"where={where!r}"
+            lines.append(" " * _LABEL_WIDTH + printable(option))
     return "\n".join(lines)
 
 
-def _labelled(label: str, text: str) -> str:
+def labelled(label: str, text: str) -> str:
     return textwrap.fill(
         printable(text),
         _WIDTH,
