@@ -12,6 +12,7 @@ import gramfit
 from gramfit.design import Options
 from gramfit.passes.binding import Specification, bind
 from gramfit.passes.gram_pass import GramPass
+from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
 from gramfit.sources import Batch, open_source
 from tests.exact import Product, exact_gram
@@ -20,7 +21,7 @@ from tests.exact import Product, exact_gram
 def sums_of(formula, *batches, **options):
     design = bind(Specification(formula, Options(**options)), open_source(batches[0]))[0].design
     chosen = (Batch(batch.select(list(design.columns)), "test", 0) for batch in batches)
-    return GramPass(Reader(design, {})).reduce(chosen, 0)
+    return GramPass(Reader(Model(design))).reduce(chosen, 0)
 
 
 def centred_columns(sums, variables):

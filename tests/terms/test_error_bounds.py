@@ -10,7 +10,7 @@ from flint import arb, arb_mat, ctx
 
 import gramfit
 from gramfit.expressions import error_bounds
-from gramfit.expressions.evaluation import evaluate_with_error
+from gramfit.expressions.evaluation import Evaluator
 from gramfit.formula import Column, Constant, parse_expression
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
@@ -110,7 +110,8 @@ def test_the_bound_holds_in_every_row_of_random_expressions_and_is_not_idle(seed
     rng, data, slack = random.Random(seed), hard_columns(12, seed), []
     for _ in range(400):
         text = random_expression(rng, rng.randint(1, 4))
-        (array, *_), error = evaluate_with_error(parse_expression(text), pa.record_batch(data), {})
+        evaluator = Evaluator(pa.record_batch(data), bounded=True)
+        (array, *_), error = evaluator.columns_and_error(parse_expression(text))
         if array.type != pa.float64():
             continue
         values = array.to_numpy()
@@ -176,7 +177,7 @@ def test_digits_never_overstate_and_no_real_column_is_aliased_for_random_terms()
     for _ in range(250):
         term = f"maximum({random_expression(rng, rng.randint(1, 3))}, u - 1e90)"
         column = exact_column(term, data)
-        values = evaluate_with_error(parse_expression(term), pa.record_batch(data), {})[0][0]
+        values = Evaluator(pa.record_batch(data), bounded=True).columns(parse_expression(term))[0]
         truth, values = np.array(list(map(float, column))), values.to_numpy()
         if not (np.abs([truth, values]) < 1e60).all() or truth.std() <= 1e-11 * abs(truth).max():
             continue

@@ -14,9 +14,7 @@ import pytest
 from gramfit.errors import DataError, FormulaError, GramfitError
 from gramfit.expressions.evaluation import (
     BUILT_IN,
-    evaluate,
-    evaluate_columns,
-    keep_mask,
+    Evaluator,
 )
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import parse_expression
@@ -29,7 +27,11 @@ NOON = 1_706_702_400  # 2024-01-31 12:00 UTC.
 
 def values(text, functions=None, **columns):
     batch = pa.record_batch(columns)
-    return evaluate(parse_expression(text, functions or ()), batch, functions or {}).to_pylist()
+    return (
+        Evaluator(batch, functions or {})
+        .values(parse_expression(text, functions or ()))
+        .to_pylist()
+    )
 
 
 def test_missing_inputs_give_null_but_made_infinities_and_nans_stay():
@@ -92,7 +94,7 @@ def test_logic_matches_sql(text):
     database.close()
     a, b = map(list, zip(*pairs, strict=True))
     assert values(text, a=a, b=b) == expected
-    mask = keep_mask(parse_expression(text), pa.record_batch({"a": a, "b": b}))
+    mask = Evaluator(pa.record_batch({"a": a, "b": b})).keep_mask(parse_expression(text))
     assert mask.tolist() == [value == 1 for value in expected]
 
 
@@ -183,7 +185,7 @@ def test_an_impossible_date_is_an_error(arguments, x):
 def test_mistakes_are_found_without_any_rows(text, hint):
     batch = pa.record_batch({"x": [1], "s": ["a"], "t": [date(2024, 1, 1)]})[:0]
     with pytest.raises(FormulaError, match=hint):
-        keep_mask(parse_expression(text), batch)
+        Evaluator(batch).keep_mask(parse_expression(text))
 
 
 def test_a_users_function_sees_only_present_rows():
@@ -204,10 +206,10 @@ def test_a_users_function_sees_only_present_rows():
 @pytest.mark.parametrize("f", [lambda x: (x, -x), lambda x: np.column_stack([x, -x])])
 def test_a_users_function_may_return_several_columns(f):
     call, batch = parse_expression("f(x)", ["f"]), pa.record_batch({"x": [1, None, 2]})
-    columns = evaluate_columns(call, batch, {"f": f})
+    columns = Evaluator(batch, {"f": f}).columns(call)
     assert [column.to_pylist() for column in columns] == [[1, None, 2], [-1, None, -2]]
     with pytest.raises(FormulaError, match="2 columns"):
-        evaluate(call, batch, {"f": f})
+        Evaluator(batch, {"f": f}).values(call)
 
 
 @pytest.mark.parametrize("f", [math.log, np.sum, np.diff, lambda x: x * 1j, lambda x: (), print])
@@ -278,12 +280,12 @@ def test_random_expressions_give_each_row_what_it_gives_alone():
     for _ in range(2500):
         text = draw(rng.randint(1, 3))
         try:
-            whole = evaluate(expression := parse_expression(text), batch)
+            whole = Evaluator(batch).values(expression := parse_expression(text))
         except GramfitError:
             continue
         evaluated += 1
-        assert len(evaluate(expression, batch[:0])) == 0, text
-        alone = [comparable(evaluate(expression, batch[i : i + 1]))[0] for i in range(3)]
+        assert len(Evaluator(batch[:0]).values(expression)) == 0, text
+        alone = [comparable(Evaluator(batch[i : i + 1]).values(expression))[0] for i in range(3)]
         assert comparable(whole) == alone, text
     assert evaluated > 500  # The rest mix kinds that do not go together.
 
@@ -298,7 +300,7 @@ from gramfit.expressions.evaluation import evaluate
 columns = [from_numpy(numpy.array([20240131])), from_strings(["a"])]
 batch = pyarrow.RecordBatch.from_arrays(columns, ["x", "s"])
 for text in ("hour(date(x, '%Y%m%d'), tz='Asia/Tokyo')", "s == 'a'", "fill_null(s, 'b')"):
-    evaluate(parse_expression(text), batch)
+    Evaluator(batch).values(parse_expression(text))
 assert "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

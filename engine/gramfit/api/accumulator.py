@@ -31,7 +31,7 @@ from gramfit.errors import FormulaError, StateError
 from gramfit.estimators.groups.solving import stack_of
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.validation import cross_validate
-from gramfit.expressions.evaluation import Functions
+from gramfit.expressions.user_functions import Functions
 from gramfit.inference.covariance_types import covariance_type
 from gramfit.parallel import Runner, open_any
 from gramfit.passes.binding import checked_functions, submodel

@@ -28,7 +28,7 @@ from gramfit.estimators.glm.families import Family
 from gramfit.estimators.groups.solving import stack_of
 from gramfit.estimators.least_squares import read_problem
 from gramfit.estimators.problem import Problem
-from gramfit.expressions.evaluation import Functions
+from gramfit.expressions.user_functions import Functions
 from gramfit.inference import cluster_sums
 from gramfit.inference.covariance_types import Autocorrelated, Clustered, covariance_type
 from gramfit.parallel import Reading, Runner, open_any

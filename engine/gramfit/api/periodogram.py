@@ -33,11 +33,12 @@ from gramfit.display.report import plain
 from gramfit.errors import FormulaError
 from gramfit.estimators.period_search import ENDLESS, Spectrum, check_formula, search, time_of
 from gramfit.estimators.problem import Problem
-from gramfit.expressions.evaluation import Functions
+from gramfit.expressions.user_functions import Functions
 from gramfit.formula import columns_of, parse_expression, parse_formula, unparse
 from gramfit.parallel import Reading, Runner, open_any
 from gramfit.passes.accumulate import KernelPolicy, accumulate
 from gramfit.passes.binding import Specification, bind, checked_functions
+from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import changed_rows_error
 from gramfit.sources.copies import without_repeats
 from gramfit.sources.spooling import spooled
@@ -125,7 +126,7 @@ def periodogram(
             'unit, or convert them, as in date(x, unit="d").'
         )
     if not rows.rereadable:  # Other machines could not see the copy.
-        source = rows = spooled(rows, model.reader.request)
+        source = rows = spooled(rows, Reader.of(model).request)
         runner, duplicates, filesystem, csv = replace(runner, executor=None), "count", None, None
     checked = CheckedReading(rows, runner, duplicates != "count", False)
     sums = accumulate(model, checked, policy=KernelPolicy.EXACT)

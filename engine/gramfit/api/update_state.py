@@ -11,7 +11,7 @@ from gramfit.api.accumulator import Accumulator, holding
 from gramfit.api.keywords import Csv, Deleted, Duplicates, Length, WeightKind
 from gramfit.design import Options
 from gramfit.errors import SourceError, StateError
-from gramfit.expressions.evaluation import Functions
+from gramfit.expressions.user_functions import Functions
 from gramfit.parallel import Runner, open_any
 from gramfit.passes.binding import checked_functions
 from gramfit.sources import FileSource, Source

@@ -43,7 +43,7 @@ def read_problem(
     model: Model, reading: Reading, defaults: Defaults, *, sampled: bool = False
 ) -> Problem:
     """Sum the source's rows, a second time with the exact kernel if the model needs it."""
-    reader = model.reader
+    reader = Reader.of(model)
     series = series_in(model.design) if reading.rereadable and not sampled else None
     spreads_first = series and series.beats_fast_kernel(reading)
     if series and spreads_first and (trial := _by_spreading(series, model, reading)):

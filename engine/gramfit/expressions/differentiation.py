@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from gramfit.expressions.arithmetic import OPERATORS, STEPS, UNARY, complex_step
 from gramfit.expressions.conditions import COMPARISONS
-from gramfit.expressions.evaluation import Functions, evaluate
+from gramfit.expressions.evaluation import Evaluator
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import Call, Column, Expression, columns_of, error_at, name_of
 from gramfit_kernels.arrays import Floats
@@ -24,16 +23,17 @@ _Values = Floats | float
 @dataclass(frozen=True, slots=True)
 class Differentiator:
     by: Expression  # A column, or a part of the expressions such as log(x).
-    rows: pa.RecordBatch
-    functions: Functions
+    evaluator: Evaluator
 
     def of(self, node: Expression) -> Floats:
         """At a step it is 0, and at a corner it is that of one side."""
         with np.errstate(all="ignore"):
-            return np.broadcast_to(self._slope(node), self.rows.num_rows).astype(np.float64)
+            return np.broadcast_to(self._slope(node), self.evaluator.batch.num_rows).astype(
+                np.float64
+            )
 
     def _value(self, node: Expression) -> Floats:
-        return to_float64(evaluate(node, self.rows, self.functions))
+        return to_float64(self.evaluator.values(node))
 
     def _slope(self, node: Expression) -> _Values:
         if node == self.by:

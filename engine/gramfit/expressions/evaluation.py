@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
@@ -44,10 +43,6 @@ from gramfit.formula import (
 )
 from gramfit.formula.dialects import ADVICE, RENAMED
 
-__all__ = ["BUILT_IN", "Functions", "evaluate", "evaluate_columns", "keep_mask"]
-
-_NO_FUNCTIONS: Functions = MappingProxyType({})
-
 
 @dataclass(frozen=True, slots=True)
 class _BuiltIn:
@@ -76,66 +71,54 @@ BUILT_IN = {
 }
 
 
-def evaluate(
-    expression: Expression, batch: pa.RecordBatch, functions: Functions = _NO_FUNCTIONS
-) -> pa.Array:
-    """One value for each row of the batch. A bare column comes back untouched."""
-    evaluator = _Evaluator(batch, functions)
-    if isinstance(expression, Column):
-        return evaluator.column(expression)
-    with np.errstate(all="ignore"):
-        return to_arrow(evaluator.vector(expression), batch.num_rows)
-
-
-def evaluate_columns(
-    call: Expression, batch: pa.RecordBatch, functions: Functions = _NO_FUNCTIONS
-) -> list[pa.Array]:
-    """As `evaluate`, but a user's function may return several columns.
-
-    Their number is unknown if no row has all its inputs; the result is then one column of nulls.
-    """
-    return evaluate_with_error(call, batch, functions, bounded=False)[0]
-
-
-def evaluate_with_error(
-    call: Expression, batch: pa.RecordBatch, functions: Functions, *, bounded: bool = True
-) -> tuple[list[pa.Array], ErrorBound]:
-    """As `evaluate_columns`, with a bound on their rounding errors unless it is not wanted."""
-    evaluator = _Evaluator(batch, functions, bounded)
-    if isinstance(call, Column):
-        return [evaluator.column(call)], EXACT
-    with np.errstate(all="ignore"):
-        vectors = (
-            evaluator.user_columns(call)
-            if isinstance(call, Call) and call.user
-            else [evaluator.vector(call)]
-        )
-        if bounded and vectors[0].values.dtype in (np.float16, np.float32):
-            # Or the result of -x would be taken to have that type's rounding.
-            vectors[0] = vectors[0]._replace(values=vectors[0].floats())
-        arrays = [to_arrow(vector, batch.num_rows) for vector in vectors]
-    is_rounded = bounded and pa.types.is_floating(arrays[0].type)
-    return arrays, error_bounds.as_floats(vectors[0]) if is_rounded else vectors[0].error
-
-
-def keep_mask(
-    where: Expression, batch: pa.RecordBatch, functions: Functions = _NO_FUNCTIONS
-) -> Mask:
-    """The rows for which the condition is true, and so neither false nor missing."""
-    with np.errstate(all="ignore"):
-        condition = _Evaluator(batch, functions).vector(where)
-    keep = buffers.empty(batch.num_rows, np.bool_)
-    keep[:] = conditions.truth(condition)
-    if condition.valid is not None:
-        keep &= condition.valid
-    return keep
-
-
 @dataclass(frozen=True, slots=True)
-class _Evaluator:
+class Evaluator:
+    """Evaluates expressions on one batch. A `Model` makes one that knows the user's functions."""
+
     batch: pa.RecordBatch
-    functions: Functions
-    bounded: bool = False  # Whether to keep each vector's error.
+    functions: Functions = field(default_factory=dict)
+    bounded: bool = False  # Whether to bound each result's rounding error, which takes time.
+
+    def values(self, expression: Expression) -> pa.Array:
+        """One value for each row of the batch. A bare column comes back untouched."""
+        if isinstance(expression, Column):
+            return self.column(expression)
+        with np.errstate(all="ignore"):
+            return to_arrow(self.vector(expression), self.batch.num_rows)
+
+    def columns(self, expression: Expression) -> list[pa.Array]:
+        """As `values`, but a user's function may return several columns.
+
+        If no row has all its inputs, their number is unknown, and there is one column of nulls.
+        """
+        return self.columns_and_error(expression)[0]
+
+    def columns_and_error(self, expression: Expression) -> tuple[list[pa.Array], ErrorBound]:
+        """As `columns`, with a bound on their rounding errors if it is `bounded`."""
+        if isinstance(expression, Column):
+            return [self.column(expression)], EXACT
+        with np.errstate(all="ignore"):
+            vectors = (
+                self.user_columns(expression)
+                if isinstance(expression, Call) and expression.user
+                else [self.vector(expression)]
+            )
+            if self.bounded and vectors[0].values.dtype in (np.float16, np.float32):
+                # Or the result of -x would be taken to have that type's rounding.
+                vectors[0] = vectors[0]._replace(values=vectors[0].floats())
+            arrays = [to_arrow(vector, self.batch.num_rows) for vector in vectors]
+        is_rounded = self.bounded and pa.types.is_floating(arrays[0].type)
+        return arrays, error_bounds.as_floats(vectors[0]) if is_rounded else vectors[0].error
+
+    def keep_mask(self, where: Expression) -> Mask:
+        """The rows for which the condition is true, and so neither false nor missing."""
+        with np.errstate(all="ignore"):
+            condition = self.vector(where)
+        keep = buffers.empty(self.batch.num_rows, np.bool_)
+        keep[:] = conditions.truth(condition)
+        if condition.valid is not None:
+            keep &= condition.valid
+        return keep
 
     def column(self, node: Column) -> pa.Array:
         position = self.batch.schema.get_field_index(node.name)

@@ -24,7 +24,7 @@ def scan_if_small(model: Model, reading: Reading) -> Sums | None:
     layout = model.design.layout
     if len(layout.tables[layout.partition].pairs) > _MOST_ENTRIES:
         return None
-    task = _BoundedPass(GramPass(model.reader, KernelPolicy.EXACT), MOST_BYTES)
+    task = _BoundedPass(GramPass(Reader.of(model), KernelPolicy.EXACT), MOST_BYTES)
     with suppress(_TooLargeError):
         return reading.reduce(task, _stop_if_too_large)
     return None

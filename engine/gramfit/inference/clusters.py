@@ -17,6 +17,7 @@ from gramfit.inference.whitening import Whitening
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import FittedRows, ResidualPass
 from gramfit.passes.rows import Rows, may_round
 from gramfit.solve.solution import Solution
@@ -159,7 +160,7 @@ class Clusters(NamedTuple):
 class _ScorePass(ResidualPass[Clusters]):
     def __init__(self, model: Model, whitening: Whitening, response: int) -> None:
         solution, self._whitening = whitening.solution, whitening
-        reader = model.with_design(solution.sums.design).reader
+        reader = Reader.of(model.with_design(solution.sums.design))
         run_rows = max(1024, _RUN_SCORES // (whitening.size + 4)) if solution.effects else None
         super().__init__(reader, solution, response, needs_columns=True, run_rows=run_rows)
         rss = solution.rss[0, response]

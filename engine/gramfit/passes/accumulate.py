@@ -14,6 +14,7 @@ from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.long_pieces import in_long_pieces
 from gramfit.passes.model import Model
 from gramfit.passes.origin import Origin
+from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import changed_rows_error
 from gramfit.passes.reweight import ReweightedSums, Reweighting, reweighted_sums
 from gramfit.passes.split import K, Split, SplitPass
@@ -67,16 +68,16 @@ def accumulate(
     they must be the rows of that fit. With `split`, each key may have a fit of its own.
     """
     if reweight is None:
-        gram = GramPass(model.reader, policy, origin=origin, threads=reading.runner.threads)
+        gram = GramPass(Reader.of(model), policy, origin=origin, threads=reading.runner.threads)
         if split:
             return reading.reduce(SplitPass(gram, split))
-        sums = in_long_pieces(reading, model.reader).reduce(gram, on_merged)
+        sums = in_long_pieces(reading, Reader.of(model)).reduce(gram, on_merged)
         if sum(map(len, sums.levels)) >= _MANY_LEVELS:
             # Arrow keeps the batches' memory, which the solve's large arrays cannot reuse.
             pa.default_memory_pool().release_unused()
         return sums
     if isinstance(reweight, Reweighting) and not (split or reweight.new_columns):
-        reading = in_long_pieces(reading, model.reader, reweight.solution.sums)
+        reading = in_long_pieces(reading, Reader.of(model), reweight.solution.sums)
     return reweighted_sums(model, reading, reweight, split, policy)
 
 

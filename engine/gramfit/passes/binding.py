@@ -18,8 +18,8 @@ from gramfit.design import Design, Options, Shape, factors_of, unknowns, with_fa
 from gramfit.design.bases import Probe
 from gramfit.design.meanings import Meanings
 from gramfit.errors import FormulaError
-from gramfit.expressions.evaluation import Functions, evaluate_columns, keep_mask
-from gramfit.expressions.user_functions import UserFunction
+from gramfit.expressions.evaluation import Evaluator
+from gramfit.expressions.user_functions import Functions, UserFunction
 from gramfit.formula import (
     Call,
     Column,
@@ -35,6 +35,7 @@ from gramfit.parallel import Reading, Runner
 from gramfit.passes.first_rows import MOST_BATCHES, FirstRows, Unsettled, meanings_in
 from gramfit.passes.lookahead import look_ahead
 from gramfit.passes.model import Model
+from gramfit.passes.reading.reader import Reader
 from gramfit.passes.reading.screening import blanked
 from gramfit.sources import Request, Source
 from gramfit.sources.batching import SchemaKey, positions, resolved
@@ -122,19 +123,20 @@ class _Parsed:
 
     def probe(self, rows: FirstRows | None = None) -> Probe:
         """Finds shapes from the types, but only real `rows` show how wide a user's function is."""
-        functions, nulls = self.functions, [pa.nulls(0, each) for each in self.schema.types]
-        no_rows, where = pa.RecordBatch.from_arrays(nulls, self.schema.names), None
+        nulls = [pa.nulls(0, each) for each in self.schema.types]
+        no_rows = Evaluator(pa.RecordBatch.from_arrays(nulls, self.schema.names), self.functions)
+        where = None
         if self.options.where is not None:
-            where = parse_expression(self.options.where, functions)
-            keep_mask(where, no_rows, functions)
+            where = parse_expression(self.options.where, self.functions)
+            no_rows.keep_mask(where)  # Raises if it is no condition.
 
         def shape_of(expression: Expression) -> Shape:
-            kind = kind_of(evaluate_columns(expression, no_rows, functions)[0].type)
+            kind = kind_of(no_rows.columns(expression)[0].type)
             if rows and isinstance(expression, Call) and expression.user:
                 for batch, _, _ in rows.batches():
                     if where is not None:
-                        batch = blanked(batch, keep_mask(where, batch, functions))
-                    columns = evaluate_columns(expression, batch, functions)
+                        batch = blanked(batch, replace(no_rows, batch=batch).keep_mask(where))
+                    columns = replace(no_rows, batch=batch).columns(expression)
                     if columns[0].null_count < len(batch):
                         return Shape(kind_of(columns[0].type), len(columns))
             return Shape(kind)
@@ -163,7 +165,7 @@ def _settled(model: Model, source: Source, unsettled: Unsettled) -> tuple[Model,
 
 
 def _with_meanings(model: Model, source: Source, unsettled: Unsettled) -> tuple[Model, FirstRows]:
-    rows = FirstRows(source, model.reader.request)
+    rows = FirstRows(source, Reader.of(model).request)
     return model.with_design(model.design.with_meanings(meanings_in(rows, unsettled))), rows
 
 

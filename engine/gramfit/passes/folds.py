@@ -13,7 +13,6 @@ from gramfit.base import labels, limits
 from gramfit.base.kinds import Kind
 from gramfit.design import Design
 from gramfit.errors import LimitError
-from gramfit.expressions.evaluation import evaluate_columns
 from gramfit.formula import Column, parse_labels
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder, as_labels
@@ -79,10 +78,10 @@ class _FoldAssigner:
         return block
 
     def folds_of(self, batch: Batch, block: Block) -> Indices:
-        hashes, functions = np.zeros(block.count, np.int64), self._reader.functions
+        hashes = np.zeros(block.count, np.int64)
         if self._fold_by:
-            data = self._converter.converted(batch)[0].data
-            values = (evaluate_columns(part, data, functions)[0] for part in self._fold_by)
+            evaluator = self._reader.model.evaluator(self._converter.converted(batch)[0].data)
+            values = (evaluator.columns(part)[0] for part in self._fold_by)
             columns = [as_labels(column, missing_is_level=True)[0] for column in values]
         else:
             columns = [block.labels[label] for label in self._reader.labels]

@@ -152,7 +152,7 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         norms = np.sqrt(sums.squares) + sums.stats.abs_error[: layout.count] / _TOLERANCE
         basis, slots = solution.basis, np.arange(layout.count, dtype=np.int32)
         column_sums = sums.dense[layout.tables[()].entry[0]]
-        squares = sums.squares[basis.model.responses[self.response] + 1]
+        squares = (solution.system.of_responses(solution.system.norms)[:, self.response] ** 2).sum()
         if self.group_index:
             (places,), slots, _ = dense_loadings(basis)
             column_sums = solution.system.gram[:, 0, 0, places].sum(axis=0)
@@ -260,7 +260,7 @@ class _NoStep:
 
 def residual_squares(solution: Solution, model: Model, reading: Reading, response: int) -> float:
     """The residual sum of squares, from each row's own residual."""
-    task = _TotalsPass(model.with_design(solution.sums.design).reader, solution, response)
+    task = _TotalsPass(Reader.of(model.with_design(solution.sums.design)), solution, response)
     found = reading.reduce(task)
     task.check([found])
     return float(found.totals.rss[0])

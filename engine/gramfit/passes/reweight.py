@@ -20,6 +20,7 @@ from gramfit.passes.gram_pass import GramPass
 from gramfit.passes.model import Model
 from gramfit.passes.origin import Origin
 from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import FittedRows, ResidualPass, WithTotals, changed_rows_error
 from gramfit.passes.split import K, Split, SplitPass
 from gramfit.solve.groups.group_index import GroupIndex
@@ -103,19 +104,18 @@ class _ReweightedPass(ResidualPass[ReweightedSums]):
         precoded: bool = False,
     ) -> None:
         solution, response, self._rule, needs_columns, group_index, count = reweighting
-        reader = model.with_design(solution.sums.design.summed(reweighted=True)).reader
+        reader = Reader.of(model.with_design(solution.sums.design.summed(reweighted=True)))
         run_rows = max(_RUN_ROWS, _RUN_ROWS_PER_COLUMN * count) if count else None
         super().__init__(reader, solution, response, needs_columns, run_rows, group_index)
         origin = replace(Origin.of(solution.sums), coded_as=solution.sums if precoded else None)
         self._is_precoded = precoded
         if count:
-            reader = Model(_design_of_columns(count)).reader
+            reader = Reader.of(Model(_design_of_columns(count)))
             origin = Origin(reader.design.layout.origins, {}, {})
         self._gram = GramPass(reader, policy, origin=origin)
 
     def step(self, position: int) -> _Reweight:
-        slot = self.solution.basis.model.responses[self.response] + 1
-        return _Reweight(self._gram.start(position), self._rule, slot)
+        return _Reweight(self._gram.start(position), self._rule)
 
     def merge_values(self, total: ReweightedSums, part: ReweightedSums) -> ReweightedSums:
         sums = self._with_codes(total).merge(part.sums)  # Cheap while the total is small.
@@ -158,9 +158,10 @@ class _PassByKey(SplitPass[K, WithTotals[ReweightedSums]]):
 
 class _Reweight:
     def __init__(
-        self, accumulation: Accumulation, rule: Callable[[FittedRows], NewWeights], response: int
+        self, accumulation: Accumulation, rule: Callable[[FittedRows], NewWeights]
     ) -> None:
-        self._accumulation, self._rule, self._response_slot = accumulation, rule, response
+        self._accumulation, self._rule = accumulation, rule
+        self._response_slot = accumulation.reader.design.responses[0] + 1
         self._layout = accumulation.reader.design.layout
         self._statistic: float | Floats = 0.0
 

@@ -23,6 +23,7 @@ from gramfit.design.variables import Phase
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import FittedRows, ResidualPass, changed_rows_error
 from gramfit.solve.solution import Solution
 from gramfit_kernels import spreading
@@ -86,7 +87,7 @@ def window() -> DDArray:
 
 class _SpreadPass(ResidualPass[Spread]):
     def __init__(self, solution: Solution, model: Model, grid: Grid, others: DDVector) -> None:
-        reader = model.with_design(solution.sums.design).reader
+        reader = Reader.of(model.with_design(solution.sums.design))
         super().__init__(reader, solution, 0, needs_columns=len(others) > 0)
         self.grid, self.others, self.phase = grid, others, solution.basis.layout.inputs[grid.phase]
         self.slots.add(self.phase)

@@ -20,7 +20,7 @@ from gramfit_kernels.arrays import Floats
 
 class Derivative:
     def __init__(self, estimates: Estimates, text: str) -> None:
-        basis, self._functions = estimates.solution.basis, estimates.model.functions
+        basis, self._model = estimates.solution.basis, estimates.model
         self._layout, self._labels = basis.layout, estimates.solution.sums.design.labels
         variables = self._layout.variables
         self._used = {number: variables[number] for number in predictor_variables(basis.model)}
@@ -31,7 +31,7 @@ class Derivative:
         parts = set(walk(self._expressions))
         self._by: Expression = Column(text)
         if self._by not in parts:
-            self._by = without_identity(parse_expression(text, self._functions))
+            self._by = without_identity(parse_expression(text, self._model.functions))
         if self._by not in parts:
             names = [part.name for part in parts if isinstance(part, Column)]
             hint = f" Did you mean {near!r}?" if (near := suggest(text, names)) else ""
@@ -47,10 +47,8 @@ class Derivative:
 
     def of_inputs(self, batch: Batch, block: Block) -> dict[Expression | Local, Floats]:
         """That of each expression and each spline's variable, on the rows that count."""
-        differentiator, used = (
-            Differentiator(self._by, batch.data, self._functions),
-            block.positions(),
-        )
+        differentiator = Differentiator(self._by, self._model.evaluator(batch.data))
+        used = block.positions()
         slopes: dict[Expression | Local, Floats] = {
             each: differentiator.of(each)[used] for each in self._expressions
         }

@@ -78,7 +78,7 @@ def _reader(
     model: Model, inputs: frozenset[Input], labels: tuple[int, ...], where: Expression | None
 ) -> Reader:
     design = model.design if where == model.design.where else replace(model.design, where=where)
-    return Reader(design, model.functions, inputs, labels, predicting=True)
+    return Reader(model.with_design(design), inputs, labels, predicting=True)
 
 
 @functools.lru_cache(maxsize=32)  # Spares short calls the cost.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -107,8 +107,8 @@ class Basis:
             self.segments[block] = Segment(block, places, cells)
             self.size += cells * len(monomials)
         check_width("The formula, with its lower-order terms,", self.size // 2)
-        dense = self.segments[()].monomials
-        self.responses = [dense[((response, 1),)] for response in model.responses]
+        self.responses: Sequence[int | None] = model.responses
+        """The variable of each, or None for one that is a combination of several functions."""
         sizes = tuple((c.size, c.reference, c.omitted) for c in self.codings.values())
         self.key = BasisKey() if self.offsets else _key_of(model, known, sizes)
 
@@ -118,6 +118,10 @@ class Basis:
         if model is not sums.design or len(model.layout.blocks) > 1:
             return Basis(model, sums)
         return _basis_without_levels(model)
+
+    def place_of(self, variable: int) -> int:
+        """The function that is this variable, less its centre."""
+        return self.segments[()].monomials[((variable, 1),)]
 
     def width_of(self, subterm: Subterm) -> int:
         return math.prod(map(self._width, subterm.factors, subterm.full))
@@ -180,13 +184,19 @@ class Basis:
 
     def rows(self, centres: Floats) -> list[Row]:
         """The model's columns and then its responses, exactly, in the basis about these centres."""
-        exact = [int(c) if c.is_integer() else Fraction(c) for c in centres[1:].tolist()]
-        rows = [
-            row for subterm in self.model.subterms for row in self._subterm_rows(subterm, exact)
-        ]
-        for response, place in zip(self.model.responses, self.responses, strict=True):
-            rows.append({place: 1, 0: exact[response]} if exact[response] else {place: 1})
+        return self.rows_of(self.model.subterms, centres) + self.response_rows(centres)
+
+    def response_rows(self, centres: Floats) -> list[Row]:
+        rows: list[Row] = []
+        for variable in self.model.responses:
+            place, centre = self.place_of(variable), _exactly(float(centres[variable + 1]))
+            rows.append({place: 1, 0: centre} if centre else {place: 1})
         return rows
+
+    def rows_of(self, subterms: Iterable[Subterm], centres: Floats) -> list[Row]:
+        """As `rows`, for the columns of these subterms."""
+        exact = list(map(_exactly, centres[1:].tolist()))
+        return [row for subterm in subterms for row in self._subterm_rows(subterm, exact)]
 
     def columns_of(self, subterm: Subterm) -> Iterator[tuple[int, dict[Discrete, int]]]:
         """Each column's place among the subterm's numeric parts, and among each factor's levels."""
@@ -390,6 +400,10 @@ class Basis:
                 chosen = group_of(key, codes) if group_of else np.zeros(len(counts), np.int32)
                 assemble(values, counts, entry, chosen, *left, *right, a is b, gram, scales)
         return gram, scales
+
+
+def _exactly(value: float) -> Rational:
+    return int(value) if value.is_integer() else Fraction(value)
 
 
 @lru_cache(maxsize=16)

@@ -11,17 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from gramfit.base.caching import cached_property
 from gramfit.base.kinds import Kind
 from gramfit.design import Shape, polynomials
 from gramfit.design.coding import Subterm
 from gramfit.design.factors import Numeric
 from gramfit.design.layout import numeric_parts
 from gramfit.design.variables import Value
-from gramfit.errors import FormulaError
 from gramfit.formula import Column, unparse
 from gramfit.solve.basis import Basis, Row
-from gramfit.solve.factorisation import rss_given
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import Solved, System
@@ -32,8 +29,7 @@ from gramfit_kernels.arrays import Floats
 class FirstStageBasis(Basis):
     """The structural model's functions, with its endogenous columns as the responses.
 
-    A column such as `d:x` or `C(d)[T.a]` is `derived`: a combination of functions, and no variable.
-    In `responses` and in the model's, the structural response holds its place.
+    A column such as `d:x` or `C(d)[T.a]` is a combination of functions, and no variable.
     """
 
     def __init__(self, structural: Basis, sums: Sums) -> None:
@@ -41,9 +37,8 @@ class FirstStageBasis(Basis):
         exogenous = tuple(each for each in model.subterms if each.term < len(formula.exogenous))
         self.exogenous = sum(structural.widths[: len(exogenous)])
         """How many columns the stages share."""
-        endogenous = model.subterms[len(exogenous) :]
-        variables = [variable for each in endogenous for variable in self._variables_of(each)]
-        self.derived = [variable is None for variable in variables]
+        self._endogenous = model.subterms[len(exogenous) :]
+        variables = [variable for each in self._endogenous for variable in self._variables_of(each)]
         written = tuple(map(Column, structural.names[self.exogenous :]))
         terms = formula.exogenous + formula.instruments
         shapes = {unparse(column): Shape(Kind.NUMBER) for column in written}
@@ -53,11 +48,12 @@ class FirstStageBasis(Basis):
                 formula, responses=written, terms=terms, offsets=(), endogenous=0, instruments=()
             ),
             shapes=tuple((shapes | dict(model.shapes)).items()),
-            responses=tuple(model.responses[0] if v is None else v for v in variables),
+            responses=tuple(variable for variable in variables if variable is not None),
             subterms=exogenous + model.instruments,
             instruments=(),
         )
         super().__init__(first, sums, model)
+        self.responses = variables
 
     def _variables_of(self, subterm: Subterm) -> Iterator[int | None]:
         """For each of its columns, the variable that it is, if any."""
@@ -71,9 +67,8 @@ class FirstStageBasis(Basis):
         parts = numeric_parts(subterm)
         return (plain.get(parts[part]) for part, _ in basis.columns_of(subterm))
 
-    def rows(self, centres: Floats) -> list[Row]:
-        endogenous = self.structural.rows(centres)[self.exogenous : self.structural.width]
-        return super().rows(centres)[: self.width] + endogenous
+    def response_rows(self, centres: Floats) -> list[Row]:
+        return self.structural.rows_of(self._endogenous, centres)
 
 
 class FirstStage(Solution):
@@ -99,29 +94,6 @@ class FirstStage(Solution):
         """The instruments' columns, but for any that the earlier columns determine."""
         kept = np.flatnonzero(~self.solved.aliased[0]).tolist()
         return [column for column in kept if column >= self.basis.exogenous]
-
-    def response_variable(self, response: int) -> int:
-        if self.basis.derived[response]:
-            name = unparse(self.basis.model.formula.responses[response])
-            raise FormulaError(
-                f"The first stage of {name} has no predictions, residuals or nested models, since "
-                "that is no plain numeric column. Add it to the data as one."
-            )
-        return super().response_variable(response)
-
-    @cached_property
-    def total(self) -> Floats:
-        total = super().total
-        if any(derived := self.basis.derived):
-            rows = self.basis.rows(self.sums.centres)[self.basis.width :]
-            squares = rss_given([{0: 1}] * self.centred, rows, self._whole_gram)
-            total[0, derived] = np.nan if self.singletons else squares[derived]
-        return total
-
-    @cached_property
-    def r2(self) -> Floats:
-        of_derived = self._share_explained(self.total, self.solved.rss, 0.0)
-        return np.where(self.basis.derived, of_derived, super().r2)
 
 
 def solve_like(system: System, effects: Effects | None) -> Solved:

@@ -14,7 +14,8 @@ import numpy as np
 from gramfit.base import limits
 from gramfit.base.caching import cached_property
 from gramfit.design import Design
-from gramfit.errors import DataError, LimitError
+from gramfit.errors import DataError, FormulaError, LimitError
+from gramfit.formula import unparse
 from gramfit.solve import digits, far_levels, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import diagonal, high, weight_sum
@@ -118,7 +119,7 @@ class Solution:
     def fitted_coef(self, response: int) -> DDVector:
         """Xβ less the response's centre, by the basis and then the eliminated fixed effects."""
         coef: DDVector = self.extended_coef[response].copy()
-        coef[0, self.basis.responses[response]] += 1.0
+        coef[0, self.basis.place_of(self.response_variable(response))] += 1.0
         return coef
 
     @cached_property
@@ -162,7 +163,10 @@ class Solution:
     def _whole_gram(self) -> DDMatrix:
         """Before any fixed effects were eliminated."""
         gram = self.effects.gram if self.effects else self.system.gram
-        return self.singletons.taken_from(gram, self.basis.responses) if self.singletons else gram
+        if not self.singletons:
+            return gram
+        places = [self.basis.place_of(variable) for variable in self.basis.model.responses]
+        return self.singletons.taken_from(gram, places)
 
     @property
     def aliased(self) -> Flags:
@@ -196,7 +200,13 @@ class Solution:
         return self.solved.whitened
 
     def response_variable(self, response: int) -> int:
-        return self.basis.model.responses[response]
+        if (variable := self.basis.responses[response]) is None:
+            name = unparse(self.basis.model.formula.responses[response])
+            raise FormulaError(
+                f"The first stage of {name} has no predictions, residuals or nested models, since "
+                "that is no plain numeric column. Add it to the data as one."
+            )
+        return variable
 
     @property
     def fixed_effects(self) -> Sequence[FixedEffect]:
@@ -311,8 +321,9 @@ class Solution:
         stored = self.system.stored_error()
         tolerance = np.einsum("grs,gs->gr", np.abs(high(self.solved.augmented_coef)), stored)
         # Huge coefficients that cancel must not excuse residuals that the response plainly shows.
-        tolerance = np.minimum(tolerance, _MOST_CANCELLATION * stored[:, self.basis.responses])
-        types = self.sums.stats.stored_error[np.add(self.basis.model.responses, 1)]
+        tolerance = np.minimum(tolerance, _MOST_CANCELLATION * self.system.of_responses(stored))
+        by_function = self.sums.stats.stored_error[rounding.structure(self.basis).variables]
+        types = self.system.of_responses(by_function.max(axis=0)[None])
         ticks = np.select([types == 0, types < rounding.EPSILON], [1.0, 1e-9])  # Integers; times.
         tolerance = (
             tolerance * _EXACT_MARGIN + ticks * np.sqrt(self.weight_sum)[:, None] / _EXACT_MARGIN
@@ -369,17 +380,22 @@ class Solution:
     def total(self) -> Floats:
         """(systems, responses, 2): the sum of squares that R² compares with."""
         basis, totals = self.basis, np.empty((len(self.basis.responses), len(self.counts), 2))
-        for out, place, variable in zip(
-            totals, basis.responses, basis.model.responses, strict=True
-        ):
-            centre = self.sums.centres[variable + 1]
-            cholesky.total_squares(self._whole_gram, place, centre, self.centred, out)
+        gram, centres = self._whole_gram, self.sums.centres
+        for response, (variable, out) in enumerate(zip(basis.responses, totals, strict=True)):
+            if variable is not None:
+                place = basis.place_of(variable)
+                cholesky.total_squares(gram, place, centres[variable + 1], self.centred, out)
+            elif self.singletons:  # Only variables have had their singletons taken out.
+                out[:] = np.nan
+            else:
+                row = basis.response_rows(centres)[response]
+                out[:] = rss_given([{0: 1}] * self.centred, [row], gram)
         return totals.swapaxes(0, 1)
 
     @cached_property
     def r2(self) -> Floats:
         """NaN where the response does not vary."""
-        floor = self.system.abs_error[:, self.basis.responses] ** 2
+        floor = self.system.of_responses(self.system.abs_error) ** 2
         return self._share_explained(self.total, self.solved.rss, floor)
 
     def r2_within(self, response: int) -> float:
@@ -389,7 +405,7 @@ class Solution:
         rows = self.basis.rows(self.sums.centres)
         hidden = [rows[at] for at in range(self.shown.start) if not self.aliased[0, at]]
         row = {at: weight for at, weight in rows[self.basis.width + response].items() if at}
-        error = sum(abs(float(weight)) * self.system.abs_error[0, at] for at, weight in row.items())
+        error = self.system.of_responses(self.system.abs_error)[0, response]
         total = rss_given(hidden, [row], self.system.gram)
         return float(self._share_explained(total, self.solved.rss[:, response], error**2)[0])
 

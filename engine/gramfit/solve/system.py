@@ -121,6 +121,15 @@ class System(NamedTuple):
         """(systems, s): that error and the error of the sums together."""
         return np.array(np.hypot(self.stored_error(), self.abs_error))
 
+    def of_responses(self, sizes: Floats) -> Floats:
+        """(systems, responses): a bound on each centred response, given one on each function."""
+        rows = self.basis.response_rows(self.sums.centres)
+        bounds = np.zeros((len(sizes), len(rows)))
+        for bound, row in zip(bounds.T, rows, strict=True):
+            for function in filter(None, row):
+                bound += abs(float(row[function])) * sizes[:, function]
+        return bounds
+
     def echelon(self, excluded: frozenset[int] = frozenset()) -> Echelon:
         """Its rows are in the basis's order of elimination."""
         centres = self.sums.centres

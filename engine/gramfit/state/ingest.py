@@ -10,7 +10,7 @@ from typing import Any
 from gramfit.base import limits
 from gramfit.base.phrases import count_of
 from gramfit.errors import FormulaError, SourceError, StateError
-from gramfit.expressions.evaluation import Functions
+from gramfit.expressions.user_functions import Functions
 from gramfit.parallel import Pass, Runner
 from gramfit.passes.binding import Specification, bind, bind_zones
 from gramfit.passes.model import Model
@@ -152,7 +152,7 @@ class Ingestion:
         else:
             model, source = bind_zones(Model(design, self.functions), source)
         if self._reader is None or self._reader.design is not model.design:
-            self._reader = model.reader
+            self._reader = Reader.of(model)
         return self._reader, source
 
 

@@ -11,9 +11,10 @@ from typing import Any, NoReturn
 import pyarrow as pa
 
 from gramfit.errors import FormulaError, StateError
-from gramfit.expressions.evaluation import Functions
+from gramfit.expressions.user_functions import Functions
 from gramfit.parallel import Runner
 from gramfit.passes.model import Model
+from gramfit.passes.reading.reader import Reader
 from gramfit.passes.row_buffer import RowBuffer, small_batch
 from gramfit.sources import Source
 from gramfit.state import file_format, merging
@@ -105,7 +106,7 @@ class MutableState:
         design, recipe = self.state.final_design, self.state.recipe
         if design is None or recipe.per_file or recipe.options.folds or self.functions:
             return None
-        return RowBuffer.for_batches_like(data, Model(design).reader)
+        return RowBuffer.for_batches_like(data, Reader.of(Model(design)))
 
     def _sum_row_buffer(self) -> None:
         buffer, state = self._row_buffer, self._summed

@@ -9,12 +9,12 @@ import pytest
 import gramfit
 from gramfit.base.kinds import Kind
 from gramfit.errors import DataError, FormulaError
-from gramfit.expressions.evaluation import evaluate
+from gramfit.expressions.evaluation import Evaluator
 from gramfit.formula import parse_expression
 
 
 def values(expression, **columns):
-    return evaluate(parse_expression(expression), pa.record_batch(columns)).to_pylist()
+    return Evaluator(pa.record_batch(columns)).values(parse_expression(expression)).to_pylist()
 
 
 @pytest.fixture(params=["date()", "date_format"])

@@ -11,7 +11,7 @@ from gramfit.base.buffers import from_numpy
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.design.variables import Phase
 from gramfit.estimators.estimates import Estimates
-from gramfit.expressions.evaluation import evaluate
+from gramfit.expressions.evaluation import Evaluator
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import Call, Column, Expression, columns_of, walk
 from gramfit.passes.rows import predictor_inputs
@@ -64,7 +64,7 @@ class Axis(NamedTuple):
         return self.name + (" (UTC)" if getattr(shown, "tz", None) else unit)
 
     def _values(self, rows: pa.RecordBatch) -> pa.Array:
-        return evaluate(self.expression, rows)
+        return Evaluator(rows).values(self.expression)
 
 
 def date_of(estimates: Estimates, name: str) -> Call | None:

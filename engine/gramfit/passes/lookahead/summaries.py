@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.errors import DataError
-from gramfit.expressions.evaluation import evaluate, keep_mask
 from gramfit.expressions.floats import stored_numbers, ticks_of, to_float64
 from gramfit.formula import Column, Expression, columns_of, name_of
 from gramfit.passes.model import Model
@@ -98,7 +97,7 @@ class SummaryPass:
 
     def __init__(self, blanks: list[tuple[Expression, Summary]], model: Model) -> None:
         design = model.design
-        self._blanks, self._functions = blanks, model.functions
+        self._blanks, self._model = blanks, model
         self._where, self._weights = design.where, design.weights
         self._repeated = design.options.weight_kind == "frequency"
         names = columns_of(*(x for x, _ in blanks), *filter(None, [self._where, self._weights]))
@@ -123,7 +122,7 @@ class SummaryPass:
         variables = dict.fromkeys(variable for variable, _ in self._blanks)
         try:
             if self._where is not None:
-                keep = keep_mask(self._where, data, self._functions)
+                keep = self._model.evaluator(data).keep_mask(self._where)
                 if not all(isinstance(x, Column | None) for x in (*variables, self._weights)):
                     data = blanked(data, keep)
             if self._weights is not None:
@@ -136,7 +135,7 @@ class SummaryPass:
             raise DataError(f"In {batch.origin}: {error}") from error.__cause__
 
     def _numbers(self, expression: Expression, data: pa.RecordBatch) -> pa.Array:
-        array = evaluate(expression, data, self._functions)
+        array = self._model.evaluator(data).values(expression)
         if kind_of(array.type) in (Kind.LABEL, Kind.OTHER):
             raise DataError(
                 f"{name_of(expression)} is of type {array.type}, but the model takes it as a "

@@ -13,8 +13,8 @@ from gramfit.design import Design
 from gramfit.design.layout import Input
 from gramfit.design.meanings import Meanings
 from gramfit.design.variables import Value
-from gramfit.expressions.evaluation import Functions, keep_mask
 from gramfit.expressions.storage import storage_of
+from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block, listed
 from gramfit.passes.reading.conversion import Converter
 from gramfit.passes.reading.screening import Screening
@@ -33,15 +33,14 @@ class Reader(Selection):
 
     def __init__(
         self,
-        design: Design,
-        functions: Functions,
+        model: Model,
         inputs: Collection[Input] | None = None,
         labels: Collection[int] | None = None,
         *,
         predicting: bool = False,
     ) -> None:
-        super().__init__(design, functions, inputs, labels, predicting)
-        self._chosen = inputs, labels
+        super().__init__(model, inputs, labels, predicting)
+        design, self._chosen = model.design, (inputs, labels)
         self._converter = Converter(design, tuple(self.places), predicting=predicting)
         self.request = self._converter.request
         self._stored_at = np.array(self.stored, np.int64)
@@ -52,13 +51,18 @@ class Reader(Selection):
         self._must_screen = self.is_plain or not only_values  # Unless read where it lies.
         self._last: tuple[pa.Schema, Description | None] | None = None
 
+    @staticmethod
+    def of(model: Model) -> Reader:
+        """The reader of all the model's inputs."""
+        return Reader(model) if model.functions else _shared_reader(model.design)
+
     def __reduce__(self) -> tuple[object, ...]:
         make = functools.partial(Reader, predicting=self.predicting)
-        return make, (self.design, self.functions, *self._chosen)
+        return make, (self.model, *self._chosen)
 
     def of_labels(self, labels: Collection[int]) -> Reader:
         """A reader of these labels and no inputs."""
-        return Reader(self.design, self.functions, (), labels)
+        return Reader(self.model, (), labels)
 
     def read(self, batch: Batch, *, screen: bool = True) -> Block:
         """The batch as a block. Unless told to `screen`, it may leave NaNs for a sweep to meet."""
@@ -81,9 +85,15 @@ class Reader(Selection):
             return None
         if self.design.where is None:
             return Block(size, inputs, [exported], stats, size, shown=shown)
-        rows, count = listed(keep_mask(self.design.where, data, self.functions), size)
+        rows, count = listed(self.model.evaluator(data).keep_mask(self.design.where), size)
         filtered = size - count
         return Block(size, inputs, [exported], stats, count, rows, filtered=filtered, shown=shown)
+
+
+@functools.lru_cache(maxsize=8)
+def _shared_reader(design: Design) -> Reader:
+    """Shared, since a reader remembers what it has learnt of schemas."""
+    return Reader(Model(design))
 
 
 def point_at(data: pa.RecordBatch, places: Integers, inputs: Integers) -> object:

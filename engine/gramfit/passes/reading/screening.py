@@ -15,7 +15,6 @@ from gramfit.design.meanings import Meanings
 from gramfit.design.variables import Local, Orthogonal, Value
 from gramfit.errors import DataError
 from gramfit.expressions import error_bounds
-from gramfit.expressions.evaluation import evaluate_with_error, keep_mask
 from gramfit.expressions.floats import stored_numbers, to_float64
 from gramfit.expressions.orthogonal import intervals, series
 from gramfit.expressions.storage import storage_of, widened
@@ -40,7 +39,8 @@ class Screening:
     def __init__(self, selection: Selection, batch: Batch) -> None:
         self._selection, self._batch, self._stored = selection, batch, batch.data.columns
         self._size, where = batch.data.num_rows, selection.design.where
-        self._wanted = None if where is None else keep_mask(where, batch.data, selection.functions)
+        evaluator = selection.model.evaluator(batch.data)
+        self._wanted = None if where is None else evaluator.keep_mask(where)
         self._keep = self._wanted
         self._present: dict[str, Flags] = {}  # By column, for those that rows lack.
         self._evaluated: dict[Expression, _Evaluated] = {}
@@ -106,11 +106,11 @@ class Screening:
             return [self._stored[self._selection.places[expression.name]]], EXACT
         if found := self._evaluated.get(expression):
             return found
-        data, functions = self._batch.data, self._selection.functions
+        data, model = self._batch.data, self._selection.model
         if self._wanted is not None and self._may_raise(expression):
             data = blanked(data, self._wanted)
         try:
-            found = evaluate_with_error(expression, data, functions, bounded=bounded)
+            found = model.evaluator(data, bounded=bounded).columns_and_error(expression)
         except DataError as error:
             raise DataError(f"In {self._batch.origin}: {error}") from error.__cause__
         return self._evaluated.setdefault(expression, found)

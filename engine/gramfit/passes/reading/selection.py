@@ -9,12 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.base.kinds import Kind
-from gramfit.design import Design
 from gramfit.design.layout import Input, Weight
 from gramfit.design.variables import Phase, Unsummed, Value
-from gramfit.expressions.evaluation import Functions
 from gramfit.expressions.storage import Storage
 from gramfit.formula import Column, columns_of
+from gramfit.passes.model import Model
 from gramfit.sums.column_stats import ColumnStats
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Integers
@@ -37,13 +36,13 @@ class Selection:
 
     def __init__(
         self,
-        design: Design,
-        functions: Functions,
+        model: Model,
         inputs: Collection[Input] | None,
         labels: Collection[int] | None,
         predicting: bool,
     ) -> None:
-        self.design, self.functions, self.predicting = design, functions, predicting
+        design = model.design
+        self.model, self.design, self.predicting = model, design, predicting
         self.sources = [s for s in design.layout.inputs if inputs is None or s in inputs]
         self.labels = tuple(range(len(design.labels)) if labels is None else labels)
         used = [source.expression for source in self.sources]
