@@ -296,7 +296,7 @@ import sys, numpy, pyarrow
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import parse_expression
-from gramfit.expressions.evaluation import evaluate
+from gramfit.expressions.evaluation import Evaluator
 columns = [from_numpy(numpy.array([20240131])), from_strings(["a"])]
 batch = pyarrow.RecordBatch.from_arrays(columns, ["x", "s"])
 for text in ("hour(date(x, '%Y%m%d'), tz='Asia/Tokyo')", "s == 'a'", "fill_null(s, 'b')"):
