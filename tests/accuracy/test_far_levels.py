@@ -266,3 +266,20 @@ def test_sums_report_truly_collinear_columns_without_refusing(terms, aliased):
     rows = runs_of()
     rows |= {"twice": 2 * rows["x"], "start": 1.7e9 + 86400.3 * rows["run"]}
     assert list(gramfit.Accumulator(f"y ~ {terms}").update(rows).solve().aliased) == aliased
+
+
+def test_sums_resolve_a_lone_square_by_its_linear_part():
+    rows = {name: values[39:] for name, values in runs_of(seconds=60).items()}
+    fit = gramfit.Accumulator("y ~ C(run)*I(t**2)").update(rows).solve()
+    assert fit.aliased == ("C(run)[T.3]:I(t**2)",)  # The first run has one row.
+    levels = [(rows["run"] == run) * 1 for run in range(4)]
+    levels[0] = np.ones(121, int)
+    squares = [Product([level, rows["t"], rows["t"]]) for level in levels[:3]]
+    exact = exact_fit([*levels, *squares], rows["y"])
+    assert exact.digits(fit.coef[:-1]) >= max(fit.digits, 11)
+
+
+def test_sums_refuse_a_lone_square_whose_vertex_lies_in_a_far_level():
+    rows = runs_of(seconds=0.01)
+    with pytest.raises(DataError, match="cannot tell"):
+        gramfit.Accumulator("y ~ C(run)*I((t - 1.7e9)**2)").update(rows).solve()

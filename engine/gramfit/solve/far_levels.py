@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from itertools import compress
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from gramfit.design.factors import Categorical, Discrete
+from gramfit.design.factors import Categorical, Discrete, Numeric
 from gramfit.design.layout import Key, blocks_of
-from gramfit.design.polynomials import Monomial, degree
+from gramfit.design.polynomials import Monomial, Polynomial, about, degree
 from gramfit.design.variables import Value
 from gramfit.errors import DataError
 from gramfit.formula import name_of
@@ -69,7 +70,7 @@ class Cells:
         split: Key,
         parts: Mapping[Key, TableRows] | None,
     ) -> None:
-        self.factors, self.monomials = factors, monomials
+        self._sums, self.factors, self.monomials = sums, factors, monomials
         self.variables = sums.design.layout.variables
         self.key = tuple(sorted({*split, *(factor.label for factor in factors)}))
         table, entry = (parts or sums.tables)[self.key], sums.design.layout.tables[self.key].entry
@@ -106,10 +107,31 @@ class Cells:
         errors = np.full((len(self.monomials), len(self.counts)), column_stats.ROUNDING)
         for error, monomial in zip(errors, self.monomials, strict=True):
             for variable, power in monomial:
-                varies = self.moments[variable].spread > 0
-                error *= (1 + self.distance(variable)) ** np.where(varies, power, 1)
+                ratio = 1 + self.distance(variable)
+                of_power = ratio**power / self._linear_part(variable) if power > 1 else ratio
+                error *= np.where(
+                    self.moments[variable].spread > 0, np.fmax(of_power, ratio), ratio
+                )
             error[self.counts <= degree(monomial)] = 0.0  # Lower powers fit so few rows exactly.
         return errors
+
+    def _linear_part(self, variable: int) -> Floats | float:
+        """At least how many times its top power a variable's only column varies in each cell.
+
+        With no x in the model to take it away, x² keeps its linear part, which is the larger.
+        """
+        sums, moments = self._sums, self.moments[variable]
+        factors = (
+            f for each in sums.design.spanned for f in each.factors if isinstance(f, Numeric)
+        )
+        column, *others = {c for f in factors for c in f.columns if variable in _variables_in(c)}
+        if others or len(_variables_in(column)) > 1:
+            return 1.0
+        terms = {degree(m): c for m, c in about(column, [*map(Fraction, sums.centres[1:])])}
+        slope = [float(p * terms.get(p, 0)) for p in range(max(terms), 0, -1)]
+        moved = np.abs(sums.offsets[variable].values).max() if variable in sums.offsets else 0.0
+        from_roots = np.abs(moments.offset - np.roots(slope)[:, None]) - moved
+        return np.array(np.maximum(1.0, from_roots / moments.scale).prod(axis=0))
 
     def unresolved(self) -> Flags:
         """Where rounding could hide a monomial's residual on those of lower degree."""
@@ -125,6 +147,10 @@ class Cells:
             ]
             found &= np.isin(self.codes[self.key.index(factor.label)], codes)
         return found
+
+
+def _variables_in(column: Polynomial) -> set[int]:
+    return {variable for monomial, _ in column for variable, _ in monomial}
 
 
 def cells_of(
