@@ -29,6 +29,8 @@ DEPENDENT_BASIS = [5232, 6643, 6872]  # An empty cell, or a nested variable, mul
 NEARLY_DEPENDENT = [8400]  # Pieces of a spline that only look dependent, on clumped rows.
 FAR_FROM_THE_CENTRE = [7559, 7767, 12724]  # One level lies near zero, and the others do not.
 HUGE_COEFFICIENTS = [15794]
+LONE_SQUARES = [12531, 18420]  # x² with no x, in levels that are narrow and far from the centre.
+NEARLY_COLLINEAR = [24771]  # Within the levels of a fixed effect.
 RUN = 200  # Seeds in one test.
 # How many of a run must reach each comparison, so that none can lapse unseen.
 FEWEST = {
@@ -291,6 +293,8 @@ def test_random_problems_are_solved_to_the_digits_claimed(start, folder):
         *NEARLY_DEPENDENT,
         *FAR_FROM_THE_CENTRE,
         *HUGE_COEFFICIENTS,
+        *LONE_SQUARES,
+        *NEARLY_COLLINEAR,
     ],
 )
 def test_a_hard_problem_is_solved_to_the_digits_claimed(seed, folder):
@@ -299,11 +303,23 @@ def test_a_hard_problem_is_solved_to_the_digits_claimed(seed, folder):
     assert reached["errors"]
 
 
-def test_no_digit_is_claimed_for_residuals_that_cancelling_coefficients_hide():
-    case = Case(27446)
+@pytest.mark.parametrize("seed", [17490, 18320, 18731])
+def test_rows_that_can_be_read_again_give_the_digits_that_sums_lack(seed):
+    case, reached = Case(seed), Counter()
+    fit = fit_by("table", case, None)
+    check_against_exact_arithmetic(fit, Truth(case), "table", reached)
+    assert reached["errors"]
+    assert fit.digits >= 12
+
+
+@pytest.mark.parametrize("seed", [13485, 27446])
+def test_no_digit_is_claimed_for_residuals_that_cancelling_coefficients_hide(seed):
+    case = Case(seed)
     fit, truth = fit_by("table", case, None), Truth(case)
     rss = solve_gram(truth.part([*map(truth.place, fit.names), -1]), fit.df_resid).rss
     assert fit.digits == 0 or fit.rss == pytest.approx(float(rss), rel=10**-fit.digits, abs=0)
+    assert fit.sigma > 0
+    assert "rounding of the computed columns" in fit.notes[0]
 
 
 @pytest.fixture(scope="module")

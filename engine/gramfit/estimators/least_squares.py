@@ -19,6 +19,7 @@ from gramfit.passes.long_pieces import in_long_pieces
 from gramfit.passes.long_series import Series, series_in
 from gramfit.passes.model import Model
 from gramfit.passes.reading.reader import Reader
+from gramfit.passes.refinement import can_refine, refined
 from gramfit.passes.residuals import residual_squares
 from gramfit.passes.sample import SamplingPass, is_worth_sampling
 from gramfit.solve.basis import Basis
@@ -34,6 +35,7 @@ from gramfit.sums.sums import Sums
 ENOUGH_DIGITS = 11.7
 _RSS_FLOORS = 1e15  # A residual sum of squares under this many floors may lack the twelfth digit.
 _WELL_CONDITIONED = 1e-23  # The relative error of an inverse that no other centre need improve.
+_NEARLY_COLLINEAR = 1e-18  # Likewise, of one that whitening the rows need not.
 # With many levels, solving takes long, and is not tried on columns that have this relative error.
 _MANY_LEVELS, _IMPRECISE = 50, 1e-8
 _NEGLIGIBLE = 1e-10  # A column's relative error, whose square is that of the normal equations.
@@ -117,7 +119,8 @@ def _check_table_sizes(reader: Reader, reading: Reading) -> None:
 def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
     """The solution of the problem's sums, unless they leave too few digits and rows can be read.
 
-    Then far levels are summed again about their own centres, and tiny residuals row by row.
+    Then far levels are summed again about their own centres, nearly collinear columns once they
+    are whitened, and tiny residuals row by row.
     """
     model, sums, _, reading, solution, _ = problem
     threads = reading.runner.threads if reading else None
@@ -136,6 +139,8 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
     solution.checked()
     if not reading and _has_slopes_by_level(sums) and _is_ill_conditioned(solution):
         check_digits(solution.basis, sums, _digits_of_sums(solution))
+    if reading and _is_imprecise(solution, _NEARLY_COLLINEAR) and can_refine(solution):
+        return refined(solution, model, reading)
     if reading and _rss_lacks_digits(solution):
         every = range(len(model.design.responses))
         return solution.with_rss([residual_squares(solution, model, reading, at) for at in every])
@@ -163,14 +168,16 @@ def _has_far_levels(sums: Sums, tolerance: float) -> bool:
 
 
 def _lacks_digits(solution: Solution) -> bool:
-    if solution.solved.aliased[0, solution.shown].any():
-        return True
-    return _is_ill_conditioned(solution) and _digits_of_sums(solution) < ENOUGH_DIGITS
+    return bool(solution.solved.aliased[0, solution.shown].any()) or _is_imprecise(solution)
 
 
-def _is_ill_conditioned(solution: Solution) -> bool:
+def _is_imprecise(solution: Solution, tolerance: float = _WELL_CONDITIONED) -> bool:
+    return _is_ill_conditioned(solution, tolerance) and _digits_of_sums(solution) < ENOUGH_DIGITS
+
+
+def _is_ill_conditioned(solution: Solution, tolerance: float = _WELL_CONDITIONED) -> bool:
     errors = high(solution.whitened_regressors[0]) * solution.system.abs_error[0]
-    return bool((errors**2).sum() > _WELL_CONDITIONED)
+    return bool(np.vdot(errors, errors) > tolerance)
 
 
 def _digits_of_sums(solution: Solution) -> float:

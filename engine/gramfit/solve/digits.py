@@ -45,27 +45,39 @@ def errors_of(system: System, solved: Solved, response: int) -> Errors:
     )
     coef, rss = high(solved.augmented_coef)[:, response], np.abs(solved.rss[:, response, :1])
     variances = solved.unit_variances
+    unit_se, residual_norm = np.sqrt(variances), np.sqrt(rss)
 
     def propagated(sizes: Floats) -> tuple[Floats, Floats]:
         return (influence @ sizes[:, :, None])[:, :, 0], (np.abs(coef) * sizes).sum(1)[:, None]
 
-    of_sums, sums_on_coef = propagated(system.abs_error * rounding.of_shared_entries(basis, sums))
-    # Repeated values round alike, so these bounds assume that no errors cancel.
-    of_values, values_on_coef = propagated(
-        rounding.of_values(basis, sums, system.norms, column_stats.COMPUTED)
-    )
-    unit_se, residual_norm = np.sqrt(variances), np.sqrt(rss)
+    def of_rows(sizes: Floats, relative: float) -> Error:
+        """From errors of these norms in the functions' values, and a relative one in each product.
+
+        Repeated values round alike, so these bounds assume that no errors cancel.
+        """
+        of_values, values_on_coef = propagated(sizes)
+        return Error(
+            of_values * residual_norm + unit_se * (values_on_coef + relative * residual_norm),
+            unit_se * (2 * of_values + relative * unit_se),
+            residual_norm * (2 * values_on_coef + relative * residual_norm),
+        )
+
     slot = basis.layout.weight
-    weights = sums.stats.stored_error[slot] * rounding.structure(basis).computed[slot]
-    computed = Error(
-        of_values * residual_norm + unit_se * (values_on_coef + weights * residual_norm),
-        unit_se * (2 * of_values + weights * unit_se),
-        residual_norm * (2 * values_on_coef + weights * residual_norm),
+    computed = of_rows(
+        rounding.of_values(basis, sums, system.norms, column_stats.COMPUTED),
+        sums.stats.stored_error[slot] * rounding.structure(basis).computed[slot],
     )
+    if solved.is_refined:  # Each row was whitened in double-double, and then rounded.
+        exact = of_rows(
+            rounding.EPSILON * system.abs_error, rounding.EPSILON * (2 * basis.width + 8)
+        )
+    else:
+        of_sums, on_coef = propagated(system.abs_error * rounding.of_shared_entries(basis, sums))
+        exact = Error(of_sums * on_coef, of_sums**2, on_coef**2)
     fast = Error(np.zeros_like(variances), np.zeros_like(variances), np.zeros_like(rss))
     if sums.stats.max_block_norm.any():
         fast = _of_fast_batches(system, influence, coef, variances, rss)
-    return Errors(fast, Error(of_sums * sums_on_coef, of_sums**2, sums_on_coef**2), computed)
+    return Errors(fast, exact, computed)
 
 
 def _of_fast_batches(

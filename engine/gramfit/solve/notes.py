@@ -7,12 +7,16 @@ import numpy as np
 from gramfit.base.phrases import listed
 from gramfit.design.factors import Categorical, PSpline, Spline
 from gramfit.formula import name_of
+from gramfit.solve import rounding
+from gramfit.solve.double_double import high
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.harmonic_pairs import harmonic_pairs
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import WorkingSolution
 from gramfit.sums.sums import Sums
+from gramfit_kernels import column_stats
 
+_MAGNIFIED = 1e-12  # Of the response. A smaller error is that of any exact fit.
 _EMPTY = 1e-3  # Effective degrees of freedom.
 _FULL = 0.95  # Of the most degrees of freedom that a smooth can have.
 _CROWDED = 2 / 3  # Of the rows, between two adjacent knots.
@@ -42,6 +46,7 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
             "0. To measure them, use fit() on data that can be read twice."
         )
     if not isinstance(solution, WorkingSolution):
+        yield from _hidden_by_rounding(solution.for_predicting.unpenalised, response)
         yield from _undefined_r2(solution, response)
     if solution.effects:
         yield from _absorbed_columns(solution, solution.effects)
@@ -58,6 +63,19 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
                 f"{name_of(label.expression)} has the levels {pair[0]!r} and {pair[1]!r}, "
                 "which differ only by case and were kept apart."
             )
+
+
+def _hidden_by_rounding(solution: Solution, response: int) -> Iterator[str]:
+    basis, sums, _, norms, _ = solution.system
+    errors = rounding.of_values(basis, sums, norms, column_stats.COMPUTED)[0]
+    in_fit = np.abs(high(solution.solved.augmented_coef)[0, response]) @ errors
+    least = _MAGNIFIED * norms[0, basis.responses[response]]
+    if in_fit > max(least, solution.rss[0, response] ** 0.5):
+        yield (
+            "The residuals are within the rounding of the computed columns, which the fit "
+            "magnifies, so no digit is certain. Shift a variable that barely varies before taking "
+            "a function of it, or write poly(), which is exact."
+        )
 
 
 def _undefined_r2(solution: Solution, response: int) -> Iterator[str]:

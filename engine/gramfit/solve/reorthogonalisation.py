@@ -44,9 +44,15 @@ def reorthogonalised(
         return None
     substitution = as_sparse(np.concatenate([widened(np.eye(rank)), relations]))
     rows = substitution.transposed(rank)(rows)
-    second = Regression.of(as_sparse(rows).congruence(gram), np.zeros((1, k)))
+    second = second_step(as_sparse(rows).congruence(gram), k)
     if (second.aliased != first.aliased).any():
         return None
-    second.rows[:, k:] *= -1.0  # Its responses were already Xβ − y.
     combine = as_sparse(first.rows[0]).transposed(len(rows))
     return first._replace(rows=combine(second.rows), rss=second.rss)
+
+
+def second_step(gram: DDMatrix, k: int) -> Regression:
+    """Better rows for a regression on k columns, in terms of those that have this Gram matrix."""
+    second = Regression.of(gram, np.zeros((1, k)))
+    second.rows[:, k:] *= -1.0  # Its responses were already Xβ − y.
+    return second

@@ -304,6 +304,8 @@ class Solution:
         """The least residual sum of squares that can be told from zero."""
         errors = high(self.solved.augmented_coef) * self.system.abs_error[:, None]
         bound: Floats = np.vecdot(errors, errors)
+        if self.solved.is_refined:
+            return bound * column_stats.ROUNDING**2
         return bound * (self._residual_error**2 if self.rss_from_rows else _TYPICAL_SHARE)
 
     @property

@@ -58,6 +58,7 @@ class Solved:
     smooths: tuple[Smoothing, ...] = ()
     smoothing_error: float = 0.0  # Relative, in the variances.
     unpenalised: Solved | None = None  # With smooths, the fit of the other columns alone.
+    is_refined: bool = False  # Whether a pass over the rows has corrected it.
 
     @property
     def unit_variances(self) -> Floats:
