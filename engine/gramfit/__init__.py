@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gramfit.api.periodogram import Periodogram as Periodogram
     from gramfit.api.periodogram import periodogram as periodogram
     from gramfit.api.result import Fit as Fit
+    from gramfit.api.score import Score as Score
     from gramfit.api.update_state import update_state as update_state
     from gramfit.errors import GramfitError as GramfitError
     from gramfit.solve.penalties import ElasticNet as ElasticNet
@@ -38,6 +39,7 @@ _HOMES = {
     "PenaltyPath": "api.path",
     "Periodogram": "api.periodogram",
     "Ridge": "solve.penalties",
+    "Score": "api.score",
     "fit": "api.fit",
     "fit_many": "api.fit",
     "load": "api.accumulator",

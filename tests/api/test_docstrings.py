@@ -6,6 +6,7 @@ import inspect
 import pytest
 
 import gramfit
+from gramfit.api.tables import FitTables
 from gramfit.sklearn import GramRegressor
 
 PUBLIC = {name: getattr(gramfit, name) for name in gramfit.__all__} | {
@@ -15,7 +16,7 @@ METHODS = {
     f"{owner}.{name}": member
     for owner, kind in PUBLIC.items()
     if inspect.isclass(kind)
-    for name, member in vars(kind).items()
+    for name, member in (vars(kind) | (vars(FitTables) if kind is gramfit.Fit else {})).items()
     if inspect.isfunction(member) and not name.startswith("_")
 }
 CALLS = METHODS | {name: each for name, each in PUBLIC.items() if inspect.isfunction(each)}

@@ -24,10 +24,10 @@ def fit(tmp_path, monkeypatch):
 def test_the_file_holds_keys_and_results_and_the_summary_is_one_line(fit):
     new = {"id": [7, 8], "x": [1, None], "g": "b", "y": [13, 0]}
     counts = fit.predict_to(new, "out.parquet", keep=["id", "g"], residuals=True)
-    assert str(counts) == "Predicted 1 of 2 rows to out.parquet; NaN for 1 with a missing value."
+    assert str(counts) == "Predicted 1 of 2 rows to out.parquet; null for 1 with a missing value."
     first, second = pq.read_table("out.parquet").to_pylist()
     assert first == pytest.approx({"id": 7, "g": "b", "prediction": 12, "residual": 1})
-    assert np.isnan(second["prediction"])
+    assert second["prediction"] is None
 
 
 def test_no_rows_make_an_empty_file(fit):

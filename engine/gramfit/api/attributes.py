@@ -1,5 +1,7 @@
 """The attributes of `Fit`, each of which shows a figure of its `Estimates`."""
 
+import math
+
 from gramfit.estimators.estimates import Estimates
 from gramfit.inference import hypotheses
 from gramfit.solve.penalties import Penalty
@@ -49,6 +51,12 @@ class FitAttributes:
     def lags(self) -> int | None:
         """The lags of HAC errors, as given or chosen. None for any other kind."""
         return self._estimates.covariance.lags
+
+    @property
+    def n_clusters(self) -> int | tuple[int, ...] | None:
+        """The number of clusters, a pair if there are two clusterings, or None with none."""
+        counts = self._estimates.covariance.clusters
+        return counts[0] if len(counts) == 1 else counts or None
 
     @property
     def t(self) -> Floats:
@@ -148,6 +156,15 @@ class FitAttributes:
     def r2(self) -> float:
         """R², about the mean if the model can fit a constant, and otherwise about zero."""
         return self._estimates.r2
+
+    @property
+    def r2_adj(self) -> float:
+        """R² adjusted for the degrees of freedom, those of any fixed effects among them."""
+        if not self.df_resid > 0:
+            return math.nan
+        solution = self._estimates.solution
+        df_total = float(solution.observations[0]) - solution.centred
+        return 1 - (1 - self.r2) * df_total / self.df_resid
 
     @property
     def r2_within(self) -> float:

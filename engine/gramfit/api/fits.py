@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from os import PathLike
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +13,12 @@ from numpy.typing import NDArray
 
 from gramfit.api.keywords import Csv, Filtered, Unseen, refusing_table_keywords
 from gramfit.api.result import Fit
+from gramfit.api.score import Score, score_of
+from gramfit.api.tables import to_pandas
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.base.caching import cached_property
 from gramfit.display import report
+from gramfit.display.report.values import row_options
 from gramfit.errors import FormulaError, GramfitError
 from gramfit.estimators.covariance import StudentT, chi_squared_p
 from gramfit.estimators.stack import Stack, Status
@@ -22,7 +26,11 @@ from gramfit.parallel import Runner
 from gramfit.predict import NewRows, Prediction, PredictionOptions
 from gramfit.predict.by_group import GroupPrediction
 from gramfit.predict.counts import PredictionCounts
+from gramfit.predict.scoring import ErrorSums, error_sums, error_sums_by_group
 from gramfit_kernels.arrays import Floats, Integers
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _STATUS_TEXTS = [status.text for status in Status]
 _BY_TERM, _BY_FIT = ("coef", "se", "t", "p"), ("n", "df_resid", "sigma", "r2", "digits")
@@ -201,15 +209,53 @@ class Fits(Mapping[Any, Fit]):
         options = PredictionOptions(unseen, filtered, keep=keep, residuals=residuals)
         return self._prediction(response, rows, options).write(path)
 
-    def _prediction(
-        self, response: str | None, rows: NewRows, options: PredictionOptions
-    ) -> Prediction:
+    def score(
+        self,
+        source: object,
+        *,
+        response: str | None = None,
+        filtered: Filtered = "nan",
+        threads: int | None = None,
+        executor: object = None,
+        progress: bool | None = None,
+        filesystem: object = None,
+        csv: Csv | None = None,
+    ) -> Score:
+        """How well each row is predicted by its own group's fit: over all, and in `groups`.
+
+        Parameters
+        ----------
+        response : str, optional
+            Chooses among several. The other parameters are those of `Fit.score`.
+
+        Examples
+        --------
+        >>> score = lines.score({"g": ["a", "b"], "x": [2, 2], "y": [6, 0]})
+        >>> score.mae, score.groups["b"].mae
+        (2.0, 3.0)
+        """
+        rows = NewRows(source, filesystem, csv, Runner(threads, executor, progress))
+        at, applies = self._place_of(response), PredictionOptions(filtered=filtered).applies_filter
+        if self._labels.partition is None:
+            return score_of(error_sums(self._stack.member((0, at)), rows, filtered=applies))
+        found = error_sums_by_group(self._stack, at, rows, filtered=applies)
+        groups = sorted(found.keys() - {-1})
+        labels = self._labels.at(np.array(groups, np.int64) * len(self.responses) + at)
+        by_label = {label: found[group] for label, group in zip(labels, groups, strict=True)}
+        return score_of(reduce(ErrorSums.merge, found.values(), ErrorSums()), groups=by_label)
+
+    def _place_of(self, response: str | None) -> int:
         if response not in self.responses and (response or len(self.responses) > 1):
             raise FormulaError(
                 f"response={response!r} chooses none of the responses. Give one of "
                 f"{', '.join(map(repr, self.responses))}."
             )
-        at = self.responses.index(response) if response else 0
+        return self.responses.index(response) if response else 0
+
+    def _prediction(
+        self, response: str | None, rows: NewRows, options: PredictionOptions
+    ) -> Prediction:
+        at = self._place_of(response)
         if self._labels.partition is None:
             return Prediction(self._stack.member((0, at)), rows, options)
         return GroupPrediction(self._stack, at, rows, options)
@@ -236,6 +282,17 @@ class Fits(Mapping[Any, Fit]):
             table[heading] = array
         return pa.Table.from_pydict(table | figures)
 
+    def to_pandas(self) -> DataFrame:
+        """What `to_arrow` gives, as a pandas DataFrame whose index is the label and the term.
+
+        Examples
+        --------
+        >>> float(lines.to_pandas().loc[("a", "x"), "coef"])
+        2.0
+        """
+        table = self.to_arrow()
+        return to_pandas(table, table.column_names[: len(self._labels.headings) + 1])
+
     def to_dict(self) -> dict[str, Any]:
         """The arrays as plain values, ready for JSON, with None for NaN.
 
@@ -246,7 +303,8 @@ class Fits(Mapping[Any, Fit]):
         """
         shared = ("formula", "by", "responses", "names", "se_kind", "penalty", "dropped", "missing")
         each = ("labels", "status", *_BY_TERM, *_BY_FIT, "df_inference", "rss")
-        return {name: report.plain(getattr(self, name)) for name in (*shared, *each)}
+        values = {name: report.plain(getattr(self, name)) for name in (*shared, *each)}
+        return values | row_options(self._stack.problem.model.design.options)
 
     def __repr__(self) -> str:
         return report.stack_as_text(self._stack)

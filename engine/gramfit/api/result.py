@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyarrow as pa
 
-from gramfit.api.attributes import FitAttributes
 from gramfit.api.keywords import Csv, Filtered, Interval, Scale, Unseen, refusing_table_keywords
-from gramfit.base.buffers import from_numpy, from_strings
+from gramfit.api.score import Score, score_of
+from gramfit.api.tables import FitTables
 from gramfit.design import Design
 from gramfit.display import plots, report
 from gramfit.errors import FormulaError
@@ -20,6 +20,7 @@ from gramfit.inference.hypotheses import wald
 from gramfit.inference.test_results import Anova, Estimate, FTest, InstrumentTests, UnknownTermError
 from gramfit.parallel import Runner
 from gramfit.predict import NewRows, Prediction, PredictionCounts, PredictionOptions
+from gramfit.predict.scoring import error_sums
 from gramfit_kernels.arrays import Floats
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _IN_DICT = (
     *("formula", "response", "names", "coef", "se", "t", "p", "cov", "n", "dropped", "missing"),
     "singletons",
     *("aliased", "weight_sum", "df_resid", "df_inference", "rss", "sigma", "r2", "r2_within"),
-    *("digits", "orthogonal", "se_kind", "lags", "penalty"),
+    *("digits", "orthogonal", "se_kind", "lags", "penalty", "r2_adj", "n_clusters"),
 )
 _OF_FAMILIES = (
     *("family", "link", "deviance", "null_deviance", "loglik", "aic", "iterations", "separated"),
@@ -45,7 +46,7 @@ def check_one_fit(design: Design) -> None:
         )
 
 
-class Fit(FitAttributes):
+class Fit(FitTables):
     """A fitted model. Print it for a report.
 
     Arrays follow `names`, and hold NaN for a column that was dropped as collinear.
@@ -81,18 +82,6 @@ class Fit(FitAttributes):
         array([0.37, 4.03])
         """
         return self._estimates.conf_int(level)
-
-    def to_arrow(self) -> pa.Table:
-        """The table of coefficients, with 95% limits.
-
-        Examples
-        --------
-        >>> line.to_arrow().column_names
-        ['term', 'coef', 'se', 't', 'p', 'low', 'high']
-        """
-        numbers = self.coef, self.se, self.t, self.p, *self.conf_int().T
-        arrays = [from_strings(self.names).cast(pa.string()), *map(from_numpy, numbers)]
-        return pa.Table.from_arrays(arrays, ["term", "coef", "se", "t", "p", "low", "high"])
 
     def to_dict(self) -> dict[str, Any]:
         """The fit as plain values, ready for JSON, with None for NaN.
@@ -190,7 +179,7 @@ class Fit(FitAttributes):
         filesystem: object = None,
         csv: Csv | None = None,
     ) -> pa.Table | tuple[pa.Table, PredictionCounts]:
-        """Predictions as an Arrow table.
+        """Predictions as an Arrow table, with null where `predict` gives NaN.
 
         Parameters
         ----------
@@ -247,6 +236,38 @@ class Fit(FitAttributes):
             unseen, filtered, scale, keep, residuals, interval, level, derivative, terms
         )
         return Prediction(self._estimates, rows, options).write(path)
+
+    def score(
+        self,
+        source: object,
+        *,
+        filtered: Filtered = "nan",
+        threads: int | None = None,
+        executor: object = None,
+        progress: bool | None = None,
+        filesystem: object = None,
+        csv: Csv | None = None,
+    ) -> Score:
+        """How well the fit predicts these rows, under its weights, from one pass.
+
+        A row that lacks a prediction, the response or a weight is left out, and counted.
+
+        Parameters
+        ----------
+        source, threads, executor, progress, filesystem, csv
+            As in `gramfit.fit`.
+        filtered : {"nan", "predict"}
+            Whether a row that fails the fit's `where` is left out, or scored.
+
+        Examples
+        --------
+        >>> round(line.score(rows).mae, 9)
+        0.55
+        """
+        rows = NewRows(source, filesystem, csv, Runner(threads, executor, progress))
+        applies_filter = PredictionOptions(filtered=filtered).applies_filter
+        sums = error_sums(self._estimates, rows, filtered=applies_filter)
+        return score_of(sums, has_family=bool(self.family))
 
     def plot(
         self,

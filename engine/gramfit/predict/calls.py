@@ -64,6 +64,10 @@ class PredictionOptions:
                 'A new observation depends on every term. Use interval="confidence" with terms=.'
             )
 
+    @property
+    def applies_filter(self) -> bool:
+        return self.filtered == "nan"
+
 
 class Prediction:
     """One pass over a source: call one of `array`, `table` and `write`, then read `counts`."""
@@ -90,7 +94,7 @@ class Prediction:
             verbatim=self._keep,  # As numbers, 007 and long identifiers would change.
             residuals=residuals,
             intervals=intervals,
-            filtered=self._options.filtered == "nan",
+            filtered=self._options.applies_filter,
             link_scale=self._options.scale == "link",
             derivative=self._options.derivative,
             terms=self._terms,
@@ -114,6 +118,7 @@ class Prediction:
 
     def _batches(self) -> tuple[pa.Schema, Generator[pa.RecordBatch, None, None]]:
         schema = output_schema(self._predictor, self._source, self._keep)
+        self.counts.blank = "null"
         return schema, self._results(lambda predicted: output_batch(predicted, schema))
 
     def _results(self, finish: Callable[[Predicted], T]) -> Generator[T, None, None]:

@@ -17,12 +17,13 @@ _CAUSES = {
     "outside": "outside a term's domain",
     "unseen": "with an unseen level",
     "inestimable": "that the fit cannot estimate",
+    "weightless": "with zero weight",
 }
 
 
 @dataclass(slots=True, repr=False)
 class PredictionCounts:
-    """A row that got NaN counts under the first of these causes that applies."""
+    """A row without a prediction counts under the first of these causes that applies."""
 
     rows: int = 0
     filtered: int = 0
@@ -33,11 +34,17 @@ class PredictionCounts:
     unseen_levels: dict[str, list[labels.Value]] = field(default_factory=dict)
     first_inestimable: str | None = None  # Where that row lies.
     path: str | None = None  # The file written, if any.
+    weightless: int = 0  # Only a score leaves these out.
+    blank: str = "NaN"  # What stands for no prediction: in a table or a file, "null".
 
     @property
     def causes(self) -> dict[str, int]:
         """The causes that left any row without a prediction, and their counts."""
         return {cause: count for cause in _CAUSES if (count := getattr(self, cause))}
+
+    @property
+    def reasons(self) -> str:
+        return ", ".join(f"{count:,} {_CAUSES[cause]}" for cause, count in self.causes.items())
 
     @property
     def predicted(self) -> int:
@@ -57,7 +64,9 @@ class PredictionCounts:
 
     def refusal(self, aliased: tuple[str, ...]) -> DataError:
         """The error for the unseen levels, or else for the rows that cannot be estimated."""
-        remedy = 'Fit on data that has such rows, or pass unseen="nan" to get NaN for them.'
+        remedy = (
+            f'Fit on data that has such rows, or pass unseen="nan" to get {self.blank} for them.'
+        )
         if self.unseen:
             lists = "; ".join(
                 f"{name} has {_listed(levels)}" for name, levels in self.unseen_levels.items()
@@ -81,11 +90,10 @@ class PredictionCounts:
         done = (
             f"Predicted {self.predicted:,} of {count_of(self.rows, 'row')}" if self.causes else None
         )
-        causes = ", ".join(f"{count:,} {_CAUSES[cause]}" for cause, count in self.causes.items())
         return (
             (done or f"Predicted {count_of(self.rows, 'row')}")
             + (f" to {self.path}" if self.path else "")
-            + (f"; NaN for {causes}." if causes else ".")
+            + (f"; {self.blank} for {self.reasons}." if self.causes else ".")
         )
 
     __repr__ = __str__

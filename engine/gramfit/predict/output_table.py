@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from gramfit.base.buffers import from_numpy
@@ -10,6 +11,7 @@ from gramfit.errors import DataError, FormulaError
 from gramfit.predict.predictor import Predicted, Predictor
 from gramfit.sources import Batch, FileSource, Request, Source
 from gramfit.sources.streams import ChainSource
+from gramfit_kernels.arrays import Floats
 
 _UNVIEWED = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
@@ -74,12 +76,18 @@ def _common(name: str, a: pa.DataType, b: pa.DataType) -> pa.DataType:
 
 def output_batch(predicted: Predicted, schema: pa.Schema) -> pa.RecordBatch:
     arrays = [
-        from_numpy(predicted.columns[field.name])
+        _with_nulls(predicted.columns[field.name])
         if field.name in predicted.columns
         else kept_column(predicted.batch, field)
         for field in schema
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _with_nulls(values: Floats) -> pa.Array:
+    """Null in place of NaN, which would make SQL's sums and averages NaN."""
+    lacking = np.isnan(values)
+    return from_numpy(values, ~lacking if lacking.any() else None)
 
 
 def kept_column(batch: Batch, field: pa.Field) -> pa.Array:

@@ -52,8 +52,13 @@ class Predictor:
         link_scale: bool = False,
         derivative: str | None = None,
         terms: SomeTerms | None = None,
+        scoring: bool = False,
     ) -> None:
-        """`keep` adds columns to read. A text file's `verbatim` ones stay text, unless needed."""
+        """`keep` adds columns to read. A text file's `verbatim` ones stay text, unless needed.
+
+        When `scoring`, a row needs its response, which is an output. The weights are read too.
+        """
+        residuals, link_scale = residuals or scoring, link_scale or scoring
         solution = estimates.solution if intervals or terms else estimates.solution.for_predicting
         self._solution = solution
         self._response, self._intervals = estimates.response, intervals
@@ -81,12 +86,14 @@ class Predictor:
             self._wanted += dense_loadings(basis).columns.tolist()
         self._coefficients = terms.fitted_coef() if terms else solution.fitted_coef(self._response)
         self.outputs = ("prediction", *["residual"] * residuals, *["low", "high"] * bool(intervals))
+        self.outputs += ("response",) * scoring
 
         inputs, labels = predictor_inputs(basis)
         labels = sorted({*labels, *(self._effects.labels if self._effects else ())})
         with_response = {*inputs, *(s for s, at in basis.layout.inputs.items() if at == self._slot)}
         hints = reader_of(model, with_response, labels, design.where).request
-        weights = columns_of(intervals.weights) if intervals and intervals.weights else ()
+        weight = design.weights if scoring else intervals.weights if intervals else None
+        weights = columns_of(weight) if weight else ()
         kinds = dict.fromkeys(verbatim, Kind.LABEL) | dict.fromkeys(weights, Kind.NUMBER)
         kinds.update(hints.kinds)
         hints = replace(hints, kept=frozenset(keep).difference(hints.columns, weights))
@@ -103,6 +110,9 @@ class Predictor:
         require_columns(
             self._reader.request.columns, names, "the model uses", "Add it to the rows."
         )
+        if scoring:
+            require_columns([*needed, *weights], names, "a score needs", "Add it to the rows.")
+            self._reader, self._residual_reader = self._residual_reader or self._reader, None
         require_columns(needed, names, "residuals need", "Add it, or do without residuals.")
         require_columns(weights, names, "a prediction interval needs", "Add each row's weight.")
         require_columns(keep, names, "keep= names", "Check the name.")
@@ -141,7 +151,7 @@ class Predictor:
     def _evaluate(
         self, evaluator: RowEvaluator, batch: Batch, block: Block, counts: PredictionCounts
     ) -> dict[str, Floats]:
-        names: list[str] = [name for name in ("prediction", "residual") if name in self.outputs]
+        names: list[str] = [name for name in self.outputs if name not in ("low", "high")]
         names += ["variance"] * bool(self._intervals)
         if not block.count:
             return {name: np.full(block.size, np.nan) for name in names}
@@ -151,11 +161,12 @@ class Predictor:
         slopes = self._derivative.of_inputs(batch, block) if self._derivative else {}
         for rows, (high, low) in evaluator.runs(block, positions, effects=(self._effects, codes)):
             here = {label: each[rows.run] for label, each in codes.items()}
-            prediction = np.add(high, self._centre, out=columns["prediction"][rows.run])
-            if self._offset:
-                prediction += rows.z[0, self._offset]
-                prediction += rows.z[1, self._offset]
-            prediction += low
+            prediction = self._uncentred(high, low, rows, columns["prediction"][rows.run])
+            if "response" in columns and self._family:
+                columns["response"][rows.run] = rows.z[0, self._slot]
+            elif "response" in columns:
+                response, response_low = rows.z[:, self._slot]
+                self._uncentred(response, response_low, rows, columns["response"][rows.run])
             if "residual" in columns and self._family:
                 columns["residual"][rows.run] = rows.z[0, self._slot] - self._family.mean(
                     prediction
@@ -177,6 +188,15 @@ class Predictor:
             counts.first_inestimable = f"row {row:,} of {batch.origin}"
         refused = unseen | inestimable if counts.unseen or counts.inestimable else None
         return {name: _spread(values, block, refused) for name, values in columns.items()}
+
+    def _uncentred(self, high: Floats, low: Floats, rows: Rows, out: Floats) -> Floats:
+        """A double-double value, plus the response's centre and any offset."""
+        np.add(high, self._centre, out=out)
+        if self._offset:
+            out += rows.z[0, self._offset]
+            out += rows.z[1, self._offset]
+        out += low
+        return out
 
     def _is_inestimable(self, rows: Rows, codes: Codes) -> Flags:
         found = np.zeros(rows.z.shape[2], np.bool_)

@@ -108,7 +108,7 @@ def _uuid_labels(values: pa.Array) -> pa.Array:
 
 def _pandas_labels(values: pa.Array, field: pa.Field) -> pa.Array:
     try:
-        import pandas as pd  # type: ignore[import-untyped]
+        import pandas as pd
     except ImportError:
         raise SourceError(
             f"Column {field.name!r} holds periods or intervals of pandas, which only pandas can "

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gramfit.design import Options
 from gramfit.display.report.outliers import outliers_of
 from gramfit.display.report.summary import overall_test
 from gramfit.estimators.estimates import Estimates
@@ -19,6 +20,7 @@ def derived_values(estimates: Estimates) -> dict[str, Any]:
     """What the printed report says beyond the fit's own attributes."""
     outliers, test = outliers_of(estimates), overall_test(estimates)
     return {
+        **row_options(estimates.model.design.options),
         "notes": [*estimates.notes, outliers.sentence] if outliers else [*estimates.notes],
         "f": plain(test and test.f),
         "f_p": plain(test and test.p),
@@ -26,6 +28,12 @@ def derived_values(estimates: Estimates) -> dict[str, Any]:
         "suggested_where": outliers.where if outliers else None,
         **(_instrument_values(estimates) if estimates.first_stage else {}),
     }
+
+
+def row_options(options: Options) -> dict[str, Any]:
+    """Which rows were fitted, and how they were weighted."""
+    kind = options.weight_kind if options.weights else None
+    return {"where": options.where, "weights": options.weights, "weight_kind": kind}
 
 
 def _instrument_values(estimates: Estimates) -> dict[str, Any]:
