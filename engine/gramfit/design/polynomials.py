@@ -92,5 +92,6 @@ def exponents(count: int, total: int) -> Iterator[tuple[int, ...]]:
 
 def two_words(value: Rational) -> tuple[float, float]:
     """The nearest double-double."""
-    high = float(value)
-    return high, 0.0 if high == value else float(value - Fraction(high))
+    top, bottom = value.as_integer_ratio()  # Integers are several times as quick as fractions.
+    high_top, high_bottom = (high := top / bottom).as_integer_ratio()
+    return high, (top * high_bottom - high_top * bottom) / (bottom * high_bottom)

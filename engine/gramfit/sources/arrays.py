@@ -1,7 +1,7 @@
 """Columns held as NumPy arrays, lists or series, converted a batch at a time."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +19,9 @@ from gramfit.sources.to_arrow import (
     arrow_type,
     blank_rows,
     is_masked,
+    is_numeric,
     is_plain,
+    number_type,
     plain_column,
     polars_column,
 )
@@ -45,6 +47,8 @@ class ArraySource:
                     f"Column {name!r} has {len(column):,} values, but {self._names[0]!r} has "
                     f"{self._rows:,}. Give every column one value a row."
                 )
+        are_numeric = all(map(is_numeric, self._columns))
+        self._dtypes = tuple([column.dtype for column in self._columns]) if are_numeric else ()
         if isinstance(columns, Mapping):
             require_one_index(columns)
 
@@ -63,8 +67,10 @@ class ArraySource:
         return cls({f"x{index}": column for index, column in enumerate(array.T)}, "the array")
 
     def schema(self, request: Request) -> pa.Schema:
-        fields = []
-        for name, column in zip(request.renamed(self._names), self._columns, strict=True):
+        names, fields = request.renamed(self._names), []
+        if self._dtypes and not self._unlisted:
+            return _numeric_schema(tuple(names), self._dtypes)
+        for name, column in zip(names, self._columns, strict=True):
             if name in self._unlisted and name not in request.columns:
                 continue
             try:
@@ -84,7 +90,11 @@ class ArraySource:
         columns = [self._columns[at] for at in places]
         if all(map(is_plain, columns)):
             arrays = list(map(plain_column, columns))
-            whole = pa.RecordBatch.from_arrays(arrays, names) if names else blank_rows(rows)
+            if self._dtypes and names:
+                schema = _numeric_schema(names, tuple([self._dtypes[at] for at in places]))
+                whole = pa.RecordBatch.from_arrays(arrays, schema=schema)
+            else:
+                whole = pa.RecordBatch.from_arrays(arrays, names) if names else blank_rows(rows)
             return TableSource(whole, self._origin).pieces(request)
         read = partial(self._batches, names, columns, interleaved_groups(columns))
         step = piece_rows(rows, len(names), request.most_pieces)
@@ -117,6 +127,12 @@ class ArraySource:
             return arrow_column(values)
         except CONVERSION_ERRORS as error:
             raise _unreadable(name, self._origin, error) from error
+
+
+@lru_cache(maxsize=16)
+def _numeric_schema(names: tuple[str, ...], dtypes: tuple[np.dtype[Any], ...]) -> pa.Schema:
+    """Cached, since making a schema and comparing it take a sixth of a small fit."""
+    return pa.schema(zip(names, map(number_type, dtypes), strict=True))
 
 
 def _unreadable(name: str, origin: str, error: Exception) -> SourceError:

@@ -166,6 +166,8 @@ class FileSource:
 
     def reads_several(self, request: Request) -> bool:
         """Whether more than one file lies in a partition that may match."""
+        if len(self.files) < 2:
+            return False
         return len([*islice(filterfalse(self._reader(request).rules_out, self.files), 2)]) > 1
 
     def _reader(self, request: Request) -> FileReader:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from pyarrow._parquet import FileMetaData, ParquetReader, ParquetSchema
 from gramfit.base.kinds import Kind, is_text, kind_of
 from gramfit.base.times import SECONDS_A_DAY
 from gramfit.sources.arrow_types import unordered_field
-from gramfit.sources.batching import even_batch_rows, resized
+from gramfit.sources.batching import SchemaKey, even_batch_rows, resized
 from gramfit.sources.joined_files import require_one_parquet_file
 from gramfit.sources.piece import Batch, Request
 from gramfit.sources.projection import Projection, declared, projection, with_categoricals
@@ -100,17 +101,15 @@ class ParquetFile:
 
     @property
     def schema(self) -> pa.Schema:
-        schema = with_categoricals(declared(self._reader.schema_arrow))
-        for at, stored in enumerate(schema.types):
-            is_ordered = pa.types.is_dictionary(stored) and stored.ordered
-            if is_ordered or stored == _UUID_STORAGE:
-                field = schema.field(at)
-                leaf = self._reader.column_paths.index([field.name])
-                if is_ordered and not self._has_dictionary(leaf):
-                    # The levels would come in the order in which the rows meet them.
-                    schema = schema.set(at, unordered_field(field))
-                elif ParquetSchema(self.metadata).column(leaf).logical_type.type == "UUID":
-                    schema = schema.set(at, field.with_type(pa.uuid()))
+        schema, unsure = _declared(SchemaKey(self._reader.schema_arrow))
+        for at in unsure:
+            field = schema.field(at)
+            leaf = self._reader.column_paths.index([field.name])
+            if field.type != _UUID_STORAGE and not self._has_dictionary(leaf):
+                # The levels would come in the order in which the rows meet them.
+                schema = schema.set(at, unordered_field(field))
+            elif ParquetSchema(self.metadata).column(leaf).logical_type.type == "UUID":
+                schema = schema.set(at, field.with_type(pa.uuid()))
         return schema
 
     def _has_dictionary(self, leaf: int) -> bool:
@@ -248,6 +247,17 @@ class ParquetFile:
             at = self._columns.index(name)
             batch = batch.set_column(at, name, _restore_int96(batch.column(at)))
         return batch
+
+
+@lru_cache(maxsize=8)
+def _declared(key: SchemaKey) -> tuple[pa.Schema, list[int]]:
+    """The schema as its writer meant it, and the columns whose types only the footer settles."""
+    schema = with_categoricals(declared(key.schema))
+    return schema, [
+        at
+        for at, stored in enumerate(schema.types)
+        if (pa.types.is_dictionary(stored) and stored.ordered) or stored == _UUID_STORAGE
+    ]
 
 
 def _read_footer(stream: pa.NativeFile, size: int) -> bytes:

@@ -41,8 +41,10 @@ class Request:
 
     def without(self, names: Collection[str]) -> "Request":
         """The request for its other columns, for which none of these may then stand in."""
+        if not names:
+            return self
         columns = tuple(name for name in self.columns if name not in names)
-        return replace(self, columns=columns, others=self.others.union(names)) if names else self
+        return replace(self, columns=columns, others=self.others.union(names))
 
     def renamed(self, stored: Sequence[str]) -> list[str]:
         """The stored names, with the requested spelling for any that differs only by case."""

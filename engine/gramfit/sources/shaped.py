@@ -51,9 +51,9 @@ class ShapedSource:
                 "The dict has xarray objects of different dimensions, which would be paired by "
                 "position. Pass xarray.Dataset(columns), to pair them by name."
             )
-        shapes = {str(name): _shape_of(values) for name, values in source.items()}
-        if all(len(shape) == 1 for shape in shapes.values()):
+        if all(len(shape) == 1 for shape in map(_shape_of, source.values())):
             return None
+        shapes = {str(name): _shape_of(values) for name, values in source.items()}
         require_one_index(source)
         shaped = ShapedSource({str(name): values for name, values in source.items()}, shapes)
         shaped.shape(Request(()))
@@ -162,6 +162,8 @@ def _labelled(dataset: Any, dims: list[Any], values: Any) -> Any:
 
 
 def _shape_of(values: Any) -> Shape:
+    if isinstance(values, np.ndarray):
+        return tuple(values.shape)
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
         return ()
     return tuple(values.shape) if hasattr(values, "shape") else (len(values),)

@@ -190,6 +190,9 @@ class Store(ABC):
     def find(self, location: str) -> File | str | None:
         """The file there, the location itself for a folder, or None."""
 
+    def is_folder(self, location: str) -> bool:
+        return isinstance(self.find(location), str)
+
     @abstractmethod
     def children(self, folder: str) -> Iterator[File | str]:
         """The files and the locations of the folders directly inside."""
@@ -261,6 +264,10 @@ class LocalStore(Store):
             )
         path, inode, ctime = path or self._resolved(location), status.st_ino, status.st_ctime_ns
         return File(self, location, path, status.st_size, _stamp(status), inode=inode, ctime=ctime)
+
+    def is_folder(self, location: str) -> bool:
+        # Where there is nothing, `access` is several times as quick, since it raises no error.
+        return os.access(location, os.F_OK) and os.path.isdir(location)
 
     def _resolved(self, location: str) -> str:
         folder, _, name = location.rpartition("/")

@@ -83,12 +83,15 @@ def _log_in(place: Folder) -> str | None:
     store, folder = place
     with suppress(*store.errors):  # Permission may cover the data and not the folders above it.
         for log in _LOGS:
-            if isinstance(found := store.find(f"{folder}/{log}"), str) and (
-                log != _ICEBERG
-                or any(".metadata.json" in _name_of(entry) for entry in store.children(found))
-            ):
+            location = f"{folder}/{log}"
+            if store.is_folder(location) and (log != _ICEBERG or _is_iceberg_log(store, location)):
                 return log
     return None
+
+
+def _is_iceberg_log(store: Store, folder: str) -> bool:
+    """Other things may have a folder of that name too."""
+    return any(".metadata.json" in _name_of(entry) for entry in store.children(folder))
 
 
 def _sink_names(store: Store, log: str) -> set[str]:

@@ -27,11 +27,10 @@ def is_plain(column: Any) -> bool:
 
 def is_numeric(column: Any) -> bool:
     """Whether the column is a NumPy array of numbers that Arrow stores alike, with no mask."""
-    return (
-        isinstance(column, np.ndarray)
-        and number_type(column.dtype) is not None
-        and not is_masked(column)
+    is_array = type(column) is np.ndarray or (
+        isinstance(column, np.ndarray) and not is_masked(column)
     )
+    return is_array and number_type(column.dtype) is not None
 
 
 def is_masked(column: Any) -> bool:
