@@ -3,6 +3,7 @@
 import gc
 import json
 import pickle
+import re
 import tempfile
 from datetime import timedelta
 
@@ -11,9 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from astropy.timeseries import LombScargle
+from flint import arb, arb_mat, ctx
+from scipy import stats
 from scipy.optimize import curve_fit
 
 import gramfit
+from gramfit.base import limits
 from gramfit.cli import run
 
 RANGE = 0.3, 30
@@ -39,6 +43,21 @@ def explained(columns, t, y, period, harmonics=1):
     return 1 - rss(np.c_[*columns, *np.cos(angles), *np.sin(angles)]) / rss(np.c_[*columns])
 
 
+def exact_power(columns, t, y, period, harmonics):
+    """In ball arithmetic of 500 bits."""
+
+    def rss(columns):
+        x, response = arb_mat(columns), arb_mat([y.tolist()]).transpose()
+        residuals = response - x.transpose() * (x * x.transpose()).solve(x * response)
+        return (residuals.transpose() * residuals)[0, 0]
+
+    with ctx.workprec(500):
+        own, halves = [each.tolist() for each in columns], [2 * arb(at) / period for at in t]
+        orders, functions = range(1, harmonics + 1), (arb.cos_pi, arb.sin_pi)
+        waves = [[wave(k * half) for half in halves] for k in orders for wave in functions]
+        return float(1 - rss(own + waves) / rss(own))
+
+
 @pytest.mark.parametrize(("harmonics", "method"), [(1, "slow"), (2, "chi2"), (3, "chi2")])
 def test_the_power_is_astropys(harmonics, method):
     rows = star()
@@ -61,6 +80,59 @@ def test_the_harmonics_are_fitted_jointly_with_the_terms(terms):
     found = search(rows, f"y ~ {terms}", harmonics=2, periods=(0.7, 30))
     expected = [explained(columns, t, rows["y"], period, 2) for period in found.periods[::20]]
     assert abs(found.power[::20] - expected).max() < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("degree", "harmonics", "least"), [(0, 1, 20), (1, 1, 4), (4, 1, 1), (0, 3, 2), (0, 10, 1)]
+)
+def test_long_periods_get_the_right_power_or_a_remedy_that_does(degree, harmonics, least):
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 1, 200)
+    y = np.polynomial.chebyshev.Chebyshev.basis(degree + 2 * harmonics, [0, 1])(t)  # The hardest.
+    rows = {"t": t, "y": rng.normal(y, 0.01)}
+    formula = f"y ~ poly(t, {degree})" if degree else "y ~ 1"
+    with pytest.raises(gramfit.GramfitError, match="Lower the longest period") as refusal:
+        search(rows, formula, periods=(0.5, 1e4), harmonics=harmonics)
+    longest = float(re.search(r"period to ([\d.]+)", str(refusal.value))[1])
+    assert longest >= least
+    found = search(rows, formula, periods=(0.5, longest), harmonics=harmonics)
+    columns = [t**power for power in range(degree + 1)]
+    expected = [exact_power(columns, t, rows["y"], at, harmonics) for at in found.periods[-3:]]
+    assert abs(found.power[-3:] - expected).max() < 1e-9
+
+
+def test_a_range_may_end_where_a_wave_vanishes_or_is_in_the_formula():
+    t, y = np.arange(40.0), np.random.default_rng(0).normal(size=40)
+    found = search({"t": t, "y": y}, "y ~ fourier(t, 1, period=6)", periods=(5, 6), harmonics=3)
+    columns = [np.ones(40), np.cos(2 * np.pi * t / 6), np.sin(2 * np.pi * t / 6)]
+    assert found.power[-1] == pytest.approx(explained(columns, t, y, 6, 3), abs=1e-9)
+
+
+@pytest.mark.parametrize(("formula", "harmonics"), [("y ~ 1", 1), ("y ~ err", 3)])
+def test_a_narrow_range_needs_few_cells_however_short_its_periods(formula, harmonics, monkeypatch):
+    monkeypatch.setattr(limits, "SEARCH_CELLS", 1 << 16)
+    rows, period = star(0), 1e-4
+    rows["y"] += 2 * np.sin(2 * np.pi * rows["t"] / period)
+    periods = period * (1 - 1e-5), period * (1 + 2e-5)
+    found = search(rows, formula, periods=periods, harmonics=harmonics)
+    columns = [np.ones(150), rows["err"]][: 1 + ("err" in formula)]
+    expected = [
+        exact_power(columns, rows["t"], rows["y"], p, harmonics) for p in found.periods[::9]
+    ]
+    assert abs(found.power[::9] - expected).max() < 1e-9
+    assert abs(found.best - period) < 3 * found.best_se
+
+
+def test_a_pulsar_is_timed_over_a_hundred_billion_turns():
+    rng, period, span = np.random.default_rng(0), 2.0**-9, 2e8
+    t = 1.7e9 + rng.uniform(0, span, 2000)
+    rows = {"t": t, "y": rng.normal(np.sin(2 * np.pi * (t % period) / period))}
+    found = search(rows, periods=(period * (1 - 1e-9), period * (1 + 1e-9)))
+    # The Cramér–Rao bound for the frequency of a sinusoid whose amplitude is the noise's sigma.
+    assert found.best_se == pytest.approx(period**2 * (6 / 2000) ** 0.5 / (np.pi * span), rel=0.1)
+    assert abs(found.best - period) < 3 * found.best_se
+    assert found.fit.r2 == pytest.approx(1 / 3, abs=0.03)
+    assert found.false_alarm < 1e-100
 
 
 @pytest.mark.parametrize("kind", ["precision", "absolute"])
@@ -97,6 +169,20 @@ def test_linear_11375941_has_a_period_of_2_58_hours(reference_data):
     path = reference_data / "real" / "linear_11375941.csv"
     found = search(path, "mag ~ 1", periods=(1 / 24, 10), weights="1/magerr**2")
     assert round(24 * found.best, 2) == 2.58
+
+
+@pytest.mark.parametrize("harmonics", [4, 6])
+def test_its_alternate_cycles_differ_so_more_harmonics_double_the_period(reference_data, harmonics):
+    path = reference_data / "real" / "linear_11375941.csv"
+    found = search(path, "mag ~ 1", periods=(0.05, 10), weights="1/magerr**2", harmonics=harmonics)
+    assert round(24 * found.best, 2) == 5.16
+    t, mag, err = np.loadtxt(path, delimiter=",", skiprows=1, unpack=True)
+    whole, even = (
+        LombScargle(t, mag, err, nterms=harmonics // k).power(k / found.best, method="chi2")
+        for k in (1, 2)
+    )
+    df = len(t) - 2 * harmonics - 1
+    assert stats.f.sf((whole - even) / harmonics / (1 - whole) * df, harmonics, df) < 1e-5
 
 
 def test_even_times_give_the_longest_of_equal_aliases_and_survive_vanishing_sines():
@@ -182,6 +268,29 @@ def test_every_route_counts_the_same_rows(tmp_path, process_pool):
         assert found.fit.weight_sum == len(used)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("periods", [RANGE, (1e-4, 1.0001e-4)], ids=["wide", "narrow"])
+@pytest.mark.parametrize("engine", ["spark", "dask frame", "dask executor"])
+def test_a_search_runs_on_spark_and_dask(engine, periods, tmp_path, request):
+    rows = star(3)
+    for at in range(3):
+        pq.write_table(pa.table(rows)[50 * at : 50 * at + 50], tmp_path / f"{at}.parquet")
+    if engine == "spark":
+        source, client = request.getfixturevalue("spark").read.parquet(str(tmp_path)), None
+    else:
+        client = request.getfixturevalue("dask_client")
+        import dask.dataframe as dd
+
+        source = dd.read_parquet(tmp_path) if engine == "dask frame" else tmp_path
+    found = search(source, "y ~ band", periods=periods, executor=client)
+    bands = [1.0 * (rows["band"] == band) for band in "gri"]
+    expected = [exact_power(bands, rows["t"], rows["y"], at, 1) for at in found.periods[::20]]
+    assert abs(found.power[::20] - expected).max() < 1e-9
+    assert found.fit.rss / gramfit.fit("y ~ band", rows).rss == pytest.approx(
+        1 - exact_power(bands, rows["t"], rows["y"], found.best, 1)
+    )
+
+
 def test_the_copy_of_a_stream_goes_with_the_result(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     found = search(pa.table(star()).to_reader())
@@ -223,7 +332,9 @@ def test_the_fit_refuses_rows_that_changed():
         ({"time": "band"}, r"(?s)^(?!.*fourier).*labels"),
         ({"time": "3"}, "takes a column"),
         ({"time": "0*t"}, "one value"),
-        ({"periods": (1e-9, 1)}, "Raise the shortest period"),
+        ({"periods": (1e-9, 1)}, "Narrow the range"),
+        ({"periods": (1e-12, 1.0000001e-12)}, r"the limit is 1e\+12"),
+        ({"periods": (1e4, 1e5)}, "Search shorter periods"),
         ({"periods": (5, 1)}, "shortest and then the longest"),
         ({"periods": (0, 1)}, "above zero"),
         ({"periods": 5}, "shortest and then the longest"),

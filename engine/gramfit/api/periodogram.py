@@ -31,7 +31,8 @@ from gramfit.display.plots.periodogram import plot_periodogram
 from gramfit.display.plots.spectrum import unit_of
 from gramfit.display.report import plain
 from gramfit.errors import FormulaError
-from gramfit.estimators.period_search import ENDLESS, Spectrum, check_formula, search, time_of
+from gramfit.estimators.frequency_band import ENDLESS
+from gramfit.estimators.period_search import Spectrum, check_formula, search, time_of
 from gramfit.estimators.problem import Problem
 from gramfit.expressions.user_functions import Functions
 from gramfit.formula import columns_of, parse_expression, parse_formula, unparse
@@ -168,16 +169,16 @@ class Periodogram:
         (self._peak,) = spectrum.peaks(1)
         self.n = int(spectrum.solution.n[0])
         self.best = 1 / self._peak.frequency
-        self._formula = _with_cycle(formula, time, spectrum.harmonics, self.best)
+        self._formula = _with_cycle(formula, time, spectrum.band.harmonics, self.best)
         self.best_se = spectrum.frequency_se(self._peak) * self.best**2
         self.false_alarm = spectrum.false_alarm(self._peak.power)
         self.notes: tuple[str, ...] = ()
-        if self._peak.frequency in (spectrum.lowest, spectrum.highest):
+        if self._peak.frequency in (spectrum.band.lowest, spectrum.band.highest):
             self.notes = (
                 "The power is highest at an end of the range, so that is no peak. Widen the "
                 "range, or add a trend to the formula.",
             )
-        elif self.best > spectrum.span:
+        elif self.best > spectrum.band.span:
             self.notes = (
                 "The best period is longer than the span of the times, so it may be a trend and "
                 "no cycle. Add a trend to the formula, or lower the longest period.",
@@ -247,7 +248,7 @@ class Periodogram:
             digits = 2 + math.ceil(math.log10(period / se)) if se > 0 else 6
             cells = f"{period / unit:.{max(3, min(digits, 15))}g} {se / unit:.2g} {power:.4g}"
             rows.append(f"{cells} {chance:.2g}".replace("nan", "-").split())
-        count = self._spectrum.harmonics
+        count = self._spectrum.band.harmonics
         plural = "s" if count > 1 else ""
         sizes = f"{self.n:,} rows, {len(self.periods):,} periods, {count} harmonic{plural}"
         title = f"Periodogram of {printable(self._title)}"

@@ -14,6 +14,7 @@ CENTRED_TERMS = 500_000  # In all the columns, once each is written about the ce
 SEARCH_COLUMNS = 32  # Of the formula of a periodogram.
 SEARCH_HARMONICS = 10
 SEARCH_CELLS = 1 << 25  # In all its grids.
+SEARCH_CYCLES = 1e12  # Of the shortest period in the span; float64 must tell the periods apart.
 ABSORBED_LEVELS = 10_000_000
 GROUPS = 1_000_000
 GROUPS_READ_AGAIN = 20_000

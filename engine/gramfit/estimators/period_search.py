@@ -7,7 +7,9 @@ model's residuals and of its orthonormal columns.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -19,23 +21,22 @@ from gramfit.base.caching import cached_property
 from gramfit.design import Design
 from gramfit.design.variables import Phase
 from gramfit.errors import DataError, FormulaError, LimitError
+from gramfit.estimators.frequency_band import ENDLESS, Band, Heterodyned
 from gramfit.estimators.least_squares import with_far_levels_centred
 from gramfit.estimators.problem import Problem
 from gramfit.formula import Formula, name_of
 from gramfit.parallel.cores import in_threads
-from gramfit.passes.spreading import MARGIN, Grid, attenuation, spread, window
+from gramfit.passes.spreading import MARGIN, Columns, Grid, attenuation, spread, window
 from gramfit.solve.solution import Solution
 from gramfit_kernels.arrays import Floats
 
 Complex = NDArray[np.complex128]
 
-# The time is read as the phase of a wave with this period, so no whole turn is ever taken out.
-ENDLESS = 2.0**200
-_CELLS_A_CYCLE = 8  # Of the highest wave, which leaves aliases under 1e-13.
 _SAMPLES_A_PEAK = 5  # For each harmonic, so that a top is missed by at most 4%.
 _MOST_MISSED = 0.1
 _MOST_RIVALS = 16
 _ALIASED = 1e-10  # A wave is left out if less than this share of the weight is new in it.
+_LEAST_EIGENVALUE = 1e-6  # Of the waves' Gram matrix, whose rounding then moves a power by 1e-9.
 _TIED = 9  # Decimals of the score.
 _CHUNK = 1 << 18  # Numbers to hold at a time, for the frequencies' normal equations.
 
@@ -75,25 +76,15 @@ def search(problem: Problem, lowest: float, highest: float, harmonics: int) -> S
     has_constant = len(columns) > 0 and not columns[0, :, 1:].any()  # The weights' grid serves it.
     others = columns[int(has_constant) :]
 
-    rate = _CELLS_A_CYCLE * 2 * harmonics * highest  # Cells a unit of time.
-    slack = 2 + 2 * rate * math.ulp(max(-first, last))  # The extents are rounded.
-    cells = rate * (last - first) + 2 * (MARGIN + slack)
-    if not cells * (2 + len(others)) <= limits.SEARCH_CELLS:
-        most = limits.SEARCH_CELLS / (2 + len(others)) * highest / rate
-        raise LimitError(
-            f"{name_of(time.expression)} spans {last - first:.6g}, which is "
-            f"{(last - first) * highest:.3g} of the shortest period, and the limit with these "
-            f"terms and harmonics is {most:.3g}. Raise the shortest period, check its unit, or "
-            "leave out far times with where=."
-        )
-    grid = Grid(time, rate * ENDLESS, slack - rate * first, math.ceil(cells))
+    band = Band(lowest, highest, harmonics, 2 + len(others), first, last).heterodyned_if_smaller()
+    band.check_size(time)
+    grid = Grid(time, band.rate * ENDLESS, band.slack - band.rate * first, math.ceil(band.cells))
     assert reading is not None
-    grids = spread(solution, model, reading, grid, others).grids
-    grids /= np.sqrt(solution.weight_sum[0])  # Now each wave's squares add up to about 1/2.
-    grids[0] /= np.sqrt(solution.weight_sum[0])
-    grids[1] /= np.sqrt(solution.rss[0, 0])
-    threads = reading.runner.threads
-    return Spectrum(solution, grids, has_constant, rate, lowest, highest, harmonics, threads)
+    values = Heterodyned(others, band) if band.shift else Columns(others)
+    grids = spread(solution, model, reading, grid, values).grids
+    spectrum = Spectrum(solution, grids, has_constant, band, reading.runner.threads)
+    spectrum.check_longest_period()
+    return spectrum
 
 
 def _check_rows(solution: Solution, time: Phase, span: float, harmonics: int) -> None:
@@ -116,12 +107,9 @@ def _check_rows(solution: Solution, time: Phase, span: float, harmonics: int) ->
 @dataclass(frozen=True, eq=False)
 class Spectrum:
     solution: Solution  # With no harmonics.
-    grids: Floats  # The weights, the residuals, and the orthonormal columns but for a constant.
+    grids: Floats
     has_constant: bool
-    rate: float
-    lowest: float
-    highest: float
-    harmonics: int
+    band: Band
     threads: int | None
 
     @cached_property
@@ -129,31 +117,35 @@ class Spectrum:
         """The two ends and evenly spaced frequencies between them; the powers; the scores."""
         from scipy.fft import next_fast_len
 
-        length = next_fast_len(self.grids.shape[1])
-        step = self.rate / (_SAMPLES_A_PEAK * self.harmonics * length)
-        bins = np.arange(math.floor(self.lowest / step) + 1, math.ceil(self.highest / step))
-        top = self.harmonics * (math.ceil(self.highest / step) + 1)
+        band, length = self.band, next_fast_len(self.grids.shape[1])
+        step = band.rate / (_SAMPLES_A_PEAK * band.harmonics * length)
+        first = math.floor((band.lowest - band.shift) / step) + 1
+        bins = np.arange(first, math.ceil((band.highest - band.shift) / step))
         turn = np.exp(2j * np.pi / (_SAMPLES_A_PEAK * length) * np.arange(length))
-        weights, *rest = in_threads(
-            lambda at: _transform(self.grids[at], turn, self.harmonics, top if at else 2 * top),
-            range(len(self.grids)),
-            self.threads,
-        )
-        multiples = np.arange(2 * self.harmonics + 1)[:, None]
-        size = _CHUNK // (len(multiples) * (len(multiples) + len(self.grids)))
+
+        def sums_of(job: tuple[Floats, range]) -> list[Complex]:
+            grid, multiples = job
+            sums = _transform(grid, turn, band.harmonics, multiples[-1] * (first + len(bins)) + 1)
+            return [sums[k * bins] if k else np.broadcast_to(sums[0], len(bins)) for k in multiples]
+
+        jobs = list(zip(self.grids, band.grid_multiples, strict=True))
+        sums = list(chain(*in_threads(sums_of, jobs, self.threads)))
+        size = _CHUNK // ((2 * band.harmonics + 1) * (2 * band.harmonics + 1 + band.columns))
 
         def in_chunk(start: int) -> Floats:
-            at = multiples * bins[start : start + size]
-            others = np.array([each[at[1 : self.harmonics + 1]] for each in rest])
-            return self._power(weights[at], others)
+            return self._power([each[start : start + size] for each in sums])
 
-        first, last = (self.peak_at(end)[1:] for end in (self.lowest, self.highest))
-        power, score = np.c_[first, *map(in_chunk, range(0, len(bins), size)), last]
-        return np.r_[self.lowest, bins * step, self.highest], power, score
+        low, high = (self.peak_at(end)[1:] for end in (band.lowest, band.highest))
+        power, score = np.c_[low, *map(in_chunk, range(0, len(bins), size)), high]
+        return np.r_[band.lowest, band.shift + bins * step, band.highest], power, score
 
     def peak_at(self, frequency: float) -> Peak:
+        return Peak(frequency, *self._power(self._sums_at(frequency))[:, 0].tolist())
+
+    def _sums_at(self, frequency: float) -> list[Complex]:
         """By summing over the cells, as a matrix, so that few cosines are needed."""
-        cycles = np.arange(2 * self.harmonics + 1) * (frequency / self.rate)
+        band = self.band
+        cycles = np.arange(2 * band.harmonics + 1) * ((frequency - band.shift) / band.rate)
         cells, width = self.grids.shape[1], math.isqrt(self.grids.shape[1])
         across, down = (
             np.exp(2j * np.pi * (np.outer(at, cycles) % 1))
@@ -164,44 +156,74 @@ class Spectrum:
             lines = self.grids[:, :whole].reshape(len(self.grids), -1, width) @ pairs
             last = self.grids[:, None, whole:] @ pairs[: cells - whole]
         sums = (np.hstack([lines, last]).view(np.complex128) * down).sum(axis=1)
-        sums = (sums / attenuation(cycles))[:, :, None]
-        power, score = self._power(sums[0], sums[1:, 1 : self.harmonics + 1])[:, 0].tolist()
-        return Peak(frequency, power, score)
+        sums /= attenuation(cycles)
+        return [sums[at, k, None] for at, own in enumerate(band.grid_multiples) for k in own]
 
-    def _power(self, weights: Complex, rest: Complex) -> Floats:
-        """The powers and the scores, given Σ v·exp(ikθ) by grid, k and frequency.
+    def _factored(self, by_grid: Sequence[Complex]) -> tuple[Floats, Floats]:
+        """The Cholesky factor of the waves' Gram matrix, and the residuals' share along each wave.
 
-        The weights' sums start from k = 0, and the rest from 1. A multiple of a period fits as well
-        as the period does, but with more harmonics. So the score is the greatest power of the first
-        h harmonics, after the Bayesian information criterion's penalty on h.
+        `by_grid` has the sums of `grid_multiples`. Frequencies run along each array's last axis.
         """
-        rest = (
-            np.vstack([rest, weights[None, 1 : self.harmonics + 1]]) if self.has_constant else rest
-        )
-        count = 2 * self.harmonics  # The waves, in the order cos θ, sin θ, cos 2θ, ...
+        harmonics, sums = self.band.harmonics, np.array(by_grid)
+        sums = sums[::2] + 1j * sums[1::2] if self.band.shift else sums
+        count = 2 * harmonics  # The waves, in the order cos θ, sin θ, cos 2θ, ...
+        weight = sums[0].real
+        weights = sums[: count + 1] / weight  # Now each wave's squares add up to about 1/2.
+        rest = (sums[count + 1 :] / np.sqrt(weight)).reshape(-1, harmonics, len(weight))
+        rest[0] /= np.sqrt(self.solution.rss[0, 0])
+        rest = np.vstack([rest, weights[None, 1 : harmonics + 1]]) if self.has_constant else rest
         products, *columns = np.stack([rest.real, rest.imag], axis=2).reshape(len(rest), count, -1)
         half, lower = weights / 2, np.empty((count, *products.shape))
-        power, explained = np.zeros(len(weights[0])), []
-        for j in range(count):  # Cholesky's factor, a column at a time, at all the frequencies.
+        for j in range(count):  # A column at a time, at all the frequencies.
             k = j // 2 + 1
-            minus, plus = half[: self.harmonics - k + 1], half[2 * k : self.harmonics + k + 1]
-            waves = (
-                1j * (minus - plus) if j % 2 else minus + plus
-            )  # By the product-to-sum formulas.
-            gram = np.stack([waves.real, waves.imag], axis=1).reshape(-1, len(power))[j % 2 :]
+            minus, plus = half[: harmonics - k + 1], half[2 * k : harmonics + k + 1]
+            waves = 1j * (minus - plus) if j % 2 else minus + plus  # The product-to-sum formulas.
+            gram = np.stack([waves.real, waves.imag], axis=1).reshape(-1, len(weight))[j % 2 :]
             for column in columns:
                 gram -= column[j:] * column[j]
             if j:
                 gram -= np.einsum("kif,kf->if", lower[:j, j:], lower[:j, j])
             scale = (gram[0] > _ALIASED) / np.sqrt(np.maximum(gram[0], _ALIASED))
-            lower[j, j:], effect = gram * scale, products[j] * scale
-            products[j + 1 :] -= lower[j, j + 1 :] * effect
-            explained.append(power := np.minimum(power + effect**2, 1.0))
-        n, extra = float(self.solution.df_resid[0]), np.c_[: self.harmonics]
-        powers = np.array(explained[1::2])
+            lower[j, j:] = gram * scale
+            products[j] *= scale
+            products[j + 1 :] -= lower[j, j + 1 :] * products[j]
+        return lower, products
+
+    def _power(self, by_grid: Sequence[Complex]) -> Floats:
+        """The powers and the scores.
+
+        A multiple of a period fits as well as the period does, but with more harmonics. So the
+        score is the greatest power of the first h harmonics, after the Bayesian information
+        criterion's penalty on h.
+        """
+        n, extra = float(self.solution.df_resid[0]), np.c_[: self.band.harmonics]
+        powers = np.minimum(np.cumsum(self._factored(by_grid)[1] ** 2, axis=0)[1::2], 1.0)
         # The last term keeps the order where the residuals are only rounding.
         penalties = (1 - powers) * (n ** (2 * extra / n) - 1) + extra * 10.0 ** (1 - _TIED)
-        return np.stack([power, (powers - penalties).max(axis=0)])
+        return np.stack([powers[-1], (powers - penalties).max(axis=0)])
+
+    def check_longest_period(self) -> None:
+        """Refuse periods so long that rounding would decide their power."""
+        band = self.band
+
+        def is_resolved(period: float) -> bool:
+            # Just inside the range, as its very end may be a period at which a wave vanishes.
+            frequency = 1 / period + min(0.01 / period, 0.1 / (band.span * band.harmonics))
+            factor = np.triu(self._factored(self._sums_at(frequency))[0][:, :, 0])
+            return bool(np.linalg.svd(factor, compute_uv=False)[-1] ** 2 >= _LEAST_EIGENVALUE)
+
+        if is_resolved(longest := 1 / band.lowest):
+            return
+        period, remedy = min(longest, 1000 * band.span), "Search shorter periods"
+        while (period := float(f"{0.85 * period:.2g}")) * band.highest > 1:
+            if is_resolved(period):
+                remedy = f"Lower the longest period to {period:g}"
+                break
+        raise LimitError(
+            f"The times span {band.span:.6g}, and over them the waves of period {longest:.6g} are "
+            "too nearly combinations of each other and the formula's terms for their power to be "
+            f"found. {remedy}, or use fewer harmonics or terms."
+        )
 
     def peaks(self, count: int) -> list[Peak]:
         """The power's local maxima, refined, by score. Of equals, the longest period is first."""
@@ -230,37 +252,33 @@ class Spectrum:
 
     def frequency_se(self, peak: Peak) -> float:
         """From the curvature of the residual sum of squares. NaN at an end of the range."""
-        step = 0.01 * self.rate / (self.grids.shape[1] * self.harmonics)
+        band = self.band
+        step = (peak.frequency + 0.01 / (band.span * band.harmonics)) - peak.frequency  # Exact.
         sides = sum(self.peak_at(peak.frequency + side).power for side in (-step, step))
         curvature = (2 * peak.power - sides) / step**2
-        if not (self.lowest < peak.frequency < self.highest and curvature > 0):
+        if not (band.lowest < peak.frequency < band.highest and curvature > 0):
             return math.nan
-        share = (1 - peak.power) / (self.solution.df_resid[0] - 2 * self.harmonics - 1)
+        share = (1 - peak.power) / (self.solution.df_resid[0] - 2 * band.harmonics - 1)
         if self.solution.sums.design.options.has_known_variance:
             share = 1 / self.solution.rss[0, 0]
         return math.sqrt(2 * share / curvature)
 
     def false_alarm(self, power: float) -> float:
         """Baluev's (2008) bound on the chance that noise gives such a peak, for one harmonic."""
-        if self.harmonics > 1:
+        if (band := self.band).harmonics > 1:
             return math.nan
         df = float(self.solution.df_resid[0])
-        bandwidth = (self.highest - self.lowest) * math.sqrt(4 * math.pi * self._time_variance)
+        bandwidth = (band.highest - band.lowest) * math.sqrt(4 * math.pi * self._time_variance)
         ratio = math.exp(math.lgamma(df / 2) - math.lgamma((df - 1) / 2))
         crossings = ratio * bandwidth * (1 - power) ** ((df - 3) / 2) * math.sqrt(power)
         return -math.expm1(-crossings) + math.pow(1 - power, df / 2 - 1) * math.exp(-crossings)
 
-    @property
-    def span(self) -> float:
-        """Of the times, to within a few cells."""
-        return float(self.grids.shape[1] - 2 * MARGIN) / self.rate
-
     @cached_property
     def _time_variance(self) -> float:
         """The weights' grid has it, plus the B-spline's own."""
-        weights, cells = self.grids[0], np.arange(self.grids.shape[1])
+        weights, cells = self.grids[0] / self.grids[0].sum(), np.arange(self.grids.shape[1])
         variance = (weights * (cells - (weights * cells).sum()) ** 2).sum()
-        return max(float(variance) - MARGIN / 6, 0.0) / self.rate**2
+        return max(float(variance) - MARGIN / 6, 0.0) / self.band.rate**2
 
 
 def _transform(grid: Floats, turn: Complex, harmonics: int, bins: int) -> Complex:

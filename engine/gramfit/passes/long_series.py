@@ -21,7 +21,7 @@ from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy, accumulate
 from gramfit.passes.model import Model
 from gramfit.passes.rows import dense_loadings
-from gramfit.passes.spreading import MARGIN, Grid, Spread, attenuation, spread
+from gramfit.passes.spreading import MARGIN, Columns, Grid, Spread, attenuation, spread
 from gramfit.solve.double_double import widened
 from gramfit.solve.solution import Solution
 from gramfit.sums.sums import Sums
@@ -67,7 +67,7 @@ class Series(NamedTuple):
         units = np.eye(solution.basis.size)[places[np.argsort(slots)][others]]
         cells = 1 << (2 * _CELLS_A_CYCLE * len(self.waves)).bit_length()
         grid = Grid(self.phase, cells, cells / 2, cells + 2 * MARGIN + 2, _WIDE)
-        found = spread(solution, model, reading, grid, widened(units))
+        found = spread(solution, model, reading, grid, Columns(widened(units)))
         return self._lengthened(sums, found, cells, guess)
 
     def _others(self) -> list[int]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -45,18 +45,38 @@ class Grid(NamedTuple):
     dtype: type[np.floating[Any]] = np.float64  # If wider, additions are compensated.
 
 
+@dataclass(frozen=True)
+class Columns:
+    """What is spread: the constant, the residuals, and then any other columns."""
+
+    others: DDVector  # Combinations (columns, 2, size) of the solution's basis.
+
+    @property
+    def count(self) -> int:
+        return 2 + len(self.others)
+
+    def of(self, run: FittedRows, phase: DDVector) -> Floats:
+        """(count, rows), given each row's phase in turns."""
+        values = buffers.empty((2 + len(self.others)) * len(run.residuals))
+        values = values.reshape(-1, len(run.residuals))
+        values[0], values[1] = 1.0, run.residuals
+        for out, combination in zip(values[2:], self.others, strict=True):
+            out[:] = run.rows.combine(combination)[0]
+        return values
+
+
 class Spread(NamedTuple):
-    """Of the constant, the residuals and then any other columns, each times the weights."""
+    """Of each column times the weights."""
 
     grids: Floats  # (columns, cells)
     squared_block_norms: Floats  # As in `gramfit_kernels.column_stats`. Only if compensated.
 
 
 def spread(
-    solution: Solution, model: Model, reading: Reading, grid: Grid, others: DDVector
+    solution: Solution, model: Model, reading: Reading, grid: Grid, columns: Columns
 ) -> Spread:
-    """Read the solution's rows again. `others` are combinations (columns, 2, size) of its basis."""
-    task = _SpreadPass(solution, model, grid, others)
+    """Read the solution's rows again."""
+    task = _SpreadPass(solution, model, grid, columns)
     found = replace(reading, runner=replace(reading.runner, most_pieces=_PIECES)).reduce(task)
     task.check([found])
     return found.value
@@ -86,10 +106,11 @@ def window() -> DDArray:
 
 
 class _SpreadPass(ResidualPass[Spread]):
-    def __init__(self, solution: Solution, model: Model, grid: Grid, others: DDVector) -> None:
+    def __init__(self, solution: Solution, model: Model, grid: Grid, columns: Columns) -> None:
         reader = Reader.of(model.with_design(solution.sums.design))
-        super().__init__(reader, solution, 0, needs_columns=len(others) > 0)
-        self.grid, self.others, self.phase = grid, others, solution.basis.layout.inputs[grid.phase]
+        super().__init__(reader, solution, 0, needs_columns=len(columns.others) > 0)
+        self.grid, self.columns = grid, columns
+        self.phase = solution.basis.layout.inputs[grid.phase]
         self.slots.add(self.phase)
 
     def step(self, position: int) -> _Spreading:
@@ -108,7 +129,7 @@ class _SpreadPass(ResidualPass[Spread]):
 class _Spreading:
     def __init__(self, task: _SpreadPass, position: int) -> None:
         self._task, self._random = task, np.random.default_rng(position)
-        shape = 2 + len(task.others), task.grid.cells
+        shape = task.columns.count, task.grid.cells
         self._high, self._norms = buffers.growable_zeros(shape), np.zeros(shape[0])
         self._low = np.zeros((0, 0) if task.grid.dtype is np.float64 else shape)
         self._scratch = spreading.scratch()
@@ -116,12 +137,8 @@ class _Spreading:
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
         task, grid = self._task, self._task.grid
         for run in runs:
-            count = len(run.residuals)
-            values = buffers.empty(len(self._high) * count).reshape(-1, count)
-            values[0], values[1] = 1.0, run.residuals
-            for out, combination in zip(values[2:], task.others, strict=True):
-                out[:] = run.rows.combine(combination)[0]
-            high, low = run.rows.z[:, task.phase]
+            high, low = phase = run.rows.z[:, task.phase]
+            count, values = len(high), task.columns.of(run, phase)
             # An even number of cells is centred half way between two.
             if not spreading.spread(
                 high, low, grid.scale, grid.shift + 0.5, low[:0] if run.weights is None else
