@@ -36,9 +36,12 @@ class Shape(NamedTuple):
 
 
 Probe = Callable[[Expression], Shape]
+"""Finds an expression's shape in the source that is being bound."""
 
 
 class Binder:
+    """Binds a formula's factors, numbering each variable and label as it first meets it."""
+
     def __init__(
         self, probe: Probe, variables: tuple[Variable, ...] = (), known: tuple[Label, ...] = ()
     ) -> None:
@@ -99,7 +102,7 @@ class Binder:
     def _polynomial(self, expression: Expression) -> Polynomial:
         """Products, whole powers, shifts and scalings stay symbolic; the rest is computed."""
         expression = without_identity(expression)
-        trial = Numbering[Value]()
+        trial = Numbering[Value]()  # So that an expansion that fails adds no variables.
         if is_arithmetic(expression) and expand(expression, trial):
             for value in trial.seen:
                 self.number(value.expression)
@@ -147,7 +150,7 @@ class Binder:
     def _total_degree(
         self, name: str, arguments: Arguments, degree: int, member: Callable[[int, int], Polynomial]
     ) -> Numeric:
-        """All products of one member a variable, up to a total degree."""
+        """The products Π member(axis, power) over the variables, up to a total degree."""
         count = len(arguments.variables)
         check_width(name, math.comb(count + degree, count) - 1)
         self._budget.spend(count * math.comb(count + degree, count) // 100)
@@ -174,7 +177,7 @@ class Binder:
     ) -> Numeric:
         """A cosine and a sine for each angle, which is a multiple of each variable's phase.
 
-        Each is shown in the unit that one of the `periods` was typed in.
+        `periods` has each angle's period as typed, which gives the unit that reports show it in.
         """
         names, columns, harmonics = [], [], []
         for (suffix, angle), period in zip(angles.items(), periods, strict=True):

@@ -38,9 +38,9 @@ class Budget:
 
 
 def check_products(subterms: Iterable[list[tuple[Polynomial, ...]]]) -> None:
-    """Each subterm is every product of one column from each of its factors.
+    """Refuse columns that expand about the centre into too many terms, or into extreme ones.
 
-    Solving writes all of those about the centre, exactly, and then rounds their coefficients.
+    Each subterm is given as the columns of its numeric factors, and stands for all their products.
     """
     terms = 0
     for factors in subterms:

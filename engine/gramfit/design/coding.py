@@ -10,11 +10,11 @@ from gramfit.design.factors import Categorical, Factor, Numeric, PSpline, Smooth
 from gramfit.errors import FormulaError, LimitError
 from gramfit.formula import Expression, Formula, Term, error_at
 
-_MOST_CATEGORIES = limits.COLUMNS.bit_length() - 1
-HIDDEN = -2  # The term of columns that fixed effects span, and that are never estimated.
+_MOST_CATEGORIES = limits.COLUMNS.bit_length() - 1  # Each at least doubles a term's columns.
+HIDDEN = -2  # The `term` of columns that fixed effects span. They are never reported.
 
-# Each factor present, by its place in the term, and whether it keeps every level.
 _Choice = dict[int, bool]
+"""A subterm in the making: for the place of each factor in it, whether that keeps every level."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +37,12 @@ def code_terms(
     exogenous: int,
     absorbed: Collection[frozenset[object]] = (),
 ) -> tuple[Subterm, ...]:
-    """The terms' columns in formula order. Lower-order terms choose first, as in R and formulaic.
+    """The terms' subterms in formula order, coded as R and formulaic code them.
 
-    A term spans each subset of its categories, without their reference levels, times its other
-    factors. It contributes the subsets that no earlier term spans. The first `exogenous` terms
-    choose before any other, so that they have the same columns in both stages.
+    With categories a and b, the term a:b:x spans x, a⁻:x, b⁻:x and a⁻:b⁻:x, where a⁻ is a without
+    its reference level. The term gets those parts that no earlier term spans. Terms of fewer
+    factors count as earlier. So do the first `exogenous` terms, which must have the same columns
+    in both stages of a fit with instruments.
 
     A smooth has a curve for every column of the term's other factors. The curves are centred, so
     those factors are also a term of their own, unless they are `absorbed`.
@@ -49,10 +50,12 @@ def code_terms(
     spanned: set[frozenset[Factor]] = {frozenset()} if intercept else set()
     coded = [Subterm(-1, (), ())] if intercept else []
     curves = []
-    for number, whole in sorted(
-        enumerate(terms),
-        key=lambda pair: (pair[0] >= exogenous, Smooth in map(type, pair[1]), len(pair[1])),
-    ):
+
+    def precedence(number: int) -> tuple[bool, bool, int]:
+        return number >= exogenous, Smooth in map(type, terms[number]), len(terms[number])
+
+    for number in sorted(range(len(terms)), key=precedence):
+        whole = terms[number]
         term = tuple(factor for factor in whole if not isinstance(factor, Smooth))
         if margins := [m for each in whole if isinstance(each, Smooth) for m in each.margins]:
             factors = (*margins, *term)
@@ -81,14 +84,17 @@ def code_terms(
 
 
 def _joined(choices: list[_Choice]) -> list[_Choice]:
-    """Join each pair that differs by one reduced category into one choice with it in full."""
+    """Use as few subterms as can be: x and a⁻:x together become a:x, with every level of a."""
     done: list[_Choice] = []
     for choice in sorted(choices, key=len):
         for other in done:
             extra = choice.items() - other.items()
-            if len(choice) == len(other) + 1 and len(extra) == 1 and not min(extra)[1]:
+            if len(choice) != len(other) + 1 or len(extra) != 1:
+                continue
+            ((place, is_full),) = extra
+            if not is_full:
                 done.remove(other)
-                done = _joined([*done, choice | {min(extra)[0]: True}])
+                done = _joined([*done, choice | {place: True}])
                 break
         else:
             done.append(choice)

@@ -11,7 +11,8 @@ from gramfit.design.polynomials import Polynomial
 from gramfit.design.variables import Value, without_identity
 from gramfit.formula import Call, Constant, Expression, columns_of, with_operands
 
-_MOST_DIVISORS = 256  # Past this, a product is computed row by row instead.
+# Centring a monomial takes a column for each of its divisors. With more, it is computed by row.
+_MOST_DIVISORS = 256
 
 
 def spell_out_scaling(expression: Expression) -> Expression:
@@ -36,7 +37,7 @@ def is_arithmetic(expression: Expression) -> bool:
     return isinstance(expression, Call) and expression.function in ("+", "-", "*", "/", "**")
 
 
-def _is_modest(polynomial: Polynomial) -> bool:
+def _is_within_limits(polynomial: Polynomial) -> bool:
     return all(
         1e-100 < max(coefficient, -coefficient) < 1e100
         and polynomials.degree(monomial) <= limits.DEGREE
@@ -71,13 +72,17 @@ def expand(expression: Expression, variables: Callable[[Value], int]) -> Polynom
             return None
         part = tuple((monomial, value * coefficient) for monomial, value in part)
         result = polynomials.add(result + part) if is_sum else polynomials.product((result, part))
-        if len(result) > _MOST_DIVISORS or not _is_modest(result):
+        if len(result) > _MOST_DIVISORS or not _is_within_limits(result):
             return None
     return result
 
 
 def _operands(call: Expression) -> list[tuple[Expression, polynomials.Rational]] | None:
-    """The scaled operands of a product, or of a sum of one column and constants; otherwise None."""
+    """The operands of a sum or a product, each with its coefficient; None for any other call.
+
+    A quotient by constants and a whole power are products. A sum may have only one operand that is
+    no constant, so `a - b` is computed row by row.
+    """
     if not isinstance(call, Call) or not is_arithmetic(call):
         return None
     first, *rest = call.arguments

@@ -36,7 +36,7 @@ def union(a: Order, b: Order) -> Order | None:
     shared = [places[key] for key in ranks(b) if key in places]
     if not shared or shared != sorted(shared) or not (shared[0] == 0 or _starts_within(b, a)):
         return None
-    # A level that `a` lacks goes just before the next one that it has.
+    # A level that only `b` has goes just before the next level of `b` that both have.
     ahead_of: dict[int, list[labels.Value]] = {}
     place = len(a)
     for level in reversed(b):

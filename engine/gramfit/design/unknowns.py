@@ -20,7 +20,7 @@ from gramfit.formula import (
 )
 
 Supply = Callable[[Arguments], Mapping[str, Any]]
-"""Gives values for what a call lacks, or nothing if it has none."""
+"""Gives values for the arguments that a call lacks, leaving out any that it does not know."""
 
 _UNKNOWNS = {
     "bs": ("knots", "domain"),
@@ -113,13 +113,13 @@ def _example(arguments: Arguments) -> dict[str, Any]:
 
 
 def inheriting(factors: Iterable[Expression]) -> Supply:
-    """Supplies the values that these factors have for the same basis of the same variables."""
-    donors = list(_calls(factors))
+    """For a sub-model: supplies the arguments of the like calls among the full model's factors."""
+    known = list(_calls(factors))
 
     def supply(arguments: Arguments) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for name in lacking(arguments):
-            each = [_inherited(arguments, name, x, donors) for x in arguments.variables]
+            each = [_inherited(arguments, name, x, known) for x in arguments.variables]
             if None not in each:
                 values[name] = domain_argument(each)
         return values
@@ -127,17 +127,22 @@ def inheriting(factors: Iterable[Expression]) -> Supply:
     return supply
 
 
-def _inherited(arguments: Arguments, name: str, x: Expression, donors: list[Arguments]) -> Any:
+def _inherited(arguments: Arguments, name: str, x: Expression, known: list[Arguments]) -> Any:
+    """The argument's value in the known call on `x` that is most like this one, or None."""
     family = ("center", "scale") if name == "mean" else (arguments.call.function,)
-    kin = [donor for donor in donors if donor.call.function in family and x in donor.variables]
+    alike = [other for other in known if other.call.function in family and x in other.variables]
     if "knots" in _UNKNOWNS[arguments.call.function]:
         count = len(given_knots(arguments)) or knot_count(arguments)
-        kin = [donor for donor in kin if len(given_knots(donor)) == count]
-    # A donor that has all of the call's own arguments is the call as it was first typed.
-    kin.sort(key=lambda d: not set(arguments.given.items()) <= set(d.given.items()))
-    kin.sort(key=lambda d: d.call.span.text != arguments.call.span.text)
-    if not kin:
+        alike = [other for other in alike if len(given_knots(other)) == count]
+    if not alike:
         return None
+
+    def likeness(other: Arguments) -> tuple[bool, bool]:
+        """Whether it was typed the same, and whether it has all of this call's arguments."""
+        has_arguments = set(arguments.given.items()) <= set(other.given.items())
+        return other.call.span.text == arguments.call.span.text, has_arguments
+
+    best = max(alike, key=likeness)
     if name != "domain":
-        return kin[0].get(name)
-    return kin[0].each(name, kin[0].get(name), depth=1)[kin[0].variables.index(x)]
+        return best.get(name)
+    return best.each(name, best.get(name), depth=1)[best.variables.index(x)]

@@ -59,10 +59,11 @@ class Specification(NamedTuple):
 
 
 def bind(given: Specification, source: Source, ahead: Runner | None = None) -> tuple[Model, Source]:
-    """The model, and the source to read from then on. `ahead` may run passes to find ranges.
+    """The model, and the source to read from then on, which replays any rows that binding took.
 
     The columns' types settle most of a model. The first rows add time zones, orders of levels and
-    the widths of the user's functions, and whole passes add domains, knots and means.
+    the widths of the user's functions. Domains, knots and means that the formula leaves out need
+    whole passes, which are run only if there is a runner to look `ahead`.
     """
     parsed = _parse(given, source)
     if isinstance(source, OneShotSource) and pa.null() in parsed.schema.types:
@@ -103,7 +104,7 @@ class _Parsed:
 
     @cached_property
     def design(self) -> Design:
-        """If it has no unknowns. Each of the user's functions is taken to give one column."""
+        """For a formula with no unknowns. It takes each user's function to give one column."""
         return self.bind(self.formula)
 
     @cached_property
@@ -145,11 +146,10 @@ class _Parsed:
 
 
 def _bind_to_rows(parsed: _Parsed, source: Source, ahead: Runner | None) -> tuple[Model, Source]:
+    """For a model that the types alone cannot settle."""
     # A draft with made-up ranges comes first, so that a mistake is refused before any pass.
-    formula, draft = (
-        parsed.formula,
-        Model(parsed.draft if ahead else parsed.design, parsed.functions),
-    )
+    formula = parsed.formula
+    draft = Model(parsed.draft if ahead else parsed.design, parsed.functions)
     draft, rows = _with_meanings(draft, source, Unsettled.of(draft.design, parsed.schema))
     if ahead:
         formula = look_ahead(formula, draft, Reading(source, ahead), parsed.probe())
@@ -158,6 +158,7 @@ def _bind_to_rows(parsed: _Parsed, source: Source, ahead: Runner | None) -> tupl
 
 
 def _settled(model: Model, source: Source, unsettled: Unsettled) -> tuple[Model, Source]:
+    """The model with the zones and orders that the first rows show, if it needs any."""
     if not any(unsettled):
         return model, source
     model, rows = _with_meanings(model, source, unsettled)
@@ -215,7 +216,7 @@ def _query(
     """`.` stands for the `names`, less any that serves as the weights, a group or a cluster."""
     formula = parse_formula(text, None, functions)
     if names is not None:
-        roles = options.expressions()[options.where is not None :]
+        roles = replace(options, where=None).expressions()
         taken = {role.name for role in roles if isinstance(role, Column)}
         try:
             formula = parse_formula(text, [name for name in names if name not in taken], functions)
@@ -231,6 +232,7 @@ def _query(
 
 @functools.lru_cache(maxsize=16)
 def _checked(query: _Query, key: SchemaKey) -> _Parsed:
+    """Raises unless the schema has every column that is named."""
     schema, used = key.schema, query.hints.columns
     check_columns((*factors_of(query.formula), *query.options.expressions()), schema.names)
     fields = [schema.field(place) for place in positions(schema.names, used, "the source")]

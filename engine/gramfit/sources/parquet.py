@@ -40,16 +40,16 @@ class ColumnMap(NamedTuple):
     """Where the requested columns lie in files of one Parquet schema."""
 
     stored_schema: ParquetSchema
-    declarations: object  # What else settles the types of its labels.
+    declarations: object  # The writer's metadata, which also decides the types of labels.
     columns: Projection
     leaves: list[int]  # The primitive columns that Parquet stores them in.
     flat: dict[str, int]  # The leaf of each column that is not nested.
-    text: list[int]
-    int96: list[str]
+    text: list[int]  # The leaves to read as dictionaries.
+    int96: list[str]  # The columns of times in Spark's old format.
 
 
 class ParquetFile:
-    """An open file. `ParquetFile` of pyarrow costs several times as much Python for each one."""
+    """An open file. pyarrow's own `ParquetFile` takes several times as long to open one."""
 
     def __init__(
         self,
@@ -67,6 +67,7 @@ class ParquetFile:
         self._file, self._stream, self._columns = file, stream, request.columns
         self._reader = self._open(metadata, known.text if known else [])
         self.metadata: FileMetaData = self._reader.metadata
+        # A signature follows the footer of a file that has encrypted columns.
         self.is_signed = tail is not None and _footer_length(tail) != self.metadata.serialized_size
         if tail is not None and not self.is_signed:
             require_one_parquet_file(stream, self.metadata, file.name)
@@ -78,8 +79,8 @@ class ParquetFile:
             if known.text:
                 self._reader = self._open(self.metadata, known.text)
         self.column_map: ColumnMap = known
-        # A signed footer may list encrypted columns. Asking for the metadata of one ends the
-        # process, whereas reading it raises an error.
+        # Asking pyarrow for an encrypted column's metadata ends the process, so a row is read
+        # first, which raises an error instead.
         if self.is_signed and known.leaves and self.metadata.num_row_groups:
             next(self._reader.iter_batches(1, [0], known.leaves, False), None)
 
@@ -124,7 +125,7 @@ class ParquetFile:
         if not (text or columns.converted):
             return None
         written = self.metadata.metadata or {}
-        # pandas also counts each file's rows and levels there.
+        # Without its digits, since pandas also records each file's numbers of rows and levels.
         types = written.get(b"pandas", b"").translate(None, b"0123456789")
         leaves = (flat.get(self._columns[at]) for at in columns.converted)
         encoded = [self._has_dictionary(leaf) for leaf in leaves if leaf is not None]
