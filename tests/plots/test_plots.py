@@ -116,9 +116,11 @@ def test_many_cycles_are_drawn_as_a_spectrum_and_few_as_a_curve():
         ("y ~ x + z", {"penalty": gramfit.Ridge(1.0)}),
         ("y ~ x + I(2 * x)", {}),
         ("log(x) ~ z * g", {"where": "x > 1", "se": "HC1"}),
+        ("y ~ [x ~ z]", {"weights": "w", "weight_kind": "frequency"}),
+        ("y ~ x + s(z)", {}),
     ],
 )
-@pytest.mark.parametrize("kind", ["fit", "residuals", "coefficients"])
+@pytest.mark.parametrize("kind", ["fit", "residuals", "coefficients", "qq"])
 def test_every_kind_of_fit_is_drawn(formula, options, kind):
     ax = gramfit.fit(formula, FEW, **options).plot(kind, FEW).axes[0]
     assert all(np.isfinite(line.get_ydata()).any() for line in ax.lines[:2])
@@ -162,6 +164,9 @@ def test_given_axes_are_drawn_on():
         (["fit", FEW], {"x": "g"}, "Choose from x"),
         (["residuals", FEW], {"x": "g"}, "a number or a time"),
         (["fit", FEW[:0]], {}, "No row"),
+        (["qq", FEW[:0]], {}, "No row"),
+        (["residuals", FEW], {"x": ["x", "z", "w"]}, "two different ones"),
+        (["residuals", FEW], {"x": ["x", "x"]}, "two different ones"),
         (["spectrum"], {}, "no harmonics"),
         ([], {"path": "picture.txt"}, "picture format"),
     ],
@@ -206,3 +211,44 @@ def test_many_cycles_of_one_period_are_folded(is_time):
     for x, y in (curve(figure), bin_means(figure)):
         assert y == pytest.approx(np.sin(2 * np.pi * x), abs=0.01)
     assert figure.axes[0].get_xlabel() == "Phase of t, in cycles"
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ harmonics(t, periods=[0.5175, 0.9973])",
+        "y ~ sin(2 * pi * t / 0.5175) + sin(2 * pi * t / 0.9973)",
+        "y ~ harmonics(date(t, unit='d'), periods=['0.5175d', '0.9973d'])",
+    ],
+)
+def test_a_year_of_tides_is_drawn_without_aliasing(formula):
+    def tide(t):
+        return np.sin(2 * np.pi * t / 0.5175) + np.sin(2 * np.pi * t / 0.9973)
+
+    t, between = np.random.default_rng(0).uniform(0, 365, (2, 400))
+    data = {"t": t, "y": tide(t)}
+    x, y = curve(gramfit.fit(formula, data).plot("fit", data))
+    between = between.clip(t.min(), t.max())
+    assert np.interp(between, x, y) == pytest.approx(tide(between), abs=0.03)
+
+
+def test_cycles_too_fast_to_draw_are_shaded_over_their_range():
+    t = np.append(np.random.default_rng(0).uniform(0, 999, 400), [0, 999])  # A grid keeps step.
+    data = {"t": t, "y": t / 500 + np.sin(2 * np.pi * t * 1000)}
+    ax = gramfit.fit("y ~ t + fourier(t, 1, period=0.001)", data).plot("fit", data).axes[0]
+    x, y = ax.collections[0].get_paths()[0].vertices.T
+    assert np.abs(y - x / 500) == pytest.approx(1, abs=0.01)
+    assert (y - x / 500).mean() == pytest.approx(0, abs=0.01)
+
+
+def test_a_generalised_model_has_no_quantile_plot():
+    with pytest.raises(gramfit.GramfitError, match="not meant to be normal"):
+        gramfit.fit("w ~ x", FEW, family="poisson").plot("qq", FEW)
+
+
+def test_a_fit_without_numbers_is_refused():
+    with pytest.raises(gramfit.GramfitError, match="no coefficients"):
+        gramfit.fit("y ~ 1 | g", FEW).plot()
+    fits = gramfit.fit_many("y ~ x", FEW.assign(first=FEW.index == 0), by="first")
+    with pytest.raises(gramfit.GramfitError, match=r"no fit to draw.*fewer rows"):
+        fits[True].plot()

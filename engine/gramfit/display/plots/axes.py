@@ -52,6 +52,8 @@ class Axis(NamedTuple):
         if isinstance(self.expression, Call):  # Not every number spells a date; the rows' own do.
             known = self.positions(rows)
             order = np.argsort(known)[: np.count_nonzero(~np.isnan(known))]
+            if "unit" in dict(self.expression.keywords):  # A count does, and is linear in the time.
+                return grid, from_numpy(np.interp(grid, known[order], to_float64(column)[order]))
             chosen = order[np.searchsorted(known[order], grid).clip(max=len(order) - 1)]
             return known[chosen], column.take(from_numpy(chosen))
         values = self.phase.origin + grid / float(self.phase.frequency) if self.phase else grid
@@ -79,6 +81,12 @@ def cycles_of(estimates: Estimates, phase: Phase) -> float:
     sums = estimates.solution.sums
     low, high = sums.stats.extents[:, sums.design.layout.inputs[phase]]
     return float((high - low) * float(phase.frequency))
+
+
+def effect_name(estimates: Estimates) -> str:
+    """The title of an axis on the scale of the coefficients."""
+    name, found = estimates.response_name, estimates.likelihood
+    return f"Effect on {f'{found.family.link}({name})' if found else name}"
 
 
 def _as_column(values: Floats, stored: pa.DataType) -> pa.Array:

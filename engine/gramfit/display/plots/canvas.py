@@ -5,10 +5,15 @@ from __future__ import annotations
 import io
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from gramfit.base.phrases import shortened
+from gramfit.display.plots.notebook import show_once
 from gramfit.errors import FormulaError, GramfitError, SourceError
 
 if TYPE_CHECKING:
@@ -16,8 +21,12 @@ if TYPE_CHECKING:
 
 # Told apart with any common colour blindness.
 DATA, MODEL, FAINT, INK = "#1f5f9e", "#d55e00", "#a9b4bf", "#444b52"
+SERIES = (DATA, MODEL, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8a8a8a")
 WIDTH, HEIGHT = 7.2, 4.4  # Inches.
-_DOTS_PER_INCH = 130
+_DOTS_PER_INCH, _SCREEN_DOTS_PER_INCH = 200, 110
+_LETTERS_AN_INCH = 15.5  # Of a caption.
+_TWO_LINES: dict[str, Any] = {"max_lines": 2, "placeholder": " ..."}
+_LIKE_RANGES = 3  # Two axes whose ranges are within this factor are taken to have like units.
 
 Destination = str | os.PathLike[str] | None
 
@@ -29,13 +38,16 @@ class MissingExtraError(GramfitError, ImportError):
 class Canvas:
     """All text is drawn here, so that a `$` in a name never starts mathematics."""
 
-    def __init__(self, ax: Any, path: Destination) -> None:
+    def __init__(self, ax: Any, path: Destination, aspect: str | None = None) -> None:
         try:
             from matplotlib.figure import Figure
         except ImportError as error:
             raise MissingExtraError(
                 "Plots need matplotlib. Install it with: pip install matplotlib"
             ) from error
+        if aspect not in (None, "equal", "auto"):
+            raise FormulaError(f'The aspect {aspect!r} is unknown. Use "equal" or "auto".')
+        self._aspect = aspect
         self.owned, self._path = ax is None, None if path is None else Path(path).expanduser()
         self.ax: Any = ax or Figure((WIDTH, HEIGHT), layout="constrained").add_subplot()
         self.figure: Figure = self.ax.figure.figure  # The root, even from a subfigure.
@@ -44,7 +56,9 @@ class Canvas:
             raise FormulaError(
                 f"{self._path} does not name a picture format. End it in .png, .svg or .pdf."
             )
-        self._line = 110 if self.owned else 60  # The letters of a caption that span the axes.
+        self._line = (
+            102 if self.owned else self._letters_across()
+        )  # The letters of a caption that span the axes.
         self.ax.spines[["top", "right"]].set_visible(False)
         self.ax.tick_params(labelsize=9, color=INK)
 
@@ -55,7 +69,10 @@ class Canvas:
         rows = (count + 1) // 2
         self.ax.remove()
         self.figure.set_size_inches(1.3 * WIDTH, 0.8 * HEIGHT * rows)
-        return [Canvas(self.figure.add_subplot(rows, 2, at + 1), None) for at in range(count)]
+        return [
+            Canvas(self.figure.add_subplot(rows, 2, at + 1), None, self._aspect)
+            for at in range(count)
+        ]
 
     def size_for_rows(self, rows: int) -> None:
         """Make the figure as tall as a list of so many names needs."""
@@ -63,11 +80,41 @@ class Canvas:
         if self.owned:
             self.figure.set_figheight(max(2.0, 1.2 + 0.27 * rows))
 
+    def lay_out_map(self, image: Any, name: str, *, plain_numbers: bool) -> None:
+        """Add a colour bar, and give both axes one scale if asked or if their units seem alike."""
+        ratio = np.ptp(self.ax.get_ylim()) / np.ptp(self.ax.get_xlim())
+        alike = plain_numbers and 1 / _LIKE_RANGES <= ratio <= _LIKE_RANGES
+        width = self._line / _LETTERS_AN_INCH - 1  # Inches, less the colour bar's.
+        if self._aspect == "equal" or (alike and not self._aspect):
+            self.ax.set_aspect("equal")
+            if self.owned:
+                width = min(width, HEIGHT / ratio)
+                self.figure.set_size_inches(max(width, 2) + 1.9, max(width * ratio, 1) + 1.3)
+        self._line = int(_LETTERS_AN_INCH * (max(width, 2) + 0.4))
+        beside = self.ax.inset_axes([1 + 0.12 / width, 0, 0.15 / width, 1])
+        values = image.get_array()
+        is_clipped = values.min() < image.norm.vmin or values.max() > image.norm.vmax
+        bar = self.ax.figure.colorbar(image, cax=beside, **{"extend": "both"} if is_clipped else {})
+        bar.set_label(clipped(name, 45), parse_math=False, usetex=False)
+        bar.outline.set_visible(False)
+        bar.ax.tick_params(labelsize=9)
+        self.format_dates()
+
+    def _letters_across(self) -> int:
+        return max(36, int(_LETTERS_AN_INCH * self.ax.bbox.width / self.figure.dpi))
+
+    def format_dates(self) -> None:
+        from matplotlib.dates import ConciseDateFormatter, DateLocator
+
+        for axis in (self.ax.xaxis, self.ax.yaxis):
+            if isinstance(locator := axis.get_major_locator(), DateLocator):
+                axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
     def label(self, title: str, caption: str, x: str, y: str) -> None:
         plain = {"parse_math": False, "usetex": False}
         lines = textwrap.wrap(caption, self._line, max_lines=4)
         pad = 8 + 11 * len(lines)
-        title = textwrap.shorten(clipped(title, 1_000), self._line * 2 // 3, placeholder=" …")
+        title = "\n".join(textwrap.wrap(clipped(title, 1_000), self._line * 7 // 10, **_TWO_LINES))
         self.ax.set_title(title, loc="left", fontsize=11, pad=pad, **plain)
         place = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "bottom"}
         self.ax.annotate("\n".join(lines), (0, 1), (0, 5), color=INK, size=8.5, **place, **plain)
@@ -75,15 +122,13 @@ class Canvas:
         self.ax.set_xlabel(clipped(x, 70), **plain)
         self.ax.set_ylabel(clipped(y, 45), **plain)
 
-    def name_ticks(self, axis: Any, names: Sequence[str], **style: Any) -> None:
-        texts = [clipped(name, 40) for name in names]
-        axis.set_ticks(range(len(names)), texts, parse_math=False, usetex=False, **style)
-
-    def colour_bar(self, image: Any, name: str) -> None:
-        bar = self.ax.figure.colorbar(image, ax=self.ax, pad=0.02)
-        bar.set_label(clipped(name, 45), parse_math=False, usetex=False)
-        bar.outline.set_visible(False)
-        bar.ax.tick_params(labelsize=9)
+    def name_ticks(
+        self, axis: Any, names: Sequence[str], places: Iterable[int] = (), **style: Any
+    ) -> None:
+        texts = [*map(_on_one_line, shortened(names, 44))]
+        axis.set_ticks(
+            [*places] or range(len(names)), texts, parse_math=False, usetex=False, **style
+        )
 
     def legend(self) -> None:
         if self.owned:  # Below the axes, where it hides nothing.
@@ -93,18 +138,36 @@ class Canvas:
 
     def finish(self) -> Figure:
         if self._path:
-            picture = io.BytesIO()  # Drawn in full before the file is touched.
-            self.figure.savefig(picture, format=self._path.suffix[1:].lower(), dpi=_DOTS_PER_INCH)
+            picture = _rendered(self.figure, self._path.suffix[1:].lower(), _DOTS_PER_INCH)
             try:
-                self._path.write_bytes(picture.getvalue())
+                self._path.write_bytes(picture)
             except OSError as error:
                 raise SourceError(
                     f"Cannot write {self._path}: {error.strerror}. Check the folder."
                 ) from error
+        if self.owned:  # A notebook knows how to show a figure only once pyplot has drawn one.
+            vars(self.figure)["_repr_png_"] = partial(
+                _rendered, self.figure, "png", _SCREEN_DOTS_PER_INCH
+            )
+        show_once(self.figure, unasked=self.owned and not self._path)
         return self.figure
 
 
+def _rendered(figure: Figure, form: str, dots_per_inch: int) -> bytes:
+    picture = io.BytesIO()
+    figure.savefig(picture, format=form, dpi=dots_per_inch)
+    return picture.getvalue()
+
+
 def clipped(text: str, width: int) -> str:
-    """On one line, with the middle left out: a name's end often tells it from its neighbours."""
-    text = "".join(c if c.isprintable() else " " for c in text)
-    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+    return _on_one_line(shortened([text], width)[0])
+
+
+def legend_names(names: Iterable[str]) -> list[str]:
+    """A legend would take `$` for mathematics, and skip a name that starts with an underscore."""
+    texts = (_on_one_line(name).replace("$", r"\$") for name in shortened(names, 32))
+    return [" " * text.startswith("_") + text for text in texts]
+
+
+def _on_one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from gramfit.base.kinds import Kind
 from gramfit.design.variables import Phase
 from gramfit.display.plots.axes import MOST_CYCLES, cycles_of, date_of
-from gramfit.display.plots.binned import draw_curve, draw_residuals, draw_surface
+from gramfit.display.plots.binned import draw_curve, draw_residuals
 from gramfit.display.plots.canvas import Canvas, Destination
 from gramfit.display.plots.coefficients import draw_coefficients
+from gramfit.display.plots.events import draw_event_study
+from gramfit.display.plots.maps import draw_residual_map, draw_surface
+from gramfit.display.plots.quantiles import draw_quantiles
 from gramfit.display.plots.sample import PlotData
 from gramfit.display.plots.smooths import draw_smooths
 from gramfit.display.plots.spectrum import draw_spectrum
-from gramfit.errors import FormulaError
+from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Column, columns_of
 from gramfit.passes.rows import predictor_inputs
@@ -23,7 +27,7 @@ from gramfit.predict.reading import NewRows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-KINDS = ("coefficients", "fit", "residuals", "smooths", "spectrum")
+KINDS = ("coefficients", "event", "fit", "qq", "residuals", "smooths", "spectrum")
 
 
 def plot(
@@ -33,6 +37,7 @@ def plot(
     ax: Any,
     path: Destination,
     rows: NewRows,
+    aspect: str | None = None,
 ) -> Figure:
     """Draw on `ax` or a new figure, save it to `path` if given, and return the figure."""
     if kind is not None and not (isinstance(kind, str) and kind in KINDS):
@@ -40,27 +45,35 @@ def plot(
         raise FormulaError(
             f"The kind of plot is {given}. Use one of {', '.join(KINDS)}, and give rows as source=."
         )
-    canvas = Canvas(ax, path)
+    if math.isnan(estimates.df_resid):  # A group that was never solved.
+        raise DataError(f"There is no fit to draw. {' '.join(estimates.notes)}")
+    canvas = Canvas(ax, path, aspect)
     across = (x,) if isinstance(x, str) else tuple(x or ())
     if estimates.solution.smooths and not (across and rows.source is not None):
         kind = kind or "smooths"
     kind = kind or ("fit" if across else _default_kind(estimates, rows.source is not None))
-    if kind == "smooths":
-        draw_smooths(canvas, estimates, across)
-        return canvas.finish()
-    if kind in ("coefficients", "spectrum"):
+    if kind in ("event", "smooths"):
+        (draw_event_study if kind == "event" else draw_smooths)(canvas, estimates, across)
+    elif kind in ("coefficients", "spectrum"):
         (draw_spectrum if kind == "spectrum" else draw_coefficients)(canvas, estimates)
-        return canvas.finish()
-    if rows.source is None:
+    elif rows.source is None:
         raise FormulaError(f'A "{kind}" plot shows rows, which a fit does not keep. Give source=.')
-    if kind == "fit":
-        across = _checked_axes(estimates, across or _default_axes(estimates))
-    elif len(across) > 1:
-        raise FormulaError("Residuals are drawn against one column. Give one name as x=.")
-    source = rows.open(estimates.defaults)
-    data = PlotData(estimates, source, rows.runner, across, residuals=kind == "residuals")
-    draw = draw_residuals if kind == "residuals" else (draw_curve, draw_surface)[len(across) - 1]
-    draw(canvas, estimates, data)
+    elif kind == "qq":
+        draw_quantiles(canvas, estimates, rows.open(estimates.defaults), rows.runner)
+    else:
+        if kind == "fit":
+            across = _checked_axes(estimates, across or _default_axes(estimates))
+        elif len(across) > min(2, len({*across})):
+            raise FormulaError(
+                "Residuals are drawn against one column, or mapped over two different ones. "
+                "Give their names as x=."
+            )
+        source = rows.open(estimates.defaults)
+        data = PlotData(estimates, source, rows.runner, across, residuals=kind == "residuals")
+        line, area = (
+            (draw_curve, draw_surface) if kind == "fit" else (draw_residuals, draw_residual_map)
+        )
+        (area if across[1:] else line)(canvas, estimates, data)
     return canvas.finish()
 
 

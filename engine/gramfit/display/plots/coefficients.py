@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gramfit.display.plots.canvas import DATA, FAINT, INK, Canvas
+from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
 
 _MOST_SHOWN = 30
@@ -17,7 +18,12 @@ def draw_coefficients(canvas: Canvas, estimates: Estimates) -> None:
         np.flatnonzero(np.isfinite(coef) & ~estimates.in_smooths),
         [f"{estimates.n:,} rows"],
     )
-    notes += [f"95% intervals, from {estimates.covariance.kind} errors"] * has_errors
+    if not len(shown):
+        raise FormulaError(
+            "The fit has no coefficients to draw, beyond any of smooths or fixed effects. Plot "
+            'its "smooths" or its "residuals".'
+        )
+    notes += [f"95% intervals (errors: {estimates.covariance.kind})"] * has_errors
     if len(shown) > 1 and names[shown[0]] == "Intercept":  # It would dwarf the rest.
         shown = shown[1:]
         notes.append(f"intercept {coef[0]:.4g}")

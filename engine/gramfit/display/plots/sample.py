@@ -6,13 +6,14 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from gramfit.base.buffers import from_numpy
 from gramfit.base.kinds import Kind, kind_of
+from gramfit.base.phrases import listed
 from gramfit.display.plots.axes import Axis
 from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.estimates import Estimates
@@ -26,6 +27,7 @@ from gramfit_kernels.arrays import Floats
 
 SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 1 << 21
+_FEWEST_FOR_SPREAD = 10  # Rows in a bin.
 _TAIL = 0.01  # The share of rows at each end that cannot set a scale.
 
 
@@ -70,8 +72,8 @@ class PlotData:
         self.across, self._residuals = across, residuals
         design = estimates.solution.sums.design
         self._frequencies = design.options.weight_kind == "frequency"
-        wanted = [*across, *columns_of(*filter(None, [design.weights]))]
-        self._predictor = Predictor(estimates, source, keep=wanted, residuals=True)
+        self.has_known_errors = design.options.has_known_variance
+        self._predictor = residual_predictor(estimates, source, across)
         self._fields = kept_fields(self._predictor, source, self._predictor.request.columns)
         self._most = min(SAMPLE_ROWS, _SAMPLE_CELLS // len(self._fields))
         self._sample = self._take_sample()
@@ -87,6 +89,10 @@ class PlotData:
         self._typical = _typical(self._sample.rows, self.others, design.label_columns)
         self._unfiltered = Predictor(estimates, open_source(self._sample.rows), filtered=False)
         self.points = next(self._points([Batch(self._sample.rows, "the sample", 0)]))
+        if not len(self.points.y) and not self.others:
+            raise DataError(
+                "No row with a residual has a place on the axes and a weight. Choose another x=."
+            )
         if not len(self.points.y):
             raise DataError(
                 f"The fit cannot vary {' and '.join(across)} with its other predictors held fixed. "
@@ -96,6 +102,27 @@ class PlotData:
     @property
     def rows(self) -> int:
         return self._sample.population
+
+    @property
+    def response_name(self) -> str:
+        return self._estimates.response_name + ", adjusted" * bool(self.others)
+
+    def axis_name(self, axis: int) -> str:
+        return self.axes[axis].title(self.types[axis])
+
+    def shown(self, positions: Floats, axis: int = 0) -> Any:
+        """Positions along an axis, as matplotlib takes them."""
+        is_time = self.types and kind_of(self.types[axis]) is Kind.TIME
+        return (positions * 1e6).astype("M8[us]") if is_time else positions
+
+    def caption(self, bins: PlotBins) -> str:
+        rows = f"{bins.rows:,} rows"
+        if bins.rows < self.rows and bins.rows <= len(self.points.y):
+            rows = f"{bins.rows:,} of {self.rows:,} rows"
+        beyond = f", of which {bins.beyond:,} beyond the axes" * bool(bins.beyond)
+        others = listed(self.others) if len(self.others) <= 4 else "the other predictors"
+        held = f" Adjusted to the median or commonest value of {others}." * bool(self.others)
+        return f"{rows}{beyond}.{held}"
 
     def near(self, grid: Sequence[Floats]) -> tuple[Floats, pa.RecordBatch]:
         """Rows at or near these points, and their positions along the first axis."""
@@ -129,12 +156,12 @@ class PlotData:
         _, weight, squared_weight, across, y, squares = inside
         with np.errstate(divide="ignore", invalid="ignore"):
             mean, size = y / weight, weight if self._frequencies else weight**2 / squared_weight
-            df = np.where(size > 1 + 1e-9, size - 1, np.nan)
+            df = np.where(size >= _FEWEST_FOR_SPREAD, size - 1, np.nan)
             error = np.sqrt(np.maximum(squares / weight - mean**2, 0) / df)
             rows, beyond = int(sums[0].sum()), int(sums[0, -1])
-            return PlotBins(
-                across / weight, mean + centre, error * np.sqrt(size), error, rows, beyond
-            )
+            spread = error * np.sqrt(size)
+            error = weight**-0.5 if self.has_known_errors else error
+            return PlotBins(across / weight, mean + centre, spread, error, rows, beyond)
 
     def _take_sample(self) -> _Sample:
         def of_piece(batches: Iterable[Batch]) -> _Sample | None:
@@ -144,10 +171,7 @@ class PlotData:
         pieces = self._runner.each(of_piece, self._source, self._predictor.request)
         sample = reduce(self._merged, pieces, None)
         if sample is None or not sample.population:
-            raise DataError(
-                "No row of the source has both a response and a prediction. Give rows like those "
-                "that were fitted."
-            )
+            raise no_rows_error()
         return sample
 
     def _sample_of(self, predicted: Predicted) -> _Sample:
@@ -182,10 +206,29 @@ class PlotData:
                 fitted = next(self._unfiltered.predicted([held])).columns["prediction"]
             y = y if self._residuals else y + fitted
             across = np.stack([axis.positions(batch.data) for axis in self.axes] or [fitted])
-            model = self._estimates.model
-            weights = model.weights_of(batch.data) if model.design.weights else np.ones(len(y))
-            usable = np.isfinite(across).all(axis=0) & np.isfinite(y * weights) & (weights > 0)
+            weights = weights_of(self._estimates, batch.data)
+            usable = np.isfinite(across).all(axis=0) & np.isfinite(y * weights)
             yield Points(across[:, usable], y[usable], weights[usable])
+
+
+def residual_predictor(estimates: Estimates, source: Source, keep: Sequence[str] = ()) -> Predictor:
+    """It also reads these columns, and those of the weights."""
+    weights = columns_of(*filter(None, [estimates.model.design.weights]))
+    return Predictor(estimates, source, keep=[*keep, *weights], residuals=True)
+
+
+def weights_of(estimates: Estimates, rows: pa.RecordBatch) -> Floats:
+    """NaN for a row that does not count."""
+    model = estimates.model
+    weights = model.weights_of(rows) if model.design.weights else np.ones(len(rows))
+    return np.where((weights > 0) & (weights < np.inf), weights, np.nan)
+
+
+def no_rows_error() -> DataError:
+    return DataError(
+        "No row of the source has both a response and a prediction. Give rows like those that "
+        "were fitted."
+    )
 
 
 def _sums_by_bin(points: Points, edges: Sequence[Floats]) -> Floats:

@@ -10,7 +10,8 @@ import numpy as np
 from gramfit.base.kinds import Kind
 from gramfit.design.factors import PSpline
 from gramfit.design.splines import even_values
-from gramfit.display.plots.canvas import DATA, INK, Canvas, clipped
+from gramfit.display.plots.axes import effect_name
+from gramfit.display.plots.canvas import INK, SERIES, Canvas, legend_names
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import name_of, unparse
@@ -18,7 +19,8 @@ from gramfit.solve.system import Smoothing
 from gramfit_kernels.arrays import Floats
 
 _POINTS, _POINTS_A_SIDE = 300, 70
-_MOST_PANELS, _MOST_LEVELS = 24, 8
+_POINTS_A_KNOT = 6
+_MOST_PANELS = 24
 
 
 def draw_smooths(canvas: Canvas, estimates: Estimates, across: Sequence[str]) -> None:
@@ -33,7 +35,7 @@ def draw_smooths(canvas: Canvas, estimates: Estimates, across: Sequence[str]) ->
         raise FormulaError(f"The model has no smooth{which}. Plot another kind, or change x=.")
     panels: list[list[Smoothing]] = []
     for (margins, _), group in itertools.groupby(smooths, lambda s: (s.margins, s.term)):
-        own, step = list(group), 1 if margins[1:] else _MOST_LEVELS
+        own, step = list(group), 1 if margins[1:] else len(SERIES)
         panels += (own[at : at + step] for at in range(0, len(own), step))
     panels.sort(key=lambda own: -len(own[0].margins))  # So that a surface's two lie side by side.
     wanted = sum(len(own[0].margins) for own in panels)
@@ -52,13 +54,13 @@ def draw_smooths(canvas: Canvas, estimates: Estimates, across: Sequence[str]) ->
 
 def _draw_curves(canvas: Canvas, estimates: Estimates, own: list[Smoothing], root: Floats) -> None:
     (margin,) = own[0].margins
-    grid, title = _axis(estimates, margin, _POINTS)
-    curves, half_widths = zip(*(_band(estimates, s, root, _POINTS) for s in own), strict=True)
-    for number, (smooth, values, half_width) in enumerate(
-        zip(own, curves, half_widths, strict=True)
+    points = max(_POINTS, _POINTS_A_KNOT * margin.size)
+    grid, title = _axis(estimates, margin, points)
+    curves, half_widths = zip(*(_band(estimates, s, root, points) for s in own), strict=True)
+    levels = legend_names(smooth.name.removeprefix(margin.name + ":") for smooth in own)
+    for smooth, level, values, half_width, colour in zip(
+        own, levels, curves, half_widths, SERIES, strict=False
     ):
-        colour = f"C{number}" if own[1:] else DATA
-        level = clipped(smooth.name.removeprefix(margin.name + ":"), 24).replace("$", r"\$")
         canvas.ax.plot(grid, values, color=colour, lw=1.6, label=f"{level}, {smooth.edf:.1f} edf")
         low, high = values - half_width, values + half_width
         canvas.ax.fill_between(grid, low, high, color=colour, alpha=0.22, lw=0)
@@ -71,8 +73,8 @@ def _draw_curves(canvas: Canvas, estimates: Estimates, own: list[Smoothing], roo
         if 0 < limit < widths[-1]:
             canvas.ax.set_ylim(-limit, limit)
     caption = "95% bands." if own[1:] else f"{own[0].edf:.2f} edf; 95% band."
-    canvas.label(margin.name if own[1:] else own[0].name, caption, title, _effect(estimates))
-    _thin_dates(canvas, grid)
+    canvas.label(margin.name if own[1:] else own[0].name, caption, title, effect_name(estimates))
+    canvas.format_dates()
 
 
 def _draw_surface(
@@ -80,14 +82,15 @@ def _draw_surface(
 ) -> None:
     (x, across), (z, up) = (_axis(estimates, m, _POINTS_A_SIDE) for m in smooth.margins)
     values, half_width = (a.reshape(len(z), -1) for a in _band(estimates, smooth, root, len(x)))
+    plain_numbers = [across, up] == [_name(estimates, margin) for margin in smooth.margins]
     shown = [
-        (values, "viridis", smooth.name, f"{smooth.edf:.2f} edf.", _effect(estimates)),
+        (values, "viridis", smooth.name, f"{smooth.edf:.2f} edf.", effect_name(estimates)),
         (half_width, "magma_r", smooth.name, "Its 95% band.", "Half-width"),
     ]
     for canvas, (heights, colours, title, caption, unit) in zip(canvases, shown, strict=False):
-        canvas.colour_bar(canvas.ax.contourf(x, z, heights, 16, cmap=colours), unit)
+        image = canvas.ax.contourf(x, z, heights, 16, cmap=colours)
+        canvas.lay_out_map(image, unit, plain_numbers=plain_numbers)
         canvas.label(title, caption, across, up)
-        _thin_dates(canvas, x)
 
 
 def _band(
@@ -116,18 +119,3 @@ def _axis(estimates: Estimates, margin: PSpline, points: int) -> tuple[Floats, s
         unit, seconds = ("days", 86_400) if np.ptp(grid) > 3 * 86_400 else ("hours", 3_600)
         return grid / seconds, f"{name} ({unit}{' into the cycle, UTC' * (kind is Kind.TIME)})"
     return grid, name
-
-
-def _effect(estimates: Estimates) -> str:
-    name = estimates.response_name
-    return (
-        f"Effect on {f'{found.family.link}({name})' if (found := estimates.likelihood) else name}"
-    )
-
-
-def _thin_dates(canvas: Canvas, grid: Floats) -> None:
-    if grid.dtype.kind == "M":
-        from matplotlib.dates import ConciseDateFormatter
-
-        axis = canvas.ax.xaxis
-        axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))  # type: ignore[no-untyped-call]
