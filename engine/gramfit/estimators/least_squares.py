@@ -122,7 +122,7 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
     Then far levels are summed again about their own centres, nearly collinear columns once they
     are whitened, and tiny residuals row by row.
     """
-    model, sums, _, reading, solution, _ = problem
+    model, sums, _, reading, solution, *_ = problem
     threads = reading.runner.threads if reading else None
     solve = partial(solution_of, allow_few_rows=allow_few_rows, threads=threads)
     if not _has_slopes_by_level(sums) and (category := LargeCategory.of(model.design, sums)):
@@ -134,9 +134,11 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
         unsafe = max(map(len, sums.levels)) > _MANY_LEVELS or bool(model.design.instruments)
         imprecise = unsafe and _has_far_levels(sums, _IMPRECISE)
         if imprecise or _lacks_digits(solution := solution or solve(sums, sums.design)):
-            model, sums, _, _, solution, _ = _centred_by_level(problem._replace(trial=solution))
+            model, sums, _, _, solution, *_ = _centred_by_level(problem._replace(trial=solution))
     solution = solution or solve(sums, model.design)
     solution.checked()
+    if problem.correct:
+        return problem.correct(solution)
     if not reading and _has_slopes_by_level(sums) and _is_ill_conditioned(solution):
         check_digits(solution.basis, sums, _digits_of_sums(solution))
     if reading and _is_imprecise(solution, _NEARLY_COLLINEAR) and can_refine(solution):

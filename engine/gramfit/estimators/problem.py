@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gramfit.parallel import Reading
@@ -19,6 +20,8 @@ class Problem(NamedTuple):
     reading: Reading | None = None  # The rows of the sums, if they can be read again.
     trial: Solution | None = None  # The least-squares solution, if judging the sums needed it.
     sample: Sample | None = None  # Of the rows, if the estimator starts from one.
+    # Of a saved model: what reading its rows again made of the least-squares solution.
+    correct: Callable[[Solution], Solution] | None = None
 
     def without_rows(self) -> Problem:
         """What a result may keep, so that it does not keep the source alive."""

@@ -133,7 +133,7 @@ class _SquaredResiduals:
         diagonal = self._whitening.of_products(self._grams(found.sums))[0].diagonal()
         return not (self._whitening.fast_kernel_errors(found.sums) <= SUM_ERROR * diagonal).all()
 
-    def meats(self, found: ReweightedSums) -> _Meats:
+    def meats(self, found: ReweightedSums) -> Meats:
         solution, rows = self._solution, regressors(self._solution)
         if self._new_columns:
             meats = found.of_new_columns()[None]
@@ -145,7 +145,7 @@ class _SquaredResiduals:
             meats *= np.divide(n, df, out=np.ones_like(n), where=df > 0)[:, None, None]
         saturated = np.zeros(len(meats)) + found.statistic
         absent = solution.aliased[:, rows] if self._group_index else None
-        return _Meats(self._kind, self._response, meats, saturated, absent)
+        return Meats(self._kind, self._response, meats, saturated, absent)
 
     def _grams(self, sums: Sums) -> Floats:
         basis, group_index = self._solution.basis, self._group_index
@@ -161,7 +161,7 @@ class _SquaredResiduals:
         )[0]
 
 
-class _Meats(NamedTuple):
+class Meats(NamedTuple):
     """The `Covariances` of HC errors."""
 
     kind: str

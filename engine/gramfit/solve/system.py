@@ -26,6 +26,13 @@ from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
 _MOST_NOISE = 1e150  # Its square is finite, and exceeds that of any column that can be summed.
 
 
+class ChosenCurve(NamedTuple):
+    """What was chosen for a curve or a surface, beyond what its sums determine."""
+
+    sp: tuple[float, ...]
+    constraints: Floats
+
+
 class Smoothing(NamedTuple):
     """How one curve or surface was smoothed."""
 
@@ -35,6 +42,7 @@ class Smoothing(NamedTuple):
     columns: slice  # Among those that are shown.
     edf: float  # The effective degrees of freedom.
     sp: tuple[float, ...]  # For each margin.
+    constraints: Floats  # The rows of its null space, times its Gram matrix. They centre it.
 
     @property
     def size(self) -> int:

@@ -1,5 +1,8 @@
 """A state in words, for `gramfit show` and for a repr."""
 
+from dataclasses import asdict
+from typing import Any
+
 from gramfit.base.phrases import count_of
 from gramfit.base.terminal import printable
 from gramfit.design.variables import Local
@@ -25,13 +28,9 @@ def describe(state: State) -> str:
     lines = [("formula", state.formula), *state.recipe.settings().items()]
     lines += _remembered(state.recipe.defaults)
     lines.append(("rows", f"{state.n:,} used, {state.dropped:,} left out"))
-    for sums in with_rows(summed((fold,) for fold in at_latest_time(state.folds))):
-        if sums.design.forgetting:
-            lines.append(("latest", latest_time(sums)))
-        for number, label in enumerate(sums.design.labels):
-            if not isinstance(label.source, Local):
-                count = int((sums.level_counts(number) > 0).sum())
-                lines.append(("levels", f"{count:,} of {name_of(label.expression)}"))
+    latest, levels = _latest_and_levels(state)
+    lines += [("latest", latest)] if latest else []
+    lines += [("levels", f"{count:,} of {name}") for name, count in levels.items()]
     lines.append(("counted", _sources(ledger) or "no files"))
     keys = list(ledger.entries)
     if len(keys) > _MOST_LISTED:
@@ -39,6 +38,37 @@ def describe(state: State) -> str:
     lines += [("", key) for key in keys]
     lines += [("incomplete", gap) for gap in gaps_in(ledger)]
     return "\n".join(f"{name:<12}{printable(text)}" for name, text in lines)
+
+
+def plain_values(state: State) -> dict[str, Any]:
+    """What `describe` says, for JSON."""
+    recipe, (latest, levels) = state.recipe, _latest_and_levels(state)
+    return {
+        "formula": state.formula,
+        **asdict(recipe.options),
+        "weight_kind": recipe.options.weights and recipe.options.weight_kind,
+        "per_file": recipe.per_file,
+        "functions": recipe.functions,
+        "remembered": dict(_remembered(recipe.defaults)),
+        "n": state.n,
+        "dropped": state.dropped,
+        "latest": latest,
+        "levels": levels,
+        "counted": list(state.ledger.entries),
+        "incomplete": gaps_in(state.ledger),
+    }
+
+
+def _latest_and_levels(state: State) -> tuple[str | None, dict[str, int]]:
+    """The latest time, if the state forgets; and how many levels each label has."""
+    for sums in with_rows(summed((fold,) for fold in at_latest_time(state.folds))):
+        levels = {
+            name_of(label.expression): int((sums.level_counts(number) > 0).sum())
+            for number, label in enumerate(sums.design.labels)
+            if not isinstance(label.source, Local)
+        }
+        return latest_time(sums) if sums.design.forgetting else None, levels
+    return None, {}
 
 
 def gaps_in(ledger: Ledger) -> list[str]:

@@ -64,6 +64,11 @@ def count_from(value: Any, most: int = _MOST_ROWS) -> int:
     return int(value)
 
 
+def list_of(kind: type, saved: Any) -> list[Any]:
+    require(isinstance(saved, list) and {*map(type, saved)} <= {kind}, "a value has the wrong type")
+    return saved  # type: ignore[no-any-return]
+
+
 @contextmanager
 def refusing_damage(name: str) -> Iterator[None]:
     """Report any error as damage, since bad bytes can raise almost anything."""

@@ -15,7 +15,7 @@ from gramfit.design import Design, Options
 from gramfit.state import encoding, version_1
 from gramfit.state.container import STATE
 from gramfit.state.defaults import OF_FITS, Defaults
-from gramfit.state.encoding import count_from, refusing_damage, require
+from gramfit.state.encoding import count_from, list_of, refusing_damage, require
 from gramfit.state.ledger import Entry, Ledger, Ranges, Shard
 from gramfit.state.recipe import Recipe
 from gramfit.state.state import State
@@ -111,7 +111,7 @@ def _ledger(
     saved: dict[str, Any], block: Callable[[int], bytes | memoryview], per_file: bool
 ) -> Ledger:
     keys, parts = _texts(saved["keys"]), saved["parts"]
-    columns = {field: _list_of(kind, saved[name]) for name, (field, kind) in _COLUMNS.items()}
+    columns = {field: list_of(kind, saved[name]) for name, (field, kind) in _COLUMNS.items()}
     hashes = zip(columns["fingerprint"], saved["portable_hashes"], strict=True)
     columns["portable_hash"] = _texts([first if own is True else own for first, own in hashes])
     require(min(parts, default=1) > 0, "a file has no parts")
@@ -147,9 +147,4 @@ def _ranges(saved: list[list[int]], parts: int) -> Ranges:
 
 
 def _texts(saved: Any) -> list[str]:
-    return _list_of(str, saved)
-
-
-def _list_of(kind: type, saved: Any) -> list[Any]:
-    require(isinstance(saved, list) and {*map(type, saved)} <= {kind}, "a value has the wrong type")
-    return saved  # type: ignore[no-any-return]
+    return list_of(str, saved)

@@ -37,7 +37,7 @@ class MutableState:
     def __init__(
         self, state: State, functions: Functions, versions: FileVersions | None = None
     ) -> None:
-        self.functions = {f: functions.get(f, _AbsentFunction(f)) for f in state.recipe.functions}
+        self.functions = given_again(state.recipe.functions, functions, "load")
         self.last_update: Update | None = None
         self._summed, self._lock, self._versions = state, threading.RLock(), dict(versions or {})
         self._row_buffer: RowBuffer | None = None
@@ -156,14 +156,20 @@ def _unpickled(data: bytes, functions: Functions) -> MutableState:
     return MutableState(file_format.from_bytes(data, "The pickled state"), functions)
 
 
+def given_again(names: Iterable[str], functions: Functions, loader: str) -> Functions:
+    """The functions that a saved file names. Calling one that was not given says how to give it."""
+    return {name: functions.get(name, _AbsentFunction(name, loader)) for name in names}
+
+
 @dataclass(frozen=True, slots=True)
 class _AbsentFunction:
     """Holds the place of a user's function, so that no built-in one of that name takes it."""
 
     name: str
+    loader: str
 
     def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
         raise FormulaError(
-            f"The model calls {self.name}(), and a saved state holds no code. Give it again, as "
-            f"in gramfit.load(path, functions={{{self.name!r}: ...}})."
+            f"The model calls {self.name}(), and a saved file holds no code. Give it again, as "
+            f"in gramfit.{self.loader}(path, functions={{{self.name!r}: ...}})."
         )

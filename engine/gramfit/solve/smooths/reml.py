@@ -85,6 +85,11 @@ class Reml:
         self._bounds = np.where(self._is_given, fixed, [lowest, highest])
         self.start = scales - 2
 
+    def fix(self, sp: Floats) -> None:
+        """Take these strengths as given."""
+        self._bounds = np.array([np.clip(np.log(sp), *self._bounds)] * 2)
+        self._is_given = np.ones_like(self._is_given)
+
     def global_optimum(self, residuals: Residuals) -> Trial:
         """With few rows, a fast oscillation has one minimum as noise and another as signal.
 

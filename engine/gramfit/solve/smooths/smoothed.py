@@ -6,6 +6,7 @@ full rank and stay banded, and however strong they are, they cannot round the nu
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from gramfit.solve.double_double import added, high, widened
 from gramfit.solve.smooths.curves import UnpenalisedBasis
 from gramfit.solve.smooths.reml import Reml, Residuals, penalty_of
 from gramfit.solve.sparse import Sparse, as_sparse, inner_products, product
-from gramfit.solve.system import Smoothing, Solved, System
+from gramfit.solve.system import ChosenCurve, Smoothing, Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Integers
 
@@ -36,11 +37,13 @@ class Smoothed(Solved):
     def __init__(
         self, system: System, fitted: Solved, whole_gram: DDMatrix, df: float,
         dispersion: float | None = None, earlier: Solved | None = None,
+        chosen: Sequence[ChosenCurve] = (),
     ) -> None:  # fmt: skip
         """`fitted` solves the `unpenalised` system, and leaves `df` degrees of freedom.
 
         `whole_gram` is from before any fixed effects were absorbed. An `earlier` solution, to the
         same rows with other weights, gives the first strengths and the weights that centre curves.
+        A saved model has `chosen` both for good.
         """
         basis = system.basis
         assert isinstance(basis, UnpenalisedBasis)
@@ -51,11 +54,14 @@ class Smoothed(Solved):
         whole = products
         if whole_gram is not system.gram:
             whole = self._rows @ sparse.csr_array(high(whole_gram[0])) @ self._rows.T
-        self._centring: Any = whole
+        constraints = [each.constraints for each in chosen]
         if isinstance(earlier, Smoothed):
             dispersion = dispersion or earlier._dispersion
-            if earlier._centring.shape == whole.shape:
-                self._centring = earlier._centring
+            if [each.name for each in earlier.smooths] == [curve.name for curve in basis.curves]:
+                constraints = [each.constraints for each in earlier.smooths]
+        constraints = constraints or [
+            curve.null_space() @ whole[curve.columns, curve.columns] for curve in basis.curves
+        ]
         self._dispersion = dispersion
 
         # The unpenalised columns enter as orthonormal combinations, which float64 can then serve.
@@ -66,7 +72,7 @@ class Smoothed(Solved):
         self._in_columns = fitted.inverse_cholesky[0, ~aliased] @ to_columns
         cross = high(columns(gram(self._orthonormal)))
         lost = np.split(aliased[len(basis.plain) :], np.cumsum([a.shape[0] for a in lines])[:-1])
-        self._constrain(basis, lost, cross)
+        self._constrain(basis, constraints, lost, cross)
 
         sizes = np.bincount([c.term for c in basis.curves], [c.size for c in basis.curves])
         order = sorted(range(len(lost)), key=lambda at: -sizes[basis.curves[at].term])
@@ -82,6 +88,8 @@ class Smoothed(Solved):
         joint = sparse.bmat([[own, side.T], [side, sparse.identity(len(side))]], format="csr")
         weights = np.array([squares[curve.columns].mean() or 1.0 for curve in curves])
         reml = Reml(joint, curves, kept, weights, _weakest(system.sums), df, dispersion)
+        if chosen:
+            reml.fix(np.concatenate([chosen[at].sp for at in order]))
 
         def residuals(coef: Floats) -> tuple[DDVector, Residuals]:
             augmented = added(fitted.augmented_coef[0, 0], self._in_basis(coef))
@@ -113,6 +121,7 @@ class Smoothed(Solved):
         self.aliased[0, basis.plain] = aliased[: len(basis.plain)]
         self.smoothing_error = max(trial.rounding, _LEAST_ERROR)
         self.repeats, self.method, self.unpenalised = None, "LAPACK", fitted
+        self.is_refined = False
         self._curves = [(curve, trial.sp[reml.curve_of == at]) for at, curve in enumerate(curves)]
         found, hidden = {}, basis.shown.start
         for place, (at, curve) in enumerate(zip(order, curves, strict=True)):
@@ -120,18 +129,21 @@ class Smoothed(Solved):
             edf = max(float(trial.edf[mine].sum()), 0.0) + int((~lost[at]).sum())
             sp = (m.sp or s for m, s in zip(curve.margins, trial.sp[mine].tolist(), strict=True))
             shown = slice(curve.columns.start - hidden, curve.columns.stop - hidden)
-            found[at] = Smoothing(curve.name, curve.term, curve.margins, shown, edf, tuple(sp))
+            found[at] = Smoothing(
+                curve.name, curve.term, curve.margins, shown, edf, tuple(sp), constraints[at]
+            )
         self.smooths = tuple(found[at] for at in sorted(found))
 
     def penalty(self, coef: Floats) -> float:
         return sum(penalty_of(c.margins, sp, coef[c.columns]) for c, sp in self._curves)
 
-    def _constrain(self, basis: UnpenalisedBasis, lost: list[Any], cross: Floats) -> None:
+    def _constrain(
+        self, basis: UnpenalisedBasis, every: list[Floats], lost: list[Any], cross: Floats
+    ) -> None:
         """Make each curve orthogonal to its constant, and to any line that other terms span."""
         repeated, constraints = [], []
-        for curve, flags in zip(basis.curves, lost, strict=True):
-            own = curve.null_space()[np.append(True, flags)]
-            weighted = own @ self._centring[curve.columns, curve.columns]
+        for curve, products, flags in zip(basis.curves, every, lost, strict=True):
+            own, weighted = (a[np.append(True, flags)] for a in (curve.null_space(), products))
             norms = np.sqrt(np.abs(weighted * own).sum(axis=1, keepdims=True))
             norms[norms == 0] = np.inf
             repeated.append(_placed(own / norms, curve.columns, cross.shape[1]))
