@@ -68,7 +68,7 @@ class FitArrays(NamedTuple):
         return FitArrays(coef, se, rss, rss_scale, r2, digits, df_resid, df_inference, n, status)
 
     def put(self, at: tuple[int, int], estimates: Estimates, places: Mapping[str, int]) -> None:
-        """Copy in one fit's numbers, by the `places` of the names, since it may lack some."""
+        """Copy in one fit's numbers. `places` has each name's column, since a fit may lack some."""
         own = [place for place, name in enumerate(estimates.names) if name in places]
         columns = [places[estimates.names[place]] for place in own]
         for array, values in ((self.coef, estimates.coef), (self.se, estimates.se)):
@@ -96,7 +96,7 @@ class FitArrays(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """What `stack_of` makes of a problem."""
+    """All the fits of a problem: the arrays that `Fits` shows, and a way to each one's details."""
 
     problem: Problem  # Without its source.
     estimator: Estimator
@@ -104,4 +104,4 @@ class Stack:
     names: tuple[str, ...]
     arrays: FitArrays
     member: Callable[[tuple[int, int]], Estimates]
-    """Of a group and a response, as from that group's rows alone; NaN if the status says so."""
+    """The estimates of a group and a response. They are NaN from status FAILED on."""

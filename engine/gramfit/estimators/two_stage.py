@@ -53,7 +53,7 @@ class Stages(NamedTuple):
 
     first: FirstStage
     controls: Controls
-    ordinary_rss: Floats  # (responses, 2): of least squares.
+    ordinary_rss: Floats  # (responses, 2): that of ordinary least squares.
     controlled_rss: Floats  # Likewise, with the controls as further regressors.
 
 
@@ -72,10 +72,10 @@ class TwoStage(Solution):
         first = FirstStage.within(ordinary)
         _check_order(ordinary, first)
         controls = Controls.of(first)
-        lost = product(transposed(controls.products), controls.products)
+        explained = product(transposed(controls.products), controls.products)  # By the controls.
         errors = np.abs(high(controls.rows)) @ system.abs_error[0]
         projected = system._replace(
-            gram=added(system.gram, -lost),
+            gram=added(system.gram, -explained),
             abs_error=system.abs_error + errors @ np.abs(high(controls.products)),
         )
         solved = solve_like(projected, effects)
@@ -134,11 +134,12 @@ class TwoStage(Solution):
         projection, squares = self.projected_residual(response)
 
         def bounds(regressors: DDMatrix, coef: DDVector, rss: float) -> digits.Errors:
+            """Those of least squares, had it these whitened regressors and this residual."""
             squares = np.array([[[rss, 0.0]]])
-            like = Solved(
+            ordinary = Solved(
                 solved.aliased, solved.coef, coef[None, None], squares, factor, regressors
             )
-            return digits.errors_of(self.system, like, 0)
+            return digits.errors_of(self.system, ordinary, 0)
 
         def joined(own: digits.Error, other: digits.Error) -> digits.Error:
             coef = own.coef + norm * other.coef

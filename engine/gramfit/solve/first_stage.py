@@ -39,6 +39,7 @@ class FirstStageBasis(Basis):
         """How many columns the stages share."""
         self._endogenous = model.subterms[len(exogenous) :]
         variables = [variable for each in self._endogenous for variable in self._variables_of(each)]
+        # The endogenous columns become the responses, under the names that reports show.
         written = tuple(map(Column, structural.names[self.exogenous :]))
         terms = formula.exogenous + formula.instruments
         shapes = {unparse(column): Shape(Kind.NUMBER) for column in written}
@@ -97,7 +98,7 @@ class FirstStage(Solution):
 
 
 def solve_like(system: System, effects: Effects | None) -> Solved:
-    """Solve a system that has the hidden columns of these fixed effects, as they solve theirs."""
+    """Solve a system that shares these fixed effects, with the same reference levels left out."""
     if not effects:
         return system.solve()
     references = effects.hidden.references(system._replace(gram=effects.gram))

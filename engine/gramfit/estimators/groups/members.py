@@ -54,7 +54,7 @@ class Groups(NamedTuple):
         return Problem(model.with_design(design), sums, self.whole.defaults)
 
     def estimate(self, problem: Problem, response: int) -> Estimates:
-        """Only this response's penalty is minimised; least squares solves all at once."""
+        """Least squares solves every response at once, but a penalised fit needs only this one."""
         if self.estimator.penalty is None:
             return self.estimator.estimate(problem)[response]
         model = problem.model.with_design(each_response(problem.model.design)[response])
@@ -63,7 +63,7 @@ class Groups(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Members:
-    """A grouped stack's `member`. It keeps only what the sums cannot give."""
+    """The `member` of a stack of groups. It solves the group again, adding any two-pass errors."""
 
     groups: Groups
     status: NDArray[np.uint8]

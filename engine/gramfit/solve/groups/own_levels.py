@@ -1,7 +1,8 @@
 """Renumbering each group's levels, so that all are solved in a basis as wide as the widest group.
 
-A reference level keeps its place. A group's first other level stands in for the first other level
-of the whole data, its second for the second, and so on. That leaves out only columns of zeros.
+If 1,000 stores each have 5 tills of their own, C(till) has 5,000 columns, nearly all zero in each
+store. So each store's tills are renumbered as the first 5, and its coefficients are afterwards put
+back in the columns of its real tills. A reference level keeps its number.
 """
 
 from __future__ import annotations
@@ -19,15 +20,19 @@ from gramfit_kernels.arrays import Indices, Integers
 
 
 class OwnLevels(NamedTuple):
-    """What to solve, and where its columns belong among those of all the levels."""
+    """The renumbered sums and their basis, and the way back to the real levels' columns."""
 
     partition: Partition
     basis: Basis
-    width: int  # With all the levels.
-    columns: Indices | None = None  # (groups, basis.width), with -1 for none; None if the same.
+    width: int  # The number of real columns.
+    # (groups, basis.width): each column's real one, or -1. None if no level was renumbered.
+    columns: Indices | None = None
 
     def put(self, out: NDArray[Any], groups: slice, values: NDArray[Any], blank: float) -> None:
-        """Write values (groups, ..., columns) to `out`, which has the last columns of the whole."""
+        """Write values (groups, ..., columns) to the real columns of `out`; others are `blank`.
+
+        `out` may lack the first columns, which are those of fixed effects.
+        """
         skipped = self.width - out.shape[-1]
         if self.columns is None:
             out[groups] = values[..., skipped:]
@@ -43,7 +48,7 @@ class _Renumbering(NamedTuple):
 
     order: Indices  # The level codes.
     cells: Integers  # Sorted: group · levels + place, for each level that a group has.
-    new_places: Integers  # The place that stands in for each cell's.
+    new_places: Integers  # For each cell, the place that its level is renumbered to.
 
     def recoded(self, groups: Indices, codes: Indices) -> Indices:
         places = inverse(self.order, int(self.order.max()) + 1)[codes]
@@ -51,7 +56,7 @@ class _Renumbering(NamedTuple):
         return self.order[self.new_places[cells]]
 
     def places(self, groups: int) -> Indices:
-        """(groups, levels in use): the place of the level that each stands in for, or -1."""
+        """(groups, renumbered levels): the place of the real level, or -1."""
         used, at = np.unique(self.new_places, return_inverse=True)
         places = np.full((groups, len(used)), -1, np.int32)
         owners, own = np.divmod(self.cells, len(self.order))
@@ -60,7 +65,7 @@ class _Renumbering(NamedTuple):
 
 
 def own_levels(partition: Partition, basis: Basis) -> OwnLevels:
-    references: dict[int, set[int]] = defaultdict(set)
+    references: dict[int, set[int]] = defaultdict(set)  # By label, which several factors may use.
     orders: dict[int, Indices] = {}
     for factor, coding in basis.codings.items():
         absorbed = isinstance(factor, Categorical) and factor.absorbed
@@ -88,7 +93,7 @@ def own_levels(partition: Partition, basis: Basis) -> OwnLevels:
 def _renumbering(
     partition: Partition, label: int, order: Indices, references: set[int]
 ) -> _Renumbering | None:
-    """None if it would leave out no level."""
+    """None if some group has every level, so that renumbering would save nothing."""
     key = partition.key_with(label)
     table = partition.sums.tables[key]
     codes = [each[table.counts > 0] for each in table.codes()]
@@ -100,6 +105,7 @@ def _renumbering(
     owners, new_places = np.divmod(cells, len(order))
     others = np.setdiff1d(np.arange(len(order)), list(references))
     moves = np.isin(new_places, others)
+    # Each level's rank among those of its own group.
     ranks = np.arange(np.count_nonzero(moves)) - np.searchsorted(owners[moves], owners[moves])
     if ranks.max(initial=-1) + 1 == len(others):
         return None
@@ -108,7 +114,7 @@ def _renumbering(
 
 
 def _columns(whole: Basis, narrow: Basis, places: dict[int, Indices], groups: int) -> Indices:
-    """For each group, the column of the whole basis that each of the narrow one's stands in for."""
+    """(groups, narrow.width): the real column of each renumbered one, or -1."""
     subterms, start = [], 0
     for subterm, width in zip(whole.model.subterms, whole.widths, strict=True):
         columns, stride = np.full((groups, 1), start, np.int32), 1
