@@ -25,10 +25,11 @@ class Estimator:
 
     covariance: CovarianceType = CLASSICAL
     penalty: Penalty | None = None
-    allow_few_rows: bool = False  # Fewer than columns. The later columns are then aliased.
+    allow_few_rows: bool = False  # Whether to alias the later columns if they outnumber the rows.
     singletons: str = "drop"
     family: Family | None = None
-    for_fractions: CovarianceType | None = None  # Replaces `covariance` if a count is not whole.
+    # Replaces `covariance` in a Poisson fit whose response turns out not to be whole numbers.
+    for_fractions: CovarianceType | None = None
 
     def __post_init__(self) -> None:
         if self.singletons not in ("drop", "keep"):
