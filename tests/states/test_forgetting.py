@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
+from scipy.interpolate import BSpline
 from scipy.stats import t as student
 
 import gramfit
@@ -36,17 +37,22 @@ def decays(rows, half_life=10):
     return 0.5 ** ((rows.t.max() - rows.t) / half_life)
 
 
+def moments(design, residuals, d, u=1.0):
+    """σ², the degrees of freedom and the covariance over σ², from the estimator's own matrix."""
+    roots = np.sqrt(np.array(d * u))
+    q, r = np.linalg.qr(design * roots[:, None])
+    left = d @ (1 - (q**2).sum(axis=1))  # E[RSS] / σ²
+    factor = np.linalg.solve(r, q.T * np.sqrt(np.array(d)))
+    return (roots**2 @ residuals**2) / left, left * d.sum() / (d @ d), factor @ factor.T
+
+
 def assert_matches(fit, rows, formula="y ~ x", half_life=10, rel=1e-11):
-    """Errors are those of weights that are scaled to add up to the effective number of rows."""
     d = decays(rows, half_life)
     expected = smf.wls(formula, rows, weights=d).fit()
-    df = d.sum() ** 2 / (d**2).sum() - len(expected.params)
+    variance, df, unit = moments(expected.model.exog, expected.resid, d)
     assert fit.coef == pytest.approx(expected.params.to_numpy(), rel=rel)
-    assert fit.df_resid == pytest.approx(df, rel=rel)
-    assert fit.se == pytest.approx(
-        expected.bse.to_numpy() * (expected.df_resid / df) ** 0.5, rel=rel
-    )
-    assert fit.sigma**2 == pytest.approx(expected.ssr * d.sum() / (d**2).sum() / df, rel=rel)
+    assert [fit.df_resid, fit.sigma**2] == pytest.approx([df, variance], rel=rel)
+    assert fit.se == pytest.approx(np.sqrt(variance * unit.diagonal()), rel=rel)
     assert fit.r2 == pytest.approx(expected.rsquared, rel=rel)
     return expected
 
@@ -119,7 +125,8 @@ def test_the_error_of_a_mean_is_exact_when_precision_grows_with_time(kind):
     d = decays(rows)
     fit = state("y ~ 1", weights="u", weight_kind=kind).update(rows).solve()
     expected = smf.wls("y ~ 1", rows, weights=d * rows.u).fit()
-    df, chi2 = d.sum() ** 2 / (d**2).sum() - 1, expected.ssr * d.sum() / (d**2).sum()
+    scale = d.sum() / (d**2).sum()
+    df, chi2 = scale * (d.sum() - d**2 @ rows.u / (d @ rows.u)), scale * expected.ssr
     sigma = 1.0 if kind == "absolute" else (chi2 / df) ** 0.5
     assert [*fit.coef, fit.df_resid, fit.sigma] == pytest.approx([*expected.params, df, sigma])
     assert fit.se[0] == pytest.approx(sigma * (d**2 @ rows.u) ** 0.5 / (d @ rows.u), rel=1e-12)
@@ -140,15 +147,86 @@ def test_tests_and_intervals_follow_the_errors():
     assert f"{d.sum() ** 2 / (d**2).sum():.1f} effective rows" in str(fit)
 
 
+@pytest.mark.parametrize(
+    ("absorbing", "dummies"),
+    [
+        ("x + t + C(g)", "x + t + C(g)"),
+        ("x + t + C(k)", "x + t + C(k)"),
+        ("x + t | g", "x + t + C(g)"),
+        ("x + t | k + g", "x + t + C(k) + C(g)"),
+        ("x | g[t]", "x + C(g) * t"),
+        ("x * g + bs(t, knots=[50, 90], domain=[0, 100])", "x * g + bs(t, knots=[50, 90])"),
+    ],
+)
+def test_covariances_and_intervals_are_exact_for_columns_that_follow_time(absorbing, dummies):
+    rows = sample(900).assign(k=np.arange(900) // (4 if "C(k)" in absorbing else 30))
+    rows["g"] = rows.g.where(rows.t < 95, "new")
+    fit, d = state(f"y ~ {absorbing}", weights="u").update(rows).solve(), decays(rows)
+    expected = smf.wls(f"y ~ {dummies}", rows, weights=d * rows.u).fit()
+    design, at = expected.model.exog, expected.model.exog_names.index("x")
+    variance, df, unit = moments(design, expected.resid, d, rows.u)
+    assert [fit.df_resid, fit.sigma**2] == pytest.approx([df, variance], rel=1e-10)
+    assert fit.se[fit.names.index("x")] ** 2 == pytest.approx(variance * unit[at, at], rel=1e-10)
+    assert fit.cov.diagonal() == pytest.approx(fit.se**2, rel=1e-10)
+    table = fit.predict_table(rows, interval="confidence")
+    errors = np.subtract(table["high"], table["prediction"]) / student.ppf(0.975, df)
+    assert errors**2 == pytest.approx(variance * np.vecdot(design @ unit, design), rel=1e-8)
+
+
 def test_intervals_cover_at_their_level():
-    """Each group is a replication with about 29 effective rows out of 150."""
+    """Each group is a replication with about 58 effective rows out of 150."""
     random, count = np.random.default_rng(1), 4000
-    t, g = np.tile(np.arange(150), count), np.repeat(np.arange(count), 150)
+    t, g = np.tile(np.arange(-149, 1), count), np.repeat(np.arange(count), 150)
     x, noise = random.normal(size=(2, len(t)))
-    fits = state(by="g").update({"t": t, "g": g, "x": x, "y": 1 + 2 * x + noise}).solve_many()
-    covered = np.abs(fits.coef - [1, 2]) < student.ppf(0.975, fits.df_resid)[:, None] * fits.se
-    assert covered.mean(axis=0) == pytest.approx([0.95, 0.95], abs=0.012)
+    rows = {"t": t, "g": g, "x": x, "new": 1.0 * (t > -10), "y": 1 + 2 * x + noise}
+    fits = state("y ~ x + t + new", 20, by="g").update(rows).solve_many()
+    half_widths = student.ppf(0.975, fits.df_resid)[:, None] * fits.se
+    covered = np.abs(fits.coef - [1, 2, 0, 0]) < half_widths
+    assert covered.mean(axis=0) == pytest.approx([0.95] * 4, abs=0.012)
     assert (fits.sigma**2).mean() == pytest.approx(1, abs=0.015)
+
+
+@pytest.mark.parametrize("cluster", ["firm", "day"])
+def test_clustered_errors_count_the_effective_clusters(cluster):
+    rows = sample(2000).assign(firm=np.arange(2000) % 40, day=lambda rows: rows.t.astype(int))
+    fit, d = state(cluster=cluster).update(rows[:900]).update(rows[900:]).solve(), decays(rows)
+    plain = smf.wls("y ~ x", rows, weights=d).fit()
+    options = {"groups": rows[cluster], "use_correction": False}
+    sandwich = plain.get_robustcov_results("cluster", **options).cov_params()
+    means = (d**2).groupby(rows[cluster]).sum() / d.groupby(rows[cluster]).sum()
+    count, n = means.sum() ** 2 / (means @ means), d.sum() ** 2 / (d @ d)
+    factor = count / (count - 1) * (n - 1) / moments(plain.model.exog, plain.resid, d)[1]
+    assert fit.cov == pytest.approx(factor * sandwich, rel=1e-10)
+    assert fit.df_inference == pytest.approx(count - 1)
+
+
+@pytest.mark.parametrize("by", [None, "k"])
+@pytest.mark.parametrize("last", [2000, 2400, 2800, 3100])
+def test_a_faded_reference_level_keeps_its_digits(by, last):
+    rows = sample(12_000, 3190.0).assign(k=np.arange(12_000) % 2)
+    rows = rows[(rows.t >= 1920) & ((rows.g != "a") | (rows.k == 1) | (rows.t < last))]
+    own = rows[rows.k == 0]
+    found = state("y ~ C(g)", by=by).update(rows if by else own)
+    fit = found.solve_many() if by else found.solve()
+    assert not by or set(fit.status) == {"ok"}
+    coef, se, sigma = (each[0] if by else each for each in (fit.coef, fit.se, fit.sigma))
+    d = decays(own)
+    weights = d.groupby(own.g).sum()
+    means = ((d * own.y).groupby(own.g).sum() / weights).to_numpy()
+    variances = ((d**2).groupby(own.g).sum() / weights**2).to_numpy()
+    assert coef == pytest.approx(means - [0, means[0], means[0]], rel=1e-10)
+    assert (se / sigma) ** 2 == pytest.approx(variances + variances[0] * np.r_[0, 1, 1], 1e-10)
+
+
+def test_an_error_that_has_faded_into_rounding_claims_no_digits():
+    """The cell of a and p is what the others leave of the totals."""
+    rows = sample(6000, 1270.0).assign(h=np.tile(["p", "q"], 3000))
+    rows = rows[(rows.g != "a") | (rows.h != "p") | (rows.t < 650)]
+    fit, d = state("y ~ g * h").update(rows).solve(), decays(rows)
+    own = d[(rows.g == "a") & (rows.h == "p")]
+    ratio = fit.se[0] / (fit.sigma * np.sqrt(own @ own) / own.sum())
+    assert ratio > 1 - 1e-9
+    assert min(ratio - 1, 1) <= 10**-fit.digits
 
 
 def test_each_group_has_its_own_effective_rows_and_an_old_one_is_forgotten():
@@ -184,10 +262,20 @@ def test_faded_levels_take_no_degrees_of_freedom(formula):
     rows = sample(6000, 600.0).assign(g=lambda rows: np.arange(6000) // 10)
     fit, d = state(formula).update(rows).solve(), decays(rows)
     # E[RSS] = σ²·Σ d·(1 − leverage), and here 600 levels outnumber the 290 effective rows.
-    leverage = d / d.groupby(rows.g).transform("sum")
+    shares = d / d.groupby(rows.g).transform("sum")
+    within = rows.x - (shares * rows.x).groupby(rows.g).transform("sum")
+    leverage = shares + d * within**2 / (d @ within**2)
     scale = d.sum() / (d**2).sum()
-    assert fit.df_resid == pytest.approx(scale * (d @ (1 - leverage)) - 1, rel=1e-12)
+    assert fit.df_resid == pytest.approx(scale * (d @ (1 - leverage)), rel=1e-12)
     assert fit.sigma == pytest.approx(1, abs=0.15)
+
+
+def test_two_large_fixed_effects_take_nearly_the_degrees_of_freedom_of_their_dummies():
+    rows, random = sample(3000, 30.0), np.random.default_rng(1)
+    rows = rows.assign(a=random.integers(0, 210, 3000), b=random.integers(0, 205, 3000))
+    dummies = smf.wls("y ~ x + C(a) + C(b)", rows).exog
+    df = moments(dummies, rows.y, decays(rows))[1]
+    assert state("y ~ x | a + b").update(rows).solve().df_resid == pytest.approx(df, rel=2e-3)
 
 
 @pytest.mark.parametrize("levels", [30, 300])
@@ -206,14 +294,31 @@ def test_two_fixed_effects_predict_every_level_that_they_remember(levels):
 
 @pytest.mark.parametrize("kind", ["precision", "absolute"])
 def test_a_smooth_is_chosen_from_the_effective_rows(kind):
-    """As if the decays were frequency weights that add up to that number."""
+    """As if the decays were frequency weights that add up to that number, or to its own df."""
     rows = sample(2000).assign(y=lambda rows: rows.y + np.sin(3 * rows.x), one=1.0)
     formula, d = "y ~ s(x, domain=[-5, 5])", decays(rows)
     fit = state(formula, weights="one", weight_kind=kind).update(rows).solve()
-    rows["w"], kind = d * d.sum() / (d**2).sum(), kind.replace("precision", "frequency")
+    df = moments(np.column_stack([rows.one, rows.x]), rows.y, d)[1]
+    total = df + 2 if kind == "precision" else d.sum() ** 2 / (d @ d)
+    rows["w"], kind = d * total / d.sum(), kind.replace("precision", "frequency")
     expected = gramfit.fit(formula, rows, weights="w", weight_kind=kind)
     assert fit.predict(rows) == pytest.approx(expected.predict(rows), abs=1e-5)
-    assert fit.se == pytest.approx(expected.se, rel=2e-3)
+
+
+def test_the_band_of_a_smooth_has_the_noise_of_the_rows_and_the_bias_under_the_prior():
+    rows = sample()
+    fit, d = state("y ~ s(t, sp=2, domain=[0, 100])").update(rows).solve(), decays(rows).to_numpy()
+    splines = BSpline.design_matrix(rows.t / 100, np.arange(-3, 21) / 17, 3).toarray()
+    differences = np.diff(np.eye(20), 2, axis=0)
+    penalty = 2 * differences.T @ differences
+    influence = splines @ np.linalg.inv(splines.T * d @ splines + penalty)
+    hat = influence @ splines.T * d
+    left = d @ (1 - hat.diagonal())
+    unit = (hat**2).sum(axis=1) + d @ d / d.sum() * np.vecdot(influence @ penalty, influence)
+    variance, df = d @ (rows.y - hat @ rows.y) ** 2 / left, left * d.sum() / (d @ d)
+    table = fit.predict_table(rows, interval="confidence")
+    errors = np.subtract(table["high"], table["prediction"]) / student.ppf(0.975, df)
+    assert errors**2 == pytest.approx(variance * unit, rel=1e-8)
 
 
 def test_removing_the_latest_rows_brings_back_those_that_they_erased():
@@ -289,7 +394,6 @@ def test_rows_that_do_not_count_are_not_seen():
         ({"max_gap": "3d"}, "plain numbers"),
         ({"time": "when"}, "give a duration"),
         ({"time": "g"}, "gives labels"),
-        ({"cluster": "g"}, "cluster= cannot be combined with half_life="),
         ({"folds": 5}, "folds= cannot be combined with half_life="),
     ],
 )
@@ -300,7 +404,7 @@ def test_options_that_cannot_be_right_are_refused(options, message):
 
 @pytest.mark.parametrize("options", [{"se": "HAC"}, {"se": "HC1"}, {"lags": 3}])
 def test_robust_errors_are_refused(options):
-    with pytest.raises(FormulaError, match="half_life= has only classical errors"):
+    with pytest.raises(FormulaError, match=r"half_life= keeps neither.*cluster="):
         state().update(sample()).solve(**options)
 
 

@@ -236,14 +236,15 @@ class Design:
         by_cluster, reweighted, further = self.summing
         partition = set(self.by).union(*self.clusters) if by_cluster else set(self.by)
         beside = tuple(dict.fromkeys([self.offset, self.observed])) if self.offset else ()
-        variables, responses = self.variables, self.responses
-        if self.forgetting:  # Its variables are summed as responses are, and so in every table.
+        variables, responses, decay = self.variables, self.responses, None
+        if self.forgetting:
             variables += self.forgetting.variables
-            responses += tuple(slot - 1 for slot in self.decay_slots)
+            decay, *variance = (slot - 1 for slot in self.decay_slots)
+            responses += tuple(variance)  # So that every table has it.
             beside, reweighted = tuple(dict.fromkeys([*beside, self.forgetting.time])), True
         return Layout(
             variables, responses, self.spanned + further, self.absorbed, partition,
-            self.weights, reweighted, beside,
+            self.weights, reweighted, beside, decay,
         )  # fmt: skip
 
     @property

@@ -26,7 +26,7 @@ class Forgetting(NamedTuple):
     is_dated: bool  # Whether the times are timestamps or dates.
     half_life: Fraction
     max_gap: float
-    variables: tuple[Decay, ...]  # Summed after the model's own, to count the effective rows.
+    variables: tuple[Decay, ...]  # Summed after the model's own, for the errors.
 
     @staticmethod
     def of(

@@ -145,7 +145,9 @@ class Layout:
         weights: Expression | None,
         reweighted: bool = False,
         beside: tuple[Unsummed, ...] = (),
+        decay: int | None = None,
     ) -> None:
+        """With a `decay`, every product is also summed times that variable."""
         self.variables, self.partition = variables, tuple(sorted(partition))
         self.blocks = blocks_of(subterms, responses) | {
             in_order(factors): ((), *(((variable, 1),) for variable in slopes))
@@ -157,10 +159,19 @@ class Layout:
         }
         singles = [((number, 1),) for number in range(len(variables))]
         closed = _with_divisors(itertools.chain(singles, *used.values()))
+        powered = {v + 1 for m in closed if polynomials.degree(m) > 1 for v, _ in m}
+        decayed = {}
+        if decay is not None:
+            decayed = {
+                m: polynomials.times(m, singles[decay]) for m in closed if m != singles[decay]
+            }
+            closed = _with_divisors([*closed, *decayed.values()])
         self.monomials = tuple(sorted(closed, key=polynomials.degree))
         self.slot = {monomial: slot for slot, monomial in enumerate(self.monomials)}
         self.count = len(self.monomials)
         self._used = {key: [self.slot[m] for m in monomials] for key, monomials in used.items()}
+        self.decayed = {self.slot[m]: self.slot[product] for m, product in decayed.items()}
+        """For each column that lacks the decay, the slot of their product."""
 
         self.inputs: dict[Input, int] = {
             variable: slot
@@ -175,7 +186,7 @@ class Layout:
         self.weight = self.slots - 2 if weights or reweighted else -1
 
         self.powered = np.zeros(self.slots, np.bool_)
-        self.powered[[v + 1 for m in self.monomials[len(variables) + 1 :] for v, _ in m]] = True
+        self.powered[[*powered]] = True
         self.origins = np.zeros(self.slots)
         self.frequencies = np.zeros((self.slots, 2))
         for source, slot in self.inputs.items():
@@ -231,6 +242,13 @@ class Layout:
         places: Indices = self.finest.entry[left, right]
         return places
 
+    def decayed_entries(self, key: Key) -> Indices:
+        """For each of a table's entries that lacks the decay, the entry of their product."""
+        pairs, entry = self.tables[key]
+        slots = np.arange(self.count)
+        slots[[*self.decayed]] = [*self.decayed.values()]
+        return np.array(entry[pairs[:, 0], slots[pairs[:, 1]]].clip(0))
+
     @cached_property
     def _needs(self) -> dict[Key, list[tuple[Sequence[int], Sequence[int]]]]:
         """For each table, pairs of lists of columns whose products it keeps."""
@@ -238,8 +256,12 @@ class Layout:
         needs[()].append((range(self.count), range(self.count)))
         for a, b in itertools.combinations_with_replacement(self._used, 2):
             labels = {factor.label for factor in a + b}
+            left, right = self._used[a], self._used[b]
+            pairs = [(left, right)]
+            if self.decayed:
+                pairs += [(x, [self.decayed[at] for at in y]) for x, y in (pairs[0], (right, left))]
             for key in (labels, labels.union(self.partition)):
-                needs[tuple(sorted(key))].append((self._used[a], self._used[b]))
+                needs[tuple(sorted(key))] += pairs
         if len(needs) * self.count**2 * 4 > limits.STATE_BYTES:
             raise LimitError(
                 f"{self.count:,} numeric columns beside so many categories need more than "

@@ -59,7 +59,7 @@ class Options:
             raise FormulaError("cluster= takes one or two clusterings. Leave the others out.")
         if self.half_life is not None or self.max_gap is not None:
             self._check_forgetting()
-        if self.cluster and self.time is not None:
+        elif self.cluster and self.time is not None:
             raise FormulaError(
                 "time= is for HAC errors, and cluster= for clustered ones. Give one of them."
             )
@@ -72,11 +72,6 @@ class Options:
             raise FormulaError("max_gap= is for a state that forgets. Add half_life=, or drop it.")
         if self.time is None:
             raise FormulaError("half_life= needs each row's time. Name its column in time=.")
-        if self.cluster:
-            raise FormulaError(
-                "cluster= cannot be combined with half_life=, since clusters that have faded would "
-                "still count in full. Use fit() with cluster=, and the decay written in weights=."
-            )
         if self.folds:
             raise FormulaError(
                 "folds= cannot be combined with half_life=, since each fold would be predicted "

@@ -119,8 +119,8 @@ class Covariance(ABC):
         return math.inf
 
 
-class Classical(Covariance):
-    """σ²·(XᵀWX)⁻¹. With the penalties of smooths added to XᵀWX, it is the posterior covariance."""
+class ModelBased(Covariance):
+    """It takes the rows' errors to be independent, with variance σ² over their precisions."""
 
     def __init__(self, solution: Solution, response: int) -> None:
         super().__init__(solution, response)
@@ -128,11 +128,29 @@ class Classical(Covariance):
 
     @staticmethod
     def kind_for(design: Design) -> str:
-        return "Bayesian" if design.has_smooths else "classical"
+        plain = "exponentially weighted" if design.forgetting else "classical"
+        return "Bayesian" if design.has_smooths else plain
 
     @property
     def df(self) -> float:
         return math.inf if self.solution.sums.design.options.has_known_variance else super().df
+
+    @property
+    def matrix(self) -> Floats:
+        aliased, matrix = self.solution.aliased[0, self.solution.shown], self._matrix()
+        matrix[aliased] = matrix[:, aliased] = np.nan
+        return matrix
+
+    @abstractmethod
+    def _matrix(self) -> Floats: ...
+
+    @property
+    def se(self) -> Floats:
+        return self.solution.se[0, self.response, self.solution.shown]
+
+
+class Classical(ModelBased):
+    """σ²·(XᵀWX)⁻¹. With the penalties of smooths added to XᵀWX, it is the posterior covariance."""
 
     def square_roots(self) -> tuple[Floats, Floats]:
         solution, solved = self.solution, self.solution.solved
@@ -142,17 +160,26 @@ class Classical(Covariance):
             solved.basis_inverse_cholesky[0] * sigma,
         )
 
-    @property
-    def matrix(self) -> Floats:
-        solution = self.solution
-        aliased = solution.aliased[0, solution.shown]
-        matrix: Floats = solution.inverse_gram() * solution.variance[0, self.response]
-        matrix[aliased] = matrix[:, aliased] = np.nan
-        return matrix
+    def _matrix(self) -> Floats:
+        return np.array(self.solution.inverse_gram() * self.solution.variance[0, self.response])
+
+
+class ExponentiallyWeighted(ModelBased):
+    """Of sums that forget: the sandwich of `solve/effective_rows.py`."""
+
+    def square_roots(self) -> tuple[Floats, Floats]:
+        solution, solved = self.solution, self.solution.solved
+        half = solution.meat.square_root() * np.sqrt(solution.row_variance[0, self.response])
+        of_columns = solved.inverse_cholesky[0, :, solution.shown]
+        return half @ of_columns, half @ solved.basis_inverse_cholesky[0]
+
+    def _matrix(self) -> Floats:
+        factor = self.square_roots()[0]
+        return np.array(factor.T @ factor)
 
     @property
-    def se(self) -> Floats:
-        return self.solution.se[0, self.response, self.solution.shown]
+    def digits(self) -> float:
+        return float(self.solution.meat_digits[0])
 
 
 class NoCovariance(Covariance):
@@ -197,13 +224,13 @@ class CovarianceType:
 
     def kind(self, design: Design) -> str:
         """The `kind` of the covariances that it makes."""
-        return Classical.kind_for(design) if self == CLASSICAL else self.name
+        return ModelBased.kind_for(design) if self == CLASSICAL else self.name
 
     def of(
         self, solution: Solution, response: int, model: Model, reading: Reading | None
     ) -> Covariance:
         """From the solution's sums if they suffice, and otherwise by reading the rows again."""
-        return Classical(solution, response)
+        return (ExponentiallyWeighted if solution.effective else Classical)(solution, response)
 
 
 CLASSICAL = CovarianceType()

@@ -20,6 +20,7 @@ from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import FittedRows, ResidualPass
 from gramfit.passes.rows import Rows, may_round
+from gramfit.solve.effective_rows import mean_decays
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes, families_of, keyed_products, keys_of
 from gramfit_kernels import sparse_rows
@@ -28,6 +29,7 @@ from gramfit_kernels.compiling import warm
 
 _RUN_SCORES = 1 << 17  # Entries of whitened scores to hold at a time, which stay in cache.
 _LONG_RUN = 16  # Rows of one cluster, on average, that repay summing them in vectors.
+_FEWEST_CLUSTERS = 1.5  # Effective ones, with a half-life.
 _Chosen = Flags | slice
 
 
@@ -90,24 +92,38 @@ def sandwich(whitening: Whitening, response: int, found: Clusters) -> Robust:
     ways, kind = _ways(design), clustered_by(design)
     parts = [found.scores.meat(key, whitening) for key in ways]
     counts = tuple(count for count, _ in parts)
-    if min(counts) < 2:
+    sizes = [_effective_count(solution, key, n) for key, n in zip(ways, counts, strict=True)]
+    if min(sizes) < _FEWEST_CLUSTERS:
         undefined = (
-            f"All the rows are in one cluster of {design.options.cluster[np.argmin(counts)]}, so "
+            f"All the {'recent ' * (min(counts) > 1)}rows are in one cluster of "
+            f"{design.options.cluster[np.argmin(sizes)]}, so "
             "clustered errors are undefined. Cluster on a finer factor."
         )
         return Robust(solution, response, kind, np.zeros((whitening.size,) * 2), counts, undefined)
-    signed = [(1, part) for part in parts] + [
-        (-1, found.scores.meat(found.scores.key, whitening)) for _ in ways[1:]
-    ]
-    meat = sum(sign * count / (count - 1) * each for sign, (count, each) in signed)
+    meat = sum(size / (size - 1) * each for size, (_, each) in zip(sizes, parts, strict=True))
+    if ways[1:]:
+        count, shared = found.scores.meat(found.scores.key, whitening)
+        size = max(_effective_count(solution, found.scores.key, count), *sizes)
+        meat = meat - size / (size - 1) * shared
 
     # A fixed effect that is nested in the clusters costs no degrees of freedom.
     df = float(solution.df_resid[0])
     for number, term in enumerate(solution.fixed_effects):
         if any(found.nesting.holds(number, key) for key in ways):
-            df += solution.parameters_of(term)
+            cost = 1.0
+            if effective := solution.effective:
+                cost = effective.rss_scale[0] * mean_decays(solution.sums, term.key).mean()
+            df += cost * solution.parameters_of(term)
     factor = (solution.observations[0] - 1) / df if df > 0 else np.nan
-    return Robust(solution, response, kind, np.array(meat * factor), counts)
+    return Robust(solution, response, kind, np.array(meat * factor), counts, df=min(sizes) - 1)
+
+
+def _effective_count(solution: Solution, key: Key, count: int) -> float:
+    """With a half-life, Kish's effective number of clusters, by the mean decay of each."""
+    if not solution.effective:
+        return count
+    decays = mean_decays(solution.sums, key)
+    return min(count, float(decays.sum() ** 2 / (decays @ decays)))
 
 
 def _ways(design: Design) -> list[Key]:

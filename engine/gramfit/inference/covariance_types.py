@@ -23,11 +23,11 @@ from gramfit.solve.solution import Solution
 
 def covariance_type(se: str | None, options: Options, lags: int | None = None) -> CovarianceType:
     """What `se=`, `cluster=`, `time=` and `lags=` ask for together."""
-    if options.half_life and (se not in (None, "classical") or lags is not None):
+    if options.half_life and (se not in (None, "classical", "clustered") or lags is not None):
         raise FormulaError(
-            f"A state with half_life= has only classical errors, so it takes no "
-            f"{'se=' if lags is None else 'lags='}. For others, use fit() with the decay written "
-            "in weights=."
+            "A state with half_life= keeps neither the rows that HC errors need nor the periods "
+            f"of HAC errors, so it takes no {f'se={se!r}' if lags is None else 'lags='}. For "
+            "robust errors, make it with cluster=, such as cluster='trunc(t, \"day\")'."
         )
     has_periods = options.time is not None and not options.half_life
     implied = "clustered" if options.cluster else "HAC" if has_periods else "classical"

@@ -67,9 +67,11 @@ class Robust(Covariance):
         meat: Floats,
         clusters: tuple[int, ...] = (),
         undefined: str | None = None,
+        df: float | None = None,
     ) -> None:
         """`clusters` has each clustering's G. `undefined` says why there are no errors, if so."""
         super().__init__(solution, response)
+        self._df = min(clusters) - 1 if clusters and df is None else df
         self.kind, self.clusters, self._undefined = kind, clusters, undefined
         self._basis_factor = solution.solved.basis_inverse_cholesky[0, regressors(solution)]
         self._sandwich = each = Sandwiches(
@@ -89,7 +91,7 @@ class Robust(Covariance):
 
     @property
     def df(self) -> float:
-        return min(self.clusters) - 1 if self.clusters else super().df
+        return super().df if self._df is None else self._df
 
     @property
     def digits(self) -> float:

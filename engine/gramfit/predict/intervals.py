@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gramfit.errors import FormulaError
-from gramfit.estimators.covariance import Classical
+from gramfit.estimators.covariance import ModelBased
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Expression
 from gramfit.passes.rows import Rows
@@ -43,8 +43,8 @@ class Intervals:
         factor = terms.covariance_factor() if terms else estimates.covariance.square_roots()[1]
         self._factor: Floats = factor.T.copy()
         self._quantile = estimates.covariance.reference.critical_value(level)
-        self._variance: float = estimates.variance
-        self._row_variance: float = estimates.sigma**2 if kind == "prediction" else 0.0
+        self._solution, self._variance = estimates.solution, estimates.sigma**2
+        self._row_variance: float = self._variance if kind == "prediction" else 0.0
         self._effects = effects = None if terms else estimates.solution.effects
         self._means: Any = (
             effects.products.matrix(of_means=True).rounded(len(self._factor)) if effects else None
@@ -62,13 +62,19 @@ class Intervals:
         else:
             width = size + (self._means.shape[0] if self._effects else 0)
             functions = rows.vectors(np.ones(count)).as_matrix().rounded(width)
-        if self._effects:  # A level's means are uncorrelated with the within estimates.
-            largest = self._effects.largest
-            functions = functions[:, :size] - functions[:, size:] @ self._means
-            variances += self._variance * largest.leverages(rows.z, largest.levels(codes))
+        solution = self._solution
+        if self._effects:
+            largest, of_levels = self._effects.largest, functions[:, size:]
+            functions = functions[:, :size] - of_levels @ self._means
+            if not solution.effective:  # A level's means are uncorrelated with the rest.
+                variances += self._variance * largest.leverages(rows.z, largest.levels(codes))
         for part in (slice(start, start + step) for start in range(0, count, step)):
             whitened = functions[part] @ self._factor
             variances[part] += np.einsum("ij,ij->i", whitened, whitened)
+            if self._effects and solution.effective:
+                within = functions[part] @ solution.solved.basis_inverse_cholesky[0].T
+                of_means = solution.meat.of_level_means(of_levels[part], within)
+                variances[part] += self._variance * of_means
         return variances
 
     def half_width(self, variances: Floats, batch: Batch) -> Floats:
@@ -83,16 +89,17 @@ class Intervals:
 
 def for_intervals(estimates: Estimates) -> Estimates:
     """The estimates, solved so that the variance of any fitted value can be found."""
-    if not isinstance(estimates.covariance, Classical):
+    if not isinstance(estimates.covariance, ModelBased):
         return estimates
     solution = estimates.solution.for_predicting.with_dummies("Intervals", "Leave out interval=.")
-    return replace(estimates, solution=solution, covariance=Classical(solution, estimates.response))
+    covariance = type(estimates.covariance)(solution, estimates.response)
+    return replace(estimates, solution=solution, covariance=covariance)
 
 
 def why_no_intervals(estimates: Estimates) -> str | None:
     if estimates.penalty is not None:
         return "A penalised fit has no standard errors, and so no intervals. Leave out interval=."
-    if estimates.solution.effects and not isinstance(estimates.covariance, Classical):
+    if estimates.solution.effects and not isinstance(estimates.covariance, ModelBased):
         return (
             "Absorbed effects have no robust errors, so their predictions have no intervals. "
             "Leave out interval=, use classical errors, or write the factor as a C(...) term."

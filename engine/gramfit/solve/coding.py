@@ -88,7 +88,9 @@ def _numbered(order: Indices, without: int, codes: int) -> Indices:
 def _omitted(factor: Categorical, sums: Sums, order: Indices, reference: int) -> int:
     """The reference level, unless it is so small that total − others would cancel its sums."""
     design = sums.design
-    if reference < 0 or design.by or not (sums.offsets or design.weights or design.forgetting):
+    if reference < 0 or not (sums.offsets or design.weights or design.forgetting):
+        return reference
+    if any(len(sums.levels[label]) > 1 for label in design.by):  # No level suits every group.
         return reference
     sizes: Floats = np.ones(len(order))
     if sums.design.layout.weight >= 0:

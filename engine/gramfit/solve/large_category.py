@@ -37,7 +37,8 @@ class LargeCategory(NamedTuple):
     @staticmethod
     def of(model: Design, sums: Sums) -> LargeCategory | None:
         is_possible = sums.levels and not (model.absorbed or model.instruments or sums.subtracted)
-        if not is_possible or max(map(len, sums.levels)) <= _MANY_LEVELS:
+        # Under a half-life, the levels' means are correlated with the other coefficients.
+        if not is_possible or model.forgetting or max(map(len, sums.levels)) <= _MANY_LEVELS:
             return None
         basis = Basis(model, sums)
         place = int(np.argmax(basis.widths))

@@ -19,7 +19,7 @@ from gramfit.formula import unparse
 from gramfit.solve import digits, far_levels, rounding
 from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import diagonal, high, weight_sum
-from gramfit.solve.effective_rows import EffectiveRows
+from gramfit.solve.effective_rows import EffectiveRows, Meat
 from gramfit.solve.equations import check_sums, why_no_rows
 from gramfit.solve.factorisation import is_diagonal, rss_given
 from gramfit.solve.fixed_effects.effects import Effects
@@ -35,6 +35,7 @@ from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Integers
 # A fit is exact if its residuals are within this many roundings, or 1/this of an integer's unit.
 _MOST_CANCELLATION = 1e4
 _EXACT_MARGIN = 1024.0
+_LEAST_DF = 1e-9  # Of the effective rows. Less may be rounding error.
 _TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
 
 
@@ -242,7 +243,15 @@ class Solution:
         """None unless the sums forget."""
         if self.by_group or not self.sums.design.forgetting:
             return self.by_group
-        return EffectiveRows.of(self.sums, self.basis.model)
+        return EffectiveRows.of(self.basis, self.sums)
+
+    @cached_property
+    def meat(self) -> Meat:
+        """Only if the sums forget."""
+        assert self.effective
+        return Meat(
+            self.effective, self.system, self.solved, self.whitened_regressors, self.effects
+        )
 
     @cached_property
     def observations(self) -> Floats:
@@ -278,7 +287,8 @@ class Solution:
         """The residual degrees of freedom of a model with so many parameters."""
         if not self.effective:
             return self.observations - parameters
-        df = self.observations - self.effective.parameter_cost * (parameters + self.counts - self.n)
+        df = self.observations - self.effective.rss_scale * self.meat.trace
+        df[df < _LEAST_DF * self.observations] = 0.0
         is_frequency = self.sums.design.options.weight_kind == "frequency"
         return np.array(df if is_frequency else np.minimum(df, self.n - parameters))
 
@@ -334,7 +344,7 @@ class Solution:
 
     @property
     def variance(self) -> Floats:
-        """What (XᵀWX)⁻¹ is multiplied by: σ², and with a half-life the mean decay too."""
+        """What sums of squares are compared with: σ², times the mean decay if there is one."""
         variance = self.row_variance
         return variance * self.effective.mean_decay[:, None] if self.effective else variance
 
@@ -368,10 +378,21 @@ class Solution:
 
     @cached_property
     def se(self) -> Floats:
-        unit = np.sqrt(self.unit_variances)
+        unit = np.sqrt(self._decayed_variances if self.effective else self.unit_variances)
         unit[self.aliased] = np.nan
-        se: Floats = np.sqrt(self.variance)[:, :, None] * unit[:, None]
+        se: Floats = np.sqrt(self.row_variance)[:, :, None] * unit[:, None]
         return se
+
+    @cached_property
+    def _decayed_variances(self) -> Floats:
+        return self.meat.unit_variances(self.solved.inverse_cholesky)
+
+    @property
+    def meat_digits(self) -> Floats:
+        """With a half-life, a limit on the correct digits of each system's standard errors."""
+        errors = np.einsum("gk,gkc->gc", self.meat.errors, self.solved.inverse_cholesky**2)
+        shares = errors / np.where(errors > 0, self._decayed_variances, 1.0)
+        return digits.as_digits(shares[:, self.shown].max(axis=1, initial=0.0))
 
     @cached_property
     def centred(self) -> bool:

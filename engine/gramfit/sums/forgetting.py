@@ -52,14 +52,23 @@ def at_latest_time(folds: Folds) -> Folds:
 def _scale(sums: Sums, factor: float) -> None:
     """Multiply every row's decay by a factor, and so its weight."""
     layout, slot = sums.design.layout, sums.design.decay_slots[0]
+    powers = np.isin(np.arange(layout.count), [*layout.decayed.values()])
     for key, table in sums.tables.items():
-        factors = factor ** (1 + (layout.tables[key].pairs == slot).sum(axis=1))
+        factors = factor ** (1 + powers[layout.tables[key].pairs].sum(axis=1))
         words = table.sums.swapaxes(0, 1).reshape(2, -1).copy()
         by = np.stack([np.tile(factors, table.size), np.zeros(words.shape[1])])
         multiply_arrays(words, by, scaled := np.empty_like(words))
         table.replace_sums(scaled.reshape(2, table.size, -1).swapaxes(0, 1).copy())
-    sums.stats.abs_error[:] *= np.sqrt(factor)
+    sums.stats.abs_error[: layout.count] *= factor ** (0.5 + powers)
     sums.stats.extents[:, [slot, layout.weight]] *= factor
+
+
+def with_squared_decays(sums: Sums) -> Sums:
+    """The sums of the model's columns at half the half-life. A row's own weight enters once."""
+    squared = sums.copy()
+    for key, table in squared.tables.items():
+        table.replace_sums(table.sums.take(sums.design.layout.decayed_entries(key), axis=2))
+    return squared
 
 
 def spans_of(layers: Iterable[Folds]) -> Spans:

@@ -111,13 +111,13 @@ def _solve_batch(
     gram, squares = basis.gram(partition.sums, partition.split, len(groups), system_of, rows)
     effective = None
     if design.forgetting:
-        effective = EffectiveRows.of(partition.sums, basis.model, len(groups), system_of, rows)
+        effective = EffectiveRows.of(basis, partition.sums, len(groups), system_of, rows)
     norms, by_slot = np.sqrt(np.abs(squares)), partition.abs_error(weight_sum(gram))
     abs_error = column_stats.ROUNDING * norms + by_slot[:, rounding.structure(basis).slots]
     system = System(basis, partition.sums, gram, norms, abs_error)
     solution = Solution(system, system.solve(), partition.counts[at], by_group=effective)
 
-    widths, without_reference = missing_levels(basis, partition, rows, groups)
+    widths, without_reference, has_light_reference = missing_levels(basis, partition, rows, groups)
     hidden = max(basis.shown.start - 1, 0)  # The dummies of fixed effects.
     level_status = np.where(widths < own.width - hidden, Status.ABSENT_LEVELS, Status.OK)
     level_status[without_reference.any(axis=1)] = Status.NO_REFERENCE_LEVEL
@@ -137,6 +137,9 @@ def _solve_batch(
             owners = partition.groups_of(cells.key, cells.codes) - groups.start
             unresolved = owners[cells.unresolved().any(axis=0)]
             imprecise[unresolved[collinear[unresolved]]] = True
+    # Such a level is lost to cancellation here, but not when its group is solved alone.
+    out.is_final[at] &= ~has_light_reference
+    collinear &= ~has_light_reference
     status = np.zeros(imprecise.shape, np.uint8)
     status[(solution.df_resid <= 0) & plain] = Status.NO_RESIDUAL_DF
     status[collinear & plain] = Status.COLLINEAR
@@ -156,7 +159,10 @@ def _solve_batch(
         arrays.df_inference[at] = np.inf
     for response in range(len(design.responses)):
         arrays.digits[at, response] = solution.digits(response)
+    if effective and estimator.covariance == CLASSICAL:
+        arrays.digits[at] = np.minimum(arrays.digits[at], solution.meat_digits[:, None])
     lacks_digits = (arrays.digits[at] < ENOUGH_DIGITS) & (status < Status.FAILED)
+    lacks_digits[has_light_reference] = False
     out.is_far[at] = (lacks_digits | (status == Status.IMPRECISE)).any(axis=1)
     return solution
 

@@ -16,10 +16,13 @@ from gramfit.solve.groups.partition import GroupRows, Partition
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Flags, Integers
 
+_LIGHT = 1e-6  # Of a group's weight.
+
 
 class MissingLevels(NamedTuple):
     widths: Integers  # (groups,): the columns that each would have alone, less fixed effects.
     without_reference: Flags  # (groups, k): the coefficients that refer to a level it lacks.
+    has_light_reference: Flags  # (groups,): whether one has rows, but next to no weight.
 
 
 def missing_levels(
@@ -28,15 +31,21 @@ def missing_levels(
     """For these consecutive groups, which have these rows."""
     start, count = groups.start, len(groups)
     without_reference = np.zeros((count, basis.width), np.bool_)
+    has_light_reference = np.zeros(count, np.bool_)
     levels: dict[Factor, tuple[int, Integers]] = {}  # How many in all, and in each group.
     for factor, coding in basis.codings.items():
         if isinstance(factor, Categorical) and not factor.absorbed and coding.order is not None:
             key = partition.key_with(factor.label)
-            codes = rows[key].keys
+            owners, codes = partition.groups_of(key, rows[key].keys) - start, rows[key].keys
+            own_codes, reference = codes[key.index(factor.label)], coding.order[coding.reference]
             present = np.zeros((count, len(coding.places)), np.bool_)
-            present[partition.groups_of(key, codes) - start, codes[key.index(factor.label)]] = True
+            present[owners, own_codes] = True
             levels[factor] = len(coding.order), present.sum(axis=1)
-            lacking = ~present[:, coding.order[coding.reference]]
+            lacking = ~present[:, reference]
+            if basis.layout.weight >= 0:
+                weights = rows[key].sums[:, 0, basis.layout.tables[key].entry[0, 0]]
+                excess = np.bincount(owners, weights * ((own_codes == reference) - _LIGHT), count)
+                has_light_reference |= (excess < 0) & ~lacking
             without_reference[lacking] |= np.repeat(
                 _refers_to(factor, basis.model.subterms), basis.widths
             )
@@ -48,7 +57,7 @@ def missing_levels(
                 every, seen = levels[term_factor]
                 own = own // (every - (not full)) * (seen - (not full))
         widths += own
-    return MissingLevels(widths, without_reference)
+    return MissingLevels(widths, without_reference, has_light_reference)
 
 
 def with_present_references(model: Design, sums: Sums) -> Design:
