@@ -252,3 +252,12 @@ def test_a_fit_without_numbers_is_refused():
     fits = gramfit.fit_many("y ~ x", FEW.assign(first=FEW.index == 0), by="first")
     with pytest.raises(gramfit.GramfitError, match=r"no fit to draw.*fewer rows"):
         fits[True].plot()
+
+
+def test_named_periods_are_drawn_by_name():
+    periods = {f"P{k}": 2 + k / 7 for k in range(9)}
+    data = {"t": FEW.x * 99, "y": np.cos(np.pi * FEW.x * 99) + FEW.z / 99}
+    fit = gramfit.fit(f"y ~ harmonics(t, periods={periods})", data)
+    assert fit.plot("spectrum").axes[0].texts[0].get_text() == "P0"
+    ticks = fit.plot("coefficients").axes[0].get_yticklabels()
+    assert ticks[0].get_text() == "harmonics(t, ...)[cos(P0)]"

@@ -74,11 +74,15 @@ class Canvas:
             for at in range(count)
         ]
 
-    def size_for_rows(self, rows: int) -> None:
-        """Make the figure as tall as a list of so many names needs."""
+    def name_rows(self, names: Sequence[str], spare_rows: int = 0) -> None:
+        """List the names down the left, in a figure that has room for them."""
+        self.name_ticks(self.ax.yaxis, names)
+        self.ax.set_ylim(len(names) - 0.4, -0.6)
         self._line = min(self._line, 70)  # The names take some of the width.
         if self.owned:
-            self.figure.set_figheight(max(2.0, 1.2 + 0.27 * rows))
+            longest = max(len(text.get_text()) for text in self.ax.get_yticklabels())
+            height = max(2.0, 1.2 + 0.27 * (len(names) + spare_rows))
+            self.figure.set_size_inches(max(WIDTH, 5.4 + longest / _LETTERS_AN_INCH), height)
 
     def lay_out_map(self, image: Any, name: str, *, plain_numbers: bool) -> None:
         """Add a colour bar, and give both axes one scale if asked or if their units seem alike."""
@@ -138,7 +142,8 @@ class Canvas:
 
     def finish(self) -> Figure:
         if self._path:
-            picture = _rendered(self.figure, self._path.suffix[1:].lower(), _DOTS_PER_INCH)
+            form = self._path.suffix[1:].lower()
+            picture = _rendered(self.figure, form, _DOTS_PER_INCH, cropped=self.owned)
             try:
                 self._path.write_bytes(picture)
             except OSError as error:
@@ -153,9 +158,12 @@ class Canvas:
         return self.figure
 
 
-def _rendered(figure: Figure, form: str, dots_per_inch: int) -> bytes:
+def _rendered(figure: Figure, form: str, dots_per_inch: int, cropped: bool = True) -> bytes:
+    """Cropping also takes in any label that a fixed aspect pushed over the edge."""
     picture = io.BytesIO()
-    figure.savefig(picture, format=form, dpi=dots_per_inch)
+    figure.savefig(
+        picture, format=form, dpi=dots_per_inch, bbox_inches="tight" if cropped else None
+    )
     return picture.getvalue()
 
 

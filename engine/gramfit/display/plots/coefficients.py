@@ -38,7 +38,6 @@ def draw_coefficients(canvas: Canvas, estimates: Estimates) -> None:
     notes += [f"{len(estimates.aliased):,} dropped as collinear"] * bool(estimates.aliased)
 
     lines = np.arange(len(shown))
-    canvas.size_for_rows(len(shown))
     ax.axvline(0, color=INK, lw=0.8, zorder=1)
     ax.grid(axis="y", color=FAINT, alpha=0.35, lw=0.6)
     texts = [f"{value:.4g}" for value in coef[shown]]
@@ -47,8 +46,7 @@ def draw_coefficients(canvas: Canvas, estimates: Estimates) -> None:
         ax.hlines(lines, low, high, color=DATA, lw=1.6, zorder=3)
         texts = list(map(_with_margin, coef[shown], (high - low) / 2))
     ax.plot(coef[shown], lines, "o", color=DATA, ms=5.5, mec="white", mew=0.6, zorder=4)
-    ax.set_ylim(len(shown) - 0.4, -0.6)
-    canvas.name_ticks(ax.yaxis, [names[at] for at in shown])
+    canvas.name_rows([names[at] for at in shown])
     values = ax.secondary_yaxis("right")
     canvas.name_ticks(values.yaxis, [text.replace("-", "−") for text in texts], color=INK)
     values.tick_params(length=0, labelsize=8.5)
@@ -65,4 +63,4 @@ def _with_margin(value: float, margin: float) -> str:
     if not 1e-5 < margin < 1e5 or abs(value) > 1e6:
         return f"{value:.4g} ± {margin:.2g}"
     places = max(0, 1 - int(np.floor(np.log10(margin))))
-    return f"{value:.{places}f} ± {margin:.{places}f}"
+    return f"{value:z.{places}f} ± {margin:.{places}f}"

@@ -7,11 +7,12 @@ import numpy as np
 from gramfit.base.kinds import Kind
 from gramfit.base.times import SECONDS_A_DAY
 from gramfit.design.variables import Phase
-from gramfit.display.plots.canvas import DATA, INK, MODEL, Canvas
+from gramfit.display.plots.canvas import DATA, INK, MODEL, Canvas, clipped
 from gramfit.estimators.estimates import Estimates
 from gramfit.expressions.floats import to_float64
 from gramfit.formula import unparse
 from gramfit.inference.spectrum import harmonics
+from gramfit.solve.harmonic_pairs import harmonic_pairs
 
 _MOST_NAMED = 6
 _UNITS = {"s": 1.0, "min": 60.0, "h": 3_600.0, "d": SECONDS_A_DAY}
@@ -35,7 +36,7 @@ def draw_spectrum(canvas: Canvas, estimates: Estimates) -> None:
     ax.set_ylim(bottom=0)
     ax.set_xlim(0, frequency.max() * 1.06)
 
-    named: list[int] = []
+    named, pairs = list[int](), [*harmonic_pairs(estimates.solution)]
     peak = np.nan_to_num(amplitude)
     for at in np.argsort(-peak)[:_MOST_NAMED].tolist():
         near = np.abs(frequency[named] - frequency[at]) < 0.1 * frequency.max()
@@ -43,11 +44,13 @@ def draw_spectrum(canvas: Canvas, estimates: Estimates) -> None:
         if peak[at] > 0.02 * peak.max() and not (near & level).any():
             named.append(at)
             text = _duration(period[at]) if timed else f"{period[at]:.4g}"
+            if pairs[at].harmonic.short_name[:1].isalpha():  # The periods were given names.
+                text = clipped(pairs[at].short_name, 20)
             # To the side that no taller neighbour's stem runs through.
             side = -1 if (frequency[named[:-1]][near] > frequency[at]).any() else 1
             ax.annotate(
                 text, (frequency[at], peak[at]), (5 * side, 3), textcoords="offset points",
-                ha="left" if side > 0 else "right", size=8.5, color=INK,
+                ha="left" if side > 0 else "right", size=8.5, color=INK, parse_math=False,
             )  # fmt: skip
     caption = "; ".join([*notes, "labels give periods"]) + "."
     across = f"Frequency (cycles per {'day' if timed else 'unit'})"

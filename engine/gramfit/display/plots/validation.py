@@ -63,15 +63,15 @@ def _draw_formulas(
     canvas: Canvas, candidates: Sequence[str], mse: Floats, se: Floats, best: int
 ) -> None:
     ax, shown = canvas.ax, np.sort(np.argsort(mse, kind="stable")[:_MOST_NAMED])
-    canvas.size_for_rows(len(shown) + 2)
     ax.errorbar(mse[shown], range(len(shown)), xerr=se[shown], fmt="o", color=DATA, ms=4.5, lw=1.2)
     ax.plot(mse[best], np.searchsorted(shown, best), **_LOWEST)
     ax.axvline(mse[best] + se[best], **_WITHIN)
-    ax.set(xscale=_scale(mse[shown]), ylim=(len(shown) - 0.4, -0.6))
-    canvas.name_ticks(ax.yaxis, [candidates[at] for at in shown])
+    ax.set_xscale(_scale(mse[shown]))
+    ax.tick_params(which="minor", labelbottom=False)  # On a short axis, they would overlap.
+    canvas.name_rows([candidates[at] for at in shown], spare_rows=2)
     among = f"The best {len(shown)} of {len(mse):,}. " * (len(shown) < len(mse))
     canvas.label("Cross-validation", f"{among}Bars are ± 1 standard error.", _ERROR, "")
 
 
 def _scale(mse: Floats) -> str:
-    return "log" if np.nanmax(mse) > 20 * np.nanmin(mse) > 0 else "linear"
+    return "log" if np.nanmax(mse) > 100 * np.nanmin(mse) > 0 else "linear"
