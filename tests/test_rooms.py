@@ -18,7 +18,8 @@ ROOMS = [
         f"gramfit.{room}"
         for room in (
             "errors", "base", "formula", "design", "expressions", "sources", "parallel", "sums",
-            "solve", "passes", "state", "estimators", "inference", "predict", "display", "api",
+            "solve", "passes", "state", "estimators", "inference", "model_file", "predict",
+            "display", "api",
         )
     ),
     "gramfit",  # The list of public names.

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gramfit.api.periodogram import Periodogram as Periodogram
     from gramfit.api.periodogram import periodogram as periodogram
     from gramfit.api.result import Fit as Fit
+    from gramfit.api.saved_model import load_model as load_model
     from gramfit.api.score import Score as Score
     from gramfit.api.update_state import update_state as update_state
     from gramfit.errors import GramfitError as GramfitError
@@ -43,6 +44,7 @@ _HOMES = {
     "fit": "api.fit",
     "fit_many": "api.fit",
     "load": "api.accumulator",
+    "load_model": "api.saved_model",
     "merge": "api.accumulator",
     "periodogram": "api.periodogram",
     "update_state": "api.update_state",

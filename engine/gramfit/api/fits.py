@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gramfit import model_file
 from gramfit.api.keywords import Csv, Filtered, Unseen, refusing_table_keywords
 from gramfit.api.result import Fit
 from gramfit.api.score import Score, score_of
@@ -243,6 +244,17 @@ class Fits(Mapping[Any, Fit]):
         labels = self._labels.at(np.array(groups, np.int64) * len(self.responses) + at)
         by_label = {label: found[group] for label, group in zip(labels, groups, strict=True)}
         return score_of(reduce(ErrorSums.merge, found.values(), ErrorSums()), groups=by_label)
+
+    def save_model(self, path: str | PathLike[str]) -> None:
+        """Write all the fits, as `Fit.save_model` does one.
+
+        Examples
+        --------
+        >>> lines.save_model("lines.model")
+        >>> gramfit.load_model("lines.model")["b"].coef
+        array([ 5., -1.])
+        """
+        model_file.save(self._stack, path)
 
     def _place_of(self, response: str | None) -> int:
         if response not in self.responses and (response or len(self.responses) > 1):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyarrow as pa
 
+from gramfit import model_file
 from gramfit.api.keywords import Csv, Filtered, Interval, Scale, Unseen, refusing_table_keywords
 from gramfit.api.score import Score, score_of
 from gramfit.api.tables import FitTables
@@ -268,6 +269,15 @@ class Fit(FitTables):
         applies_filter = PredictionOptions(filtered=filtered).applies_filter
         sums = error_sums(self._estimates, rows, filtered=applies_filter)
         return score_of(sums, has_family=bool(self.family))
+
+    def save_model(self, path: str | PathLike[str]) -> None:
+        """Write the whole fit, atomically, for `gramfit.load_model`. The file holds no code.
+
+        Examples
+        --------
+        >>> line.save_model("line.model")
+        """
+        model_file.save(self._estimates, path)
 
     def plot(
         self,

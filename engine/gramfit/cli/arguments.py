@@ -80,6 +80,8 @@ _OPTIONS = {
     "plot_kind": _value("KIND", "coefficients, fit, residuals, smooths or spectrum"),
     "plot_x": _value("COLUMN", "draw against this column; twice for a surface", action="append"),
     "save": _value("STATE", "save the sums, to update, merge or predict with later"),
+    "save_model": _value("MODEL", "save the finished fit, to show, predict or score with later"),
+    "response": _value("NAME", "the response to use, if there are several"),
     "force": _flag("replace the output if it exists"),
     "keep": _value("COLUMN", "copy this column to the output; may be repeated", action="append"),
     "derivative": _value(
@@ -92,7 +94,7 @@ _OPTIONS = {
     "interval": _value("KIND", "add limits: confidence or prediction"),
     "level": _value("P", "the interval's probability (default: 0.95)", type=float),
     "unseen": _value("WHAT", "for a level that the fit never saw: error (the default) or nan"),
-    "filtered": _value("WHAT", "for a row that the state's filter rejects: nan or predict"),
+    "filtered": _value("WHAT", "for a row that the model's filter rejects: nan or predict"),
     "csv": _value("NAME=VALUE", "an option for text files", action="append", type=_setting),
     "threads": _value("N", "how many to use (default: one a core)", type=int),
     "progress": {
@@ -114,6 +116,7 @@ _FORMULA = 'such as "fare ~ distance + C(zone)"'
 _SUBMODEL = "a sub-model of the state's formula"
 _SOURCES = "files, folders, patterns or URIs; - is standard input"
 _STATE = "a file of saved sums"
+_MODEL = "a saved model, or a state to solve"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -183,8 +186,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     fit = command("fit", "fit a formula to data")
     fit.add_argument("formula", metavar="FORMULA", help=_FORMULA)
     fit.add_sources()
-    fit.add_options("family", "link", *ROWS, *SOLVING, *_SHOWING, "plot_x", "save", "force")
-    fit.add_options("duplicates", *READING)
+    fit.add_options("family", "link", *ROWS, *SOLVING, *_SHOWING, "plot_x", "save", "save_model")
+    fit.add_options("force", "duplicates", *READING)
 
     search = command("periodogram", "find the period of a cycle")
     search.add_argument("formula", metavar="FORMULA", help='without the cycle, such as "mag ~ 1"')
@@ -196,7 +199,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     update = command("update", "add to a state the files that it has not counted")
     update.add_argument("state", metavar="STATE", help=f"{_STATE}, which --formula creates")
     update.add_sources()
-    update.add_options("formula", *ROWS, *KEEPING, "shard", "duplicates", "deleted", *READING)
+    update.add_options("formula", *ROWS, *KEEPING, "shard", "duplicates", "deleted", "json")
+    update.add_options(*READING)
 
     remove = command("remove", "take files out of a state that was made with --per-file")
     remove.add_argument("state", metavar="STATE", help=_STATE)
@@ -215,15 +219,24 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         help=f"{_SUBMODEL}; repeat it to choose among several by cross-validation",
     )
     solve.add_argument("--cross-validate", **_flag("score the model or penalty on the folds"))
-    solve.add_options(*SOLVING, "allow_incomplete", *_SHOWING)
+    solve.add_options(*SOLVING, "allow_incomplete", *_SHOWING, "save_model", "force")
 
-    show = command("show", "say what a state holds")
-    show.add_argument("state", metavar="STATE", help=_STATE)
+    show = command("show", "say what a state holds, or print a saved model")
+    show.add_argument("state", metavar="FILE", help="a state or a saved model")
+    show.add_options("json", "all")
 
-    predict = command("predict", "write a state's predictions for some rows")
-    predict.add_argument("state", metavar="STATE", help=_STATE)
-    predict.add_sources()
+    def using_model(name: str, summary: str) -> _Parser:
+        parser = command(name, summary)
+        parser.add_argument("state", metavar="MODEL", help=_MODEL)
+        parser.add_sources()
+        parser.add_argument("--formula", action="append", help=_SUBMODEL)
+        parser.add_options(*SOLVING, "allow_incomplete", "response")
+        return parser
+
+    predict = using_model("predict", "write a model's predictions for some rows")
     predict.add_argument("-o", "--output", required=True, metavar="OUT", help="the file to write")
-    predict.add_argument("--formula", action="append", help=_SUBMODEL)
-    predict.add_options(*SOLVING, "allow_incomplete", *PREDICTING, "force", *READING)
+    predict.add_options(*PREDICTING, "force", *READING)
+
+    score = using_model("score", "say how well a model predicts some rows")
+    score.add_options("filtered", "json", *READING)
     return top, dict(commands.choices)

@@ -9,16 +9,18 @@ import gramfit
 from gramfit.api.accumulator import state_of
 from gramfit.api.result import Fit
 from gramfit.api.update_state import update_state
+from gramfit.base.phrases import listed
 from gramfit.cli.arguments import KEEPING, PREDICTING, READING, ROWS, SEARCHING, SOLVING
 from gramfit.cli.demo import demonstrate
-from gramfit.cli.outputs import check_output, is_parquet
-from gramfit.cli.printing import print_result, say, tell
+from gramfit.cli.outputs import begins_with, check_output
+from gramfit.cli.printing import print_json, print_result, say, say_with_counts, tell
 from gramfit.display.plots.canvas import Canvas
 from gramfit.errors import FormulaError, GramfitError
 from gramfit.formula import parse_formula
 from gramfit.inference.covariance_types import covariance_type
 from gramfit.solve.penalties import parse_penalty
-from gramfit.state.describing import gaps_in
+from gramfit.state.container import MODEL
+from gramfit.state.describing import gaps_in, plain_values
 from gramfit.state.state_file import StateFile
 from gramfit_kernels.compiling import before_compiling
 
@@ -49,14 +51,14 @@ def _demo(arguments: Namespace) -> None:
 def _fit(arguments: Namespace) -> None:
     options = _given(arguments, *ROWS, *SOLVING, *READING, "save", "duplicates")
     several = _is_several(arguments.formula, arguments.by)
-    if arguments.save is not None:
-        check_output(arguments.save, arguments.sources, may_replace=bool(arguments.force))
-    _check_plot(arguments, arguments.sources, several, arguments.save)
+    _check_outputs(arguments, arguments.sources, several)
     options |= _given(arguments, "family", "link")
     if several and options.keys() & {"family", "link"}:
         raise GramfitError(_ONE_FIT.format("--family"))
     function: Any = gramfit.fit_many if several else gramfit.fit
     result = function(arguments.formula, _source(arguments), **options)
+    if arguments.save_model is not None:
+        result.save_model(arguments.save_model)
     print_result(result, as_json=arguments.json, every_term=arguments.all)
     if arguments.plot is not None:
         source = None if "-" in arguments.sources else _source(arguments)
@@ -65,7 +67,7 @@ def _fit(arguments: Namespace) -> None:
 
 
 def _periodogram(arguments: Namespace) -> None:
-    _check_plot(arguments, arguments.sources)
+    _check_outputs(arguments, arguments.sources)
     options = _given(arguments, "time", *SEARCHING, *READING)
     result = gramfit.periodogram(arguments.formula, _source(arguments), **options)
     print_result(result, as_json=arguments.json, every_term=False)
@@ -76,7 +78,11 @@ def _periodogram(arguments: Namespace) -> None:
 def _update(arguments: Namespace) -> None:
     options = _given(arguments, "formula", "shard", *ROWS, *KEEPING, *READING)
     options |= _given(arguments, "duplicates", "deleted")
-    say(update_state(arguments.state, _source(arguments), **options).last_update)
+    sums = update_state(arguments.state, _source(arguments), **options)
+    if arguments.json and sums.last_update is not None:
+        print_json(sums.last_update._asdict() | {"state": plain_values(state_of(sums))})
+    else:
+        say(sums.last_update)
 
 
 def _remove(arguments: Namespace) -> None:
@@ -97,8 +103,11 @@ def _merge(arguments: Namespace) -> None:
 
 
 def _solve(arguments: Namespace) -> None:
-    _check_plot(arguments, [arguments.state])
+    _check_outputs(arguments, [arguments.state])
     result = _solved(gramfit.load(arguments.state), arguments, arguments.cross_validate)
+    if arguments.save_model is not None:
+        model = result if isinstance(result, gramfit.Fits) else _one_fit(result, "--save-model")
+        model.save_model(arguments.save_model)
     print_result(result, as_json=arguments.json, every_term=arguments.all)
     if arguments.plot is None:
         return
@@ -109,31 +118,73 @@ def _solve(arguments: Namespace) -> None:
 
 
 def _show(arguments: Namespace) -> None:
-    say(gramfit.load(arguments.state).describe())
+    if begins_with(arguments.state, MODEL.magic):
+        model = gramfit.load_model(arguments.state)
+        print_result(model, as_json=arguments.json, every_term=arguments.all)
+    elif arguments.json:
+        print_json(plain_values(state_of(gramfit.load(arguments.state))))
+    else:
+        say(gramfit.load(arguments.state).describe())
 
 
 def _predict(arguments: Namespace) -> None:
-    may_replace = arguments.force or is_parquet(arguments.output)
+    may_replace = arguments.force or begins_with(arguments.output, b"PAR1")
     check_output(arguments.output, [arguments.state, *arguments.sources], may_replace=may_replace)
-    sums, source = gramfit.load(arguments.state), _source(arguments)
-    recipe, options = state_of(sums).recipe, _given(arguments, *PREDICTING, *READING)
+    source, options = _source(arguments), _given(arguments, *PREDICTING, *READING)
     if len(arguments.derivative or ()) == 1:  # Several are refused, as in Python.
         options["derivative"] = arguments.derivative[0]
-    saved = (covariance_type(se, recipe.options) for se in recipe.defaults.se)
-    if any(covariance.needs_rows for covariance in saved) and not arguments.interval:
-        arguments.se = arguments.se or "classical"  # Only an interval depends on the errors.
-    for name in ("interval", "level", "derivative", "terms") if recipe.options.by else ():
-        if name in options:
+    model = _model(arguments, options)
+    for name in ("interval", "level", "derivative", "terms"):
+        if name in options and isinstance(model, gramfit.Fits):
             raise GramfitError(
                 "Predictions by group have no intervals, derivatives or choice of terms. Leave out "
                 f"--{name}, or fit one group, with --where in place of --by."
             )
-    result = _solved(sums, arguments)
+    counts = model.predict_to(source, arguments.output, **options)
+    say_with_counts(counts, counts)
+
+
+def _score(arguments: Namespace) -> None:
+    source, options = _source(arguments), _given(arguments, "filtered", *READING)
+    score = _model(arguments, options).score(source, **options)
+    if arguments.json:
+        print_json(score.to_dict())
+    else:
+        say_with_counts(score, score.counts)
+
+
+def _model(arguments: Namespace, options: dict[str, Any]) -> "Fit | gramfit.Fits":
+    """What a saved model or a state predicts with. Fits by group put a response in `options`."""
+    if begins_with(arguments.state, MODEL.magic):
+        for name in _given(arguments, "formula", *SOLVING, "allow_incomplete"):
+            raise GramfitError(
+                f"{arguments.state} is a saved model, which is solved already. Leave out "
+                f"--{name.replace('_', '-')}, or give a state, as `gramfit fit --save` writes."
+            )
+        result = gramfit.load_model(arguments.state)
+    else:
+        sums = gramfit.load(arguments.state)
+        recipe = state_of(sums).recipe
+        saved = (covariance_type(se, recipe.options) for se in recipe.defaults.se)
+        has_interval = "interval" in options and not recipe.options.by
+        if any(covariance.needs_rows for covariance in saved) and not has_interval:
+            arguments.se = arguments.se or "classical"  # Only an interval depends on the errors.
+        result = _solved(sums, arguments)
     if not isinstance(result, gramfit.Fits):
-        result = _one_fit(result, "predict")
-    elif len(result.responses) > 1:
-        raise GramfitError("predict takes one response, not several. Choose it with --formula.")
-    say(result.predict_to(source, arguments.output, **options))
+        result = _one_fit(result, arguments.command)
+    responses = (result.response,) if isinstance(result, Fit) else result.responses
+    response = arguments.response or (None if responses[1:] else responses[0])
+    if response not in responses:
+        raise GramfitError(
+            f"{arguments.command} takes one response, of {listed(responses)}. Choose it with "
+            "--response."
+        )
+    if isinstance(result, Fit):
+        return result
+    if not result.by:
+        return result[response]
+    options["response"] = response
+    return result
 
 
 def _solved(sums: "gramfit.Accumulator", arguments: Namespace, cross_validate: bool = False) -> Any:
@@ -188,19 +239,21 @@ def _source(arguments: Namespace) -> Any:
     return arguments.sources[0] if len(arguments.sources) == 1 else arguments.sources
 
 
-def _check_plot(
-    arguments: Namespace, inputs: list[str], several: bool = False, saved: str | None = None
-) -> None:
+def _check_outputs(arguments: Namespace, inputs: list[str], several: bool = False) -> None:
     """Refuse now what would otherwise fail after a long fit."""
+    options: dict[str, str] = {}  # By the file that each names.
+    for name in ("save", "save_model", "plot"):
+        if (path := getattr(arguments, name, None)) is not None:
+            option, file = f"--{name.replace('_', '-')}", os.path.realpath(os.path.expanduser(path))
+            if options.setdefault(file, option) != option:
+                raise GramfitError(f"{option} and {options[file]} name the same file. Change one.")
+            check_output(path, inputs, may_replace=name == "plot" or bool(arguments.force))
     if arguments.plot is None:
         if arguments.plot_kind or getattr(arguments, "plot_x", None):
             raise GramfitError("There is no file to draw to. Add --plot FILE.")
         return
     if several:
         raise GramfitError(_ONE_FIT.format("--plot"))
-    if saved is not None and os.path.realpath(saved) == os.path.realpath(arguments.plot):
-        raise GramfitError("--plot and --save name the same file. Change one.")
-    check_output(arguments.plot, inputs, may_replace=True)
     Canvas(None, arguments.plot)  # Needs matplotlib, and a picture's name.
 
 
@@ -214,4 +267,5 @@ _COMMANDS = {
     "solve": _solve,
     "show": _show,
     "predict": _predict,
+    "score": _score,
 }

@@ -25,11 +25,11 @@ def check_output(path: str, inputs: Sequence[str], *, may_replace: bool) -> None
         raise GramfitError(f"{path} already exists. Choose another name, or add --force.")
 
 
-def is_parquet(path: str) -> bool:
-    if not os.path.isfile(path):
+def begins_with(path: str, magic: bytes) -> bool:
+    if not os.path.isfile(path := os.path.expanduser(path)):
         return False
     with open(path, "rb") as file:
-        return file.read(4) == b"PAR1"
+        return file.read(len(magic)) == magic
 
 
 def _local_files(inputs: Sequence[str]) -> list[os.stat_result]:

@@ -77,7 +77,7 @@ class Robust(Covariance):
         self._sandwich = each = Sandwiches(
             solution, response, meat[None] * (np.nan if undefined else 1.0)
         )
-        self._aliased, self._factor, self._meat = each.aliased[0], each.factors[0], each.meats[0]
+        self._aliased, self._factor, self.meat = each.aliased[0], each.factors[0], each.meats[0]
         self._negative, self._vanishing = each.negative[0], each.vanishing[0]
 
     @cached_property
@@ -125,9 +125,9 @@ class Robust(Covariance):
 
     @cached_property
     def _eigen(self) -> tuple[Floats, Floats]:
-        if np.isnan(self._meat).any():
-            return self._meat.diagonal(), self._meat
-        return np.linalg.eigh(self._meat)
+        if np.isnan(self.meat).any():
+            return self.meat.diagonal(), self.meat
+        return np.linalg.eigh(self.meat)
 
     def _is_indefinite(self) -> bool:
         values = self._eigen[0]

@@ -27,7 +27,7 @@ from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.smooths.curves import unpenalised
 from gramfit.solve.sparse import Sparse
-from gramfit.solve.system import Smoothing, Solved, System
+from gramfit.solve.system import ChosenCurve, Smoothing, Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Integers
@@ -84,7 +84,10 @@ class Solution:
         return Solution(system, free.solve(), counts)
 
     def smoothed(
-        self, dispersion: float | None = None, earlier: Solution | None = None
+        self,
+        dispersion: float | None = None,
+        earlier: Solution | None = None,
+        chosen: Sequence[ChosenCurve] = (),
     ) -> Solution:
         """The whole fit, from an `unsmoothed` one. The arguments are those of `Smoothed`."""
         if not self.basis.model.has_smooths:
@@ -96,7 +99,9 @@ class Solution:
             dispersion = float(self.variance[0, 0])
         df = float(self.df_resid[0])
         before = earlier.solved if earlier else None
-        solved = Smoothed(unpenalised(self.system), self.solved, gram, df, dispersion, before)
+        solved = Smoothed(
+            unpenalised(self.system), self.solved, gram, df, dispersion, before, chosen
+        )
         return replace(self, solved=solved)
 
     @cached_property
