@@ -10,6 +10,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import gramfit
+from gramfit.errors import DataError
 from tests.exact import exact_fit
 
 ROWS = 600
@@ -59,6 +60,15 @@ def test_the_sums_alone_admit_to_fewer_digits():
     assert fit.digits <= exact.digits(fit.coef) < 11
 
 
+def test_sums_that_cannot_tell_large_residuals_from_none_refuse():
+    rows = messages()
+    rows["received"] = rows["sent"] + rows["delay"] // 40
+    rows["y"] = rows["delay"] // 40 + rows["x"] / 40
+    with pytest.raises(DataError, match=r"how large the residuals are.*read twice"):
+        gramfit.Accumulator("y ~ sent + received").update(rows).solve()
+    assert_exact(gramfit.fit("y ~ sent + received", rows), rows, [np.ones(ROWS, int)])
+
+
 def test_aliased_columns_dropped_rows_and_an_executor_change_nothing():
     rows = messages()
     extra = {name: np.append(values, values[:3]) for name, values in rows.items()}
@@ -94,9 +104,19 @@ def test_predictions_are_those_of_the_well_conditioned_model(rest):
     assert fit.se[fit.names.index("received")] == pytest.approx(theirs.bse["delay"], rel=1e-11)
 
 
-@pytest.mark.parametrize("errors", ["HC1", "HC3"])
-def test_robust_errors_are_those_of_the_well_conditioned_model(errors):
-    rows = pd.DataFrame(messages())
-    fit = gramfit.fit("y ~ sent + received | g", rows, se=errors)
-    theirs = smf.ols("y ~ I(sent / 1e14) + delay + C(g)", rows).fit(cov_type=errors)
-    assert fit.se[1] == pytest.approx(theirs.bse["delay"], rel=1e-11)
+@pytest.mark.parametrize("rest", ["+ C(g)", "| g", "+ C(shop)"])
+@pytest.mark.parametrize("errors", ["HC1", "HC3", "clustered"])
+def test_robust_errors_are_those_of_the_well_conditioned_model(errors, rest):
+    rows = pd.DataFrame(messages()).assign(shop=np.arange(ROWS) % 40, day=np.arange(ROWS) // 7)
+    model = smf.ols(f"y ~ I(sent / 1e14) + delay + C({'shop' if 'shop' in rest else 'g'})", rows)
+    if errors == "clustered":
+        options, theirs = (
+            {"cluster": "day"},
+            model.fit(cov_type="cluster", cov_kwds={"groups": rows.day}),
+        )
+    else:
+        options, theirs = {"se": errors}, model.fit(cov_type=errors)
+    fit = gramfit.fit(f"y ~ sent + received {rest}", rows, **options)
+    tolerance = 10 ** -min(fit.digits, 11)
+    assert fit.se[fit.names.index("received")] == pytest.approx(theirs.bse["delay"], rel=tolerance)
+    assert fit.digits >= 11 or errors == "clustered"

@@ -29,6 +29,7 @@ from gramfit.solve.groups.partition import check_groups_so_far
 from gramfit.solve.large_category import LargeCategory
 from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
+from gramfit.sums.downdating import FEWEST_DIGITS
 from gramfit.sums.sums import Sums
 
 # For 12 true digits, since the estimate understates by about half a digit even on the worst rows.
@@ -145,8 +146,23 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
         return refined(solution, model, reading)
     if reading and _rss_lacks_digits(solution):
         every = range(len(model.design.responses))
-        return solution.with_rss([residual_squares(solution, model, reading, at) for at in every])
+        rss = [residual_squares(solution, model, reading, at) for at in every]
+        solution = solution.with_rss(rss)
+    _check_residuals(solution, reading)
     return solution
+
+
+def _check_residuals(solution: Solution, reading: Reading | None) -> None:
+    """Refuse a fit that looks exact, if rounding could hide residuals that are not even small."""
+    if not np.count_nonzero(is_hidden := solution.hides_residuals):
+        return
+    squares = solution.sums.squares[np.add(solution.basis.model.responses, 1)]
+    if (is_hidden & (solution.rss_floor * 10.0**FEWEST_DIGITS > squares)).any():
+        first = "Leave" if reading else "Use fit() on data that can be read twice, or leave"
+        raise DataError(
+            "The sums cannot tell how large the residuals are, because the columns are nearly "
+            f"collinear. {first} out a term that the others nearly determine."
+        )
 
 
 def with_far_levels_centred(problem: Problem) -> Problem:

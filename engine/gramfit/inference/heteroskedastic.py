@@ -51,7 +51,8 @@ class _SquaredResiduals:
     """The rule that weights the rows of the meat. Its statistic counts the rows of leverage 1.
 
     With fixed effects it gives the columns too: the regressors, with the effects partialled out
-    (the Frisch–Waugh–Lovell theorem). Their sums need no tables by level.
+    (the Frisch–Waugh–Lovell theorem). Their sums need no tables by level. So it does for nearly
+    collinear columns, whose products would lose the digits that refinement restored.
     """
 
     def __init__(
@@ -63,7 +64,8 @@ class _SquaredResiduals:
         self._solution, self._response, self._group_index = solution, response, group_index
         self._whitening = Whitening(solution, with_hidden=self._power > 0)
         rows = regressors(solution)
-        self._new_columns = rows.stop - rows.start if solution.effects else 0
+        by_row = solution.effects or solution.solved.is_refined
+        self._new_columns = rows.stop - rows.start if by_row else 0
         # Powers of two near 1/σ² keep each system's new weights from overflowing.
         rss = np.maximum(solution.rss[:, response], solution.rss_floor[:, response])
         exponents = np.frexp(rss / np.maximum(solution.observations, 1))[1]
@@ -104,11 +106,13 @@ class _SquaredResiduals:
 
     def _unit_leverages(self, run: FittedRows, whitened: Floats | None) -> Floats:
         """The leverages that the rows would have at a weight of 1."""
-        if whitened is None or not (effects := self._solution.effects):
+        if whitened is None:
             return self._whitening.squared_norms(run.rows)
+        leverages: Floats = np.einsum("dr,dr->r", whitened, whitened)
+        if not (effects := self._solution.effects):
+            return leverages
         largest, singletons = effects.largest, self._solution.singletons
         levels = largest.levels(run.codes)
-        leverages = np.einsum("dr,dr->r", whitened, whitened)
         leverages += largest.leverages(run.rows.z, levels)
         # A row that the fixed effects alone fit exactly has no influence on any coefficient.
         matters = largest.counts[levels] > largest.ranks[levels]

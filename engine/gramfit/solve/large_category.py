@@ -205,6 +205,7 @@ class _FromEffects(Solution):
             found,
             inverse_cholesky=np.hstack([self._loadings, own]),
             whitened=np.hstack([found.whitened, widened(constant)]),
+            is_refined=False,  # Robust errors come from the dense solve, which is not.
         )
         errors = digits.errors_of(within.system, factors, response)
         return errors._replace(exact=errors.exact._replace(rss=within.errors(response).exact.rss))

@@ -73,8 +73,8 @@ def _hidden_by_rounding(solution: Solution, response: int) -> Iterator[str]:
     if in_fit > max(least, solution.rss[0, response] ** 0.5):
         yield (
             "The residuals are within the rounding of the computed columns, which the fit "
-            "magnifies, so no digit is certain. Shift a variable that barely varies before taking "
-            "a function of it, or write poly(), which is exact."
+            "magnifies, so sigma and the errors may measure only that. Subtract a typical value "
+            "from a variable before taking a function of it, or write poly(), which is exact."
         )
 
 
