@@ -135,6 +135,21 @@ def test_predictions_are_written_with_their_keys(command, frame):
     )
 
 
+def test_the_plot_options_reach_the_plot(command, frame):
+    command("fit 'y ~ C(w) * g' data --save s --plot qq.svg --plot-kind qq")
+    assert "Normal quantile" in Path("qq.svg").read_text("utf-8")
+    command("solve s --plot event.svg --plot-kind event --plot-x w")
+    assert "the reference period is 1" in Path("event.svg").read_text("utf-8")
+    for aspect in ("equal", "auto"):
+        words = f"--plot-kind residuals --plot-x x --plot-x w --plot-aspect {aspect}"
+        command(f"fit 'y ~ x' data --plot {aspect}.png {words}")
+    assert Path("equal.png").read_bytes() != Path("auto.png").read_bytes()
+    assert (
+        "Give --plot-x one of" in command("solve s --plot p.svg --plot-kind event --plot-x z").err
+    )
+    assert "Use `gramfit fit`" in command("solve s --plot p.svg --plot-kind qq").err
+
+
 def test_a_fit_is_drawn(command, frame):
     assert command("fit 'y ~ x + z' data --plot p.png --plot-kind residuals --plot-x z").status == 0
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")
@@ -157,6 +172,7 @@ def files():
         ("fit 'y ~ x' data --threads 0", "threads"),
         ("fit 'y ~ x' data --csv encoding", "NAME=VALUE"),
         ("fit 'y ~ x' data --by g --plot p.png", "one fit"),
+        ("fit 'y ~ x' data --plot p.png --plot-kind pie", "Use one of"),
         ("fit 'y ~ x' - -", "only once"),
         ("fit 'y ~ x'", "SOURCE"),
         ("fit 'y ~ x' data --save absent/s", "no folder"),

@@ -167,6 +167,7 @@ def test_given_axes_are_drawn_on():
         (["qq", FEW[:0]], {}, "No row"),
         (["residuals", FEW], {"x": ["x", "z", "w"]}, "two different ones"),
         (["residuals", FEW], {"x": ["x", "x"]}, "two different ones"),
+        ([], {"aspect": "square"}, '"equal" or "auto"'),
         (["spectrum"], {}, "no harmonics"),
         ([], {"path": "picture.txt"}, "picture format"),
     ],
@@ -261,3 +262,19 @@ def test_named_periods_are_drawn_by_name():
     assert fit.plot("spectrum").axes[0].texts[0].get_text() == "P0"
     ticks = fit.plot("coefficients").axes[0].get_yticklabels()
     assert ticks[0].get_text() == "harmonics(t, ...)[cos(P0)]"
+
+
+def test_many_fits_point_to_the_plots_of_each():
+    with pytest.raises(AttributeError, match=r"fits\[label\]\.plot"):
+        gramfit.fit_many("y ~ x", FEW, by="g").plot()
+
+
+@pytest.mark.parametrize("kind", ["fit", "residuals", "smooths"])
+@pytest.mark.parametrize(
+    ("stretch", "aspect", "expected"),
+    [(2, None, 1), (20, None, "auto"), (20, "equal", 1), (2, "auto", "auto")],
+)
+def test_a_map_has_one_scale_if_its_ranges_are_alike(kind, stretch, aspect, expected):
+    data = FEW.assign(z=stretch * FEW.x.to_numpy()[::-1])
+    figure = gramfit.fit("y ~ te(x, z, k=4)", data).plot(kind, data, x=["x", "z"], aspect=aspect)
+    assert figure.axes[0].get_aspect() == expected

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
 import numpy as np
 import pyarrow as pa
@@ -317,6 +317,12 @@ class Fits(Mapping[Any, Fit]):
         each = ("labels", "status", *_BY_TERM, *_BY_FIT, "df_inference", "rss")
         values = {name: report.plain(getattr(self, name)) for name in (*shared, *each)}
         return values | row_options(self._stack.problem.model.design.options)
+
+    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            hint = f" Ask one of its fits, as in fits[label].{name}." * hasattr(Fit, name)
+            raise AttributeError(f"Fits has no attribute {name!r}.{hint}")
 
     def __repr__(self) -> str:
         return report.stack_as_text(self._stack)

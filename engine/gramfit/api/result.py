@@ -14,6 +14,7 @@ from gramfit.api.score import Score, score_of
 from gramfit.api.tables import FitTables
 from gramfit.design import Design
 from gramfit.display import plots, report
+from gramfit.display.plots import PlotKind
 from gramfit.errors import FormulaError
 from gramfit.formula import suggest
 from gramfit.inference import anova_tables, effects, hypotheses, instrument_tests, spectrum
@@ -281,10 +282,11 @@ class Fit(FitTables):
 
     def plot(
         self,
-        kind: Literal["coefficients", "fit", "residuals", "smooths", "spectrum"] | None = None,
+        kind: PlotKind | None = None,
         source: object = None,
         *,
         x: str | Sequence[str] | None = None,
+        aspect: Literal["equal", "auto"] | None = None,
         path: str | PathLike[str] | None = None,
         ax: Axes | None = None,
         threads: int | None = None,
@@ -296,12 +298,17 @@ class Fit(FitTables):
 
         Parameters
         ----------
-        kind : {"coefficients", "fit", "residuals", "smooths", "spectrum"}, optional
-            By default, the one that tells most about the model.
+        kind : {"coefficients", "event", "fit", "qq", "residuals", "smooths", "spectrum"}, optional
+            By default, the one that tells most about the model. "event" is an event study, and
+            "qq" a normal quantile plot of the residuals.
         source, threads, progress, filesystem, csv
-            As in `gramfit.fit`. The "fit" and the "residuals" need rows.
+            As in `gramfit.fit`. The kinds "fit", "qq" and "residuals" need rows.
         x : str or sequence of str, optional
-            The column to draw along, or two for a surface.
+            The column to draw along, or two for a surface or a map of residuals. For an event
+            study, the column of periods, and then any that its term must also use.
+        aspect : {"equal", "auto"}, optional
+            Whether a map's axes share one scale. By default they do if both hold plain numbers
+            whose ranges are within a factor of 3.
         path : path, optional
             A picture file to save to.
         ax : matplotlib.axes.Axes, optional
@@ -312,7 +319,7 @@ class Fit(FitTables):
         >>> figure = line.plot("residuals", rows, path="residuals.svg")
         """
         rows = NewRows(source, filesystem, csv, Runner(threads, None, progress))
-        return plots.plot(self._estimates, kind, x, ax, path, rows)
+        return plots.plot(self._estimates, kind, x, ax, path, rows, aspect)
 
     def f_test(self) -> FTest:
         """Test that the terms explain nothing beyond a constant, or beyond the fixed effects.

@@ -77,8 +77,9 @@ _OPTIONS = {
     "json": _flag("print the result as JSON"),
     "all": _flag("print every term of a long table"),
     "plot": _value("FILE", "draw the fit to a .png, .svg or .pdf file"),
-    "plot_kind": _value("KIND", "coefficients, fit, residuals, smooths or spectrum"),
-    "plot_x": _value("COLUMN", "draw against this column; twice for a surface", action="append"),
+    "plot_kind": _value("KIND", "coefficients, event, fit, qq, residuals, smooths or spectrum"),
+    "plot_x": _value("COLUMN", "draw against this column; twice for a map", action="append"),
+    "plot_aspect": _value("ASPECT", "whether a map's axes share one scale: equal or auto"),
     "save": _value("STATE", "save the sums, to update, merge or predict with later"),
     "save_model": _value("MODEL", "save the finished fit, to show, predict or score with later"),
     "response": _value("NAME", "the response to use, if there are several"),
@@ -110,7 +111,7 @@ KEEPING = ("half_life", "max_gap", "folds", "fold_by", "per_file")
 SOLVING = ("se", "lags", "penalty", "singletons")
 PREDICTING = ("derivative", "terms", "keep", "residuals", "interval", "level", "unseen", "filtered")
 READING = ("csv", "threads", "progress")
-_SHOWING = ("json", "all", "plot", "plot_kind")
+_SHOWING = ("json", "all", "plot", "plot_kind", "plot_x", "plot_aspect")
 
 _FORMULA = 'such as "fare ~ distance + C(zone)"'
 _SUBMODEL = "a sub-model of the state's formula"
@@ -151,7 +152,7 @@ def respelt(message: str) -> str:
         return f"--{match[1].replace('_', '-')}{value}"
 
     recommended = rf'(?<![^ ])({"|".join(_OPTIONS)})(=True|=None|="\w+"|=)(?=[ .,;]|$)'
-    return re.sub(recommended, spell, message)
+    return re.sub(recommended, spell, re.sub(r" x=(?=[ .,]|$)", " plot_x=", message))
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -186,7 +187,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     fit = command("fit", "fit a formula to data")
     fit.add_argument("formula", metavar="FORMULA", help=_FORMULA)
     fit.add_sources()
-    fit.add_options("family", "link", *ROWS, *SOLVING, *_SHOWING, "plot_x", "save", "save_model")
+    fit.add_options("family", "link", *ROWS, *SOLVING, *_SHOWING, "save", "save_model")
     fit.add_options("force", "duplicates", *READING)
 
     search = command("periodogram", "find the period of a cycle")
@@ -194,7 +195,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     search.add_sources()
     search.add_argument("--time", required=True, metavar="COLUMN", help="each row's time")
     search.add_options(*SEARCHING, "json", "plot", *READING)
-    search.set_defaults(plot_kind=None)
+    search.set_defaults(plot_kind=None, plot_x=None, plot_aspect=None)
 
     update = command("update", "add to a state the files that it has not counted")
     update.add_argument("state", metavar="STATE", help=f"{_STATE}, which --formula creates")

@@ -14,6 +14,7 @@ from gramfit.cli.arguments import KEEPING, PREDICTING, READING, ROWS, SEARCHING,
 from gramfit.cli.demo import demonstrate
 from gramfit.cli.outputs import begins_with, check_output
 from gramfit.cli.printing import print_json, print_result, say, say_with_counts, tell
+from gramfit.display.plots import KINDS_WITH_ROWS, check_kind
 from gramfit.display.plots.canvas import Canvas
 from gramfit.errors import FormulaError, GramfitError
 from gramfit.formula import parse_formula
@@ -62,8 +63,7 @@ def _fit(arguments: Namespace) -> None:
     print_result(result, as_json=arguments.json, every_term=arguments.all)
     if arguments.plot is not None:
         source = None if "-" in arguments.sources else _source(arguments)
-        options = _given(arguments, *READING) | {"x": arguments.plot_x, "path": arguments.plot}
-        result.plot(arguments.plot_kind, source, **options)
+        _draw(result, arguments, source, **_given(arguments, *READING))
 
 
 def _periodogram(arguments: Namespace) -> None:
@@ -114,7 +114,12 @@ def _solve(arguments: Namespace) -> None:
     if isinstance(result, gramfit.CrossValidation) and arguments.plot_kind is None:
         result.plot(path=arguments.plot)
     else:
-        _one_fit(result, "--plot").plot(arguments.plot_kind, path=arguments.plot)
+        _draw(_one_fit(result, "--plot"), arguments)
+
+
+def _draw(fit: Fit, arguments: Namespace, source: object = None, **reading: Any) -> None:
+    options = {"x": arguments.plot_x, "aspect": arguments.plot_aspect, "path": arguments.plot}
+    fit.plot(arguments.plot_kind, source, **options, **reading)
 
 
 def _show(arguments: Namespace) -> None:
@@ -249,12 +254,18 @@ def _check_outputs(arguments: Namespace, inputs: list[str], several: bool = Fals
                 raise GramfitError(f"{option} and {options[file]} name the same file. Change one.")
             check_output(path, inputs, may_replace=name == "plot" or bool(arguments.force))
     if arguments.plot is None:
-        if arguments.plot_kind or getattr(arguments, "plot_x", None):
+        if arguments.plot_kind or arguments.plot_x or arguments.plot_aspect:
             raise GramfitError("There is no file to draw to. Add --plot FILE.")
         return
     if several:
         raise GramfitError(_ONE_FIT.format("--plot"))
-    Canvas(None, arguments.plot)  # Needs matplotlib, and a picture's name.
+    check_kind(arguments.plot_kind)
+    if arguments.plot_kind in KINDS_WITH_ROWS and "-" in getattr(arguments, "sources", "-"):
+        raise GramfitError(
+            f"A {arguments.plot_kind} plot reads the rows again, which a state or standard input "
+            "cannot give. Use `gramfit fit` on files."
+        )
+    Canvas(None, arguments.plot, arguments.plot_aspect)  # Needs matplotlib, and a picture's name.
 
 
 _COMMANDS = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from gramfit.base.kinds import Kind
 from gramfit.design.variables import Phase
@@ -27,7 +27,8 @@ from gramfit.predict.reading import NewRows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-KINDS = ("coefficients", "event", "fit", "qq", "residuals", "smooths", "spectrum")
+PlotKind = Literal["coefficients", "event", "fit", "qq", "residuals", "smooths", "spectrum"]
+KINDS, KINDS_WITH_ROWS = get_args(PlotKind), ("fit", "qq", "residuals")
 
 
 def plot(
@@ -37,14 +38,10 @@ def plot(
     ax: Any,
     path: Destination,
     rows: NewRows,
-    aspect: str | None = None,
+    aspect: str | None,
 ) -> Figure:
     """Draw on `ax` or a new figure, save it to `path` if given, and return the figure."""
-    if kind is not None and not (isinstance(kind, str) and kind in KINDS):
-        given = repr(kind) if isinstance(kind, str) else f"a {type(kind).__name__}"
-        raise FormulaError(
-            f"The kind of plot is {given}. Use one of {', '.join(KINDS)}, and give rows as source=."
-        )
+    check_kind(kind)
     if math.isnan(estimates.df_resid):  # A group that was never solved.
         raise DataError(f"There is no fit to draw. {' '.join(estimates.notes)}")
     canvas = Canvas(ax, path, aspect)
@@ -75,6 +72,14 @@ def plot(
         )
         (area if across[1:] else line)(canvas, estimates, data)
     return canvas.finish()
+
+
+def check_kind(kind: object) -> None:
+    if kind is not None and not (isinstance(kind, str) and kind in KINDS):
+        is_text = isinstance(kind, str)
+        given = repr(kind) if is_text else f"a {type(kind).__name__}"
+        hint = ", and give rows as source=" * (not is_text or "." in given)
+        raise FormulaError(f"The kind of plot is {given}. Use one of {', '.join(KINDS)}{hint}.")
 
 
 def _default_kind(estimates: Estimates, has_rows: bool) -> str:
@@ -115,7 +120,7 @@ def _checked_axes(estimates: Estimates, across: tuple[str, ...]) -> tuple[str, .
         )
     if len(across) > 2 or len({*across} & {*curved, *straight}) < len(across):
         raise FormulaError(
-            f"x={list(across)} is not one or two of the model's numeric predictors. Choose from "
+            f"A fit is drawn along one or two numeric predictors, not {list(across)}. Choose from "
             f"{', '.join((curved + straight)[:20])}."
         )
     return across

@@ -81,7 +81,7 @@ class PlotData:
         self.types = [axis.shown_type(self._sample.rows) for axis in self.axes]
         for name, stored in zip(across, self.types, strict=True):
             if kind_of(stored) not in (Kind.NUMBER, Kind.TIME, Kind.DURATION):
-                raise FormulaError(f"x={name!r} is of type {stored}. Choose a number or a time.")
+                raise FormulaError(f"{name!r} is of type {stored}. Give x= a number or a time.")
         formula = estimates.solution.basis.model.formula
         terms = formula.terms + formula.absorbed + formula.slopes + (formula.offsets,)
         used = columns_of(*(factor for term in terms for factor in term))
