@@ -56,9 +56,10 @@ class Canvas:
             raise FormulaError(
                 f"{self._path} does not name a picture format. End it in .png, .svg or .pdf."
             )
-        self._line = (
-            102 if self.owned else self._letters_across()
-        )  # The letters of a caption that span the axes.
+        inches = WIDTH - 0.6 if self.owned else max(2.3, self.ax.bbox.width / self.figure.dpi)
+        self._line = int(_LETTERS_AN_INCH * inches)  # The letters of a caption that span the axes.
+        if self.owned:
+            self.ax.ticklabel_format(useOffset=False)  # An offset in the corner is easily missed.
         self.ax.spines[["top", "right"]].set_visible(False)
         self.ax.tick_params(labelsize=9, color=INK)
 
@@ -103,9 +104,6 @@ class Canvas:
         bar.outline.set_visible(False)
         bar.ax.tick_params(labelsize=9)
         self.format_dates()
-
-    def _letters_across(self) -> int:
-        return max(36, int(_LETTERS_AN_INCH * self.ax.bbox.width / self.figure.dpi))
 
     def format_dates(self) -> None:
         from matplotlib.dates import ConciseDateFormatter, DateLocator
