@@ -1,11 +1,11 @@
-"""Spreading rows onto an even grid, the first step of a non-uniform Fourier transform."""
+"""Spreading rows onto an even grid, and interpolating it, for non-uniform Fourier transforms."""
 
 import numpy as np
 
 from gramfit_kernels.arrays import DDArray, DDVector, Floats, Indices, aligned_zeros
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.double_double import add, multiply, two_sum
-from gramfit_kernels.vectors import LANES, Vector, fma, load, prefetch, splat, store
+from gramfit_kernels.vectors import LANES, Vector, fma, lane, load, prefetch, splat, store, totals
 
 WIDTH = 16  # The cells that a row reaches, and the terms of the window's polynomial in each.
 BLOCK = 256  # Rows that share a factor.
@@ -73,7 +73,7 @@ def _add_compensated(shares: Floats, cells: Indices, c: int, grid: Floats, low: 
             store(low, c, i + at, load(low, c, i + at) + lost)
 
 
-@kernel("f8[1] f8[1] f8 f8 f8[1] f8[2] f8[3] f8[1] f8[2]! f8[2]! i4[1]! f8[2]! f8[2]! f8[1]!")
+@kernel("f8[1] f8[1] f8 f8 f8[1] f8[2] i4[1] f8[3] f8[1] f8[2]! f8[2]! i4[1]! f8[2]! f8[2]! f8[1]!")
 def spread(
     high: Floats,
     low: Floats,
@@ -81,6 +81,7 @@ def spread(
     shift: float,
     weights: Floats,
     values: Floats,
+    keys: Indices,
     window: DDArray,
     factors: Floats,
     scaled: Floats,
@@ -95,6 +96,9 @@ def spread(
     Here i + u = scale·(high[r] + low[r]) + shift, with i whole and |u| ≤ 1/2. Returns False at a
     row that is off the grid. `weights` is empty if all are 1. `grid_low` takes the rounding errors
     of the additions, unless it is empty. The three before `grid` are `scratch()`.
+
+    The grid's last rows are those of `values`, but that column 0 lies keys[r] rows earlier, unless
+    `keys` is empty. The caller guarantees that there are so many.
 
     Each BLOCK of rows multiplies the window and divides the values by its own one of the `factors`,
     so that repeated rows do not round alike. block_norms[c] gains (Σ weights·values[c]²)² of each.
@@ -113,16 +117,53 @@ def spread(
         if not _locate(high[first:stop], low[first:stop], scale, shift, last, cells, shares[0]):
             return False
         _share(scaled, stop - first, shares)
-        for c in range(len(values)):
+        for c in range(len(values) - 1, -1, -1):
+            for r in range(len(keys[first:stop]) if c == 0 else 0):
+                cells[r] -= keys[first + r] * grid.shape[1]
+            row = c + len(grid) - len(values)
             own, weighted = values[c, first:stop], shares[0]
             for r in range(len(own)):
                 weighted[r] = own[r] * (1.0 / factor)
             for r in range(len(weights[first:stop])):
                 weighted[r] *= weights[first + r]
             if is_compensated:
-                _add_compensated(shares, cells[: len(own)], c, grid, grid_low)
+                _add_compensated(shares, cells[: len(own)], row, grid, grid_low)
             else:
-                _add(shares, cells[: len(own)], c, grid)
+                _add(shares, cells[: len(own)], row, grid)
+    return True
+
+
+@kernel("f8[1] f8[1] f8 f8 f8[2] f8[2] f8[2] f8[2]! i4[1]! f8[1]!")
+def subtract_interpolated(
+    high: Floats,
+    low: Floats,
+    scale: float,
+    shift: float,
+    window: Floats,
+    grid: DDVector,
+    values: DDVector,
+    shares: Floats,
+    cells: Indices,
+    out: Floats,
+) -> bool:
+    """out[r] = values[:, r] − Σ grid[:, i + j]·window[p, j]·uᵖ. The rest is as in `spread`.
+
+    The shares add up to 1, so they need multiply only each cell's difference from the middle one.
+    Their rounding then scales with the grid's slope, and not with its values.
+    """
+    for first in range(0, len(high), BLOCK):
+        stop, last = min(first + BLOCK, len(high)), grid.shape[1] - WIDTH
+        if not _locate(high[first:stop], low[first:stop], scale, shift, last, cells, shares[0]):
+            return False
+        _share(window, stop - first, shares)
+        for r in range(first, stop):
+            i, total = cells[r - first], splat(0.0)
+            middle = grid[0, i + WIDTH // 2]
+            for at in range(0, WIDTH, LANES):
+                difference = (load(grid, 0, i + at) - splat(middle)) + load(grid, 1, i + at)
+                total = fma(load(shares, 1, (r - first) * WIDTH + at), difference, total)
+            rest = lane(totals(total, total, total, total), 0)
+            out[r] = ((values[0, r] - middle) - rest) + values[1, r]
     return True
 
 

@@ -8,9 +8,9 @@ import pytest
 
 from gramfit.passes.spreading import window
 from gramfit_kernels import spreading
-from tests.kernels.operands import exact, joined, split, triangle
+from tests.kernels.operands import assert_within, exact, joined, random_values, split, triangle
 
-CELLS, NONE = 24, np.zeros((0, 0))
+CELLS, NONE, NO_KEYS = 24, np.zeros((0, 0)), np.zeros(0, np.int32)
 
 
 def b_spline(x):
@@ -19,14 +19,19 @@ def b_spline(x):
     return Fraction(sum(terms), math.factorial(15))
 
 
-def spread(high, low, weights, values, compensated):
-    grid, norms = np.zeros((2, len(values), CELLS)), np.zeros(len(values))
+def spread(high, low, weights, values, compensated, keys=NO_KEYS):
+    grid, norms = np.zeros((2, keys.max(initial=0) + len(values), CELLS)), np.zeros(len(values))
     factors = np.random.default_rng(0).uniform(1, 2, len(high) // spreading.BLOCK + 1)
     inside = spreading.spread(
-        high, low, 3.0, -3e9, weights, values, window(), factors, *spreading.scratch(),
+        high, low, 3.0, -3e9, weights, values, keys, window(), factors, *spreading.scratch(),
         grid[0], grid[1] if compensated else NONE, norms,
     )  # fmt: skip
     return inside, joined(grid), norms
+
+
+def shares_of(high, low):
+    places = 3 * (exact(high) + exact(low)) - 3 * 10**9
+    return np.array([[b_spline(at + Fraction(1, 2) - x) for at in range(CELLS)] for x in places])
 
 
 @pytest.mark.parametrize("compensated", [False, True])
@@ -38,9 +43,7 @@ def test_rows_are_shared_among_cells_by_a_b_spline(weighted, compensated):
     rows = [np.tile(each, repeats) for each in (high, low, weights[: 7 * weighted], values)]
     inside, grid, norms = spread(*rows, compensated)
 
-    places = 3 * (exact(high) + exact(low)) - 3 * 10**9
-    shares = [[b_spline(cell + Fraction(1, 2) - x) for cell in range(CELLS)] for x in places]
-    expected = repeats * (exact(weights) * exact(values)) @ np.array(shares)
+    expected = repeats * (exact(weights) * exact(values)) @ shares_of(high, low)
     assert inside
     # Repeated rows do not round alike, so the error is far under one row's rounding.
     assert (
@@ -50,6 +53,34 @@ def test_rows_are_shared_among_cells_by_a_b_spline(weighted, compensated):
     squares = np.tile(weights * values**2, repeats)
     blocks = np.add.reduceat(squares, np.arange(0, 7 * repeats, spreading.BLOCK), axis=1)
     np.testing.assert_allclose(norms, compensated * (blocks**2).sum(axis=1), rtol=1e-12)
+
+
+def test_the_first_column_has_a_grid_for_each_key():
+    rng = np.random.default_rng(0)
+    high, low, values = 1e9 + rng.uniform(0, 2.6, 7), np.zeros(7), rng.uniform(1, 2, (2, 7))
+    keys = np.int32(np.arange(7) % 3)
+    grid = spread(high, low, np.zeros(0), values, True, keys)[1]
+    by_grid = np.array([*(values[0] * (keys == key) for key in (2, 1, 0)), values[1]])
+    assert_within(1e-15, grid, exact(by_grid) @ shares_of(high, low))
+
+
+def test_interpolating_rounds_only_the_slope():
+    rng, repeats = np.random.default_rng(0), 40
+    high, low = 1e9 + rng.uniform(0, 2.6, 7), rng.uniform(-1e-8, 1e-8, 7)
+    grid, out = 10**6 + random_values(rng, CELLS), np.empty(7 * repeats)
+    grid, values = split(grid), split(10**6 + random_values(rng, 7))
+
+    def subtract(high):
+        return spreading.subtract_interpolated(
+            np.tile(high, repeats), np.tile(low, repeats), 3.0, -3e9, window()[0], grid,
+            np.tile(values, repeats), *spreading.scratch()[1:], out,
+        )  # fmt: skip
+
+    assert subtract(high)
+    assert_within(
+        2e-15, out, np.tile(joined(values) - shares_of(high, low) @ joined(grid), repeats)
+    )
+    assert not subtract(high + 3)
 
 
 @pytest.mark.parametrize("time", [1e9 - 0.2, 1e9 + 2.9, 1e300, math.nan])

@@ -47,12 +47,12 @@ def read_problem(
 ) -> Problem:
     """Sum the source's rows, a second time with the exact kernel if the model needs it."""
     reader = Reader.of(model)
-    series = series_in(model.design) if reading.rereadable and not sampled else None
-    spreads_first = series and series.beats_fast_kernel(reading)
-    if series and spreads_first and (trial := _by_spreading(series, model, reading)):
-        return Problem(model, trial.sums, defaults, reading, trial)
     if model.design.labels and reading.rereadable:
         _check_table_sizes(reader, reading)
+    series = series_in(model.design) if reading.rereadable and not sampled else None
+    spreads_first = series and series.beats_kernels(reading)
+    if series and spreads_first and (trial := _by_spreading(series, model, reading)):
+        return Problem(model, trial.sums, defaults, reading, trial)
     policy = KernelPolicy.IN_THE_END if reading.rereadable else KernelPolicy.BY_BATCH
     on_merged = check_groups_so_far if len(model.design.by) > 1 else None
     # REML would take a sample's noise for detail in all the rows.
@@ -67,23 +67,25 @@ def read_problem(
     trial = None
     if np.count_nonzero(sums.stats.max_block_norm):  # The fast kernel was used.
         trial = _solution_if_accurate(sums)
-        if not trial and series and not spreads_first:  # Sorted times mislead its guesses.
+        if not trial and series and not spreads_first:
             trial = _by_spreading(series, model, reading)
         sums = trial.sums if trial else accumulate(model, reading, policy=KernelPolicy.EXACT)
     return Problem(model, sums, defaults, reading, trial, sample)
 
 
 def _by_spreading(series: Series, model: Model, reading: Reading) -> Solution | None:
-    sums = series.sums(model, reading)
-    return None if sums is None else _solution_if_accurate(sums)
+    return next(filter(_is_accurate, series.solutions(model, reading)), None)
+
+
+def _is_accurate(solution: Solution, response: int = 0) -> bool:
+    error = solution.errors(response).fast
+    if error.rss[0, 0] > max(solution.rss[0, response], solution.rss_floor[0, response]):
+        return False  # Rounding may have made the fit look exact.
+    return bool(solution.digits(response, error)[0] >= ENOUGH_DIGITS)
 
 
 def _solution_if_accurate(sums: Sums) -> Solution | None:
     """None if the fast kernel's rounding costs it digits, or may have hidden an instrument."""
-
-    def is_accurate(solution: Solution, response: int) -> bool:
-        return bool(solution.digits(response, solution.errors(response).fast)[0] >= ENOUGH_DIGITS)
-
     trial = Solution.of(sums, sums.design)
     if sums.design.instruments:
         try:
@@ -93,9 +95,9 @@ def _solution_if_accurate(sums: Sums) -> Solution | None:
         first = trial.stages.first
         if first.solved.aliased[0, first.basis.exogenous :].any():
             return None
-        if not all(is_accurate(first, at) for at in range(len(first.basis.responses))):
+        if not all(_is_accurate(first, at) for at in range(len(first.basis.responses))):
             return None
-    return trial if is_accurate(trial, 0) else None
+    return trial if _is_accurate(trial) else None
 
 
 def solution_of(

@@ -2,12 +2,16 @@
 
 One pass sums the model with the series cut to its first harmonic. A second spreads that model's
 columns and residuals onto a grid, whose transform gives their products with the other harmonics.
+If the noise is so small that this leaves too few digits, a third spreads the residuals of the whole
+series, as a step of iterative refinement.
 """
 
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,28 +19,34 @@ import numpy as np
 
 from gramfit.design import Design, with_factors
 from gramfit.design.arguments import Arguments
+from gramfit.design.factors import Categorical
+from gramfit.design.layout import Key
 from gramfit.design.variables import Phase, Wave
 from gramfit.formula import Call, Constant, unparse
 from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy, accumulate
 from gramfit.passes.model import Model
-from gramfit.passes.rows import dense_loadings
-from gramfit.passes.spreading import MARGIN, Columns, Grid, Spread, attenuation, spread
-from gramfit.solve.double_double import widened
+from gramfit.passes.periodic_grid import PeriodicGrid
+from gramfit.passes.residuals import FittedRows
+from gramfit.passes.rows import Rows, dense_loadings
+from gramfit.passes.spreading import Columns, Grid, Spread, spread, window
+from gramfit.solve.double_double import added, high, widened
 from gramfit.solve.solution import Solution
+from gramfit.solve.sparse_vectors import Codes
 from gramfit.sums.sums import Sums
-from gramfit_kernels.arrays import DDArray, Floats, Indices
-from gramfit_kernels.batch_error import LANE_ERROR
-from gramfit_kernels.spreading import multiply_waves
+from gramfit.sums.table import TableRows
+from gramfit_kernels import spreading
+from gramfit_kernels.arrays import DDVector, Floats, Indices
+from gramfit_kernels.batch_error import LANE_ERROR, restore_response
+from gramfit_kernels.linear_maps import apply_sparse
 
 _FEWEST_HARMONICS = 12  # With fewer, the exact kernel is as quick,
 _LONG = 60  # and with fewer than these, the fast one.
 _LONG_FOR_TEXT = 200  # Or for any source that does not know its rows, and is slow to read twice.
 _FEWEST_WAVES = 1 << 22  # Rows times harmonics.
-_CELLS_A_CYCLE = 20  # Of the highest wave, which leaves aliases under 1e-20.
+_MOST_KEYS, _MOST_CELLS = 512, 1 << 22  # Combinations of levels, and all their grids' cells.
+_WAVES_A_CELL = 16  # Transforming a cell takes as long as the exact kernel does for so many.
 _SPREADING_ERROR = 6 * 2.0**-53  # As LANE_ERROR, for the few roundings of a row's share of a cell.
-_WIDE = np.longdouble  # For the transform, whose errors do not average out over the rows.
-_TRANSFORM_ERROR = 8 * float(np.finfo(_WIDE).eps)
 
 
 class Series(NamedTuple):
@@ -45,73 +55,200 @@ class Series(NamedTuple):
     phase: Phase
     waves: Indices  # The slot of each harmonic's cosine, which its sine follows.
     slots: Indices  # For each slot of the short design, its place in the long one.
+    labels: Key  # Of the categories and the fixed effects.
 
-    def beats_fast_kernel(self, reading: Reading) -> bool:
-        is_counted = reading.source.row_count() is not None
-        return len(self.waves) >= (_LONG if is_counted else _LONG_FOR_TEXT)
+    def beats_kernels(self, reading: Reading) -> bool:
+        if reading.source.row_count() is None:
+            return len(self.waves) >= (_LONG if self.labels else _LONG_FOR_TEXT)
+        return bool(self.labels) or len(self.waves) >= _LONG
 
-    def sums(self, model: Model, reading: Reading) -> Sums | None:
-        """None if the rows are too few to gain. The caller must check the fast kernel's digits."""
-        rows = reading.source.row_count()
-        if rows is not None and rows * len(self.waves) < _FEWEST_WAVES:
-            return None
+    def solutions(self, model: Model, reading: Reading) -> Iterator[Solution]:
+        """Ever more accurate ones, if they save work. The caller must check their digits."""
+        rows, order = reading.source.row_count(), len(self.waves)
+        if rows is not None and rows * order < _FEWEST_WAVES:
+            return
         model = model.with_design(self.short.with_meanings(model.design.meanings))
         sums = accumulate(model, reading, policy=KernelPolicy.EXACT)
-        if sums.n * len(self.waves) < _FEWEST_WAVES:
-            return None
-        solution = Solution.of(sums, sums.design)
-        (places,), slots, _ = dense_loadings(solution.basis)
-        guess = np.zeros((2, self.short.layout.count))
-        guess[:, slots] = solution.fitted_coef(0)[:, places]
-        others = self._others()
-        units = np.eye(solution.basis.size)[places[np.argsort(slots)][others]]
-        cells = 1 << (2 * _CELLS_A_CYCLE * len(self.waves)).bit_length()
-        grid = Grid(self.phase, cells, cells / 2, cells + 2 * MARGIN + 2, _WIDE)
-        found = spread(solution, model, reading, grid, Columns(widened(units)))
-        return self._lengthened(sums, found, cells, guess)
+        periodic, keys = PeriodicGrid(self.phase, 2 * order), math.prod(sums.shape(self.labels))
+        most_cells = min(_MOST_CELLS, sums.n * order / _WAVES_A_CELL)
+        if sums.n * order < _FEWEST_WAVES or keys > min(_MOST_KEYS, most_cells / periodic.cells):
+            return
+        short, grid = Solution.of(sums, sums.design), periodic.grid._replace(labels=self.labels)
+        guess = np.zeros((2, self.design.layout.count))
+        guess[:, self._summed] = _coef_by_slot(short)
+        units = np.eye(self.design.layout.count)[:, self._summed]
+        columns = Columns(_combinations(short, units[self._others]))
+        found = spread(short, model, reading, grid, columns)
+        sums = self._lengthened(short, periodic, found, guess, is_refined=False)
+        first = Solution.of(sums, sums.design)
+        if first.aliased.sum() > short.aliased.sum():  # Rounding may have hidden a real column.
+            return
+        yield first
+        if self.labels:
+            return
+        guess = high(_coef_by_slot(first))
+        cells = periodic.cells_of(guess[[self.waves, self.waves + 1]])
+        less_terms = -guess
+        less_terms[[*self.waves, *(self.waves + 1)]], less_terms[self._response] = 0.0, 1.0
+        wanted = np.vstack([units[self._others], less_terms[self._summed]])
+        found = spread(
+            short, model, reading, grid, _Refining(_combinations(short, wanted), grid, cells)
+        )
+        sums = self._lengthened(short, periodic, found, guess[None], is_refined=True)
+        yield Solution.of(sums, sums.design)
 
+    @property
+    def _response(self) -> int:
+        return self.design.responses[0] + 1
+
+    @property
+    def _summed(self) -> Indices:
+        return self.slots[: self.short.layout.count]
+
+    @property
     def _others(self) -> list[int]:
-        """The short design's columns but for the constant, the response and the series' own."""
-        own = {0, self.design.responses[0] + 1, *self.waves, *(self.waves + 1)}
-        return [at for at in range(self.short.layout.count) if self.slots[at] not in own]
+        """The slots of the columns but for the constant, the response and the series' own."""
+        return sorted(
+            {*self._summed.tolist()} - {0, self._response, *self.waves, *(self.waves + 1)}
+        )
 
-    def _lengthened(self, short: Sums, found: Spread, cells: int, guess: DDArray) -> Sums:
-        layout, order = self.design.layout, len(self.waves)
-        entry, response = layout.tables[()].entry, self.design.responses[0] + 1
-        summed = self.slots[: short.design.layout.count]
-        columns = [0, response, *self.slots[self._others()]]
-        waves = np.stack([self.waves, self.waves + 1])
+    def _lengthened(
+        self,
+        short: Solution,
+        periodic: PeriodicGrid,
+        found: Spread,
+        guess: Floats,
+        *,
+        is_refined: bool,
+    ) -> Sums:
+        """The whole model's sums. The rows of `guess` add up to the residuals' coefficients."""
+        layout, response, own = self.design.layout, self._response, slice(1, len(self.waves) + 1)
+        waves, columns = np.stack([self.waves, self.waves + 1]), [0, response, *self._others]
+        sums, shape = self._with_room(short.sums), short.sums.shape(self.labels)
+        keys = math.prod(shape)
+        seen = np.flatnonzero(found.grids[keys - 1 :: -1].any(axis=1))
+        transforms = np.array([
+            periodic.wave_sums(np.stack([found.grids[at], found.low[at]]))
+            for at in (*(keys - 1 - seen), *range(keys, len(found.grids)))
+        ]).swapaxes(1, 2)  # fmt: skip
+        by_key, rest = transforms[: len(seen)], transforms[len(seen) :]  # Words, parts, harmonics.
+        every = np.indices(shape, np.int32).reshape(len(shape), keys)
+        codes = dict(zip(self.labels, every.take(seen, axis=1), strict=True))
+        for key, (pairs, entry) in layout.tables.items():
+            if key and entry[0, waves[0, 0]] >= 0:
+                part = np.zeros((len(seen), 2, len(pairs)))
+                part[:, :, entry[0, waves[:, 1:]]] = by_key[..., 2 : own.stop]
+                rows = TableRows([codes[label] for label in key], np.zeros_like(seen), part)
+                sums.tables[key].merge(rows, sums.shape(key))
 
-        transforms = _transforms(found.grids, cells, 2 * order)
-        gram = np.zeros((2, len(layout.tables[()].pairs)))
-        multiply_waves(_two_words(transforms[0] / 2), self.waves, entry, gram)
-        gram[:, entry[columns][:, waves]] = _two_words(transforms[:, :, 1 : order + 1])
-        # The response is the residuals plus the short model's fitted values.
-        products = gram[:, entry[summed][:, waves]].sum(axis=0, dtype=_WIDE)
-        fitted = np.tensordot(guess.sum(axis=0, dtype=_WIDE), products, 1)
-        gram[:, entry[response, waves]] = _two_words(transforms[1, :, 1 : order + 1] + fitted)
-        exact = short.design.layout.tables[()].entry
-        gram[:, entry[np.ix_(summed, summed)]] = short.tables[()].sums[0][:, exact]
+        entry, (gram,) = layout.tables[()].entry, sums.tables[()].sums
+        places = entry[np.ix_(self._summed, self._summed)]
+        exact, weights = gram[:, places], _total(by_key, widened(np.ones(len(seen))))
+        spreading.multiply_waves(weights / 2, self.waves, entry, gram)
+        for column, transform in zip(columns, (weights, *rest), strict=False):
+            gram[:, entry[column, waves]] = transform[..., own]
+        if self.labels:
+            at, effects = entry[response, waves].ravel(), _level_effects(short, codes)
+            gram[:, at] = added(gram[:, at], _total(by_key[..., own], effects).reshape(2, -1))
+        if is_refined:
+            gram[:, entry[response, columns]] = rest[[0, *range(-len(columns) + 1, 0)], :, 0, 0].T
+        for word in guess:
+            restore_response(entry, response, word, gram)
+        if not is_refined:  # There, exact sums would not match the rounding of the others.
+            gram[:, places] = exact
 
-        sums = Sums(self.design.with_meanings(short.design.meanings), layout.origins.copy())
-        sums.merge_left_out(short, 1)
-        sums.tables[()].add_dense(short.n, gram[None])
+        norms = np.zeros(layout.count)
+        norms[columns] = np.sqrt(found.squared_block_norms[: len(columns)])
+        norms[waves] = norms[0] / 2
+        norms *= _SPREADING_ERROR / LANE_ERROR
+        sums.stats.max_block_norm[: layout.count] = norms
+        sums.stats.block_norm_moments[:, : layout.count] = norms * guess[0] ** np.c_[:3]
+        return sums
+
+    def _with_room(self, short: Sums) -> Sums:
+        """The short model's sums in the whole model's tables, with zeros for the other waves."""
+        design = self.design.with_meanings(short.design.meanings)
+        sums = short.without_rows(design, design.layout.origins.copy()).merge_left_out(short)
         sums.centres[self.slots] = short.centres
         sums.stats.values[:, self.slots] = short.stats.values
-        block_norms, guessed = np.zeros((2, layout.count))
-        block_norms[columns] = np.sqrt(found.squared_block_norms)
-        block_norms[waves], guessed[summed] = block_norms[0] / 2, guess[0]
-        norms = (_SPREADING_ERROR * block_norms + _TRANSFORM_ERROR * sums.squares) / LANE_ERROR
-        sums.stats.max_block_norm[: layout.count] = norms
-        sums.stats.block_norm_moments[:, : layout.count] = norms * guessed ** np.c_[:3]
+        for key, (pairs, entry) in design.layout.tables.items():
+            sums.tables[key] = table = short.tables[key].copy()
+            own = short.design.layout.tables[key]
+            longer = np.zeros((table.size, 2, len(pairs)))
+            longer[:, :, entry[*self.slots[own.pairs.T]]] = table.sums[
+                :, :, own.entry[*own.pairs.T]
+            ]
+            table.replace_sums(longer)
         return sums
+
+
+@dataclass(frozen=True)
+class _Refining(Columns):
+    """With the residuals of the whole series, and then their products with all but the constant.
+
+    The last of the `others` is the response less the other terms, and is not itself spread.
+    """
+
+    grid: Grid
+    cells: DDVector  # Of the series.
+
+    @property
+    def count(self) -> int:
+        return 2 * len(self.others) + 1
+
+    def of(self, run: FittedRows, phase: DDVector) -> Floats:
+        values = Columns(self.others[:-1]).of(run, phase)
+        spreading.subtract_interpolated(
+            *self.grid.locating(phase), window()[0], self.cells, run.rows.combine(self.others[-1]),
+            *spreading.scratch()[1:], values[1],
+        )  # fmt: skip
+        return np.vstack([values, values[1:] * values[1]])
+
+
+def _coef_by_slot(solution: Solution) -> DDVector:
+    """Those of the functions that depend on no label."""
+    (places,), slots, _ = dense_loadings(solution.basis)
+    coef = np.zeros((2, solution.basis.layout.count))
+    coef[:, slots] = solution.fitted_coef(0)[:, places]
+    return coef
+
+
+def _combinations(solution: Solution, by_slot: Floats) -> DDVector:
+    """The same combinations, of the solution's basis and fixed effects."""
+    (places,), slots, _ = dense_loadings(solution.basis)
+    combinations = np.zeros((len(by_slot), solution.extended_coef.shape[-1]))
+    combinations[:, places] = by_slot[:, slots]
+    return widened(combinations)
+
+
+def _level_effects(solution: Solution, codes: Codes) -> DDVector:
+    """What the categories and the fixed effects add to the fitted value, at these codes."""
+    basis, effects = solution.basis, solution.effects
+    positions = {factor: codes[factor.label] for factor in basis.codings}
+    loadings = [basis.loadings(each, positions) for each in basis.segments.values() if each.factors]
+    loadings += effects.loadings(codes) if effects else []
+    constant = widened(np.ones(len(next(iter(codes.values())))))[:, None]
+    return Rows(slice(None), constant, loadings).combine(solution.fitted_coef(0))
+
+
+def _total(by_key: DDVector, factors: DDVector) -> DDVector:
+    """(2, ...) = Σ factors[:, key]·by_key[key], where `by_key` is (keys, 2, ...)."""
+    keys = np.arange(len(by_key), dtype=np.int32)
+    vectors = np.ascontiguousarray(by_key.reshape(len(keys), 2, -1).T)
+    total = np.empty((len(vectors), 2, 1))
+    apply_sparse(np.array([0, len(keys)], np.int32), keys, factors, vectors, total)
+    return np.ascontiguousarray(total.T).reshape(by_key.shape[1:])
 
 
 @functools.lru_cache(maxsize=8)
 def series_in(design: Design) -> Series | None:
     """The design's longest series in one variable, unless it is short or in an interaction."""
     formula, layout = design.formula, design.layout
-    if design.labels or design.instruments or design.responses[1:] or _TRANSFORM_ERROR > 1e-17:
+    if design.instruments or design.responses[1:] or layout.partition:
+        return None
+    if any(monomials[1:] for factors, monomials in layout.blocks.items() if factors):
+        return None  # Slopes by level.
+    if not all(isinstance(factor, Categorical) for factor in chain(*layout.blocks)):
         return None
     calls = [f for f in chain(*formula.terms) if isinstance(f, Call) and f.function == "fourier"]
     longest = max(map(Arguments, calls), key=lambda each: each.get("n"), default=None)
@@ -136,18 +273,7 @@ def series_in(design: Design) -> Series | None:
     if not is_plain or 4 * (short.layout.count - 4) > len(waves):
         return None
     slots.append(layout.slots - 1)
-    return Series(design, short, phase, np.array(waves, np.int32), np.array(slots, np.int32))
-
-
-def _transforms(grids: Floats, cells: int, order: int) -> Floats:
-    """(columns, 2, order + 1): Σ v·cos kθ and Σ v·sin kθ, from grids that span one turn."""
-    wrapped = np.zeros((len(grids), cells), _WIDE)
-    np.add.at(wrapped.T, (np.arange(grids.shape[1]) - MARGIN - cells // 2) % cells, grids.T)
-    sums = np.fft.rfft(wrapped)[:, : order + 1]
-    sums /= attenuation(np.arange(order + 1, dtype=_WIDE) / cells)
-    return np.stack([sums.real, -sums.imag], axis=1)
-
-
-def _two_words(values: Floats) -> DDArray:
-    high = values.astype(np.float64)
-    return np.stack([high, (values - high).astype(np.float64)])
+    labels = tuple(sorted({factor.label for factor in chain(*layout.blocks)}))
+    return Series(
+        design, short, phase, np.array(waves, np.int32), np.array(slots, np.int32), labels
+    )

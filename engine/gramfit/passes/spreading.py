@@ -12,16 +12,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from gramfit.base import buffers
 from gramfit.design.polynomials import two_words
 from gramfit.design.variables import Phase
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
+from gramfit.passes.origin import coder_of
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.residuals import FittedRows, ResidualPass, changed_rows_error
@@ -29,6 +30,7 @@ from gramfit.solve.solution import Solution
 from gramfit_kernels import spreading
 from gramfit_kernels.arrays import DDArray, DDVector, Floats
 from gramfit_kernels.compiling import warm
+from gramfit_kernels.double_double import two_sum
 from gramfit_kernels.spreading import BLOCK, WIDTH
 
 MARGIN = WIDTH // 2  # The cells that a row reaches on each side.
@@ -42,14 +44,19 @@ class Grid(NamedTuple):
     scale: float
     shift: float
     cells: int  # With both margins.
-    dtype: type[np.floating[Any]] = np.float64  # If wider, additions are compensated.
+    is_compensated: bool = False
+    labels: tuple[int, ...] = ()  # The constant has a grid for each combination of their levels.
+
+    def locating(self, phase: DDVector) -> tuple[Floats, Floats, float, float]:
+        """The kernels' first arguments. An even number of cells is centred between two."""
+        return phase[0], phase[1], self.scale, self.shift + 0.5
 
 
 @dataclass(frozen=True)
 class Columns:
     """What is spread: the constant, the residuals, and then any other columns."""
 
-    others: DDVector  # Combinations (columns, 2, size) of the solution's basis.
+    others: DDVector  # (columns, 2, functions): combinations like the solution's `extended_coef`.
 
     @property
     def count(self) -> int:
@@ -68,7 +75,8 @@ class Columns:
 class Spread(NamedTuple):
     """Of each column times the weights."""
 
-    grids: Floats  # (columns, cells)
+    grids: Floats  # (grids, cells). Any combinations of levels come first, in reverse order.
+    low: Floats  # Their low words, if compensated.
     squared_block_norms: Floats  # As in `gramfit_kernels.column_stats`. Only if compensated.
 
 
@@ -82,11 +90,9 @@ def spread(
     return found.value
 
 
-def attenuation(frequencies: NDArray[np.floating[Any]]) -> Floats:
-    """The B-spline's transform at these cycles a cell, in their own precision."""
-    angles = 4 * np.arctan(frequencies.dtype.type(1)) * frequencies
-    sinc = np.divide(np.sin(angles), angles, out=np.ones_like(angles), where=angles != 0)
-    return np.asarray(sinc**WIDTH)
+def attenuation(frequencies: ArrayLike) -> Floats:
+    """The B-spline's transform at these cycles a cell."""
+    return np.sinc(np.asarray(frequencies, np.float64)) ** WIDTH
 
 
 @functools.cache
@@ -117,8 +123,12 @@ class _SpreadPass(ResidualPass[Spread]):
         return _Spreading(self, position)
 
     def merge_values(self, total: Spread, part: Spread) -> Spread:
-        for ours, theirs in zip(total, part, strict=True):
-            ours += theirs
+        if total.low.size:
+            total.grids[:], lost = two_sum(total.grids, part.grids)
+            total.low[:] += part.low + lost
+        else:
+            total.grids[:] += part.grids
+        total.squared_block_norms[:] += part.squared_block_norms
         return total
 
     def warm(self) -> None:
@@ -129,26 +139,29 @@ class _SpreadPass(ResidualPass[Spread]):
 class _Spreading:
     def __init__(self, task: _SpreadPass, position: int) -> None:
         self._task, self._random = task, np.random.default_rng(position)
-        shape = task.columns.count, task.grid.cells
-        self._high, self._norms = buffers.growable_zeros(shape), np.zeros(shape[0])
-        self._low = np.zeros((0, 0) if task.grid.dtype is np.float64 else shape)
+        sums, count = task.solution.sums, task.columns.count
+        self._levels = sums.shape(task.grid.labels)
+        self._coders = {at: coder_of(sums.levels[at], task.reader, at) for at in task.grid.labels}
+        shape = math.prod(self._levels) - 1 + count, task.grid.cells
+        low = np.zeros(shape if task.grid.is_compensated else (0, 0))
+        self._spread = Spread(buffers.growable_zeros(shape), low, np.zeros(count))
         self._scratch = spreading.scratch()
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
-        task, grid = self._task, self._task.grid
-        for run in runs:
-            high, low = phase = run.rows.z[:, task.phase]
-            count, values = len(high), task.columns.of(run, phase)
-            # An even number of cells is centred half way between two.
+        task, keys = self._task, np.empty(0, np.int32)
+        codes = [coder.codes(block.labels[at], block.rows) for at, coder in self._coders.items()]
+        for run in runs:  # They refuse a level that the sums never saw.
+            phase = run.rows.z[:, task.phase]
+            if codes:
+                own = [each[run.rows.run] for each in codes]
+                keys = np.ravel_multi_index(own, self._levels).astype(np.int32)
+            weights = phase[0, :0] if run.weights is None else run.weights
+            factors = self._random.uniform(1, 2, phase.shape[1] // BLOCK + 1)
             if not spreading.spread(
-                high, low, grid.scale, grid.shift + 0.5, low[:0] if run.weights is None else
-                run.weights, values, window(), self._random.uniform(1, 2, count // BLOCK + 1),
-                *self._scratch, self._high, self._low, self._norms,
+                *task.grid.locating(phase), weights, task.columns.of(run, phase), keys, window(),
+                factors, *self._scratch, *self._spread,
             ):  # fmt: skip
                 raise changed_rows_error("other times than the first")
 
     def finish(self) -> Spread:
-        grids = (
-            self._high.astype(self._task.grid.dtype) + self._low if self._low.size else self._high
-        )
-        return Spread(grids, self._norms)
+        return self._spread
