@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gramfit.estimators.groups import members
+
 
 @pytest.fixture(scope="session")
 def rows():
@@ -15,3 +17,11 @@ def rows():
     frame["v"] = x * frame.z + rng.normal(size=n)
     frame.loc[::31, "x"] = np.nan
     return frame
+
+
+@pytest.fixture
+def solved_alone(monkeypatch):
+    """The groups that have been solved from their own sums."""
+    solved, problem = [], members.Groups.problem
+    monkeypatch.setattr(members.Groups, "problem", lambda *at: solved.append(at[1]) or problem(*at))
+    return solved

@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import gramfit
-from gramfit.estimators.groups import batches, members, two_pass
+from gramfit.estimators.groups import batches, two_pass
 
 
 @pytest.fixture(scope="module")
@@ -49,11 +49,9 @@ def test_each_group_agrees_with_dummies(shops, monkeypatch, effects, se, cells):
 
 
 @pytest.mark.parametrize(("singletons", "alone"), [("drop", [2, 3]), ("keep", [3])])
-def test_only_unusual_groups_are_solved_alone(shops, monkeypatch, singletons, alone):
-    solved, problem = [], members.Groups.problem
-    monkeypatch.setattr(members.Groups, "problem", lambda *at: solved.append(at[1]) or problem(*at))
+def test_only_unusual_groups_are_solved_alone(shops, solved_alone, singletons, alone):
     fits = gramfit.fit_many("y ~ x + z | day", shops, by="shop", se="HC1", singletons=singletons)
-    assert sorted(set(solved)) == alone
+    assert sorted(set(solved_alone)) == alone
     assert fits.n[2] == 48 - (singletons == "drop")
 
 

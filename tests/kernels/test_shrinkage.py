@@ -15,6 +15,27 @@ def gram():
     return joined(split(columns @ columns.T))
 
 
+def test_centring_gives_the_gram_matrix_of_the_deviations_from_the_means():
+    columns = exact(np.random.default_rng(0).normal(1000, 1, size=(2, 4, 7)))
+    columns[:, 0] = Fraction(1)
+    grams = np.stack([split(each @ each.T, 1) for each in columns])
+    means = np.zeros((2, 2, 4))
+    shrinkage.centre(grams, means)
+    for own, gram, mean in zip(columns, grams, means, strict=True):
+        deviations = own - own.sum(axis=1, keepdims=True) / 7
+        assert_within(1e-23, joined(gram, 1), deviations @ deviations.T)
+        assert_within(1000 * 2.0**-104, joined(mean)[1:], own[1:].sum(axis=1) / 7)
+
+
+def test_uncentring_moves_the_means_into_the_constant():
+    rng = np.random.default_rng(0)
+    means, vectors = random_values(rng, 2, 4), random_values(rng, 2, 3, 3)
+    found = split(vectors, 2)
+    shrinkage.uncentre(split(means, 1), found)
+    vectors[:, :, 0] = -(vectors[:, :, 1:] * means[:, None, 1:3]).sum(axis=2)
+    assert_within(1e-29, joined(found, 2), vectors)
+
+
 def restrict(gram, active, target, pulls, l2):
     out = np.empty((len(active) + 1, 2, len(active) + 1))
     shrinkage.restrict(split(gram, 1), np.int64(active), target, np.float64(pulls), l2, out)

@@ -17,6 +17,7 @@ from gramfit.parallel import Reading
 from gramfit.passes.model import Model
 from gramfit.passes.reweight import ReweightedSums, Reweighting
 from gramfit.solve.groups.group_index import GroupIndex
+from gramfit.solve.groups.partition import GroupBatch
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import WorkingSolution
 from gramfit_kernels.arrays import Floats
@@ -207,6 +208,14 @@ class NoCovariance(Covariance):
         )
 
 
+class GroupErrors(NamedTuple):
+    """For each of a batch of groups, the `se`, `digits` and `df` of its `Covariance`."""
+
+    se: Floats
+    digits: Floats
+    df: Floats
+
+
 @dataclass(frozen=True)
 class CovarianceType:
     """The covariance that is asked for. This one is the classical; robust ones subclass it."""
@@ -231,6 +240,10 @@ class CovarianceType:
     ) -> Covariance:
         """From the solution's sums if they suffice, and otherwise by reading the rows again."""
         return (ExponentiallyWeighted if solution.effective else Classical)(solution, response)
+
+    def of_groups(self, solution: Solution, response: int, batch: GroupBatch) -> GroupErrors | None:
+        """Robust errors from the sums of a batch of groups; None if each must be solved alone."""
+        return None
 
 
 CLASSICAL = CovarianceType()

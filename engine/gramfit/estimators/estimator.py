@@ -14,7 +14,7 @@ from gramfit.estimators.least_squares import least_squares, with_far_levels_cent
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.two_stage import TwoStage
 from gramfit.solve.equations import system_of
-from gramfit.solve.penalised import PenalisedEquations, PenalisedSolution
+from gramfit.solve.penalised import PenalisedEquations
 from gramfit.solve.penalties import Penalty, checked_penalty
 from gramfit.solve.solution import Solution
 
@@ -142,7 +142,9 @@ def penalised_estimates(
     problem: Problem, equations: PenalisedEquations, penalty: Penalty
 ) -> Estimates:
     """A path passes the same `equations` for each penalty, since each solve starts the next."""
-    solution = PenalisedSolution(equations, *penalty.strengths(equations.weight))
+    l1, l2 = penalty.strengths(equations.weight)
+    found = equations.solver.minimise(l1, l2).as_stack()
+    solution = equations.solution(found, l2, problem.sums.tables[()].counts)
     return estimates_with(problem, NoCovariance(solution, 0), penalty)
 
 

@@ -16,7 +16,7 @@ from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.estimator import Estimator
 from gramfit.estimators.groups.fit_labels import FitLabels
 from gramfit.estimators.problem import Problem
-from gramfit_kernels.arrays import Floats, Integers
+from gramfit_kernels.arrays import Flags, Floats, Integers
 
 _SCALARS = ("rss", "rss_scale", "r2", "digits", "df_resid", "df_inference")
 
@@ -83,6 +83,11 @@ class FitArrays(NamedTuple):
             Status.COLLINEAR: aliased,
         }
         self.status[at] = max([self.status[at], *(s for s, found in faults.items() if found)])
+
+    def limit(self, at: tuple[slice | Flags, int], digits: Floats, lacks_errors: Flags) -> None:
+        """Lower these fits' digits and status to what their robust errors allow."""
+        self.digits[at] = np.minimum(self.digits[at], digits)
+        self.status[at] = np.maximum(self.status[at], lacks_errors * Status.NO_STANDARD_ERRORS)
 
     def finished(self) -> FitArrays:
         """Read-only, and with NaN wherever the status allows no numbers."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,7 +89,7 @@ def sandwich(whitening: Whitening, response: int, found: Clusters) -> Robust:
     With two, it is the sum of theirs less their intersection's (Cameron, Gelbach and Miller).
     """
     solution, design = whitening.solution, whitening.solution.sums.design
-    ways, kind = _ways(design), clustered_by(design)
+    ways, kind = clusterings(design), clustered_by(design)
     parts = [found.scores.meat(key, whitening) for key in ways]
     counts = tuple(count for count, _ in parts)
     sizes = [_effective_count(solution, key, n) for key, n in zip(ways, counts, strict=True)]
@@ -100,11 +100,10 @@ def sandwich(whitening: Whitening, response: int, found: Clusters) -> Robust:
             "clustered errors are undefined. Cluster on a finer factor."
         )
         return Robust(solution, response, kind, np.zeros((whitening.size,) * 2), counts, undefined)
-    meat = sum(size / (size - 1) * each for size, (_, each) in zip(sizes, parts, strict=True))
+    meats = [(size, meat) for size, (_, meat) in zip(sizes, parts, strict=True)]
     if ways[1:]:
         count, shared = found.scores.meat(found.scores.key, whitening)
-        size = max(_effective_count(solution, found.scores.key, count), *sizes)
-        meat = meat - size / (size - 1) * shared
+        meats.append((max(_effective_count(solution, found.scores.key, count), *sizes), shared))
 
     # A fixed effect that is nested in the clusters costs no degrees of freedom.
     df = float(solution.df_resid[0])
@@ -114,8 +113,18 @@ def sandwich(whitening: Whitening, response: int, found: Clusters) -> Robust:
             if effective := solution.effective:
                 cost = effective.rss_scale[0] * mean_decays(solution.sums, term.key).mean()
             df += cost * solution.parameters_of(term)
-    factor = (solution.observations[0] - 1) / df if df > 0 else np.nan
-    return Robust(solution, response, kind, np.array(meat * factor), counts, df=min(sizes) - 1)
+    meat = corrected_meat(meats, solution.observations[0], df)
+    return Robust(solution, response, kind, meat, counts, df=min(sizes) - 1)
+
+
+def corrected_meat(parts: Sequence[tuple[Any, Floats]], n: Any, df: Any) -> Floats:
+    """With its small-sample factors. The numbers may be arrays with a last axis of systems.
+
+    Each part is a clustering's G and Σ score·scoreᵀ. A third is the intersection of the first two.
+    """
+    signed = zip((1, 1, -1), parts, strict=False)
+    meat = sum(sign * count / (count - 1) * each for sign, (count, each) in signed)
+    return np.array(meat * ((n - 1) / np.where(df > 0, df, np.nan)))
 
 
 def _effective_count(solution: Solution, key: Key, count: int) -> float:
@@ -126,7 +135,7 @@ def _effective_count(solution: Solution, key: Key, count: int) -> float:
     return min(count, float(decays.sum() ** 2 / (decays @ decays)))
 
 
-def _ways(design: Design) -> list[Key]:
+def clusterings(design: Design) -> list[Key]:
     return [tuple(sorted(set(labels))) for labels in design.clusters]
 
 

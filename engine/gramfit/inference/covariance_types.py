@@ -11,13 +11,16 @@ from gramfit.estimators.covariance import (
     CLASSICAL,
     Covariance,
     CovarianceType,
+    GroupErrors,
 )
 from gramfit.inference import clusters
 from gramfit.inference.autocorrelation import MOST_SPAN, NeweyWest
+from gramfit.inference.clusters_by_group import errors_by_group
 from gramfit.inference.heteroskedastic import Heteroskedastic
 from gramfit.inference.whitening import Whitening
 from gramfit.parallel import Reading
 from gramfit.passes.model import Model
+from gramfit.solve.groups.partition import GroupBatch
 from gramfit.solve.solution import Solution
 
 
@@ -90,6 +93,9 @@ class Clustered(CovarianceType):
             found = clusters.from_rows(whitening, response, model, reading)
         return self.sandwich(whitening, response, found)
 
+    def of_groups(self, solution: Solution, response: int, batch: GroupBatch) -> GroupErrors | None:
+        return errors_by_group(solution, response, batch)
+
     def sandwich(self, whitening: Whitening, response: int, found: clusters.Clusters) -> Covariance:
         return clusters.sandwich(whitening, response, found)
 
@@ -102,6 +108,9 @@ class Autocorrelated(Clustered):
 
     def kind(self, design: Design) -> str:
         return self.name
+
+    def of_groups(self, solution: Solution, response: int, batch: GroupBatch) -> None:
+        """Each group has its own periods and lags."""
 
     def sandwich(self, whitening: Whitening, response: int, found: clusters.Clusters) -> Covariance:
         return NeweyWest(whitening, response, found.scores, self.lags)

@@ -59,6 +59,11 @@ class Penalty:
             raise FormulaError(f"alpha={self.alpha!r} overflows on these rows. Give a smaller one.")
         return l1, l2
 
+    def strengths_by_group(self, weights: Floats) -> tuple[Floats, Floats]:
+        distinct, places = np.unique(weights, return_inverse=True)
+        l1, l2 = np.transpose([self.strengths(weight) for weight in distinct.tolist()])
+        return l1[places], l2[places]
+
     def minimise(self, equations: PenalisedEquations) -> Minimum:
         return equations.solver.minimise(*self.strengths(equations.weight))
 

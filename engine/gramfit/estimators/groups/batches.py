@@ -13,21 +13,24 @@ from numpy.typing import NDArray
 from gramfit.base import limits
 from gramfit.design import Design
 from gramfit.design.coding import Subterm
-from gramfit.design.layout import Key
-from gramfit.estimators.covariance import CLASSICAL
-from gramfit.estimators.estimator import Estimator
+from gramfit.estimators.covariance import CLASSICAL, CovarianceType
+from gramfit.estimators.estimator import Estimator, each_response
 from gramfit.estimators.least_squares import ENOUGH_DIGITS
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.stack import FitArrays, Status
 from gramfit.parallel.cores import in_threads
-from gramfit.solve import far_levels, rounding
+from gramfit.solve import rounding
+from gramfit.solve.active_set import minimise_with_guessed_signs
+from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import weight_sum
 from gramfit.solve.effective_rows import EffectiveRows
 from gramfit.solve.fixed_effects.hidden import dummy_count
-from gramfit.solve.groups import precision_check
-from gramfit.solve.groups.missing_levels import missing_levels
+from gramfit.solve.groups.missing_levels import MissingLevels, missing_levels
 from gramfit.solve.groups.own_levels import OwnLevels
-from gramfit.solve.groups.partition import GroupRows, Partition
+from gramfit.solve.groups.partition import GroupBatch
+from gramfit.solve.groups.precision_check import is_imprecise
+from gramfit.solve.penalised import PenalisedEquations
+from gramfit.solve.penalties import Penalty
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
@@ -102,88 +105,151 @@ def solve_batches(
 def _solve_batch(
     out: Results, design: Design, estimator: Estimator, own: OwnLevels, groups: range
 ) -> Solution:
-    partition, basis = own.partition, own.basis
-    at, rows = slice(groups.start, groups.stop), partition.rows(groups.start, groups.stop)
+    batch = own.partition.batch(groups)
+    solution, at = _least_squares(own.basis, batch), batch.span
+    missing = widths, without_reference, has_light_reference = missing_levels(own.basis, batch)
+    has_references = ~np.asarray(without_reference.any(axis=1))
+    dummies = max(own.basis.shown.start - 1, 0)  # Those of the fixed effects.
+    collinear = (~solution.aliased[:, solution.shown]).sum(axis=1) + bool(dummies) < widths
+    status = _status(solution, batch, design, estimator, missing, collinear)
+    level_status = np.where(widths < own.width - dummies, Status.ABSENT_LEVELS, Status.OK)
+    out.level_status[at] = np.where(has_references, level_status, Status.NO_REFERENCE_LEVEL)
+    out.arrays.status[at] = np.maximum(status, out.level_status[at, None])
+    own.put(out.without_reference, at, without_reference, False)
+    _put(out.arrays, own, at, slice(None), solution)
+    if design.options.has_known_variance and estimator.covariance == CLASSICAL:
+        out.arrays.df_inference[at] = np.inf
+    if solution.effective and estimator.covariance == CLASSICAL:
+        out.arrays.digits[at] = np.minimum(out.arrays.digits[at], solution.meat_digits[:, None])
+    least_digits = out.arrays.digits[at].copy()
 
-    def system_of(key: Key, codes: list[Indices]) -> Indices:
-        return partition.groups_of(key, codes) - groups.start
-
-    gram, squares = basis.gram(partition.sums, partition.split, len(groups), system_of, rows)
-    effective = None
-    if design.forgetting:
-        effective = EffectiveRows.of(basis, partition.sums, len(groups), system_of, rows)
-    norms, by_slot = np.sqrt(np.abs(squares)), partition.abs_error(weight_sum(gram))
-    abs_error = column_stats.ROUNDING * norms + by_slot[:, rounding.structure(basis).slots]
-    system = System(basis, partition.sums, gram, norms, abs_error)
-    solution = Solution(system, system.solve(), partition.counts[at], by_group=effective)
-
-    widths, without_reference, has_light_reference = missing_levels(basis, partition, rows, groups)
-    hidden = max(basis.shown.start - 1, 0)  # The dummies of fixed effects.
-    level_status = np.where(widths < own.width - hidden, Status.ABSENT_LEVELS, Status.OK)
-    level_status[without_reference.any(axis=1)] = Status.NO_REFERENCE_LEVEL
-    # Unless the fits are plain, this solution only screens the groups and cannot judge their rank.
-    plain = _is_least_squares(estimator, design) and not design.absorbed
-    rank = (~solution.aliased[:, basis.shown]).sum(axis=1) + bool(hidden)
-    collinear, out.is_final[at] = rank < widths, plain
-    if hidden:  # Such a fit is final unless it has something to report.
-        is_usual = ~collinear & (solution.df_resid > 0) & ~without_reference.any(axis=1)
-        is_usual &= widths > 1  # It has some column beside the constant.
+    # Unless the fits are plain, a group with anything to report is left to its own solve.
+    is_usual = has_references & ~collinear & (solution.df_resid > 0)
+    if dummies:
+        out.is_final[at] = is_usual & (widths > 1)  # It has some column beside the constant.
         if estimator.singletons == "drop":
-            is_usual[_with_singletons(design, partition, rows) - groups.start] = False
+            out.is_final[at][_with_singletons(design, batch)] = False
+    elif design.absorbed or design.instruments or design.has_smooths:
+        out.is_final[at] = False
+    elif estimator.penalty is not None:
+        is_minimum = _put_penalised(out.arrays, own, at, solution, estimator.penalty, widths)
+        out.is_final[at] = has_references & is_minimum
+    elif _is_least_squares(estimator, design):
+        out.is_final[at] = True
+    else:
         out.is_final[at] = is_usual
-    imprecise = _is_imprecise(solution, collinear, plain, bool(design.absorbed))
-    if collinear.any():
-        for cells in far_levels.cells_of(basis, partition.sums, partition.split, rows):
-            owners = partition.groups_of(cells.key, cells.codes) - groups.start
-            unresolved = owners[cells.unresolved().any(axis=0)]
-            imprecise[unresolved[collinear[unresolved]]] = True
+        if not _put_errors(out, own, batch, solution, estimator.covariance):
+            out.is_final[at] = False
+
     # Such a level is lost to cancellation here, but not when its group is solved alone.
     out.is_final[at] &= ~has_light_reference
-    collinear &= ~has_light_reference
-    status = np.zeros(imprecise.shape, np.uint8)
-    status[(solution.df_resid <= 0) & plain] = Status.NO_RESIDUAL_DF
-    status[collinear & plain] = Status.COLLINEAR
-    status[imprecise] = Status.IMPRECISE
-    if estimator.penalty is None and not design.has_smooths:
-        status[np.maximum(solution.counts, solution.observations) < widths] = Status.TOO_FEW_ROWS
-
-    arrays, out.level_status[at] = out.arrays, level_status
-    own.put(arrays.coef, at, solution.coef, np.nan)
-    own.put(arrays.se, at, solution.se, np.nan)
-    own.put(out.without_reference, at, without_reference, False)
-    arrays.status[at] = np.maximum(status, level_status[:, None])
-    arrays.rss[at], arrays.r2[at] = solution.rss, solution.r2
-    arrays.rss_scale[at] = solution.rss_scale
-    arrays.df_resid[at] = arrays.df_inference[at] = solution.df_resid[:, None]
-    if design.options.has_known_variance and estimator.covariance == CLASSICAL:
-        arrays.df_inference[at] = np.inf
-    for response in range(len(design.responses)):
-        arrays.digits[at, response] = solution.digits(response)
-    if effective and estimator.covariance == CLASSICAL:
-        arrays.digits[at] = np.minimum(arrays.digits[at], solution.meat_digits[:, None])
-    lacks_digits = (arrays.digits[at] < ENOUGH_DIGITS) & (status < Status.FAILED)
-    lacks_digits[has_light_reference] = False
+    least_digits[has_light_reference] = np.nan
+    np.fmin(least_digits, out.arrays.digits[at], out=least_digits, where=out.is_final[at, None])
+    lacks_digits = (least_digits < ENOUGH_DIGITS) & (status < Status.FAILED)
     out.is_far[at] = (lacks_digits | (status == Status.IMPRECISE)).any(axis=1)
     return solution
 
 
-def _with_singletons(design: Design, partition: Partition, rows: GroupRows) -> Indices:
-    """The groups in which some level of a fixed effect has one row, or does in some cluster."""
-    labels = ({factor.label for factor in term.factors} for term in design.absorbed)
-    keys = (tuple(sorted(each.union(partition.split))) for each in labels)
-    return np.concatenate(
-        [partition.groups_of(key, rows[key].keys)[rows[key].counts == 1] for key in keys]
+def _least_squares(basis: Basis, batch: GroupBatch) -> Solution:
+    partition, sums = batch.partition, batch.partition.sums
+    by_system = len(batch), batch.systems_of, batch.rows
+    gram, squares = basis.gram(sums, partition.split, *by_system)
+    effective = EffectiveRows.of(basis, sums, *by_system) if sums.design.forgetting else None
+    norms, by_slot = np.sqrt(np.abs(squares)), partition.abs_error(weight_sum(gram))
+    abs_error = column_stats.ROUNDING * norms + by_slot[:, rounding.structure(basis).slots]
+    system = System(basis, sums, gram, norms, abs_error)
+    return Solution(system, system.solve(), partition.counts[batch.span], by_group=effective)
+
+
+def _status(
+    solution: Solution,
+    batch: GroupBatch,
+    design: Design,
+    estimator: Estimator,
+    missing: MissingLevels,
+    collinear: Flags,
+) -> NDArray[np.uint8]:
+    """(groups, responses): what least squares shows to be wrong, apart from missing levels."""
+    # For any other fit, this solution only screens the groups and cannot judge their rank.
+    is_plain = _is_least_squares(estimator, design) and not design.absorbed
+    tolerance = _MOST_VARIANCE_ERROR if is_plain else _MOST_UNSEEN_ERROR
+    if design.absorbed:  # Nothing here tells how much varies within the levels.
+        tolerance = 0.0
+    imprecise = is_imprecise(solution, batch, collinear, tolerance)
+    status = np.zeros(imprecise.shape, np.uint8)
+    if is_plain:
+        status[solution.df_resid <= 0] = Status.NO_RESIDUAL_DF
+        status[collinear & ~missing.has_light_reference] = Status.COLLINEAR
+    status[imprecise] = Status.IMPRECISE
+    if estimator.penalty is None and not design.has_smooths:
+        rows = np.maximum(solution.counts, solution.observations)
+        status[rows < missing.widths] = Status.TOO_FEW_ROWS
+    return status
+
+
+def _put(arrays: FitArrays, own: OwnLevels, at: slice, responses: slice, found: Solution) -> None:
+    """Copy in the numbers of these groups and responses, with classical errors."""
+    own.put(arrays.coef[:, responses], at, found.coef, np.nan)
+    own.put(arrays.se[:, responses], at, found.se, np.nan)
+    cells = at, responses
+    arrays.rss[cells], arrays.r2[cells], arrays.rss_scale[cells] = (
+        found.rss,
+        found.r2,
+        found.rss_scale,
     )
+    arrays.df_resid[cells] = arrays.df_inference[cells] = found.df_resid[:, None]
+    arrays.digits[cells] = np.column_stack([*map(found.digits, range(found.rss.shape[1]))])
 
 
-def _is_imprecise(solution: Solution, collinear: Flags, plain: bool, has_effects: bool) -> Flags:
-    """(groups, responses): whether the shared centre may have spoilt the rank or a variance."""
-    tolerance = _MOST_VARIANCE_ERROR if plain else _MOST_UNSEEN_ERROR
-    found = precision_check.has_imprecise_errors(solution, tolerance) | collinear[:, None]
-    found |= has_effects  # Nothing here tells how much varies within levels.
-    if (suspects := np.asarray(found.any(axis=1))).any():
-        found[suspects] &= precision_check.is_far(solution.system.among(suspects))[:, None]
-    return np.array(found | precision_check.underflows(solution.system)[:, None])
+def _put_penalised(
+    arrays: FitArrays,
+    own: OwnLevels,
+    at: slice,
+    ordinary: Solution,
+    penalty: Penalty,
+    widths: Integers,
+) -> Flags:
+    """Copy in each response's penalised fit, and give the groups in which all are minima."""
+    basis, is_final = ordinary.basis, np.isfinite(ordinary.system.gram).all(axis=(1, 2, 3))
+    l1, l2 = penalty.strengths_by_group(np.where(is_final, ordinary.weight_sum, 0.0))
+    for response, model in enumerate(each_response(basis.model)):
+        system = ordinary.system._replace(basis=Basis(model, ordinary.sums, basis.model))
+        equations = PenalisedEquations(system)
+        found, is_minimum = minimise_with_guessed_signs(equations.centred, l1, l2)
+        # The columns of a level that the group lacks are zero, but so may others be.
+        absent = ~equations.centred.varies & (widths < basis.width)[:, None]
+        absent[:, 0] &= not model.formula.intercept
+        is_final &= is_minimum & (absent.sum(axis=1) == basis.width - widths)
+        found = found._replace(aliased=absent)
+        solution = equations.solution(found, l2, ordinary.counts, ordinary.by_group)
+        _put(arrays, own, at, slice(response, response + 1), solution)
+    arrays.se[at] = np.nan
+    return np.asarray(is_final)
+
+
+def _put_errors(
+    out: Results, own: OwnLevels, batch: GroupBatch, solution: Solution, covariance: CovarianceType
+) -> bool:
+    """Copy in robust errors that the sums give, unless each group must find its own."""
+    arrays, at = out.arrays, batch.span
+    for response in range(len(solution.basis.responses)):
+        if not (found := covariance.of_groups(solution, response, batch)):
+            return False
+        own.put(arrays.se[:, response], at, found.se, np.nan)
+        arrays.df_inference[at, response] = found.df
+        lacking = out.is_final[at] & (np.isnan(found.se) & ~solution.aliased).any(axis=1)
+        arrays.limit((at, response), found.digits, lacking)
+    return True
+
+
+def _with_singletons(design: Design, batch: GroupBatch) -> Indices:
+    """The systems in which some level of a fixed effect has one row, or does in some cluster."""
+    labels = ({factor.label for factor in term.factors} for term in design.absorbed)
+    keys = (tuple(sorted(each.union(batch.partition.split))) for each in labels)
+    rows = batch.rows
+    return np.concatenate(
+        [batch.systems_of(key, rows[key].keys)[rows[key].counts == 1] for key in keys]
+    )
 
 
 def stacked(solutions: Sequence[Solution], chosen: Flags) -> Solution:

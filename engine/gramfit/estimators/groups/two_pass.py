@@ -79,10 +79,9 @@ def errors_together(
         reweighting, finish = covariance.second_pass(solution, response, group_index)
         by_response.append(finish(accumulate(problem.model, problem.reading, reweight=reweighting)))
         se, digits = by_response[-1].se_and_digits(solution)
-        at = chosen, response
-        arrays.se[at], arrays.digits[at] = se, np.minimum(arrays.digits[at], digits)
-        lacking = (np.isnan(se) & ~solution.aliased[:, solution.shown]).any(axis=1)
-        arrays.status[at] = np.maximum(arrays.status[at], lacking * Status.NO_STANDARD_ERRORS)
+        arrays.se[chosen, response] = se
+        lacking = np.asarray((np.isnan(se) & ~solution.aliased[:, solution.shown]).any(axis=1))
+        arrays.limit((chosen, response), digits, lacking)
     return [(np.flatnonzero(chosen), by_response)]
 
 

@@ -12,7 +12,7 @@ from gramfit.design import Design
 from gramfit.design.coding import Subterm
 from gramfit.design.factors import Categorical, Factor
 from gramfit.solve.basis import Basis
-from gramfit.solve.groups.partition import GroupRows, Partition
+from gramfit.solve.groups.partition import GroupBatch
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Flags, Integers
 
@@ -25,18 +25,15 @@ class MissingLevels(NamedTuple):
     has_light_reference: Flags  # (groups,): whether one has rows, but next to no weight.
 
 
-def missing_levels(
-    basis: Basis, partition: Partition, rows: GroupRows, groups: range
-) -> MissingLevels:
-    """For these consecutive groups, which have these rows."""
-    start, count = groups.start, len(groups)
+def missing_levels(basis: Basis, batch: GroupBatch) -> MissingLevels:
+    count, rows = len(batch), batch.rows
     without_reference = np.zeros((count, basis.width), np.bool_)
     has_light_reference = np.zeros(count, np.bool_)
     levels: dict[Factor, tuple[int, Integers]] = {}  # How many in all, and in each group.
     for factor, coding in basis.codings.items():
         if isinstance(factor, Categorical) and not factor.absorbed and coding.order is not None:
-            key = partition.key_with(factor.label)
-            owners, codes = partition.groups_of(key, rows[key].keys) - start, rows[key].keys
+            key = batch.partition.key_with(factor.label)
+            owners, codes = batch.systems_of(key, rows[key].keys), rows[key].keys
             own_codes, reference = codes[key.index(factor.label)], coding.order[coding.reference]
             present = np.zeros((count, len(coding.places)), np.bool_)
             present[owners, own_codes] = True

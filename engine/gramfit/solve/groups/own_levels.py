@@ -75,7 +75,7 @@ def own_levels(partition: Partition, basis: Basis) -> OwnLevels:
     every = {at: _renumbering(partition, at, orders[at], references[at]) for at in orders}
     if not (changed := {label: each for label, each in every.items() if each}):
         return OwnLevels(partition, basis, basis.width)
-    parts = partition.rows(0, len(partition))
+    parts = partition.batch(range(len(partition))).rows
     for key, part in parts.items():
         groups = partition.groups_of(key, part.keys)
         codes = [

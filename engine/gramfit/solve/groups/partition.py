@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from gramfit.base import limits
@@ -54,9 +56,9 @@ class Partition:
         """The key of the smallest table by group and by this label."""
         return min((key for key in self._sorted if label in key), key=len)
 
-    def rows(self, start: int, stop: int) -> GroupRows:
-        """The rows of the groups from `start` to `stop`."""
-        return {key: table.rows(start, stop) for key, table in self._sorted.items()}
+    def batch(self, groups: range) -> GroupBatch:
+        rows = {key: table.rows(groups.start, groups.stop) for key, table in self._sorted.items()}
+        return GroupBatch(self, groups, rows)
 
     def recoded(self, parts: GroupRows) -> Sums:
         """The sums of all the groups, from their rows with other level codes."""
@@ -69,7 +71,7 @@ class Partition:
 
     def alone(self, group: int) -> Sums:
         """One group's sums, as if there had been no other rows."""
-        whole, parts = self.sums, self.rows(group, group + 1)
+        whole, parts = self.sums, self.batch(range(group, group + 1)).rows
         own = Sums(whole.design, whole.centres)
         for key, part in parts.items():
             values = map(_values_at, (whole.levels[label] for label in key), part.keys)
@@ -112,6 +114,27 @@ class Partition:
 
     def _by_codes(self, key: Key, codes: list[Indices]) -> list[Indices]:
         return [codes[key.index(label)] for label in self.by]
+
+
+@dataclass(frozen=True, slots=True)
+class GroupBatch:
+    """Consecutive groups that are solved together, one system each, and their rows."""
+
+    partition: Partition
+    groups: range
+    rows: GroupRows
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    @property
+    def span(self) -> slice:
+        """Its place in an array of all the groups."""
+        return slice(self.groups.start, self.groups.stop)
+
+    def systems_of(self, key: Key, codes: list[Indices]) -> Indices:
+        """The system that each of a table's rows belongs to."""
+        return self.partition.groups_of(key, codes) - self.groups.start
 
 
 def check_groups_so_far(sums: Sums, _: object) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from gramfit.design.variables import Value
 from gramfit.solve import rounding
 from gramfit.solve.double_double import column_sums, high, weight_sum
-from gramfit.solve.far_levels import LevelMoments
+from gramfit.solve.far_levels import LevelMoments, cells_of
+from gramfit.solve.groups.partition import GroupBatch
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import System
 from gramfit_kernels.arrays import Flags
@@ -17,7 +18,25 @@ from gramfit_kernels.arrays import Flags
 _MOST_ERROR = 2.0**-30  # Of a column's rounding error, as a fraction of its spread in the group.
 
 
-def has_imprecise_errors(solution: Solution, tolerance: float) -> Flags:
+def is_imprecise(
+    solution: Solution, batch: GroupBatch, collinear: Flags, tolerance: float
+) -> Flags:
+    """(groups, responses): whether the shared centre may have spoilt the rank or a variance.
+
+    `tolerance` is the relative error that a variance may have.
+    """
+    system, partition = solution.system, batch.partition
+    found = _has_imprecise_errors(solution, tolerance) | collinear[:, None]
+    if (suspects := np.asarray(found.any(axis=1))).any():
+        found[suspects] &= _is_far(system.among(suspects))[:, None]
+    if collinear.any():  # A far level within a group may also make a column look collinear.
+        for cells in cells_of(system.basis, partition.sums, partition.split, batch.rows):
+            unresolved = batch.systems_of(cells.key, cells.codes)[cells.unresolved().any(axis=0)]
+            found[unresolved[collinear[unresolved]]] = True
+    return np.array(found | _underflows(system)[:, None])
+
+
+def _has_imprecise_errors(solution: Solution, tolerance: float) -> Flags:
     """(groups, responses): whether rounding in the sums could move a variance by this share."""
     solved, abs_error = solution.solved, solution.system.abs_error
     of_inverse = np.einsum("gks,gs->gk", np.abs(solved.basis_inverse_cholesky), abs_error) ** 2
@@ -27,14 +46,14 @@ def has_imprecise_errors(solution: Solution, tolerance: float) -> Flags:
     return imprecise
 
 
-def underflows(system: System) -> Flags:
+def _underflows(system: System) -> Flags:
     """Whether a column is not all zeros in the group, yet too small to square."""
     tiny = system.norms**2 < rounding.SMALLEST_SQUARES
     found: Flags = (tiny & ((system.norms > 0) | (high(column_sums(system.gram)) != 0))).any(axis=1)
     return found
 
 
-def is_far(system: System) -> Flags:
+def _is_far(system: System) -> Flags:
     """For each group, whether some column has far more rounding error than in its own fit."""
     basis, sums, gram, _, abs_error = system
     dense = basis.segments[()].monomials
