@@ -29,7 +29,11 @@ DEPENDENT_BASIS = [5232, 6643, 6872]  # An empty cell, or a nested variable, mul
 NEARLY_DEPENDENT = [8400]  # Pieces of a spline that only look dependent, on clumped rows.
 FAR_FROM_THE_CENTRE = [7559, 7767, 12724]  # One level lies near zero, and the others do not.
 HUGE_COEFFICIENTS = [15794]
-LONE_SQUARES = [12531, 18420]  # x² with no x, in levels that are narrow and far from the centre.
+LONE_SQUARES = [
+    12531,
+    18420,
+    38900,
+]  # x² with no x, in levels that are narrow and far from the centre.
 NEARLY_COLLINEAR = [24771, 35949]  # Within a fixed effect's levels, or enough to hide sigma.
 RUN = 200  # Seeds in one test.
 # How many of a run must reach each comparison, so that none can lapse unseen.
@@ -303,7 +307,7 @@ def test_a_hard_problem_is_solved_to_the_digits_claimed(seed, folder):
     assert reached["errors"]
 
 
-@pytest.mark.parametrize("seed", [17490, 18320, 18731, 32493, 37129, 37838])
+@pytest.mark.parametrize("seed", [17490, 18320, 18731, 32493, 37129, 37838, 43487])
 def test_rows_that_can_be_read_again_give_the_digits_that_sums_lack(seed):
     case, reached = Case(seed), Counter()
     fit = fit_by("table", case, None)

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from gramfit.design import Design
 from gramfit.design.factors import Categorical, Discrete, Numeric
 from gramfit.design.layout import Key, blocks_of
 from gramfit.design.polynomials import Monomial, Polynomial, about, degree
@@ -64,13 +65,14 @@ class Cells:
 
     def __init__(
         self,
+        model: Design,
         sums: Sums,
         factors: tuple[Categorical, ...],
         monomials: list[Monomial],
         split: Key,
         parts: Mapping[Key, TableRows] | None,
     ) -> None:
-        self._sums, self.factors, self.monomials = sums, factors, monomials
+        self._model, self._sums, self.factors, self.monomials = model, sums, factors, monomials
         self.variables = sums.design.layout.variables
         self.key = tuple(sorted({*split, *(factor.label for factor in factors)}))
         table, entry = (parts or sums.tables)[self.key], sums.design.layout.tables[self.key].entry
@@ -102,16 +104,17 @@ class Cells:
         across = np.abs(moments.offset).max() / pooled if pooled else 0.0
         return float(max(across, self.distance(variable).max()))
 
-    def errors(self) -> Floats:
-        """(monomials, cells): the sums' rounding, as a fraction of each one's size in the cell."""
+    def errors(self, *, of_columns: bool = False) -> Floats:
+        """(monomials, cells): the sums' rounding, as a fraction of each one's size in the cell.
+
+        With `of_columns`, a power's size is that of the model's column, which may be larger.
+        """
         errors = np.full((len(self.monomials), len(self.counts)), column_stats.ROUNDING)
         for error, monomial in zip(errors, self.monomials, strict=True):
             for variable, power in monomial:
-                ratio = 1 + self.distance(variable)
-                of_power = ratio**power / self._linear_part(variable) if power > 1 else ratio
-                error *= np.where(
-                    self.moments[variable].spread > 0, np.fmax(of_power, ratio), ratio
-                )
+                ratio, varies = 1 + self.distance(variable), self.moments[variable].spread > 0
+                gain = self._linear_part(variable) if of_columns and power > 1 else 1.0
+                error *= np.fmax(ratio ** np.where(varies, power, 1) / gain, ratio)
             error[self.counts <= degree(monomial)] = 0.0  # Lower powers fit so few rows exactly.
         return errors
 
@@ -121,11 +124,9 @@ class Cells:
         With no x in the model to take it away, x² keeps its linear part, which is the larger.
         """
         sums, moments = self._sums, self.moments[variable]
-        factors = (
-            f for each in sums.design.spanned for f in each.factors if isinstance(f, Numeric)
-        )
-        column, *others = {c for f in factors for c in f.columns if variable in _variables_in(c)}
-        if others or len(_variables_in(column)) > 1:
+        factors = (f for s in self._model.spanned for f in s.factors if isinstance(f, Numeric))
+        columns = {c for f in factors for c in f.columns if variable in _variables_in(c)}
+        if len(columns) != 1 or len(_variables_in(column := columns.pop())) > 1:
             return 1.0
         terms = {degree(m): c for m, c in about(column, [*map(Fraction, sums.centres[1:])])}
         slope = [float(p * terms.get(p, 0)) for p in range(max(terms), 0, -1)]
@@ -135,7 +136,7 @@ class Cells:
 
     def unresolved(self) -> Flags:
         """Where rounding could hide a monomial's residual on those of lower degree."""
-        return self.errors() > _MOST_ERROR
+        return self.errors(of_columns=True) > _MOST_ERROR
 
     def involved(self, basis: Basis, levels: Mapping[Discrete, int]) -> Flags:
         """The cells that a column at these levels depends on: its own, and its baselines'."""
@@ -166,7 +167,7 @@ def cells_of(
             if monomial and all(isinstance(variables[v], Value) for v, _ in monomial)
         ]
         if centred and factors and factors == segment.factors:
-            yield Cells(sums, factors, centred, split, parts)
+            yield Cells(basis.model, sums, factors, centred, split, parts)
 
 
 def level_centres(basis: Basis, sums: Sums) -> LevelCentres:
@@ -224,8 +225,8 @@ def check_rank(basis: Basis, sums: Sums, aliased: Flags) -> None:
 def check_digits(basis: Basis, sums: Sums, digits: float) -> None:
     """Refuse if the sums give only this many digits, too few, and a far level is the cause."""
     for cells in cells_of(basis, sums) if digits < FEWEST_DIGITS else ():
-        for monomial, unresolved in zip(cells.monomials, cells.unresolved(), strict=True):
-            if unresolved.any():
+        for monomial, errors in zip(cells.monomials, cells.errors(), strict=True):
+            if errors.max() > _MOST_ERROR:
                 raise _too_far(f"the coefficients to {FEWEST_DIGITS} digits", sums, cells, monomial)
 
 
