@@ -1,62 +1,172 @@
-"""A checksum of rows that no order or cut of them changes. Saved states depend on its bits."""
+"""Hashing rows into a checksum and a sample that no order or cut of them changes.
+
+Saved states depend on these bits.
+"""
 
 import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.columns import ADDRESS, FLOAT64, STORAGE, TICKS, convert
-from gramfit_kernels.compiling import inlined, kernel
+from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.texts import Bytes
-from gramfit_kernels.vectors import array_at
+from gramfit_kernels.vectors import array_at, prefetch
 
 KEY = 0x2545F4914F6CDD1D
+RUN = 256  # Rows to hash at a time.
+SAMPLE_SIZE = 64
+RESPONSE_BITS = 0xFFF  # Those of a sampled hash that depend on the response alone.
+# Fields of `summary`, which starts as zeros. The sample fills the rest.
+TOTAL, ROWS, IS_VARIED, SAMPLED, SAMPLE = range(5)
+
+_INSPECTED_ROWS = 32
+_RESPONSE_CHANGES = 32
+_SIGNATURE = "i8[2] i8[1] i8 i4[1] i8 i4[2] f8[2]! i8[1]!"
 
 
 @inlined
 def _product_of_halves(word: int) -> int:
     """As in the NH hash of Black et al. (UMAC, 1999), since vectors multiply 32-bit numbers."""
-    return (word & 0xFFFFFFFF) * ((word >> 32) & 0xFFFFFFFF)
+    # Unsigned, or LLVM would assume that it cannot wrap round to a negative word.
+    product = np.uint64(word & 0xFFFFFFFF) * (np.uint64(word) >> np.uint64(32))
+    return np.int64(product)  # type: ignore[return-value]
 
 
-@kernel("i8[2] i8 i4[1] i8 i4[2] f8[2]! i8[1]!")
-def checksum_rows(
+@inlined
+def _bits(value: float) -> int:
+    return np.float64(value + 0.0).view(np.int64)  # type: ignore[return-value]  # Zero has two signs.
+
+
+@inlined
+def _address(
+    column: Integers, size: int, rows: Indices, start: int, count: int, high: Floats, low: Floats
+) -> int:
+    """Of some used rows as float64: where they lie if they are stored so, or else in `high`."""
+    if column[STORAGE] != FLOAT64 or column[TICKS] != 1 or len(rows):
+        convert(column, size, rows, start, count, 0.0, high, low)
+        return np.int64(high.ctypes.data)  # type: ignore[return-value]
+    address: int = column[ADDRESS] + 8 * start
+    for r in range(0, count, 8):
+        prefetch(address + 8 * (r + 2 * RUN))
+    return address
+
+
+@step
+def _are_distinct(words: Integers) -> bool:
+    """Whether the first 32 have more than 16 values."""
+    distinct = 0
+    for r in range(min(len(words), _INSPECTED_ROWS)):
+        equals = 0
+        for earlier in range(r):
+            equals += words[earlier] == words[r]
+        distinct += equals == 0
+    return 2 * distinct > _INSPECTED_ROWS
+
+
+@step
+def _sample_run(sums: Integers, response: Floats, sample: Integers) -> None:
+    for r in range(len(sums)):
+        word = _product_of_halves(sums[r]) & ~RESPONSE_BITS
+        if word < sample[SAMPLE_SIZE - 1]:
+            tag = _product_of_halves(_bits(response[r]) + KEY)
+            word |= (_product_of_halves(tag + KEY) >> 26) & RESPONSE_BITS
+            at = SAMPLE_SIZE - 1
+            while at and sample[at - 1] > word:
+                sample[at] = sample[at - 1]
+                at -= 1
+            sample[at] = min(sample[at], word)
+
+
+@step
+def _summarise(
     inputs: Integers,
+    chosen: Integers,
     size: int,
     rows: Indices,
     count: int,
     labels: Indices,
     scratch: Floats,
-    hashes: Integers,
-) -> int:
-    """The sum of P(h[r] + KEY) over the `count` used rows, modulo 2⁶⁴.
-
-    P multiplies a word's halves, and h[r] is the sum of P(word[c, r] + KEY^(c + 1)) over the
-    columns c. The words are the inputs' bits as float64, then the codes in `labels` (any, count).
-    `inputs` and `rows` are as `columns` describes. `scratch` is (2, len(hashes)), and `hashes` is
-    left with h of the first rows.
-    """
-    high, low, run, total = scratch[0], scratch[1], len(hashes), 0
-    for start in range((count - 1) // run * run, -1, -run):
-        length, key = min(run, count - start), 1
+    summary: Integers,
+) -> None:
+    sample, sums = summary[SAMPLE:], array_at(scratch[3].ctypes.data, RUN, np.int64)
+    # About twice its size of distinct rows lie below this, so few enter only to be displaced.
+    bound = int(min(0.0, 3 * SAMPLE_SIZE / max(count, 1) - 0.5) * 2.0**64)
+    for i in range(SAMPLE_SIZE):
+        sample[i] = min(sample[i], bound)
+    at, changes, has_distinct_rows = 0, 0, False
+    for start in range(0, count, RUN):
+        length, key, total, least = min(RUN, count - start), 1, 0, 0
         for r in range(length):
-            hashes[r] = 0
-        for c in range(len(inputs)):
-            address = inputs[c, ADDRESS] + 8 * start
-            if inputs[c, STORAGE] != FLOAT64 or inputs[c, TICKS] != 1 or len(rows):
-                convert(inputs[c], size, rows, start, length, 0.0, high, low)
-                address = np.int64(high.ctypes.data)
-            words = array_at(address, length, np.int64)
-            key *= KEY
-            for r in range(length):
-                word = words[r] if words[r] << 1 else 0  # Zero has two signs.
-                hashes[r] += _product_of_halves(word + key)
+            sums[r] = KEY
         for c in range(len(labels)):
             codes = labels[c, start:]
             key *= KEY
             for r in range(length):
-                hashes[r] += _product_of_halves(codes[r] + key)
-        for r in range(length):
-            total += _product_of_halves(hashes[r] + KEY)
-    return total
+                sums[r] += _product_of_halves(codes[r] + key)
+        for c in range(0, len(chosen), 2):  # Memory supplies two columns faster than each in turn.
+            at = _address(inputs[chosen[c]], size, rows, start, length, scratch[0], scratch[2])
+            a, a_key = array_at(at, length, np.float64), key * KEY
+            at = _address(inputs[chosen[c + 1]], size, rows, start, length, scratch[1], scratch[2])
+            b, key, total, least = array_at(at, length, np.float64), a_key * KEY, 0, 0
+            for r in range(length):
+                word = sums[r] + _product_of_halves(_bits(a[r]) + a_key)
+                word += _product_of_halves(_bits(b[r]) + key)
+                sums[r] = word
+                total += _product_of_halves(word)
+                least = min(least, _product_of_halves(word))
+        summary[TOTAL] += total
+        response = array_at(at, length, np.float64)
+        if least & ~RESPONSE_BITS < sample[-1]:
+            _sample_run(sums[:length], response, sample)
+        if not (start or summary[IS_VARIED]) and _are_distinct(sums[:length]):
+            has_distinct_rows = True
+            summary[IS_VARIED] = _are_distinct(array_at(at, length, np.int64))
+        if has_distinct_rows and not summary[IS_VARIED]:
+            for r in range(1, length):
+                changes += response[r] != response[r - 1]
+            summary[IS_VARIED] = changes >= _RESPONSE_CHANGES
+    summary[ROWS] += size
+    summary[SAMPLED] = 0
+    for i in range(SAMPLE_SIZE):
+        summary[SAMPLED] += sample[i] < sample[-1]
+
+
+@kernel(_SIGNATURE)
+def summarise_rows(
+    inputs: Integers,
+    chosen: Integers,
+    size: int,
+    rows: Indices,
+    count: int,
+    labels: Indices,
+    scratch: Floats,
+    summary: Integers,
+) -> None:
+    """Add the `count` used rows to a summary of their hashes, P(KEY + Σ P(word[c] + KEY^(c + 1))).
+
+    P multiplies a word's halves. A row's words are its codes in `labels` (any, count), then the
+    bits as float64 of the `chosen` inputs, which are even in number and end with the response.
+    `inputs` and `rows` are as `columns` describes, and `scratch` is (4, RUN).
+
+    TOTAL is the sum of the hashes, modulo 2⁶⁴. The sample ascends to a bound, at most 0, and its
+    first SAMPLED words are all the hashes below that, each with RESPONSE_BITS replaced. Rows are
+    varied if a block's first are mostly distinct, and its response is so too or changes often.
+    """
+    _summarise(inputs, chosen, size, rows, count, labels, scratch, summary)
+
+
+@kernel(_SIGNATURE, brief=True)
+def summarise_few_rows(
+    inputs: Integers,
+    chosen: Integers,
+    size: int,
+    rows: Indices,
+    count: int,
+    labels: Indices,
+    scratch: Floats,
+    summary: Integers,
+) -> None:
+    """As `summarise_rows`, keeping the GIL."""
+    _summarise(inputs, chosen, size, rows, count, labels, scratch, summary)
 
 
 @kernel("u1[1] i8[1] i4[1] i8[1]!")

@@ -15,28 +15,69 @@ def product_of_halves(word):
     return high * low
 
 
-def exact_checksum(numbers, labels):
-    total = 0
+def bits(value):
+    return struct.unpack("<Q", struct.pack("<d", value + 0.0))[0]
+
+
+def exact_summary(numbers, labels):
+    """The sum of the hashes, and the 64 least tagged ones as signed words, none above 0."""
+    total, tagged = 0, [0] * 64
     for values, codes in zip(zip(*numbers, strict=True), labels.T.tolist(), strict=True):
-        words = [struct.unpack("<Q", struct.pack("<d", v + 0.0))[0] for v in values] + codes
+        words = [*codes, *map(bits, values)]
         row = sum(product_of_halves(word + KEY ** (c + 1)) for c, word in enumerate(words))
-        total += product_of_halves(row + KEY)
-    return total % 2**64
+        total += (word := product_of_halves(row + KEY))
+        tag = product_of_halves(product_of_halves(words[-1] + KEY) + KEY) // 2**26
+        tagged.append(word // 4096 * 4096 + tag % 4096 - 2**64 * (word >= 2**63))
+    return total % 2**64, sorted(tagged)[:64]
 
 
-@pytest.mark.parametrize("chosen", [[], [0, 3, 4, 20], [*range(1, 17)]])
-def test_the_checksum_is_its_equation_whatever_stores_the_numbers(chosen):
-    random = np.random.default_rng(0)
-    arrays = [random.normal(size=21), random.integers(-9, 9, 21).astype(np.int16)]
-    arrays[0][3] = -0.0
-    inputs = np.ones((2, columns.FIELDS), np.int64)
+def summarised(summarise, arrays, blocks, labels):
+    """The summary after each block of rows has been added. An empty block stands for all rows."""
+    inputs = np.ones((len(arrays), columns.FIELDS), np.int64)
     inputs[:, columns.ADDRESS] = [array.ctypes.data for array in arrays]
-    inputs[:, columns.STORAGE] = columns.FLOAT64, columns.INT16
-    used = [array[chosen or slice(None)].tolist() for array in arrays]
-    labels = random.integers(0, 2**31, (2, len(used[0]))).astype(np.int32)
-    rows, scratch, hashes = np.array(chosen, np.int32), np.empty((2, 8)), np.empty(8, np.int64)
-    found = checksum.checksum_rows(inputs, 21, rows, len(used[0]), labels, scratch, hashes)
-    assert found % 2**64 == exact_checksum(used, labels)
+    inputs[:, columns.STORAGE] = [columns.STORAGES.index(array.dtype) for array in arrays]
+    summary, scratch = np.zeros(checksum.SAMPLE + 64, np.int64), np.empty((4, checksum.RUN))
+    for block in blocks:
+        codes, rows = labels[:, block or slice(None)].copy(), np.array(block, np.int32)
+        chosen = np.arange(len(arrays))
+        summarise(inputs, chosen, len(arrays[0]), rows, codes.shape[1], codes, scratch, summary)
+    return summary
+
+
+@pytest.mark.parametrize("summarise", [checksum.summarise_rows, checksum.summarise_few_rows])
+@pytest.mark.parametrize(
+    "blocks",
+    [[[]], [[0, 3, 4, 20]], [[*range(1, 300)]], [[*range(700, 1500)], [*range(90)]]],
+    ids=["all", "few", "some", "two"],
+)
+def test_the_summary_is_its_equation_whatever_stores_the_numbers(blocks, summarise):
+    random = np.random.default_rng(0)
+    arrays = [*random.normal(size=(3, 1501)), random.integers(-9, 9, 1501).astype(np.int16)]
+    arrays[0][3] = -0.0
+    labels = random.integers(0, 2**31, (2, 1501)).astype(np.int32)
+    used = [row for block in blocks for row in block] or slice(None)
+    total, sample = exact_summary([array[used].tolist() for array in arrays], labels[:, used])
+    summary = summarised(summarise, arrays, blocks, labels).tolist()
+    assert (summary[checksum.TOTAL] % 2**64, summary[checksum.SAMPLE :]) == (total, sample)
+    assert summary[checksum.SAMPLED] == sample.index(sample[-1])
+    assert summary[checksum.ROWS] == 1501 * len(blocks)
+
+
+GRID = np.arange(1000.0)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "is_varied"),
+    [
+        (GRID, GRID % 17, True),
+        (GRID, GRID // 25 % 2, True),
+        (GRID, GRID // 40 % 2, False),
+        (GRID % 16, GRID % 2, False),
+    ],
+)
+def test_rows_are_varied_if_they_are_distinct_and_the_response_changes(x, y, is_varied):
+    summary = summarised(checksum.summarise_rows, [x, y], [[]], np.empty((0, 1000), np.int32))
+    assert summary[checksum.IS_VARIED] == is_varied
 
 
 def test_a_text_s_word_is_its_integer_or_its_polynomial():

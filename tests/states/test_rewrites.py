@@ -398,7 +398,11 @@ def test_files_beside_their_compaction_into_several_are_refused(
         os.utime(path, (second, second))
     assert_refused_by_every_route(tmp_path, new)
     new[0].unlink()
-    assert gramfit.fit(FORMULA, tmp_path).n == sum(map(len, [*tables, *cuts[1:]]))
+    if len(cuts[0]) > 200:  # Enough rows to sample.
+        with pytest.raises(SourceError, match="holds rows of"):
+            gramfit.fit(FORMULA, tmp_path)
+    else:
+        assert gramfit.fit(FORMULA, tmp_path).n == sum(map(len, [*tables, *cuts[1:]]))
 
 
 @pytest.mark.parametrize("parts", [1, 3])

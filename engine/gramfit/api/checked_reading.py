@@ -14,7 +14,7 @@ from gramfit.sources import FileSource
 from gramfit.sources.streams import members_of
 from gramfit.state.checksums import ChecksumPass, Checksums
 from gramfit.state.ledger import Entry
-from gramfit.state.rewrites import rewrite_refusal, suspects
+from gramfit.state.rewrites import Comparison, Rereading, rewrite_refusal
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,21 +38,33 @@ class CheckedReading(Reading):
         on_value = on_merged and (lambda value, pieces: on_merged(value[0], pieces))
         value, found = self.runner.reduce(hashing, self.source, on_value)
         self.checksums.update(found)
-        if checks:
-            if hashing.is_screen:
-                if not (names := suspects(_entries(files, found))):
-                    return value
-                again = files.only(file for file in files.files if file.name in names)
-                whole = ChecksumPass(GramPass(task.reader), task.reader)
-                found |= self.runner.reduce(whole, again)[1]
-            if refusal := rewrite_refusal([], _entries(files, found)):
-                raise SourceError(refusal)
+        if checks and (refusal := self._refusal(files, hashing, found)):
+            raise SourceError(refusal)
         return value
+
+    def _refusal(self, files: FileSource, hashing: ChecksumPass, found: Checksums) -> str | None:
+        reader, comparison = hashing.reader, Comparison([], _entries(files, found))
+        refusal = None if hashing.is_screen else comparison.rewrite_refusal()
+        if hashing.is_screen and (names := comparison.suspects()):
+            again = files.only(file for file in files.files if file.name in names)
+            whole = self.runner.reduce(ChecksumPass(GramPass(reader), reader), again)[1]
+            refusal = rewrite_refusal([], _entries(files, found | whole))
+        rereading = Rereading(files.whole_file, reader.design.columns, files.files[0].store)
+        return refusal or comparison.overlap_refusal(rereading)
 
 
 def _entries(files: FileSource, checksums: Checksums) -> dict[str, Entry]:
     return {
-        name: Entry("", 1, ((0, 1),), f.stamp, f.size, checksum=c.total, is_varied=c.is_varied)
+        name: Entry(
+            "",
+            1,
+            ((0, 1),),
+            f.stamp,
+            f.size,
+            checksum=c.total,
+            is_varied=c.is_varied,
+            sample=c.sample,
+        )
         for f in files.files
         if (c := checksums.get(name := f.name))
     }

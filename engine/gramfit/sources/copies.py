@@ -1,15 +1,16 @@
 """The links and copies among a source's files, found with as little reading as possible."""
 
 import zlib
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 import pyarrow as pa
 
-from gramfit.base.kinds import Kind, kind_of
+from gramfit.base.kinds import Kind, kind_of, without_views
+from gramfit.base.labels import folded_name
 from gramfit.errors import SourceError, StateError
 from gramfit.sources.file_identity import FileFacts, Relation, copy_refusal, partition_of, relation
 from gramfit.sources.files import FileSource
@@ -19,6 +20,7 @@ from gramfit.sources.streams import ChainSource
 from gramfit.sources.text.blocks import read_chunks
 from gramfit.sources.text.options import compression_of
 from gramfit_kernels.arrays import Floats
+from gramfit_kernels.checksum import KEY
 
 _PROBE_BYTES = 1 << 12
 _SAMPLE_ROWS = 1 << 10
@@ -76,20 +78,61 @@ def holds_rows(source: FileSource, file: File) -> bool:
 
 def may_hold_rows_of(source: FileSource, file: File, other: File, request: Request) -> bool:
     """Whether the numbers in at least half of the other's first rows are those of a row of it."""
-
-    def projected(batch: pa.RecordBatch) -> Floats:
-        total = np.zeros(len(batch))
-        for at, column in enumerate(batch.columns):
-            if kind_of(column.type) is Kind.NUMBER:
-                values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-                total += np.sin(at + 1) * np.nan_to_num(values, posinf=0, neginf=0)
-        return total
-
     first = next(filter(len, _batches(source, other, request)), None)
-    unmet = sample = np.unique(projected(first[:_SAMPLE_ROWS])) if first else np.empty(0)
+    unmet = sample = np.unique(_projected(first[:_SAMPLE_ROWS])) if first else np.empty(0)
     for batch in _batches(source, file, request):
-        unmet = np.setdiff1d(unmet, projected(batch))
+        unmet = np.setdiff1d(unmet, _projected(batch))
     return 2 * len(unmet) <= len(sample)
+
+
+def share_records(a: FileSource, b: FileSource, modelled: Collection[str]) -> bool | None:
+    """Whether two sources of one file each have rows that agree in every column of both.
+
+    None if they may be one grid measured twice: as many rows, and only the `modelled` columns.
+    """
+    ours, theirs = (each.stored_schema(each.files[0], Request(())) for each in (a, b))
+    kinds = {
+        field.name: {kind_of(field.type), kind_of(other.type)}
+        for field, other in product(ours, theirs)
+        if field.name == other.name
+    }
+    request = Request(tuple(name for name in kinds if Kind.OTHER not in kinds[name]))
+    numbers = [name for name in kinds if kinds[name] == {Kind.NUMBER}]
+    (rows, count), (others, other_count) = (_records(each, request, numbers) for each in (a, b))
+    if count == other_count and {*map(folded_name, kinds)} <= {*map(folded_name, modelled)}:
+        return None
+    return not rows.isdisjoint(others)
+
+
+def _records(source: FileSource, request: Request, numbers: list[str]) -> tuple[set[str], int]:
+    """The rows whose numbers have the least hashes, spelt alike in any format, and the count."""
+    least: list[tuple[int, str]] = []
+    count = 0
+    for batch in _batches(source, source.files[0], request):
+        hashes = _projected(batch.select(numbers)).view(np.int64) * KEY
+        bound = least[-1][0] if len(least) == _SAMPLE_ROWS else hashes.max(initial=0)
+        chosen = np.flatnonzero(hashes <= bound)
+        chosen = chosen[np.argsort(hashes[chosen])[:_SAMPLE_ROWS]]
+        columns = (without_views(column).take(chosen).to_pylist() for column in batch.columns)
+        texts = (repr([*map(_spelt, row)]) for row in zip(*columns, strict=True))
+        least = sorted([*least, *zip(hashes[chosen].tolist(), texts, strict=True)])[:_SAMPLE_ROWS]
+        count += len(batch)
+    return {text for _, text in least}, count
+
+
+def _spelt(value: object) -> str:
+    """Text does not tell a date from a time, an integer from a float, or a null from a NaN."""
+    text = str(value).removesuffix(".0").removesuffix(" 00:00:00")
+    return "" if text in ("None", "nan") else text
+
+
+def _projected(batch: pa.RecordBatch) -> Floats:
+    total = np.zeros(len(batch))
+    for at, column in enumerate(batch.columns):
+        if kind_of(column.type) is Kind.NUMBER:
+            values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            total += np.sin(at + 1) * np.nan_to_num(values, posinf=0, neginf=0)
+    return total
 
 
 def _batches(source: FileSource, file: File, request: Request) -> Iterator[pa.RecordBatch]:

@@ -61,6 +61,10 @@ class FileSource:
         """Just these of its files, with the same columns. The others are not even opened."""
         return replace(self, files=list(files))
 
+    def whole_file(self, file: File) -> FileSource:
+        """All of any one file, read with the same options."""
+        return FileSource.of([file], self._csv)
+
     def without(self, counted: Mapping[str, Sequence[tuple[int, int]]]) -> FileSource:
         """All but these (start, stop) ranges of parts, by each file's `path`."""
         return replace(self, _counted=counted)

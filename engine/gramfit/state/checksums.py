@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,16 +17,22 @@ from gramfit.passes.reading.reader import Reader
 from gramfit.passes.split import SplitPass
 from gramfit.sources import Batch, Request
 from gramfit.state.ledger import CHECKSUM_MODULUS
+from gramfit.state.samples import united
 from gramfit.sums.levels import Values
 from gramfit.sums.sums import Sums
 from gramfit.sums.texts import Texts
 from gramfit_kernels.arrays import Indices, Integers
-from gramfit_kernels.checksum import checksum_rows, text_words
+from gramfit_kernels.checksum import (
+    RUN,
+    SAMPLE,
+    SAMPLE_SIZE,
+    summarise_few_rows,
+    summarise_rows,
+    text_words,
+)
 from gramfit_kernels.compiling import warm
 
-_RUN = 1024  # Rows to hash at a time, which stay in the nearest cache.
-_INSPECTED_ROWS = 32
-_RESPONSE_CHANGES = 32
+_FEW_CELLS = 1 << 17  # Which take less time to hash than the GIL takes to come back.
 _NO_LABELS = np.empty((0, 0), np.int32)
 
 
@@ -34,10 +41,18 @@ class Checksum(NamedTuple):
     rows: int = 0  # Read, whether or not they count.
     # Unrelated files often agree if they have few distinct rows, or rare events on one grid.
     is_varied: bool = False
+    sample: bytes = b""  # As `samples` describes.
+
+    @staticmethod
+    def of(summary: Integers) -> Checksum:
+        total, rows, is_varied, sampled = summary[:SAMPLE].tolist()
+        sample = summary[SAMPLE : SAMPLE + sampled + 1].tobytes()
+        return Checksum(total % CHECKSUM_MODULUS, rows, bool(is_varied), sample)
 
     def plus(self, other: Checksum) -> Checksum:
         total = (self.total + other.total) % CHECKSUM_MODULUS
-        return Checksum(total, self.rows + other.rows, self.is_varied or other.is_varied)
+        is_varied, sample = self.is_varied or other.is_varied, united(self.sample, other.sample)
+        return Checksum(total, self.rows + other.rows, is_varied, sample)
 
 
 Checksums = dict[str, Checksum]
@@ -66,26 +81,26 @@ class ChecksumPass:
         return self.task.empty(), {}
 
     def reduce(self, batches: Iterable[Batch], position: int) -> tuple[Any, Checksums]:
-        reader, checksums = self.reader, Checksums()
-        scratch, hashes = np.empty((2, _RUN)), np.empty(_RUN, np.int64)
+        reader, scratch = self.reader, np.empty((4, RUN))
+        summaries: dict[str, Integers] = defaultdict(
+            lambda: np.zeros(SAMPLE + SAMPLE_SIZE, np.int64)
+        )
         labels = () if self.is_screen else reader.labels
         coders = {label: Coder(_label_hashes, untyped=reader.is_untyped(label)) for label in labels}
-        inputs = _response_and_first(reader) if self.is_screen else slice(None)
+        chosen = _hashed_inputs(reader, self.is_screen)
 
         def observe(batch: Batch, block: Block) -> None:
-            known = checksums.get(batch.origin, NO_CHECKSUM)
-            total, is_varied, rows, count = known.total, known.is_varied, block.rows, block.count
-            if count:
-                coded = [coder.codes(block.labels[label], rows) for label, coder in coders.items()]
-                codes = np.stack(coded) if coded else _NO_LABELS
-                chosen = block.inputs[inputs].copy()
-                total += checksum_rows(chosen, block.size, rows, count, codes, scratch, hashes)
-                if not is_varied and _are_distinct(hashes[:count]):
-                    is_varied = self.is_screen or _response_varies(reader, block)
-            total %= CHECKSUM_MODULUS
-            checksums[batch.origin] = Checksum(total, known.rows + block.size, is_varied)
+            rows, count, codes = block.rows, block.count, _NO_LABELS
+            if coders and count:
+                codes = np.array(
+                    [c.codes(block.labels[label], rows) for label, c in coders.items()]
+                )
+            summarise = summarise_few_rows if count * len(chosen) <= _FEW_CELLS else summarise_rows
+            summary = summaries[batch.origin]
+            summarise(block.inputs, chosen, block.size, rows, count, codes, scratch, summary)
 
-        return self.task.reduce(batches, position, observe), checksums
+        value = self.task.reduce(batches, position, observe)
+        return value, {origin: Checksum.of(summary) for origin, summary in summaries.items()}
 
     def merge(
         self, total: tuple[Any, Checksums], part: tuple[Any, Checksums]
@@ -99,7 +114,7 @@ class ChecksumPass:
 
     def warm(self) -> None:
         self.task.warm()
-        warm(checksum_rows)
+        warm(summarise_few_rows, summarise_rows)
 
 
 def _label_hashes(values: Values) -> Indices:
@@ -112,23 +127,9 @@ def _label_hashes(values: Values) -> Indices:
     return label_hashes(words)
 
 
-def _are_distinct(hashes: Integers) -> bool:
-    return 2 * len({*hashes[:_INSPECTED_ROWS].tolist()}) > _INSPECTED_ROWS
-
-
-def _response_varies(reader: Reader, block: Block) -> bool:
-    """Whether it starts with many values, or often changes from one row to the next."""
-    response = block.inputs[_response_and_first(reader)][-1:].copy()
-    for count in (min(block.count, _RUN), block.count):  # The first rows usually settle it.
-        scratch, hashes = np.empty((2, count)), np.empty(count, np.int64)
-        checksum_rows(response, block.size, block.rows, count, _NO_LABELS, scratch, hashes)
-        if _are_distinct(hashes) or np.count_nonzero(np.diff(hashes)) >= _RESPONSE_CHANGES:
-            return True
-    return False
-
-
-def _response_and_first(reader: Reader) -> slice:
-    """Their places among a block's inputs."""
+def _hashed_inputs(reader: Reader, is_screen: bool) -> Integers:
+    """Their places among a block's inputs. The response is last, and twice if that makes pairs."""
     slots = [reader.design.layout.inputs[source] for source in reader.sources]
     response = slots.index(reader.design.responses[0] + 1)
-    return slice(0, response + 1, response or 1)
+    others = [at for at in range(len(slots)) if at != response][: 1 if is_screen else None]
+    return np.array(others + [response] * (2 - len(others) % 2), np.int64)

@@ -25,7 +25,7 @@ def entries_of(
         fields = _fields_from(files[path])
         found = checksums.get(files[path].name, NO_CHECKSUM)
         fields |= {"has_no_rows": not found.rows, "checksum": found.total}
-        fields |= {"is_varied": found.is_varied}
+        fields |= {"is_varied": found.is_varied, "sample": found.sample}
         entries[path] = Entry(entry.fingerprint, entry.parts, entry.ranges, **fields)
     return entries
 

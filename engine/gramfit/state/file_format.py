@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -15,9 +16,10 @@ from gramfit.design import Design, Options
 from gramfit.state import encoding, version_1
 from gramfit.state.container import STATE
 from gramfit.state.defaults import OF_FITS, Defaults
-from gramfit.state.encoding import count_from, list_of, refusing_damage, require
+from gramfit.state.encoding import Cursor, count_from, list_of, refusing_damage, require
 from gramfit.state.ledger import Entry, Ledger, Ranges, Shard
 from gramfit.state.recipe import Recipe
+from gramfit.state.samples import SAMPLE_BYTES
 from gramfit.state.state import State
 
 # The ledger's parallel lists, with the field of `Entry` and the type that each holds.
@@ -41,6 +43,7 @@ def to_chunks(state: State) -> list[bytes]:
     entries = ledger.entries
     blobs = [encoding.encode(state.folds), encoding.encode(state.untracked)]
     counted = entries.values()
+    samples = [entry.sample for entry in counted]
     header = {
         "formula": recipe.formula,
         "options": asdict(recipe.options),
@@ -57,6 +60,7 @@ def to_chunks(state: State) -> list[bytes]:
             "portable_hashes": [
                 e.portable_hash == e.fingerprint or e.portable_hash for e in counted
             ],
+            "samples": [*map(len, samples)],
             "partial": {
                 key: entry.ranges for key, entry in entries.items() if not entry.is_complete
             },
@@ -69,7 +73,8 @@ def to_chunks(state: State) -> list[bytes]:
             "unnamed": ledger.has_untracked_rows,
         },
     }
-    return STATE.to_chunks(header, [*blobs, *(blob for each in counted for blob in each.own_sums)])
+    blobs += [blob for entry in counted for blob in entry.own_sums]
+    return STATE.to_chunks(header, [*blobs, b"".join(samples)])
 
 
 def from_bytes(data: bytes, name: str) -> State:
@@ -96,7 +101,7 @@ def from_bytes(data: bytes, name: str) -> State:
             encoding.folds_from(*encoding.split_block(block(header[part])), design, count)
             for part in ("total", "unnamed")
         )
-        ledger = _ledger(header["ledger"], block, recipe.per_file)
+        ledger = _ledger(header["ledger"], block, cursor, recipe.per_file)
         require(not cursor.left, "bytes are left over")
         return State(recipe, design, ledger, (total,), untracked)
 
@@ -108,7 +113,10 @@ def _defaults(saved: dict[str, Any]) -> Defaults:
 
 
 def _ledger(
-    saved: dict[str, Any], block: Callable[[int], bytes | memoryview], per_file: bool
+    saved: dict[str, Any],
+    block: Callable[[int], bytes | memoryview],
+    cursor: Cursor,
+    per_file: bool,
 ) -> Ledger:
     keys, parts = _texts(saved["keys"]), saved["parts"]
     columns = {field: list_of(kind, saved[name]) for name, (field, kind) in _COLUMNS.items()}
@@ -120,6 +128,9 @@ def _ledger(
     if per_file:  # These stay encoded until a removal needs them.
         own = [tuple(bytes(block(size)) for size in sizes) for sizes in saved["own"]]
         require(all(own), "a file lacks its own sums")
+    sizes = list_of(int, saved["samples"])
+    require({*sizes} <= SAMPLE_BYTES, "a sample has the wrong size")
+    columns["sample"] = [*map(io.BytesIO(cursor.take(sum(sizes))).read, sizes)]
     columns |= {"ranges": [*map(whole.get, parts)], "own_sums": own, "copies": [()] * len(keys)}
     rows = zip(*(columns[field] for field in Entry._fields), strict=True)
     entries = dict(zip(keys, map(partial(tuple.__new__, Entry), rows), strict=True))

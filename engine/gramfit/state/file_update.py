@@ -18,7 +18,7 @@ from gramfit.state.checksums import ChecksumPass, Checksums
 from gramfit.state.encoding import encode
 from gramfit.state.entries import entries_of
 from gramfit.state.ledger import Shard
-from gramfit.state.rewrites import refuse_rewrites
+from gramfit.state.rewrites import Rereading, refuse_rewrites
 from gramfit.state.state import State
 from gramfit.state.update import Update
 from gramfit.sums.folds import NO_ROWS, Folds, fold_of, summed
@@ -96,7 +96,9 @@ class FileUpdate:
             if earlier := before.ledger.get(path):
                 entries[path] = earlier.joined(entry, path)
         if before.recipe.defaults.duplicates != "count":
-            refuse_rewrites([before.ledger.entries], entries)
+            store = self._source.files[0].store
+            rereading = Rereading(self._source.whole_file, self._design.columns, store)
+            refuse_rewrites([before.ledger.entries], entries, rereading)
         update = Update.of(fresh, tuple(entries))
         ledger = before.ledger.with_entries(entries)
         return before.plus(self._design, fresh, ledger, tracked=True), update

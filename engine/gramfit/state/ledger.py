@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gramfit.errors import StateError
 from gramfit.sources.stores import SAMPLED
+from gramfit.state.samples import united
 
 Ranges = tuple[tuple[int, int], ...]
 """(start, stop) runs of a file's parts: ascending, and neither overlapping nor touching."""
@@ -38,6 +39,7 @@ class Entry(NamedTuple):
     has_no_rows: bool = False  # Whether the parts in `ranges` had no row.
     checksum: int = 0  # Of a file's rows, in any order and format. See `rewrites`.
     is_varied: bool = False  # Whether its rows differ enough for no others to have the checksum.
+    sample: bytes = b""  # Of its rows' hashes, as `samples` describes.
     copies: tuple[str, ...] = ()  # The stamps and paths of files found to have its contents.
 
     @property
@@ -84,6 +86,7 @@ class Entry(NamedTuple):
             has_no_rows=self.has_no_rows and other.has_no_rows,
             checksum=sum(checksums) % CHECKSUM_MODULUS if all(checksums) else 0,
             is_varied=self.is_varied or other.is_varied,
+            sample=united(self.sample, other.sample),
         )
 
     def less(self, other: Entry, key: str) -> Entry | None:

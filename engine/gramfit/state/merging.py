@@ -1,6 +1,7 @@
 """Merging states so that a file which two of them have counted, under any names, counts once."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from posixpath import basename
 
 from gramfit.errors import StateError
@@ -10,7 +11,7 @@ from gramfit.sources.file_identity import Relation, copy_refusal, relation
 from gramfit.state.defaults import Defaults, agreed
 from gramfit.state.entries import copy_key_at, current_facts, facts_of, with_copies
 from gramfit.state.ledger import ID_PREFIX, Entry
-from gramfit.state.rewrites import refuse_rewrites
+from gramfit.state.rewrites import Rereading, refuse_rewrites
 from gramfit.state.state import State
 
 
@@ -29,9 +30,15 @@ def merged(states: Iterable[State], duplicates: str | None) -> State:
 
     total = State.merged(each_without_repeats())
     if (given or agreed(answers)) != "count" and (len(earlier.ledgers) > 1 or earlier.joined):
-        refuse_rewrites(earlier.ledgers, earlier.joined)
+        columns = total.design.columns if total.design else ()
+        rereading = Rereading(partial(_source_of, total), columns)
+        refuse_rewrites(earlier.ledgers, earlier.joined, rereading)
     total = total.with_ledger(with_copies(total.ledger, earlier.skipped))
     return total.with_defaults(total.recipe.defaults.overridden(duplicates=duplicates))
+
+
+def _source_of(state: State, file: File) -> FileSource:
+    return FileSource.of([file], dict(state.recipe.defaults.csv))
 
 
 class _EarlierEntries:
@@ -62,7 +69,7 @@ class _EarlierEntries:
         """The state without the files counted so far, and with their keys for their other parts."""
 
         def has_rows(file: File) -> bool:
-            return holds_rows(FileSource.of([file], dict(state.recipe.defaults.csv)), file)
+            return holds_rows(_source_of(state, file), file)
 
         entries = state.ledger.entries
         repeats: dict[str, str] = {}  # From a key to the earlier one that holds its rows.

@@ -2,23 +2,31 @@
 
 Each file's entry has a checksum that is a sum over its rows. So a rewrite shows as two sets of
 files whose checksums add up alike. All sets would be too many, so the search takes the small ones,
-and runs in an order that keeps together what was written together.
+and runs in an order that keeps together what was written together. Where rows are distinct,
+`samples` finds what that misses: scattered files, and a rewrite that changed a few rows.
 """
 
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, combinations, compress, islice
 from math import comb
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gramfit.base.caching import cached_property
-from gramfit.errors import StateError
+from gramfit.errors import GramfitError, StateError
+from gramfit.sources import File, FileSource
+from gramfit.sources.copies import share_records
 from gramfit.sources.file_identity import clashing_keys
+from gramfit.sources.stores import Store
+from gramfit.state.entries import current_facts
 from gramfit.state.ledger import Entry
+from gramfit.state.samples import covered
 from gramfit_kernels.arrays import Floats, Integers
 
 Entries = Mapping[str, Entry]
@@ -29,33 +37,47 @@ _MOST_WITH_EVERY_RUN = 200  # Files.
 _MOST_RUNS = 1 << 20
 _MOST_SETS = 1 << 15
 _MOST_SUSPECT_PAIRS = 1000
+_MOST_REREAD_PAIRS = 4
+_LEAST_UNACCEPTED_ROWS = 8  # Sampled, and shared with files outside the same ledger.
 _SERIAL_DIGITS = b"0123456789abcdef"
 
 
-def refuse_rewrites(ledgers: Sequence[Entries], new: Entries) -> None:
+class Rereading(NamedTuple):
+    """How to read files again, for the columns that the model leaves out."""
+
+    source_of: Callable[[File], FileSource]
+    modelled: Collection[str]
+    store: Store | None = None  # Which may reach the objects among them.
+
+    def share_records(self, *files: tuple[str, Entry]) -> bool | None:
+        """None if that cannot be told."""
+        with suppress(GramfitError):  # As from a stray word in a column that no model has read.
+            a, b = (current_facts(*file, self.store).readable for file in files)
+            if a and b:
+                return share_records(self.source_of(a), self.source_of(b), self.modelled)
+        return None
+
+
+def refuse_rewrites(ledgers: Sequence[Entries], new: Entries, rereading: Rereading) -> None:
+    files = Comparison(ledgers, new)
     remedy = (
         '; a state with per_file=True and deleted="remove" takes new files once the old are '
         "deleted from the folders that it reads"
     )
-    if refusal := rewrite_refusal(ledgers, new, remedy):
+    if refusal := files.rewrite_refusal(remedy) or files.overlap_refusal(rereading, remedy):
         raise StateError(refusal)
 
 
-def rewrite_refusal(ledgers: Sequence[Entries], new: Entries, remedy: str = "") -> str | None:
-    """Names two sets of files with the same rows, unless one ledger has already accepted both."""
-    for later, earlier in _Files(ledgers, new).rewrites():
-        return (
-            f"{_listed(later)} holds rows of {_listed(earlier)}, as after a rewrite or a "
-            "compaction, so they would count twice. Leave out all of the one or all of the "
-            f'other{remedy}. If each file is data of its own, give duplicates="count".'
-        )
-    return None
+def rewrite_refusal(ledgers: Sequence[Entries], new: Entries) -> str | None:
+    return Comparison(ledgers, new).rewrite_refusal()
 
 
-def suspects(files: Entries) -> set[str]:
-    """The files in any two sets whose checksums add up alike, or all if there are many such."""
-    pairs = [*islice(_Files([], files).rewrites(), _MOST_SUSPECT_PAIRS)]
-    return {*files} if len(pairs) == _MOST_SUSPECT_PAIRS else {*chain(*chain(*pairs))}
+def _refusal(later: list[str], earlier: str, choice: str, remedy: str) -> str:
+    return (
+        f"{_listed(later)} holds rows of {earlier}, as after a rewrite or a compaction, so they "
+        f"would count twice. Leave out {choice}{remedy}. If each file is data of its own, give "
+        'duplicates="count".'
+    )
 
 
 def _listed(names: list[str]) -> str:
@@ -68,19 +90,19 @@ def _listed(names: list[str]) -> str:
     return f"{folder}{{{', '.join(sorted(name.removeprefix(folder) for name in names))}}}"
 
 
-class _Files:
+class Comparison:
     """The wholly counted files that have checksums. An order is a permutation of their numbers."""
 
     def __init__(self, ledgers: Sequence[Entries], new: Entries) -> None:
-        self._names: list[str] = []
+        self._keys: list[str] = []
         self._entries: list[Entry] = []
         counts = []
         for ledger in (*ledgers, new):
             known = [entry.checksum and entry.is_complete for entry in ledger.values()]
-            self._names += compress(ledger, known)
+            self._keys += compress(ledger, known)
             self._entries += compress(ledger.values(), known)
             counts.append(len(known) - known.count(0))
-        self._names = [e.link or key for key, e in zip(self._names, self._entries, strict=True)]
+        self._names = [e.link or key for key, e in zip(self._keys, self._entries, strict=True)]
         self._ledgers = np.repeat([*range(len(ledgers)), _NEW], counts)
         self._checksums = np.array(self._each("checksum"), np.uint64)
         self._is_varied = np.array(self._each("is_varied"), np.bool_)
@@ -92,7 +114,43 @@ class _Files:
     def _each(self, field: str) -> list[Any]:
         return [*map(attrgetter(field), self._entries)]
 
-    def rewrites(self) -> Iterator[tuple[list[str], list[str]]]:
+    def rewrite_refusal(self, remedy: str = "") -> str | None:
+        """Names two sets of files with the same rows, unless one ledger has accepted both."""
+        for later, earlier in self._rewrites():
+            return _refusal(later, _listed(earlier), "all of the one or all of the other", remedy)
+        return None
+
+    def suspects(self) -> set[str]:
+        """The files in any two sets whose checksums add up alike, or all if there are many such."""
+        pairs = [*islice(self._rewrites(), _MOST_SUSPECT_PAIRS)]
+        return {*self._names} if len(pairs) == _MOST_SUSPECT_PAIRS else {*chain(*chain(*pairs))}
+
+    def overlap_refusal(self, rereading: Rereading, remedy: str = "") -> str | None:
+        """Names a file that others nearly cover, unless its other columns show other records.
+
+        A lone other file may be an earlier snapshot of the same units, so then it takes a reading.
+        """
+        for at, holders in islice(self._overlaps(), _MOST_REREAD_PAIRS):
+            pair = ((self._keys[each], self._entries[each]) for each in (at, holders[0]))
+            shares = rereading.share_records(*pair)
+            if shares or (shares is None and len(holders) > 1):
+                others = _listed([self._names[each] for each in holders])
+                others += " and perhaps other files" * (len(holders) > 1)
+                choice = "every old file or every new one"
+                return _refusal([self._names[at]], others, choice, remedy)
+        return None
+
+    def _overlaps(self) -> Iterator[tuple[int, list[int]]]:
+        """Each covered file, and the others by how many of its rows they hold."""
+        ledgers, names = self._ledgers, self._names
+        for at, holders in covered(self._each("sample"), ledgers != 0, self._is_varied):
+            unaccepted = np.count_nonzero((ledgers[holders] != ledgers[at]) | (ledgers[at] == _NEW))
+            others = [other for other, _ in Counter(holders).most_common()]
+            clashes = (clashing_keys(names[at], names[other]) for other in others)
+            if unaccepted >= _LEAST_UNACCEPTED_ROWS and not any(clashes):
+                yield at, others
+
+    def _rewrites(self) -> Iterator[tuple[list[str], list[str]]]:
         """Pairs of sets with equal checksums, the later set first."""
         orders = self._orders() if 2 ** len(self._names) > _MOST_SETS else ()
         pairs = chain(*map(self._equal_runs, orders), self._equal_sets())

@@ -25,7 +25,7 @@ _STATS_NAMES = {
     "spike_squares": "block_norm_squares",
 }
 _UNKNOWN = {"portable_hashes": "", "links": "", "inodes": 0, "ctimes": 0}
-_UNKNOWN |= {"rowless": False, "checksums": 0, "varied": False}
+_UNKNOWN |= {"rowless": False, "checksums": 0, "varied": False, "samples": 0}
 
 
 def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
