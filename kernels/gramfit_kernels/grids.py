@@ -82,7 +82,7 @@ def add_grid(
 ) -> None:
     """total[rows[i], columns[j]] += sign·part[i, j], for counts and for sums (cells, 2, entries).
 
-    No count may overflow. With sums the counts are int64, and a cell of count 0 is cleared.
+    No count may overflow.
     """
     shape = len(total_sums) // width, width
     if itemsize == 1:
@@ -93,16 +93,12 @@ def add_grid(
         _add_cells(part, rows, columns, sign, array_at(total, shape, np.int32), np.int32)
     else:
         _add_cells(part, rows, columns, sign, array_at(total, shape, np.int64), np.int64)
-    counts = array_at(total, len(total_sums), np.int64)
     for e in range(sums.shape[2]):
         for i in range(len(rows)):
-            _prefetch_row(total, 8 * width, rows, i)
             _prefetch_row(total_sums.ctypes.data, total_sums.strides[0] * width, rows, i)
             for j in range(len(columns)):
                 at, cell = np.uint64(rows[i] * width + columns[j]), np.uint64(i * len(columns) + j)
-                high, low = add(
+                total_sums[at, 0, e], total_sums[at, 1, e] = add(
                     total_sums[at, 0, e], total_sums[at, 1, e],
                     sign * sums[cell, 0, e], sign * sums[cell, 1, e],
                 )  # fmt: skip
-                keep = 1.0 if counts[at] else 0.0
-                total_sums[at, 0, e], total_sums[at, 1, e] = high * keep, low * keep

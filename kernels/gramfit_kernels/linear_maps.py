@@ -35,15 +35,19 @@ def add_rows(
     total: DDVector,
     total_counts: Integers,
 ) -> None:
-    """total[rows] += sign·sums, and likewise the counts. A row whose count reaches 0 is cleared."""
+    """total[rows] += sign·sums, and likewise the counts. A row whose count reaches 0 is cleared.
+
+    Both counts may be empty, to add only the sums.
+    """
     for key in range(len(rows)):
         ahead = rows[min(key + 48, len(rows) - 1)]
         prefetch(total.ctypes.data + 16 * total.shape[2] * ahead)
         prefetch(total.ctypes.data + 16 * total.shape[2] * (ahead + 1) - 8)
         prefetch(total_counts.ctypes.data + 8 * ahead)
-        row = np.uint32(rows[key])
-        total_counts[row] += sign * counts[key]
-        keep = 1.0 if total_counts[row] else 0.0
+        row, keep = np.uint32(rows[key]), 1.0
+        if len(counts):
+            total_counts[row] += sign * counts[key]
+            keep = 1.0 if total_counts[row] else 0.0
         for e in range(sums.shape[2]):
             high, low = add(
                 total[row, 0, e], total[row, 1, e], sign * sums[key, 0, e], sign * sums[key, 1, e]

@@ -53,6 +53,13 @@ def test_rows_are_added_and_one_whose_count_reaches_zero_is_cleared(sign, counts
     assert_within(1e-30, found, total)
 
 
+def test_rows_may_be_added_without_counts(rng):
+    sums, total, rows = random_values(rng, 3, 7), random_values(rng, 4, 7), [3, 0, 2]
+    found, _ = add_rows(sums, [], -1, rows, total, [])
+    total[rows] -= sums
+    assert_within(1e-30, found, total)
+
+
 def add_dense(sums, count, total, total_count):
     total, counts = split(total[None], 1), np.int64([total_count])
     linear_maps.add_dense(split(sums[None], 1), count, total, counts)

@@ -77,12 +77,15 @@ def test_weights_survive_every_change_of_form(history):
         table.merge(part, shape, recoded)
         for *key, weight in zip(recoded[0][codes[0]], recoded[1][codes[1]], weights, strict=True):
             expected[*key] += weight
-        assert (table.size == shape[0] * shape[1]) == is_grid
+        assert (table.size == shape[0] * shape[1]) == (table.counts.itemsize == 1) == is_grid
         keys, _, sums = table.occupied(0, table.size)
         assert dict(zip(zip(*keys, strict=True), sums.sum(axis=(1, 2)), strict=True)) == expected
-    table.merge(table.copy(), shape, sign=-1)
-    assert not table.counts.any()
-    assert not table.sums.any()
+    for removed in (table.copy(), table.occupied(0, table.size)):
+        emptied = table.copy()
+        emptied.sums[emptied.counts > 0] += 1e-9  # As rounding might leave.
+        emptied.merge(removed, shape, sign=-1)
+        assert not emptied.counts.any()
+        assert not emptied.sums.any()
 
 
 @pytest.mark.parametrize("weights", [None, "1 + firm % 3"])

@@ -15,10 +15,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from gramfit.base import limits
 from gramfit_kernels.arrays import aligned_zeros
 
 _LEAST_POOLED_ROWS = 8192
-LEAST_MAPPED_ROWS = 1 << 18
+_LEAST_MAPPED_ROWS = 1 << 18
+_LONG_STEP_BYTES = 256 << 20
 _BOOLEAN = pa.bool_().id
 # For each byte, its bits as eight booleans, which one word holds.
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
@@ -43,7 +45,7 @@ def growable_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) 
     """
     shape = shape if isinstance(shape, tuple) else (shape,)
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if shape[0] < LEAST_MAPPED_ROWS or not size or not hasattr(mmap, "MAP_PRIVATE"):
+    if shape[0] < _LEAST_MAPPED_ROWS or not size or not hasattr(mmap, "MAP_PRIVATE"):
         return np.ndarray(shape, dtype, aligned_zeros(-(-size // 8)))
     try:
         pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
@@ -52,6 +54,18 @@ def growable_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) 
     with suppress(AttributeError, OSError):  # Only Linux has huge pages, and not always.
         pages.madvise(mmap.MADV_HUGEPAGE)
     return np.ndarray(shape, dtype, pages)
+
+
+def capacity_for(size: int, each: int) -> int:
+    """The rows to reserve with `growable_zeros`, at so many bytes each.
+
+    Pages that are never touched cost only address space, so growing in big steps is cheap. The
+    last step is early, because it copies the table.
+    """
+    if 4 * size >= _LEAST_MAPPED_ROWS and 8 * size * each <= _LONG_STEP_BYTES:
+        return 8 * size
+    most = limits.STATE_BYTES // each
+    return 4 * size if 16 * size < most else most
 
 
 def converted(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:

@@ -28,7 +28,8 @@ class Move:
         if not pairs.any():  # Counts and weights are the same about any centre.
             return table.sums
         moved, matrix = np.empty_like(table.sums), (shift.starts, shift.indices, self._values)
-        move_sums(table.sums, table.counts, entry, pairs, *matrix, moved)
+        counts = table.counts.astype(np.int64, copy=False)
+        move_sums(table.sums, counts, entry, pairs, *matrix, moved)
         return moved
 
     def stats(self, stats: ColumnStats, dense: Floats) -> ColumnStats:

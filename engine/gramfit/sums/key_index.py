@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -181,35 +180,3 @@ class TupleIndex:
         copied = TupleIndex(0)
         copied._stages = [KeyIndex(stage.tokens) for stage in self._stages]
         return copied
-
-
-@dataclass(frozen=True, slots=True)
-class GridIndex:
-    """Numbers every pair of codes, seen or not, with the label of fewer levels varying fastest."""
-
-    shape: tuple[int, ...]  # The levels of each label.
-
-    @property
-    def width(self) -> int:
-        return min(self.shape)
-
-    @property
-    def order(self) -> slice:
-        """Puts the label of more levels first, and back again."""
-        return slice(None, None, 1 if self.shape[0] >= self.shape[1] else -1)
-
-    def cells(self, codes: Sequence[Indices]) -> Indices:
-        """The numbers of pairs that lie on the grid."""
-        slow, fast = codes[self.order]
-        cells: Indices = buffers.apply(np.multiply, slow, self.width, dtype=np.int32)
-        cells += fast
-        return cells
-
-    def find(self, codes: Sequence[Indices]) -> Indices:
-        """The number of each pair, or -1 if it lies off the grid."""
-        inside = [(own >= 0) & (own < size) for own, size in zip(codes, self.shape, strict=True)]
-        return np.where(inside[0] & inside[1], self.cells(codes), -1)
-
-    def pairs(self, cells: Indices) -> list[Indices]:
-        slow = cells // self.width
-        return [slow, cells - slow * self.width][self.order]

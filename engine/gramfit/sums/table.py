@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-import math
+import copy
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gramfit.base import buffers, limits
-from gramfit.base.buffers import growable_zeros
+from gramfit.base import limits
+from gramfit.base.buffers import capacity_for, growable_zeros
 from gramfit.errors import LimitError
-from gramfit.sums.key_index import GridIndex, TupleIndex
-from gramfit_kernels import grids
+from gramfit.sums.grid import Grid, bytes_for, fewest_keys, may_be_grid
+from gramfit.sums.key_index import TupleIndex
 from gramfit_kernels.arrays import DDVector, Indices, Integers
 from gramfit_kernels.keyed import ONES, add_counts
 from gramfit_kernels.linear_maps import add_dense, add_rows
 
 _ONLY_ROW = np.zeros(1, np.int32)
-_FEWEST_CELLS = 1 << 16  # A smaller table is quick and small in any form.
-_MOST_CELLS = 1 << 29
-_CELLS_PER_KEY = 32
-_BYTES_PER_KEY = 64  # That a grid may take, unless it is small. A hashed key takes 30 to 50.
-_SMALL_BYTES = 64 << 20
-_LONG_STEP_BYTES = 256 << 20
 _RUN = 1 << 18  # Rows to move at a time, so that their codes stay in cache.
 
 
@@ -34,27 +27,33 @@ class Table:
 
     A row whose count is 0 holds zeros, and stands for a key that is not there.
 
-    A large table of two labels that has only counts, or counts and weights, becomes a grid if its
-    keys are dense enough. It then has a row for every pair of levels. Counts alone then have the
-    narrowest type that holds them.
+    A large table of two labels and at most one entry keeps its rows in a `Grid` if its keys are
+    dense enough. It then has a row for every pair of levels.
     """
 
     def __init__(self, width: int, entries: int) -> None:
-        self.width = width
-        self.size = 0 if width else 1
-        self._index = TupleIndex(width)
-        self._grid: GridIndex | None = None  # Stands in for the index.
-        self._counts: NDArray[Any] = np.zeros(self.size, np.int64)
-        self._sums = np.zeros((self.size, 2, entries))
+        self.width, self._entries = width, entries
+        self._clear()
+
+    def _clear(self) -> None:
+        self.size = 0 if self.width else 1
+        self._index = TupleIndex(self.width)
+        self._counts: Integers = np.zeros(self.size, np.int64)
+        self._sums = np.zeros((self.size, 2, self._entries))
+        self._grid: Grid | None = None  # Stands in for the three above.
 
     @property
     def counts(self) -> Integers:
-        """Narrower than int64 on a grid; `occupied` widens them."""
+        """Narrower than int64 on a grid; `occupied` and `take` widen them."""
+        if self._grid:
+            return self._grid.counts
         return self._counts[: self.size] if self.width else self._counts
 
     @property
     def sums(self) -> DDVector:
         """(keys, 2, entries): high words, then low words."""
+        if self._grid:
+            return self._grid.sums
         return self._sums[: self.size] if self.width else self._sums
 
     def codes(self, start: int = 0, stop: int | None = None) -> list[Indices]:
@@ -80,17 +79,10 @@ class Table:
 
     def occupied(self, start: int, stop: int) -> TableRows:
         """Those of a run of rows whose counts are not 0."""
-        counts, sums, grid = self.counts[start:stop], self.sums[start:stop], self._grid
-        if not grid:
-            return TableRows(self.codes(start, stop), counts, sums).occupied(0, len(counts))
-        listed = [buffers.empty(len(counts), kind) for kind in (np.int32, np.int32, np.int64)]
-        count = grids.list_cells(
-            self._counts.ctypes.data, counts.itemsize, start, grid.width, *listed
-        )
-        rows, columns, counts = (each[:count] for each in listed)
-        keys = [rows, columns][grid.order]
-        sums = self.sums.take(grid.cells(keys), axis=0) if sums.size else sums[:count]
-        return TableRows(keys, counts, sums)
+        if self._grid:
+            return TableRows(*self._grid.occupied(start, stop))
+        run = _run_of(self, start, stop)
+        return run.occupied(0, run.size)
 
     def find(self, codes: Sequence[Indices]) -> Indices:
         """The row of each key, or -1."""
@@ -101,17 +93,20 @@ class Table:
         if not self.width:
             return _ONLY_ROW
         if self._grid:
-            self._rebuild(None)
+            self._move_to(None)
         rows = self._index.number(codes)
         self._lengthen(self._index.size_with(rows))
         return rows
 
     def count(self, codes: Sequence[Indices], shape: tuple[int, ...]) -> Indices:
         """Count each key once, and give its row. `shape` is the number of each label's levels."""
-        if self._may_be_grid(shape):
+        if self._may_change_form(shape):
             self._choose_form(shape, len(codes[0]))
         rows = self._rows(codes, shape)
-        self._add_counts(rows, ONES, 1)
+        if self._grid:
+            self._grid.add_counts(rows, ONES, 1)
+        else:
+            add_counts(rows, ONES, 1, self._counts.ctypes.data, self._counts.itemsize, self.size)
         return rows
 
     def merge(
@@ -122,13 +117,14 @@ class Table:
         sign: int = 1,
     ) -> None:
         """Add the part's rows. If its codes differ, `recoded` maps each label's to this table's."""
-        if self._may_be_grid(shape):
+        if self._may_change_form(shape):
             self._choose_form(shape, int(np.count_nonzero(part.counts)))
         self._add_table(part, shape, recoded, sign)
 
     def add(self, rows: Indices, counts: Integers, sums: DDVector, sign: int = 1) -> None:
-        if self._grid and not sums.shape[2]:
-            self._add_counts(rows, counts, sign)
+        counts = counts.astype(np.int64, copy=False)
+        if self._grid:
+            self._grid.add(rows, counts, sums, sign)
         else:
             add_rows(sums, counts, sign, rows, self._sums, self._counts)
 
@@ -136,17 +132,25 @@ class Table:
         add_dense(sums, count, self._sums, self._counts)
 
     def replace_sums(self, sums: DDVector) -> None:
-        self._counts, self._sums = self.counts, sums
+        if self._grid:
+            self._grid.replace_sums(sums)
+        else:
+            self._counts, self._sums = self.counts, sums
 
     def copy(self) -> Table:
-        copied = Table.__new__(Table)
-        copied.__dict__.update(self.__getstate__())
+        copied = Table.__new__(Table)  # Several times as quick as `copy.copy`.
+        vars(copied).update(self.__getstate__())
         copied._index = self._index.copy() if self.width else self._index
+        copied._grid = self._grid and copy.deepcopy(self._grid)
         copied._counts, copied._sums = copied._counts.copy(), copied._sums.copy()
         return copied
 
     def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_counts": self.counts, "_sums": self.sums}
+        return {
+            **vars(self),
+            "_counts": self._counts[: self.size],
+            "_sums": self._sums[: self.size],
+        }
 
     def _rows(self, codes: Sequence[Indices], shape: tuple[int, ...]) -> Indices:
         """As `rows_for`, but a grid stays one."""
@@ -164,64 +168,32 @@ class Table:
     ) -> None:
         """As `merge`, in the form that the table has."""
         grid = part._grid if isinstance(part, Table) else None
-        if isinstance(part, Table) and grid and self._grid and grid.order == self._grid.order:
-            same = [np.arange(size, dtype=np.int32) for size in grid.shape]
-            places = [ours[:size] for ours, size in zip(recoded or same, grid.shape, strict=True)]
-            self._add_grid(self._grid, part, places, sign)
+        if grid and self._grid and grid.order == self._grid.order:
+            self._grid.add_grid(grid, recoded, sign)
             return
         for start in range(0, part.size, _RUN):
             stop = start + _RUN
-            if grid:
-                keys, counts, sums = part.occupied(start, stop)
-            else:
-                keys, counts = part.codes(start, stop), part.counts[start:stop]
-                sums = part.sums[start:stop]
+            keys, counts, sums = grid.occupied(start, stop) if grid else _run_of(part, start, stop)
             if recoded:
                 keys = [ours.take(theirs) for ours, theirs in zip(recoded, keys, strict=True)]
             self.add(self._rows(keys, shape), counts, sums, sign)
 
-    def _add_counts(self, rows: Indices, counts: Integers, sign: int) -> None:
-        total = self._counts
-        done = add_counts(rows, counts, sign, total.ctypes.data, total.itemsize, len(total))
-        if done < len(rows):
-            self._widen_counts(2 * total.itemsize)
-            self._add_counts(rows[done:], counts[done:], sign)
-
-    def _widen_counts(self, itemsize: int) -> None:
-        if itemsize > self._counts.itemsize:
-            narrow, self._counts = self.counts, growable_zeros(len(self._counts), f"i{itemsize}")
-            self._counts[: self.size] = narrow
-
-    def _add_grid(self, grid: GridIndex, part: Table, places: Sequence[Indices], sign: int) -> None:
-        """Add a grid whose rows run the same way, at these places among each label's levels."""
-        self._widen_counts(_bytes_for(int(self.counts.max()) + int(part.counts.max())))
-        counts = part.counts.astype(self._counts.dtype, copy=False)
-        rows, columns = places[grid.order]
-        grids.add_grid(
-            counts.ctypes.data, counts.itemsize, part.sums, rows, columns, sign,
-            self._counts.ctypes.data, grid.width, self._sums,
-        )  # fmt: skip
-
-    def _may_be_grid(self, shape: tuple[int, ...]) -> bool:
-        """Whether the table is of that kind, and is not a grid of this shape already."""
-        if self.width != 2 or self._sums.shape[2] > 1 or shape[0] * shape[1] < _FEWEST_CELLS:
-            return False
-        return not self._grid or self._grid.shape != shape
+    def _may_change_form(self, shape: tuple[int, ...]) -> bool:
+        return may_be_grid(shape, self._entries) and not (self._grid and self._grid.shape == shape)
 
     def _choose_form(self, shape: tuple[int, ...], coming: int) -> None:
         """Become a grid of this shape, or cease to be one, given at most so many new keys."""
-        old, cells, entries = self._grid, math.prod(shape), self._sums.shape[2]
-        if not old and cells > _CELLS_PER_KEY * (self.size + coming):
+        old, counts = self._grid, self.counts
+        if not old and self.size + coming < fewest_keys(shape, self._entries):
             return
-        narrow = self._counts.itemsize if old else _bytes_for(int(self.counts.max(initial=0)))
-        itemsize = 8 if entries else narrow
-        size = cells * (itemsize + 16 * entries)
-        needed = max(cells / _CELLS_PER_KEY, size / _BYTES_PER_KEY * (size > _SMALL_BYTES))
-        fits = cells <= _MOST_CELLS and size <= limits.STATE_BYTES
-        if fits and self._has_keys(needed - coming):
-            self._rebuild(GridIndex(shape), itemsize)
-        elif old:
-            self._rebuild(None)
+        itemsize = counts.itemsize if old else bytes_for(int(counts.max(initial=0)))
+        if not self._has_keys(fewest_keys(shape, self._entries, itemsize) - coming):
+            if old:
+                self._move_to(None)
+        elif old and old.lengthen(shape):
+            self.size = old.size
+        else:
+            self._move_to(Grid(shape, self._entries, itemsize))
 
     def _has_keys(self, least: float) -> bool:
         """Whether at least so many keys have rows. It stops counting once they do."""
@@ -229,20 +201,12 @@ class Table:
         totals = accumulate((int(np.count_nonzero(run)) for run in runs), initial=0)
         return any(keys >= least for keys in totals)
 
-    def _rebuild(self, grid: GridIndex | None, itemsize: int = 8) -> None:
-        """Move the rows to a grid whose counts have so many bytes, or to an index."""
-        entries = self._sums.shape[2]
-        old = Table(2, entries)
-        old.__dict__, self.__dict__ = self.__dict__, old.__dict__
+    def _move_to(self, grid: Grid | None) -> None:
+        """Move the rows to an empty grid, or to an index."""
+        old = copy.copy(self)
+        self._clear()
         if grid:
-            self._grid, self.size = grid, math.prod(grid.shape)
-            is_longer = old._grid and (old._grid.width, old._grid.order) == (grid.width, grid.order)
-            if is_longer and self.size <= len(old._counts):
-                self._counts, self._sums = old._counts, old._sums
-                return
-            capacity = min(_capacity(self.size, itemsize + 16 * entries), _MOST_CELLS)
-            self._counts = growable_zeros(capacity, f"i{itemsize}")
-            self._sums = growable_zeros((capacity, 2, entries))
+            self._grid, self.size = grid, grid.size
         self._add_table(old, ())
 
     def _lengthen(self, size: int) -> None:
@@ -251,11 +215,11 @@ class Table:
         self.size = max(self.size, size)
 
     def _reserve(self, size: int) -> None:
-        entries = self._sums.shape[2]
-        each = row_bytes(self.width, entries)
+        each = row_bytes(self.width, self._entries)
         check_table_size(size, each)
-        capacity = _capacity(size, each)
-        counts, sums = growable_zeros(capacity, np.int64), growable_zeros((capacity, 2, entries))
+        capacity = capacity_for(size, each)
+        counts = growable_zeros(capacity, np.int64)
+        sums = growable_zeros((capacity, 2, self._entries))
         counts[: self.size], sums[: self.size] = self.counts, self.sums
         self._counts, self._sums = counts, sums
 
@@ -276,27 +240,15 @@ class TableRows(NamedTuple):
 
     def occupied(self, start: int, stop: int) -> TableRows:
         """Those of a run of rows whose counts are not 0."""
-        run = TableRows(self.codes(start, stop), self.counts[start:stop], self.sums[start:stop])
+        run = _run_of(self, start, stop)
         if np.count_nonzero(run.counts) == len(run.counts):
             return run
         kept = run.counts != 0
         return TableRows([each[kept] for each in run.keys], run.counts[kept], run.sums[kept])
 
 
-def _capacity(size: int, each: int) -> int:
-    """The rows to reserve, at so many bytes each.
-
-    Pages that are never touched cost only address space, so growing in big steps is cheap. The
-    last step is early, because it copies the table.
-    """
-    if 4 * size >= buffers.LEAST_MAPPED_ROWS and 8 * size * each <= _LONG_STEP_BYTES:
-        return 8 * size
-    most = limits.STATE_BYTES // each
-    return 4 * size if 16 * size < most else most
-
-
-def _bytes_for(count: int) -> int:
-    return np.min_scalar_type(-1 - count).itemsize
+def _run_of(rows: Table | TableRows, start: int, stop: int) -> TableRows:
+    return TableRows(rows.codes(start, stop), rows.counts[start:stop], rows.sums[start:stop])
 
 
 def row_bytes(width: int, entries: int) -> int:
