@@ -33,7 +33,8 @@ def _combine_exactly(
 
 
 @step
-def _combine_rounded(z: Floats, rows: int, coefficients: Floats, target: int) -> None:
+def combine_rounded(z: Floats, rows: int, coefficients: Floats, target: int) -> None:
+    """z[target] = Σ coefficients[slot]·z[slot], in float64, and z[target + 1] = 0."""
     for r in range(0, rows, UNROLL):
         s = t = u = v = splat(0.0)
         for slot in range(len(coefficients)):
@@ -73,7 +74,7 @@ def combine(
     `columns` (2, slots, n) gets the `copied` slots, and is otherwise left alone. `column_sums`
     gains Σ weight·z[slot], in float64, for as many slots as it has.
 
-    Unless `exact`, it is all in float64, and the low words of `columns` are left alone.
+    Unless `exact`, it is all in float64, and the low words are 0.
     """
     spare = len(z) // 2  # Two rows of the weighted plane, which packing leaves unused.
     for first in range(0, out.shape[1], BLOCK):
@@ -87,10 +88,9 @@ def combine(
         if exact:
             _combine_exactly(z, width, tail_of, coefficients, spare)
         else:
-            _combine_rounded(z, width, coefficients[0], spare)
+            combine_rounded(z, width, coefficients[0], spare)
         for word in range(2):
             _copy(z[spare + word], out[word, first : first + used])
         for slot in copied:
             _copy(z[slot], columns[0, slot, first : first + used])
-            if exact:
-                _copy(z[tail_of[slot]], columns[1, slot, first : first + used])
+            _copy(z[tail_of[slot]], columns[1, slot, first : first + used])

@@ -86,7 +86,7 @@ def inlined(function: Function) -> Function:
 def _compile(function: Callable[..., Any], signature: str, brief: bool) -> Any:
     with _jit_enabled():
         dispatcher = njit(function, nogil=not brief, **_OPTIONS)
-        dispatcher._cache = _Cache(function, dispatcher.targetctx)
+        dispatcher._cache = _Cache(function, signature, dispatcher.targetctx)
         dispatcher.compile(tuple(_numba_type(word, function) for word in signature.split()))
     dispatcher.disable_compile()
     return dispatcher
@@ -129,10 +129,10 @@ class _Cache:
     imports the whole compiler before it loads anything.
     """
 
-    def __init__(self, function: Callable[..., Any], context: Any) -> None:
+    def __init__(self, function: Callable[..., Any], signature: str, context: Any) -> None:
         module, processor = function.__module__.rpartition(".")[2], context.codegen().magic_tuple()
         tools = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
-        target = repr((processor, tools, config.BOUNDSCHECK)).encode()
+        target = repr((signature, processor, tools, config.BOUNDSCHECK)).encode()
         stamp = hashlib.sha256(_digest(module) + target).hexdigest()[:16]
         folders = [Path(__file__).with_name("__pycache__"), Path(user_cache_dir("gramfit", False))]
         if config.CACHE_DIR:

@@ -1,4 +1,4 @@
-"""Sums by key: each row's products go, exactly, to the table row that its labels choose."""
+"""Sums by key: each row's products go to the table row that its labels choose."""
 
 import numpy as np
 
@@ -46,6 +46,11 @@ def _deposit(
     store(lows, 0, at, low)
 
 
+@inlined
+def _deposit_rounded(highs: Floats, at: int, value: Vector) -> None:
+    store(highs, 0, at, load_quad(highs, 0, at) + value)
+
+
 @step
 def _normalise_rows(keys: Indices, sums: Floats) -> None:
     width, every_key, previous = sums.shape[1] // 2, 8 * len(sums) < len(keys), -1
@@ -82,12 +87,15 @@ def add_by_key(
     pairs: Indices,
     keys: Indices,
     starts: Integers,
+    exact: bool,
     sums: Floats,
 ) -> None:
     """sums[keys[r], e] += z[left + pairs[e, 0], r] · z[pairs[e, 1], r], tails included.
 
     A row of `sums` is the high words, then the low words, of 1 entry or a multiple of 4. `z` is
     zero past the last of `keys`, up to a multiple of 4 rows. `starts` is scratch, SPARE longer.
+
+    Unless `exact`, the products and the additions may be in float64.
     """
     if len(pairs) == 1:
         _add_one_by_key(z, pairs[0, 0] + left, pairs[0, 1], tail_of, keys, sums)
@@ -124,9 +132,16 @@ def add_by_key(
                 at = array_at(starts.ctypes.data + 8 * r, SPARE, np.int64)
                 if is_large:
                     for i in range(_STRIP, SPARE):
-                        prefetch(address + 8 * (at[i] + e))
+                        prefetch(address + 8 * (at[i] + e * exact))
                 (h0, l0), (h1, l1) = _product(z, a0, b0, r), _product(z, a1, b1, r)
                 (h2, l2), (h3, l3) = _product(z, a2, b2, r), _product(z, a3, b3, r)
+                h0, h1, h2, h3 = transpose(h0, h1, h2, h3)
+                if not exact:
+                    _deposit_rounded(highs, at[0], h0)
+                    _deposit_rounded(highs, at[1], h1)
+                    _deposit_rounded(highs, at[2], h2)
+                    _deposit_rounded(highs, at[3], h3)
+                    continue
                 if tailed:
                     l0, l1 = (
                         _with_tails(z, a0, b0, tail_of, r, l0),
@@ -136,13 +151,12 @@ def add_by_key(
                         _with_tails(z, a2, b2, tail_of, r, l2),
                         _with_tails(z, a3, b3, tail_of, r, l3),
                     )
-                h0, h1, h2, h3 = transpose(h0, h1, h2, h3)
                 l0, l1, l2, l3 = transpose(l0, l1, l2, l3)
                 _deposit(highs, lows, at[0], h0, l0, renormalise)
                 _deposit(highs, lows, at[1], h1, l1, renormalise)
                 _deposit(highs, lows, at[2], h2, l2, renormalise)
                 _deposit(highs, lows, at[3], h3, l3, renormalise)
-        if not renormalise:
+        if exact and not renormalise:
             _normalise_rows(keys[start : start + strip], sums)
 
 

@@ -11,7 +11,7 @@ from gramfit_kernels.exponentials import exp_and_expm1, log, log1p
 from gramfit_kernels.vectors import LANES, fma, if_less, lane, load, magnitude, splat, store, totals
 
 LOGIT, PROBIT, CLOGLOG, POISSON, GAMMA = range(5)
-BLOCK = 256
+BLOCK, TOTALS = 256, 5
 
 _MOST_EXPONENT = 230.0  # Keeps the weights of a wild step within 1e100, so that sums are finite.
 # A row that is fitted very badly has a score but next to no curvature. Flooring its weight bounds
@@ -117,10 +117,26 @@ def linearise(
 ) -> None:
     """out (2, n) = each row's working weight, prior·curvature, and residual, score / curvature.
 
-    sums (5,) = the totals of prior times the unit deviance, the score, its square, the curvature
-    and score² / curvature. `prior` is empty if all are 1, and `block` (4, BLOCK) is scratch. The
-    caller guarantees that y suits the model.
+    sums (TOTALS,) = the totals of prior times the unit deviance, the score, its square, the
+    curvature and score² / curvature. `prior` is empty if all are 1, and `block` (4, BLOCK) is
+    scratch. The caller guarantees that y suits the model.
     """
+    sums[:] = 0.0
+    add_linearised(model, y, eta, prior, block, out[0], out[1], sums)
+
+
+@step
+def add_linearised(
+    model: int,
+    y: Floats,
+    eta: Floats,
+    prior: Floats,
+    block: Floats,
+    weights: Floats,
+    residuals: Floats,
+    sums: Floats,
+) -> None:
+    """As `linearise`, but it adds to the sums. The outputs may overwrite the inputs."""
     deviances = scores = squares = curvatures = residual_squares = splat(0.0)
     for first in range(0, len(y), BLOCK):
         used = min(BLOCK, len(y) - first)
@@ -142,11 +158,11 @@ def linearise(
             scores, squares = scores + weighted, fma(weighted, score, squares)
             curvatures = fma(weight, curvature, curvatures)
             residual_squares = fma(weighted, residual, residual_squares)
-        weights, residuals = out[0, rows], out[1, rows]
+        own_weights, own_residuals = weights[rows], residuals[rows]
         for r in range(used):
-            weights[r], residuals[r] = block[2, r], block[1, r]
+            own_weights[r], own_residuals[r] = block[2, r], block[1, r]
     for at, total in enumerate((deviances, scores, squares, curvatures, residual_squares)):
-        sums[at] = lane(totals(total, total, total, total), 0)
+        sums[at] += lane(totals(total, total, total, total), 0)
 
 
 @kernel("f8[1] f8 f8[1] f8[1] f8[1] f8[1]!")

@@ -8,8 +8,10 @@ import numpy as np
 from gramfit_kernels.arrays import DDVector, Floats, Indices, Integers
 from gramfit_kernels.column_stats import BLOCK_NORMS
 from gramfit_kernels.columns import ADDRESS, STORAGE, WIDTHS
+from gramfit_kernels.combination import combine_rounded
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.keyed import SPARE, add_by_key
+from gramfit_kernels.likelihoods import add_linearised
 from gramfit_kernels.packing import (
     BLOCK,
     GROUP,
@@ -57,6 +59,20 @@ class Workspace(NamedTuple):
     tile_sums: Floats  # (tiles, twice the entries of a tile)
 
 
+class Linearisation(NamedTuple):
+    """What makes the working weights and the working response of a step of Newton's method."""
+
+    model: int  # As in `likelihoods`.
+    y: int  # This and the next three are slots. Those of y and the offset have centres of 0.
+    offset: int  # Or -1.
+    prior: int  # Of the model's own weights, or -1.
+    response: int
+    coefficients: Floats  # Of the summed columns in the linear predictor.
+    by_level: Integers  # Each row has the addresses of some constants, and of each row's code.
+    scratch: Floats  # As for `likelihoods.linearise`,
+    totals: Floats  # whose sums these gain.
+
+
 def list_length(slots: int) -> int:
     return max(4 * slots, BLOCK + SPARE)
 
@@ -80,11 +96,27 @@ def _bound_norms(z: Floats, rows: int, count: int, offset: int, bounds: Floats) 
     return finite
 
 
-@kernel(
-    f"i8[2] i8 i4[1] f8[1] {PACKING} Guess(f8[1],i8,i8) Tiling(b1,i4[2],i4[1],i4[1]) i8[2]"
-    " Workspace(f8[2],f8[2],f8[2],i8[2],f8[1],f8[2])"
-)
-def sweep(
+@step
+def _linearise(z: Floats, first: int, used: int, weight: int, how: Linearisation) -> None:
+    """Put the working values in the slots of the weight and the response."""
+    spare = len(z) // 2  # Two rows of the weighted plane, which is filled later.
+    combine_rounded(z, padded(used), how.coefficients, spare)
+    linear, eta, offset = z[spare], z[spare + 1, :used], z[max(how.offset, 0)]
+    for constants_at, codes_at in how.by_level:
+        constants = array_at(constants_at, 2**31, np.float64)
+        codes = array_at(codes_at + 4 * first, used, np.int32)
+        for r in range(used):
+            linear[r] += constants[np.uint32(codes[r])]
+    for r in range(used):
+        eta[r] = linear[r] + (offset[r] if how.offset >= 0 else 0.0)
+    y, prior = z[how.y, :used], z[max(how.prior, 0), : used if how.prior >= 0 else 0]
+    add_linearised(how.model, y, eta, prior, how.scratch, z[weight], eta, how.totals)
+    response = z[how.response]
+    for r in range(used):
+        response[r] = linear[r] + eta[r]
+
+
+def _sweep(
     inputs: Integers,
     size: int,
     rows: Indices,
@@ -94,17 +126,20 @@ def sweep(
     tiling: Tiling,
     tables: Integers,
     workspace: Workspace,
+    linearisation: Linearisation | None,
 ) -> bool:
     """gram = Σ weight·z zᵀ over the used rows; True if it is all finite.
 
     The arguments up to `packing` are `pack`'s. It also adds to the keyed `tables`. The fast
-    kernel subtracts the guess from the response, and randomises its rounding if no table is given.
+    kernel subtracts the guess from the response, and randomises its rounding unless it is given a
+    table or a `linearisation`.
     """
     coefficients, response, seed = guess
     exact, tiles, places, diagonal = tiling
     gram, stats, z, lists, sizes, tile_sums = workspace
     count, weight = len(coefficients), packing.weight
     left = len(z) // 2 if weight >= 0 else 0
+    is_unscaled = len(tables) > 0 or linearisation is not None
     stop = len(rows) if len(rows) else size
     tail_of, next_block, terms, nonzero = lists[0], lists[1, : len(inputs)], lists[2], 0
     for slot in range(count):
@@ -117,11 +152,14 @@ def sweep(
     for first in range(0, stop, BLOCK):
         used = min(BLOCK, stop - first)
         width, following = padded(used), min(first + BLOCK, stop - 1)
-        factor = 0.0 if exact else 1.0 if len(tables) else _block_factor(seed + first)
+        factor = 0.0 if exact else 1.0 if is_unscaled else _block_factor(seed + first)
         pack(
             inputs, size, rows, first, used, centres, packing, factor,
             response if nonzero > GROUP else -1, z, tail_of, stats,
         )  # fmt: skip
+        if linearisation is not None:
+            _linearise(z, first, used, weight, linearisation)
+            tail_of[linearisation.response] = len(z) // 4 - 1
         following = rows[following] if len(rows) else following
         for c in range(len(inputs)):
             next_block[c] = inputs[c, ADDRESS] + following * WIDTHS[inputs[c, STORAGE]]
@@ -143,7 +181,7 @@ def sweep(
             sums = array_at(table[SUMS], (table[HEIGHT], 2 * table[WIDTH]), np.float64)
             keys = array_at(table[KEYS] + 4 * first, used, np.int32)
             pairs = array_at(table[PAIRS], (table[WIDTH], 2), np.int32)
-            add_by_key(z, left, tail_of, pairs, keys, lists[2], sums)
+            add_by_key(z, left, tail_of, pairs, keys, lists[2], exact, sums)
 
     for slot in range(count):
         stats[BLOCK_NORMS, slot] = math.sqrt(stats[BLOCK_NORMS, slot])
@@ -155,3 +193,14 @@ def sweep(
     if weight < 0:
         gram[0, 0], gram[1, 0] = stop, 0.0
     return finite
+
+
+# Compiled apart, so that least squares does not wait for the likelihoods.
+_ARGUMENTS = (
+    f"i8[2] i8 i4[1] f8[1] {PACKING} Guess(f8[1],i8,i8) Tiling(b1,i4[2],i4[1],i4[1]) i8[2]"
+    " Workspace(f8[2],f8[2],f8[2],i8[2],f8[1],f8[2])"
+)
+sweep = kernel(f"{_ARGUMENTS} none")(_sweep)
+linearising_sweep = kernel(f"{_ARGUMENTS} Linearisation(i8,i8,i8,i8,i8,f8[1],i8[2],f8[2],f8[1])")(
+    _sweep
+)

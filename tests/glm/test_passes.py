@@ -110,6 +110,15 @@ def test_a_probit_with_weights_a_filter_and_gaps(rows, passes):
     assert_at_maximum(fit, kept, "hit", ["x", "z"], "g", kept.days)
 
 
+@pytest.mark.parametrize("terms", ["", "| g"])
+def test_stored_nans_are_dropped_in_the_passes_that_start_from_the_sample(rows, terms):
+    rows = rows.assign(x=rows.x.where(rows.shop > 0), g=rows.g * bool(terms))
+    source = pa.table({name: rows[name].to_numpy() for name in ("hit", "x", "g")})
+    fit = gramfit.fit(f"hit ~ x {terms}", source, family="binomial")
+    assert fit.dropped == (rows.shop == 0).sum()
+    assert_at_maximum(fit, rows.dropna(), "hit", ["x"], "g")
+
+
 def test_very_uneven_weights_are_not_left_to_a_sample(rows, passes):
     rows = rows.assign(w=np.exp(3 * rows.z))
     fit = gramfit.fit("hit ~ x + C(g)", rows, family="binomial", weights="w")

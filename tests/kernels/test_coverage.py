@@ -10,13 +10,19 @@ def functions_in(code):
     return {node.name: node for node in ast.parse(code).body if isinstance(node, ast.FunctionDef)}
 
 
+def kernels_in(code):
+    """Those that a decorator makes, or an assignment."""
+    for node in ast.parse(code).body:
+        if isinstance(node, ast.FunctionDef):
+            marks = map(ast.unparse, node.decorator_list)
+            yield from (node.name for mark in marks if mark.startswith("kernel("))
+        elif isinstance(node, ast.Assign) and ast.unparse(node.value).startswith("kernel("):
+            yield node.targets[0].id
+
+
 def kernels():
-    return {
-        f"{file.stem}.{name}"
-        for file in Path(gramfit_kernels.__file__).parent.glob("*.py")
-        for name, function in functions_in(file.read_text("utf-8")).items()
-        if any(ast.unparse(mark).startswith("kernel(") for mark in function.decorator_list)
-    }
+    files = Path(gramfit_kernels.__file__).parent.glob("*.py")
+    return {f"{file.stem}.{name}" for file in files for name in kernels_in(file.read_text("utf-8"))}
 
 
 def called_by_tests(code):

@@ -4,11 +4,12 @@ import functools
 import itertools
 from fractions import Fraction
 
+import mpmath
 import numpy as np
 import pytest
 from flint import arb, ctx, fmpq
 
-from gramfit_kernels import column_stats, combination, sweep
+from gramfit_kernels import column_stats, combination, likelihoods, sweep
 from gramfit_kernels.arrays import aligned_zeros
 from gramfit_kernels.columns import ADDRESS, BY_USED_ROW, LINEAR, PHASE, STORAGE, WEIGHT
 from gramfit_kernels.packing import BLOCK, STRIDE, Packing
@@ -88,7 +89,7 @@ def tiling(height, width):
     return np.int32(tiles), places.ravel(), places.diagonal().copy()
 
 
-def run_sweep(rows, weighted=False, guess=None, tables=(), inputs=INPUTS):
+def run_sweep(rows, weighted=False, guess=None, tables=(), inputs=INPUTS, linearisation=None):
     """The Gram matrix, or None unless finite, and the statistics. A guess picks the fast kernel."""
     shape = EXACT_TILE if guess is None else FAST_TILE
     tiles, kept = tiling(*shape), column_stats.blank(SLOTS).copy()
@@ -97,11 +98,13 @@ def run_sweep(rows, weighted=False, guess=None, tables=(), inputs=INPUTS):
         gram, kept, aligned_zeros(4 * SLOTS, STRIDE), lists, np.zeros(4 * SLOTS),
         aligned_zeros(len(tiles[0]), 2 * shape[0] * shape[1]),
     )  # fmt: skip
-    finite = sweep.sweep(
+    given = (
         inputs, SIZE, rows, CENTRES, packing(weighted),
         sweep.Guess(np.zeros(SUMMED) if guess is None else guess, RESPONSE, 5),
         sweep.Tiling(guess is None, *tiles), np.int64(tables).reshape(-1, 5), workspace,
+        linearisation,
     )  # fmt: skip
+    finite = sweep.linearising_sweep(*given) if linearisation else sweep.sweep(*given)
     return joined(gram).reshape(SUMMED, SUMMED) if finite else None, kept
 
 
@@ -164,6 +167,30 @@ def test_the_fast_kernel_adds_rounded_rows_to_the_sums_of_their_keys(weighted):
         z, weights = every_row()[:5, keys == key], WEIGHTS[keys == key] if weighted else None
         expected = np.array(exact_gram(z, weights))[*pairs.T]
         assert_within(1e-15 * norms_of(z, weights)[pairs].prod(1), joined(sums[key]), expected)
+
+
+@ROWS
+@pytest.mark.parametrize("guess", [None, np.zeros(SUMMED)], ids=["exact", "fast"])
+@pytest.mark.parametrize("has_both", [False, True], ids=["plain", "offset and weights"])
+def test_a_linearising_sweep_sums_the_working_values_of_a_poisson_model(has_both, guess, rows):
+    z, codes = used(every_row(), rows), used(np.int32(np.arange(SIZE) % 3), rows)
+    coefficients, constants = np.array([1, 0.02, 1e-9, *[0] * 6]), np.array([0.5, -1, 0])
+    offset, prior = (5, WEIGHT_SLOT) if has_both else (-1, -1)  # The offset is a cosine.
+    how = sweep.Linearisation(
+        likelihoods.POISSON, 0, offset, prior, RESPONSE, coefficients,
+        np.int64([[constants.ctypes.data, codes.ctypes.data]]), np.empty((4, likelihoods.BLOCK)),
+        np.ones(5),
+    )  # fmt: skip
+    found = run_sweep(rows, True, guess, linearisation=how)[0]
+    linear = exact(coefficients) @ z + exact(constants[codes])
+    with mpmath.workdps(30):
+        eta = linear + z[5] * has_both
+        means = np.array([float(mpmath.exp(mpmath.mpf(v.numerator) / v.denominator)) for v in eta])
+    own = used(WEIGHTS, rows) if has_both else np.ones(len(means))
+    z[RESPONSE], weights = linear + 1 / exact(means) - 1, own * means  # Every y is 1.
+    norms = norms_of(z, weights)
+    assert_within(4e-15 * np.outer(norms, norms), found, exact_gram(z, weights))
+    assert how.totals[[1, 3]] - 1 == pytest.approx([own @ (1 - means), weights.sum()], rel=1e-12)
 
 
 @ROWS

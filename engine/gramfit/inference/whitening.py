@@ -11,7 +11,7 @@ import numpy as np
 
 from gramfit.base.blas import one_blas_thread
 from gramfit.base.caching import cached_property
-from gramfit.passes.rows import MOST_CANCELLATION, Rows
+from gramfit.passes.rows import MOST_CANCELLATION, Rows, greatest_inflation
 from gramfit.solve import rounding
 from gramfit.solve.double_double import high, widened
 from gramfit.solve.factorisation import MOST_INFLATION
@@ -55,8 +55,7 @@ def _rounded_inflation(solution: Solution) -> float | None:
     """
     if not _is_sparse(solution):
         return None
-    scaled = high(solution.whitened_regressors[0]) * solution.system.norms[0]
-    inflation = float((scaled**2).sum(axis=0).max())
+    inflation = greatest_inflation(solution)
     return inflation if inflation <= MOST_INFLATION else None
 
 

@@ -19,7 +19,7 @@ from gramfit.sources.piece import Batch
 from gramfit.sums.centring import Move
 from gramfit.sums.sums import Sums
 from gramfit.sums.time_spans import united
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import Floats, Indices, Integers
 
 # The most error, as a fraction of a standard error, that the fast kernel may leave in a batch.
 TOLERANCE = 2e-12
@@ -63,14 +63,18 @@ class Accumulation(Reducer[Sums]):
         self._recentre = origin.recentring(reader) if origin else None
         centres = origin.centres_in(layout) if origin else centres
         self._earlier: Sums | None = None
-        start = origin.coded_as.without_rows if origin and origin.coded_as else Sums
-        self._current = start(self._design, centres)  # The latest blocks, which share a centre.
+        self._coded_as = origin.coded_as if origin else None
+        self._new_sums = self._coded_as.without_rows if self._coded_as else Sums
+        self._current = self._new_sums(
+            self._design, centres
+        )  # The latest blocks, which share a centre.
         self._keyed: KeyedAccumulation | None = None
         self._seed, self._rows = position << 40, 0
         self._guess: Floats | None = None  # Coefficients that suited the last batch,
         self._guess_centres = self._current.centres if origin else layout.origins  # about these.
         self._failures = self._wait = 0  # Exponential back-off from the fast kernel, in blocks.
-        self._screens = False  # Whether to look for NaNs before summing.
+        # Whether to look for NaNs before summing. A keyed table could not give them back.
+        self._screens = bool(reader.labels)
 
     def read(self, batch: Batch) -> Block:
         """Looks for NaNs only once the sums have met one, for then there are likely more."""
@@ -153,8 +157,7 @@ class Accumulation(Reducer[Sums]):
                 sweeper.restore_response(guess, response)
                 self._commit(block, centres)
                 if block.labels:  # They key no table, but a second pass needs their levels.
-                    self._keyed = self._keyed or KeyedAccumulation(self._current, self.reader)
-                    self._keyed.prepare(block)
+                    self._count_keys(block)
                 return True
             if not estimate.forecast <= tolerance:
                 break
@@ -168,8 +171,7 @@ class Accumulation(Reducer[Sums]):
         tables, pooled = NO_TABLES, False
         if block.labels:
             self._centre_on(centres)
-            self._keyed = self._keyed or KeyedAccumulation(self._current, self.reader)
-            tables, pooled = self._keyed.prepare(block)
+            tables, pooled = self._count_keys(block)
         exact = self._policy is not KernelPolicy.ROUNDED
         if not self._sweeper.without_guess(block, centres, tables, pooled, exact=exact):
             if not block.screened:
@@ -177,6 +179,12 @@ class Accumulation(Reducer[Sums]):
             self._refuse_overflow()
         self._commit(block, centres)
         return True
+
+    def _count_keys(self, block: Block) -> tuple[Integers, bool]:
+        if self._keyed is None:
+            precoded = self._coded_as is not None
+            self._keyed = KeyedAccumulation(self._current, self.reader, precoded=precoded)
+        return self._keyed.prepare(block)
 
     def _centre_on(self, centres: Floats) -> None:
         """Begin new sums if the centres change, since moving the old ones each time would cost."""
@@ -187,7 +195,7 @@ class Accumulation(Reducer[Sums]):
     def _begin(self, centres: Floats, window: int) -> None:
         if self._rows:
             self._earlier, self._keyed = self.finish(), None
-            self._current = Sums(self._current.design, centres)
+            self._current = self._new_sums(self._current.design, centres)
         self._current.centres, self._current.window = centres, window
 
     def _commit(self, block: Block, centres: Floats) -> None:

@@ -24,8 +24,9 @@ class KeyedAccumulation:
     and the tables are totalled from that at the end.
     """
 
-    def __init__(self, sums: Sums, reader: Reader) -> None:
-        self._sums, self._layout = sums, sums.design.layout
+    def __init__(self, sums: Sums, reader: Reader, *, precoded: bool = False) -> None:
+        """If `precoded`, the sums have the level codes that blocks may come with."""
+        self._sums, self._layout, self._is_precoded = sums, sums.design.layout, precoded
         self._coders = [
             Coder(partial(sums.encode, label), untyped=reader.is_untyped(label))
             for label in range(len(sums.levels))
@@ -36,7 +37,11 @@ class KeyedAccumulation:
 
     def prepare(self, block: Block) -> tuple[Integers, bool]:
         """Count the rows by key. Gives the kernel's tables, and whether they are the pool."""
-        codes = [coder.codes(block.labels[n], block.rows) for n, coder in enumerate(self._coders)]
+        known = block.codes if self._is_precoded else {}
+        codes = [
+            known[label] if label in known else coder.codes(block.labels[label], block.rows)
+            for label, coder in enumerate(self._coders)
+        ]
         layout, self._keys = self._layout, []
         if pooled := self._pools(block):
             assert self._pool is not None

@@ -1,6 +1,6 @@
 """Fewer and longer pieces, where each would otherwise have nearly as many keys as rows.
 
-Merging a key costs as much as summing several rows, and is done on one thread.
+Merging a key costs as much as summing several rows, and each table is merged on one thread.
 """
 
 from contextlib import suppress

@@ -21,6 +21,8 @@ from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.key_index import look_up
 from gramfit_kernels.packing import OFFSETS
 
+_SMALL_TABLE = 4096
+
 
 @dataclass(frozen=True, slots=True)
 class Origin:
@@ -65,7 +67,7 @@ def coder_of(levels: Levels, reader: Reader, label: int) -> Coder:
     if (
         isinstance(known, np.ndarray)
         and len(known)
-        and 0 <= known.min() <= known.max() < 8 * len(known)
+        and 0 <= known.min() <= known.max() < max(8 * len(known), _SMALL_TABLE)
     ):
         encode = _by_table(known, encode)
     return Coder(encode, untyped=reader.is_untyped(label))

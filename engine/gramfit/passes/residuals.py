@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from gramfit.base import buffers
+from gramfit.design.factors import Discrete
 from gramfit.errors import DataError
 from gramfit.parallel import Reading
 from gramfit.passes.block_pass import BlockPass, Reducer
@@ -17,7 +18,7 @@ from gramfit.passes.group_finder import GroupFinder
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
-from gramfit.passes.rows import RowEvaluator, Rows, dense_loadings
+from gramfit.passes.rows import RowEvaluator, Rows, coded_labels, dense_loadings
 from gramfit.passes.working import WorkingPlan, WorkingRows, observed_slots
 from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.solution import Solution
@@ -33,16 +34,18 @@ V_co = TypeVar("V_co", covariant=True)
 
 _TOLERANCE = 1e-8  # The relative tolerance between the two passes' totals.
 _WORKING_TOLERANCE = 1e-6  # The same, if their weights are a step of Newton's method apart.
+_NONE = np.empty(0)
 
 
 class FittedRows(NamedTuple):
     """A run of rows, which lasts until the next. Any absorbed levels have its last loadings.
 
-    For a generalised linear model, the weights and the residuals are the working ones.
+    For a generalised linear model, the weights and the residuals are the working ones, and their
+    products are formed only under a final rule.
     """
 
     rows: Rows
-    codes: Codes  # Of the labels of the clusters and the fixed effects.
+    codes: Codes  # Of the labels of the categories, the clusters and the fixed effects.
     weights: Floats | None
     residuals: Floats
     weighted_residuals: Floats
@@ -56,7 +59,7 @@ class RowStep(Protocol[V_co]):
     """What one thread computes from the residuals."""
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
-        """It must take all the runs, which together are the block's rows that count."""
+        """The runs are the block's rows that count. The totals are only of those that it takes."""
 
     def finish(self) -> V_co: ...
 
@@ -101,7 +104,6 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         """
         self.reader, self.solution, self.response = reader, solution, response
         self.run_rows, self.group_index = run_rows, group_index
-        self.working = solution.rule if isinstance(solution, WorkingSolution) else None
         by_system = solution.solved.augmented_coef[:, response]
         self.coefficients = -np.ascontiguousarray(by_system.swapaxes(0, 1)).reshape(2, -1)
         layout = solution.basis.layout
@@ -109,7 +111,7 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         if solution.effects:
             self.coefficients = -solution.extended_coef[response]
             self.slots |= solution.effects.slots
-        self.is_exact = True
+        self.labels, self.is_exact = coded_labels(solution), True
         self.plan = WorkingPlan(solution) if isinstance(solution, WorkingSolution) else None
         if self.plan:
             _, self.coefficients, self.is_exact = self.plan.own
@@ -131,18 +133,18 @@ class ResidualPass(BlockPass[WithTotals[V]]):
 
     def warm(self) -> None:
         warm(combination.combine, linear_maps.add_combination)
-        if self.working:
-            self.working.warm()
+        if self.plan:
+            self.plan.rule.warm()
 
     def check(self, parts: Iterable[WithTotals[V]]) -> None:
         """Raise unless the parts together have the rows, column sums and RSS of the solution."""
         solution, sums, layout = self.solution, self.solution.sums, self.solution.basis.layout
-        if self.working and not self.working.is_final:
+        if self.plan and not self.plan.rule.is_final:
             return
         totals = sum((part.totals for part in parts), Totals.of_no_rows(solution))
         if totals.n != (n := int(solution.counts.sum())):
             raise changed_rows_error(f"{totals.n:,} rows where the first met {n:,}")
-        if self.working:  # The column sums were taken without the working weights.
+        if self.plan:  # The column sums were taken without the working weights.
             rss, size = solution.rss[0, 0], sums.squares[sums.design.responses[0] + 1]
             if not abs(totals.rss[0] - rss) <= _WORKING_TOLERANCE * rss + 1e-18 * (
                 size + sums.dense[0]
@@ -184,8 +186,6 @@ class _Residuals(Reducer[WithTotals[V]]):
         self._is_frequency = solution.sums.design.options.weight_kind == "frequency"
         self._totals = Totals.of_no_rows(solution)
         self._finder = GroupFinder(task.group_index, task.reader) if task.group_index else None
-        self._labels = {label for key in solution.sums.design.clusters for label in key}
-        self._labels.update(solution.effects.labels if solution.effects else ())
 
     def read(self, batch: Batch) -> Block:
         """If the first pass dropped no row, a NaN is a changed row, and the totals will show it."""
@@ -194,25 +194,32 @@ class _Residuals(Reducer[WithTotals[V]]):
         return block
 
     def add(self, block: Block) -> None:
+        if not block.count:
+            return
+        codes = {label: self._evaluator.codes(block, label) for label in self._task.labels}
+        block = replace(block, codes=codes)
         block = self._working.start(block) if self._working else block
         groups = self._finder.groups(block) if self._finder and block.count else None
         if groups is not None and groups.min() < 0:
             kept = np.flatnonzero(groups >= 0)
             block, groups = block.part(kept), groups[kept]
-        if block.count:
-            self._step.add(block, self._runs(block, groups))
+        if not block.count:
+            return
+        positions, terms = self._evaluator.positions(block), self._task.solution.fixed_effects
+        if any(each.min() < 0 for each in (*positions.values(), *block.codes.values())) or any(
+            term.levels(block.codes).min() < 0 for term in terms
+        ):
+            raise changed_rows_error("a level that the first did not")
+        self._step.add(block, self._runs(block, positions, groups))
 
     def finish(self) -> WithTotals[V]:
         return WithTotals(self._step.finish(), self._totals)
 
-    def _runs(self, block: Block, groups: Indices | None) -> Iterator[FittedRows]:
+    def _runs(
+        self, block: Block, positions: dict[Discrete, Indices], groups: Indices | None
+    ) -> Iterator[FittedRows]:
         solution, evaluator, totals = self._task.solution, self._evaluator, self._totals
-        positions, weight = evaluator.positions(block), solution.basis.layout.weight
-        codes = {label: evaluator.codes(block, label) for label in self._labels}
-        if any(each.min() < 0 for each in (*positions.values(), *codes.values())) or any(
-            term.levels(codes).min() < 0 for term in solution.fixed_effects
-        ):
-            raise changed_rows_error("a level that the first did not")
+        weight, codes, plan = solution.basis.layout.weight, block.codes, self._task.plan
         effects = solution.effects, codes
         column_sums = totals.column_sums[:0] if self._working else totals.column_sums
         for rows, values in evaluator.runs(block, positions, column_sums, groups, effects):
@@ -222,6 +229,9 @@ class _Residuals(Reducer[WithTotals[V]]):
             if self._working:
                 working, prior = self._working.of_run(rows, values[0])
                 weights, residuals = working.weights, working.residuals
+                if plan and not plan.rule.is_final:
+                    yield FittedRows(rows, here, weights, residuals, _NONE, _NONE, working=working)
+                    continue
                 precisions = (
                     weights / prior if self._is_frequency and prior is not None else weights
                 )

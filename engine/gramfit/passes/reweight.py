@@ -17,6 +17,7 @@ from gramfit.formula import parse_formula
 from gramfit.parallel import Reading
 from gramfit.passes.accumulation import Accumulation, KernelPolicy
 from gramfit.passes.gram_pass import GramPass
+from gramfit.passes.linearisation import Predictor
 from gramfit.passes.model import Model
 from gramfit.passes.origin import Origin
 from gramfit.passes.reading.block import Block
@@ -29,10 +30,12 @@ from gramfit.sums.column_stats import ColumnStats
 from gramfit.sums.sums import Sums
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Floats
+from gramfit_kernels.compiling import warm
+from gramfit_kernels.sweep import linearising_sweep
 
 # New columns are summed in runs that are long enough for the fast kernel.
 _RUN_ROWS, _RUN_ROWS_PER_COLUMN = 8192, 5
-_MOST_PRECODED = 1 << 18  # Levels.
+_FEW_LEVELS, _MOST_PRECODED = 1 << 10, 1 << 18
 
 
 class NewWeights(NamedTuple):
@@ -53,6 +56,7 @@ class Reweighting(NamedTuple):
     needs_columns: bool = False  # Whether the rule reads `FittedRows.rows`.
     group_index: GroupIndex | None = None  # Of the groups, if the solution has a system for each.
     new_columns: int = 0  # How many the rule computes, to be summed in place of the model's.
+    in_sweep: bool = False  # Whether a `Predictor` may stand in for the rule, if there is one.
 
 
 class ReweightedSums(NamedTuple):
@@ -79,9 +83,10 @@ def reweighted_sums(
 ) -> ReweightedSums | dict[K, ReweightedSums]:
     """What `accumulate` gives with `reweight`."""
     if isinstance(reweight, Reweighting):
-        # Pieces that each meet most levels start with them all, so that their tables never grow.
-        levels = sum(map(len, reweight.solution.sums.levels))
-        precoded = bool(reading.runner.most_pieces) and levels <= _MOST_PRECODED
+        # Pieces that each meet most levels start with them all, so that no row is coded twice.
+        sums = reweight.solution.sums
+        most = _MOST_PRECODED if reading.runner.most_pieces else _FEW_LEVELS
+        precoded = sum(map(len, sums.levels)) <= most and not (split or sums.design.forgetting)
         task = _ReweightedPass(model, reweight, policy, precoded=precoded)
         if split is None:
             return task.checked(reading.reduce(task))
@@ -103,7 +108,7 @@ class _ReweightedPass(ResidualPass[ReweightedSums]):
         *,
         precoded: bool = False,
     ) -> None:
-        solution, response, self._rule, needs_columns, group_index, count = reweighting
+        solution, response, self._rule, needs_columns, group_index, count, _ = reweighting
         reader = Reader.of(model.with_design(solution.sums.design.summed(reweighted=True)))
         run_rows = max(_RUN_ROWS, _RUN_ROWS_PER_COLUMN * count) if count else None
         super().__init__(reader, solution, response, needs_columns, run_rows, group_index)
@@ -113,9 +118,10 @@ class _ReweightedPass(ResidualPass[ReweightedSums]):
             reader = Reader.of(Model(_design_of_columns(count)))
             origin = Origin(reader.design.layout.origins, {}, {})
         self._gram = GramPass(reader, policy, origin=origin)
+        self._predictor = Predictor.of(self.plan) if self.plan and reweighting.in_sweep else None
 
     def step(self, position: int) -> _Reweight:
-        return _Reweight(self._gram.start(position), self._rule)
+        return _Reweight(self._gram.start(position), self._rule, self._predictor)
 
     def merge_values(self, total: ReweightedSums, part: ReweightedSums) -> ReweightedSums:
         sums = self._with_codes(total).merge(part.sums)  # Cheap while the total is small.
@@ -124,6 +130,8 @@ class _ReweightedPass(ResidualPass[ReweightedSums]):
     def warm(self) -> None:
         super().warm()
         self._gram.warm()
+        if self._predictor:
+            warm(linearising_sweep)
 
     def checked(self, found: WithTotals[ReweightedSums]) -> ReweightedSums:
         self.check([found])
@@ -158,14 +166,22 @@ class _PassByKey(SplitPass[K, WithTotals[ReweightedSums]]):
 
 class _Reweight:
     def __init__(
-        self, accumulation: Accumulation, rule: Callable[[FittedRows], NewWeights]
+        self,
+        accumulation: Accumulation,
+        rule: Callable[[FittedRows], NewWeights],
+        predictor: Predictor | None,
     ) -> None:
-        self._accumulation, self._rule = accumulation, rule
+        self._accumulation, self._rule, self._predictor = accumulation, rule, predictor
         self._response_slot = accumulation.reader.design.responses[0] + 1
         self._layout = accumulation.reader.design.layout
         self._statistic: float | Floats = 0.0
 
     def add(self, block: Block, runs: Iterator[FittedRows]) -> None:
+        if self._predictor:
+            block, totals = self._predictor.linearised(block, self._layout.weight)
+            self._accumulation.add(block)
+            self._statistic += totals
+            return
         inputs: dict[int, Floats] = {}  # By slot, for the whole block.
         for run in runs:
             new = self._rule(run)

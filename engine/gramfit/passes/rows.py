@@ -21,6 +21,7 @@ from gramfit.passes.reading.reader import Reader
 from gramfit.passes.sweeper import packing_of
 from gramfit.solve.basis import Basis, Loadings
 from gramfit.solve.coding import UNIT_WEIGHTS
+from gramfit.solve.double_double import diagonal, high
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import Codes, Vectors
@@ -79,8 +80,21 @@ def may_round(solution: Solution, response: int, squares: float) -> bool:
     return bool(sizes <= MOST_CANCELLATION * np.sqrt(squares))
 
 
-def _are_indicators(loadings: Loadings) -> bool:
+def greatest_inflation(solution: Solution) -> float:
+    """The largest variance inflation factor, about the centres and with any fixed effects."""
+    gram = solution.effects.gram if solution.effects else solution.system.gram
+    scaled = high(solution.whitened_regressors[0]) ** 2 * np.abs(diagonal(gram[0]))
+    return float(scaled.sum(axis=0).max())
+
+
+def are_indicators(loadings: Loadings) -> bool:
     return loadings.columns.tolist() == [0] and np.array_equal(loadings.weights, UNIT_WEIGHTS)
+
+
+def coded_labels(solution: Solution) -> set[int]:
+    """Those of the categories, the fixed effects and the clusters."""
+    labels = {factor.label for factor in solution.basis.codings if isinstance(factor, Categorical)}
+    return labels.union(*solution.sums.design.clusters, *(t.key for t in solution.fixed_effects))
 
 
 def predictor_variables(model: Design) -> set[int]:
@@ -144,7 +158,7 @@ class RowEvaluator:
         self._coefficients, self._wanted = coefficients, set(wanted)
         self._reader, self._coders = reader, dict[int, Coder]()
         self._recentre = Origin.of(sums).recentring(reader) if basis.offsets else None
-        self._output, self._middle = _EMPTY, 0  # Reused, so that it stays in cache.
+        self._output = _EMPTY  # Reused, so that it stays in cache.
         self._exact = exact
         self._rounded = _EMPTY if exact else np.append(coefficients[0], 0.0)  # Place -1 is none.
         dense = dense_loadings(basis)
@@ -164,6 +178,8 @@ class RowEvaluator:
 
     def codes(self, block: Block, label: int) -> Indices:
         """The level code of each row that counts; -1 for a level that the sums never saw."""
+        if label in block.codes:
+            return block.codes[label]
         if label not in self._coders:
             self._coders[label] = coder_of(self._sums.levels[label], self._reader, label)
         return self._coders[label].codes(block.labels[label], block.rows)
@@ -178,9 +194,11 @@ class RowEvaluator:
             if factor in unread:
                 positions[factor] = np.zeros(block.count, np.int32)
             elif isinstance(factor, Categorical) and coding.order is not None:
-                seen = np.full(len(coding.places) + 1, -1, np.int32)
-                seen[coding.order] = coding.order
-                positions[factor] = seen.take(self.codes(block, factor.label))
+                positions[factor] = self.codes(block, factor.label)
+                if len(coding.order) < len(coding.places):  # Some levels have no rows.
+                    seen = np.full(len(coding.places) + 1, -1, np.int32)
+                    seen[coding.order] = coding.order
+                    positions[factor] = seen.take(positions[factor])
             else:
                 intervals = np.asarray(block.labels[factor.label])
                 positions[factor] = intervals[block.rows] if len(block.rows) else intervals
@@ -223,22 +241,19 @@ class RowEvaluator:
             if effects[0]:
                 loadings += effects[0].loadings({at: each[run] for at, each in effects[1].items()})
             for keyed in loadings[keyed_from:]:
-                if self._exact or not _are_indicators(keyed):
+                if self._exact or not are_indicators(keyed):
                     add_combination(z, *keyed, self._coefficients, values)
                 else:
                     values[0] += self._rounded.take(keyed.places[:, 0])
             yield Rows(run, z, loadings), values
 
     def _outputs(self, slots: int, count: int) -> tuple[Floats, Floats]:
-        """Room for the values and the columns. The columns' low words always start in one place."""
-        size = slots * count
-        if self._middle < size + 2 * count or len(self._output) < self._middle + size:
-            self._output, self._middle = buffers.empty(2 * (size + count)), size + 2 * count
-            if not self._exact:
-                self._output[self._middle :] = 0.0
-        middle = self._middle
-        z = self._output[middle - size : middle + size].reshape(2, slots, count)
-        return self._output[: 2 * count].reshape(2, count), z
+        """Room for the values and the columns."""
+        size = 2 * (1 + slots) * count
+        if len(self._output) < size:
+            self._output = buffers.empty(size)
+        values, z = self._output[: 2 * count], self._output[2 * count : size]
+        return values.reshape(2, count), z.reshape(2, slots, count)
 
     def _in_groups(self, loadings: Loadings, groups: Indices) -> Loadings:
         places = loadings.places + self._basis.size * groups[:, None]

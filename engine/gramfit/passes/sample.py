@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from gramfit.base import buffers
 from gramfit.base.buffers import from_numpy, view_values
 from gramfit.base.kinds import without_views
 from gramfit.design.factors import Categorical
@@ -24,9 +24,9 @@ from gramfit.sources.batching import BATCH_ROWS, numbered, resized
 from gramfit.sources.piece import Batch, Piece, Request, Source
 from gramfit.sums.levels import Levels
 from gramfit.sums.sums import Sums
-from gramfit_kernels import columns
-from gramfit_kernels.arrays import Flags, Floats, Indices
+from gramfit_kernels.arrays import Floats, Indices
 from gramfit_kernels.compiling import warm
+from gramfit_kernels.keyed import ONES, add_counts
 from gramfit_kernels.sampling import take_systematically
 
 V = TypeVar("V")
@@ -128,29 +128,22 @@ class _Sampler:
         if sum(map(len, self._levels.values())) > _MOST_LEVELS:
             self.batches = None
             return
-        strata, size, quota = self._is_zero(block).astype(np.int32), 2, RATE * block.count
+        strata = buffers.converted(block.stored(self._response) == 0, np.int32)
+        size, quota = 2, RATE * block.count
         for label in sorted(codes, key=lambda at: -len(self._levels[at])):
             if size == 2 or size * len(self._levels[label]) <= quota / 2:
-                strata += size * codes[label]
+                strata += buffers.apply(np.multiply, codes[label], size, dtype=np.int32)
                 size *= len(self._levels[label])
-        rates, taken = _rates(strata, size, quota), np.empty(block.count, np.int32)
+        rates, taken = _rates(strata, size, quota), buffers.empty(block.count, np.int32)
         taken = taken[: take_systematically(strata, rates, self._random.random(size), taken)]
         rows = block.rows[taken] if len(block.rows) else taken
         self.batches.append(_taken(batch.data, rows, 1 / rates[strata[taken]]))
 
-    def _is_zero(self, block: Block) -> Flags:
-        (column,) = block.inputs[block.inputs[:, columns.SLOT] == self._response]
-        dtype = columns.STORAGES[column[columns.STORAGE]]
-        memory = (ctypes.c_char * (block.size * dtype.itemsize)).from_address(
-            int(column[columns.ADDRESS])
-        )
-        is_zero: Flags = np.frombuffer(memory, dtype) == 0
-        return is_zero[block.rows] if len(block.rows) else is_zero
-
 
 def _rates(strata: Indices, size: int, quota: float) -> Floats:
     """Each pair of strata has an equal quota, and shares it by the square roots of their sizes."""
-    counts = np.bincount(strata, minlength=size).reshape(-1, 2)
+    counts = np.zeros((size // 2, 2), np.int64)
+    add_counts(strata, ONES, 1, counts.ctypes.data, counts.itemsize, size)
     roots = np.sqrt(counts)
     quotas = quota / np.count_nonzero(counts.any(axis=1))
     rates: Floats = quotas / np.maximum(roots * roots.sum(axis=1)[:, None], 1)
@@ -223,7 +216,7 @@ class _OnSample(Generic[V]):
         reducer = self.task.start(position)
         for batch in batches:
             data, weights = _parted(batch.data)
-            block = self.task.reader.read(batch._replace(data=data))
+            block = self.task.reader.read(batch._replace(data=data), screen=False)
             reducer.add(replace(block, sampling_weights=weights))
         return reducer.finish()
 

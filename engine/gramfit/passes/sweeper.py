@@ -151,7 +151,10 @@ class Sweeper:
             self._workspaces[key] = workspace
         workspace.stats[:] = block.stats.values
         rows = block.inputs, block.size, block.rows
-        return sweep.sweep(*rows, about, self._packing, guess, tiling, tables, workspace)
+        run = sweep.sweep if block.linearisation is None else sweep.linearising_sweep
+        return run(
+            *rows, about, self._packing, guess, tiling, tables, workspace, block.linearisation
+        )
 
     @cached_property
     def _error_scratch(self) -> tuple[Floats, Floats, Floats]:

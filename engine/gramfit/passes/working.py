@@ -78,7 +78,7 @@ class WorkingRows:
                 block = block.part(np.flatnonzero(~dropped))
         self._fitted = [other(block) for other in self._others] if block.count else []
         if block.sampling_weights is not None:
-            self._sampling = block.sampling_weights[block.positions()]
+            self._sampling = block.sampling_weights[block.rows if len(block.rows) else slice(None)]
         return block
 
     def of_run(self, rows: Rows, fitted: Floats) -> tuple[Working, Floats | None]:

@@ -76,6 +76,13 @@ class WorkingRule(Protocol):
         """Whether it gives the weights and the residuals that the solution's own sums had."""
 
     @property
+    def plain_model(self) -> int | None:
+        """The kernels' number for the likelihood, if it only linearises that at the solution.
+
+        A sweep may then do its work, and the statistic is the totals of `likelihoods.linearise`.
+        """
+
+    @property
     def observations(self) -> float: ...
 
     @property
@@ -97,7 +104,9 @@ class WorkingSolution(Solution):
 
     @staticmethod
     def under(rule: WorkingRule, parts: Solution) -> WorkingSolution:
-        return WorkingSolution(parts.system, parts.solved, parts.counts, parts.effects, rule=rule)
+        made = WorkingSolution(parts.system, parts.solved, parts.counts, parts.effects, rule=rule)
+        vars(made)["extended_coef"] = parts.extended_coef  # Slow to find, with many fixed effects.
+        return made
 
     def _solved_with(self, effects: Effects) -> WorkingSolution:
         return WorkingSolution.under(self.rule, super()._solved_with(effects))

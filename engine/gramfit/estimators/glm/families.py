@@ -67,6 +67,11 @@ class Family:
         return Family(name, str(link or links[0]))
 
     @property
+    def model(self) -> int:
+        """The kernels' number for it."""
+        return _MODELS[self.name][self.link]
+
+    @property
     def is_binomial(self) -> bool:
         return self.name == "binomial"
 
@@ -129,10 +134,10 @@ class Family:
         self, y: Floats, eta: Floats, weights: Floats | None
     ) -> tuple[Working, RowTotals]:
         """The working weights and residuals of Newton's method, with the observed curvature."""
-        out, totals = buffers.empty(2 * len(y)).reshape(2, -1), np.empty(5)
+        out, totals = buffers.empty(2 * len(y)).reshape(2, -1), np.empty(likelihoods.TOTALS)
         prior = _UNWEIGHTED if weights is None else weights
-        model, block = _MODELS[self.name][self.link], np.empty((4, likelihoods.BLOCK))
-        likelihoods.linearise(model, y, eta, prior, block, out, totals)
+        block = np.empty((4, likelihoods.BLOCK))
+        likelihoods.linearise(self.model, y, eta, prior, block, out, totals)
         return Working(out[0], out[1]), RowTotals(*totals.tolist())
 
     def saturated_loglik(

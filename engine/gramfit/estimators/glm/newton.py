@@ -12,11 +12,12 @@ import numpy as np
 from gramfit.estimators.glm.families import RowTotals
 from gramfit.estimators.glm.null_model import NullModel
 from gramfit.estimators.glm.passes import Passes, tolerates_rounding
-from gramfit.estimators.glm.rules import Iterate, NewtonRule, ObservedRule, Statistics
+from gramfit.estimators.glm.rules import Iterate, NewtonRule, ObservedRule, Saturated, Statistics
 from gramfit.estimators.glm.sampled import corrected, is_sample_enough, sampled_start
 from gramfit.estimators.glm.separation import (
     DivergingTerms,
     TermScales,
+    binary_counts,
     mean_response,
     no_maximum_error,
 )
@@ -70,7 +71,11 @@ class Newton:
         has_constant = bool(design.formula.intercept or linear.centred)
         constant = float(self._family.link_function(np.array(mean_response(observed))))
         self._null = NullModel(constant - mean_offset if has_constant else 0.0, has_constant)
-        self._first_pass: Statistics | None = None
+        self._saturated: Saturated | None = None  # At a dispersion of 1.
+        if self._family.is_binomial and not design.offset and (counts := binary_counts(observed)):
+            outcomes, eta = np.arange(2.0), np.full(2, self._null.constant)  # They need no pass.
+            self._null.update(self._family.linearised(outcomes, eta, np.array(counts))[1])
+            self._saturated = Saturated(0.0, 0)
         self.iterations = 0
         self._target, self._at_null = self._start(linear)
 
@@ -85,7 +90,7 @@ class Newton:
             is_measured = should_measure and base.solution is not None
             # Only a pass with exact sums may be the last.
             is_far_off = self.iterations < _MOST_ROUNDED and bound > _LONG and not is_measured
-            exact = not (is_far_off and self._uses_sample and tolerates_rounding(self._target))
+            exact = not (is_far_off and self._passes.is_long and tolerates_rounding(self._target))
             sums, found = self._pass(point, base.solution if is_measured else None, exact=exact)
             slack = _DEVIANCE_ROUNDING * (at_base.deviance + at_base.curvature)
             new, old = (_penalty(each, self._target) for each in (point, base))
@@ -115,7 +120,7 @@ class Newton:
                 better = corrected(self._passes, self._rule, last, target)
                 self._target, uncorrected = (better, target) if better else (target, None)
             # Measuring costs a second linear predictor, which a tight bound makes needless.
-            is_short = typical <= MOVING and not (uncorrected and bound < _LONG)
+            is_short = typical <= MOVING and not bound < (_LONG if uncorrected else MOVING)
         terms = DivergingTerms.of(SeparatingStep(self._target, last), scales)
         terms = terms._replace(columns=terms.columns or scales.lost_in(self._target))
         has_offset = bool(self._observed.design.offset)
@@ -128,10 +133,12 @@ class Newton:
         if self._uses_sample and (found := sampled_start(self._passes, rule, guess, linear, null)):
             if self._observed.design.offset:  # Otherwise the constant is exact already.
                 self._null.constant = null.constant
-            return found
+            assert null.totals is not None
+            return found, null.totals
         sums, statistics = self._run(guess, rule)
         first = self._solve(sums, statistics, linear, allow_few_rows=bool(self._rule.left_out))
-        return first, statistics.null
+        assert self._null.totals is not None
+        return first, self._null.totals
 
     def _solve(
         self, sums: Sums, found: Statistics, last: Solution, *, allow_few_rows: bool = True
@@ -157,14 +164,14 @@ class Newton:
     def _run(
         self, solution: Solution, rule: NewtonRule, *, exact: bool = True
     ) -> tuple[Sums, Statistics]:
-        rule = replace(rule, null=self._null.next_constant, saturates=not self._first_pass)
+        rule = replace(rule, null=self._null.next_constant, saturates=not self._saturated)
         sums, statistic = self._passes.run(solution, rule, exact=exact)
         if sums.n != self._observed.n:
             raise changed_rows_error(f"{sums.n:,} rows where the first met {self._observed.n:,}")
         self.iterations += 1
         found = Statistics.of(statistic)
         self._null.update(found.null)
-        self._first_pass = self._first_pass or found
+        self._saturated = self._saturated or found.saturated
         return sums, found
 
     def _has_converged(
@@ -190,24 +197,26 @@ class Newton:
         return found.totals.squared_scores / df if df > 0 else math.nan
 
     def _maximum(self, solution: Solution, last: Statistics) -> Maximum:
-        start = self._first_pass or last
+        start = self._saturated or last.saturated
         deviance, dispersion = max(0.0, last.totals.deviance), self._dispersion(last, solution)
         loglik = math.nan
         if dispersion > 0:
-            loglik = self._saturated(solution, start, dispersion) - deviance / (2 * dispersion)
+            loglik = self._saturated_loglik(solution, start.loglik, dispersion) - deviance / (
+                2 * dispersion
+            )
         assert self._null.deviance is not None
         has_fractions = self._family.has_known_dispersion and start.fractions > 0
         return Maximum(solution, deviance, self._null.deviance, loglik, dispersion, has_fractions)
 
-    def _saturated(self, solution: Solution, start: Statistics, dispersion: float) -> float:
+    def _saturated_loglik(self, solution: Solution, at_one: float, dispersion: float) -> float:
         """The first pass found it at a dispersion of 1. Rows of equal precision gain alike."""
         if dispersion == 1:
-            return start.saturated
+            return at_one
         if self._observed.design.weights and not self._rule.is_frequency:
             rule = replace(self._rule, shares=(1.0,), dispersion=dispersion, saturates=True)
-            return Statistics.of(self._passes.run(solution, rule)[1]).saturated
+            return Statistics.of(self._passes.run(solution, rule)[1]).saturated.loglik
         of_one_row = partial(self._family.saturated_loglik, np.ones(1), None, None)
-        return start.saturated + self._observations * (of_one_row(dispersion) - of_one_row(1.0))
+        return at_one + self._observations * (of_one_row(dispersion) - of_one_row(1.0))
 
 
 def _penalty(point: Iterate, target: Solution) -> float:

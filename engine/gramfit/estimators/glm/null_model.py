@@ -15,6 +15,7 @@ class NullModel:
     constant: float
     is_free: bool  # If not, the model has no constant.
     deviance: float | None = None  # Once it has converged.
+    totals: RowTotals | None = None  # Where it was last evaluated.
     low: float = -math.inf
     high: float = math.inf
     longest_step: float = 2.0
@@ -27,6 +28,7 @@ class NullModel:
     def update(self, totals: RowTotals) -> None:
         if self.deviance is not None:
             return
+        self.totals = totals
         step = totals.score / totals.curvature if self.is_free else 0.0
         if abs(step) < 1e-5:
             self.deviance = max(0.0, totals.deviance - step * totals.score)

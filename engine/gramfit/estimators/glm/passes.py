@@ -12,12 +12,14 @@ from gramfit.passes.accumulate import KernelPolicy, accumulate
 from gramfit.passes.model import Model
 from gramfit.passes.residuals import FittedRows
 from gramfit.passes.reweight import NewWeights, ReweightedSums, Reweighting
+from gramfit.passes.rows import greatest_inflation
 from gramfit.passes.sample import Sample, SampleReading
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import WorkingSolution
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
+_LONG_ROWS = 1 << 17  # Fewer are not worth rounded sums, or compiling another sweep.
 _MANY_ROWS = 1 << 21
 _MOST_INFLATION = 1e3  # Of a variance.
 
@@ -29,10 +31,13 @@ def _working_values(run: FittedRows) -> NewWeights:
 
 def tolerates_rounding(solution: Solution) -> bool:
     """Whether a step from it may be summed in float64: no rank is in doubt, and little cancels."""
-    if solution.effects or solution.aliased.any():
+    effects = solution.effects
+    if effects and (effects.sparse or effects.largest.has_slopes):
         return False
-    scaled = solution.solved.basis_inverse_cholesky[0] * solution.system.norms[0]
-    return bool((scaled**2).sum(axis=0).max() <= _MOST_INFLATION)
+    # The constant, and a reference level of each small fixed effect.
+    redundant = len(effects.hidden.spanned) + len(effects.hidden.dummies) if effects else 0
+    has_full_rank = int(solution.solved.aliased.sum()) <= redundant
+    return has_full_rank and greatest_inflation(solution) <= _MOST_INFLATION
 
 
 class Passes:
@@ -42,6 +47,7 @@ class Passes:
         self._model, self._reading, self._first, self._count = model, reading, first, 1
         self._sample = None if sample is None else SampleReading(sample, reading.runner)
         self.sample_size = 0 if sample is None else sample.row_count()
+        self.is_long = first.n >= _LONG_ROWS
         self._release_batches()
 
     def run(
@@ -61,7 +67,9 @@ class Passes:
     def run_on_sample(self, solution: Solution, rule: ObservedRule) -> ReweightedSums:
         """Estimates of what `run` gives, but for the counts of rows."""
         assert self._sample is not None
-        return self._summed(self._sample, solution, rule, not tolerates_rounding(solution))
+        found = self._summed(self._sample, solution, rule, not tolerates_rounding(solution))
+        found.sums.merge_left_out(self._first)  # A pass from their solution must expect NaNs too.
+        return found
 
     def _release_batches(self) -> None:
         """Arrow keeps the memory of a pass's batches, much of which the next cannot reuse."""
@@ -72,7 +80,8 @@ class Passes:
         self, reading: Reading, solution: Solution, rule: ObservedRule, exact: bool
     ) -> ReweightedSums:
         policy = KernelPolicy.EXACT if exact else KernelPolicy.ROUNDED
-        reweight = Reweighting(WorkingSolution.under(rule, solution), 0, _working_values)
+        working = WorkingSolution.under(rule, solution)
+        reweight = Reweighting(working, 0, _working_values, in_sweep=self.is_long)
         return accumulate(self._model, reading, reweight=reweight, policy=policy)
 
     def solve(

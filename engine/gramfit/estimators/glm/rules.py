@@ -74,20 +74,31 @@ class StepSize(NamedTuple):
     others_moved: float
 
 
+class Saturated(NamedTuple):
+    """What depends on the responses alone."""
+
+    loglik: float
+    fractions: float  # The responses that are not whole numbers.
+
+
 class Statistics(NamedTuple):
     """What a pass of Newton's method adds up. Those that were not asked for are 0."""
 
     totals: RowTotals
     null: RowTotals
     step: StepSize
-    saturated: float
-    fractions: float  # The responses that are not whole numbers.
+    saturated: Saturated
 
     @staticmethod
     def of(sums: float | Floats) -> Statistics:
+        """A sweep gives only the first totals."""
         each = np.asarray(sums).tolist()
+        each += [0.0] * (16 - len(each))
         return Statistics(
-            RowTotals(*each[:5]), RowTotals(*each[5:10]), StepSize(*each[10:14]), *each[14:]
+            RowTotals(*each[:5]),
+            RowTotals(*each[5:10]),
+            StepSize(*each[10:14]),
+            Saturated(*each[14:]),
         )
 
 
@@ -105,6 +116,10 @@ class ObservedRule:
     @property
     def has_known_dispersion(self) -> bool:
         return self.family.has_known_dispersion
+
+    @property
+    def plain_model(self) -> int | None:
+        return None
 
     def __call__(self, rows: Observed) -> Working:
         return Working(
@@ -140,6 +155,11 @@ class NewtonRule(ObservedRule):
     null: float | None = None  # The constant of a null model to evaluate too.
     saturates: bool = False  # Whether to add up the saturated log-likelihood, and the fractions.
     is_frequency: bool = False
+
+    @property
+    def plain_model(self) -> int | None:
+        does_more = self.start or self.others or self.saturates or self.null is not None
+        return None if does_more or self.shares != (1.0,) else self.family.model
 
     def __call__(self, rows: Observed) -> Working:
         family, (y, offset, weights, fitted) = self.family, rows

@@ -36,27 +36,26 @@ def is_sample_enough(passes: Passes, linear: Solution) -> bool:
 
 def sampled_start(
     passes: Passes, rule: NewtonRule, guess: Solution, linear: Solution, null: NullModel
-) -> tuple[Solution, RowTotals] | None:
-    """Nearly the sample's maximum, and its totals at the null model. It also improves `null`.
+) -> Solution | None:
+    """Nearly the sample's maximum. It also improves `null`.
 
     The `rule` starts from the `guess`. `linear` is the least-squares fit to all the rows. None if
     the sample lacks a level or a column of that, or if its steps do not settle, as when it is
     separated.
     """
-    point, deviance, at_null = guess, math.inf, None
+    point, deviance = guess, math.inf
     for _ in range(_MOST_STEPS):
         sums, statistic = passes.run_on_sample(point, replace(rule, null=null.next_constant))
         found = Statistics.of(statistic)
-        at_null = found.null if null.deviance is None else at_null
         null.update(found.null)
         target = _solved_like(linear, passes, sums) if found.totals.deviance <= deviance else None
-        if target is None or at_null is None:
+        if target is None:
             return None
         if point is guess and not _is_spread_like(linear, target):
             return None
         if point is not guess:
             if step_bound(target, point, linear.sums) <= _SETTLED:
-                return _calibrated(passes, rule, target, linear, found.totals), at_null
+                return _calibrated(passes, rule, target, linear, found.totals)
             deviance = found.totals.deviance
         point, rule = target, replace(rule, start=None, others=(), shares=(1.0,))
     return None

@@ -69,6 +69,14 @@ def mean_response(sums: Sums) -> float:
     return float(sums.dense[entries[sums.design.responses[0] + 1]] / sums.dense[entries[0]])
 
 
+def binary_counts(sums: Sums) -> tuple[float, float] | None:
+    """The weights of the 0s and the 1s, if a response in [0, 1] about a centre of 0 is no other."""
+    slot, entry = sums.design.responses[0] + 1, sums.design.layout.tables[()].entry
+    every, ones, squares = sums.tables[()].sums[0, :, entry[[0, 0, slot], [0, slot, slot]]]
+    zeros, between = float((every - ones).sum()), float((ones - squares).sum())
+    return (zeros, float(ones[0])) if between <= _ROUNDING * ones[0] else None
+
+
 def _level_names(sums: Sums, label: int, codes: list[int]) -> list[str]:
     values = sums.levels[label].values()
     return [labels.name(values[code]) for code in codes]

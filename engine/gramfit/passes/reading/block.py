@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gramfit.base import buffers
 from gramfit.design.meanings import Meanings
@@ -17,13 +19,17 @@ from gramfit.sums.time_spans import Spans
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Flags, Floats, Indices, Integers
 from gramfit_kernels.key_index import list_rows
+from gramfit_kernels.sweep import Linearisation
 
 ALL_ROWS = np.empty(0, np.int32)
 
 
 @dataclass(slots=True)
 class Block:
-    """Where each input column lies, each label's column, and the rows that count."""
+    """Where each input column lies, each label's column, and the rows that count.
+
+    Any `codes` are the earlier fit's level codes of the rows that count.
+    """
 
     size: int
     inputs: Integers  # As `gramfit_kernels.columns` describes. Reading is all that is allowed.
@@ -32,6 +38,7 @@ class Block:
     count: int
     rows: Indices = field(default_factory=lambda: ALL_ROWS)  # Empty if all count, or none does.
     labels: dict[int, pa.Array | Indices] = field(default_factory=dict)
+    codes: dict[int, Indices] = field(default_factory=dict)
     screened: bool = False  # If not, no value is null, but some may be NaN or infinite.
     filtered: int = 0
     weightless: int = 0
@@ -39,6 +46,7 @@ class Block:
     missing: Counter[str] | None = None
     shown: Meanings | None = None  # What the batch showed of its columns, for the model to learn.
     sampling_weights: Floats | None = None  # Of a sample: the rows that each one stands for.
+    linearisation: Linearisation | None = None  # If the sweep is to find the weights.
     window: int = 0  # With a half-life, this and the next are as in `Sums`.
     spans: Spans = ()
 
@@ -49,7 +57,16 @@ class Block:
     def part(self, chosen: Indices | Integers) -> Block:
         """Those of the rows that count which have these places among them."""
         rows = self.rows[chosen] if len(self.rows) else np.ascontiguousarray(chosen, np.int32)
-        return replace(self, rows=rows, count=len(rows))
+        codes = {label: each[chosen] for label, each in self.codes.items()}
+        return replace(self, rows=rows, count=len(rows), codes=codes)
+
+    def stored(self, slot: int) -> NDArray[Any]:
+        """An input's values in the rows that count. They may last only as long as the block."""
+        (column,) = self.inputs[self.inputs[:, columns.SLOT] == slot]
+        dtype = columns.STORAGES[column[columns.STORAGE]]
+        memory = ctypes.c_char * (self.size * dtype.itemsize)
+        values = np.frombuffer(memory.from_address(int(column[columns.ADDRESS])), dtype)
+        return values[self.rows] if self.count < self.size else values
 
     def with_inputs(self, by_slot: Mapping[int, tuple[int, Floats]]) -> Block:
         """With these roles and values, one for each row that counts, in place of any it has."""

@@ -47,7 +47,7 @@ class Reader(Selection):
         self.is_plain = not (
             self.labels or design.weights or design.forgetting or -1 in self.stored
         )
-        only_values = not self.labels and all(isinstance(s, Value) for s in self.sources)
+        only_values = all(isinstance(s, Value) for s in self.sources)
         self._must_screen = self.is_plain or not only_values  # Unless read where it lies.
         self._last: tuple[pa.Schema, Description | None] | None = None
 
