@@ -101,6 +101,17 @@ def test_long_periods_get_the_right_power_or_a_remedy_that_does(degree, harmonic
     assert abs(found.power[-3:] - expected).max() < 1e-9
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_rounding_makes_no_peak_where_the_phases_bunch(seed):
+    rng = np.random.default_rng(seed)
+    t, y = rng.integers(0, 60, 150) + rng.uniform(0, 0.2, 150), rng.normal(size=150)
+    found = search({"t": t, "y": y}, harmonics=10, periods=(0.9, 1.13))
+    near_a_day = np.argsort(abs(found.periods - 1))[:14]
+    best = found.best, found.peaks(1)["power"][0].as_py()
+    for period, power in (best, *np.c_[found.periods, found.power][near_a_day]):
+        assert power < exact_power([np.ones(150)], t, y, period, 10) + 1e-6
+
+
 def test_a_range_may_end_where_a_wave_vanishes_or_is_in_the_formula():
     t, y = np.arange(40.0), np.random.default_rng(0).normal(size=40)
     found = search({"t": t, "y": y}, "y ~ fourier(t, 1, period=6)", periods=(5, 6), harmonics=3)

@@ -35,7 +35,7 @@ Complex = NDArray[np.complex128]
 _SAMPLES_A_PEAK = 5  # For each harmonic, so that a top is missed by at most 4%.
 _MOST_MISSED = 0.1
 _MOST_RIVALS = 16
-_ALIASED = 1e-10  # A wave is left out if less than this share of the weight is new in it.
+_ALIASED = 1e-12  # A wave is left out if less of the weight is new in it, per squared coefficient.
 _LEAST_EIGENVALUE = 1e-6  # Of the waves' Gram matrix, whose rounding then moves a power by 1e-9.
 _TIED = 9  # Decimals of the score.
 _CHUNK = 1 << 18  # Numbers to hold at a time, for the frequencies' normal equations.
@@ -174,6 +174,9 @@ class Spectrum:
         rest = np.vstack([rest, weights[None, 1 : harmonics + 1]]) if self.has_constant else rest
         products, *columns = np.stack([rest.real, rest.imag], axis=2).reshape(len(rest), count, -1)
         half, lower = weights / 2, np.empty((count, *products.shape))
+        # A pivot's rounding grows with the wave's coefficients on the earlier ones. As in LINPACK's
+        # condition estimate, their size shows in solving for the signs that give the most growth.
+        growth = np.zeros_like(products)
         for j in range(count):  # A column at a time, at all the frequencies.
             k = j // 2 + 1
             minus, plus = half[: harmonics - k + 1], half[2 * k : harmonics + k + 1]
@@ -183,10 +186,12 @@ class Spectrum:
                 gram -= column[j:] * column[j]
             if j:
                 gram -= np.einsum("kif,kf->if", lower[:j, j:], lower[:j, j])
-            scale = (gram[0] > _ALIASED) / np.sqrt(np.maximum(gram[0], _ALIASED))
+            size = growth[j] + np.copysign(1.0, growth[j])
+            scale = (gram[0] > _ALIASED * size**2) / np.sqrt(np.maximum(gram[0], _ALIASED))
             lower[j, j:] = gram * scale
             products[j] *= scale
             products[j + 1 :] -= lower[j, j + 1 :] * products[j]
+            growth[j + 1 :] -= lower[j, j + 1 :] * (size * scale)
         return lower, products
 
     def _power(self, by_grid: Sequence[Complex]) -> Floats:
