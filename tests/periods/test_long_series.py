@@ -78,7 +78,7 @@ def test_a_series_beside_other_terms_has_twelve_digits(times, spread):
 
 
 @pytest.mark.parametrize("times", ["shuffled", "repeated"])
-@pytest.mark.parametrize("noise", [1e-4, 1e-7])
+@pytest.mark.parametrize("noise", [1e-4, 1e-7, 1e-11])
 def test_a_clean_signal_is_refined_to_more_digits_than_rounded_waves_give(times, noise, spread):
     rows = rows_at(TIMES[times])
     rng, columns = np.random.default_rng(2), waves(rows["t"])
@@ -101,6 +101,16 @@ def test_rounding_does_not_pass_for_an_exact_fit(seed):
     rows["y"] = rng.normal(5 + rng.normal(size=2 * ORDER) @ np.array(columns, float), 1e-9)
     expected = exact_fit([np.ones(ROWS), *columns], rows["y"])
     np.testing.assert_allclose(gramfit.fit(f"y ~ {SERIES}", rows).se, expected.se, rtol=1e-7)
+
+
+def test_a_signal_with_no_noise_needs_no_exact_pass(spread):
+    t = TIMES["shuffled"]
+    columns = waves(t)
+    y = np.array(columns[1] + columns[8] / 3, float)
+    fit = gramfit.fit(f"y ~ {SERIES}", {"t": t, "y": y})
+    assert fit._estimates.solution.sums is spread[1]
+    expected = np.array(exact_fit([np.ones(ROWS), *columns], y).coef, float)
+    np.testing.assert_allclose(fit.coef, expected, rtol=1e-15, atol=1e-18)
 
 
 def test_sums_that_lack_digits_are_not_kept(spread):

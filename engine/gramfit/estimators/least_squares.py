@@ -23,6 +23,7 @@ from gramfit.passes.refinement import can_refine, refined
 from gramfit.passes.residuals import residual_squares
 from gramfit.passes.sample import SamplingPass, is_worth_sampling
 from gramfit.solve.basis import Basis
+from gramfit.solve.digits import Error
 from gramfit.solve.double_double import high
 from gramfit.solve.far_levels import cells_of, check_digits, level_centres
 from gramfit.solve.groups.partition import check_groups_so_far
@@ -78,9 +79,13 @@ def _by_spreading(series: Series, model: Model, reading: Reading) -> Solution | 
 
 
 def _is_accurate(solution: Solution, response: int = 0) -> bool:
-    error = solution.errors(response).fast
-    if error.rss[0, 0] > max(solution.rss[0, response], solution.rss_floor[0, response]):
-        return False  # Rounding may have made the fit look exact.
+    """Whether the errors that the exact kernel would lessen leave enough digits."""
+    fast, exact, _ = solution.errors(response)
+    error = Error(
+        *(np.where(own <= least, 0.0, own) for own, least in zip(fast, exact, strict=True))
+    )
+    if error.rss[0, 0] > solution.rss[0, response]:  # Rounding may have made the fit look exact.
+        return False
     return bool(solution.digits(response, error)[0] >= ENOUGH_DIGITS)
 
 

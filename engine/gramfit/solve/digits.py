@@ -94,9 +94,9 @@ def _of_fast_batches(
     by_slot[:, slots] = coef
     response = by_slot[:, sums.design.responses[0] + 1, None]
     norms, guesses, squares = sums.stats.block_norm_moments
-    guess_errors = np.abs(
-        norms * by_slot**2 + 2 * guesses * by_slot * response + squares * response**2
-    )
+    # Σ norm·(coefficient − guess)², less the rounding of this cancellation, which is no error.
+    sizes = (norms * by_slot**2 + squares * response**2) * (1 - 4 * rounding.EPSILON)
+    guess_errors = np.maximum(sizes + 2 * guesses * by_slot * response, 0.0)
     guess_error = guess_errors[:, 1:].sum(axis=1)[:, None] + norms[0] * rss / weight
     max_norms = sums.stats.max_block_norm
     at_max = influence[:, :, 1:] ** 2 @ max_norms[slots[1:]] + variances * max_norms[0] / weight
