@@ -50,7 +50,7 @@ def test_each_kind_of_file_names_the_call_that_opens_it(tmp_path):
         (lambda data: data[:-1], "bytes where it should have"),
         (lambda data: data[:99] + b"?" + data[100:], "checksum is wrong"),
         (lambda data: data[:8] + b"\x63" + data[9:], "format version 99.*Upgrade"),
-        (lambda data: b"x,y\n" + data, "not a gramfit model"),
+        (lambda data: b"x,y\n" + data, "not a gramfit state or model"),
     ],
 )
 def test_damage_is_refused(spoil, message, tmp_path):

@@ -81,6 +81,12 @@ def test_a_table_for_a_paper_has_the_effects_errors_and_statistics():
     assert "20 and 6" in [cell.text for row in word.rows for cell in row.cells]
 
 
+def test_labels_can_rid_latex_of_every_underscore():
+    rows = ROWS.rename(columns={"firm": "firm_id", "x": "x_1"})
+    fit = gramfit.fit("y ~ x_1 | firm_id", rows, cluster="firm_id")
+    assert "_" not in maketables.ETable([fit], labels={"x_1": "X", "firm_id": "Firm"}).make("tex")
+
+
 def test_every_kind_of_fit_has_a_column_with_any_statistic():
     keys = [*maketables.ETable.DEFAULT_STAT_LABELS]
     table = maketables.ETable([*map(fit_of, KINDS)], model_stats=keys, coef_fmt="b [ci95l, ci95u]")

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 # maketables' name for each attribute. It shows a name that it does not know as it stands.
 _STATISTICS = {
     "N": "n",
-    "se_type": "se_kind",
     "adj_r2": "r2_adj",
     "ll": "loglik",
     **{name: name for name in ("r2", "r2_within", "aic", "bic", "df_resid")},
@@ -91,6 +90,8 @@ class FitTables(FitAttributes):
             if key in _STATISTICS:
                 is_of_family = key in ("deviance", "null_deviance")
                 return None if is_of_family and not self.family else getattr(self, _STATISTICS[key])
+            if key == "se_type":  # No label can replace it, and _ would be unescaped in LaTeX.
+                return self.se_kind.replace("_", " ")
             if key == "n_clusters":
                 return " and ".join(f"{count:,}" for count in estimates.covariance.clusters) or None
             if key == "rmse":

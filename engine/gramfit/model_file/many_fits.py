@@ -101,7 +101,9 @@ def _read_meats(saved: Saved, kind: str, groups: int, blocks: BlockReader) -> Tw
         matrices = blocks.array(own["matrices"])
         count, size, other = matrices.shape
         require(size == other, "a matrix is not square")
-        absent = own["absent"] and blocks.array(own["absent"], (count, size), INTEGER) > 0
+        absent = None
+        if own["absent"] is not None:
+            absent = blocks.array(own["absent"], (count, size), INTEGER) > 0
         saturated = blocks.array(own["saturated"], (count,))
         return Meats(kind, count_from(own["response"]), matrices, saturated, absent)
 

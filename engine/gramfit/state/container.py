@@ -42,7 +42,7 @@ class Format(NamedTuple):
             raise StateError(
                 f"{name} is a saved {other.noun}, not a {self.noun}. {other.usage}"
                 if other
-                else f"{name} is not a gramfit {self.noun}. Give a file that gramfit saved."
+                else f"{name} is not a gramfit state or model. Give a file that gramfit saved."
             )
         with refusing_damage(name):
             require(size >= PREFIX.size + CHECKSUM_BYTES, f"it has only {size} bytes")

@@ -129,6 +129,4 @@ class StateFile:
             yield
         except OSError as error:
             cause = error.strerror or error
-            raise StateError(
-                f"Cannot {verb} the {self._noun} {self.name}: {cause}. {remedy}."
-            ) from error
+            raise StateError(f"Cannot {verb} {self.name}: {cause}. {remedy}.") from error
