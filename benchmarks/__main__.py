@@ -10,10 +10,10 @@ import psutil
 from benchmarks.contestants.by_hand import CORES
 from benchmarks.lanes import run_race
 from benchmarks.peers import PEERS
-from benchmarks.problem import UnavailableError
 from benchmarks.races import ON_REQUEST, RACES
 from benchmarks.report import print_results
 from benchmarks.targets import OURS
+from datasets import UnavailableError
 
 # The first two hold NumPy back, and the last makes every start-up compile Python.
 HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     add("cases", nargs="*", metavar="CASE", help="cases or groups; by default all groups but large")
     add("--data", type=Path, default=Path(tempfile.gettempdir(), "data"), help="keeps the inputs")
     add("--scale", type=float, default=1.0, help="a multiple of the usual rows; targets assume 1")
-    add("--repeat", type=int, default=3, help="timed runs, of which the best counts")
+    add("--repeat", type=int, default=7, help="alternating runs, of which the median counts")
     add(
         "--only", default="", metavar="A,B", help="run these contestants alone, e.g. gramfit,decode"
     )
@@ -62,8 +62,8 @@ def main() -> int:
     for name in HANDICAPS:
         os.environ.pop(name, None)
     cap = 1e3 * (arguments.memory or 0.75e-9 * psutil.virtual_memory().available)
-    print(f"{CORES} cores, scale {arguments.scale:g}, best of {arguments.repeat}")
-    print("Each line: time, time over gramfit's, peak private memory of the contestant's process")
+    print(f"{CORES} cores, scale {arguments.scale:g}, median of {arguments.repeat}")
+    print("Each line: runs, time, time over gramfit's, peak private memory of its process")
     verdicts: Counter[str] = Counter()
     for name in arguments.cases:
         race = RACES[name]

@@ -1,49 +1,74 @@
 """Each contestant in a process of its own, with its memory watched and capped."""
 
 import atexit
-import math
 import multiprocessing
 import time
 import traceback
 import warnings
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import psutil
 
-from benchmarks.problem import UnavailableError
 from benchmarks.races import RACES
-from benchmarks.targets import Result
+from benchmarks.targets import OURS, Result, Timing
+from datasets import UnavailableError
 
 WARM_UP_SCALE = 0.01
+PEER_SECONDS = 20  # A heat ends early once each of its peers has run for so long.
 
 
 def run_race(
     name: str, entrants: list[str], folder: Path, scale: float, repeat: int, cap: float
 ) -> dict[str, Result]:
-    """Quick contestants take turns, so that drift in the machine's speed touches them alike."""
+    """Contestants take turns, so that drift in the machine's speed touches them alike.
+
+    The quick peers run in one heat. Each slow one has its own, since it may need much memory.
+    """
     race = RACES[name]
     path = race.path(folder, scale)
-    slow = [entrant for entrant in entrants if race.contestants[entrant].slow]
-    quick = [entrant for entrant in entrants if entrant not in slow]
-    heats = [(quick, path, repeat)]
-    heats += [([entrant], race.path(folder, min(scale, WARM_UP_SCALE)), 1) for entrant in slow]
+    peers = [entrant for entrant in entrants if entrant != OURS]
+    heats = [[peer for peer in peers if not race.contestants[peer].slow]]
+    heats += [[peer] for peer in peers if race.contestants[peer].slow]
     results = {}
-    for heat, warm_up_path, rounds in heats:
+
+    @contextmanager
+    def started(heat: list[str]) -> Iterator[list[_Lane]]:
         with ExitStack() as stack:
             lanes = []
             for entrant in heat:
+                slow = race.contestants[entrant].slow
+                warm_up_path = race.path(folder, min(scale, WARM_UP_SCALE)) if slow else path
                 lane = stack.enter_context(closing(_Lane(name, entrant, path, warm_up_path, cap)))
                 lane.ask("warm up")
                 lanes.append(lane)
                 results[entrant] = lane.result
-            for lane in lanes * rounds:
-                wall, processor = lane.ask("run") or (math.inf, 0.0)
-                if (seconds := wall / race.operations) < lane.result.seconds:
-                    lane.result.seconds, lane.result.busy_cores = seconds, processor / wall
+            yield lanes
             for lane in lanes:
                 lane.result.answer = lane.ask("answer", watched=False) or {}
+
+    with started([OURS] if OURS in entrants else []) as ours:
+        for heat in heats:
+            with started(heat) as theirs:
+                _take_turns(ours, theirs, 1 if race.cold else repeat, race.operations)
     return {entrant: results[entrant] for entrant in entrants}
+
+
+def _take_turns(ours: list["_Lane"], theirs: list["_Lane"], rounds: int, operations: int) -> None:
+    """`ours` holds gramfit's lane, unless it was left out."""
+    for _ in range(rounds):
+        our_run = None
+        for lane in ours + theirs:
+            if not (run := lane.ask("run")):
+                continue
+            lane.result.runs.append(Timing(run.wall / operations, run.processor / operations))
+            our_run = run if lane in ours else our_run
+            if our_run:
+                lane.result.ratios.append(run.wall / our_run.wall)
+        spent = [operations * sum(run.wall for run in lane.result.runs) for lane in theirs]
+        if theirs and min(spent) > PEER_SECONDS:
+            return
 
 
 class _Lane:
@@ -109,7 +134,7 @@ def _serve(pipe, race_name: str, entrant: str, path: Path, warm_up_path: Path) -
             answer = None  # Or the last run's results would count towards this one's memory.
             start, used = time.perf_counter(), time.process_time()
             answer = run()
-            pipe.send((time.perf_counter() - start, time.process_time() - used))
+            pipe.send(Timing(time.perf_counter() - start, time.process_time() - used))
         pipe.send(answer() if callable(answer) else answer)
     except (EOFError, KeyboardInterrupt):
         pass

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 import gramfit
-from benchmarks.races import reference_data
+from datasets import reference_data
 
 
 def digits(coef, certified):
@@ -23,7 +23,7 @@ def by_qr(path, about):
 
 
 if __name__ == "__main__":
-    folder = reference_data() / "nist"
+    folder = reference_data("nist")
     ceilings = json.loads((folder / "ceiling.json").read_text())
     print("| Set | gramfit | QR | Ceiling |\n| --- | --: | --: | --: |")
     for name, about in json.loads((folder / "certified.json").read_text()).items():

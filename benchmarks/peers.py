@@ -18,7 +18,7 @@ from benchmarks.problem import Prepare
 
 class Peer(NamedTuple):
     prepare: Prepare
-    slow: bool = False  # Runs once, by itself, after a warm-up on a small copy of the workload.
+    slow: bool = False  # Takes turns with gramfit alone, after a warm-up on few rows.
     spawns: bool = False  # Works in a further process, whose memory counts too.
 
 

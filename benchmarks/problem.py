@@ -17,10 +17,6 @@ Run = Callable[[], Answer | Callable[[], Answer] | None]
 Basis = Callable[[Mapping[str, Any]], Iterable[Any]]
 
 
-class UnavailableError(Exception):
-    """A contestant cannot run on this machine."""
-
-
 @dataclass(frozen=True)
 class Problem:
     """One model on one workload: as a formula for gramfit, and spelt out for the peers."""

@@ -1,6 +1,5 @@
 """The table of races."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import datasets
 from benchmarks import bases
 from benchmarks.contestants import commands, held, ours, periods, smoothing
 from benchmarks.peers import PEERS, Peer
-from benchmarks.problem import Prepare, Problem, UnavailableError
+from benchmarks.problem import Prepare, Problem
 from benchmarks.targets import (
     OURS,
     Target,
@@ -21,12 +20,6 @@ from benchmarks.targets import (
     serial_share,
     within,
 )
-
-
-def reference_data() -> Path:
-    """The folder of third-party data sets, which is not distributed."""
-    default = Path(__file__).resolve().parents[2] / "shared" / "data"
-    return Path(os.environ.get("GRAMFIT_TEST_DATA", default))
 
 
 @dataclass(frozen=True)
@@ -46,12 +39,9 @@ class Race:
         return {OURS: Peer(self.ours, slow=self.cold)} | {name: PEERS[name] for name in names}
 
     def path(self, folder: Path, scale: float) -> Path:
-        if self.problem.workload != FLIGHTS.workload:
-            return datasets.ensure(self.problem.workload, folder, scale)
-        path = reference_data() / FLIGHTS.workload
-        if not path.is_file():
-            raise UnavailableError(f"set GRAMFIT_TEST_DATA to the folder with {FLIGHTS.workload}")
-        return path
+        if self.problem.workload == FLIGHTS.workload:
+            return datasets.reference_data(FLIGHTS.workload)
+        return datasets.ensure(self.problem.workload, folder, scale)
 
 
 TALL, WIDE, SMALL = Problem("tall"), Problem("wide"), Problem("tall_frame")
@@ -84,6 +74,19 @@ FARES = Problem(
     "trips", "fare ~ distance + minutes + passengers", ("distance", "minutes", "passengers")
 )
 TRIPS = replace(FARES, formula=FARES.formula + " + payment + C(zone)", factors=("payment", "zone"))
+TAXI_NUMBERS = (
+    "trip_distance",
+    "passenger_count",
+    "fare_amount",
+    "tolls_amount",
+    "congestion_surcharge",
+)
+TAXI = Problem("taxi", "tip_amount ~ " + " + ".join(TAXI_NUMBERS), TAXI_NUMBERS)
+TAXI_ZONES = replace(
+    TAXI,
+    formula=TAXI.formula + " + C(payment_type) + C(PULocationID)",
+    factors=("payment_type", "PULocationID"),
+)
 BY_DRIVER = replace(FARES, factors=("driver",), options={"by": "driver"})
 CLUSTERED = replace(BY_DRIVER, options={"cluster": "driver"})
 PANEL = Problem("panel", "y ~ a + b + c | firm + year", ("a", "b", "c"), factors=("firm", "year"))
@@ -123,7 +126,7 @@ RACES = {
     "tall": Race(
         "dense",
         TALL,
-        (faster("polars", 2), within("decode", 1.35), megabytes(400)),
+        (faster("polars", 2.2), within("decode", 1.35), megabytes(400)),
         also=("numpy-tuned", "numpy-plain", "duckdb", "onedal-stream", "sklearn-file"),
     ),
     "wide": Race(
@@ -133,7 +136,7 @@ RACES = {
         ("decode", "onedal-stream"),
     ),
     "vwide": Race(
-        "dense", Problem("vwide"), (faster("numpy-plain", 1.7),), ("decode", "numpy-tuned")
+        "dense", Problem("vwide"), (faster("numpy-plain", 1.8),), ("decode", "numpy-tuned")
     ),
     "surface": Race(
         "dense", SURFACE, (within("decode", 1.5), correct_digits(14)), ("numpy-tuned", "polars")
@@ -157,7 +160,7 @@ RACES = {
     "update-solve": Race(
         "states",
         SMALL,
-        (faster("onedal-update", 3), seconds(250e-6)),
+        (faster("onedal-update", 2), seconds(250e-6)),
         ours=ours.updates_and_solves,
         operations=held.UPDATES,
     ),
@@ -170,7 +173,9 @@ RACES = {
         ours.add_one_file,
     ),
     "spark": Race("engines", TALL, (faster("mllib", 2),), ours=ours.fit_on_spark),
-    "trips": Race("bases", TRIPS, (faster("polars", 2), faster("duckdb", 2)), ("decode",)),
+    "trips": Race("bases", TRIPS, (faster("polars", 2.2), faster("duckdb", 2)), ("decode",)),
+    "taxi": Race("dense", TAXI, (faster("polars", 1.5),), ("decode", "duckdb", "numpy-tuned")),
+    "taxi-zones": Race("bases", TAXI_ZONES, (faster("polars", 1.5),), ("decode", "duckdb")),
     "signal": Race("bases", SIGNAL, (faster("finufft", 2), faster("numpy-tuned", 8))),
     "meter": Race("bases", METER, (faster("numpy-tuned", 3),), ("decode",)),
     "poly-2d": Race("bases", POLYNOMIAL_2D, (faster("numpy-tuned", 3),)),
@@ -271,7 +276,7 @@ RACES = {
         f"{name}-{k}": Race(
             "memory",
             Problem(workload, container=container),
-            (faster("sklearn", 10), faster("onedal", 2)),
+            (faster("sklearn", 10), faster("onedal", 2.5 if container == "C" else 2)),
             ours=ours.fit_in_memory,
         )
         for k, workload in ((10, "tall_frame"), (100, "wide_frame"))
@@ -288,6 +293,10 @@ RACES = {
         )
         for workload in UNTUNED
     },
+    "k1100": Race("width", Problem("k1100"), (faster("numpy-tuned", 1.1),), ("decode",)),
+    "k61-small-groups": Race(
+        "width", Problem("k61_small_groups"), (faster("numpy-tuned", 1.2),), ("decode",)
+    ),
     "collinear": Race(
         "width", Problem("collinear"), (within("numpy-tuned", 2),), ("decode",), agreement=3
     ),

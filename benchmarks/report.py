@@ -11,7 +11,6 @@ from benchmarks.targets import OURS, Result, shared_digits
 def print_results(race: Race, results: Mapping[str, Result]) -> Counter[str]:
     """Print a line for each contestant and each target, and count the verdicts."""
     verdicts: Counter[str] = Counter()
-    ours = results.get(OURS)
     judges = [name for name in (REFEREE, OURS, *results) if name in results]
     judge = next((name for name in judges if results[name].answer.keys() - {"n"}), None)
     for name, result in results.items():
@@ -19,8 +18,8 @@ def print_results(race: Race, results: Mapping[str, Result]) -> Counter[str]:
             verdicts["unavailable" if result.unavailable else "FAILED"] += 1
             print(f"  {name:<16} no result: {result.problem.splitlines()[0]}")
             continue
-        ratio = f"{result.seconds / ours.seconds:7.2f}×" if ours and not ours.problem else ""
-        line = f"  {name:<16}{_duration(result.seconds):>10}{ratio}"
+        ratio = f"{result.ratio:7.2f}×" if result.ratios else ""
+        line = f"  {name:<16}{len(result.runs):>2} ×{_duration(result.seconds):>10}{ratio}"
         if race.group not in SPAWNING:
             line += f" {result.megabytes:7,.0f} MB"
         if judge and name != judge:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,31 @@ from benchmarks.problem import Answer
 OURS = "gramfit"
 
 
+class Timing(NamedTuple):
+    wall: float  # Seconds for one operation.
+    processor: float
+
+
 @dataclass
 class Result:
-    seconds: float = np.inf  # The best run's, for one operation.
-    busy_cores: float = 0.0  # That run's processor time over its wall time.
+    runs: list[Timing] = field(default_factory=list)
+    ratios: list[float] = field(default_factory=list)  # Each run over gramfit's in the same round.
     megabytes: float = 0.0  # The process's peak private memory, set-up included.
     answer: Answer = field(default_factory=dict)
     problem: str = ""  # Why there is no time.
     unavailable: bool = False  # The problem is a missing library, not a fault.
+
+    @property
+    def seconds(self) -> float:
+        return median(run.wall for run in self.runs)
+
+    @property
+    def busy_cores(self) -> float:
+        return median(run.processor / run.wall for run in self.runs)
+
+    @property
+    def ratio(self) -> float:
+        return median(self.ratios)
 
 
 class Target(NamedTuple):
@@ -40,11 +58,11 @@ class Target(NamedTuple):
 
 
 def faster(peer: str, times: float = 1) -> Target:
-    return Target(f"speed over {peer}'s", times, True, lambda a, b: b.seconds / a.seconds, peer)
+    return Target(f"speed over {peer}'s", times, True, lambda a, b: b.ratio, peer)
 
 
 def within(peer: str, times: float) -> Target:
-    return Target(f"time over {peer}'s", times, False, lambda a, b: a.seconds / b.seconds, peer)
+    return Target(f"time over {peer}'s", times, False, lambda a, b: 1 / b.ratio, peer)
 
 
 def seconds(limit: float) -> Target:

@@ -6,9 +6,9 @@ pytest benchmarks --benchmark-autosave, then later pytest benchmarks --benchmark
 import pytest
 
 from benchmarks.peers import REFEREE
-from benchmarks.problem import UnavailableError
 from benchmarks.races import ON_REQUEST, RACES, SPAWNING
 from benchmarks.targets import shared_digits
+from datasets import UnavailableError
 
 SCALE = 0.02
 IN_PROCESS = [n for n, race in RACES.items() if race.group not in SPAWNING | ON_REQUEST]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from datasets import rows
+from datasets import rows, third_party
 
 Chunks = Iterator[pa.Table]
 
@@ -81,6 +81,7 @@ WORKLOADS = {
     "wide": Workload(rows.dense(100), 2 * MILLION, 125_000),
     "vwide": Workload(rows.dense(500), 400_000, 50_000),
     "trips": Workload(rows.trips, 20 * MILLION, MILLION, one_zstd_file),
+    "taxi": Workload(third_party.taxi, 20 * MILLION, MILLION, one_zstd_file),
     "signal": Workload(rows.signal, 20 * MILLION, MILLION),
     "surface": Workload(rows.surface, 20 * MILLION, MILLION),
     "panel": Workload(rows.panel, 20 * MILLION, MILLION),
@@ -108,7 +109,9 @@ WORKLOADS = {
     "k1": Workload(rows.dense(1), 20 * MILLION, MILLION),
     "k3": Workload(rows.dense(3), 20 * MILLION, MILLION),
     "k30": Workload(rows.dense(30), 4 * MILLION, 500_000),
+    "k61_small_groups": Workload(rows.dense(61), 2 * MILLION, 5_000),
     "k250": Workload(rows.dense(250), 600_000, 100_000),
+    "k1100": Workload(rows.dense(1100), 100_000, 20_000),
     "k2000": Workload(rows.dense(2000), 80_000, 20_000),
     "int8": Workload(rows.recoded(rows.dense(20), rows.as_int8), 10 * MILLION, MILLION),
     "by_polars": Workload(TEN, 10 * MILLION, MILLION, by_polars),

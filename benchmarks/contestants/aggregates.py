@@ -21,7 +21,8 @@ def polars_sums(problem, path):
     terms = problem.terms({name: pl.col(name).cast(pl.Float64) for name in numbers})
     sums = [pl.len(), *((p[0] * p[1] if type(p) is tuple else p).sum() for p in _products(terms))]
     sums = [total.alias(f"s{i}") for i, total in enumerate(sums)]
-    nullable = [name for name in numbers if pl.read_parquet(path, n_rows=9999)[name].has_nulls()]
+    first_rows = pl.read_parquet(path, n_rows=9999)
+    nullable = [name for name in numbers + keys if first_rows[name].has_nulls()]
 
     def run():
         rows = pl.scan_parquet(path)
@@ -38,7 +39,7 @@ def duckdb_sums(problem, path):
     numbers, keys = problem.numbers(path), _keys(problem)
     products = _products([f"{name}::DOUBLE" for name in numbers])
     sums = ["count(*)", *(f"sum({' * '.join(p) if type(p) is tuple else p})" for p in products)]
-    present = " AND ".join(f"{name} IS NOT NULL" for name in numbers)
+    present = " AND ".join(f"{name} IS NOT NULL" for name in numbers + keys)
     query = f"SELECT {', '.join(keys + sums)} FROM source WHERE {present} GROUP BY ALL"
     connection = duckdb.connect()
     connection.execute("SET enable_progress_bar = false")

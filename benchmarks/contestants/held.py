@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.problem import UnavailableError
+from datasets import UnavailableError
 
 UPDATES = 1000
 STATES = 10_000

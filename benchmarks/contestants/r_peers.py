@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 from benchmarks.contestants.by_hand import CORES, scratch_folder
-from benchmarks.problem import UnavailableError
+from datasets import UnavailableError
 
 # Says when the data is in memory, and then answers each line of input with a fit.
 _SERVER = """

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.bases import SURFACE_CENTRE
 from benchmarks.contestants.by_hand import arrays
-from benchmarks.problem import UnavailableError
+from datasets import UnavailableError
 
 
 def surface(problem, path):
