@@ -1,48 +1,191 @@
-"""Telling from its numbers that a table's last row is the total of the others."""
+"""Telling from their numbers that rows of a text file are totals of others."""
+
+import re
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from gramfit.base import buffers
 from gramfit.base.buffers import validity, view_values
-from gramfit_kernels.arrays import Floats
+from gramfit.base.kinds import kind_of
+from gramfit.errors import SourceError
+from gramfit.formula.syntax import Call, Expression
+from gramfit.sources.pruning import Bounds, may_match
+from gramfit.sources.text.blocks import TextBlock
+from gramfit.sources.text.delimited import Delimited
+from gramfit.sources.text.options import setting
+from gramfit_kernels.arrays import Flags, Floats
 
+_WORDS = rb"(grand |sub-?)?total[es]?|(zwischen)?sum(me)?|gesamt|(gesamt)?ergebnis"
+_BEGINS_AS_TOTAL = re.compile(rb"(?im)^[^\w\n]*(%b)\b" % _WORDS)
+_NAMES_A_TOTAL = re.compile(rb"(?i)\b(%b)\b" % _WORDS)  # As does a spreadsheet's "East Total".
+_HAS_BLANK_LABELS = re.compile(rb'(?: *|"")[,;|\t][^a-df-zA-DF-Z\x80-\xff]*\Z')
+_STORED = {pa.float64().id: np.float64, pa.int64().id: np.int64}
 _MANY_ROWS = 100
+_TOLERANCE = 1e-9  # A spreadsheet writes about ten digits of each term.
+_MOST_MARKED_ROWS = 32
+# The digits of agreement that show sums to be no chance, in rows that name a total or are blank.
+_NAMED_DIGITS, _BLANK_DIGITS = 2, 5
 
 
-def closing_total(
-    data: pa.RecordBatch, labelled: list[int], is_whole: bool
-) -> tuple[int, str] | None:
-    """The last row with no value missing, and a column in which it seems to be a total.
+class _Numbers(NamedTuple):
+    """A block's columns of numbers."""
 
-    The `labelled` rows begin with a word such as Total, as may a firm's name.
-    Unless `is_whole`, the batch is only the end of the table.
-    """
+    names: list[str]
+    values: Floats  # (columns, rows), with 0 for what is missing.
+
+    @staticmethod
+    def of(data: pa.RecordBatch) -> "_Numbers":
+        names, columns = [], []
+        for name, column in zip(data.schema.names, data.columns, strict=True):
+            if stored := _STORED.get(column.type.id):
+                values, valid = view_values(column, stored), validity(column)
+                names.append(name)
+                columns.append(values if valid is None else np.where(valid, values, 0))
+        values = buffers.empty(len(names) * len(data))
+        if columns:
+            np.concatenate(columns, out=values)
+        return _Numbers(names, values.reshape(len(names), len(data)))
+
+
+class TotalsCheck:
+    """Refuses one file's totals. Threads give it blocks in any order, and it takes them in turn."""
+
+    def __init__(self, syntax: Delimited, where: Expression | None) -> None:
+        self._syntax, self._where = syntax, where
+        self._waiting: dict[int, tuple[pa.RecordBatch, _Numbers, TextBlock]] = {}
+        self._turn = self._digits = self._first_line = 0
+        # By column: the sum since the last row that may be a subtotal, and the largest magnitude.
+        self._sums = self._peaks = np.zeros(())
+
+    def add(self, index: int, data: pa.RecordBatch, block: TextBlock) -> None:
+        numbers = _Numbers.of(data)
+        with np.errstate(all="ignore"):
+            if block.last and index:  # In another process, its turn never comes.
+                self._refuse_closing_total(data, numbers, block, None)
+            if index >= self._turn:
+                self._waiting[index] = data, numbers, block
+            # This needs no lock: one thread alone can take a turn's block, and so end the turn.
+            while taken := self._waiting.pop(self._turn, None):
+                self._take(*taken)
+                self._turn += 1
+
+    def _take(self, data: pa.RecordBatch, numbers: _Numbers, block: TextBlock) -> None:
+        values, start = numbers.values, 0
+        if not values.size:
+            return
+        self._sums = self._sums + np.zeros(len(values))
+        if block.last:
+            self._refuse_closing_total(data, numbers, block, self._sums)
+        # A sum of earlier blocks would dwarf their values, so few blocks need a search.
+        peaks = np.maximum(values.max(axis=1), -values.min(axis=1))
+        stand_out = peaks > 1.5 * self._peaks
+        self._peaks = np.where(stand_out, peaks, self._peaks)
+        if self._may_hold_subtotal(values[stand_out], self._sums[stand_out], block):
+            start = self._refuse_subtotals(data, numbers, block)
+        self._sums = self._sums + values[:, start:].sum(axis=1)
+
+    def _may_hold_subtotal(self, values: Floats, earlier: Floats, block: TextBlock) -> bool:
+        """Whether a marked row has the sum of all above it, as the first subtotal does."""
+        above = np.cumsum(values, axis=1) - values + earlier[:, None]
+        suspects = np.flatnonzero(_agree(values, above).any(axis=0)).tolist()
+        if not suspects:
+            return False
+        rows = [*islice(self._syntax.numbered_rows(block, values.shape[1]), suspects[-1] + 1)]
+        return any(_is_marked(rows[at][1]) for at in suspects if at < len(rows))
+
+    def _refuse_subtotals(self, data: pa.RecordBatch, numbers: _Numbers, block: TextBlock) -> int:
+        """Follow the marked rows while each is a sum. Gives the place after the last such."""
+        start, values, is_complete = 0, numbers.values, _is_complete(data)
+        rows = islice(enumerate(self._syntax.numbered_rows(block, len(data))), len(data))
+        marked = ((at, line, row) for at, (line, row) in rows if _is_marked(row))
+        for at, line, row in islice(marked, _MOST_MARKED_ROWS):
+            is_named = bool(_NAMES_A_TOTAL.search(row))
+            is_sum = _agree(values[:, at], self._sums + values[:, start:at].sum(axis=1))
+            if not is_sum.any():
+                if is_named:  # Such as a firm.
+                    continue
+                break
+            self._first_line, self._sums, start = self._first_line or line, 0 * self._sums, at + 1
+            if at:  # Values often repeat, so the total of a single row shows nothing.
+                is_sum &= values[:, at] != values[:, at - 1]
+            self._digits += sum(map(_digits, values[is_sum, at]))
+            is_sure = self._digits >= (_NAMED_DIGITS if is_named else _BLANK_DIGITS)
+            is_sure = bool((is_sure and is_sum.any()) or (is_named and is_sum.all()))
+            if is_sure and is_complete[at] and self._is_kept(data, at):
+                raise SourceError(
+                    f"{self._syntax.name}, line {self._first_line}: the row's label and its value "
+                    f"of {numbers.names[is_sum.argmax()]!r} suggest a subtotal, so rows would "
+                    "count twice. Delete every such row, or leave them out with where=. To keep "
+                    f"them, set {setting('footer', '0')}."
+                )
+        return start
+
+    def _is_kept(self, data: pa.RecordBatch, row: int) -> bool:
+        """Whether the row is sure to pass `where=`, which is how users leave out such rows."""
+
+        def bounds(name: str) -> Bounds | None:
+            if name not in data.schema.names:
+                return None
+            kind, value = kind_of(data[name].type), data[name][row].as_py()
+            return Bounds(kind, value, value) if isinstance(value, str | float | int) else None
+
+        return self._where is None or not may_match(Call("not", (self._where,)), bounds)
+
+    def _refuse_closing_total(
+        self, data: pa.RecordBatch, numbers: _Numbers, block: TextBlock, earlier: Floats | None
+    ) -> None:
+        """Of the last row with no value missing. `earlier` has the other blocks' sums, if known."""
+        rows = self._syntax.rows(block) if _BEGINS_AS_TOTAL.search(block.data[-1000:]) else []
+        labelled = [at for at, (_, row) in enumerate(rows) if _BEGINS_AS_TOTAL.match(row)]
+        for row in np.flatnonzero(_is_complete(data))[-1:].tolist():
+            last, above = numbers.values[:, row], numbers.values[:, :row]
+            is_suspect = np.ones(len(last), np.bool_)
+            if earlier is not None:
+                is_suspect = _agree(last, earlier + above.sum(axis=1))
+            for at in np.flatnonzero(is_suspect):
+                terms, before = above[at][above[at] != 0], None if earlier is None else earlier[at]
+                if _is_total(last[at], terms, before, labelled == [row]):
+                    lines = [line for line, _ in self._syntax.rows(block)[row:]]
+                    sign = f"value of {numbers.names[at]!r}"
+                    raise self._syntax.total_error(lines[0], len(lines), sign)
+
+
+def _is_complete(data: pa.RecordBatch) -> Flags:
     is_complete = np.ones(len(data), np.bool_)
     for valid in map(validity, data.columns):
         is_complete &= True if valid is None else valid
-    for row in np.flatnonzero(is_complete)[-1:].tolist():
-        for name, column in zip(data.schema.names, data.columns, strict=True):
-            if column.type in (pa.float64(), pa.int64()):
-                stored = np.float64 if column.type == pa.float64() else np.int64
-                values = view_values(column[: row + 1].drop_null(), stored).astype(np.float64)
-                with np.errstate(all="ignore"):
-                    above = values[:-1][values[:-1] != 0]
-                    if _is_total(values[-1], above, is_whole, labelled == [row]):
-                        return row, name
-    return None
+    return is_complete
 
 
-def _is_total(last: float, above: Floats, is_whole: bool, is_labelled: bool) -> bool:
-    """A few small numbers add up by chance, as do 0, 1, 2, 3 and any series that doubles."""
-    is_sum = abs(last - above.sum()) <= 1e-10 * abs(last)
-    if is_labelled and len(above) >= 2 and (is_sum or not is_whole):
+def _is_marked(row: bytes) -> bool:
+    return bool(_HAS_BLANK_LABELS.match(row) or _NAMES_A_TOTAL.search(row))
+
+
+def _agree(values: Floats, sums: Floats | float) -> Flags:
+    """Never for a zero, which is the sum of nothing."""
+    return abs(values - sums) < _TOLERANCE * abs(values)
+
+
+def _digits(value: float) -> int:
+    """The significant digits after the first, up to nine."""
+    return len(f"{abs(value):.9e}".partition("e")[0].rstrip("0")) - 2
+
+
+def _is_total(last: float, above: Floats, earlier: float | None, is_labelled: bool) -> bool:
+    """Whether a number that is the sum of all above is so by design. Without the `earlier` blocks'
+    sum, whether it is too large for anything else.
+
+    A few small numbers add up by chance, as do 0, 1, 2, 3 and any series that doubles. The label is
+    a word such as Total, with which a firm's name may begin too.
+    """
+    if (is_labelled and len(above) >= 2) or (earlier and _digits(last) >= 2):
         return True
     if len(above) < 3 or last in (0, 2 * above[-1]) or not np.isfinite(last + above.sum()):
         return False
-    if not is_whole:
+    if earlier is None:
         return bool(len(above) >= _MANY_ROWS and above.min() > 0 and last >= above.sum())
-    if not is_sum:
-        return False
-    digits = len(f"{abs(last):.9e}".partition("e")[0].rstrip("0")) - 1
-    ratio = abs(last) / abs(above).max()
-    return bool(digits >= 6 or (digits >= 3 and ratio > 1) or (len(above) >= 10 and ratio > 2))
+    digits, ratio = _digits(last), abs(last) / abs(above).max()
+    return bool(digits >= (2 if ratio > 1 else 5) or (len(above) >= 10 and ratio > 2))

@@ -1,7 +1,7 @@
 """CSV and its kin: where rows end, and their cells."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -16,11 +16,9 @@ from gramfit.sources.text.columns import LABELS, Column, Values
 from gramfit.sources.text.header import ALIGNED, single_spaced
 from gramfit.sources.text.numbers import Numbers, may_be_rounded
 from gramfit.sources.text.options import TextOptions, setting
-from gramfit.sources.totals import closing_total
 
 Cells = dict[str, pa.Array]
 _TOTAL = re.compile(rb"(?i)(?!# )\W*((grand |sub)?total[es]?|sum(me)?|gesamt|all|average|mean)\W*")
-_TOTAL_OF = re.compile(rb"(?im)^[^\w\n]*((grand |sub)?total[es]?|sum(me)?|gesamt)\b")
 _NUMBER = re.compile(rb"\s*[-+]?\d[\d.,eE+-]*\s*")
 
 
@@ -85,20 +83,13 @@ class Delimited:
             cell = b"".join(data[start:stop].lstrip(blank).partition(self._delimiter)[:2])
             if start and _TOTAL.fullmatch(cell) and cell not in data[:start]:
                 if self._options.footer != "total":
-                    raise self._total_error(block.line + len(data[:start].splitlines()), count)
+                    raise self.total_error(block.line + len(data[:start].splitlines()), count)
                 data = data[:start]
             elif has_number(data[start:stop]):
                 break
         return replace(block, data=data)
 
-    def refuse_total(self, data: pa.RecordBatch, block: TextBlock, *, is_whole: bool) -> None:
-        rows = self.rows(block) if _TOTAL_OF.search(block.data[-1000:]) else []
-        labelled = [at for at, (_, row) in enumerate(rows) if _TOTAL_OF.match(row)]
-        if self._options.footer != 0 and (found := closing_total(data, labelled, is_whole)):
-            lines = [line for line, _ in self.rows(block)[found[0] :]]
-            raise self._total_error(lines[0], len(lines), f"value of {found[1]!r}")
-
-    def _total_error(self, line: int, rows: int, sign: str = "label") -> SourceError:
+    def total_error(self, line: int, rows: int, sign: str = "label") -> SourceError:
         footer, just_such = self._footer_lines, f"Set {setting('footer', 'total')} to leave it out"
         return SourceError(
             f"{self.name}, line {line}: a closing row's {sign} suggests a total. "
@@ -154,6 +145,11 @@ class Delimited:
         if b"#" in data and all(self._width(r) != self._columns for _, r in rows if r[:1] == b"#"):
             return [(line, row) for line, row in rows if row[:1] != b"#"]
         return rows
+
+    def numbered_rows(self, block: TextBlock, count: int) -> Iterable[tuple[int, bytes]]:
+        """As `rows`, but far sooner if its `count` rows are a line each."""
+        lines = bytes(block.data).splitlines()
+        return enumerate(lines, block.line) if len(lines) == count else self.rows(block)
 
     def _width(self, row: bytes) -> int:
         return self._pattern(rb'(?<![^,])"(?:[^"]|"")*+"').sub(b"", row).count(self._delimiter) + 1

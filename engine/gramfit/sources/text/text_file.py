@@ -1,7 +1,7 @@
 """One text file opened for one request: its schema, and its blocks as batches."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -24,6 +24,7 @@ from gramfit.sources.text.delimited import Delimited
 from gramfit.sources.text.header import find_header
 from gramfit.sources.text.json_lines import JsonLines
 from gramfit.sources.text.options import TextOptions, format_of
+from gramfit.sources.totals import TotalsCheck
 
 Syntax = Delimited | JsonLines
 _BATCH_ROWS = 65_536
@@ -84,13 +85,22 @@ class TextFile:
                 raise SourceError(f"{file} has several columns named {name!r}. Rename one.")
         # Where no column is wanted, one is read all the same, to count the rows.
         columns = list(map(self._sample.column, names or held[:1]))
-        for block in chain([self._first], self._blocks):
+        syntax, totals = self._syntax, None
+        if isinstance(syntax, Delimited) and self._options.footer != 0:
+            totals = TotalsCheck(syntax, self._request.where)
+        for index, block in enumerate(chain([self._first], self._blocks)):
             first_row = block.line - self._first.line
-            yield partial(_batches, self._syntax, columns, names, block, first_row)
+            check = partial(totals.add, index) if totals else None
+            yield partial(_batches, syntax, columns, names, block, first_row, check)
 
 
 def _batches(
-    syntax: Syntax, columns: list[Column], names: tuple[str, ...], block: TextBlock, first_row: int
+    syntax: Syntax,
+    columns: list[Column],
+    names: tuple[str, ...],
+    block: TextBlock,
+    first_row: int,
+    check: Callable[[pa.RecordBatch, TextBlock], None] | None,
 ) -> Iterator[Batch]:
     cells = syntax.read(block, columns) if columns else {}
     try:
@@ -104,7 +114,7 @@ def _batches(
         raise DataError(f"{place} holds {value!r}, {complaint(value)}") from None
     schema = pa.schema(c.field(cells[c.name], a.type, block) for c, a in read)
     data = pa.record_batch([a for _, a in read], schema=schema) if names else pa.record_batch(cells)
-    if isinstance(syntax, Delimited) and block.last:
-        syntax.refuse_total(data, block, is_whole=not first_row)
+    if check:
+        check(data, block)
     for start in range(0, data.num_rows, _BATCH_ROWS):
         yield Batch(data.select(names).slice(start, _BATCH_ROWS), syntax.name, first_row + start)
