@@ -6,7 +6,7 @@ Saved states depend on these bits.
 import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
-from gramfit_kernels.columns import ADDRESS, FLOAT64, STORAGE, TICKS, convert
+from gramfit_kernels.columns import ADDRESS, FLOAT64, SLOT, STORAGE, TICKS, convert
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.texts import Bytes
 from gramfit_kernels.vectors import array_at, prefetch
@@ -20,7 +20,7 @@ TOTAL, ROWS, IS_VARIED, SAMPLED, SAMPLE = range(5)
 
 _INSPECTED_ROWS = 32
 _RESPONSE_CHANGES = 32
-_SIGNATURE = "i8[2] i8[1] i8 i4[1] i8 i4[2] f8[2]! i8[1]!"
+_SIGNATURE = "i8[2] i8 i8 i8 i4[1] i8 i4[2] f8[2]! i8[1]!"
 
 
 @inlined
@@ -79,7 +79,8 @@ def _sample_run(sums: Integers, response: Floats, sample: Integers) -> None:
 @step
 def _summarise(
     inputs: Integers,
-    chosen: Integers,
+    response_slot: int,
+    terms: int,
     size: int,
     rows: Indices,
     count: int,
@@ -92,6 +93,10 @@ def _summarise(
     bound = int(min(0.0, 3 * SAMPLE_SIZE / max(count, 1) - 0.5) * 2.0**64)
     for i in range(SAMPLE_SIZE):
         sample[i] = min(sample[i], bound)
+    last = 0
+    while inputs[last, SLOT] != response_slot:
+        last += 1
+    terms = min(terms, len(inputs) - 1)
     at, changes, has_distinct_rows = 0, 0, False
     for start in range(0, count, RUN):
         length, key, total, least = min(RUN, count - start), 1, 0, 0
@@ -102,10 +107,12 @@ def _summarise(
             key *= KEY
             for r in range(length):
                 sums[r] += _product_of_halves(codes[r] + key)
-        for c in range(0, len(chosen), 2):  # Memory supplies two columns faster than each in turn.
-            at = _address(inputs[chosen[c]], size, rows, start, length, scratch[0], scratch[2])
+        for c in range(0, terms + 1, 2):  # Memory supplies two columns faster than each in turn.
+            one = c + (c >= last) if c < terms else last
+            other = c + 1 + (c + 1 >= last) if c + 1 < terms else last
+            at = _address(inputs[one], size, rows, start, length, scratch[0], scratch[2])
             a, a_key = array_at(at, length, np.float64), key * KEY
-            at = _address(inputs[chosen[c + 1]], size, rows, start, length, scratch[1], scratch[2])
+            at = _address(inputs[other], size, rows, start, length, scratch[1], scratch[2])
             b, key, total, least = array_at(at, length, np.float64), a_key * KEY, 0, 0
             for r in range(length):
                 word = sums[r] + _product_of_halves(_bits(a[r]) + a_key)
@@ -133,7 +140,8 @@ def _summarise(
 @kernel(_SIGNATURE)
 def summarise_rows(
     inputs: Integers,
-    chosen: Integers,
+    response_slot: int,
+    terms: int,
     size: int,
     rows: Indices,
     count: int,
@@ -144,20 +152,21 @@ def summarise_rows(
     """Add the `count` used rows to a summary of their hashes, P(KEY + Σ P(word[c] + KEY^(c + 1))).
 
     P multiplies a word's halves. A row's words are its codes in `labels` (any, count), then the
-    bits as float64 of the `chosen` inputs, which are even in number and end with the response.
+    bits as float64 of up to `terms` other inputs and of the response, twice if that makes pairs.
     `inputs` and `rows` are as `columns` describes, and `scratch` is (4, RUN).
 
     TOTAL is the sum of the hashes, modulo 2⁶⁴. The sample ascends to a bound, at most 0, and its
     first SAMPLED words are all the hashes below that, each with RESPONSE_BITS replaced. Rows are
     varied if a block's first are mostly distinct, and its response is so too or changes often.
     """
-    _summarise(inputs, chosen, size, rows, count, labels, scratch, summary)
+    _summarise(inputs, response_slot, terms, size, rows, count, labels, scratch, summary)
 
 
 @kernel(_SIGNATURE, brief=True)
 def summarise_few_rows(
     inputs: Integers,
-    chosen: Integers,
+    response_slot: int,
+    terms: int,
     size: int,
     rows: Indices,
     count: int,
@@ -166,7 +175,7 @@ def summarise_few_rows(
     summary: Integers,
 ) -> None:
     """As `summarise_rows`, keeping the GIL."""
-    _summarise(inputs, chosen, size, rows, count, labels, scratch, summary)
+    _summarise(inputs, response_slot, terms, size, rows, count, labels, scratch, summary)
 
 
 @kernel("u1[1] i8[1] i4[1] i8[1]!")

@@ -23,7 +23,7 @@ def exact_summary(numbers, labels):
     """The sum of the hashes, and the 64 least tagged ones as signed words, none above 0."""
     total, tagged = 0, [0] * 64
     for values, codes in zip(zip(*numbers, strict=True), labels.T.tolist(), strict=True):
-        words = [*codes, *map(bits, values)]
+        words = [*codes, *map(bits, values + values[-1:] * (len(values) % 2))]
         row = sum(product_of_halves(word + KEY ** (c + 1)) for c, word in enumerate(words))
         total += (word := product_of_halves(row + KEY))
         tag = product_of_halves(product_of_halves(words[-1] + KEY) + KEY) // 2**26
@@ -36,11 +36,13 @@ def summarised(summarise, arrays, blocks, labels):
     inputs = np.ones((len(arrays), columns.FIELDS), np.int64)
     inputs[:, columns.ADDRESS] = [array.ctypes.data for array in arrays]
     inputs[:, columns.STORAGE] = [columns.STORAGES.index(array.dtype) for array in arrays]
+    inputs[:, columns.SLOT] = range(len(arrays))
+    inputs = np.insert(inputs[:-1], 1, inputs[-1], axis=0)  # The response may lie anywhere.
     summary, scratch = np.zeros(checksum.SAMPLE + 64, np.int64), np.empty((4, checksum.RUN))
     for block in blocks:
         codes, rows = labels[:, block or slice(None)].copy(), np.array(block, np.int32)
-        chosen = np.arange(len(arrays))
-        summarise(inputs, chosen, len(arrays[0]), rows, codes.shape[1], codes, scratch, summary)
+        response, size, count = len(arrays) - 1, len(arrays[0]), codes.shape[1]
+        summarise(inputs, response, 9, size, rows, count, codes, scratch, summary)
     return summary
 
 
@@ -50,9 +52,10 @@ def summarised(summarise, arrays, blocks, labels):
     [[[]], [[0, 3, 4, 20]], [[*range(1, 300)]], [[*range(700, 1500)], [*range(90)]]],
     ids=["all", "few", "some", "two"],
 )
-def test_the_summary_is_its_equation_whatever_stores_the_numbers(blocks, summarise):
+@pytest.mark.parametrize("terms", [2, 3])
+def test_the_summary_is_its_equation_whatever_stores_the_numbers(terms, blocks, summarise):
     random = np.random.default_rng(0)
-    arrays = [*random.normal(size=(3, 1501)), random.integers(-9, 9, 1501).astype(np.int16)]
+    arrays = [*random.normal(size=(terms, 1501)), random.integers(-9, 9, 1501).astype(np.int16)]
     arrays[0][3] = -0.0
     labels = random.integers(0, 2**31, (2, 1501)).astype(np.int32)
     used = [row for block in blocks for row in block] or slice(None)

@@ -32,7 +32,7 @@ from gramfit_kernels.checksum import (
 )
 from gramfit_kernels.compiling import warm
 
-_FEW_CELLS = 1 << 17  # Which take less time to hash than the GIL takes to come back.
+_FEW_CELLS = 1 << 16  # Which take less time to hash than the GIL takes to come back.
 _NO_LABELS = np.empty((0, 0), np.int32)
 
 
@@ -87,7 +87,10 @@ class ChecksumPass:
         )
         labels = () if self.is_screen else reader.labels
         coders = {label: Coder(_label_hashes, untyped=reader.is_untyped(label)) for label in labels}
-        chosen = _hashed_inputs(reader, self.is_screen)
+        response, terms = (
+            reader.design.responses[0] + 1,
+            1 if self.is_screen else len(reader.sources),
+        )
 
         def observe(batch: Batch, block: Block) -> None:
             rows, count, codes = block.rows, block.count, _NO_LABELS
@@ -95,9 +98,11 @@ class ChecksumPass:
                 codes = np.array(
                     [c.codes(block.labels[label], rows) for label, c in coders.items()]
                 )
-            summarise = summarise_few_rows if count * len(chosen) <= _FEW_CELLS else summarise_rows
+            summarise = summarise_few_rows if count * terms <= _FEW_CELLS else summarise_rows
             summary = summaries[batch.origin]
-            summarise(block.inputs, chosen, block.size, rows, count, codes, scratch, summary)
+            summarise(
+                block.inputs, response, terms, block.size, rows, count, codes, scratch, summary
+            )
 
         value = self.task.reduce(batches, position, observe)
         return value, {origin: Checksum.of(summary) for origin, summary in summaries.items()}
@@ -125,11 +130,3 @@ def _label_hashes(values: Values) -> Indices:
         values = Texts.of([str(value).encode() for value in values])
     text_words(values.data, values.offsets, values.chosen, words := np.empty(len(values), np.int64))
     return label_hashes(words)
-
-
-def _hashed_inputs(reader: Reader, is_screen: bool) -> Integers:
-    """Their places among a block's inputs. The response is last, and twice if that makes pairs."""
-    slots = [reader.design.layout.inputs[source] for source in reader.sources]
-    response = slots.index(reader.design.responses[0] + 1)
-    others = [at for at in range(len(slots)) if at != response][: 1 if is_screen else None]
-    return np.array(others + [response] * (2 - len(others) % 2), np.int64)
