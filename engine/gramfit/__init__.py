@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from gramfit.api.accumulator import Accumulator as Accumulator
     from gramfit.api.accumulator import load as load
     from gramfit.api.accumulator import merge as merge
+    from gramfit.api.columns import Columns as Columns
+    from gramfit.api.columns import columns as columns
+    from gramfit.api.compiling import compile as compile
     from gramfit.api.cross_validation import CrossValidation as CrossValidation
     from gramfit.api.fit import fit as fit
     from gramfit.api.fit import fit_many as fit_many
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 # Each public name, and the module that is imported when it is first used.
 _HOMES = {
     "Accumulator": "api.accumulator",
+    "Columns": "api.columns",
     "CrossValidation": "api.cross_validation",
     "ElasticNet": "solve.penalties",
     "Fit": "api.result",
@@ -41,6 +45,8 @@ _HOMES = {
     "Periodogram": "api.periodogram",
     "Ridge": "solve.penalties",
     "Score": "api.score",
+    "columns": "api.columns",
+    "compile": "api.compiling",
     "fit": "api.fit",
     "fit_many": "api.fit",
     "load": "api.accumulator",

@@ -5,6 +5,7 @@ Every use of a name that Numba does not document belongs here: `_Cache`, and `no
 
 import functools
 import hashlib
+import importlib
 import pickle
 import pkgutil
 import re
@@ -73,6 +74,13 @@ def warm(*kernels: Callable[..., Any]) -> None:
         _compilers[function]()
 
 
+def compile_all() -> list[Path | None]:
+    """Compile every kernel. Gives the file that caches each, or None if it was not saved."""
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        importlib.import_module(f"gramfit_kernels.{module.name}")
+    return [ready()._cache.file() for ready in [*_compilers.values()]]
+
+
 def step(function: Function) -> Function:
     """A function that only kernels call."""
     return cast(Function, register_jitable(**_OPTIONS)(function))
@@ -138,6 +146,9 @@ class _Cache:
         if config.CACHE_DIR:
             folders = [Path(config.CACHE_DIR, "gramfit")]
         self._paths = [folder / f"{module}.{function.__name__}.{stamp}.nbc" for folder in folders]
+
+    def file(self) -> Path | None:
+        return next(filter(Path.is_file, self._paths), None)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         for path in self._paths:

@@ -93,7 +93,7 @@ def test_states_with_different_levels_merge(frame):
     np.testing.assert_allclose((a + b).solve().coef, means(frame, frame["g"]))
 
 
-@pytest.mark.parametrize("field", ["hour", "weekday", "month"])
+@pytest.mark.parametrize("field", ["hour", "weekday", "month", "year"])
 def test_calendar_fields_are_categories_in_the_zone_given(frame, field):
     fit = gramfit.fit(f'y ~ 0 + {field}(t, tz="America/New_York")', frame)
     local = frame["t"].dt.tz_convert("America/New_York")

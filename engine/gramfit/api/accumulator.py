@@ -17,6 +17,7 @@ from gramfit.api.keywords import (
     Duplicates,
     Errors,
     Length,
+    MissingColumns,
     Singletons,
     Unset,
     WeightKind,
@@ -33,7 +34,7 @@ from gramfit.estimators.problem import Problem
 from gramfit.estimators.validation import cross_validate
 from gramfit.expressions.user_functions import Functions
 from gramfit.inference.covariance_types import covariance_type
-from gramfit.parallel import Runner, open_any
+from gramfit.parallel import Runner
 from gramfit.passes.binding import checked_functions, submodel
 from gramfit.passes.model import Model
 from gramfit.solve.basis import Basis
@@ -170,6 +171,7 @@ class Accumulator:
         shard: Shard | None = None,
         duplicates: Duplicates | None = None,
         deleted: Deleted | None = None,
+        missing_columns: MissingColumns | None = None,
         threads: int | None = None,
         executor: object = None,
         progress: bool | None = None,
@@ -181,8 +183,8 @@ class Accumulator:
         Files are known by path, and other data by its `id`, if it has one. `shard=(i, n)` reads
         only share i of n of the files, counting from 0. `last_update` then says what was done.
         `duplicates` is "skip" or "count", for a copy of a counted file. `deleted` is "keep" or
-        "remove", for the rows of counted files that have vanished. The state remembers both, and
-        the options in `csv`, as defaults for later calls.
+        "remove", for the rows of counted files that have vanished. `missing_columns` is as in
+        `gramfit.fit`. The state remembers these three, and `csv`, as defaults for later calls.
 
         Examples
         --------
@@ -190,14 +192,13 @@ class Accumulator:
         4
         """
         plain = threads is None and executor is None and progress is None
-        unasked = csv is None and duplicates is None and deleted is None
+        unasked = csv is None and duplicates is None and deleted is None and missing_columns is None
         mutable = self._mutable
         if plain and unasked and id is None and shard is None and mutable.try_buffering(source):
             return self
         runner = _DEFAULT_RUNNER if plain else Runner(threads, executor, progress)
-        defaults = mutable.defaults.with_call_options(csv, duplicates, deleted)
-        rows = open_any(source, filesystem=filesystem, csv=defaults.csv_for(source, csv))
-        mutable.update(rows, runner, defaults, id, shard)
+        defaults = mutable.defaults.with_call_options(csv, duplicates, missing_columns, deleted)
+        mutable.update(defaults.open(source, filesystem, csv), runner, defaults, id, shard)
         return self
 
     def remove(self, path: PathLike | int) -> Accumulator:

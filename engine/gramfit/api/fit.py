@@ -13,6 +13,7 @@ from gramfit.api.keywords import (
     Errors,
     FamilyName,
     Link,
+    MissingColumns,
     Singletons,
     WeightKind,
     needs_passes_error,
@@ -31,7 +32,7 @@ from gramfit.estimators.problem import Problem
 from gramfit.expressions.user_functions import Functions
 from gramfit.inference import cluster_sums
 from gramfit.inference.covariance_types import Autocorrelated, Clustered, covariance_type
-from gramfit.parallel import Reading, Runner, open_any
+from gramfit.parallel import Reading, Runner
 from gramfit.passes.binding import Specification, bind, checked_functions
 from gramfit.solve.penalties import Penalty
 from gramfit.sources.copies import without_repeats
@@ -62,6 +63,7 @@ def fit(
     singletons: Singletons = "drop",
     save: str | PathLike[str] | None = None,
     duplicates: Duplicates | None = None,
+    missing_columns: MissingColumns | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
     executor: object = None,
@@ -104,6 +106,8 @@ def fit(
         A file for the sums, which `load` reads as an `Accumulator`.
     duplicates : {"skip", "count"}, optional
         What to do with a file that is a copy of another. By default it is refused.
+    missing_columns : {"error", "null"}, optional
+        What to do with a column that some files lack. By default it is an error.
     functions : mapping of str to callable, optional
         Your own vectorised functions, by the names that the formula calls them.
     threads : int, optional
@@ -140,7 +144,8 @@ def fit(
         )
         estimator = replace(estimator, family=chosen, for_fractions=robust)
     runner = Runner(threads, executor, progress)
-    reading, defaults = _open(source, runner, filesystem, csv, duplicates)
+    defaults = _NO_DEFAULTS.with_call_options(csv, duplicates, missing_columns)
+    reading = Reading(without_repeats(defaults.open(source, filesystem, csv), duplicates), runner)
     given = Specification(formula, options, checked_functions(functions))
     problem = _read(given, estimator, reading, defaults, save, one_fit=True)
     return Fit(*estimator.estimate(problem))
@@ -164,6 +169,7 @@ def fit_many(
     singletons: Singletons = "drop",
     save: str | PathLike[str] | None = None,
     duplicates: Duplicates | None = None,
+    missing_columns: MissingColumns | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
     executor: object = None,
@@ -198,18 +204,11 @@ def fit_many(
     options = Options(where, weights, weight_kind, by, cluster, time=time)  # type: ignore[arg-type]
     estimator = Estimator(covariance_type(se, options, lags), penalty, singletons=singletons)
     runner = Runner(threads, executor, progress)
-    reading, defaults = _open(source, runner, filesystem, csv, duplicates)
+    defaults = _NO_DEFAULTS.with_call_options(csv, duplicates, missing_columns)
+    reading = Reading(without_repeats(defaults.open(source, filesystem, csv), duplicates), runner)
     given = Specification(formula, options, checked_functions(functions))
     problem = _read(given, estimator, reading, defaults, save, one_fit=False)
     return Fits(stack_of(problem, estimator))
-
-
-def _open(
-    source: object, runner: Runner, filesystem: object, csv: Csv | None, duplicates: str | None
-) -> tuple[Reading, Defaults]:
-    defaults = _NO_DEFAULTS.with_call_options(csv, duplicates)
-    rows = without_repeats(open_any(source, filesystem=filesystem, csv=csv), duplicates)
-    return Reading(rows, runner), defaults
 
 
 def _read(

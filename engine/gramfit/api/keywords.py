@@ -21,6 +21,7 @@ Filtered = Literal["nan", "predict"]
 Interval = Literal["confidence", "prediction"]
 Link = Literal["logit", "probit", "cloglog", "log"]
 Length = str | float | timedelta  # Of time.
+MissingColumns = Literal["error", "null"]
 Scale = Literal["response", "link"]
 Singletons = Literal["drop", "keep"]
 Unseen = Literal["error", "nan"]

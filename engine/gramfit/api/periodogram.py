@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from gramfit.api.checked_reading import CheckedReading
 from gramfit.api.fit import fit
-from gramfit.api.keywords import Csv, Duplicates, WeightKind
+from gramfit.api.keywords import Csv, Duplicates, MissingColumns, WeightKind
 from gramfit.api.result import Fit
 from gramfit.base import limits
 from gramfit.base.buffers import from_numpy
@@ -36,7 +36,7 @@ from gramfit.estimators.period_search import Spectrum, check_formula, search, ti
 from gramfit.estimators.problem import Problem
 from gramfit.expressions.user_functions import Functions
 from gramfit.formula import columns_of, parse_expression, parse_formula, unparse
-from gramfit.parallel import Reading, Runner, open_any
+from gramfit.parallel import Reading, Runner
 from gramfit.passes.accumulate import KernelPolicy, accumulate
 from gramfit.passes.binding import Specification, bind, checked_functions
 from gramfit.passes.reading.reader import Reader
@@ -65,6 +65,7 @@ def periodogram(
     weights: str | None = None,
     weight_kind: WeightKind = "precision",
     duplicates: Duplicates | None = None,
+    missing_columns: MissingColumns | None = None,
     functions: Functions | None = None,
     threads: int | None = None,
     executor: object = None,
@@ -106,7 +107,8 @@ def periodogram(
     check_formula(parse_formula(formula, None, own))
     if not (isinstance(time, str) and columns_of(times := parse_expression(time, own))):
         raise FormulaError('time= takes a column or an expression, as text. Write time="t", say.')
-    rows = without_repeats(open_any(source, filesystem=filesystem, csv=csv), duplicates)
+    defaults = Defaults().with_call_options(csv, duplicates, missing_columns)
+    rows = without_repeats(defaults.open(source, filesystem, csv), duplicates)
 
     text = _with_cycle(formula, unparse(times), 1, ENDLESS)
     given = Specification(text, Options(where, weights, weight_kind), own)
@@ -132,7 +134,7 @@ def periodogram(
     checked = CheckedReading(rows, runner, duplicates != "count", False)
     sums = accumulate(model, checked, policy=KernelPolicy.EXACT)
     check_bare_texts(model.design, sums)
-    problem = Problem(model, sums, Defaults(), Reading(rows, runner))
+    problem = Problem(model, sums, defaults, Reading(rows, runner))
     spectrum = search(problem, 1 / longest, 1 / shortest, int(harmonics))
     refit = partial(
         fit, source=source, where=where, weights=weights, weight_kind=weight_kind,

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gramfit.api.accumulator import Accumulator, holding
-from gramfit.api.keywords import Csv, Deleted, Duplicates, Length, WeightKind
+from gramfit.api.keywords import Csv, Deleted, Duplicates, Length, MissingColumns, WeightKind
 from gramfit.design import Options
 from gramfit.errors import SourceError, StateError
 from gramfit.expressions.user_functions import Functions
-from gramfit.parallel import Runner, open_any
+from gramfit.parallel import Runner
 from gramfit.passes.binding import checked_functions
 from gramfit.sources import FileSource, Source
 from gramfit.state.ledger import Shard
@@ -33,6 +33,7 @@ def update_state(
     shard: Shard | None = None,
     duplicates: Duplicates | None = None,
     deleted: Deleted | None = None,
+    missing_columns: MissingColumns | None = None,
     threads: int | None = None,
     executor: object = None,
     progress: bool | None = None,
@@ -79,10 +80,9 @@ def update_state(
             recipe = Recipe.of(formula, Options(**options), per_file, functions)
             mutable = MutableState(State.empty(recipe), functions)
         before = mutable.state
-        defaults = mutable.defaults.with_call_options(csv, duplicates, deleted)
-        csv = defaults.csv_for(sources, csv)
+        defaults = mutable.defaults.with_call_options(csv, duplicates, missing_columns, deleted)
         # Listed under the lock, since an update that waited for it would have a stale list.
-        source = _apart_from(file, open_any(sources, filesystem=filesystem, csv=csv), csv)
+        source = _apart_from(file, defaults.open(sources, filesystem, csv))
         saver = _Saver(file, checkpoint_seconds)
         mutable.update(source, runner, defaults, None, shard, saver.offer)
         same = defaults == before.recipe.defaults and mutable.state.ledger.equals(before.ledger)
@@ -113,7 +113,7 @@ def _require_agreement(
         )
 
 
-def _apart_from(file: StateFile, source: Source, csv: Mapping[str, Any] | None) -> Source:
+def _apart_from(file: StateFile, source: Source) -> Source:
     """The source without the state's own file, which may lie in the folder of the data."""
     if not isinstance(source, FileSource):
         return source
@@ -121,7 +121,7 @@ def _apart_from(file: StateFile, source: Source, csv: Mapping[str, Any] | None) 
     others = [listed for listed in source.files if listed.path != own]
     if not others:
         raise SourceError(f"The only file given is the state {file.name}. Give data files too.")
-    return source if len(others) == len(source.files) else FileSource.of(others, csv)
+    return source if len(others) == len(source.files) else source.relisted(others)
 
 
 class _Saver:

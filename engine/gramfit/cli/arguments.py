@@ -69,6 +69,7 @@ _OPTIONS = {
     "shard": _value("I/N", "read only share I of N, counting from 0", type=_shard),
     "duplicates": _value("WHAT", "for a file with the contents of another: skip or count"),
     "deleted": _value("WHAT", "for the rows of counted files that have vanished: keep or remove"),
+    "missing_columns": _value("WHAT", "for a column that some files lack: error or null"),
     "allow_incomplete": _flag("solve although a shard or the end of an update is missing"),
     "se": _value("KIND", "standard errors: classical, HC0, HC1, HC2, HC3 or HAC"),
     "lags": _value("N", "how many periods HAC errors span (default: by Andrews' rule)", type=int),
@@ -106,7 +107,8 @@ _OPTIONS = {
 
 # Each group is passed whole to one function of the library.
 ROWS = ("where", "weights", "weight_kind", "by", "cluster", "time")
-SEARCHING = ("periods", "harmonics", "where", "weights", "weight_kind", "duplicates")
+SEARCHING = ("periods", "harmonics", "where", "weights", "weight_kind")
+LISTING = ("duplicates", "missing_columns")
 KEEPING = ("half_life", "max_gap", "folds", "fold_by", "per_file")
 SOLVING = ("se", "lags", "penalty", "singletons")
 PREDICTING = ("derivative", "terms", "keep", "residuals", "interval", "level", "unseen", "filtered")
@@ -183,24 +185,29 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         )
 
     command("demo", "fit a noisy surface whose coefficients are known")
+    command("compile", "compile every kernel now, so that later runs start at once")
+
+    columns = command("columns", "describe each column of some data")
+    columns.add_sources()
+    columns.add_options("json", *READING)
 
     fit = command("fit", "fit a formula to data")
     fit.add_argument("formula", metavar="FORMULA", help=_FORMULA)
     fit.add_sources()
     fit.add_options("family", "link", *ROWS, *SOLVING, *_SHOWING, "save", "save_model")
-    fit.add_options("force", "duplicates", *READING)
+    fit.add_options("force", *LISTING, *READING)
 
     search = command("periodogram", "find the period of a cycle")
     search.add_argument("formula", metavar="FORMULA", help='without the cycle, such as "mag ~ 1"')
     search.add_sources()
     search.add_argument("--time", required=True, metavar="COLUMN", help="each row's time")
-    search.add_options(*SEARCHING, "json", "plot", *READING)
+    search.add_options(*SEARCHING, *LISTING, "json", "plot", *READING)
     search.set_defaults(plot_kind=None, plot_x=None, plot_aspect=None)
 
     update = command("update", "add to a state the files that it has not counted")
     update.add_argument("state", metavar="STATE", help=f"{_STATE}, which --formula creates")
     update.add_sources()
-    update.add_options("formula", *ROWS, *KEEPING, "shard", "duplicates", "deleted", "json")
+    update.add_options("formula", *ROWS, *KEEPING, "shard", *LISTING, "deleted", "json")
     update.add_options(*READING)
 
     remove = command("remove", "take files out of a state that was made with --per-file")

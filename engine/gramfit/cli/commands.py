@@ -10,7 +10,16 @@ from gramfit.api.accumulator import state_of
 from gramfit.api.result import Fit
 from gramfit.api.update_state import update_state
 from gramfit.base.phrases import listed
-from gramfit.cli.arguments import KEEPING, PREDICTING, READING, ROWS, SEARCHING, SOLVING
+from gramfit.cli.arguments import (
+    KEEPING,
+    LISTING,
+    PREDICTING,
+    READING,
+    ROWS,
+    SEARCHING,
+    SOLVING,
+    respelt,
+)
 from gramfit.cli.demo import demonstrate
 from gramfit.cli.outputs import begins_with, check_output
 from gramfit.cli.printing import print_json, print_result, say, say_with_counts, tell
@@ -49,8 +58,22 @@ def _demo(arguments: Namespace) -> None:
         print(line, flush=True)
 
 
+def _compile(arguments: Namespace) -> None:
+    files = gramfit.compile()
+    folders = sorted({str(file.parent) for file in files})
+    say(f"{len(files)} kernels are cached in {' and '.join(folders)}.")
+
+
+def _columns(arguments: Namespace) -> None:
+    found = gramfit.columns(_source(arguments), **_given(arguments, *READING))
+    if arguments.json:
+        print_json(found.to_dict())
+    else:
+        say(respelt(str(found)))
+
+
 def _fit(arguments: Namespace) -> None:
-    options = _given(arguments, *ROWS, *SOLVING, *READING, "save", "duplicates")
+    options = _given(arguments, *ROWS, *SOLVING, *LISTING, *READING, "save")
     several = _is_several(arguments.formula, arguments.by)
     _check_outputs(arguments, arguments.sources, several)
     options |= _given(arguments, "family", "link")
@@ -68,7 +91,7 @@ def _fit(arguments: Namespace) -> None:
 
 def _periodogram(arguments: Namespace) -> None:
     _check_outputs(arguments, arguments.sources)
-    options = _given(arguments, "time", *SEARCHING, *READING)
+    options = _given(arguments, "time", *SEARCHING, *LISTING, *READING)
     result = gramfit.periodogram(arguments.formula, _source(arguments), **options)
     print_result(result, as_json=arguments.json, every_term=False)
     if arguments.plot is not None:
@@ -77,7 +100,7 @@ def _periodogram(arguments: Namespace) -> None:
 
 def _update(arguments: Namespace) -> None:
     options = _given(arguments, "formula", "shard", *ROWS, *KEEPING, *READING)
-    options |= _given(arguments, "duplicates", "deleted")
+    options |= _given(arguments, *LISTING, "deleted")
     sums = update_state(arguments.state, _source(arguments), **options)
     if arguments.json and sums.last_update is not None:
         print_json(sums.last_update._asdict() | {"state": plain_values(state_of(sums))})
@@ -270,6 +293,8 @@ def _check_outputs(arguments: Namespace, inputs: list[str], several: bool = Fals
 
 _COMMANDS = {
     "demo": _demo,
+    "compile": _compile,
+    "columns": _columns,
     "fit": _fit,
     "periodogram": _periodogram,
     "update": _update,

@@ -34,7 +34,7 @@ from gramfit.formula import (
 UTC = "UTC"
 NO_ZONE = ""
 
-_CALENDAR_FIELDS = ("hour", "weekday", "month")
+CALENDAR_FIELDS = ("hour", "weekday", "month", "year")
 # These read a quoted time in the zone of the operand beside it.
 _TAKING_QUOTED_TIMES = (
     *INEQUALITIES, "==", "!=", "in", "not in", "+", "-", "minimum", "maximum", "fill_null",
@@ -102,7 +102,7 @@ def ordering_column(expression: Expression) -> str | None:
 def _read_locally(call: Call) -> tuple[str, ...]:
     function = call.function.rpartition(".")[2]
     operands = [*call.arguments, *(value for _, value in call.keywords)]
-    if function in _CALENDAR_FIELDS:
+    if function in CALENDAR_FIELDS:
         return columns_of(*operands) if len(operands) == 1 else ()
     if function == "trunc":
         return columns_of(*operands) if len(operands) == 2 else ()

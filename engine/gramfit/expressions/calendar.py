@@ -24,7 +24,7 @@ _PERIOD = re.compile(rf"([1-9][0-9]{{0,5}})? ?({'|'.join(_SECONDS_IN | _MONTHS_I
 
 
 def calendar_field(call: Call, t: Vector, tz: Vector | None = None) -> Vector:
-    """The hour (0 to 23), weekday (Monday is 0) or month (1 to 12) on the local clock."""
+    """The hour (0 to 23), weekday (Monday is 0), month (1 to 12) or year on the local clock."""
     seconds, zone = _seconds_and_zone(call, t, tz)
     seconds = local_seconds(seconds, zone) if zone else seconds
     days = seconds // SECONDS_A_DAY
@@ -32,8 +32,10 @@ def calendar_field(call: Call, t: Vector, tz: Vector | None = None) -> Vector:
         values = (seconds - days * SECONDS_A_DAY) // _HOUR
     elif call.function == "weekday":
         values = (days + _EPOCH_WEEKDAY) % 7
-    else:
+    elif call.function == "month":
         values = _months(seconds) % 12 + 1
+    else:
+        values = _months(seconds) // 12 + 1970
     return Vector(call, Kind.NUMBER, values, t.valid, category=True)
 
 

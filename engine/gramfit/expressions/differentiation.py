@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gramfit.design.meanings import CALENDAR_FIELDS
 from gramfit.expressions.arithmetic import OPERATORS, STEPS, UNARY, complex_step
 from gramfit.expressions.conditions import COMPARISONS
 from gramfit.expressions.evaluation import Evaluator
@@ -15,7 +16,7 @@ from gramfit_kernels.arrays import Floats
 
 _PIECEWISE_CONSTANT = {
     *(*STEPS, *COMPARISONS, "and", "or", "not", "in", "not in", "is_null", "round"),
-    *("hour", "weekday", "month", "trunc"),
+    *(*CALENDAR_FIELDS, "trunc"),
 }
 _Values = Floats | float
 

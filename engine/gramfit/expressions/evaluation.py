@@ -17,6 +17,7 @@ import pyarrow as pa
 from gramfit.base import buffers
 from gramfit.base.kinds import Kind
 from gramfit.design.arguments import PARAMETERS
+from gramfit.design.meanings import CALENDAR_FIELDS
 from gramfit.design.periods import PERIOD_NUMBER
 from gramfit.errors import FormulaError
 from gramfit.expressions import arithmetic, calendar, conditions, dates, error_bounds
@@ -63,9 +64,7 @@ BUILT_IN = {
     **dict.fromkeys(("minimum", "maximum"), _BuiltIn(_extreme, ("a", "b"))),
     "is_null": _BuiltIn(conditions.is_null),
     "fill_null": _BuiltIn(conditions.fill_null, ("x", "value")),
-    **dict.fromkeys(
-        ("hour", "weekday", "month"), _BuiltIn(calendar.calendar_field, ("t",), ("tz",))
-    ),
+    **dict.fromkeys(CALENDAR_FIELDS, _BuiltIn(calendar.calendar_field, ("t",), ("tz",))),
     "trunc": _BuiltIn(calendar.truncated, ("t", "unit"), ("tz",)),
     "date": _BuiltIn(dates.date, optional=("format", "unit", "origin")),
 }

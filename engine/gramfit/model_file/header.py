@@ -32,6 +32,7 @@ def save(fitted: Estimates | Stack, path: PathLike) -> None:
         "design": json.loads(design.to_json()),
         "functions": Recipe.of(design.text, design.options, False, model.functions).functions,
         "csv": dict(defaults.csv),
+        "missing_columns": defaults.missing_columns,
         **own,
         **blocks.contents(),
     }
@@ -45,5 +46,6 @@ def load(path: PathLike, functions: Functions) -> Estimates | Stack:
         design = Design.from_json(json.dumps(header["design"]))
         model = Model(design, given_again(header["functions"], functions, "load_model"))
         blocks = BlockReader(header, cursor, design)
-        reader = FitReader(model, Defaults().with_call_options(header["csv"], None), blocks)
+        defaults = Defaults().with_call_options(header["csv"], None, header.get("missing_columns"))
+        reader = FitReader(model, defaults, blocks)
         return read_stack(header["fits"], reader) if "fits" in header else reader.fit(header["fit"])

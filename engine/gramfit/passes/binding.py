@@ -39,6 +39,7 @@ from gramfit.passes.reading.reader import Reader
 from gramfit.passes.reading.screening import blanked
 from gramfit.sources import Request, Source
 from gramfit.sources.batching import SchemaKey, positions, resolved
+from gramfit.sources.piece import without_absent
 from gramfit.sources.streams import OneShotSource
 
 
@@ -65,7 +66,7 @@ def bind(given: Specification, source: Source, ahead: Runner | None = None) -> t
     the widths of the user's functions. Domains, knots and means that the formula leaves out need
     whole passes, which are run only if there is a runner to look `ahead`.
     """
-    parsed = _parse(given, source)
+    parsed = _parse(given, source, is_whole=ahead is not None)
     if isinstance(source, OneShotSource) and pa.null() in parsed.schema.types:
         parsed, source = _with_later_types(parsed, source)
     if ahead is not None and source.rereadable and parsed.has_unknowns:
@@ -178,7 +179,8 @@ def _with_later_types(parsed: _Parsed, source: Source) -> tuple[_Parsed, Source]
     return replace(parsed, schema=resolved(parsed.schema, later, names)), rows.source
 
 
-def _parse(given: Specification, source: Source) -> _Parsed:
+def _parse(given: Specification, source: Source, *, is_whole: bool) -> _Parsed:
+    """Unless the source `is_whole`, a column that its files may lack can come in a later one."""
     text, options, functions = given.formula, given.options, tuple(given.functions)
     if not isinstance(text, str):
         raise FormulaError(
@@ -190,7 +192,7 @@ def _parse(given: Specification, source: Source) -> _Parsed:
     if uses_dot(text):
         query = _query(text, options, functions, tuple(schema.names))
         schema = source.schema(query.hints)
-    parsed = _checked(query, SchemaKey(schema))
+    parsed = _checked(query, SchemaKey(without_absent(schema) if is_whole else schema))
     return replace(parsed, functions=given.functions) if functions else parsed
 
 

@@ -26,6 +26,7 @@ from gramfit.predict.reading import applicable_filter, read, reader_of
 from gramfit.predict.some_terms import SomeTerms
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources import Batch, Request, Source
+from gramfit.sources.piece import without_absent
 from gramfit.sums.levels import Levels
 from gramfit_kernels.arrays import Flags, Floats, Indices
 
@@ -100,8 +101,8 @@ class Predictor:
         self.schema: pa.Schema = source.schema(
             replace(hints, columns=tuple(dict.fromkeys([*kinds, *keep])), kinds=kinds, where=None)
         )
-        names = self.schema.names
-        where = applicable_filter(design, names) if filtered else None
+        names, stored = self.schema.names, without_absent(self.schema).names
+        where = applicable_filter(design, stored) if filtered else None
         self._reader = reader_of(model, inputs, labels, where)
         self._residual_reader = (
             reader_of(model, with_response, labels, where) if residuals else None
@@ -115,7 +116,7 @@ class Predictor:
             self._reader, self._residual_reader = self._residual_reader or self._reader, None
         require_columns(needed, names, "residuals need", "Add it, or do without residuals.")
         require_columns(weights, names, "a prediction interval needs", "Add each row's weight.")
-        require_columns(keep, names, "keep= names", "Check the name.")
+        require_columns(keep, stored, "keep= names", "Check the name.")
         columns = tuple(dict.fromkeys([*needed, *weights, *keep]))
         self.request: Request = replace(
             hints,

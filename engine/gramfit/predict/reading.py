@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 from gramfit.design import Design
 from gramfit.design.layout import Input
 from gramfit.formula import Call, Column, Expression, columns_of
-from gramfit.parallel import Runner, open_any
+from gramfit.parallel import Runner
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
@@ -29,8 +29,7 @@ class NewRows(NamedTuple):
     runner: Runner = Runner()
 
     def open(self, defaults: Defaults) -> Source:
-        csv = defaults.csv_for(self.source, self.csv)
-        source = open_any(self.source, filesystem=self.filesystem, csv=csv)
+        source = defaults.open(self.source, self.filesystem, self.csv)
         return replace(source, is_grid=True) if isinstance(source, ShapedSource) else source
 
 

@@ -17,6 +17,15 @@ _BATCH_CELLS = 1 << 23
 _RUN_BYTES = 16 << 20
 
 
+class MissingColumnError(SourceError):
+    def __init__(self, column: str, cause: str) -> None:
+        super().__init__(column, cause)
+        self.column = column
+
+    def __str__(self) -> str:
+        return f'{self.args[1]} If only some files have it, give missing_columns="null".'
+
+
 def batch_rows(columns: int) -> int:
     """The rows in a batch: fewer for wide rows, so that it stays near 64 MB.
 
@@ -109,10 +118,8 @@ def positions(names: Sequence[str], wanted: Sequence[str], origin: str) -> list[
     places = {name: index for index, name in enumerate(names)}
     for name in wanted:
         if name not in places:
-            raise SourceError(
-                f"There is no column {name!r} in {origin}. "
-                "Leave that source out, or the column out of the model."
-            )
+            remedy = "Leave that source out, or the column out of the model."
+            raise MissingColumnError(name, f"There is no column {name!r} in {origin}. {remedy}")
         if len(places) < len(names) and names.index(name) != places[name]:
             raise SourceError(
                 f"There is more than one column {name!r} in {origin}. Rename all but one."

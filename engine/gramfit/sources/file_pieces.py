@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
+from gramfit.sources.batching import MissingColumnError
 from gramfit.sources.ipc import IpcReader, is_ipc_name
 from gramfit.sources.parquet import ColumnMap, ParquetFile, Span
 from gramfit.sources.partitions import PartitionColumns, keys_above
@@ -116,17 +117,43 @@ class FileReader:
     request: Request  # Of the columns that the files store.
     keys: PartitionColumns
     csv: Mapping[str, Any] | None
+    allows_missing: bool = False  # Whether a column that a file lacks is null there.
     _column_map: ColumnMap | None = field(default=None, init=False)  # Of the last Parquet file.
     _group_counts: dict[str, int] = field(default_factory=dict, init=False)  # By each file's path.
 
     def __reduce__(self) -> tuple[type[FileReader], tuple[Any, ...]]:
-        return FileReader, (self.request, self.keys, self.csv)
+        return FileReader, (self.request, self.keys, self.csv, self.allows_missing)
+
+    def suited_to(self, file: File) -> FileReader:
+        """A reader that asks the file for no column that it lacks, if that is allowed."""
+        reader = self
+        while self.allows_missing:
+            try:
+                reader._require_columns(file)
+                break
+            except MissingColumnError as error:
+                request = reader.request.without([error.column])
+                reader = FileReader(request, reader.keys.with_absent(error.column), self.csv)
+        return reader
+
+    def _require_columns(self, file: File) -> None:
+        """By starting to read, since a key of JSON Lines may be in no schema."""
+        self.keys.values(file)
+        if reader := sequential_reader(file, self.csv):
+            with file.guarded():
+                next(reader.runs(file.open, file.name, self.request), None)
+        else:
+            with file.reading() as stream:
+                self.parquet(file, stream)
 
     def rules_out(self, file: File) -> bool:
         """Whether no row of the file's partition can match."""
-        return bool(self.keys.types) and not may_match(
-            self.request.where, partial(self.keys.bounds, file)
-        )
+        try:
+            return bool(self.keys.types) and not may_match(
+                self.request.where, partial(self.keys.bounds, file)
+            )
+        except MissingColumnError:  # Left for reading to refuse or to allow.
+            return False
 
     def parquet(self, file: File, stream: pa.NativeFile, metadata: Any = None) -> ParquetFile:
         parquet = ParquetFile(file, stream, self.request, metadata, self._column_map)
@@ -169,20 +196,22 @@ class FileReader:
 
     def _whole_files(self, files: Selected, footer: Footer) -> Iterator[Batch]:
         for file, selection in files:
-            if self.rules_out(file):
-                continue
-            if reader := sequential_reader(file, self.csv):
-                if selection.parts(file, 1):
-                    with file.guarded():
-                        for read in reader.runs(file.open, file.name, self.request):
-                            yield from self.keys.add_to(read(), file)
-                continue
-            with file.reading() as stream:
-                parquet = self.parquet(file, stream, footer.metadata)
-                count = self._group_counts[file.path] = parquet.metadata.num_row_groups
-                groups = self.matching(file, parquet, selection.parts(file, count))
-                spans = spans_of(groups, parquet.row_starts())
-                yield from self.keys.add_to(parquet.batches(spans), file)
+            if not self.rules_out(file):
+                yield from self.suited_to(file)._whole_file(file, selection, footer)
+
+    def _whole_file(self, file: File, selection: PartSelection, footer: Footer) -> Iterator[Batch]:
+        if reader := sequential_reader(file, self.csv):
+            if selection.parts(file, 1):
+                with file.guarded():
+                    for read in reader.runs(file.open, file.name, self.request):
+                        yield from self.keys.add_to(read(), file)
+            return
+        with file.reading() as stream:
+            parquet = self.parquet(file, stream, footer.metadata)
+            count = self._group_counts[file.path] = parquet.metadata.num_row_groups
+            groups = self.matching(file, parquet, selection.parts(file, count))
+            spans = spans_of(groups, parquet.row_starts())
+            yield from self.keys.add_to(parquet.batches(spans), file)
 
     def runs(self, file: File, reader: SequentialReader) -> Iterator[Piece]:
         """A piece for each run of rows, for a file that is too large to leave to one thread."""

@@ -25,7 +25,7 @@ from gramfit.sources.file_pieces import (
 )
 from gramfit.sources.parquet import FETCH_BYTES, ParquetFile
 from gramfit.sources.partitions import KeyTexts, PartitionColumns, key_type
-from gramfit.sources.piece import Piece, Portion, Request
+from gramfit.sources.piece import Piece, Portion, Request, absent_field
 from gramfit.sources.prefetch import prefetched
 from gramfit.sources.projection import offered
 from gramfit.sources.stores import TINY_BYTES, File
@@ -50,6 +50,7 @@ class FileSource:
     _counted: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict, repr=False)
     _shard: tuple[int, int] | None = None
     repeats: Sequence[tuple[File, str]] = ()  # Links and copies left out, and their originals.
+    allows_missing: bool = False  # Whether a column that a file lacks is null there.
 
     rereadable = True
 
@@ -62,8 +63,11 @@ class FileSource:
         return replace(self, files=list(files))
 
     def whole_file(self, file: File) -> FileSource:
-        """All of any one file, read with the same options."""
-        return FileSource.of([file], self._csv)
+        return self.relisted([file])
+
+    def relisted(self, files: Sequence[File]) -> FileSource:
+        """All of any other files, read with the same options."""
+        return replace(FileSource.of(files, self._csv), allows_missing=self.allows_missing)
 
     def without(self, counted: Mapping[str, Sequence[tuple[int, int]]]) -> FileSource:
         """All but these (start, stop) ranges of parts, by each file's `path`."""
@@ -94,7 +98,8 @@ class FileSource:
         schema = of_file(first)
         if later:
             spread = later[:: -(len(later) // _SCHEMA_SAMPLE + 1)]  # So that a typo costs little.
-            schema = _with_later_columns(schema, map(of_file, spread), stored_request, first)
+            searched = chain(spread, later if self.allows_missing else ())
+            schema = _with_later_columns(schema, map(of_file, searched), stored_request, first)
             if first.size < _SHORT_TEXT_BYTES and format_of(first.name):
                 schema = _without_stray_labels(schema, partial(of_file, later[0]), request)
             schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
@@ -106,6 +111,9 @@ class FileSource:
                 schema = schema.append(pa.field(key, keys.types[key].arrow))
             elif key not in stored and len(texts) > 1:
                 schema = schema.append(pa.field(key, key_type(key, texts, request).arrow))
+        for name in request.columns if self.allows_missing else ():
+            if name not in schema.names:
+                schema = schema.append(absent_field(name))
         return schema
 
     @property
@@ -176,7 +184,7 @@ class FileSource:
 
     def _reader(self, request: Request) -> FileReader:
         keys = self._keys(request)
-        return FileReader(request.without(keys.types), keys, self._csv)
+        return FileReader(request.without(keys.types), keys, self._csv, self.allows_missing)
 
     def pieces(self, request: Request, *, portable: bool = False) -> Iterator[Piece]:
         """The pieces in order. Portable ones hold no rows, so other processes can read them."""
@@ -209,12 +217,12 @@ class FileSource:
                 if footer is not None and footer.num_rows <= FEWEST_BATCH_ROWS:
                     yield reader.whole_files([(file, selection)], footer)
                 else:
-                    scale = total / size
-                    yield from _parquet_pieces(reader, file, selection, scale, portable, footer)
+                    scale, own = total / size, reader.suited_to(file)
+                    yield from _parquet_pieces(own, file, selection, scale, portable, footer)
             elif selection.parts(file, 1):
                 whole = reader.whole_files([(file, selection)])
                 if not portable:  # The runs hold the rows, and an empty piece completes the file.
-                    yield from reader.runs(file, sequential)
+                    yield from reader.suited_to(file).runs(file, sequential)
                 yield whole if portable else whole.without_rows()
         if small:
             yield reader.whole_files(small)

@@ -16,7 +16,8 @@ from gramfit.base.times import SECONDS_A_DAY, parse_iso
 from gramfit.errors import SourceError
 from gramfit.formula import INEQUALITIES
 from gramfit.formula.syntax import Call, Column, Constant, walk
-from gramfit.sources.piece import Batch, Request
+from gramfit.sources.batching import MissingColumnError
+from gramfit.sources.piece import Batch, Request, absent_field
 from gramfit.sources.pruning import Bounds
 from gramfit.sources.stores import File
 
@@ -89,6 +90,7 @@ class _KeyType(NamedTuple):
 
 
 _TEXT = _KeyType(Kind.LABEL, pa.string(), str, "")
+_ABSENT = _KeyType(Kind.EMPTY, pa.null(), str, "")
 _KEY_TYPES = (
     _KeyType(Kind.NUMBER, pa.int64(), np.int64, r"-?\d+"),
     # Longer whole numbers are codes, which would round to the same float.
@@ -150,14 +152,24 @@ class PartitionColumns(NamedTuple):
     request: Request
     types: Mapping[str, _KeyType]
 
+    def with_absent(self, name: str) -> "PartitionColumns":
+        """With a column that a file lacks, which is added as a key is, but with no value."""
+        return self._replace(types={**self.types, name: _ABSENT})
+
+    def values(self, file: File) -> dict[str, Any]:
+        return {key: self._value(file, key) for key in self.types}
+
     def _value(self, file: File, key: str) -> Any:
+        if self.types[key].kind is Kind.EMPTY:
+            return None
         keys = keys_above(file.name)
         if key not in keys:
             keys = dict(zip(self.request.renamed([*keys]), keys.values(), strict=True))
         if key not in keys:
-            raise SourceError(
+            raise MissingColumnError(
+                key,
                 f"There is no column {key!r} for {file.name}, which lies in no folder {key}=.... "
-                "Move it into its partition, or leave it out."
+                "Move it into its partition, or leave it out.",
             )
         text, of_type = keys[key], self.types[key]
         return None if text is None or text in of_type.missing else of_type.parse(text)
@@ -176,14 +188,15 @@ class PartitionColumns(NamedTuple):
     def add_to(self, batches: Iterator[Batch], file: File) -> Iterator[Batch]:
         if not self.types:
             return batches
-        values = {key: self._value(file, key) for key in self.types}
+        values = self.values(file)
         return (batch._replace(data=self._widened(batch.data, values)) for batch in batches)
 
     def _widened(self, data: pa.RecordBatch, values: Mapping[str, Any]) -> pa.RecordBatch:
         for at, name in enumerate(self.request.columns):
             if name in values:
-                column = _repeated(values[name], self.types[name].arrow, data.num_rows)
-                data = data.add_column(at, name, column)
+                kind, arrow = self.types[name][:2]
+                field = absent_field(name) if kind is Kind.EMPTY else name
+                data = data.add_column(at, field, _repeated(values[name], arrow, data.num_rows))
         return data
 
 

@@ -16,8 +16,25 @@ OFFSETS_KEY = b"gramfit.offsets"
 # Of a number's field: b"," if its cells showed a decimal comma, b"?" if a point was a guess.
 DECIMAL_KEY = b"gramfit.decimal"
 
+# Of a field: that it is null only because the files lack it.
+_ABSENT_KEY = b"gramfit.absent"
+
 OpenStream = Callable[[], pa.NativeFile]
 ReadBatches = Callable[[], Iterator["Batch"]]
+
+
+def absent_field(name: str) -> pa.Field:
+    return pa.field(name, pa.null(), metadata={_ABSENT_KEY: b""})
+
+
+def is_absent(column: pa.Field) -> bool:
+    return _ABSENT_KEY in (column.metadata or ())
+
+
+def without_absent(schema: pa.Schema) -> pa.Schema:
+    if pa.null() not in schema.types:
+        return schema
+    return pa.schema(column for column in schema if not is_absent(column))
 
 
 @dataclass(frozen=True, slots=True)

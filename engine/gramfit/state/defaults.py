@@ -8,9 +8,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gramfit.errors import FormulaError
+from gramfit.parallel import open_any
+from gramfit.sources import Source
+from gramfit.sources.opening import allowing_missing_columns
 from gramfit.sources.text.options import TextOptions
 
-_ANSWERS = {"duplicates": ("skip", "count"), "deleted": ("keep", "remove")}
+_ANSWERS = {
+    "duplicates": ("skip", "count"),
+    "deleted": ("keep", "remove"),
+    "missing_columns": ("error", "null"),
+}
 OF_FITS = ("se", "penalty", "singletons", "lags")
 
 
@@ -19,6 +26,7 @@ class Defaults:
     csv: tuple[tuple[str, Any], ...] = ()
     duplicates: str | None = None
     deleted: str | None = None
+    missing_columns: str | None = None
     # Of the fits that saved the sums, as text. There are several if unlike ones were merged.
     se: tuple[str, ...] = ()
     penalty: tuple[str, ...] = ()
@@ -35,6 +43,7 @@ class Defaults:
         csv: Mapping[str, Any] | None = None,
         duplicates: str | None = None,
         deleted: str | None = None,
+        missing_columns: str | None = None,
     ) -> Defaults:
         """With what a call gave. A text option that it gave as None is forgotten."""
         options = {**dict(self.csv), **(csv or {})}
@@ -43,18 +52,28 @@ class Defaults:
             csv=tuple(sorted((k, _plain(v)) for k, v in options.items() if v is not None)),
             duplicates=self.duplicates if duplicates is None else duplicates,
             deleted=self.deleted if deleted is None else deleted,
+            missing_columns=self.missing_columns if missing_columns is None else missing_columns,
         )
 
     def with_call_options(
-        self, csv: Mapping[str, Any] | None, duplicates: str | None, deleted: str | None = None
+        self,
+        csv: Mapping[str, Any] | None,
+        duplicates: str | None,
+        missing_columns: str | None,
+        deleted: str | None = None,
     ) -> Defaults:
         """As `overridden`, but checked now, so that no later call inherits a mistake."""
-        if csv is None and duplicates is None and deleted is None:
+        if csv is None and duplicates is None and deleted is None and missing_columns is None:
             return self
         TextOptions.parse(csv)
-        return self.overridden(csv, duplicates, deleted)
+        return self.overridden(csv, duplicates, deleted, missing_columns)
 
-    def csv_for(self, source: Any, csv: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    def open(self, source: Any, filesystem: object, csv: Mapping[str, Any] | None) -> Source:
+        """The source, read with these options and a call's own `csv`."""
+        opened = open_any(source, filesystem=filesystem, csv=self._csv_for(source, csv))
+        return allowing_missing_columns(opened) if self.missing_columns == "null" else opened
+
+    def _csv_for(self, source: Any, csv: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
         """The text options to open a source with. One that can name no file takes no defaults."""
         if self.csv and isinstance(source, str | os.PathLike | Sequence | Iterator):
             return {**dict(self.csv), **(csv or {})} if isinstance(csv, Mapping | None) else csv
@@ -67,6 +86,7 @@ class Defaults:
             tuple(sorted({k: v for each in reversed(every) for k, v in each.csv}.items())),
             agreed(each.duplicates for each in every),
             agreed(each.deleted for each in every),
+            agreed(each.missing_columns for each in every),
             **{
                 name: tuple(sorted({text for each in every for text in getattr(each, name)}))
                 for name in OF_FITS

@@ -94,6 +94,7 @@ def _remembered(defaults: Defaults) -> list[tuple[str, str]]:
         "csv": ", ".join(f"{name}={value!r}" for name, value in defaults.csv),
         "duplicates": defaults.duplicates,
         "deleted": defaults.deleted,
+        "missing_columns": defaults.missing_columns,
     }
     return [(name, text) for name, text in settings.items() if text]
 

@@ -107,9 +107,12 @@ def from_bytes(data: bytes, name: str) -> State:
 
 
 def _defaults(saved: dict[str, Any]) -> Defaults:
-    saved = {"lags": []} | saved  # Older states have none.
-    fitted = Defaults((), None, None, *(tuple(_texts(saved[name])) for name in OF_FITS))
-    return fitted.overridden(saved["csv"], saved["duplicates"], saved["deleted"])
+    saved = {"lags": [], "missing_columns": None} | saved  # Older states have neither.
+    of_fits: dict[str, Any] = {name: tuple(_texts(saved[name])) for name in OF_FITS}
+    fitted = Defaults(**of_fits)
+    return fitted.overridden(
+        saved["csv"], saved["duplicates"], saved["deleted"], saved["missing_columns"]
+    )
 
 
 def _ledger(

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramfit.errors import DataError, SourceError
+from gramfit.sources.batching import MissingColumnError
 from gramfit.sources.piece import Batch, ReadBatches, Request
 from gramfit.sources.text.blocks import (
     SAMPLE_BYTES,
@@ -80,7 +81,7 @@ class TextFile:
         for name in names:
             if complete and held and name not in held:
                 known = ", ".join(map(repr, held[:20]))
-                raise SourceError(f"{file} has no column {name!r}. It holds {known}.")
+                raise MissingColumnError(name, f"{file} has no column {name!r}. It holds {known}.")
             if self._options.names.count(name) > 1:
                 raise SourceError(f"{file} has several columns named {name!r}. Rename one.")
         # Where no column is wanted, one is read all the same, to count the rows.
