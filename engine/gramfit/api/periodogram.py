@@ -30,6 +30,7 @@ from gramfit.display.plots.canvas import Canvas
 from gramfit.display.plots.periodogram import plot_periodogram
 from gramfit.display.plots.spectrum import unit_of
 from gramfit.display.report import plain
+from gramfit.display.report.values import row_options
 from gramfit.errors import FormulaError
 from gramfit.estimators.frequency_band import ENDLESS
 from gramfit.estimators.period_search import Spectrum, check_formula, search, time_of
@@ -237,11 +238,12 @@ class Periodogram:
         Examples
         --------
         >>> list(found.to_dict())
-        ['n', 'best', 'best_se', 'false_alarm', 'notes', 'peaks']
+        ['n', 'best', 'best_se', 'false_alarm', 'notes', 'peaks', 'where', 'weights', 'weight_kind']
         """
         names = "n", "best", "best_se", "false_alarm", "notes"
         peaks = [{k: plain(v) for k, v in row.items()} for row in self.peaks().to_pylist()]
-        return {name: plain(getattr(self, name)) for name in names} | {"peaks": peaks}
+        values = {name: plain(getattr(self, name)) for name in names} | {"peaks": peaks}
+        return values | row_options(self._spectrum.solution.sums.design.options)
 
     def __repr__(self) -> str:
         name, unit = unit_of(self.best) if self._timed else ("", 1.0)
