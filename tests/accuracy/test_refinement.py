@@ -117,6 +117,13 @@ def test_robust_errors_are_those_of_the_well_conditioned_model(errors, rest):
     else:
         options, theirs = {"se": errors}, model.fit(cov_type=errors)
     fit = gramfit.fit(f"y ~ sent + received {rest}", rows, **options)
-    tolerance = 10 ** -min(fit.digits, 11)
-    assert fit.se[fit.names.index("received")] == pytest.approx(theirs.bse["delay"], rel=tolerance)
-    assert fit.digits >= 11 or errors == "clustered"
+    assert fit.se[fit.names.index("received")] == pytest.approx(theirs.bse["delay"], rel=1e-11)
+    assert fit.digits >= 11
+
+
+def test_a_fit_that_saves_its_sums_by_cluster_takes_its_scores_from_the_rows(tmp_path):
+    rows = pd.DataFrame(messages())
+    fit = gramfit.fit("y ~ sent + received", rows, cluster="many", save=tmp_path / "sums.state")
+    model = smf.ols("y ~ I(sent / 1e14) + delay", rows)
+    theirs = model.fit(cov_type="cluster", cov_kwds={"groups": rows.many})
+    assert fit.se[2] == pytest.approx(theirs.bse["delay"], rel=1e-11)

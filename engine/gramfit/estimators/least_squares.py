@@ -154,15 +154,14 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
     if reading and _rss_lacks_digits(solution):
         every = range(len(model.design.responses))
         rss = [residual_squares(solution, model, reading, at) for at in every]
-        solution = solution.with_rss(rss)
-    _check_residuals(solution, reading)
-    return solution
+        return _with_residuals_checked(solution.with_rss(rss), reading)
+    return solution if reading else _with_residuals_checked(solution, reading)
 
 
-def _check_residuals(solution: Solution, reading: Reading | None) -> None:
+def _with_residuals_checked(solution: Solution, reading: Reading | None) -> Solution:
     """Refuse a fit that looks exact, if rounding could hide residuals that are not even small."""
     if not np.count_nonzero(is_hidden := solution.hides_residuals):
-        return
+        return solution
     squares = solution.sums.squares[np.add(solution.basis.model.responses, 1)]
     if (is_hidden & (solution.rss_floor * 10.0**FEWEST_DIGITS > squares)).any():
         first = "Leave" if reading else "Use fit() on data that can be read twice, or leave"
@@ -170,6 +169,7 @@ def _check_residuals(solution: Solution, reading: Reading | None) -> None:
             "The sums cannot tell how large the residuals are, because the columns are nearly "
             f"collinear. {first} out a term that the others nearly determine."
         )
+    return solution
 
 
 def with_far_levels_centred(problem: Problem) -> Problem:

@@ -61,12 +61,12 @@ class ClusterScores:
 
     The first `width` entries of a score are dense. The others, which belong to the levels of
     categories and splines, are keyed by the cluster's row in the dense table and by their place.
-    With fixed effects the scores are whitened, and all their entries are dense.
+    Scores of whitened rows have only dense entries.
     """
 
     def __init__(self, key: Key, whitening: Whitening) -> None:
         solution, self.key, self.width, keyed = whitening.solution, key, whitening.size, 0
-        if not solution.effects:
+        if not whitening.by_row:
             dense = len(dense_loadings(solution.basis).columns)
             # Responses come last among the dense functions, and need no score.
             used = np.flatnonzero(whitening.directions[:, 0, :dense].any(axis=0))

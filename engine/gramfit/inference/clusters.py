@@ -186,7 +186,7 @@ class _ScorePass(ResidualPass[Clusters]):
     def __init__(self, model: Model, whitening: Whitening, response: int) -> None:
         solution, self._whitening = whitening.solution, whitening
         reader = Reader.of(model.with_design(solution.sums.design))
-        run_rows = max(1024, _RUN_SCORES // (whitening.size + 4)) if solution.effects else None
+        run_rows = max(1024, _RUN_SCORES // (whitening.size + 4)) if whitening.by_row else None
         super().__init__(reader, solution, response, needs_columns=True, run_rows=run_rows)
         rss = solution.rss[0, response]
         self.is_exact = not (whitening.may_round_scores and may_round(solution, response, rss))
@@ -212,7 +212,7 @@ class _ScoreStep:
         solution, (scores, nesting) = self._whitening.solution, self._found
         for run in runs:
             rows, codes, scales = run.rows, run.codes, run.weighted_residuals
-            if solution.effects:
+            if self._whitening.by_row:
                 whitened = np.zeros((len(scales), 2, self._whitening.size))
                 whitened[:, 0] = (self._whitening.of_rows(rows) * scales).T
                 if solution.singletons:

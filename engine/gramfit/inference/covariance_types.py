@@ -87,7 +87,8 @@ class Clustered(CovarianceType):
         self, solution: Solution, response: int, model: Model, reading: Reading | None
     ) -> Covariance:
         whitening = Whitening(solution)
-        if reading is None or solution.sums.design.layout.partition:
+        sums_serve = solution.sums.design.layout.partition and not solution.solved.is_refined
+        if reading is None or sums_serve:
             found = clusters.from_sums(whitening, response)
         else:
             found = clusters.from_rows(whitening, response, model, reading)

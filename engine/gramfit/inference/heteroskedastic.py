@@ -64,8 +64,7 @@ class _SquaredResiduals:
         self._solution, self._response, self._group_index = solution, response, group_index
         self._whitening = Whitening(solution, with_hidden=self._power > 0)
         rows = regressors(solution)
-        by_row = solution.effects or solution.solved.is_refined
-        self._new_columns = rows.stop - rows.start if by_row else 0
+        self._new_columns = rows.stop - rows.start if self._whitening.by_row else 0
         # Powers of two near 1/σ² keep each system's new weights from overflowing.
         rss = np.maximum(solution.rss[:, response], solution.rss_floor[:, response])
         exponents = np.frexp(rss / np.maximum(solution.observations, 1))[1]

@@ -2,7 +2,8 @@
 
 A sum of outer products squares the condition number. It is therefore taken in double-double in the
 model's own basis, where a category stays sparse, and whitened afterwards. Fixed effects make every
-row dense in that basis, so with them each row is whitened first, and float64 then serves.
+row dense in that basis, so with them each row is whitened first, and float64 then serves. So it is
+for a refined solution, whose columns are too nearly collinear even for double-double.
 """
 
 from __future__ import annotations
@@ -69,7 +70,8 @@ class Whitening:
         """Leverages need the directions of the hidden columns too."""
         effects = solution.effects
         self.solution, self._is_sparse = solution, _is_sparse(solution)
-        self._is_rounded = _rounded_inflation(solution) is not None
+        self.by_row = bool(effects) or solution.solved.is_refined
+        self._is_rounded = not self.by_row and _rounded_inflation(solution) is not None
         rows = slice(None) if with_hidden else regressors(solution)
         directions = solution.whitened_regressors[:, rows].transpose(1, 2, 0, 3)
         directions = np.ascontiguousarray(directions).reshape(len(directions), 2, -1)
@@ -81,14 +83,14 @@ class Whitening:
 
     @property
     def of_scores(self) -> Floats:
-        """The directions for scores and their products, which fixed effects leave whitened."""
-        return widened(np.eye(self.size)) if self.solution.effects else self.directions
+        """The directions for scores and their products, unless the rows were whitened."""
+        return widened(np.eye(self.size)) if self.by_row else self.directions
 
     @property
     def may_round_scores(self) -> bool:
         """Whether the sums are rounded already, and whitening in float64 keeps about 13 digits."""
         solution = self.solution
-        if solution.effects or not solution.sums.stats.max_block_norm.any():
+        if self.by_row or not solution.sums.stats.max_block_norm.any():
             return False
         growth = np.abs(high(self.directions)) @ solution.system.norms[0]
         return bool(growth.max() <= MOST_CANCELLATION)

@@ -32,7 +32,7 @@ _MOST_PASSES = 3  # Each takes about 15 digits from the error of the fitted valu
 def can_refine(solution: Solution) -> bool:
     basis, effects = solution.basis, solution.effects
     is_costly = basis.width > _FEW_COLUMNS and solution.sums.n * basis.width**2 > _MOST_PRODUCTS
-    if is_costly or basis.model.instruments or solution.sums.design.clusters:
+    if is_costly or basis.model.instruments:
         return False
     if not effects:
         return True
