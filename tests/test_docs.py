@@ -1,29 +1,30 @@
 """Every example in the README and the manual runs as written: a page a process, in an empty folder.
 
-A `gramfit` command in a shell block runs if the files that it reads exist by then. Otherwise only
-its arguments are checked.
+So does each `gramfit` command in a shell block. A text block just after an example holds lines
+that it must print.
 """
 
 import glob
 import importlib.util
+import io
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
 
 from gramfit.cli import run
-from gramfit.cli.arguments import parse
 from tests.availability import require
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 BLOCK = re.compile(r"^(?:<!-- needs: (\w+) -->\s+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-EVERY_COMMAND_RUNS = {"README.md", "command-line.md", "tutorial.md"}
+PRINTED = re.compile(r"\s*```text\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LOCAL_ONLY = {"SPARK_LOCAL_IP": "127.0.0.1", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
@@ -61,16 +62,24 @@ def test_the_examples_run(page, tmp_path, data_folder):
     require(not unmet, f"some examples need {' and '.join(unmet)}")
 
 
+def links_in(page):
+    """The file and the heading of each."""
+    found = re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", BLOCK.sub("", page.read_text("utf-8")))
+    return {((page.parent / path).resolve() if path else page, heading) for path, heading in found}
+
+
+def headings_in(page):
+    titles = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text("utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    links = {
-        page: {
-            (page.parent / target).resolve()
-            for target in re.findall(r"\]\(([\w./-]+)[#)]", BLOCK.sub("", page.read_text("utf-8")))
-        }
-        for page in PAGES
-    }
-    assert [path for paths in links.values() for path in paths if not path.exists()] == []
-    assert set(PAGES[1:]) - links[PAGES[0]] == set()
+    links = set().union(*map(links_in, [*PAGES, ROOT / "CHANGELOG.md"]))
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [link for link in links if link[1] and link[1] not in headings_in(link[0])] == []
+    linked = {path for path, _ in links}
+    assert set(ROOT.glob("docs/images/*")) - linked == set()
+    assert set(PAGES[1:]) - {path for path, _ in links_in(PAGES[0])} == set()
 
 
 def run_page(page, unmet):
@@ -79,28 +88,28 @@ def run_page(page, unmet):
         need, language, code = block.groups()
         if need in unmet:
             continue
-        if language == "python":
-            above = "\n" * text.count("\n", 0, block.start(3))  # So a traceback has the right line.
-            exec(compile(above + code, page, "exec"), names)
-        elif language in ("sh", "bash"):
-            for line in re.findall(
-                r"^\s*gramfit ([^$\n]*)$", code.replace("\\\n", ""), re.MULTILINE
-            ):
-                assert run_command(line) or page.name not in EVERY_COMMAND_RUNS, line
+        with redirect_stdout(io.StringIO()) as output:
+            if language == "python":
+                above = "\n" * text.count("\n", 0, block.start(3))  # For a traceback's lines.
+                exec(compile(above + code, page, "exec"), names)
+            elif language == "sh":
+                for line in re.findall(r"^gramfit (.*)", code.replace("\\\n", ""), re.MULTILINE):
+                    run_command(line)
+        print(output.getvalue(), end="")
+        if shown := PRINTED.match(text, block.end()):
+            absent = lines_of(shown[1]) - lines_of(output.getvalue())
+            assert not absent, f"{absent} is not in:\n{output.getvalue()}"
+
+
+def lines_of(text):
+    """Without their spacing, or the last figures, which may depend on the processor."""
+    text = re.sub(r"(\.\d{7})\d+", r"\1", re.sub(r"(?m)^(Digits +)\d+", r"\1", text))
+    return {" ".join(line.split()) for line in text.splitlines()} - {""}
 
 
 def run_command(line):
-    """Whether the command had its inputs, and so was run."""
-    words = shlex.split(re.split(r" (?:\|\||&&|>>?|\|) (?=[^\"']*$)", line)[0], comments=True)
-    if {"--help", "--version"} & set(words):
-        return run(words) == 0
-    given = vars(parse(words))
-    creates = given["command"] == "update" and given["formula"]
-    state = [given["state"]] if "state" in given and not creates else []
-    if not all(map(glob.glob, [*state, *given.get("sources", []), *given.get("states", [])])):
-        return False
+    words = shlex.split(line, comments=True)
     assert run([each for word in words for each in sorted(glob.glob(word)) or [word]]) == 0, line
-    return True
 
 
 if __name__ == "__main__":

@@ -168,7 +168,7 @@ def opened(data):
 
 
 def sealed(header, heads, arrays, rest):
-    """Written as docs/states.md describes, with a true checksum."""
+    """Written as docs/internals/file-formats.md describes, with a true checksum."""
     heads = json.dumps(heads).encode()
     total = struct.pack("<Q", len(heads)) + heads + arrays
     header = json.dumps({**header, "total": len(total)}).encode()

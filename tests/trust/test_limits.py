@@ -107,7 +107,7 @@ def test_huge_data_is_refused_within_caps(tmp_path):
 
 
 def test_the_manual_states_every_limit():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text("utf-8")
     stated = set(re.findall(r"\| ([\d,]+(?: .iB)?) \|", page))
     for name in filter(str.isupper, vars(limits)):
         value = getattr(limits, name)

@@ -1,4 +1,4 @@
-"""The limits that docs/limits.md states. Past one, gramfit refuses before it allocates."""
+"""The limits that the manual states. Past one, gramfit refuses before it allocates."""
 
 FORMULA_LENGTH = 200_000
 FORMULA_NESTING = 50

@@ -34,6 +34,9 @@ def plot_periodogram(
     if periods[0] > 10 * periods[-1]:
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("")
+        if periods[0] < 1000 * periods[-1]:
+            ax.locator_params("x", subs=(1, 2, 5))
     caption = f"{spectrum.solution.n[0]:,} rows; the power is the share of the residuals explained."
     canvas.label(title, caption, f"Period ({name})" if timed else "Period", "Power")
     return canvas.finish()
