@@ -1,5 +1,4 @@
 import argparse
-import os
 import sys
 import tempfile
 from collections import Counter
@@ -7,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks import remove_handicaps
 from benchmarks.contestants.by_hand import CORES
 from benchmarks.lanes import run_race
 from benchmarks.peers import PEERS
@@ -14,9 +14,6 @@ from benchmarks.races import ON_REQUEST, RACES
 from benchmarks.report import print_results
 from benchmarks.targets import OURS
 from datasets import UnavailableError
-
-# The first two hold NumPy back, and the last makes every start-up compile Python.
-HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -59,8 +56,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    for name in HANDICAPS:
-        os.environ.pop(name, None)
+    remove_handicaps()
     cap = 1e3 * (arguments.memory or 0.75e-9 * psutil.virtual_memory().available)
     print(f"{CORES} cores, scale {arguments.scale:g}, median of {arguments.repeat}")
     print("Each line: runs, time, time over gramfit's, peak private memory of its process")

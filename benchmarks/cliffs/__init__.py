@@ -1,0 +1,1 @@
+"""A seeded search for ordinary calls that take far longer than their work needs."""
