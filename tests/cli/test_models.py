@@ -87,3 +87,11 @@ def test_a_mistake_is_explained_and_changes_no_file(command, frame, tmp_path, li
     assert (outcome.status, outcome.out) == (1, "")
     assert message in outcome.err
     assert before == [(tmp_path / name).read_bytes() for name in ("m", "sums")]
+
+
+def test_a_family_predicts_on_either_scale(command, frame, tmp_path):
+    assert command('fit "w ~ x" data --family poisson --save-model m').status == 0
+    for scale in ("link", "response"):
+        assert command(f"predict m data -o {scale}.parquet --scale {scale}").status == 0
+    link, mean = (pq.read_table(tmp_path / f"{s}.parquet")[0] for s in ("link", "response"))
+    np.testing.assert_allclose(np.exp(link), mean, rtol=1e-14)

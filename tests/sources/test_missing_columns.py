@@ -103,3 +103,9 @@ def test_workers_in_other_processes(tmp_path, process_pool):
     fit = gramfit.fit(FORMULA, folder, missing_columns="null", executor=process_pool)
     assert gramfit.columns(folder, executor=process_pool)["fee"].missing == 40_000
     np.testing.assert_allclose(fit.coef, least_squares(rows), rtol=1e-9)
+
+
+def test_a_period_search_hands_it_to_its_fit(tmp_path):
+    written(folder := tmp_path / "data")
+    options = {"time": "x", "periods": (1, 2), "missing_columns": "null"}
+    assert gramfit.periodogram("y ~ fee", folder, **options).fit.n == 100

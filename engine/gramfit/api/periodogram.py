@@ -140,7 +140,7 @@ def periodogram(
     refit = partial(
         fit, source=source, where=where, weights=weights, weight_kind=weight_kind,
         duplicates=duplicates, functions=functions, threads=threads, executor=runner.executor,
-        progress=progress, filesystem=filesystem, csv=csv,
+        progress=progress, filesystem=filesystem, csv=csv, missing_columns=missing_columns,
     )  # fmt: skip
     return Periodogram(spectrum, formula, unparse(times), timed, refit)
 

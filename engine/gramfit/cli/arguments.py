@@ -92,6 +92,7 @@ _OPTIONS = {
     "terms": _value(
         "TERM", "predict from this term and the intercept; may be repeated", action="append"
     ),
+    "scale": _value("SCALE", "with a family: response (the mean; the default) or link"),
     "residuals": _flag("add the residuals"),
     "interval": _value("KIND", "add limits: confidence or prediction"),
     "level": _value("P", "the interval's probability (default: 0.95)", type=float),
@@ -111,7 +112,8 @@ SEARCHING = ("periods", "harmonics", "where", "weights", "weight_kind")
 LISTING = ("duplicates", "missing_columns")
 KEEPING = ("half_life", "max_gap", "folds", "fold_by", "per_file")
 SOLVING = ("se", "lags", "penalty", "singletons")
-PREDICTING = ("derivative", "terms", "keep", "residuals", "interval", "level", "unseen", "filtered")
+OF_ONE_FIT = ("scale", "derivative", "terms", "interval", "level")
+PREDICTING = (*OF_ONE_FIT, "keep", "residuals", "unseen", "filtered")
 READING = ("csv", "threads", "progress")
 _SHOWING = ("json", "all", "plot", "plot_kind", "plot_x", "plot_aspect")
 

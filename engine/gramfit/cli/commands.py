@@ -13,6 +13,7 @@ from gramfit.base.phrases import listed
 from gramfit.cli.arguments import (
     KEEPING,
     LISTING,
+    OF_ONE_FIT,
     PREDICTING,
     READING,
     ROWS,
@@ -162,7 +163,7 @@ def _predict(arguments: Namespace) -> None:
     if len(arguments.derivative or ()) == 1:  # Several are refused, as in Python.
         options["derivative"] = arguments.derivative[0]
     model = _model(arguments, options)
-    for name in ("interval", "level", "derivative", "terms"):
+    for name in OF_ONE_FIT:
         if name in options and isinstance(model, gramfit.Fits):
             raise GramfitError(
                 "Predictions by group have no intervals, derivatives or choice of terms. Leave out "
