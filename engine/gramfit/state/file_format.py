@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import pairwise
@@ -17,7 +19,7 @@ from gramfit.state import encoding, version_1
 from gramfit.state.container import STATE
 from gramfit.state.defaults import OF_FITS, Defaults
 from gramfit.state.encoding import Cursor, count_from, list_of, refusing_damage, require
-from gramfit.state.ledger import Entry, Ledger, Ranges, Shard
+from gramfit.state.ledger import Entry, Ledger, Ranges, Shard, incomplete
 from gramfit.state.recipe import Recipe
 from gramfit.state.samples import SAMPLE_BYTES
 from gramfit.state.state import State
@@ -61,9 +63,7 @@ def to_chunks(state: State) -> list[bytes]:
                 e.portable_hash == e.fingerprint or e.portable_hash for e in counted
             ],
             "samples": [*map(len, samples)],
-            "partial": {
-                key: entry.ranges for key, entry in entries.items() if not entry.is_complete
-            },
+            "partial": {key: entries[key].ranges for key in incomplete(entries)},
             "own": [[*map(len, entry.own_sums)] for entry in counted] if recipe.per_file else None,
             "copies": {key: entry.copies for key, entry in entries.items() if entry.copies},
             "shards": sorted(ledger.shards),
@@ -101,7 +101,8 @@ def from_bytes(data: bytes, name: str) -> State:
             encoding.folds_from(*encoding.split_block(block(header[part])), design, count)
             for part in ("total", "unnamed")
         )
-        ledger = _ledger(header["ledger"], block, cursor, recipe.per_file)
+        with _collector_paused():
+            ledger = _ledger(header["ledger"], block, cursor, recipe.per_file)
         require(not cursor.left, "bytes are left over")
         return State(recipe, design, ledger, (total,), untracked)
 
@@ -113,6 +114,18 @@ def _defaults(saved: dict[str, Any]) -> Defaults:
     return fitted.overridden(
         saved["csv"], saved["duplicates"], saved["deleted"], saved["missing_columns"]
     )
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Entries form no cycles, and searching them again and again would double a large load."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _ledger(

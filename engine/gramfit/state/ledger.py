@@ -124,6 +124,11 @@ class Entry(NamedTuple):
             )
 
 
+def incomplete(entries: Mapping[str, Entry]) -> list[str]:
+    """The keys of those not wholly counted. A file of one part is always whole."""
+    return [key for key, entry in entries.items() if entry.parts > 1 and not entry.is_complete]
+
+
 @dataclass(frozen=True, slots=True)
 class Ledger:
     """Entries by path or id. Recent ones have their own mapping, so adding one copies few."""

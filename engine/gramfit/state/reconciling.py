@@ -25,7 +25,7 @@ from gramfit.state.entries import (
     path_of_copy,
     with_copy,
 )
-from gramfit.state.ledger import ID_PREFIX, Entry
+from gramfit.state.ledger import ID_PREFIX, Entry, incomplete
 from gramfit.state.state import State
 
 
@@ -57,7 +57,7 @@ def reconcile(state: State, source: FileSource, folders: Folders) -> Reconciled:
     ledger = state.ledger.without(matching.moved).with_entries(matching.updated)
     unknown, entries = {file.path for file in new}, ledger.entries
     known = [file.path for file in source.files if file.path not in unknown]
-    begun = {path: entry.ranges for path, entry in entries.items() if not entry.is_complete}
+    begun = {path: entries[path].ranges for path in incomplete(entries)}
     unread = source.only([f for f in source.files if f.path in unknown or f.path in begun])
     begun = {file.path: begun[file.path] for file in unread.files if file.path in begun}
     state, unread = state.with_ledger(ledger), unread.without(begun)

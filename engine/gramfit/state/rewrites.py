@@ -106,7 +106,7 @@ class Comparison:
         self._ledgers = np.repeat([*range(len(ledgers)), _NEW], counts)
         self._checksums = np.array(self._each("checksum"), np.uint64)
         self._is_varied = np.array(self._each("is_varied"), np.bool_)
-        self._folders = _numbered(name.rpartition("/")[0] for name in self._names)
+        self._folders = _numbered([name.rpartition("/")[0] for name in self._names])
         # Then only runs of the later files are compared with the rest, so that it stays quick.
         later, count = np.count_nonzero(self._ledgers), len(self._names)
         self._adds_few = later <= count // 1000 and later * count <= 4 * _MOST_RUNS
@@ -250,7 +250,7 @@ class Comparison:
 
     @cached_property
     def _forms(self) -> Integers:
-        return _numbered(os.fsencode(name).translate(None, _SERIAL_DIGITS) for name in self._names)
+        return _numbered([os.fsencode(n).translate(None, _SERIAL_DIGITS) for n in self._names])
 
 
 def _repeats(sums: NDArray[np.uint64], *ties: Integers) -> tuple[Integers, Integers] | None:
@@ -262,6 +262,6 @@ def _repeats(sums: NDArray[np.uint64], *ties: Integers) -> tuple[Integers, Integ
     return by_sum[:-1][is_repeat], by_sum[1:][is_repeat]
 
 
-def _numbered(values: Iterable[Hashable]) -> Integers:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+def _numbered(values: Sequence[Hashable]) -> Integers:
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    return np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
