@@ -94,7 +94,7 @@ def _summarise(
     for i in range(SAMPLE_SIZE):
         sample[i] = min(sample[i], bound)
     last = 0
-    while inputs[last, SLOT] != response_slot:
+    while last < len(inputs) - 1 and inputs[last, SLOT] != response_slot:
         last += 1
     terms = min(terms, len(inputs) - 1)
     at, changes, has_distinct_rows = 0, 0, False
