@@ -65,6 +65,10 @@ CASES = {
         'y ~ s(hour, bs="cp", k=10) + te(x, z, bs="ps", k=c(14, 18), np=FALSE) + g',
         "x=even(14), z=even(18), hour=c(0, 24)", "",
     ),
+    "cyclic surface": (
+        "y ~ te(x, t, k=[9, 6], domain=[0, 1], period=24)", {},
+        'y ~ te(x, hour, bs=c("ps", "cp"), k=c(9, 6), np=FALSE)', "x=even(9), hour=c(0, 24)", "",
+    ),
     "effects": (f"y ~ {X} + u | f + h", {}, f"y ~ {PX} + u + f + h", KX, ""),
     "absolute": (
         f"y ~ {X}", {"weights": "w", "weight_kind": "absolute"},

@@ -42,7 +42,7 @@ def test_a_gamma_fit_is_near_mgcvs_which_weights_by_the_expected_information():
     assert fit.sigma**2 == pytest.approx(wanted["dispersion"][0], rel=1e-3)
 
 
-@pytest.mark.parametrize("name", ["levels", "surface", "cycle", "effects"])
+@pytest.mark.parametrize("name", ["levels", "surface", "cyclic surface", "cycle", "effects"])
 def test_saved_and_merged_sums_are_smoothed_alike(name, tmp_path):
     formula = CASES[name][0]
     gramfit.Accumulator(formula).update(ROWS[:250]).save(tmp_path / "first.state")

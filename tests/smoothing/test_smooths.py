@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.interpolate import BSpline
 from scipy.sparse.linalg import splu
 
@@ -75,15 +75,69 @@ def test_a_fast_oscillation_in_few_rows_is_not_taken_for_noise(seed):
     assert sp == pytest.approx(reml_strength(x, y, np.ones(40), 40), rel=0.02)
 
 
-@pytest.mark.parametrize("sp", ["", ", sp=3"])
-def test_rows_of_huge_weight_do_not_straighten_the_curve(sp):
+@pytest.mark.parametrize("pinned", [2, 5])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ s(x)", {}),
+        ("y ~ s(x, sp=3)", {}),
+        ("y ~ te(x, z, k=9)", {}),
+        ("I(count + 1) ~ s(x)", {"family": "poisson"}),
+        ("cost ~ s(x)", {"family": "gamma"}),
+        ("y ~ s(x, domain=[0, 1])", {"half_life": 0.5, "time": "z"}),
+    ],
+)
+def test_rows_of_huge_weight_do_not_straighten_the_curve(formula, options, pinned):
     """Either weight pins the curve to those rows, so the two fits are the same."""
-    heavy, huge = (
-        fit(f"y ~ s(x{sp})", {"w": np.repeat([weight, 1], [5, 595])}, weights="w")
-        for weight in (1e9, 1e13)
+
+    def pinned_by(weight):
+        more = {"w": np.repeat([weight, 1], [pinned, 600 - pinned])}
+        if "half_life" in options:
+            return gramfit.Accumulator(formula, weights="w", **options).update(ROWS | more).solve()
+        return fit(formula, more, weights="w", **options)
+
+    heavy, huge = pinned_by(1e9), pinned_by(1e17)
+    assert huge.df_resid == pytest.approx(heavy.df_resid, abs=1e-3)
+    assert huge.predict(ROWS) == pytest.approx(heavy.predict(ROWS), abs=1e-4, rel=1e-4)
+
+
+def test_counts_whose_oscillation_least_squares_takes_for_noise_are_followed():
+    """mgcv's gam(method="REML") gives 14.69 edf, and `bam` nearly the same."""
+    random = np.random.default_rng(291)
+    x = random.uniform(size=random.choice([40, 80, 200, 500]))
+    height, rate, slow, level = random.uniform([-0.7, 2, 0, -1], [0.5, 45, 1.5, 1])
+    y = random.poisson(np.exp(10**height * np.sin(rate * x) + slow * np.sin(4 * x) + level))
+    found = gramfit.fit("y ~ s(x, domain=[0, 1])", {"x": x, "y": y}, family="poisson")
+    assert [*found.edf.values()] == pytest.approx([14.69], abs=0.3)
+
+
+@pytest.mark.parametrize("sp", [None, [1e7, 1e-8], [1e-3, 1e12], [1e-13, 1e-13]])
+def test_a_lopsided_surface_over_a_gap_keeps_its_digits(sp):
+    """By QR with the largest rows first, which no difference in their scale harms."""
+    x, z = ROWS["x"], np.where(ROWS["z"] > 0.5, 0.6 + 0.4 * ROWS["z"], 0.4 * ROWS["z"])
+    y = (1 + x) * z**3 + 1e-7 * ROWS["y"] * ROWS["v"]
+    given = f", sp={sp}" if sp else ""
+    found = fit(f"y ~ te(x, z, k=12, domain=[0, 1]{given})", {"z": z, "y": y})
+    across, up = (BSpline.design_matrix(v, np.arange(-3, 13) / 9, 3).toarray() for v in (x, z))
+    design, unit = (up[:, :, None] * across[:, None]).reshape(600, -1), np.eye(12)
+    differences, roots = np.diff(unit, 2, axis=0), np.sqrt(*found.sp.values())
+    rows = np.vstack(
+        [design, roots[0] * np.kron(unit, differences), roots[1] * np.kron(differences, unit)]
     )
-    assert huge.df_resid == pytest.approx(heavy.df_resid, abs=0.05)
-    assert huge.predict(ROWS) == pytest.approx(heavy.predict(ROWS), abs=2e-3)
+    r, order = linalg.qr(rows[np.argsort(-np.abs(rows).max(axis=1))], mode="r", pivoting=True)
+    factor = np.linalg.inv(r[:144])[np.argsort(order)]
+    errors = np.linalg.norm(factor - design.mean(axis=0) @ factor, axis=1)
+    assert found.digits > 6
+    assert 600 - found.df_resid == pytest.approx(((design @ factor) ** 2).sum(), rel=1e-6)
+    assert found.se[1:] / found.sigma == pytest.approx(errors, rel=1e-6)
+
+
+@pytest.mark.parametrize("period", [24, [0.5, 24]])
+def test_a_surface_may_be_cyclic_in_its_last_variable_or_in_both(period):
+    found = fit(f"y ~ te(x, t, k=6, period={period})")
+    assert np.ptp(found.predict({"x": 0.3, "t": [1, 25, -47]})) < 1e-12
+    assert (np.ptp(found.predict({"x": [0.2, 0.7], "t": 1})) < 1e-12) == (period != 24)
+    assert fit(found.formula).coef == pytest.approx(found.coef)
 
 
 def test_with_a_half_life_reml_counts_the_effective_rows():

@@ -22,7 +22,7 @@ PARAMETERS = {
     "poly": ("degree", "raw"),
     "s": ("k", "sp", "domain", "period"),
     "scale": ("mean", "sd"),
-    "te": ("k", "sp", "domain"),
+    "te": ("k", "sp", "domain", "period"),
 }
 # As R, patsy and formulaic spell them.
 _SYNONYMS = {"Boundary.knots": "domain", "include_intercept": "intercept", "K": "n"}
@@ -79,6 +79,23 @@ class Arguments:
                 remedy = _INSTEAD.get(name, f"{call.function}() takes {', '.join(parameters)}.")
                 raise self.error(f"{typed}= {fault}. {remedy}")
             self.given[name] = value
+
+    @property
+    def periods(self) -> tuple[Any, ...]:
+        """A smooth's, by variable, with None for no cycle. One period is the last variable's."""
+        given = self.get("period")
+        last = (None,) * (len(self.variables) - 1) + (given,)
+        return self.each("period", given if isinstance(given, tuple) else last)
+
+    @property
+    def bounded(self) -> tuple[Expression, ...]:
+        """The variables that have a domain, which come before any cycle."""
+        is_smooth = self.call.function in ("s", "te")
+        return self.variables[: self.periods.count(None)] if is_smooth else self.variables
+
+    def domains(self) -> tuple[Any, ...]:
+        """That of each `bounded` variable."""
+        return self.each("domain", self.get("domain"), depth=1, count=len(self.bounded))
 
     def error(self, message: str, name: str = "") -> FormulaError:
         """An error that marks the named argument, if it was given, or else the whole call."""
@@ -137,13 +154,13 @@ class Arguments:
             name,
         )
 
-    def each(self, name: str, value: Any, depth: int = 0) -> tuple[Any, ...]:
+    def each(self, name: str, value: Any, depth: int = 0, count: int = 0) -> tuple[Any, ...]:
         """One value for each variable, from one for all or a list. A value nests `depth` deep."""
-        inner = value
+        inner, count = value, count or len(self.variables)
         for _ in range(depth):
             inner = inner[0] if isinstance(inner, tuple) and inner else None
-        values = value if isinstance(inner, tuple) else (value,) * len(self.variables)
-        if len(values) != len(self.variables):
+        values = value if isinstance(inner, tuple) else (value,) * count
+        if len(values) != count:
             raise self.error(f"Give one {name} for all the columns, or a list of one each.", name)
         return tuple(values)
 

@@ -137,8 +137,7 @@ class Binder:
 
     def _orthogonal(self, name: str, arguments: Arguments) -> Numeric:
         degree = arguments.whole("degree", limits.SERIES_DEGREE)
-        given = arguments.each("domain", arguments.get("domain"), depth=1)
-        domains = [arguments.interval("domain", domain) for domain in given]
+        domains = [arguments.interval("domain", domain) for domain in arguments.domains()]
         axes = [self.number(each) for each in arguments.variables]
 
         def member(axis: int, p: int) -> Polynomial:
@@ -239,7 +238,7 @@ class Binder:
         return Smooth(tuple(self._p_spline(name, arguments, axis) for axis in range(count)))
 
     def _p_spline(self, name: str, arguments: Arguments, axis: int) -> PSpline:
-        expression, cyclic = self.number(arguments.variables[axis]), "period" in arguments.given
+        expression, cyclic = self.number(arguments.variables[axis]), axis >= len(arguments.bounded)
         k = arguments.each("k", arguments.get("k", 20))[axis]
         if not (isinstance(k, int) and 4 <= k <= limits.SMOOTH_SIZE):
             most = f"{limits.SMOOTH_SIZE:,}"
@@ -250,13 +249,12 @@ class Binder:
                 "sp must be above zero, from 1e-100 to 1e100. For no penalty, use bs().", "sp"
             )
         if not cyclic:
-            given = arguments.each("domain", arguments.get("domain"), depth=1)[axis]
-            domain = arguments.interval("domain", given)
-        elif "domain" in arguments.given:
+            domain = arguments.interval("domain", arguments.domains()[axis])
+        elif "domain" in arguments.given and not arguments.bounded:
             raise arguments.error("A cycle's domain is its period. Leave domain= out.", "domain")
         else:
             is_time = self._probe(expression).kind in (Kind.TIME, Kind.DURATION)
-            domain = 0.0, float(arguments.period("period", arguments.get("period"), is_time))
+            domain = 0.0, float(arguments.period("period", arguments.periods[axis], is_time))
         knots = splines.even_knots(arguments, domain, k if cyclic else k - 3)
         local = splines.local_variable(expression, knots, domain, natural=not cyclic)
         local = replace(local, domain=None, period=domain[1]) if cyclic else local

@@ -36,7 +36,7 @@ _UNKNOWNS = {
 
 def lacking(arguments: Arguments) -> list[str]:
     """The arguments that the call needs and was not given."""
-    if "period" in arguments.given:  # A cycle is its own domain.
+    if not arguments.bounded:  # A cycle is its own domain.
         return []
     names = (name for name in _UNKNOWNS[arguments.call.function] if name not in arguments.given)
     return [name for name in names if name != "knots" or knot_count(arguments)]
@@ -101,7 +101,7 @@ def require_complete(factor: Expression) -> None:
 def _example(arguments: Arguments) -> dict[str, Any]:
     """Values that make a valid call, whatever else it was given."""
     if "knots" not in _UNKNOWNS[arguments.call.function]:
-        return {"mean": 0, "sd": 1, "domain": domain_argument([(0, 1)] * len(arguments.variables))}
+        return {"mean": 0, "sd": 1, "domain": domain_argument([(0, 1)] * len(arguments.bounded))}
     steps = knot_count(arguments) + 1
     if "domain" in arguments.given:
         low, high = arguments.interval("domain", arguments.get("domain"))
@@ -119,7 +119,7 @@ def inheriting(factors: Iterable[Expression]) -> Supply:
     def supply(arguments: Arguments) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for name in lacking(arguments):
-            each = [_inherited(arguments, name, x, known) for x in arguments.variables]
+            each = [_inherited(arguments, name, x, known) for x in arguments.bounded]
             if None not in each:
                 values[name] = domain_argument(each)
         return values
@@ -130,7 +130,7 @@ def inheriting(factors: Iterable[Expression]) -> Supply:
 def _inherited(arguments: Arguments, name: str, x: Expression, known: list[Arguments]) -> Any:
     """The argument's value in the known call on `x` that is most like this one, or None."""
     family = ("center", "scale") if name == "mean" else (arguments.call.function,)
-    alike = [other for other in known if other.call.function in family and x in other.variables]
+    alike = [other for other in known if other.call.function in family and x in other.bounded]
     if "knots" in _UNKNOWNS[arguments.call.function]:
         count = len(given_knots(arguments)) or knot_count(arguments)
         alike = [other for other in alike if len(given_knots(other)) == count]
@@ -145,4 +145,4 @@ def _inherited(arguments: Arguments, name: str, x: Expression, known: list[Argum
     best = max(alike, key=likeness)
     if name != "domain":
         return best.get(name)
-    return best.each(name, best.get(name), depth=1)[best.variables.index(x)]
+    return best.domains()[best.variables.index(x)]

@@ -94,20 +94,24 @@ class Meat:
         """`whitened` are the regressors that the residuals are orthogonal to."""
         rounded = high(whitened)
         relative = system.abs_error / np.where(system.norms > 0, system.norms, 1.0)
-        trace = 0.0
+        is_rounded = solved.method == "LAPACK" and rounded.shape[1] >= LAPACK_FROM
+
+        def whiten(grams: DDMatrix) -> Floats:
+            if not is_rounded:
+                return _congruences(whitened, grams)
+            with one_blas_thread():
+                return np.array(rounded @ high(grams) @ rounded.mT)
+
         if effects:
             matrices, trace = self._with_effects(effective.gram[0], whitened[0], effects)
-        elif solved.method == "LAPACK" and rounded.shape[1] >= LAPACK_FROM:
-            with one_blas_thread():
-                matrices = rounded @ high(effective.gram) @ rounded.swapaxes(1, 2)
-            relative = relative + np.sqrt(EPSILON)
         else:
-            matrices = _congruences(whitened, effective.gram)
+            matrices, trace = whiten(effective.gram), 0.0
+            relative = relative + is_rounded * np.sqrt(EPSILON)
         self.trace: Floats = np.trace(matrices, axis1=1, axis2=2) + trace
         """tr H⁻¹M: the rows' decays times their leverages, added up."""
         if solved.smooths:
             # The prior's part of the error, on the scale at which the strengths were chosen.
-            penalty = np.eye(rounded.shape[1]) - rounded @ high(system.gram) @ rounded.mT
+            penalty = np.eye(rounded.shape[1]) - whiten(system.gram)
             matrices += effective.mean_decay[:, None, None] * penalty
         self.errors: Floats = np.einsum("gks,gs->gk", np.abs(rounded), relative * effective.norms)
         self.errors **= 2

@@ -396,7 +396,7 @@ class Solution:
     def meat_digits(self) -> Floats:
         """With a half-life, a limit on the correct digits of each system's standard errors."""
         errors = np.einsum("gk,gkc->gc", self.meat.errors, self.solved.inverse_cholesky**2)
-        shares = errors / np.where(errors > 0, self._decayed_variances, 1.0)
+        shares = errors / np.where(errors > 0, np.maximum(self._decayed_variances, errors), 1.0)
         return digits.as_digits(shares[:, self.shown].max(axis=1, initial=0.0))
 
     @cached_property

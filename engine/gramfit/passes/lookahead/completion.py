@@ -80,7 +80,8 @@ class _Statistics:
                     f"There are no rows in which {name_of(typed)} has a finite value, and "
                     f"{name_of(arguments.call)} needs some. Check the data, where= and weights=."
                 )
-        values["domain"] = unknowns.domain_argument([(each.low, each.high) for each in extents])
+        domains = [(each.low, each.high) for each in extents[: len(arguments.bounded)]]
+        values["domain"] = unknowns.domain_argument(domains)
         if moments := self._summaries.get((variables[0], Moments)):
             given = arguments.get("mean")
             values["mean"] = moments.mean

@@ -7,6 +7,7 @@ full rank and stay banded, and however strong they are, they cannot round the nu
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,21 @@ from gramfit.base.caching import cached_property
 from gramfit.errors import DataError
 from gramfit.solve.double_double import added, high, widened
 from gramfit.solve.smooths.curves import UnpenalisedBasis
-from gramfit.solve.smooths.reml import Reml, Residuals, penalty_of
-from gramfit.solve.sparse import Sparse, as_sparse, inner_products, product
+from gramfit.solve.smooths.factors import BandedEquations, DenseEquations, Residuals
+from gramfit.solve.smooths.penalties import Penalties, penalty_of
+from gramfit.solve.smooths.reml import Reml, Trial
+from gramfit.solve.sparse import Sparse, as_sparse, inner_products, product, stacked
 from gramfit.solve.system import ChosenCurve, Smoothing, Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Integers
 
 _LEAST_ERROR = 5e-7  # The strengths are found to about this.
 _WEAKEST = 1e-10  # Rounding would hide a smaller penalty beside rows of like weights.
+_WEAKEST_IF_DENSE = 1e-24
+_MOST_ERROR = 1e-5  # Of float64, before the strengths are chosen again in double-double.
+_ROUGH = 1e-2  # With more error, even their scan is repeated.
+_ALWAYS_DENSE, _MOST_DENSE = 64, 1000  # Coefficients.
+_DOMINANT = 0.05  # One row's share of all the weight.
 _ROUNDING = 1e-14  # A smaller cosine is what the subtraction of other levels' sums has left.
 
 
@@ -81,15 +89,25 @@ class Smoothed(Solved):
         self._kept = np.concatenate(
             [c.columns.start + k for c, k in zip(curves, kept, strict=True)]
         )
-        own, side = (
-            _pruned(products[self._kept][:, self._kept], squares[self._kept]),
-            cross[:, self._kept],
-        )
-        joint = sparse.bmat([[own, side.T], [side, sparse.identity(len(side))]], format="csr")
+        size = len(self._kept) + len(self._orthonormal)
+        penalties = Penalties(curves, kept, size)
         weights = np.array([squares[curve.columns].mean() or 1.0 for curve in curves])
-        reml = Reml(joint, curves, kept, weights, _weakest(system.sums), df, dispersion)
-        if chosen:
-            reml.fix(np.concatenate([chosen[at].sp for at in order]))
+
+        def banded() -> BandedEquations:
+            own = _pruned(products[self._kept][:, self._kept], squares[self._kept])
+            side = cross[:, self._kept]
+            joint = sparse.bmat([[own, side.T], [side, sparse.identity(len(side))]], format="csr")
+            lead = sum(
+                len(k) for c, k in zip(curves, kept, strict=True) if c.term == curves[0].term
+            )
+            return BandedEquations(joint, penalties, lead)
+
+        def dense() -> DenseEquations:
+            splines = Sparse.of([basis.whole_rows[at] for at in self._kept])
+            rest = np.vstack([self._orthonormal, -fitted.augmented_coef[0, :1]])
+            rows = stacked([splines, as_sparse(rest)])
+            errors = abs(rows.rounded(basis.size)) @ system.abs_error[0]
+            return DenseEquations(rows.congruence(system.gram)[0], errors[:-1], penalties)
 
         def residuals(coef: Floats) -> tuple[DDVector, Residuals]:
             augmented = added(fitted.augmented_coef[0, 0], self._in_basis(coef))
@@ -98,20 +116,34 @@ class Smoothed(Solved):
             free = inner_products(self._orthonormal, pull[None])[:, 0, 0]
             return augmented, Residuals(coef, rss, -np.append(columns(pull)[0, self._kept], free))
 
-        _, first = residuals(np.zeros(joint.shape[0]))
-        with one_blas_thread():
-            try:
+        def optimum(reml: Reml, near: Trial | None = None) -> Trial | None:
+            with one_blas_thread(), suppress(np.linalg.LinAlgError):
+                if near:
+                    return reml.optimum(near.log_sp, first)
                 if isinstance(earlier, Smoothed):
+                    # A working model favours whichever optimum it was made at, unless that one
+                    # misses a signal. Moving both ways could also cycle.
                     trial = reml.optimum(reml.start + earlier._log_sp, first)
+                    trial = reml.global_optimum(trial, only_weaker=True)
                 else:
-                    trial = reml.global_optimum(first)
+                    trial = reml.global_optimum(reml.optimum(reml.start, first))
                 # Again from the residuals in double-double, of which a close fit keeps few digits.
-                trial = reml.optimum(trial, residuals(trial.coef)[1])
-            except np.linalg.LinAlgError:
-                raise DataError(
-                    "The rows and the penalties together do not determine the smooths. Raise sp=, "
-                    "lower k=, or use weights that differ less."
-                ) from None
+                return reml.optimum(trial, residuals(trial.coef)[1])
+            return None
+
+        (_, first), trial = residuals(np.zeros(size)), None
+        lightest, has_dominant_rows = _spread_of_weights(system.sums)
+        if size > (_MOST_DENSE if has_dominant_rows else _ALWAYS_DENSE):
+            weakest = _WEAKEST * float(np.clip(1e3 * lightest, _WEAKEST, 1.0))
+            trial = optimum(reml := Reml(banded(), weights, weakest, df, dispersion))
+        if size <= _MOST_DENSE and (not trial or trial.error > _MOST_ERROR or trial.is_weakest):
+            reml = Reml(dense(), weights, _WEAKEST_IF_DENSE, df, dispersion)
+            trial = optimum(reml, trial if trial and trial.error < _ROUGH else None) or trial
+        if trial is None:
+            raise DataError(
+                "The rows and the penalties together do not determine the smooths. Raise sp=, "
+                "lower k=, or use weights that differ less."
+            )
         self._factor, self._log_sp = trial.factor, trial.log_sp - reml.start
         augmented, last = residuals(trial.coef)
         splines, free = self._centred(trial.coef[None], self._start)
@@ -119,13 +151,15 @@ class Smoothed(Solved):
         self.augmented_coef, self.rss = augmented[None, None], np.array([[[last.rss, 0.0]]])
         self.aliased = np.zeros((1, width), np.bool_)
         self.aliased[0, basis.plain] = aliased[: len(basis.plain)]
-        self.smoothing_error = max(trial.rounding, _LEAST_ERROR)
-        self.repeats, self.method, self.unpenalised = None, "LAPACK", fitted
-        self.is_refined = False
-        self._curves = [(curve, trial.sp[reml.curve_of == at]) for at, curve in enumerate(curves)]
+        self.smoothing_error = max(trial.error, _LEAST_ERROR)
+        self.repeats, self.is_refined, self.unpenalised = None, False, fitted
+        self.method = trial.factor.method
+        self._curves = [
+            (curve, trial.sp[penalties.curve_of == at]) for at, curve in enumerate(curves)
+        ]
         found, hidden = {}, basis.shown.start
         for place, (at, curve) in enumerate(zip(order, curves, strict=True)):
-            mine = reml.curve_of == place
+            mine = penalties.curve_of == place
             edf = max(float(trial.edf[mine].sum()), 0.0) + int((~lost[at]).sum())
             sp = (m.sp or s for m, s in zip(curve.margins, trial.sp[mine].tolist(), strict=True))
             shown = slice(curve.columns.start - hidden, curve.columns.stop - hidden)
@@ -176,8 +210,7 @@ class Smoothed(Solved):
         with one_blas_thread():
             crossed = (self._factor.solve(left)[:count] * right.T[self._kept]).sum(axis=1)
             root = np.linalg.qr(self._factor.forward(left), mode="r") @ right
-            diagonal = np.arange(count, dtype=np.int32)
-            own = self._factor.inverse_at(diagonal, diagonal)
+            own = self._factor.inverse_diagonal(count)
         variances = (root**2).sum(axis=0)
         variances[self._kept] += own + 2 * crossed
         return np.asarray(variances.clip(0)[None])
@@ -206,13 +239,12 @@ class Smoothed(Solved):
         return own, {name: getattr(self, name) for name in names}
 
 
-def _weakest(sums: Sums) -> float:
-    """The least penalty, over the rows' mean weight. Heavy rows must not force a stronger one."""
-    design = sums.design
-    if not design.weights or design.summing.reweighted or design.forgetting:
-        return _WEAKEST
-    lightest = sums.stats.lowest[design.layout.weight] * sums.n / sums.dense[0]
-    return _WEAKEST * float(np.clip(1e3 * lightest, _WEAKEST, 1.0))
+def _spread_of_weights(sums: Sums) -> tuple[float, bool]:
+    """The least weight over the mean, and whether float64 would lose it beside a few heavy rows."""
+    if (slot := sums.design.layout.weight) < 0:
+        return 1.0, False
+    lowest, highest = sums.stats.extents[:, slot] / sums.dense[0]
+    return float(lowest * sums.n), bool(lowest < _WEAKEST * highest and highest > _DOMINANT)
 
 
 def _placed(rows: Floats | Integers, columns: slice, width: int) -> Any:
