@@ -12,7 +12,7 @@ from gramfit.estimators.covariance import GroupErrors
 from gramfit.inference.clusters import clusterings, corrected_meat
 from gramfit.inference.robust import Sandwiches
 from gramfit.inference.whitening import Whitening
-from gramfit.solve.basis import Loadings
+from gramfit.solve.centred_functions import Loadings
 from gramfit.solve.double_double import high
 from gramfit.solve.groups.partition import GroupBatch
 from gramfit.solve.solution import Solution

@@ -19,7 +19,8 @@ from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder
 from gramfit.passes.reading.reader import Reader
 from gramfit.passes.sweeper import packing_of
-from gramfit.solve.basis import Basis, Loadings
+from gramfit.solve.basis import Basis
+from gramfit.solve.centred_functions import Loadings
 from gramfit.solve.coding import UNIT_WEIGHTS
 from gramfit.solve.double_double import diagonal, high
 from gramfit.solve.fixed_effects.effects import Effects

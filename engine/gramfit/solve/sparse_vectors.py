@@ -11,7 +11,8 @@ import numpy as np
 from gramfit.base import limits
 from gramfit.design.layout import ABSENT, Key
 from gramfit.errors import FormulaError, LimitError
-from gramfit.solve.basis import Basis, Loadings
+from gramfit.solve.basis import Basis
+from gramfit.solve.centred_functions import Loadings
 from gramfit.solve.coding import UNIT_WEIGHTS
 from gramfit.solve.double_double import from_lower
 from gramfit.solve.sparse import Sparse

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gramfit.solve.basis import Loadings
+from gramfit.solve.centred_functions import Loadings
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse_vectors import families_of
 from gramfit.sums.sums import Sums

@@ -18,7 +18,8 @@ from gramfit.base import limits
 from gramfit.base.caching import cached_property
 from gramfit.design import Design
 from gramfit.errors import LimitError
-from gramfit.solve.basis import Basis, Loadings
+from gramfit.solve.basis import Basis
+from gramfit.solve.centred_functions import Loadings
 from gramfit.solve.double_double import added, diagonal, high, widened
 from gramfit.solve.fixed_effects.components import Components
 from gramfit.solve.fixed_effects.hidden import HiddenColumns, dummy_count

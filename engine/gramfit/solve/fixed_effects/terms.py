@@ -10,7 +10,7 @@ import numpy as np
 from gramfit.design.factors import Absorbed
 from gramfit.design.layout import ABSENT, COUNT, Key
 from gramfit.solve import rounding
-from gramfit.solve.basis import Loadings
+from gramfit.solve.centred_functions import Loadings
 from gramfit.solve.coding import UNIT_WEIGHTS
 from gramfit.solve.double_double import diagonal, high, with_counts
 from gramfit.solve.sparse_vectors import (
