@@ -112,7 +112,8 @@ def sandwich(whitening: Whitening, response: int, found: Clusters) -> Robust:
             cost = 1.0
             if effective := solution.effective:
                 cost = effective.rss_scale[0] * mean_decays(solution.sums, term.key).mean()
-            df += cost * solution.parameters_of(term)
+            assert solution.effects
+            df += cost * solution.effects.parameters_of(term, solution.singletons)
     meat = corrected_meat(meats, solution.observations[0], df)
     return Robust(solution, response, kind, meat, counts, df=min(sizes) - 1)
 

@@ -12,6 +12,9 @@ from gramfit_kernels.arrays import Floats
 from gramfit_kernels.batch_error import LANE_ERROR
 
 MOST_DIGITS = 15.0
+# A fit is exact if its residuals are within this many roundings, or 1/this of an integer's unit.
+_EXACT_MARGIN = 1024.0
+_MOST_CANCELLATION = 1e4  # Of the columns' roundings that count, as a multiple of the response's.
 _COLUMNS_AT_ONCE = 256  # Python hears Ctrl-C only between products.
 
 
@@ -104,6 +107,19 @@ def _of_fast_batches(
     in_total = influence[:, :, 1:] ** 2 @ norms[slots[1:]] + variances * norms[0] / weight
     at_max, in_total = LANE_ERROR * np.sqrt(at_max), np.sqrt(in_total)
     return Error(at_max * np.sqrt(guess_error), at_max * in_total, LANE_ERROR * guess_error)
+
+
+def least_real_residuals(system: System, solved: Solved, weight_sum: Floats) -> Floats:
+    """(systems, responses): the least norm of residuals that the data's rounding cannot explain."""
+    stored = system.stored_error()
+    rounded = np.einsum("grs,gs->gr", np.abs(high(solved.augmented_coef)), stored)
+    # Huge coefficients that cancel must not excuse residuals that the response plainly shows.
+    rounded = np.minimum(rounded, _MOST_CANCELLATION * system.of_responses(stored))
+    # A response's relative rounding tells its type: 0 for integers, and under EPSILON for times.
+    by_function = system.sums.stats.stored_error[rounding.structure(system.basis).variables]
+    relative = system.of_responses(by_function.max(axis=0)[None])
+    units = np.select([relative == 0, relative < rounding.EPSILON], [1.0, 1e-9])
+    return np.array(rounded * _EXACT_MARGIN + units * np.sqrt(weight_sum)[:, None] / _EXACT_MARGIN)
 
 
 def digits_of(error: Error, coef: Floats, variances: Floats, rss: Floats, df: Floats) -> Floats:

@@ -149,7 +149,7 @@ def _absorbed_columns(solution: Solution, effects: Effects) -> Iterator[str]:
     aliased[: solution.shown.start] = False
     if not aliased.any():
         return
-    names, constant = np.array(solution.basis.names, object), solution.vanishing_columns()
+    names, constant = np.array(solution.basis.names, object), solution.system.vanishing_columns()
     factor = effects.largest.name
     constant &= not (effects.sparse or effects.largest.has_slopes)
     if (aliased & constant).any():

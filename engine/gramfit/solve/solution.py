@@ -18,23 +18,19 @@ from gramfit.errors import DataError, FormulaError, LimitError
 from gramfit.formula import unparse
 from gramfit.solve import digits, far_levels, rounding
 from gramfit.solve.basis import Basis
-from gramfit.solve.double_double import diagonal, high, weight_sum
+from gramfit.solve.double_double import high, weight_sum
 from gramfit.solve.effective_rows import EffectiveRows, Meat
 from gramfit.solve.equations import check_sums, why_no_rows
-from gramfit.solve.factorisation import is_diagonal, rss_given
+from gramfit.solve.factorisation import rss_given
 from gramfit.solve.fixed_effects.effects import Effects
 from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.smooths.curves import unpenalised
-from gramfit.solve.sparse import Sparse
 from gramfit.solve.system import ChosenCurve, Smoothing, Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Integers
 
-# A fit is exact if its residuals are within this many roundings, or 1/this of an integer's unit.
-_MOST_CANCELLATION = 1e4
-_EXACT_MARGIN = 1024.0
 _LEAST_DF = 1e-9  # Of the effective rows. Less may be rounding error.
 _TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
 
@@ -218,22 +214,6 @@ class Solution:
     def fixed_effects(self) -> Sequence[FixedEffect]:
         return self.effects.terms if self.effects else ()
 
-    def parameters_of(self, term: FixedEffect) -> int:
-        """How much a fixed effect's constants add to the rank, beside the intercept."""
-        effects, singletons = self.effects, self.singletons
-        assert effects is not None
-        has_rows = (singletons.counts[term] if singletons else term.counts) > 0
-        if term is effects.largest:
-            return int(has_rows.sum()) - 1
-        rank = effects.ranks[term] - (singletons.parameters[term] if singletons else 0)
-        if not any(each.has_slopes for each in effects.eliminated):
-            return rank
-        if singletons:  # Some of those rows cost the largest term a slope instead.
-            rank += singletons.slopes_lost(effects.largest)
-        # The rank mixes constants with slopes, so the constants are counted from the components.
-        components = effects.components_of(effects.largest, term).second[has_rows]
-        return min(len(components) - len(np.unique(components)), rank, effects.ranks[term])
-
     @property
     def weight_sum(self) -> Floats:
         return weight_sum(self._whole_gram)
@@ -325,7 +305,7 @@ class Solution:
 
     @property
     def _residual_error(self) -> float:
-        """The error of residuals computed row by row, relative to that of the RSS's square root."""
+        """How much smaller the error of the residuals' norm is, if they are computed row by row."""
         errors = np.abs(self.solved.basis_inverse_cholesky[0]) @ self.system.abs_error[0]
         return float(np.linalg.norm(errors)) + column_stats.ROUNDING
 
@@ -335,17 +315,8 @@ class Solution:
         exact: Flags = (self.rss == 0) & (self.df_resid[:, None] > 0)
         if not exact.any():
             return exact
-        stored = self.system.stored_error()
-        tolerance = np.einsum("grs,gs->gr", np.abs(high(self.solved.augmented_coef)), stored)
-        # Huge coefficients that cancel must not excuse residuals that the response plainly shows.
-        tolerance = np.minimum(tolerance, _MOST_CANCELLATION * self.system.of_responses(stored))
-        by_function = self.sums.stats.stored_error[rounding.structure(self.basis).variables]
-        types = self.system.of_responses(by_function.max(axis=0)[None])
-        ticks = np.select([types == 0, types < rounding.EPSILON], [1.0, 1e-9])  # Integers; times.
-        tolerance = (
-            tolerance * _EXACT_MARGIN + ticks * np.sqrt(self.weight_sum)[:, None] / _EXACT_MARGIN
-        )
-        return np.array(exact & (self.rss_floor > tolerance**2))
+        least = digits.least_real_residuals(self.system, self.solved, self.weight_sum)
+        return np.array(exact & (self.rss_floor > least**2))
 
     @property
     def variance(self) -> Floats:
@@ -483,19 +454,4 @@ class Solution:
     @cached_property
     def orthogonal(self) -> bool:
         """Whether the first system's columns, as the formula writes them, are orthogonal."""
-        if self.effects or self.smooths:
-            return False
-        return is_diagonal(*self._as_written(self.system.stored_error()[0]))
-
-    def vanishing_columns(self) -> Flags:
-        """Which of the first system's columns are zero within rounding, once demeaned."""
-        noise = self.system.noise()[0]
-        noise[0] = 0.0
-        gram, sizes = self._as_written(noise)
-        return np.array(diagonal(gram) <= (cholesky.MARGIN * sizes) ** 2)
-
-    def _as_written(self, noise: Floats) -> tuple[DDMatrix, Floats]:
-        """The Gram matrix and the noise of the model's columns, given the noise of the basis."""
-        rows = self.basis.rows(self.sums.centres)[: self.basis.width]
-        sizes = [sum(abs(float(value)) * noise[at] for at, value in row.items()) for row in rows]
-        return Sparse.of(rows).congruence(self.system.gram[:1])[0], np.array(sizes)
+        return not (self.effects or self.smooths) and self.system.has_orthogonal_columns()

@@ -15,10 +15,11 @@ from gramfit.design.factors import PSpline
 from gramfit.formula import Formula
 from gramfit.solve import indicators, rounding
 from gramfit.solve.basis import Basis, BasisKey
-from gramfit.solve.double_double import high
+from gramfit.solve.double_double import diagonal, high
 from gramfit.solve.echelon import Echelon
-from gramfit.solve.factorisation import LAPACK_FROM, Regression
+from gramfit.solve.factorisation import LAPACK_FROM, Regression, is_diagonal
 from gramfit.solve.reorthogonalisation import reorthogonalised
+from gramfit.solve.sparse import Sparse
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
@@ -138,6 +139,23 @@ class System(NamedTuple):
             for function in filter(None, row):
                 bound += abs(float(row[function])) * sizes[:, function]
         return bounds
+
+    def has_orthogonal_columns(self) -> bool:
+        """Whether the first system's columns, as the formula writes them, are orthogonal."""
+        return is_diagonal(*self._as_written(self.stored_error()[0]))
+
+    def vanishing_columns(self) -> Flags:
+        """Which of the first system's columns are zero within rounding, once demeaned."""
+        noise = self.noise()[0]
+        noise[0] = 0.0
+        gram, sizes = self._as_written(noise)
+        return np.array(diagonal(gram) <= (cholesky.MARGIN * sizes) ** 2)
+
+    def _as_written(self, noise: Floats) -> tuple[DDMatrix, Floats]:
+        """The Gram matrix and the noise of the model's columns, given the noise of the basis."""
+        rows = self.basis.rows(self.sums.centres)[: self.basis.width]
+        sizes = [sum(abs(float(value)) * noise[at] for at, value in row.items()) for row in rows]
+        return Sparse.of(rows).congruence(self.gram[:1])[0], np.array(sizes)
 
     def echelon(self, excluded: frozenset[int] = frozenset()) -> Echelon:
         """Its rows are in the basis's order of elimination."""

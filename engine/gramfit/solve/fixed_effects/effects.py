@@ -24,6 +24,7 @@ from gramfit.solve.double_double import added, diagonal, high, widened
 from gramfit.solve.fixed_effects.components import Components
 from gramfit.solve.fixed_effects.hidden import HiddenColumns, dummy_count
 from gramfit.solve.fixed_effects.products import Products
+from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.smooths.curves import unpenalised
 from gramfit.solve.sparse import Sparse, as_sparse, stacked
@@ -154,6 +155,20 @@ class Effects:
         """Whether every term but the largest could be hidden columns."""
         count = self.hidden.width + sum(dummy_count(term, self.sums) for term in self.sparse)
         return count <= limits.COLUMNS and not any(term.has_slopes for term in self.sparse)
+
+    def parameters_of(self, term: FixedEffect, singletons: Singletons | None) -> int:
+        """How much a fixed effect's constants add to the rank, beside the intercept."""
+        has_rows = (singletons.counts[term] if singletons else term.counts) > 0
+        if term is self.largest:
+            return int(has_rows.sum()) - 1
+        rank = self.ranks[term] - (singletons.parameters[term] if singletons else 0)
+        if not any(each.has_slopes for each in self.eliminated):
+            return rank
+        if singletons:  # Some of those rows cost the largest term a slope instead.
+            rank += singletons.slopes_lost(self.largest)
+        # The rank mixes constants with slopes, so the constants are counted from the components.
+        components = self.components_of(self.largest, term).second[has_rows]
+        return min(len(components) - len(np.unique(components)), rank, self.ranks[term])
 
     def components_of(self, first: FixedEffect, second: FixedEffect) -> Components:
         if (first, second) not in self._components:
