@@ -1,4 +1,4 @@
-"""Least squares for a batch of groups at once, in the kernels, and the status of each."""
+"""Solving a batch of groups at once, in the kernels, and finding the status of each."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def stacked_model(design: Design, sums: Sums, estimator: Estimator) -> Design:
 
 
 def _is_least_squares(estimator: Estimator, design: Design) -> bool:
-    """With errors that a stack can have."""
+    """Whether it is ordinary least squares, with classical errors or those of a second pass."""
     is_stacked = estimator.covariance == CLASSICAL or estimator.covariance.needs_rows
     return (
         is_stacked and estimator.penalty is None and not (design.instruments or design.has_smooths)
@@ -95,7 +95,7 @@ def runs(groups: range, length: int) -> list[range]:
 def solve_batches(
     out: Results, problem: Problem, estimator: Estimator, own: OwnLevels, groups: range
 ) -> Iterator[Solution]:
-    """Fill in these groups by least squares, and give the solution of each batch."""
+    """Fill in these groups, and give the least-squares solution of each batch."""
     solve = partial(_solve_batch, out, problem.model.design, estimator, own)
     batches = runs(groups, _BATCH_CELLS // own.basis.size**2)
     return in_threads(solve, batches, problem.reading.runner.threads if problem.reading else None)
@@ -123,8 +123,8 @@ def _solve_batch(
         out.arrays.digits[at] = np.minimum(out.arrays.digits[at], solution.meat_digits[:, None])
     least_digits = out.arrays.digits[at].copy()
 
-    # Unless the fits are plain, a group with anything to report is left to its own solve.
-    is_usual = has_references & ~collinear & (solution.df_resid > 0)
+    # Except in plain least squares, a group with anything to report is left to its own solve.
+    is_usual = has_references & ~(collinear | has_light_reference) & (solution.df_resid > 0)
     if dummies:
         out.is_final[at] = is_usual & (widths > 1)  # It has some column beside the constant.
         if estimator.singletons == "drop":
@@ -137,11 +137,10 @@ def _solve_batch(
     elif _is_least_squares(estimator, design):
         out.is_final[at] = True
     else:
-        out.is_final[at] = is_usual
-        if not _put_errors(out, own, batch, solution, estimator.covariance):
-            out.is_final[at] = False
+        has_errors = _put_errors(out.arrays, own, batch, solution, estimator.covariance, is_usual)
+        out.is_final[at] = is_usual & has_errors
 
-    # Such a level is lost to cancellation here, but not when its group is solved alone.
+    # A light reference level is lost to cancellation here, but not in its group's own solve.
     out.is_final[at] &= ~has_light_reference
     least_digits[has_light_reference] = np.nan
     np.fmin(least_digits, out.arrays.digits[at], out=least_digits, where=out.is_final[at, None])
@@ -192,11 +191,8 @@ def _put(arrays: FitArrays, own: OwnLevels, at: slice, responses: slice, found: 
     own.put(arrays.coef[:, responses], at, found.coef, np.nan)
     own.put(arrays.se[:, responses], at, found.se, np.nan)
     cells = at, responses
-    arrays.rss[cells], arrays.r2[cells], arrays.rss_scale[cells] = (
-        found.rss,
-        found.r2,
-        found.rss_scale,
-    )
+    arrays.rss[cells], arrays.rss_scale[cells] = found.rss, found.rss_scale
+    arrays.r2[cells] = found.r2
     arrays.df_resid[cells] = arrays.df_inference[cells] = found.df_resid[:, None]
     arrays.digits[cells] = np.column_stack([*map(found.digits, range(found.rss.shape[1]))])
 
@@ -216,7 +212,7 @@ def _put_penalised(
         system = ordinary.system._replace(basis=Basis(model, ordinary.sums, basis.model))
         equations = PenalisedEquations(system)
         found, is_minimum = minimise_with_guessed_signs(equations.centred, l1, l2)
-        # The columns of a level that the group lacks are zero, but so may others be.
+        # A missing level's columns are zero. If others are too, only an own solve can tell which.
         absent = ~equations.centred.varies & (widths < basis.width)[:, None]
         absent[:, 0] &= not model.formula.intercept
         is_final &= is_minimum & (absent.sum(axis=1) == basis.width - widths)
@@ -228,16 +224,21 @@ def _put_penalised(
 
 
 def _put_errors(
-    out: Results, own: OwnLevels, batch: GroupBatch, solution: Solution, covariance: CovarianceType
+    arrays: FitArrays,
+    own: OwnLevels,
+    batch: GroupBatch,
+    solution: Solution,
+    covariance: CovarianceType,
+    is_usual: Flags,
 ) -> bool:
-    """Copy in robust errors that the sums give, unless each group must find its own."""
-    arrays, at = out.arrays, batch.span
+    """Copy in robust errors that the sums give. False if each group must find its own."""
+    at = batch.span
     for response in range(len(solution.basis.responses)):
         if not (found := covariance.of_groups(solution, response, batch)):
             return False
         own.put(arrays.se[:, response], at, found.se, np.nan)
         arrays.df_inference[at, response] = found.df
-        lacking = out.is_final[at] & (np.isnan(found.se) & ~solution.aliased).any(axis=1)
+        lacking = is_usual & (np.isnan(found.se) & ~solution.aliased).any(axis=1)
         arrays.limit((at, response), found.digits, lacking)
     return True
 
