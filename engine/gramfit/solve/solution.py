@@ -312,9 +312,10 @@ class Solution:
     @cached_property
     def hides_residuals(self) -> Flags:
         """Whether a fit that looks exact could have residuals that the stored values would show."""
-        exact: Flags = (self.rss == 0) & (self.df_resid[:, None] > 0)
-        if not exact.any():
+        exact: Flags = self.rss == 0
+        if not np.count_nonzero(exact):
             return exact
+        exact &= self.df_resid[:, None] > 0
         least = digits.least_real_residuals(self.system, self.solved, self.weight_sum)
         return np.array(exact & (self.rss_floor > least**2))
 
