@@ -11,7 +11,7 @@ from gramfit_kernels.column_stats import (
 )
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.double_double import add_product
-from gramfit_kernels.packing import GROUP
+from gramfit_kernels.packing import BLOCK, GROUP
 from gramfit_kernels.vectors import LANES, fma, lane, load, read_only, splat, totals
 
 # The error of a lane's sum of 64 products, relative to the columns' block norms: three standard
@@ -126,12 +126,13 @@ def _guess_rounding(
     return float(_RESPONSE_ERROR**2 * block_share * abs(explained) + _TERM_ERROR**2 * terms)
 
 
-@kernel("f8[1] i4[2] i8 i8 f8[1] f8[2]! f8[2]! f8[2]! f8[2]! f8[1]!")
+@kernel("f8[1] i4[2] i8 i8 i8 f8[1] f8[2]! f8[2]! f8[2]! f8[2]! f8[1]!")
 def estimate_error(
     gram: Floats,
     entry: Indices,
     response: int,
     rows: int,
+    block: int,
     guess: Floats,
     matrix: Floats,
     lower: Floats,
@@ -161,7 +162,8 @@ def estimate_error(
         stats[MAX_BLOCK_NORM, i] = block_norm
         stats[BLOCK_NORM_GUESSES, i] = block_norm * guess[i]
         stats[BLOCK_NORM_SQUARES, i] = block_norm * guess[i] ** 2
-    own = _guess_rounding(gram, entry, stats[BLOCK_NORMS], block_share, guess)
+    unscale = (BLOCK / block) ** 2  # The norms are scaled for short lanes, which help no guess.
+    own = unscale * _guess_rounding(gram, entry, stats[BLOCK_NORMS], block_share, guess)
     products = stats[BLOCK_NORMS, response] + guess_error
     stats[BLOCK_NORMS, response] += own
     if not (rss > 0.0 and block_share < math.inf):
@@ -170,7 +172,7 @@ def estimate_error(
     better_own = _guess_rounding(gram, entry, stats[BLOCK_NORMS], block_share, read_only(better))
     return (
         scale * math.sqrt(inflation * products + own),
-        scale * math.sqrt(inflation * block_share * rss + better_own),
+        scale * math.sqrt(inflation * block_share * rss + unscale * better_own),
     )
 
 

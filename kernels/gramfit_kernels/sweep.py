@@ -37,6 +37,7 @@ class Guess(NamedTuple):
     coefficients: Floats  # One for each summed column; zeros for the exact kernel.
     response: int
     seed: int  # Of the factors that scatter the rounding.
+    block: int = BLOCK  # Its rows. With fewer, a lane's error shrinks, and so do the block norms.
 
 
 class Tiling(NamedTuple):
@@ -134,7 +135,7 @@ def _sweep(
     kernel subtracts the guess from the response, and randomises its rounding unless it is given a
     table or a `linearisation`.
     """
-    coefficients, response, seed = guess
+    coefficients, response, seed, block = guess
     exact, tiles, places, diagonal = tiling
     gram, stats, z, lists, sizes, tile_sums = workspace
     count, weight = len(coefficients), packing.weight
@@ -149,8 +150,8 @@ def _sweep(
     for i in range(len(flat)):
         flat[i] = 0.0
 
-    for first in range(0, stop, BLOCK):
-        used = min(BLOCK, stop - first)
+    for first in range(0, stop, block):
+        used = min(block, stop - first)
         width, following = padded(used), min(first + BLOCK, stop - 1)
         factor = 0.0 if exact else 1.0 if is_unscaled else _block_factor(seed + first)
         pack(
@@ -184,7 +185,7 @@ def _sweep(
             add_by_key(z, left, tail_of, pairs, keys, lists[2], exact, sums)
 
     for slot in range(count):
-        stats[BLOCK_NORMS, slot] = math.sqrt(stats[BLOCK_NORMS, slot])
+        stats[BLOCK_NORMS, slot] = math.sqrt(stats[BLOCK_NORMS, slot]) * (block / BLOCK)
     finite, words = True, tile_sums.shape[1] // 2
     for e in range(len(places)):
         at = places[e]
@@ -197,7 +198,7 @@ def _sweep(
 
 # Compiled apart, so that least squares does not wait for the likelihoods.
 _ARGUMENTS = (
-    f"i8[2] i8 i4[1] f8[1] {PACKING} Guess(f8[1],i8,i8) Tiling(b1,i4[2],i4[1],i4[1]) i8[2]"
+    f"i8[2] i8 i4[1] f8[1] {PACKING} Guess(f8[1],i8,i8,i8) Tiling(b1,i4[2],i4[1],i4[1]) i8[2]"
     " Workspace(f8[2],f8[2],f8[2],i8[2],f8[1],f8[2])"
 )
 sweep = kernel(f"{_ARGUMENTS} none")(_sweep)

@@ -9,6 +9,7 @@ from flint import fmpq, fmpq_mat
 
 from gramfit_kernels import batch_error, column_stats
 from gramfit_kernels.arrays import aligned_zeros
+from gramfit_kernels.packing import BLOCK
 from tests.kernels.operands import assert_within, exact, joined, random_values, split, triangle
 
 
@@ -21,7 +22,7 @@ def estimate_error(gram, block_norms, guess):
     )
     stats[column_stats.BLOCK_NORMS] = block_norms
     error, _ = batch_error.estimate_error(
-        gram[*pairs.T].astype(float), entry, len(gram) - 1, int(gram[0, 0]), guess,
+        gram[*pairs.T].astype(float), entry, len(gram) - 1, int(gram[0, 0]), BLOCK, guess,
         aligned_zeros(16, 16), aligned_zeros(16, 16), aligned_zeros(4, 16), stats, better,
     )  # fmt: skip
     return error, better, stats

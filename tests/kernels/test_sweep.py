@@ -89,7 +89,9 @@ def tiling(height, width):
     return np.int32(tiles), places.ravel(), places.diagonal().copy()
 
 
-def run_sweep(rows, weighted=False, guess=None, tables=(), inputs=INPUTS, linearisation=None):
+def run_sweep(
+    rows, weighted=False, guess=None, tables=(), inputs=INPUTS, block=BLOCK, linearisation=None
+):
     """The Gram matrix, or None unless finite, and the statistics. A guess picks the fast kernel."""
     shape = EXACT_TILE if guess is None else FAST_TILE
     tiles, kept = tiling(*shape), column_stats.blank(SLOTS).copy()
@@ -100,7 +102,7 @@ def run_sweep(rows, weighted=False, guess=None, tables=(), inputs=INPUTS, linear
     )  # fmt: skip
     given = (
         inputs, SIZE, rows, CENTRES, packing(weighted),
-        sweep.Guess(np.zeros(SUMMED) if guess is None else guess, RESPONSE, 5),
+        sweep.Guess(np.zeros(SUMMED) if guess is None else guess, RESPONSE, 5, block),
         sweep.Tiling(guess is None, *tiles), np.int64(tables).reshape(-1, 5), workspace,
         linearisation,
     )  # fmt: skip
@@ -119,14 +121,17 @@ def test_exact_sums_are_within_the_stated_rounding(weighted, rows):
 
 @ROWS
 @pytest.mark.parametrize("weighted", [False, True])
-def test_fast_sums_take_the_guess_from_the_response(weighted, rows):
+@pytest.mark.parametrize("block", [BLOCK, BLOCK // 4])
+def test_fast_sums_take_the_guess_from_the_response(block, weighted, rows):
     z, weights = used(every_row(), rows), used(WEIGHTS, rows) if weighted else None
     guess, before = np.array([0.3, 3, *[0] * 7]), norms_of(z, weights)
     z[RESPONSE] -= exact(guess) @ z
     bound = np.outer(before, norms_of(z, weights))
-    assert_within(
-        1e-15 * (bound + bound.T), run_sweep(rows, weighted, guess)[0], exact_gram(z, weights)
-    )
+    found, stats = run_sweep(rows, weighted, guess, block=block)
+    assert_within(1e-15 * (bound + bound.T), found, exact_gram(z, weights))
+    squares = z[1].astype(float) ** 2 * (weights if weighted else 1)
+    norm = np.linalg.norm(np.add.reduceat(squares, np.arange(0, len(squares), block)))
+    assert stats[column_stats.BLOCK_NORMS, 1] == pytest.approx(norm * block / BLOCK)
 
 
 @ROWS

@@ -151,6 +151,20 @@ def test_a_shorter_series_is_spread_if_the_fast_kernel_fails(spread, monkeypatch
     np.testing.assert_allclose(fit.coef[1:], expected.view(float), rtol=0, atol=1e-14)
 
 
+@pytest.mark.parametrize("order", [3, 6, 30])
+def test_sorted_times_need_only_the_fast_kernel(order, spread, monkeypatch):
+    monkeypatch.setattr(long_series, "_LONG", order + 1)
+    t = np.arange(1 << 20) / (1 << 20)
+    y = np.sign(t - 0.5) + 0.06 * np.random.default_rng(0).normal(size=len(t))
+    fit = gramfit.fit(f"y ~ fourier(t, {order}, period=1)", {"t": t, "y": y})
+    assert not spread
+    assert fit._estimates.solution.sums.stats.max_block_norm.any()
+    expected = 2 * np.fft.rfft(y)[1 : order + 1].conj() / len(t)
+    np.testing.assert_allclose(
+        fit.coef[1:], expected.view(float), rtol=1e-15, atol=1e-12 * fit.se[1]
+    )
+
+
 def test_a_series_in_an_interaction_is_left_to_the_other_kernels(spread):
     rows = rows_at(TIMES["shuffled"])
     fit = gramfit.fit(f"y ~ x + w:{SERIES}", rows)

@@ -14,12 +14,13 @@ from gramfit.passes.keyed import KeyedAccumulation
 from gramfit.passes.origin import Origin
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
-from gramfit.passes.sweeper import NO_TABLES, sweeper_for
+from gramfit.passes.sweeper import NO_TABLES, ErrorEstimate, sweeper_for
 from gramfit.sources.piece import Batch
 from gramfit.sums.centring import Move
 from gramfit.sums.sums import Sums
 from gramfit.sums.time_spans import united
 from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.packing import BLOCK
 
 # The most error, as a fraction of a standard error, that the fast kernel may leave in a batch.
 TOLERANCE = 2e-12
@@ -27,6 +28,7 @@ _FEWEST_FAST_COLUMNS = 5  # Below this the exact kernel is as quick.
 _SMALL_WORK = 1 << 22  # Rows times columns², which the exact kernel does in about a millisecond.
 _FEWEST_FAST_ROWS = 4096
 _TRIAL_MARGIN = 4  # A trial's few rows make the columns look more collinear than they are.
+_MANY_COLUMNS = 40  # With fewer, a short block's fixed costs show.
 _TRIAL_RUN = 8  # Neighbouring rows that a trial takes together, for they share a cache line.
 
 
@@ -72,6 +74,7 @@ class Accumulation(Reducer[Sums]):
         self._seed, self._rows = position << 40, 0
         self._guess: Floats | None = None  # Coefficients that suited the last batch,
         self._guess_centres = self._current.centres if origin else layout.origins  # about these.
+        self._step = BLOCK  # The rows that the fast kernel sums at a time.
         self._failures = self._wait = 0  # Exponential back-off from the fast kernel, in blocks.
         # Whether to look for NaNs before summing. A keyed table could not give them back.
         self._screens = bool(reader.labels)
@@ -137,12 +140,20 @@ class Accumulation(Reducer[Sums]):
         centres = sweeper.centres(block, self._guess_centres, exact=False)
         guess, seed = self._guess, self._seed + self._rows
         tries = 1
+
+        def sweep(rows: Block, guess: Floats) -> ErrorEstimate | None:
+            estimate = sweeper.fast(rows, centres, guess, response, seed, self._step)
+            if is_checked_later and estimate and sweeper.drop_short_arcs(estimate.guess):
+                # The times are sorted. Shorter blocks have less error, as a guess would.
+                self._step = BLOCK // 8 * (2 if layout.count >= _MANY_COLUMNS else 3)
+            return estimate
+
         if guess is not None and centres is not self._guess_centres:
             guess[response] = -1.0
             guess = Move(layout, centres, self._guess_centres).pull_back(guess)
             guess[response] = 0.0
         elif guess is None and (trial := _trial_rows(block, layout.count)) is not None:
-            estimate = sweeper.fast(trial, centres, sweeper.no_guess, response, seed)
+            estimate = sweep(trial, sweeper.no_guess)
             if estimate is None:
                 return False
             guess, tries = estimate.guess, int(estimate.forecast <= _TRIAL_MARGIN * tolerance)
@@ -150,7 +161,7 @@ class Accumulation(Reducer[Sums]):
             guess, tries = sweeper.no_guess, 2  # The block is its own trial.
         self._guess, self._guess_centres = None, centres
         for _ in range(tries):
-            if (estimate := sweeper.fast(block, centres, guess, response, seed)) is None:
+            if (estimate := sweep(block, guess)) is None:
                 return False
             if estimate.error <= tolerance:
                 self._guess, self._failures = estimate.guess, 0

@@ -9,7 +9,7 @@ import numpy as np
 from gramfit.design.layout import Layout
 from gramfit.design.variables import Phase, Wave
 from gramfit_kernels import waves
-from gramfit_kernels.arrays import DDArray, DDVector, Floats, Indices, Integers
+from gramfit_kernels.arrays import DDArray, DDVector, Flags, Floats, Indices, Integers
 from gramfit_kernels.linear_maps import apply_sparse
 
 _MOST_ROUNDINGS = 24  # A wave that would inherit more is evaluated afresh.
@@ -26,6 +26,16 @@ def _cosines(layout: Layout) -> Iterator[tuple[int, Angle, list[tuple[int, int]]
         if isinstance(wave, Wave) and not wave.sine:
             terms = [(layout.inputs[phase], multiple) for phase, multiple in wave.angle]
             yield slot, tuple(sum(m for p, m in terms if p == phase) for phase in phases), terms
+
+
+def phases_by_column(layout: Layout) -> Flags:
+    """(count, slots): whether each summed column depends on the phase in each slot."""
+    depends = np.zeros((layout.count, layout.slots), np.bool_)
+    for slot, _, terms in _cosines(layout):
+        depends[slot : slot + 2, [phase for phase, _ in terms]] = True
+    for slot, first, second in layout.products:
+        depends[slot] = depends[first] | depends[second]
+    return depends
 
 
 def wave_program(layout: Layout) -> Integers:

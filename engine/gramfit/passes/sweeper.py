@@ -16,13 +16,14 @@ from gramfit.passes.reading.block import Block
 from gramfit.passes.tiling import tile
 from gramfit.sums.column_stats import ColumnStats
 from gramfit_kernels import centres, sweep
-from gramfit_kernels.arrays import Floats, Integers, aligned_zeros
+from gramfit_kernels.arrays import Flags, Floats, Integers, aligned_zeros
 from gramfit_kernels.batch_error import estimate_error, restore_response
 from gramfit_kernels.packing import STRIDE, Packing
 from gramfit_kernels.sweep import Guess, Tiling, Workspace
 from gramfit_kernels.tiles import EXACT_TILE, FAST_TILE
 
 NO_TABLES = np.empty((0, 5), np.int64)
+_LEAST_ARC = 0.75  # Of a turn, for rows to show the coefficients of its waves.
 
 
 class ErrorEstimate(NamedTuple):
@@ -57,6 +58,10 @@ class _Plans:
         places = tiling.places.copy()
         places[kept] = -1
         return tiling._replace(places=places)
+
+    @cached_property
+    def phases(self) -> Flags:
+        return harmonics.phases_by_column(self._layout)
 
     @cached_property
     def fast(self) -> tuple[Tiling, harmonics.Identities | None]:
@@ -114,12 +119,15 @@ class Sweeper:
         return self._sweep(block, about, self._unused_guess, tiling, tables)
 
     def fast(
-        self, block: Block, about: Floats, guess: Floats, response: int, seed: int
+        self, block: Block, about: Floats, guess: Floats, response: int, seed: int, step: int
     ) -> ErrorEstimate | None:
-        """Fill `gram` and `stats`, with the response less the guess. None unless finite."""
+        """Fill `gram` and `stats`, with the response less the guess. None unless finite.
+
+        `step` is the rows to sum at a time in float64: BLOCK, or fewer for less error.
+        """
         tiling, identities = self._plans.fast
         seed += zlib.crc32(guess.data)  # So that separate updates do not share their factors.
-        if not self._sweep(block, about, Guess(guess, response, seed), tiling, NO_TABLES):
+        if not self._sweep(block, about, Guess(guess, response, seed, step), tiling, NO_TABLES):
             return None
         if identities:
             identities.fill(self.gram)
@@ -129,12 +137,28 @@ class Sweeper:
             entry,
             response,
             block.count,
+            step,
             guess,
             *self._error_scratch,
             self.stats.values,
             better,
         )
         return ErrorEstimate(error, forecast, better)
+
+    def drop_short_arcs(self, guess: Floats) -> bool:
+        """Take from a guess any waves of which the last sweep saw only a short arc. True if any.
+
+        Their coefficients would not suit other rows. The constant takes their mean.
+        """
+        layout, stats, sums = self._layout, self.stats, self.gram[0, 0]
+        phases = np.flatnonzero(layout.frequencies[:, 0])
+        arcs = (stats.highest[phases] - stats.lowest[phases]) * layout.frequencies[phases, 0]
+        if not len(short := phases[np.abs(arcs) < _LEAST_ARC]):
+            return False
+        dropped = self._plans.phases[:, short].any(axis=1)
+        guess[0] += guess[dropped] @ sums[layout.tables[()].entry[0, dropped]] / sums[0]
+        guess[dropped] = 0.0
+        return True
 
     def restore_response(self, guess: Floats, response: int) -> None:
         """Add the guess back to the response in `gram`."""
