@@ -141,6 +141,16 @@ def test_categories_and_fixed_effects_have_a_grid_for_each_level(terms, spread):
     np.testing.assert_allclose(fit.se[own], expected.se, rtol=1e-12)
 
 
+def test_sums_by_level_are_saved_and_updated(tmp_path, spread):
+    rows = rows_at(TIMES["far"]) | {"g": np.arange(ROWS) % 3}
+    table, state = pa.table(rows), tmp_path / "state"
+    fit = gramfit.fit(f"y ~ x + {SERIES} + C(g)", table[:1000], save=state)
+    assert fit._estimates.solution.sums is spread[0]
+    dummies = [1.0 * (rows["g"] == level) for level in (1, 2)]
+    fit = gramfit.load(state).update(table[1000:]).solve()
+    assert_exact(fit, [rows["x"], *waves(rows["t"]), *dummies], rows)
+
+
 def test_a_shorter_series_is_spread_if_the_fast_kernel_fails(spread, monkeypatch):
     monkeypatch.setattr(long_series, "_LONG", ORDER + 1)
     t = np.linspace(0, 7, 600_000, endpoint=False)

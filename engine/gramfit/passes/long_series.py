@@ -76,8 +76,8 @@ class Series(NamedTuple):
         short, grid = Solution.of(sums, sums.design), periodic.grid._replace(labels=self.labels)
         guess = np.zeros((2, self.design.layout.count))
         guess[:, self._summed] = _coef_by_slot(short)
-        units = np.eye(self.design.layout.count)[:, self._summed]
-        columns = Columns(_combinations(short, units[self._others]))
+        others = np.equal.outer(self._others, self._summed).astype(np.float64)
+        columns = Columns(_combinations(short, others))
         found = spread(short, model, reading, grid, columns)
         sums = self._lengthened(short, periodic, found, guess, is_refined=False)
         first = Solution.of(sums, sums.design)
@@ -90,7 +90,7 @@ class Series(NamedTuple):
         cells = periodic.cells_of(guess[[self.waves, self.waves + 1]])
         less_terms = -guess
         less_terms[[*self.waves, *(self.waves + 1)]], less_terms[self._response] = 0.0, 1.0
-        wanted = np.vstack([units[self._others], less_terms[self._summed]])
+        wanted = np.vstack([others, less_terms[self._summed]])
         found = spread(
             short, model, reading, grid, _Refining(_combinations(short, wanted), grid, cells)
         )
@@ -125,36 +125,28 @@ class Series(NamedTuple):
         layout, response, own = self.design.layout, self._response, slice(1, len(self.waves) + 1)
         waves, columns = np.stack([self.waves, self.waves + 1]), [0, response, *self._others]
         sums, shape = self._with_room(short.sums), short.sums.shape(self.labels)
-        keys = math.prod(shape)
-        seen = np.flatnonzero(found.grids[keys - 1 :: -1].any(axis=1))
-        transforms = np.array([
-            periodic.wave_sums(np.stack([found.grids[at], found.low[at]]))
-            for at in (*(keys - 1 - seen), *range(keys, len(found.grids)))
-        ]).swapaxes(1, 2)  # fmt: skip
-        by_key, rest = transforms[: len(seen)], transforms[len(seen) :]  # Words, parts, harmonics.
-        every = np.indices(shape, np.int32).reshape(len(shape), keys)
-        codes = dict(zip(self.labels, every.take(seen, axis=1), strict=True))
+        codes, by_key, rest = self._transformed(periodic, found, shape)
         for key, (pairs, entry) in layout.tables.items():
-            if key and entry[0, waves[0, 0]] >= 0:
-                part = np.zeros((len(seen), 2, len(pairs)))
+            if key and entry[0, waves[0, 0]] >= 0:  # It has the first harmonic already.
+                part = np.zeros((len(by_key), 2, len(pairs)))
                 part[:, :, entry[0, waves[:, 1:]]] = by_key[..., 2 : own.stop]
-                rows = TableRows([codes[label] for label in key], np.zeros_like(seen), part)
+                rows = TableRows([codes[at] for at in key], np.zeros(len(part), np.int64), part)
                 sums.tables[key].merge(rows, sums.shape(key))
 
         entry, (gram,) = layout.tables[()].entry, sums.tables[()].sums
         places = entry[np.ix_(self._summed, self._summed)]
-        exact, weights = gram[:, places], _total(by_key, widened(np.ones(len(seen))))
+        exact, weights = gram[:, places], _total(by_key, widened(np.ones(len(by_key))))
         spreading.multiply_waves(weights / 2, self.waves, entry, gram)
         for column, transform in zip(columns, (weights, *rest), strict=False):
             gram[:, entry[column, waves]] = transform[..., own]
         if self.labels:
             at, effects = entry[response, waves].ravel(), _level_effects(short, codes)
             gram[:, at] = added(gram[:, at], _total(by_key[..., own], effects).reshape(2, -1))
-        if is_refined:
-            gram[:, entry[response, columns]] = rest[[0, *range(-len(columns) + 1, 0)], :, 0, 0].T
+        if is_refined:  # Harmonic 0 is the plain sum, of the residuals and of their products.
+            gram[:, entry[response, columns]] = rest[[0, *range(1 - len(columns), 0)], :, 0, 0].T
         for word in guess:
             restore_response(entry, response, word, gram)
-        if not is_refined:  # There, exact sums would not match the rounding of the others.
+        if not is_refined:  # Refined sums must all share the rounding of the waves' products.
             gram[:, places] = exact
 
         norms = np.zeros(layout.count)
@@ -165,6 +157,21 @@ class Series(NamedTuple):
         sums.stats.block_norm_moments[:, : layout.count] = norms * guess[0] ** np.c_[:3]
         return sums
 
+    def _transformed(
+        self, periodic: PeriodicGrid, found: Spread, shape: tuple[int, ...]
+    ) -> tuple[Codes, Floats, Floats]:
+        """The combinations of levels that have rows, their weights' sums, and the other columns'.
+
+        Sums are (grids, two words, cosine and sine, harmonics).
+        """
+        keys = math.prod(shape)
+        seen = np.flatnonzero(found.grids[keys - 1 :: -1].any(axis=1))
+        grids = *(keys - 1 - seen), *range(keys, len(found.grids))
+        words = (np.stack([found.grids[at], found.low[at]]) for at in grids)
+        sums = np.array([periodic.wave_sums(each) for each in words]).swapaxes(1, 2)
+        codes = np.indices(shape, np.int32).reshape(len(shape), keys).take(seen, axis=1)
+        return dict(zip(self.labels, codes, strict=True)), sums[: len(seen)], sums[len(seen) :]
+
     def _with_room(self, short: Sums) -> Sums:
         """The short model's sums in the whole model's tables, with zeros for the other waves."""
         design = self.design.with_meanings(short.design.meanings)
@@ -173,11 +180,9 @@ class Series(NamedTuple):
         sums.stats.values[:, self.slots] = short.stats.values
         for key, (pairs, entry) in design.layout.tables.items():
             sums.tables[key] = table = short.tables[key].copy()
-            own = short.design.layout.tables[key]
+            own_pairs, own_entry = short.design.layout.tables[key]
             longer = np.zeros((table.size, 2, len(pairs)))
-            longer[:, :, entry[*self.slots[own.pairs.T]]] = table.sums[
-                :, :, own.entry[*own.pairs.T]
-            ]
+            longer[..., entry[*self.slots[own_pairs.T]]] = table.sums[..., own_entry[*own_pairs.T]]
             table.replace_sums(longer)
         return sums
 
