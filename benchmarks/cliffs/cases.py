@@ -131,8 +131,8 @@ def terms(model: Model, *, streaming: bool = False, small: bool = False) -> None
 
 def effects(model: Model, probability: float, *counts: int) -> None:
     if model.chance(probability):
-        names = ["firm", "year", "town"][: model.pick(1, 1, 2, 2, 3)]
-        choices = {"firm": counts or (100, 3000, 100_000), "year": (20, 200), "town": (10, 2000)}
+        names = ["firm", "season", "town"][: model.pick(1, 1, 2, 2, 3)]
+        choices = {"firm": counts or (100, 3000, 100_000), "season": (20, 200), "town": (10, 2000)}
         model.shape.absorbed = [model.label(name, *choices[name]) for name in names]
         model.after_terms += " | " + " + ".join(names)
 
@@ -150,7 +150,7 @@ def errors(model: Model, *kinds: str) -> None:
         )
         model.options |= {"time": "period", "lags": shape.lags}
     elif kind != "classical":
-        names = ["firm", "year"][: 1 + (kind == "two-way")]
+        names = ["firm", "season"][: 1 + (kind == "two-way")]
         shape.clusters = [
             model.label(name, *((50, 3000, 100_000) if name == "firm" else (20, 200)))
             for name in names
