@@ -321,6 +321,18 @@ def test_the_band_of_a_smooth_has_the_noise_of_the_rows_and_the_bias_under_the_p
     assert errors**2 == pytest.approx(variance * unit, rel=1e-8)
 
 
+@pytest.mark.parametrize(("time", "half_life"), [("t", 2), ("when", "2d")])
+def test_plots_draw_each_row_with_the_probability_of_its_decay(time, half_life):
+    pytest.importorskip("matplotlib")
+    rows = sample(20_000).assign(y=lambda rows: rows.y + 1000 * (rows.t < 40))
+    fit = state(half_life=half_life, time=time).update(rows).solve()
+    (dots, *_) = fit.plot("residuals", rows, x="t").axes[0].collections
+    ages = rows.t.max() - dots.get_offsets()[:, 0]
+    assert len(ages) == pytest.approx(decays(rows, 2).sum(), rel=0.1)
+    assert np.ma.median(ages) == pytest.approx(2, rel=0.2)
+    assert np.abs(fit.plot("qq", rows).axes[0].lines[0].get_ydata()).max() < 6
+
+
 def test_removing_the_latest_rows_brings_back_those_that_they_erased():
     rows = sample(4000, 4000.0)
     early, middle, late = rows[:1000], rows[1000:2500], rows[2500:]

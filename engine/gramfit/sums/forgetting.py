@@ -93,11 +93,15 @@ def refuse_gaps(design: Design, spans: Spans, known: Iterable[Spans]) -> None:
     )
 
 
+def latest_of(sums: Sums) -> float:
+    assert sums.design.forgetting
+    return float(sums.stats.highest[sums.design.layout.inputs[sums.design.forgetting.time]])
+
+
 def latest_time(sums: Sums) -> str:
     forgetting = sums.design.forgetting
     assert forgetting
-    latest = sums.stats.highest[sums.design.layout.inputs[forgetting.time]]
-    return time_in_words(latest, is_dated=forgetting.is_dated)
+    return time_in_words(latest_of(sums), is_dated=forgetting.is_dated)
 
 
 def time_in_words(time: float, *, is_dated: bool) -> str:

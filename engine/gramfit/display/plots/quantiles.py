@@ -8,7 +8,7 @@ import numpy as np
 
 from gramfit.base.buffers import from_numpy
 from gramfit.display.plots.canvas import DATA, MODEL, Canvas
-from gramfit.display.plots.sample import no_rows_error, residual_predictor, weights_of
+from gramfit.display.plots.sample import no_rows_error, residual_predictor, thinned, weights_of
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
 from gramfit.parallel import Runner
@@ -56,7 +56,8 @@ def draw_quantiles(canvas: Canvas, estimates: Estimates, source: Source, runner:
     name = "Residual × √weight" if options.weights and not _counts_rows(estimates) else "Residual"
     canvas.label(
         f"Quantiles of the residuals of {estimates.formula}",
-        f"{n:,} rows. The band is a pointwise 95% interval for a normal sample.",
+        f"{n:,} rows{' drawn by their decay' * bool(options.half_life)}. The band is a pointwise "
+        "95% interval for a normal sample.",
         "Normal quantile",
         "Residual / stated error" if options.has_known_variance else name,
     )
@@ -82,7 +83,8 @@ def _distinct_residuals(
 
     def of_piece(batches: Iterable[Batch]) -> Histogram:
         histogram = Histogram(_BINS, None, None)
-        for batch, columns, _ in predictor.predicted(batches):
+        for predicted in predictor.predicted(batches):
+            batch, columns, _ = thinned(estimates, predicted)
             weights = weights_of(estimates, batch.data)
             scaled = columns["residual"] * (1.0 if repeated else np.sqrt(weights))
             histogram.add(Sample(from_numpy(scaled), weights > 0, weights if repeated else None))

@@ -23,6 +23,7 @@ from gramfit.parallel import Runner
 from gramfit.predict.output_table import kept_column, kept_fields
 from gramfit.predict.predictor import Predicted, Predictor
 from gramfit.sources import Batch, Source, open_source
+from gramfit.sums.forgetting import latest_of
 from gramfit_kernels.arrays import Floats
 
 SAMPLE_ROWS = 20_000
@@ -88,7 +89,8 @@ class PlotData:
         self.others = [] if residuals else [name for name in used if name not in across]
         self._typical = _typical(self._sample.rows, self.others, design.label_columns)
         self._unfiltered = Predictor(estimates, open_source(self._sample.rows), filtered=False)
-        self.points = next(self._points([Batch(self._sample.rows, "the sample", 0)]))
+        sample = Batch(self._sample.rows, "the sample", 0)
+        self.points = next(self._points(self._predictor.predicted([sample])))
         if not len(self.points.y) and not self.others:
             raise DataError(
                 "No row with a residual has a place on the axes and a weight. Choose another x=."
@@ -119,6 +121,7 @@ class PlotData:
         rows = f"{bins.rows:,} rows"
         if bins.rows < self.rows and bins.rows <= len(self.points.y):
             rows = f"{bins.rows:,} of {self.rows:,} rows"
+        rows += " drawn by their decay" * bool(self._estimates.model.design.forgetting)
         beyond = f", of which {bins.beyond:,} beyond the axes" * bool(bins.beyond)
         others = listed(self.others) if len(self.others) <= 4 else "the other predictors"
         held = f" Adjusted to the median or commonest value of {others}." * bool(self.others)
@@ -147,7 +150,7 @@ class PlotData:
         if self._source.rereadable and self.rows > len(self._sample.keys):
             nothing = np.zeros_like(sums)
             parts = self._runner.each(
-                lambda batches: sum(map(summed, self._points(batches)), nothing),
+                lambda batches: sum(map(summed, self._points(self._recent(batches))), nothing),
                 self._source,
                 self._predictor.request,
             )
@@ -163,9 +166,12 @@ class PlotData:
             error = weight**-0.5 if self.has_known_errors else error
             return PlotBins(across / weight, mean + centre, spread, error, rows, beyond)
 
+    def _recent(self, batches: Iterable[Batch]) -> Iterator[Predicted]:
+        return (thinned(self._estimates, each) for each in self._predictor.predicted(batches))
+
     def _take_sample(self) -> _Sample:
         def of_piece(batches: Iterable[Batch]) -> _Sample | None:
-            samples = map(self._sample_of, self._predictor.predicted(batches))
+            samples = map(self._sample_of, self._recent(batches))
             return reduce(self._merged, samples, None)
 
         pieces = self._runner.each(of_piece, self._source, self._predictor.request)
@@ -176,13 +182,12 @@ class PlotData:
 
     def _sample_of(self, predicted: Predicted) -> _Sample:
         batch, usable = predicted.batch, np.flatnonzero(np.isfinite(predicted.columns["residual"]))
-        seed = [zlib.crc32(ascii(batch.origin.rpartition("/")[2]).encode()), batch.first_row]
         rows = pa.RecordBatch.from_arrays(
             [kept_column(batch, field) for field in self._fields], schema=pa.schema(self._fields)
         )
         if len(usable) < len(rows):
             rows = rows.take(from_numpy(usable))
-        return _Sample(rows, np.random.default_rng(seed).random(len(usable)), len(usable))
+        return _Sample(rows, np.random.default_rng(_seed(batch)).random(len(usable)), len(usable))
 
     def _merged(self, total: _Sample | None, part: _Sample | None) -> _Sample | None:
         if part is None:
@@ -197,8 +202,8 @@ class PlotData:
             rows.take(from_numpy(lowest)), keys[lowest], total.population + part.population
         )
 
-    def _points(self, batches: Iterable[Batch]) -> Iterator[Points]:
-        for batch, columns, _ in self._predictor.predicted(batches):
+    def _points(self, predicted: Iterable[Predicted]) -> Iterator[Points]:
+        for batch, columns, _ in predicted:
             moving = {name: batch.data.column(name) for name in self.across}
             fitted, y = columns["prediction"], columns["residual"]
             if self.others:
@@ -212,9 +217,27 @@ class PlotData:
 
 
 def residual_predictor(estimates: Estimates, source: Source, keep: Sequence[str] = ()) -> Predictor:
-    """It also reads these columns, and those of the weights."""
-    weights = columns_of(*filter(None, [estimates.model.design.weights]))
+    """It also reads these columns, and those of the weights and of any decay."""
+    design = estimates.model.design
+    time = design.forgetting.time.expression if design.forgetting else None
+    weights = columns_of(*filter(None, [design.weights, time]))
     return Predictor(estimates, source, keep=[*keep, *weights], residuals=True)
+
+
+def thinned(estimates: Estimates, predicted: Predicted) -> Predicted:
+    """With a half-life, a row keeps its residual with a probability that is its decay."""
+    if not (forgetting := estimates.model.design.forgetting):
+        return predicted
+    batch, columns = predicted.batch, predicted.columns
+    times = to_float64(estimates.model.evaluator(batch.data).values(forgetting.time.expression))
+    ages = (latest_of(estimates.solution.sums) - times) / float(forgetting.half_life)
+    lifetimes = np.random.default_rng([*_seed(batch), 1]).exponential(1 / np.log(2), len(ages))
+    residuals = np.where(ages <= lifetimes, columns["residual"], np.nan)
+    return predicted._replace(columns=columns | {"residual": residuals})
+
+
+def _seed(batch: Batch) -> list[int]:
+    return [zlib.crc32(ascii(batch.origin.rpartition("/")[2]).encode()), batch.first_row]
 
 
 def weights_of(estimates: Estimates, rows: pa.RecordBatch) -> Floats:
