@@ -27,8 +27,8 @@ from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Integers
 
 _LEAST_ERROR = 5e-7  # The strengths are found to about this.
-_WEAKEST = 1e-10  # Rounding would hide a smaller penalty beside rows of like weights.
-_WEAKEST_IF_DENSE = 1e-24
+# Float64 would lose a smaller penalty beside rows of like weights. Double-double takes its square.
+_WEAKEST = 1e-10
 _MOST_ERROR = 1e-5  # Of float64, before the strengths are chosen again in double-double.
 _ROUGH = 1e-2  # With more error, even their scan is repeated.
 _ALWAYS_DENSE, _MOST_DENSE = 64, 1000  # Coefficients.
@@ -133,11 +133,11 @@ class Smoothed(Solved):
 
         (_, first), trial = residuals(np.zeros(size)), None
         lightest, has_dominant_rows = _spread_of_weights(system.sums)
+        weakest = _WEAKEST * float(np.clip(1e3 * lightest, _WEAKEST, 1.0))
         if size > (_MOST_DENSE if has_dominant_rows else _ALWAYS_DENSE):
-            weakest = _WEAKEST * float(np.clip(1e3 * lightest, _WEAKEST, 1.0))
             trial = optimum(reml := Reml(banded(), weights, weakest, df, dispersion))
         if size <= _MOST_DENSE and (not trial or trial.error > _MOST_ERROR or trial.is_weakest):
-            reml = Reml(dense(), weights, _WEAKEST_IF_DENSE, df, dispersion)
+            reml = Reml(dense(), weights, weakest * _WEAKEST, df, dispersion)
             trial = optimum(reml, trial if trial and trial.error < _ROUGH else None) or trial
         if trial is None:
             raise DataError(
