@@ -10,7 +10,9 @@ import numpy as np
 from gramfit_kernels.arrays import DDArray, DDMatrix, DDVector, Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.double_double import Pair, add, add_product, multiply, normalise, two_sum
-from gramfit_kernels.vectors import prefetch
+from gramfit_kernels.vectors import LANES, lane, load, prefetch, splat
+
+UNPACKED = np.empty((0, 2 * LANES))
 
 
 @inlined
@@ -120,24 +122,44 @@ def fill_shift(
         values[0, p], values[1, p] = normalise(high, low)
 
 
-@kernel("i4[1] i4[1] f8[2] f8[3] f8[3]!")
+@kernel("i4[1] i4[1] f8[2] f8[3] f8[2]! f8[3]!")
 def apply_sparse(
-    starts: Indices, indices: Indices, values: DDArray, x: DDVector, out: DDVector
+    starts: Indices, indices: Indices, values: DDArray, x: DDVector, packed: Floats, out: DDVector
 ) -> None:
     """out[n] = T·x[n], for double-double vectors x (count, 2, columns) and out (count, 2, rows).
 
-    Columns of T past the end of x are left out.
+    Columns of T past the end of x are left out. Each sum waits for its last addition, so vectors go
+    side by side through the scratch `packed` (columns, 2·LANES). If that is empty they go singly.
     """
-    for n in range(len(x)):
+    columns, step = x.shape[2], LANES if len(packed) else 1
+    for n in range(0, len(x), step):
+        count = min(step, len(x) - n)
+        if count == 1:
+            for i in range(len(starts) - 1):
+                high = low = 0.0
+                for p in row_entries(starts, i):
+                    j = np.uint32(indices[p])
+                    if j < columns:
+                        high, low = add_product(
+                            high, low, values[0, p], values[1, p], x[n, 0, j], x[n, 1, j]
+                        )
+                out[n, 0, i], out[n, 1, i] = high, low
+            continue
+        for column in range(columns):
+            for at in range(LANES):
+                own = x[n + min(at, count - 1)]
+                packed[column, at], packed[column, LANES + at] = own[0, column], own[1, column]
         for i in range(len(starts) - 1):
-            high = low = 0.0
+            highs = lows = splat(0.0)
             for p in row_entries(starts, i):
-                j = np.uint32(indices[p])
-                if j < x.shape[2]:
-                    high, low = add_product(
-                        high, low, values[0, p], values[1, p], x[n, 0, j], x[n, 1, j]
-                    )
-            out[n, 0, i], out[n, 1, i] = high, low
+                source = np.int64(indices[p])
+                if source < columns:
+                    highs, lows = add_product(
+                        highs, lows, splat(values[0, p]), splat(values[1, p]),
+                        load(packed, source, 0), load(packed, source, LANES),
+                    )  # fmt: skip
+            for at in range(count):
+                out[n + at, 0, i], out[n + at, 1, i] = lane(highs, at), lane(lows, at)
 
 
 @kernel("f8[3] i8[1] i4[2] i4[1] i4[2] i4[1] f8[3] i4[2] i4[1] f8[3] b1 f8[4]! f8[2]!")
@@ -231,6 +253,9 @@ def add_combination(
                 high[r], low[r] = add_product(high[r], low[r], a, b, values[r], tails[r])
             continue
         for r in range(len(high)):
+            ahead = coefficients.ctypes.data + 8 * places[min(r + 24, len(places) - 1), w]
+            prefetch(ahead)
+            prefetch(ahead + coefficients.strides[0])
             i, at = places[min(r, len(places) - 1), w], min(r, weights.shape[1] - 1)
             if i >= 0 and coefficients[0, i]:
                 a, b = multiply(

@@ -103,9 +103,10 @@ def test_a_shift_has_the_terms_of_the_binomial_theorem():
     assert_within(1e-30 * expected, found, expected)
 
 
-def apply_sparse(matrix, vectors):
+def apply_sparse(matrix, vectors, packs=False):
     out = np.empty((len(vectors), 2, len(matrix)))
-    linear_maps.apply_sparse(*sparse(matrix), split(vectors, 1), out)
+    packed = np.full((vectors.shape[1] * packs, linear_maps.UNPACKED.shape[1]), np.nan)
+    linear_maps.apply_sparse(*sparse(matrix), split(vectors, 1), packed, out)
     return joined(out, 1)
 
 
@@ -114,6 +115,15 @@ def test_a_sparse_matrix_multiplies_vectors_that_may_be_short(length, rng):
     matrix = random_values(rng, 5, 6) * (rng.random((5, 6)) < 0.5)
     vectors = random_values(rng, 3, length)
     assert_within(1e-30, apply_sparse(matrix, vectors), vectors @ matrix[:, :length].T)
+
+
+@pytest.mark.parametrize("count", [2, 8, 9, 19])
+def test_packing_vectors_side_by_side_changes_no_bit(count, rng):
+    matrix = random_values(rng, 5, 6) * (rng.random((5, 6)) < 0.5)
+    vectors = random_values(rng, count, 4)
+    packed = apply_sparse(matrix, vectors, packs=True)
+    assert_within(1e-30, packed, vectors @ matrix[:, :4].T)
+    assert (packed == apply_sparse(matrix, vectors)).all()
 
 
 def random_block(rng, keys, columns, functions, shared):

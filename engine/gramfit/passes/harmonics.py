@@ -10,7 +10,7 @@ from gramfit.design.layout import Layout
 from gramfit.design.variables import Phase, Wave
 from gramfit_kernels import waves
 from gramfit_kernels.arrays import DDArray, DDVector, Flags, Floats, Indices, Integers
-from gramfit_kernels.linear_maps import apply_sparse
+from gramfit_kernels.linear_maps import UNPACKED, apply_sparse
 
 _MOST_ROUNDINGS = 24  # A wave that would inherit more is evaluated afresh.
 _FEWEST_WAVES = 5
@@ -73,7 +73,7 @@ class Identities(NamedTuple):
 
     def fill(self, gram: DDVector) -> None:
         derived = np.empty((1, 2, len(self.targets)))
-        apply_sparse(self.starts, self.sources, self.weights, gram, derived)
+        apply_sparse(self.starts, self.sources, self.weights, gram, UNPACKED, derived)
         gram[0, 0, self.targets], gram[0, 1, self.targets] = derived[0]
 
 

@@ -32,13 +32,13 @@ from gramfit.passes.rows import Rows, dense_loadings
 from gramfit.passes.spreading import Columns, Grid, Spread, spread, window
 from gramfit.solve.double_double import added, high, widened
 from gramfit.solve.solution import Solution
+from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import TableRows
 from gramfit_kernels import spreading
 from gramfit_kernels.arrays import DDVector, Floats, Indices
 from gramfit_kernels.batch_error import LANE_ERROR, restore_response
-from gramfit_kernels.linear_maps import apply_sparse
 
 _FEWEST_HARMONICS = 12  # With fewer, the exact kernel is as quick,
 _LONG = 60  # and with fewer than these, the fast one.
@@ -240,8 +240,7 @@ def _total(by_key: DDVector, factors: DDVector) -> DDVector:
     """(2, ...) = Σ factors[:, key]·by_key[key], where `by_key` is (keys, 2, ...)."""
     keys = np.arange(len(by_key), dtype=np.int32)
     vectors = np.ascontiguousarray(by_key.reshape(len(keys), 2, -1).T)
-    total = np.empty((len(vectors), 2, 1))
-    apply_sparse(np.array([0, len(keys)], np.int32), keys, factors, vectors, total)
+    total = Sparse(np.array([0, len(keys)], np.int32), keys, factors)(vectors)
     return np.ascontiguousarray(total.T).reshape(by_key.shape[1:])
 
 

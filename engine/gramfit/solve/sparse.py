@@ -13,7 +13,7 @@ from gramfit.design.polynomials import two_words
 from gramfit.errors import DataError
 from gramfit.solve.basis import Row
 from gramfit_kernels.arrays import DDArray, DDMatrix, DDVector, Indices
-from gramfit_kernels.linear_maps import apply_sparse
+from gramfit_kernels.linear_maps import UNPACKED, apply_sparse
 
 
 class Sparse(NamedTuple):
@@ -62,7 +62,10 @@ class Sparse(NamedTuple):
         *leading, _, columns = vectors.shape
         count, rows = math.prod(leading), len(self.starts) - 1
         out = np.empty((count, 2, rows))
-        apply_sparse(*self, vectors.reshape(count, 2, columns), out)
+        # Packing repays its cost only if each value is used several times.
+        packs = count > 1 and len(self.indices) > 2 * columns
+        packed = np.empty((columns, UNPACKED.shape[1])) if packs else UNPACKED
+        apply_sparse(*self, vectors.reshape(count, 2, columns), packed, out)
         return out.reshape(*leading, 2, rows)
 
     def congruence(self, grams: DDMatrix) -> DDMatrix:
