@@ -66,21 +66,29 @@ def _triangle(count: int, height: int, width: int) -> Indices:
 def _about(anchors: list[int], entry: Indices, needed: Flags, height: int, width: int) -> Indices:
     strips = [np.empty((0, height + width), np.int32)]
     for first in range(0, len(anchors), height):
-        left, right = anchors[first : first + height], []
-        products = entry[left]
-        for column in np.argsort(-needed[products].sum(axis=0), kind="stable").tolist():
-            if needed[products[:, column]].any():
-                needed[products[:, column]] = False
-                right.append(column)
-        if right:
-            strips.append(_strip(left, sorted(right), height, width))
+        left = anchors[first : first + height]
+        columns = np.argsort(-needed[entry[left]].sum(axis=0), kind="stable")
+        products = entry[left].T[columns].ravel()
+        # A column is taken if it is the first, in that order, to give some needed entry.
+        found, firsts = np.unique(products, return_index=True)
+        if right := np.unique(columns[firsts[needed[found]] // len(left)]).tolist():
+            strips.append(_strip(left, right, height, width))
+        needed[found] = False
     return np.vstack(strips)
 
 
 def _anchors(entry: Indices, needed: Flags) -> list[int]:
     """Columns whose products with all others give every needed entry, the most useful first."""
-    anchors = []
-    while needed.any():
-        anchors.append(int(needed[entry].sum(axis=1).argmax()))
-        needed[entry[anchors[-1]]] = False
+    # The columns that give each entry, so that a step recounts only what it covers.
+    givers = np.argsort(entry, axis=None) // len(entry)
+    lengths = np.bincount(entry.ravel())
+    ends, gains, anchors = lengths.cumsum(), needed[entry].sum(axis=1), []
+    while gains.any():
+        anchors.append(int(gains.argmax()))
+        covered = np.unique(entry[anchors[-1]])
+        covered = covered[needed[covered]]
+        needed[covered] = False
+        own = lengths[covered]
+        places = np.repeat(ends[covered] - own.cumsum(), own) + np.arange(own.sum())
+        gains -= np.bincount(givers[places], minlength=len(entry))
     return anchors
