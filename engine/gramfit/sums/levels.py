@@ -56,6 +56,15 @@ class Levels:
             return self._index.texts
         return self.stored
 
+    def at(self, codes: Indices) -> Values:
+        """The levels with these codes, in the same form."""
+        if isinstance(self._index, TextIndex) and not self._not_text:
+            return self._index.at(codes)
+        stored = self.stored
+        if isinstance(stored, np.ndarray):
+            return stored[codes]
+        return [stored[code] for code in codes.tolist()]
+
     def values(self) -> list[labels.Value]:
         """The levels by code, all as one kind of value."""
         stored = self.stored

@@ -62,8 +62,11 @@ class TextIndex:
 
     @property
     def texts(self) -> Texts:
+        return self.at(np.arange(self.size, dtype=np.int32))
+
+    def at(self, numbers: Indices) -> Texts:
         ends = self._ends[: self.size + 1]
-        return Texts(self._data[: ends[-1]], ends, np.arange(self.size, dtype=np.int32))
+        return Texts(self._data[: ends[-1]], ends, numbers)
 
     def number(self, texts: Texts, *, insert: bool = True) -> Indices:
         given, tokens = (texts.data, texts.offsets, texts.chosen), np.empty(len(texts), np.int64)

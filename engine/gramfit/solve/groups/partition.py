@@ -13,7 +13,6 @@ from gramfit.errors import LimitError
 from gramfit.solve import rounding
 from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.sums.key_index import TupleIndex
-from gramfit.sums.levels import Levels, Values
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import Table, TableRows
 from gramfit_kernels.arrays import Floats, Indices, Integers
@@ -74,7 +73,9 @@ class Partition:
         whole, parts = self.sums, self.batch(range(group, group + 1)).rows
         own = Sums(whole.design, whole.centres)
         for key, part in parts.items():
-            values = map(_values_at, (whole.levels[label] for label in key), part.keys)
+            values = (
+                whole.levels[label].at(codes) for label, codes in zip(key, part.keys, strict=True)
+            )
             parts[key] = part._replace(keys=list(map(own.encode, key, values)))
         for key, table in own.tables.items():
             self._add_up(parts, key, table)
@@ -172,10 +173,3 @@ def inverse(order: Indices | Integers, size: int | None = None) -> Indices:
     places = np.full(size or len(order), -1, np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
     return places
-
-
-def _values_at(levels: Levels, codes: Indices) -> Values:
-    stored = levels.stored
-    return (
-        stored[codes] if isinstance(stored, np.ndarray) else [stored[at] for at in codes.tolist()]
-    )
