@@ -6,7 +6,6 @@ import inspect
 import pytest
 
 import gramfit
-from gramfit.api.tables import FitTables
 from gramfit.sklearn import GramRegressor
 
 PUBLIC = {name: getattr(gramfit, name) for name in gramfit.__all__} | {
@@ -16,7 +15,9 @@ METHODS = {
     f"{owner}.{name}": member
     for owner, kind in PUBLIC.items()
     if inspect.isclass(kind)
-    for name, member in (vars(kind) | (vars(FitTables) if kind is gramfit.Fit else {})).items()
+    for base in kind.__mro__
+    if base.__module__.startswith("gramfit.")
+    for name, member in vars(base).items()
     if inspect.isfunction(member) and not name.startswith("_")
 }
 CALLS = METHODS | {name: each for name, each in PUBLIC.items() if inspect.isfunction(each)}
