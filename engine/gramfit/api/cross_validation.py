@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 
-from gramfit.api.result import Fit
+from gramfit.api.result import Fit, no_attribute_error
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.base.phrases import shortened
 from gramfit.base.terminal import columns, printable
@@ -96,6 +96,11 @@ class CrossValidation:
         >>> figure = scores.plot(path="scores.svg")
         """
         return plot_validation(self.candidates, self.mse, self.se, ax, path)
+
+    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise no_attribute_error(self, name, "scores.fit")
 
     def __repr__(self) -> str:
         """A long list is thinned, but keeps the best candidate and its neighbours."""

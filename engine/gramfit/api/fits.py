@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gramfit import model_file
 from gramfit.api.keywords import Csv, Filtered, Unseen, refusing_table_keywords
-from gramfit.api.result import Fit
+from gramfit.api.result import Fit, no_attribute_error
 from gramfit.api.score import Score, score_of
 from gramfit.api.tables import to_pandas
 from gramfit.base.buffers import from_numpy, from_strings
@@ -321,8 +321,7 @@ class Fits(Mapping[Any, Fit]):
     if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
 
         def __getattr__(self, name: str) -> NoReturn:
-            hint = f" Ask one of its fits, as in fits[label].{name}." * hasattr(Fit, name)
-            raise AttributeError(f"Fits has no attribute {name!r}.{hint}")
+            raise no_attribute_error(self, name, "fits[label]")
 
     def __repr__(self) -> str:
         return report.stack_as_text(self._stack)

@@ -1,12 +1,12 @@
 """`PenaltyPath`: penalised fits along a sequence of alphas."""
 
 from collections.abc import Sequence
-from typing import overload
+from typing import TYPE_CHECKING, NoReturn, overload
 
 import numpy as np
 import pyarrow as pa
 
-from gramfit.api.result import Fit
+from gramfit.api.result import Fit, no_attribute_error
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.base.phrases import short_formula
 from gramfit.base.terminal import columns, printable
@@ -65,6 +65,11 @@ class PenaltyPath(Sequence[Fit]):
         terms = from_strings(self.names * len(self)).cast(pa.string())
         alphas, coef = self.alphas.repeat(len(self.names)), self.coef.ravel()
         return pa.table({"alpha": from_numpy(alphas), "term": terms, "coef": from_numpy(coef)})
+
+    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise no_attribute_error(self, name, "path[step]")
 
     def __repr__(self) -> str:
         """The alphas at which the number of terms changes, and the last."""

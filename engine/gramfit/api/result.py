@@ -48,6 +48,12 @@ def check_one_fit(design: Design) -> None:
         )
 
 
+def no_attribute_error(owner: object, name: str, one_fit: str) -> AttributeError:
+    """For what holds several fits. `one_fit` is the code that takes one of them out."""
+    hint = f" Ask one of its fits, as in {one_fit}.{name}." * hasattr(Fit, name)
+    return AttributeError(f"{type(owner).__name__} has no attribute {name!r}.{hint}")
+
+
 class Fit(FitTables, FitHypotheses):
     """A fitted model. Print it for a report.
 
