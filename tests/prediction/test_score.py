@@ -147,3 +147,13 @@ def test_a_row_without_a_prediction_is_null_so_that_sql_skips_it(tmp_path):
         each.predict_to(new, tmp_path / "out.parquet")
         mean = duckdb.read_parquet(str(tmp_path / "out.parquet")).aggregate("avg(prediction)")
         assert mean.fetchall()[0][0] == pytest.approx((0.7 + 22.7) / 2)
+
+
+def test_long_labels_are_shortened_where_they_are_shown():
+    north, south = ("x" * 200 + name for name in ("north", "south"))
+    rows = {"g": [north, south] * 3, "y": [1, 2, 3, 5, 8, 13]}
+    score = gramfit.fit_many("y ~ 1", rows, by="g").score(rows)
+    assert list(score.groups) == [north, south]
+    lines = str(score).splitlines()
+    assert [line.split()[0][-5:] for line in lines[1:3]] == ["north", "south"]
+    assert max(map(len, lines)) <= 100

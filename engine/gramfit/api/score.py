@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gramfit.base import labels
 from gramfit.base.terminal import columns
 from gramfit.display.report import plain
+from gramfit.display.report.many import label_names
 from gramfit.display.report.rounding import share, significant
 from gramfit.errors import DataError
 from gramfit.predict import PredictionCounts
@@ -71,10 +71,9 @@ class Score:
         figures = self._figures()
         lines = [f"{name:<11}{text}" for name, text in figures.items()]
         lines[0] += " scored" + f"; left out {self.counts.reasons}" * bool(self.counts.causes)
-        rows = [["Group", *figures]]
-        for label, each in list(self.groups.items())[:_MOST_GROUPS_SHOWN]:
-            name = ", ".join(map(labels.name, label if isinstance(label, tuple) else [label]))
-            rows.append([name, *each._figures().values()])
+        rows, shown = [["Group", *figures]], list(self.groups)[:_MOST_GROUPS_SHOWN]
+        for label, name in zip(shown, label_names(shown), strict=True):
+            rows.append([name, *self.groups[label]._figures().values()])
         if (more := len(self.groups) - _MOST_GROUPS_SHOWN) > 0:
             rows.append([f"... {more:,} more", *[""] * len(figures)])
         return "\n".join([*columns(rows), "", *lines] if self.groups else lines)

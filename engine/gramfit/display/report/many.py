@@ -1,6 +1,7 @@
 """The report of many fits, for a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def _table(stack: Stack) -> list[list[str]]:
     if left := len(stack.names) - len(terms):
         terms.append([f"{left:,} more", *["..."] * len(shown)])
     table = [
-        [", ".join(stack.labels.headings), *_names(stack, shown)],
+        [", ".join(stack.labels.headings), *label_names(stack.labels.at(shown))],
         *terms,
         ["n", *(f"{n:,}" for n in arrays.n[at])],
         ["R-squared", *map(share, arrays.r2[at])],
@@ -79,11 +80,13 @@ def _failures(stack: Stack) -> Iterator[str]:
         first, *others = np.flatnonzero(statuses == status).tolist()
         notes = stack.member(divmod(first, len(stack.labels.responses))).notes
         among = f" (the first of {len(others) + 1:,})" * bool(others)
-        yield f"No fit for {_names(stack, [first])[0]}{among}. {' '.join(notes)}"
+        (name,) = label_names(stack.labels.at([first]))
+        yield f"No fit for {name}{among}. {' '.join(notes)}"
 
 
-def _names(stack: Stack, numbers: list[int]) -> list[str]:
+def label_names(of_fits: Iterable[Any]) -> list[str]:
+    """The labels of some fits, as a table shows them."""
     return shortened(
         ", ".join(map(labels.name, label if isinstance(label, tuple) else [label]))
-        for label in stack.labels.at(numbers)
+        for label in of_fits
     )
