@@ -24,11 +24,17 @@ def answers_of(model, rows):
     return found | {"prediction": fit.predict_table(rows, unseen="nan")["prediction"].to_pylist()}
 
 
+def forgetting_fit():
+    sums = gramfit.Accumulator("y ~ x + g", time="t", half_life=30, cluster="firm")
+    return sums.update(rows_of(0)).solve(), rows_of(1).to_pandas()
+
+
 def main():
     folder = Path(__file__).with_name(f"version-{MODEL.version}")
     folder.mkdir(exist_ok=True)
     every = {kind: (fit_of(kind), rows_of(1).to_pandas()) for kind in ORDINARY}
     every |= {case: hard_fit(case) for case in HARD} | {case: many_fits(case) for case in MANY}
+    every["half-life"] = forgetting_fit()
     lines = []
     for case, (model, rows) in every.items():
         name, rows = f"{case.replace(' ', '-')}.model", rows[:3].to_dict("list")
