@@ -15,7 +15,7 @@ from gramfit.estimators.problem import Problem
 from gramfit.estimators.validation import check_one_response
 from gramfit.solve.equations import system_of
 from gramfit.solve.penalised import PenalisedEquations
-from gramfit.solve.penalties import Penalty, checked_penalty
+from gramfit.solve.penalties import Penalty, checked_penalty, minimise, penalty_path
 from gramfit_kernels.arrays import Floats
 
 
@@ -33,10 +33,10 @@ class PenaltyPath(Sequence[Fit]):
         check_one_response(problem.model.design)
         equations = PenalisedEquations(system_of(problem.sums, problem.model.design))
         self._problem, self._equations = problem, equations
-        self._penalties = checked_penalty(penalty).along(equations)
+        self._penalties = penalty_path(checked_penalty(penalty), equations)
         self.names = equations.system.basis.names
         self.alphas: Floats = np.array([each.alpha for each in self._penalties])
-        minima = (each.minimise(equations) for each in self._penalties)
+        minima = (minimise(each, equations) for each in self._penalties)
         self.coef: Floats = np.array(
             [np.where(found.aliased, np.nan, equations.coefficients(found)) for found in minima]
         )

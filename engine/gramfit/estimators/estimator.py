@@ -15,7 +15,7 @@ from gramfit.estimators.problem import Problem
 from gramfit.estimators.two_stage import TwoStage
 from gramfit.solve.equations import system_of
 from gramfit.solve.penalised import PenalisedEquations
-from gramfit.solve.penalties import Penalty, checked_penalty
+from gramfit.solve.penalties import Penalty, checked_penalty, strengths
 from gramfit.solve.solution import Solution
 
 
@@ -43,7 +43,7 @@ class Estimator:
                 f"A penalised fit has no standard errors, so it cannot have {self.covariance.name} "
                 'ones. Leave out penalty=, or give se="classical".'
             )
-        checked_penalty(self.penalty).strengths(1.0)
+        strengths(checked_penalty(self.penalty), 1.0)
 
     def check(self, design: Design) -> None:
         """Refuse a model that it cannot estimate."""
@@ -142,7 +142,7 @@ def penalised_estimates(
     problem: Problem, equations: PenalisedEquations, penalty: Penalty
 ) -> Estimates:
     """A path passes the same `equations` for each penalty, since each solve starts the next."""
-    l1, l2 = penalty.strengths(equations.weight)
+    l1, l2 = strengths(penalty, equations.weight)
     found = equations.solver.minimise(l1, l2).as_stack()
     solution = equations.solution(found, l2, problem.sums.tables[()].counts)
     return estimates_with(problem, NoCovariance(solution, 0), penalty)

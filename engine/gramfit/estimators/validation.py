@@ -21,7 +21,7 @@ from gramfit.passes.model import Model
 from gramfit.solve.double_double import weight_sum
 from gramfit.solve.equations import system_of
 from gramfit.solve.penalised import PenalisedEquations, sum_of_squares
-from gramfit.solve.penalties import Penalty, checked_penalty
+from gramfit.solve.penalties import Penalty, checked_penalty, minimise, penalty_path
 from gramfit.solve.system import System
 from gramfit.state.defaults import Defaults
 from gramfit.sums.sums import Sums, check_bare_texts
@@ -117,7 +117,9 @@ def _models(total: Sums, formulas: Any, penalty: Penalty | None) -> list[_Submod
             )
     systems = [system_of(total, design) for design in designs]
     return [
-        _Submodel(text, system, penalty.along(PenalisedEquations(system)) if penalty else ())
+        _Submodel(
+            text, system, penalty_path(penalty, PenalisedEquations(system)) if penalty else ()
+        )
         for text, system in zip(texts, systems, strict=True)
     ]
 
@@ -141,7 +143,7 @@ def _score(model: _Submodel, training: Sums, held: Sums) -> tuple[Floats, int]:
     system, gram = System.of(basis, training), basis.gram(held)[0][0]
     if model.penalties:
         equations = PenalisedEquations(system)
-        combinations = [equations.in_basis(each.minimise(equations)) for each in model.penalties]
+        combinations = [equations.in_basis(minimise(each, equations)) for each in model.penalties]
     else:
         solved = system.solve()
         combinations, rank = [solved.augmented_coef[0, 0]], int((~solved.aliased).sum())

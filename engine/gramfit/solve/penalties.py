@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -40,32 +40,6 @@ class Penalty:
             )
         values = tuple(sorted(map(float, given), reverse=True))
         object.__setattr__(self, "alpha", values if isinstance(alpha, Iterable) else values[0])
-
-    def along(self, equations: PenalisedEquations) -> list[Self]:
-        """A penalty for each alpha, from the strongest down."""
-        alphas = self._grid(equations) if self.alpha is None else self.alpha
-        return [replace(self, alpha=alpha) for alpha in np.atleast_1d(alphas).tolist()]
-
-    def strengths(self, weight: float) -> tuple[float, float]:
-        """l1 and l2 of ½·RSS + l1·‖β‖₁ + ½·l2·‖β‖², for rows of this total weight."""
-        if not isinstance(self.alpha, float):
-            name = type(self).__name__
-            raise FormulaError(
-                f"One fit needs one alpha, as in {name}(0.1). For a grid of them, use "
-                "Accumulator.path(), or cross_validate() to choose one."
-            )
-        l1, l2 = (self.alpha * factor for factor in self._factors(weight))
-        if not math.isfinite(l1 + l2):
-            raise FormulaError(f"alpha={self.alpha!r} overflows on these rows. Give a smaller one.")
-        return l1, l2
-
-    def strengths_by_group(self, weights: Floats) -> tuple[Floats, Floats]:
-        distinct, places = np.unique(weights, return_inverse=True)
-        l1, l2 = np.transpose([self.strengths(weight) for weight in distinct.tolist()])
-        return l1[places], l2[places]
-
-    def minimise(self, equations: PenalisedEquations) -> Minimum:
-        return equations.solver.minimise(*self.strengths(equations.weight))
 
     def _factors(self, weight: float) -> tuple[float, float]:
         """The strengths at an alpha of 1."""
@@ -139,6 +113,36 @@ class ElasticNet(Penalty):
 
     def _factors(self, weight: float) -> tuple[float, float]:
         return weight * self.l1_ratio, weight * (1 - self.l1_ratio)
+
+
+def penalty_path(penalty: Penalty, equations: PenalisedEquations) -> list[Penalty]:
+    """A penalty for each alpha, from the strongest down."""
+    alphas = penalty._grid(equations) if penalty.alpha is None else penalty.alpha
+    return [replace(penalty, alpha=alpha) for alpha in np.atleast_1d(alphas).tolist()]
+
+
+def strengths(penalty: Penalty, weight: float) -> tuple[float, float]:
+    """l1 and l2 of ½·RSS + l1·‖β‖₁ + ½·l2·‖β‖², for rows of this total weight."""
+    if not isinstance(penalty.alpha, float):
+        name = type(penalty).__name__
+        raise FormulaError(
+            f"One fit needs one alpha, as in {name}(0.1). For a grid of them, use "
+            "Accumulator.path(), or cross_validate() to choose one."
+        )
+    l1, l2 = (penalty.alpha * factor for factor in penalty._factors(weight))
+    if not math.isfinite(l1 + l2):
+        raise FormulaError(f"alpha={penalty.alpha!r} overflows on these rows. Give a smaller one.")
+    return l1, l2
+
+
+def strengths_by_group(penalty: Penalty, weights: Floats) -> tuple[Floats, Floats]:
+    distinct, places = np.unique(weights, return_inverse=True)
+    l1, l2 = np.transpose([strengths(penalty, weight) for weight in distinct.tolist()])
+    return l1[places], l2[places]
+
+
+def minimise(penalty: Penalty, equations: PenalisedEquations) -> Minimum:
+    return equations.solver.minimise(*strengths(penalty, equations.weight))
 
 
 def _is_between(value: Any, low: float, high: float) -> bool:

@@ -30,7 +30,7 @@ from gramfit.solve.groups.own_levels import OwnLevels
 from gramfit.solve.groups.partition import GroupBatch
 from gramfit.solve.groups.precision_check import is_imprecise
 from gramfit.solve.penalised import PenalisedEquations
-from gramfit.solve.penalties import Penalty
+from gramfit.solve.penalties import Penalty, strengths_by_group
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
@@ -207,7 +207,7 @@ def _put_penalised(
 ) -> Flags:
     """Copy in each response's penalised fit, and give the groups in which all are minima."""
     basis, is_final = ordinary.basis, np.isfinite(ordinary.system.gram).all(axis=(1, 2, 3))
-    l1, l2 = penalty.strengths_by_group(np.where(is_final, ordinary.weight_sum, 0.0))
+    l1, l2 = strengths_by_group(penalty, np.where(is_final, ordinary.weight_sum, 0.0))
     for response, model in enumerate(each_response(basis.model)):
         system = ordinary.system._replace(basis=Basis(model, ordinary.sums, basis.model))
         equations = PenalisedEquations(system)
