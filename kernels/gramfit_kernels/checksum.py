@@ -20,7 +20,6 @@ TOTAL, ROWS, IS_VARIED, SAMPLED, SAMPLE = range(5)
 
 _INSPECTED_ROWS = 32
 _RESPONSE_CHANGES = 32
-_SIGNATURE = "i8[2] i8 i8 i8 i4[1] i8 i4[2] f8[2]! i8[1]!"
 
 
 @inlined
@@ -76,8 +75,8 @@ def _sample_run(sums: Integers, response: Floats, sample: Integers) -> None:
             sample[at] = min(sample[at], word)
 
 
-@step
-def _summarise(
+@kernel("i8[2] i8 i8 i8 i4[1] i8 i4[2] f8[2]! i8[1]!")
+def summarise_rows(
     inputs: Integers,
     response_slot: int,
     terms: int,
@@ -88,6 +87,16 @@ def _summarise(
     scratch: Floats,
     summary: Integers,
 ) -> None:
+    """Add the `count` used rows to a summary of their hashes, P(KEY + Σ P(word[c] + KEY^(c + 1))).
+
+    P multiplies a word's halves. A row's words are its codes in `labels` (any, count), then the
+    bits as float64 of up to `terms` other inputs and of the response, twice if that makes pairs.
+    `inputs` and `rows` are as `columns` describes, and `scratch` is (4, RUN).
+
+    TOTAL is the sum of the hashes, modulo 2⁶⁴. The sample ascends to a bound, at most 0, and its
+    first SAMPLED words are all the hashes below that, each with RESPONSE_BITS replaced. Rows are
+    varied if a block's first are mostly distinct, and its response is so too or changes often.
+    """
     sample, sums = summary[SAMPLE:], array_at(scratch[3].ctypes.data, RUN, np.int64)
     # About twice its size of distinct rows lie below this, so few enter only to be displaced.
     bound = int(min(0.0, 3 * SAMPLE_SIZE / max(count, 1) - 0.5) * 2.0**64)
@@ -135,47 +144,6 @@ def _summarise(
     summary[SAMPLED] = 0
     for i in range(SAMPLE_SIZE):
         summary[SAMPLED] += sample[i] < sample[-1]
-
-
-@kernel(_SIGNATURE)
-def summarise_rows(
-    inputs: Integers,
-    response_slot: int,
-    terms: int,
-    size: int,
-    rows: Indices,
-    count: int,
-    labels: Indices,
-    scratch: Floats,
-    summary: Integers,
-) -> None:
-    """Add the `count` used rows to a summary of their hashes, P(KEY + Σ P(word[c] + KEY^(c + 1))).
-
-    P multiplies a word's halves. A row's words are its codes in `labels` (any, count), then the
-    bits as float64 of up to `terms` other inputs and of the response, twice if that makes pairs.
-    `inputs` and `rows` are as `columns` describes, and `scratch` is (4, RUN).
-
-    TOTAL is the sum of the hashes, modulo 2⁶⁴. The sample ascends to a bound, at most 0, and its
-    first SAMPLED words are all the hashes below that, each with RESPONSE_BITS replaced. Rows are
-    varied if a block's first are mostly distinct, and its response is so too or changes often.
-    """
-    _summarise(inputs, response_slot, terms, size, rows, count, labels, scratch, summary)
-
-
-@kernel(_SIGNATURE, brief=True)
-def summarise_few_rows(
-    inputs: Integers,
-    response_slot: int,
-    terms: int,
-    size: int,
-    rows: Indices,
-    count: int,
-    labels: Indices,
-    scratch: Floats,
-    summary: Integers,
-) -> None:
-    """As `summarise_rows`, keeping the GIL."""
-    _summarise(inputs, response_slot, terms, size, rows, count, labels, scratch, summary)
 
 
 @kernel("u1[1] i8[1] i4[1] i8[1]!")

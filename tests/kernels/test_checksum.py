@@ -31,7 +31,7 @@ def exact_summary(numbers, labels):
     return total % 2**64, sorted(tagged)[:64]
 
 
-def summarised(summarise, arrays, blocks, labels):
+def summarised(arrays, blocks, labels):
     """The summary after each block of rows has been added. An empty block stands for all rows."""
     inputs = np.ones((len(arrays), columns.FIELDS), np.int64)
     inputs[:, columns.ADDRESS] = [array.ctypes.data for array in arrays]
@@ -42,25 +42,24 @@ def summarised(summarise, arrays, blocks, labels):
     for block in blocks:
         codes, rows = labels[:, block or slice(None)].copy(), np.array(block, np.int32)
         response, size, count = len(arrays) - 1, len(arrays[0]), codes.shape[1]
-        summarise(inputs, response, 9, size, rows, count, codes, scratch, summary)
+        checksum.summarise_rows(inputs, response, 9, size, rows, count, codes, scratch, summary)
     return summary
 
 
-@pytest.mark.parametrize("summarise", [checksum.summarise_rows, checksum.summarise_few_rows])
 @pytest.mark.parametrize(
     "blocks",
     [[[]], [[0, 3, 4, 20]], [[*range(1, 300)]], [[*range(700, 1500)], [*range(90)]]],
     ids=["all", "few", "some", "two"],
 )
 @pytest.mark.parametrize("terms", [2, 3])
-def test_the_summary_is_its_equation_whatever_stores_the_numbers(terms, blocks, summarise):
+def test_the_summary_is_its_equation_whatever_stores_the_numbers(terms, blocks):
     random = np.random.default_rng(0)
     arrays = [*random.normal(size=(terms, 1501)), random.integers(-9, 9, 1501).astype(np.int16)]
     arrays[0][3] = -0.0
     labels = random.integers(0, 2**31, (2, 1501)).astype(np.int32)
     used = [row for block in blocks for row in block] or slice(None)
     total, sample = exact_summary([array[used].tolist() for array in arrays], labels[:, used])
-    summary = summarised(summarise, arrays, blocks, labels).tolist()
+    summary = summarised(arrays, blocks, labels).tolist()
     assert (summary[checksum.TOTAL] % 2**64, summary[checksum.SAMPLE :]) == (total, sample)
     assert summary[checksum.SAMPLED] == sample.index(sample[-1])
     assert summary[checksum.ROWS] == 1501 * len(blocks)
@@ -79,7 +78,7 @@ GRID = np.arange(1000.0)
     ],
 )
 def test_rows_are_varied_if_they_are_distinct_and_the_response_changes(x, y, is_varied):
-    summary = summarised(checksum.summarise_rows, [x, y], [[]], np.empty((0, 1000), np.int32))
+    summary = summarised([x, y], [[]], np.empty((0, 1000), np.int32))
     assert summary[checksum.IS_VARIED] == is_varied
 
 

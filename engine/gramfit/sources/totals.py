@@ -21,13 +21,12 @@ from gramfit_kernels.arrays import Flags, Floats
 _WORDS = rb"(grand |sub-?)?total[es]?|(zwischen)?sum(me)?|gesamt|(gesamt)?ergebnis"
 _BEGINS_AS_TOTAL = re.compile(rb"(?im)^[^\w\n]*(%b)\b" % _WORDS)
 _NAMES_A_TOTAL = re.compile(rb"(?i)\b(%b)\b" % _WORDS)  # As does a spreadsheet's "East Total".
+_NAMES_A_SUBTOTAL = re.compile(rb"(?i)sub-?total|zwischensumme")
 _HAS_BLANK_LABELS = re.compile(rb'(?: *|"")[,;|\t][^a-df-zA-DF-Z\x80-\xff]*\Z')
 _STORED = {pa.float64().id: np.float64, pa.int64().id: np.int64}
 _MANY_ROWS = 100
 _TOLERANCE = 1e-9  # A spreadsheet writes about ten digits of each term.
 _MOST_MARKED_ROWS = 32
-# The digits of agreement that show sums to be no chance, in rows that name a total or are blank.
-_NAMED_DIGITS, _BLANK_DIGITS = 2, 5
 
 
 class _Numbers(NamedTuple):
@@ -102,18 +101,14 @@ class TotalsCheck:
         rows = islice(enumerate(self._syntax.numbered_rows(block, len(data))), len(data))
         marked = ((at, line, row) for at, (line, row) in rows if _is_marked(row))
         for at, line, row in islice(marked, _MOST_MARKED_ROWS):
-            is_named = bool(_NAMES_A_TOTAL.search(row))
             is_sum = _agree(values[:, at], self._sums + values[:, start:at].sum(axis=1))
             if not is_sum.any():
-                if is_named:  # Such as a firm.
-                    continue
                 break
             self._first_line, self._sums, start = self._first_line or line, 0 * self._sums, at + 1
             if at:  # Values often repeat, so the total of a single row shows nothing.
                 is_sum &= values[:, at] != values[:, at - 1]
             self._digits += sum(map(_digits, values[is_sum, at]))
-            is_sure = self._digits >= (_NAMED_DIGITS if is_named else _BLANK_DIGITS)
-            is_sure = bool((is_sure and is_sum.any()) or (is_named and is_sum.all()))
+            is_sure = is_sum.any() and self._digits >= _digits_needed(row)
             if is_sure and is_complete[at] and self._is_kept(data, at):
                 raise SourceError(
                     f"{self._syntax.name}, line {self._first_line}: the row's label and its value "
@@ -164,6 +159,11 @@ def _is_marked(row: bytes) -> bool:
     return bool(_HAS_BLANK_LABELS.match(row) or _NAMES_A_TOTAL.search(row))
 
 
+def _digits_needed(row: bytes) -> int:
+    """Of agreement, for marked rows to be no chance sums. A firm may be named Total."""
+    return 0 if _NAMES_A_SUBTOTAL.search(row) else 3 if _NAMES_A_TOTAL.search(row) else 5
+
+
 def _agree(values: Floats, sums: Floats | float) -> Flags:
     """Never for a zero, which is the sum of nothing."""
     return abs(values - sums) < _TOLERANCE * abs(values)
@@ -175,11 +175,10 @@ def _digits(value: float) -> int:
 
 
 def _is_total(last: float, above: Floats, earlier: float | None, is_labelled: bool) -> bool:
-    """Whether a number that is the sum of all above is so by design. Without the `earlier` blocks'
-    sum, whether it is too large for anything else.
+    """Whether `last` is a total, given that it is the sum of `above` and the `earlier` blocks.
 
-    A few small numbers add up by chance, as do 0, 1, 2, 3 and any series that doubles. The label is
-    a word such as Total, with which a firm's name may begin too.
+    A few small numbers add up by chance, as do 0, 1, 2, 3 and any series that doubles. If `earlier`
+    is unknown, only the label or the size of `last` can tell.
     """
     if (is_labelled and len(above) >= 2) or (earlier and _digits(last) >= 2):
         return True

@@ -22,17 +22,9 @@ from gramfit.sums.levels import Values
 from gramfit.sums.sums import Sums
 from gramfit.sums.texts import Texts
 from gramfit_kernels.arrays import Indices, Integers
-from gramfit_kernels.checksum import (
-    RUN,
-    SAMPLE,
-    SAMPLE_SIZE,
-    summarise_few_rows,
-    summarise_rows,
-    text_words,
-)
+from gramfit_kernels.checksum import RUN, SAMPLE, SAMPLE_SIZE, summarise_rows, text_words
 from gramfit_kernels.compiling import warm
 
-_FEW_CELLS = 1 << 16  # Which take less time to hash than the GIL takes to come back.
 _NO_LABELS = np.empty((0, 0), np.int32)
 
 
@@ -82,26 +74,20 @@ class ChecksumPass:
 
     def reduce(self, batches: Iterable[Batch], position: int) -> tuple[Any, Checksums]:
         reader, scratch = self.reader, np.empty((4, RUN))
-        summaries: dict[str, Integers] = defaultdict(
-            lambda: np.zeros(SAMPLE + SAMPLE_SIZE, np.int64)
-        )
+        summaries = defaultdict[str, Integers](np.zeros(SAMPLE + SAMPLE_SIZE, np.int64).copy)
         labels = () if self.is_screen else reader.labels
         coders = {label: Coder(_label_hashes, untyped=reader.is_untyped(label)) for label in labels}
-        response, terms = (
-            reader.design.responses[0] + 1,
-            1 if self.is_screen else len(reader.sources),
-        )
+        response = reader.design.responses[0] + 1
+        terms = 1 if self.is_screen else len(reader.sources)
 
         def observe(batch: Batch, block: Block) -> None:
             rows, count, codes = block.rows, block.count, _NO_LABELS
             if coders and count:
-                codes = np.array(
-                    [c.codes(block.labels[label], rows) for label, c in coders.items()]
-                )
-            summarise = summarise_few_rows if count * terms <= _FEW_CELLS else summarise_rows
-            summary = summaries[batch.origin]
-            summarise(
-                block.inputs, response, terms, block.size, rows, count, codes, scratch, summary
+                coded = [coder.codes(block.labels[label], rows) for label, coder in coders.items()]
+                codes = np.array(coded)
+            summary, size = summaries[batch.origin], block.size
+            summarise_rows(
+                block.inputs, response, terms, size, rows, count, codes, scratch, summary
             )
 
         value = self.task.reduce(batches, position, observe)
@@ -119,7 +105,7 @@ class ChecksumPass:
 
     def warm(self) -> None:
         self.task.warm()
-        warm(summarise_few_rows, summarise_rows)
+        warm(summarise_rows)
 
 
 def _label_hashes(values: Values) -> Indices:

@@ -57,11 +57,14 @@ def to_chunks(state: State) -> list[bytes]:
         "unnamed": len(blobs[1]),
         "ledger": {
             "keys": list(entries),
-            **{name: [*map(attrgetter(field), counted)] for name, (field, _) in _COLUMNS.items()},
+            **{
+                name: _packed([*map(attrgetter(field), counted)])
+                for name, (field, _) in _COLUMNS.items()
+            },
             # Most are the fingerprints again.
-            "portable_hashes": [
-                e.portable_hash == e.fingerprint or e.portable_hash for e in counted
-            ],
+            "portable_hashes": _packed(
+                [e.portable_hash == e.fingerprint or e.portable_hash for e in counted]
+            ),
             "samples": [*map(len, samples)],
             "partial": {key: entries[key].ranges for key in incomplete(entries)},
             "own": [[*map(len, entry.own_sums)] for entry in counted] if recipe.per_file else None,
@@ -75,6 +78,11 @@ def to_chunks(state: State) -> list[bytes]:
     }
     blobs += [blob for entry in counted for blob in entry.own_sums]
     return STATE.to_chunks(header, [*blobs, b"".join(samples)])
+
+
+def _packed(column: list[Any]) -> Any:
+    """Just its value, if it has only one."""
+    return column[0] if column and column.count(column[0]) == len(column) else column
 
 
 def from_bytes(data: bytes, name: str) -> State:
@@ -134,17 +142,21 @@ def _ledger(
     cursor: Cursor,
     per_file: bool,
 ) -> Ledger:
-    keys, parts = _texts(saved["keys"]), saved["parts"]
-    columns = {field: list_of(kind, saved[name]) for name, (field, kind) in _COLUMNS.items()}
-    hashes = zip(columns["fingerprint"], saved["portable_hashes"], strict=True)
+    def column(name: str) -> list[Any]:
+        return values if isinstance(values := saved[name], list) else [values] * len(keys)
+
+    keys = _texts(saved["keys"])
+    columns = {field: list_of(kind, column(name)) for name, (field, kind) in _COLUMNS.items()}
+    hashes = zip(columns["fingerprint"], column("portable_hashes"), strict=True)
     columns["portable_hash"] = _texts([first if own is True else own for first, own in hashes])
+    parts = columns["parts"]
     require(min(parts, default=1) > 0, "a file has no parts")
     whole = {count: ((0, count),) for count in {*parts}}
     own: list[tuple[bytes, ...]] = [()] * len(keys)
     if per_file:  # These stay encoded until a removal needs them.
         own = [tuple(bytes(block(size)) for size in sizes) for sizes in saved["own"]]
         require(all(own), "a file lacks its own sums")
-    sizes = list_of(int, saved["samples"])
+    sizes = list_of(int, column("samples"))
     require({*sizes} <= SAMPLE_BYTES, "a sample has the wrong size")
     columns["sample"] = [*map(io.BytesIO(cursor.take(sum(sizes))).read, sizes)]
     columns |= {"ranges": [*map(whole.get, parts)], "own_sums": own, "copies": [()] * len(keys)}

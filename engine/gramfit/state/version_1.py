@@ -31,7 +31,7 @@ _UNKNOWN |= {"rowless": False, "checksums": 0, "varied": False, "samples": 0}
 def upgraded_header(header: dict[str, Any]) -> dict[str, Any]:
     ledger, design = header["ledger"], header["design"]
     added: dict[str, Any] = {
-        **{name: [value] * len(ledger["keys"]) for name, value in _UNKNOWN.items()},
+        **_UNKNOWN,
         "sizes": [int(stamp.partition(":")[0] or 0) for stamp in ledger["stamps"]],
         "copies": {},
         "listings": [],

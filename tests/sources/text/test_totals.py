@@ -77,13 +77,14 @@ HONEST = {
 }
 
 
+@pytest.mark.parametrize("label", ["", "Total"])
 @pytest.mark.parametrize("draw", HONEST.values(), ids=HONEST)
-def test_blank_labels_beside_numbers_that_add_up_by_chance_are_no_subtotals(read, draw):
+def test_numbers_that_add_up_by_chance_beside_a_label_are_no_subtotals(read, draw, label):
     random = np.random.default_rng(0)
     for _ in range(10):
-        values, labels = draw(random, 200).tolist(), random.choice(["a", ""], 200)
+        values, labels = draw(random, 200).tolist(), random.choice(["a", label], 200)
         text = "g,y\n" + "".join(f"{g},{y}\n" for g, y in zip(labels, values, strict=True))
-        assert read(text, "y") == {"y": values}
+        assert read(text + "a,0\n", "y") == {"y": [*values, 0]}
 
 
 def test_a_firm_named_total_is_no_subtotal(read):
