@@ -55,7 +55,7 @@ class StateFile:
     def write_chunks(self, chunks: list[bytes]) -> None:
         """After any crash, the file holds either its old contents or the new."""
         remedy = "Any earlier file there is whole; check the folder, the space and the permissions"
-        with self._failing("save", remedy), self._sole_writer():
+        with self._failing(f"save the {self._noun}", remedy), self._sole_writer():
             self._require_replaceable()
             with replacing(self.path, locked=self._locked) as stream:
                 stream.writelines(chunks)
@@ -124,9 +124,9 @@ class StateFile:
             )
 
     @contextmanager
-    def _failing(self, verb: str, remedy: str) -> Iterator[None]:
+    def _failing(self, action: str, remedy: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             cause = error.strerror or error
-            raise StateError(f"Cannot {verb} {self.name}: {cause}. {remedy}.") from error
+            raise StateError(f"Cannot {action} {self.name}: {cause}. {remedy}.") from error

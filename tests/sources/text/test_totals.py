@@ -84,7 +84,9 @@ def test_numbers_that_add_up_by_chance_beside_a_label_are_no_subtotals(read, dra
     for _ in range(10):
         values, labels = draw(random, 200).tolist(), random.choice(["a", label], 200)
         text = "g,y\n" + "".join(f"{g},{y}\n" for g, y in zip(labels, values, strict=True))
-        assert read(text + "a,0\n", "y") == {"y": [*values, 0]}
+        if label:  # A closing row so named is refused for its label alone.
+            text, values = text + "a,0\n", [*values, 0]
+        assert read(text, "y") == {"y": values}
 
 
 def test_a_firm_named_total_is_no_subtotal(read):
