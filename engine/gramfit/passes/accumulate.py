@@ -23,7 +23,7 @@ from gramfit.sums.sums import Sums
 
 __all__ = ["KernelPolicy", "accumulate", "accumulate_about_levels"]
 
-_MANY_LEVELS = 1 << 18
+_MANY_LEVELS = 1 << 16
 
 
 @overload
@@ -72,13 +72,20 @@ def accumulate(
         if split:
             return reading.reduce(SplitPass(gram, split))
         sums = in_long_pieces(reading, Reader.of(model)).reduce(gram, on_merged)
-        if sum(map(len, sums.levels)) >= _MANY_LEVELS:
-            # Arrow keeps the batches' memory, which the solve's large arrays cannot reuse.
-            pa.default_memory_pool().release_unused()
+        _release_batches(sums)
         return sums
-    if isinstance(reweight, Reweighting) and not (split or reweight.new_columns):
-        reading = in_long_pieces(reading, Reader.of(model), reweight.solution.sums)
-    return reweighted_sums(model, reading, reweight, split, policy)
+    if not isinstance(reweight, Reweighting) or split or reweight.new_columns:
+        return reweighted_sums(model, reading, reweight, split, policy)
+    reading = in_long_pieces(reading, Reader.of(model), reweight.solution.sums)
+    found = reweighted_sums(model, reading, reweight, None, policy)
+    _release_batches(reweight.solution.sums)
+    return found
+
+
+def _release_batches(sums: Sums) -> None:
+    """Arrow keeps the batches' memory, which the large arrays of a solve cannot reuse."""
+    if sum(map(len, sums.levels)) >= _MANY_LEVELS:
+        pa.default_memory_pool().release_unused()
 
 
 def accumulate_about_levels(

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import pyarrow as pa
-
 from gramfit.estimators.glm.rules import ObservedRule
 from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy, accumulate
@@ -20,7 +18,6 @@ from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 
 _LONG_ROWS = 1 << 17  # Fewer are not worth rounded sums, or compiling another sweep.
-_MANY_ROWS = 1 << 21
 _MOST_INFLATION = 1e3  # Of a variance.
 
 
@@ -48,7 +45,6 @@ class Passes:
         self._sample = None if sample is None else SampleReading(sample, reading.runner)
         self.sample_size = 0 if sample is None else sample.row_count()
         self.is_long = first.n >= _LONG_ROWS
-        self._release_batches()
 
     def run(
         self, solution: Solution, rule: ObservedRule, *, exact: bool = True
@@ -57,7 +53,6 @@ class Passes:
         self._count += 1
         runner = replace(self._reading.runner, label=f"Pass {self._count}")
         sums, statistic = self._summed(Reading(self._reading.source, runner), solution, rule, exact)
-        self._release_batches()
         if shared := self._first.shared:
             found, sums = sums, shared.about_levels(self._first.offsets, sums)
             response = sums.design.responses[0] + 1  # Its range is no longer that of the first.
@@ -70,11 +65,6 @@ class Passes:
         found = self._summed(self._sample, solution, rule, not tolerates_rounding(solution))
         found.sums.merge_left_out(self._first)  # A pass from their solution must expect NaNs too.
         return found
-
-    def _release_batches(self) -> None:
-        """Arrow keeps the memory of a pass's batches, much of which the next cannot reuse."""
-        if self._first.n >= _MANY_ROWS:
-            pa.default_memory_pool().release_unused()
 
     def _summed(
         self, reading: Reading, solution: Solution, rule: ObservedRule, exact: bool
