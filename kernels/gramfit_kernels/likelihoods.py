@@ -16,7 +16,7 @@ BLOCK, TOTALS = 256, 5
 _MOST_EXPONENT = 230.0  # Keeps the weights of a wild step within 1e100, so that sums are finite.
 # A row that is fitted very badly has a score but next to no curvature. Flooring its weight bounds
 # its working residual, and leaves its score as it is.
-_LEAST_WEIGHT, LEAST_PER_SCORE = 1e-100, 1e-12
+_LEAST_WEIGHT, LEAST_PER_SCORE = 1e-100, 1e-20
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 # Changes in η: too large for the weights to have settled, none but for rounding, and a clear one.
@@ -165,21 +165,30 @@ def add_linearised(
         sums[at] += lane(totals(total, total, total, total), 0)
 
 
-@kernel("f8[1] f8 f8[1] f8[1] f8[1] f8[1]!")
+@kernel("f8[1] f8 f8[1] f8[1] f8[1] f8[1] f8[1]!")
 def measure_step(
-    y: Floats, highest: float, new: Floats, old: Floats, weights: Floats, sums: Floats
+    y: Floats,
+    highest: float,
+    new: Floats,
+    old: Floats,
+    weights: Floats,
+    residuals: Floats,
+    sums: Floats,
 ) -> None:
     """sums (4,) = Σ weights·Δ⁴ for Δ = new − old, and three counts of rows.
 
     They are the rows that are moving, those that diverge, and those that move in any other way. A
-    row diverges if y is 0 and η falls, or if y is `highest` and η rises.
+    row diverges if y is 0 and η falls, or if y is `highest` and η rises. Far out in such a tail,
+    the weight changes by a factor of e when η does by its working residual, which may be small.
     """
     fourth_powers, moving, diverging, others_moved = 0.0, 0, 0, 0
     for r in range(len(y)):
         change = new[r] - old[r]
-        outwards = change * ((y[r] == highest) - (y[r] == 0))
+        end = (y[r] == highest) - (y[r] == 0)
+        outwards = change * end
+        scale = min(1.0, max(abs(residuals[r]), 1 / _MOST_EXPONENT)) if end else 1.0
         fourth_powers += weights[r] * (change * change) * (change * change)
-        moving += abs(change) > MOVING * max(1.0, abs(new[r]) / 100)
+        moving += abs(change) > MOVING * scale * max(1.0, abs(new[r]) / 100)
         diverging += outwards > DIVERGING
         others_moved += (abs(change) > STILL) & (outwards <= 0)
     sums[0], sums[1], sums[2], sums[3] = fourth_powers, moving, diverging, others_moved

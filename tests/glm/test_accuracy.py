@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import gramfit
 from tests.glm.rows import sample
@@ -143,3 +144,55 @@ def test_a_poor_start_still_reaches_the_maximum(family, link, y):
             (eta - rows.o).tolist(),
         )
     assert (np.abs(fit.coef - coef) <= 1e-9 * np.maximum(se, np.abs(coef))).all()
+
+
+def harsh_design(seed):
+    """Few rows, heavy tails, poor scales and responses that are nearly separated."""
+    rng, model = np.random.default_rng(seed), (logit, probit, cloglog, poisson, gamma)[seed % 5]
+    n, k, columns = rng.choice([8, 12, 20, 40, 100]), rng.integers(1, 5), []
+    for _ in range(k):
+        column = [
+            kind := rng.integers(6), rng.normal(size=n), rng.standard_cauchy(n),
+            rng.lognormal(0, 3, n), rng.random(n) < 0.3, rng.standard_t(2, n),
+            rng.normal(size=n) ** 3,
+        ][kind + 1]  # fmt: skip
+        if columns and rng.random() < 0.2:
+            column = columns[-1] + column * 10.0 ** -rng.integers(1, 5)
+        columns.append(1.0 * column)
+    z = np.array(columns).T
+    spreads = np.median(np.abs(z - np.median(z, axis=0)), axis=0)
+    scaled = z / np.where(spreads > 0, spreads, 1)
+    eta = 2 * rng.normal() + scaled @ rng.normal(size=k) * rng.choice([0.3, 1, 3, 10])
+    offset = rng.normal(size=n) * rng.choice([1, 5]) if rng.random() < 0.25 else np.zeros(n)
+    weights = rng.lognormal(0, rng.choice([1, 4]), n) if rng.random() < 0.3 else np.ones(n)
+    if model is gamma:
+        y = rng.gamma(rng.choice([0.1, 1, 50]), np.exp(eta.clip(-30, 30))).clip(1e-200)
+    elif model is poisson:
+        y = rng.poisson(np.exp(eta.clip(-30, 20)) * rng.lognormal(0, rng.choice([0, 2]), n))
+    else:
+        y = rng.random(n) < expit(eta)
+        y[rng.integers(n, size=rng.integers(1, 3)) if rng.random() < 0.6 else []] ^= True
+    x = z * 10.0 ** rng.integers(-8, 9, k)
+    x += (rng.random(k) < 0.25) * np.abs(x).mean(axis=0) * 10.0 ** rng.integers(0, 5, k)
+    return model, x, 1.0 * y, offset, weights
+
+
+# Their maxima lie far along an exponential tail, or beyond rows that have lost their curvature.
+@pytest.mark.parametrize("seed", [499, 981, 1664, 2105, 2251, 2802])
+def test_harsh_designs_reach_ten_digits_in_few_passes(seed):
+    model, x, y, offset, weights = harsh_design(seed)
+    rows = {f"x{j}": column for j, column in enumerate(x.T.copy())}
+    formula, name = f"y ~ {' + '.join(rows)} + offset(o)", model.__name__
+    options = {"family": name} if seed % 5 > 2 else {"family": "binomial", "link": name}
+    rows |= {"y": y, "o": offset, "w": weights}
+    fit = gramfit.fit(formula, rows, weights="w", **options)
+    with mpmath.workdps(250):
+        coef, se = newton(
+            lambda row, linear: [row[2] * each for each in model(row[0], linear + row[1])],
+            mpmath.matrix(np.c_[y**0, x].tolist()),
+            np.c_[y, offset, weights].tolist(),
+            (fit.predict(rows, scale="link") - offset).tolist(),
+        )
+    assert (np.abs(fit.coef - coef) <= 1e-10 * np.maximum(np.abs(coef), fit.se)).all()
+    assert fit.se / fit.sigma == pytest.approx(se, rel=1e-10, abs=0)
+    assert fit.iterations <= 50

@@ -119,6 +119,23 @@ def test_stored_nans_are_dropped_in_the_passes_that_start_from_the_sample(rows, 
     assert_at_maximum(fit, rows.dropna(), "hit", ["x"], "g")
 
 
+def test_the_weights_of_two_fixed_effects_are_summed_on_a_grid(rows, passes):
+    rows = rows.assign(year=np.arange(N) % 25)
+    fit = gramfit.fit("visits ~ x + z | shop + year", rows, family="poisson")
+    assert full(passes) <= 5
+    means = fit.predict(rows)
+    score, within = rows.visits - means, rows[["x", "z"]].to_numpy()
+    for levels in [rows.shop, rows.year] * 5:  # Alternating projections, which mix fast here.
+        totals = np.bincount(levels, means)
+        assert np.abs(np.bincount(levels, score) / totals).max() < 1e-11
+        within = (
+            within - np.c_[*(np.bincount(levels, means * x) / totals for x in within.T)][levels]
+        )
+    covariance = np.linalg.inv(within.T * means @ within)
+    assert covariance @ (score.to_numpy() @ within) == pytest.approx(0, abs=1e-11)
+    assert fit.se == pytest.approx(np.sqrt(covariance.diagonal()), rel=1e-10)
+
+
 def test_very_uneven_weights_are_not_left_to_a_sample(rows, passes):
     rows = rows.assign(w=np.exp(3 * rows.z))
     fit = gramfit.fit("hit ~ x + C(g)", rows, family="binomial", weights="w")

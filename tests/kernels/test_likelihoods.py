@@ -76,6 +76,13 @@ def test_a_wild_step_gives_finite_values_and_a_huge_deviance(model):
 
 def test_a_step_is_measured_and_its_rows_are_counted():
     y, change = np.array([0, 1, 0, 0.5, 1, 0]), np.array([-1, 2, 0.5, -(2.0**-20), 0, -(2.0**-12)])
-    weights, totals = np.arange(1.0, 7), np.empty(4)
-    likelihoods.measure_step(y, 1.0, 3 + change, np.full(6, 3.0), weights, totals)
+    weights, residuals, totals = np.arange(1.0, 7), np.ones(6), np.empty(4)
+    likelihoods.measure_step(y, 1.0, 3 + change, np.full(6, 3.0), weights, residuals, totals)
     assert totals == pytest.approx([weights @ change**4, 4, 2, 2], rel=1e-15)
+
+
+@pytest.mark.parametrize(("y", "moving"), [(0.0, 1), (0.5, 0), (1.0, 1)])
+def test_a_smaller_change_moves_a_row_in_a_steep_tail(y, moving):
+    one, totals = np.ones(1), np.empty(4)
+    likelihoods.measure_step(y * one, 1.0, one + 1e-6, one, one, one / 50, totals)
+    assert totals[1] == moving

@@ -77,7 +77,7 @@ def accumulate(
     if not isinstance(reweight, Reweighting) or split or reweight.new_columns:
         return reweighted_sums(model, reading, reweight, split, policy)
     reading = in_long_pieces(reading, Reader.of(model), reweight.solution.sums)
-    found = reweighted_sums(model, reading, reweight, None, policy)
+    found: object = reweighted_sums(model, reading, reweight, None, policy)
     _release_batches(reweight.solution.sums)
     return found
 

@@ -1,4 +1,4 @@
-"""Newton's method with step halving, on a fixed set of rows."""
+"""Newton's method with a line search, on a fixed set of rows."""
 
 from __future__ import annotations
 
@@ -10,9 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.estimators.glm.families import RowTotals
+from gramfit.estimators.glm.line_search import DEVIANCE_ROUNDING, Line
 from gramfit.estimators.glm.null_model import NullModel
 from gramfit.estimators.glm.passes import Passes, tolerates_rounding
-from gramfit.estimators.glm.rules import Iterate, NewtonRule, ObservedRule, Saturated, Statistics
+from gramfit.estimators.glm.rules import (
+    Iterate,
+    NewtonRule,
+    ObservedRule,
+    Saturated,
+    SlopeRule,
+    Statistics,
+)
 from gramfit.estimators.glm.sampled import corrected, is_sample_enough, sampled_start
 from gramfit.estimators.glm.separation import (
     DivergingTerms,
@@ -27,19 +35,22 @@ from gramfit.passes.residuals import changed_rows_error
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import SeparatingStep
 from gramfit.sums.sums import Sums
+from gramfit_kernels.arrays import Floats
 from gramfit_kernels.likelihoods import MOVING
 
 MOST_PASSES = 250
 _MOST_IDLE = 100  # Steps in a row that lower the deviance by no more than its rounding.
+_MOST_RETREATS = 8  # From points whose weights are too uneven to solve with.
 _TOLERANCE = 1e-9  # For the last step, in standard errors.
 _STILL = 2e-10  # A change in η that moves no standard error by more than half as much, relatively.
 _LONG = 1e-3  # A change in η after which even a corrected step does not end the fit.
 _MOST_ROUNDED = 3  # Of the iterations, whose sums may be in float64.
 _MOST_CORRECTED = 4  # Of the iterations, so that those which may show separation are Newton's own.
 _MODERATE = 0.3  # A typical change in η beyond which the sample cannot correct a step.
-_DEVIANCE_ROUNDING = 1e-11
-_MOST_FIRST_RISE = 1e4
+_MOST_FIRST_RISE = 1e4  # Of the deviance, as a ratio.
+_MILD_RISE = 10.0  # After which half the step is tried, since a search costs several passes.
 _SLOW = 7  # From this iteration on, even long steps are measured, for they may show separation.
+_MOST_FULL_STEPS = 10  # In a row. In an exponential tail, each moves η by only about 1.
 
 
 class Maximum(NamedTuple):
@@ -58,11 +69,22 @@ class SeparationFound(NamedTuple):
     terms: DivergingTerms
 
 
+class _Step(NamedTuple):
+    """A step that was taken, and what the pass at its end found."""
+
+    line: Line
+    length: float
+    sums: Sums
+    found: Statistics
+    is_measured: bool
+    is_exact: bool  # Only such a pass may be the last.
+
+
 class Newton:
     def __init__(
         self, passes: Passes, rule: ObservedRule, observed: Sums, mean_offset: float
     ) -> None:
-        """Finds the first target. `observed` are the sums that the rule gives."""
+        """`observed` are the sums that the rule gives."""
         self._passes, self._observed, self._family = passes, observed, rule.family
         design, linear = observed.design, passes.solve(observed)
         is_frequency = design.options.weight_kind == "frequency"
@@ -77,68 +99,100 @@ class Newton:
             self._null.update(self._family.linearised(outcomes, eta, np.array(counts))[1])
             self._saturated = Saturated(0.0, 0)
         self.iterations = 0
-        self._target, self._at_null = self._start(linear)
+        self._linear = linear
 
     def maximise(self) -> Maximum | SeparationFound:
-        base, at_base, last = Iterate((), (), self._null.constant), self._at_null, self._target
+        line = self._start(self._linear)
+        target = last = line.target
         scales, aliased = TermScales.of(last), last.solved.aliased
-        uncorrected: Solution | None = None  # Newton's own target, if the sample has moved it.
-        length, is_first, is_short, idle, bound = 1.0, True, False, 0, math.inf
+        uncorrected: Line | None = None  # Newton's own, if the sample has moved its target.
+        length, bound, is_short = 1.0, math.inf, False
+        idle = full_steps = retreats = 0
         while self.iterations < MOST_PASSES and idle < _MOST_IDLE:
-            point = base.towards(self._target, length) if length else base
-            should_measure = length == 1 and (is_short or self.iterations >= _SLOW)
-            is_measured = should_measure and base.solution is not None
-            # Only a pass with exact sums may be the last.
-            is_far_off = self.iterations < _MOST_ROUNDED and bound > _LONG and not is_measured
-            exact = not (is_far_off and self._passes.is_long and tolerates_rounding(self._target))
-            sums, found = self._pass(point, base.solution if is_measured else None, exact=exact)
-            slack = _DEVIANCE_ROUNDING * (at_base.deviance + at_base.curvature)
-            new, old = (_penalty(each, self._target) for each in (point, base))
-            rise = (found.totals.deviance + new) / (at_base.deviance + old + slack)
-            # The first step was not taken from the null model, so it need not descend from it.
-            if length and not rise <= (_MOST_FIRST_RISE if is_first else 1):
-                if uncorrected:
-                    self._target, uncorrected, self._uses_sample = uncorrected, None, False
-                else:  # A deviance that has exploded did so about exponentially in the length.
-                    length = 0.0 if is_first else length / max(2, math.log(rise) / 4)
-                continue
-            if base.solution and found.step.diverging and not found.step.others_moved:
-                step = SeparatingStep(self._target, base.solution)
-                return SeparationFound(step, DivergingTerms.of(step, scales))
-            idle = idle + 1 if at_base.deviance - found.totals.deviance <= slack else 0
-            base, at_base, last, uncorrected = point, found.totals, self._target, None
-            length, is_first = 1.0, False
-            self._target = target = self._solve(sums, found, last)
+            if full_steps >= _MOST_FULL_STEPS:
+                length = self._best_length(line, longer=True)
+                full_steps = _MOST_FULL_STEPS - 4 if length > 2 else 0
+            step = self._descend(line, uncorrected, length, is_short=is_short, bound=bound)
+            line, uncorrected, found, last = step.line, None, step.found, step.line.target
+            if line.base.solution and found.step.diverging and not found.step.others_moved:
+                separating = SeparatingStep(last, line.base.solution)
+                return SeparationFound(separating, DivergingTerms.of(separating, scales))
+            idle = idle + 1 if line.at_base.deviance - found.totals.deviance <= line.rounding else 0
+            full_steps = full_steps + 1 if step.length >= 1 else 0
+            target = self._solve(step.sums, found, last)
             if (target.solved.aliased != aliased).any() or scales.lost_in(target):
-                break  # The weights of all the rows behind some coefficient have vanished.
-            bound = step_bound(target, last, self._observed) if point.solution else math.inf
-            if exact and self._has_converged(found, target, bound, is_measured=is_measured):
+                # The weights of all the rows behind some coefficient have vanished.
+                if idle or (retreats := retreats + 1) > _MOST_RETREATS:
+                    break
+                length = min(step.length, 1.0) / 2
+                continue
+            bound = step_bound(target, last, self._observed) if step.length == 1 else math.inf
+            if self._has_converged(step, target, bound):
                 return self._maximum(target.checked(), found)
+            line, length = Line(line.at(step.length), found.totals, target), 1.0
             typical = _typical_change(found.totals, target)
-            may_correct = self._uses_sample and self.iterations <= _MOST_CORRECTED
-            if may_correct and typical <= _MODERATE and MOVING < bound < math.inf:
-                better = corrected(self._passes, self._rule, last, target)
-                self._target, uncorrected = (better, target) if better else (target, None)
+            del step  # It holds the last base's sums, which may be large.
+            if typical <= _MODERATE and (better := self._corrected(last, target, bound)):
+                line, uncorrected = line._replace(target=better), line
             # Measuring costs a second linear predictor, which a tight bound makes needless.
             is_short = typical <= MOVING and not bound < (_LONG if uncorrected else MOVING)
-        terms = DivergingTerms.of(SeparatingStep(self._target, last), scales)
-        terms = terms._replace(columns=terms.columns or scales.lost_in(self._target))
+        terms = DivergingTerms.of(SeparatingStep(target, last), scales)
+        terms = terms._replace(columns=terms.columns or scales.lost_in(target))
         has_offset = bool(self._observed.design.offset)
         raise no_maximum_error(terms, self.iterations, MOST_PASSES, has_offset=has_offset)
 
-    def _start(self, linear: Solution) -> tuple[Solution, RowTotals]:
-        """The first target, and the totals at the null model."""
+    def _corrected(self, point: Solution, target: Solution, bound: float) -> Solution | None:
+        if self._uses_sample and self.iterations <= _MOST_CORRECTED and MOVING < bound < math.inf:
+            return corrected(self._passes, self._rule, point, target)
+        return None
+
+    def _descend(
+        self, line: Line, uncorrected: Line | None, length: float, *, is_short: bool, bound: float
+    ) -> _Step:
+        """Try the length, then Newton's own target, and then shorter steps."""
+        # The first step was not taken from the null model, so it need not descend from it.
+        most_rise = 1.0 if line.base.solutions else _MOST_FIRST_RISE
+        has_searched = False
+        while True:
+            should_measure = length == 1 and (is_short or self.iterations >= _SLOW)
+            before = line.base.solution if should_measure else None
+            is_far_off = self.iterations < _MOST_ROUNDED and bound > _LONG and not before
+            exact = not (is_far_off and self._passes.is_long and tolerates_rounding(line.target))
+            sums, found = self._pass(line.at(length), before, exact=exact)
+            rise = line.rise(length, found.totals)
+            if rise <= most_rise or self.iterations >= MOST_PASSES:
+                return _Step(line, length, sums, found, before is not None, exact)
+            if uncorrected:
+                line, uncorrected, self._uses_sample = uncorrected, None, False
+            elif has_searched or (length >= 1 and rise <= _MILD_RISE):
+                length = min(1.0, length / 2)
+            else:
+                length, has_searched = self._best_length(line, longer=False), True
+
+    def _best_length(self, line: Line, *, longer: bool) -> float:
+        def slopes_at(lengths: Floats) -> Floats:
+            rule = SlopeRule(
+                self._family, self._rule.left_out, others=line.base.solutions, base=line.base,
+                lengths=tuple(lengths),
+            )  # fmt: skip
+            self.iterations += 1
+            return np.asarray(self._passes.run(line.target, rule)[1])
+
+        return line.best_length(slopes_at, longer=longer)
+
+    def _start(self, linear: Solution) -> Line:
+        """From the null model to the first target."""
         guess, rule = first_guess(self._rule, linear)
         null = replace(self._null)
         if self._uses_sample and (found := sampled_start(self._passes, rule, guess, linear, null)):
             if self._observed.design.offset:  # Otherwise the constant is exact already.
                 self._null.constant = null.constant
             assert null.totals is not None
-            return found, null.totals
+            return Line(Iterate((), (), self._null.constant), null.totals, found)
         sums, statistics = self._run(guess, rule)
         first = self._solve(sums, statistics, linear, allow_few_rows=bool(self._rule.left_out))
         assert self._null.totals is not None
-        return first, self._null.totals
+        return Line(Iterate((), (), self._null.constant), self._null.totals, first)
 
     def _solve(
         self, sums: Sums, found: Statistics, last: Solution, *, allow_few_rows: bool = True
@@ -154,7 +208,7 @@ class Newton:
         self, point: Iterate, before: Solution | None, *, exact: bool
     ) -> tuple[Sums, Statistics]:
         """`before` is where the step to the point began, if it is to be measured."""
-        own, *others = point.solutions or (self._target,)
+        own, *others = point.solutions
         rule = replace(
             self._rule, others=(*others, *filter(None, [before])), shares=point.shares,
             constant=point.constant, measures_step=before is not None,
@@ -174,20 +228,19 @@ class Newton:
         self._saturated = self._saturated or found.saturated
         return sums, found
 
-    def _has_converged(
-        self, found: Statistics, solution: Solution, bound: float, *, is_measured: bool
-    ) -> bool:
+    def _has_converged(self, step: _Step, solution: Solution, bound: float) -> bool:
         """Whether the pass was at the maximum, so that its weights give the covariance.
 
         The `bound` on the next step may show it. Where that is loose, the last step must: one that
         changed each η by Δ leaves a next one of at most about √Σ weight·Δ⁴, in the norm of the
         Hessian. Under separation that shrinks too, but some rows keep moving.
         """
-        variance = np.fmax(self._dispersion(found, solution), 1e-30)
-        is_small = found.step.fourth_powers <= _TOLERANCE**2 * variance
-        was_short = is_measured and is_small and not found.step.moving
+        size, variance = step.found.step, np.fmax(self._dispersion(step.found, solution), 1e-30)
+        was_short = step.is_measured and size.fourth_powers <= _TOLERANCE**2 * variance
         is_still = bound <= _STILL * min(1.0, math.sqrt(variance))
-        return bool((was_short or is_still) and self._null.deviance is not None)
+        is_still &= step.is_measured or self.iterations <= _SLOW  # Rows may lie far in a tail.
+        is_settled = (was_short or is_still) and not size.moving
+        return bool(step.is_exact and is_settled and self._null.deviance is not None)
 
     def _dispersion(self, found: Statistics, solution: Solution) -> float:
         """Pearson's estimate, unless it is known."""
@@ -219,16 +272,7 @@ class Newton:
         return at_one + self._observations * (of_one_row(dispersion) - of_one_row(1.0))
 
 
-def _penalty(point: Iterate, target: Solution) -> float:
-    """That of any smooths at the point, with the target's strengths."""
-    if not (target.solved.smooths and point.solutions):
-        return 0.0
-    return target.solved.penalty(
-        np.dot(point.shares, [s.solved.coef[0, 0] for s in point.solutions])
-    )
-
-
 def _typical_change(totals: RowTotals, target: Solution) -> float:
     """The root mean square of the step in η, which is what it explains of the working residuals."""
-    explained = (1 - _DEVIANCE_ROUNDING) * totals.squared_residuals - target.solved.rss[0, 0, 0]
+    explained = (1 - DEVIANCE_ROUNDING) * totals.squared_residuals - target.solved.rss[0, 0, 0]
     return math.sqrt(max(explained, 0.0) / totals.curvature)

@@ -167,14 +167,20 @@ class NewtonRule(ObservedRule):
             eta = self.start(family, y, fitted)
             linear = eta if offset is None else eta - offset
         else:
-            linear = fitted[0] if self.shares == (1.0,) else self._mixed(fitted)
+            linear = (
+                fitted[0]
+                if self.shares == (1.0,)
+                else _mixed(self.shares, self.constant, fitted, len(y))
+            )
             eta = _plus_offset(linear, rows)
         working, totals = family.linearised(fitted[-1] if self.fits_response else y, eta, weights)
         null, step, saturated, fractions = RowTotals(0, 0, 0, 0, 0), np.zeros(4), 0.0, 0
         if self.null is not None:
             null = family.linearised(y, _plus_offset(np.full(len(y), self.null), rows), weights)[1]
         if self.measures_step:
-            likelihoods.measure_step(y, family.highest, linear, fitted[-1], working.weights, step)
+            likelihoods.measure_step(
+                y, family.highest, linear, fitted[-1], working.weights, working.residuals, step
+            )
         if self.saturates:
             precisions, frequencies = (None, weights) if self.is_frequency else (weights, None)
             saturated = family.saturated_loglik(y, precisions, frequencies, self.dispersion)
@@ -182,11 +188,29 @@ class NewtonRule(ObservedRule):
         statistics = np.array([*totals, *null, *step, saturated, fractions])
         return working._replace(response=linear + working.residuals, statistic=statistics)
 
-    def _mixed(self, fitted: list[Floats]) -> Floats:
-        mixed = np.full(len(fitted[0]), self.constant)
-        for share, values in zip(self.shares, fitted, strict=False):
-            mixed += share * values
-        return mixed
+
+@dataclass(frozen=True, kw_only=True)
+class SlopeRule(ObservedRule):
+    """Its statistic is the deviance's derivative at some lengths along a step to the solution."""
+
+    base: Iterate  # Whose solutions are the `others`.
+    lengths: tuple[float, ...]
+
+    def __call__(self, rows: Observed) -> Working:
+        linear = _mixed(self.base.shares, self.base.constant, rows.fitted[1:], len(rows.y))
+        eta, step, slopes = _plus_offset(linear, rows), rows.fitted[0] - linear, []
+        step[np.abs(step) <= likelihoods.STILL] = 0.0  # Rounding would hide the rows that move.
+        for length in self.lengths:
+            working = self.family.linearised(rows.y, eta + length * step, rows.weights)[0]
+            slopes.append(-2 * (working.weights * working.residuals * step).sum())
+        return super().__call__(rows)._replace(statistic=np.array(slopes))
+
+
+def _mixed(shares: tuple[float, ...], constant: float, fitted: list[Floats], rows: int) -> Floats:
+    mixed = np.full(rows, constant)
+    for share, values in zip(shares, fitted, strict=False):
+        mixed += share * values
+    return mixed
 
 
 def _plus_offset(linear: Floats, rows: Observed) -> Floats:
