@@ -98,11 +98,11 @@ class Newton:
             outcomes, eta = np.arange(2.0), np.full(2, self._null.constant)  # They need no pass.
             self._null.update(self._family.linearised(outcomes, eta, np.array(counts))[1])
             self._saturated = Saturated(0.0, 0)
-        self.iterations = 0
-        self._linear = linear
+        self._linear, self.iterations = linear, 0
 
     def maximise(self) -> Maximum | SeparationFound:
         line = self._start(self._linear)
+        del self._linear  # With many fixed effects, it is large.
         target = last = line.target
         scales, aliased = TermScales.of(last), last.solved.aliased
         uncorrected: Line | None = None  # Newton's own, if the sample has moved its target.
