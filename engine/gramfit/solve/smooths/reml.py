@@ -52,6 +52,11 @@ class Reml:
         self.weakest = np.where(self._is_given, -np.inf, lowest)
         self.start = scales - 2
 
+    def fix(self, sp: Floats) -> None:
+        """Take these strengths as given, within the bounds that a search has."""
+        self._bounds = np.array([np.clip(np.log(sp), *self._bounds)] * 2)
+        self._is_given = np.ones_like(self._is_given)
+
     def global_optimum(self, best: Trial, *, only_weaker: bool = False) -> Trial:
         """With few rows, a fast oscillation has one minimum as noise and another as signal.
 

@@ -117,6 +117,8 @@ class Smoothed(Solved):
             return augmented, Residuals(coef, rss, -np.append(columns(pull)[0, self._kept], free))
 
         def optimum(reml: Reml, near: Trial | None = None) -> Trial | None:
+            if chosen:
+                reml.fix(np.concatenate([chosen[at].sp for at in order]))
             with one_blas_thread(), suppress(np.linalg.LinAlgError):
                 if near:
                     return reml.optimum(near.log_sp, first)
