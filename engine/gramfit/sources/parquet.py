@@ -85,16 +85,17 @@ class ParquetFile:
             next(self._reader.iter_batches(1, [0], known.leaves, False), None)
 
     def _open(
-        self, metadata: FileMetaData | None, text: list[int], prefetch: bool = False
+        self, metadata: FileMetaData | None, text: list[int], whole: bool = False
     ) -> ParquetReader:
-        buffer_size = _REMOTE_BUFFER if self._file.store.remote else _LOCAL_BUFFER
+        """If `whole`, each column of a row group is read at once, and not page by page."""
+        remote = self._file.store.remote
         reader = ParquetReader()
         reader.open(
             self._stream,
             metadata=metadata,
             read_dictionary=text,
-            buffer_size=0 if prefetch else buffer_size,
-            pre_buffer=prefetch,
+            buffer_size=0 if whole else _REMOTE_BUFFER if remote else _LOCAL_BUFFER,
+            pre_buffer=whole and remote,
             coerce_int96_timestamp_unit="us",  # Nanoseconds wrap outside the years 1678 to 2261.
             page_checksum_verification=True,
         )
@@ -207,13 +208,14 @@ class ParquetFile:
     ) -> Iterator[pa.RecordBatch]:
         reader, leaves, remote = self._reader, self.column_map.leaves, self._file.store.remote
         text = [leaf for leaf in self.column_map.text if not self._is_delta_encoded(leaf, groups)]
-        prefetch = remote and sum(map(self.stored_bytes, groups)) <= FETCH_BYTES
-        if prefetch or text != self.column_map.text:
-            reader = self._open(self.metadata, text, prefetch)
         if not (remote or threaded) and _MANY_COLUMNS < len(leaves) == len(self.column_map.flat):
             longest = max(self.metadata.row_group(group).num_rows for group in groups)
             if longest <= _SHORT_GROUP_ROWS:
-                return self._by_columns(reader, groups, max(4, _SHORT_GROUP_ROWS // (longest + 1)))
+                reader = self._open(self.metadata, text, whole=True)
+                return self._by_columns(reader, groups, longest + 1, size)
+        prefetch = remote and sum(map(self.stored_bytes, groups)) <= FETCH_BYTES
+        if prefetch or text != self.column_map.text:
+            reader = self._open(self.metadata, text, prefetch)
         if threaded:  # Enough at a time to be worth waking the threads for.
             size *= max(1, (1 << 20) // size // max(1, len(leaves)))
         reader.set_use_threads(threaded)
@@ -226,22 +228,22 @@ class ParquetFile:
         return any("DELTA" in encoding for chunk in chunks for encoding in chunk.encodings)
 
     def _by_columns(
-        self, reader: ParquetReader, groups: Sequence[int], width: int
+        self, reader: ParquetReader, groups: Sequence[int], longest: int, size: int
     ) -> Iterator[pa.RecordBatch]:
-        """Whole row groups, decoded a few columns at a time.
+        """Whole row groups, as many as make a batch, decoded a few columns at a time.
 
         An open column holds a page and a dictionary of about 1 MB each. For a short row group that
         is more than its values, and many of them crowd each other out of the cache.
         """
-        leaves = self.column_map.leaves
-        for group in groups:
+        leaves, width = self.column_map.leaves, max(4, _SHORT_GROUP_ROWS // longest)
+        for run in np.array_split(groups, -(-len(groups) // max(1, size // longest))):
             tables = (
-                reader.read_row_group(group, leaves[start : start + width], False)
+                reader.read_row_groups(run.tolist(), leaves[start : start + width], False)
                 for start in range(0, len(leaves), width)
             )
             columns = [column for table in tables for column in table.columns]
             yield from pa.Table.from_arrays(columns, self._columns).to_batches()
-            del columns  # Before the next row group is decoded.
+            del columns  # Before the next are decoded.
 
     def _with_late_dates_restored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for name in self.column_map.int96:
