@@ -1,8 +1,9 @@
 """What makes two labels equal, and their order.
 
 Labels are equal when they are written alike, with a whole number written as an integer. So 7, 7.0
-and "7" are one level however the types drift between files, while "007" and True are others. Text
-is held in Unicode's composed form (NFC), and a short decimal is the same in float32 and float64.
+and "7" are one level however the types drift between files, while "007" is another. Text is held
+in Unicode's composed form (NFC), and a short decimal is the same in float32 and float64. In a
+column of nothing but booleans, `Levels` also makes one level of True, 1 and "true".
 """
 
 import datetime
@@ -10,7 +11,7 @@ import decimal
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -22,6 +23,10 @@ Value = bool | int | float | str | datetime.date | None
 MISSING_NAME = "NA"
 _EXPONENT_FORM = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{2}")  # R writes 100000 as 1e+05.
 _DECIMAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]{0,30})?")
+_BOOLEANS = {
+    **dict.fromkeys(["False", "false", "FALSE", "0"], False),
+    **dict.fromkeys(["True", "true", "TRUE", "1"], True),
+}
 
 
 def canonical(value: Any) -> Value:
@@ -69,7 +74,7 @@ def _to_float32(value: float) -> float:
 def as_number(label: Value) -> tuple[int | float, bool] | None:
     """The number that a label may stand for, and whether it is an unusual way to write that.
 
-    Text such as "007" is unusual, and so is a fraction that float32 has rounded.
+    Text such as "007" is unusual, and so are True and a fraction that float32 has rounded.
     """
     if isinstance(label, str):
         if not _DECIMAL.fullmatch(label):
@@ -79,7 +84,16 @@ def as_number(label: Value) -> tuple[int | float, bool] | None:
     if isinstance(label, float):
         rounded = _to_float32(label)
         return rounded, rounded == label != float(f"{label:.14g}")
-    return (label, False) if type(label) is int else None
+    return (int(label), type(label) is bool) if isinstance(label, int) else None
+
+
+def as_boolean(label: Value) -> bool | None:
+    """The boolean that a label may stand for."""
+    return _BOOLEANS.get(str(label))
+
+
+def are_booleans(labels: Iterable[Value]) -> bool:
+    return all(label is None or str(label) in _BOOLEANS for label in labels)
 
 
 def identity(label: Value) -> str | None:
@@ -112,7 +126,7 @@ def alike(labels: Sequence[Value]) -> list[Value]:
     """The labels as one kind of value: all as text, if they are of several kinds."""
     kinds = {int if type(label) is float else type(label) for label in labels} - {type(None)}
     if len(kinds) > 1 and kinds != {datetime.date, datetime.datetime}:
-        return list(map(identity, labels))
+        return list(map(as_boolean if are_booleans(labels) else identity, labels))
     return list(labels)
 
 

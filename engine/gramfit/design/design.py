@@ -289,13 +289,13 @@ class Design:
     def meaning(self) -> dict[str, str]:
         """What two states must share in order to merge, each under the name that a user knows."""
         labelled = self.label_columns
-        kinds = {f"kind of {n!r}": str(k) for n, k in self.columns.items() if n not in labelled}
-        widths = {f"width of {text}": str(s.width) for text, s in self.shapes if s.width > 1}
-        return {
-            **canonical_settings(self.formula, self.options),
-            **{name: kind.replace(Kind.EMPTY, Kind.NUMBER) for name, kind in kinds.items()},
-            **widths,
+        kinds = {
+            f"kind of {name!r}": str(Kind.NUMBER if kind in (Kind.EMPTY, Kind.BOOLEAN) else kind)
+            for name, kind in self.columns.items()
+            if name not in labelled
         }
+        widths = {f"width of {text}": str(s.width) for text, s in self.shapes if s.width > 1}
+        return {**canonical_settings(self.formula, self.options), **kinds, **widths}
 
     @cached_property
     def label_columns(self) -> frozenset[str]:

@@ -125,7 +125,8 @@ class _DescribingPass:
             rows += len(data)
             for stored, column in zip(data.schema, data.columns, strict=True):
                 expected = self.request.kinds[stored.name]
-                if kind_of(stored.type) not in (expected, Kind.EMPTY):
+                kinds = {kind_of(stored.type), expected}
+                if kinds - {expected, Kind.EMPTY} and kinds != {Kind.BOOLEAN, Kind.NUMBER}:
                     raise DataError(
                         f"Column {stored.name!r} is of type {stored.type} in {origin}, but a "
                         f"{expected} before that. Store it alike in all the data, or use C()."

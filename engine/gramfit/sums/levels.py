@@ -18,6 +18,7 @@ Values = Integers | Indices | Texts | Sequence[labels.Value]
 
 _MISSING = b"\xff"  # No text is spelt so.
 _SORTED_IN_PYTHON = 10_000
+_FEW = 10  # Enough for every spelling of a boolean, and a level for the unknown.
 
 
 class Levels:
@@ -80,6 +81,8 @@ class Levels:
 
     def encode(self, values: Values, *, insert: bool = True) -> Indices:
         """The code of each label. A new one gets the next code, or -1 unless `insert`."""
+        if not isinstance(values, np.ndarray) and len(self) <= _FEW:
+            values = self._booleans_alike(values, insert)
         if isinstance(self._index, KeyIndex):
             if isinstance(values, Sequence) and all(map(_is_int64, values)):
                 values = np.array(values, np.int64)
@@ -102,12 +105,33 @@ class Levels:
                 self._not_text.setdefault(code, value)
         return codes
 
+    def _booleans_alike(self, values: Texts | Sequence[labels.Value], insert: bool) -> Values:
+        """If there are to be no levels but booleans, each value in its level's first spelling."""
+        if not labels.are_booleans(self.stored):
+            return values
+        if insert and (len(values) > _FEW or not labels.are_booleans(values)):
+            return values
+        stored = self.stored
+        known = stored.tolist() if isinstance(stored, np.ndarray) else stored
+        first = {labels.as_boolean(level): level for level in known}
+        return [
+            value if (truth := labels.as_boolean(value)) is None else first.setdefault(truth, value)
+            for value in values
+        ]
+
     def spelt_twice(self) -> tuple[labels.Value, labels.Value] | None:
-        """Two levels, one new since the last call, that may be one number written in two ways.
+        """Two levels, one new since the last call, that may be one value written in two ways.
 
         Among text alone, "007" and "7" differ. But a column stored as numbers has lost its zeros.
         """
-        if not (isinstance(self._index, TextIndex) and self._not_text):
+        if not isinstance(self._index, TextIndex):
+            return None
+        first: dict[bool, labels.Value] = {}
+        for level in self.stored if len(self) <= _FEW else ():
+            truth = labels.as_boolean(level)
+            if truth is not None and first.setdefault(truth, level) is not level:
+                return first[truth], level
+        if not self._not_text:
             return None
         texts, start = self._index.texts, self._compared
         self._compared = len(self)

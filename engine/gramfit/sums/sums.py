@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gramfit.base import limits
+from gramfit.base.labels import Value, as_boolean
 from gramfit.design import Design
 from gramfit.design.factors import Categorical
 from gramfit.design.layout import Key
@@ -182,13 +183,7 @@ class Sums(RowCounts):
                 refuse_measurements(column, ((level, 1) for level in levels.values()))
             check_level_count(self.design, label, len(levels))
         if before < len(levels) and (pair := levels.spelt_twice()):
-            name = name_of(self.design.labels[label].expression)
-            as_number = f"round({name}, 6)" if float in map(type, pair) else f"{name} + 0"
-            raise DataError(
-                f"{name} has the levels {pair[0]!r} and {pair[1]!r}, which may be one value that "
-                f"was written in two ways. If so, write it alike, or read it as a number, with "
-                f"C({as_number}). If not, store it as text in a typed format, such as Parquet."
-            )
+            raise _spelt_twice(name_of(self.design.labels[label].expression), *pair)
         return codes
 
     def level_order(self, label: int) -> Indices:
@@ -207,6 +202,20 @@ class Sums(RowCounts):
         counts = np.zeros(len(self.levels[label]), np.int64)
         np.add.at(counts, table.codes()[key.index(label)], table.counts)
         return counts
+
+
+def _spelt_twice(name: str, a: Value, b: Value) -> DataError:
+    as_number = f"round({name}, 6)" if float in map(type, (a, b)) else f"{name} + 0"
+    remedy = (
+        f", or read it as a number, with C({as_number}). If not, store it as text in a typed "
+        "format, such as Parquet."
+    )
+    if None not in map(as_boolean, (a, b)):
+        remedy = " in all the data. If not, rename one."
+    return DataError(
+        f"{name} has the levels {a!r} and {b!r}, which may be one value that was written in two "
+        f"ways. If so, write it alike{remedy}"
+    )
 
 
 def common_centres(a: Sums, b: Sums) -> Floats:

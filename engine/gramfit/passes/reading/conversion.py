@@ -26,7 +26,8 @@ from gramfit.design.meanings import (
 from gramfit.design.orders import Order
 from gramfit.errors import DataError, StateError
 from gramfit.expressions.label_values import python_values
-from gramfit.formula import quote
+from gramfit.expressions.values import from_arrow
+from gramfit.formula import Column, quote
 from gramfit.sources.piece import DECIMAL_KEY, OFFSETS_KEY, Batch, Request
 from gramfit.sources.pruning import as_stored
 
@@ -94,7 +95,9 @@ class Converter:
         for place, (name, arrow_type) in enumerate(zip(schema.names, schema.types, strict=True)):
             kind, bound = kind_of(arrow_type), self.request.kinds[name]
             only_labels = name in self._design.label_columns and kind is not Kind.OTHER
-            if kind not in (bound, Kind.EMPTY) and not only_labels:
+            if {kind, bound} == {Kind.BOOLEAN, Kind.NUMBER} and not only_labels:
+                steps[place] = partial(_as_kind, bound, name)
+            elif kind not in (bound, Kind.EMPTY) and not only_labels:
                 raise DataError(
                     f"Column {name!r} is of type {arrow_type} in {origin}, but the model "
                     f"takes it as a {bound}. Store it alike in all the data."
@@ -204,6 +207,20 @@ def refuse_offsets(field: pa.Field, origin: str) -> None:
             f"The model reads {field.name!r} on its local clock, but the times in {origin} have "
             f"offsets, such as {offsets[0]}, and name no zone. {zone_remedy(field.name)}"
         )
+
+
+def _as_kind(kind: Kind, name: str, column: pa.Array, origin: str) -> pa.Array:
+    """Booleans as the numbers 0 and 1, or the reverse."""
+    if kind is Kind.NUMBER:
+        return column.cast(pa.int64())
+    numbers = from_arrow(Column(name), column)
+    present = numbers.values if numbers.valid is None else numbers.values[numbers.valid]
+    if len(others := present[(present != 0) & (present != 1)]):
+        raise DataError(
+            f"Column {name!r} holds {others[0]} in {origin}, but the model takes it as a boolean, "
+            "as in its first rows. Store it alike in all the data."
+        )
+    return from_numpy(numbers.values == 1, numbers.valid)
 
 
 def _in_zone(zone: str, times: pa.Array, origin: str) -> pa.Array:

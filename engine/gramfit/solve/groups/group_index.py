@@ -38,6 +38,6 @@ def _code(levels: Levels, value: Any) -> int:
     label = labels.canonical(value)
     if isinstance(levels.stored, np.ndarray):  # Integers, among which text would be sought slowly.
         label = labels.from_untyped(label) if isinstance(label, str) else label
-        if type(label) is not int:
+        if not isinstance(label, int):
             return -1
     return int(levels.encode([label], insert=False)[0])
