@@ -4,6 +4,7 @@ import shlex
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gramfit
@@ -131,3 +132,42 @@ def test_following_the_advice_gives_taxis_a_plausible_fare(reference_data):
     assert raw["trip_distance"] < 0.001
     assert 2.5 < mended["trip_distance"] < 3.5  # Dollars a mile.
     assert 0 < raw.n - mended.n < raw.n / 500
+
+
+@pytest.mark.parametrize("spread", [1, 2, 3])
+@pytest.mark.parametrize("wild", [1, 1e6, 1e12])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_advice_drops_few_rows_of_sorted_data(spread, wild, sign):
+    rng = np.random.default_rng(0)
+    x = sign * np.sort(np.append(rng.lognormal(0, spread, 100_000), wild))
+    rows = {"x": x, "y": rng.normal(size=len(x))}
+    where = pasted(gramfit.fit("y ~ x", rows))
+    assert (where is None) == (spread == wild == 1)
+    assert gramfit.fit("y ~ x", rows, where=where).n > 0.95 * len(x)
+
+
+def test_the_note_is_among_the_notes_once(rows):
+    rows["x"][0] = 1e6
+    fit = gramfit.fit("y ~ x", rows)
+    assert [note[:7] for note in fit.notes] == ["Far-out"]
+    assert fit.to_dict()["notes"] == [*fit.notes]
+    assert str(fit).count("Far-out") == 1
+
+
+@pytest.mark.parametrize("order", ["dep_delay", "arr_delay"])
+def test_the_delays_of_flights_get_no_note_when_sorted(reference_data, order):
+    path = reference_data / "real/nycflights13_flights.parquet"
+    flights = pq.read_table(path, columns=["arr_delay", "dep_delay"]).sort_by(order)
+    assert not gramfit.fit("arr_delay ~ dep_delay", flights).notes
+
+
+def test_groups_get_the_note_but_no_filter_that_might_remove_one(rows, tmp_path):
+    assert not gramfit.fit_many("y ~ x", rows, by="g").notes
+    rows["x"][0] = 100
+    fits = gramfit.fit_many("y ~ x", rows, by="g")
+    fits.save_model(tmp_path / "model")
+    for each in (fits, gramfit.load_model(tmp_path / "model")):
+        assert "x reaches 100" in each.notes[0]
+        assert each.to_dict()["notes"] == [*each.notes]
+        assert "Far-out" in str(each)
+        assert not pasted(each)

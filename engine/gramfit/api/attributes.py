@@ -2,6 +2,7 @@
 
 import math
 
+from gramfit.display.report.outliers import notes_of
 from gramfit.estimators.estimates import Estimates
 from gramfit.inference import hypotheses
 from gramfit.solve.penalties import Penalty
@@ -217,7 +218,7 @@ class FitAttributes:
     @property
     def notes(self) -> tuple[str, ...]:
         """Sentences that say why a number is missing, or should be read with care."""
-        return self._estimates.notes
+        return notes_of(self._estimates)
 
     @property
     def digits(self) -> float:

@@ -88,6 +88,11 @@ class Fits(Mapping[Any, Fit]):
         """For each fit, "ok" or what is wrong with it."""
         return _by_fit(np.array(_STATUS_TEXTS, object)[self._stack.arrays.status])
 
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on the fits that failed, and on far-out values. Each fit has its own too."""
+        return report.notes_of_stack(self._stack)
+
     @property
     def _scaled_rss(self) -> Floats:
         return np.array(self.rss * _by_fit(self._stack.arrays.rss_scale))
@@ -314,7 +319,7 @@ class Fits(Mapping[Any, Fit]):
         [[1.0, 2.0], [5.0, -1.0]]
         """
         shared = ("formula", "by", "responses", "names", "se_kind", "penalty", "dropped", "missing")
-        each = ("labels", "status", *_BY_TERM, *_BY_FIT, "df_inference", "rss")
+        each = ("labels", "status", *_BY_TERM, *_BY_FIT, "df_inference", "rss", "notes")
         values = {name: report.plain(getattr(self, name)) for name in (*shared, *each)}
         return values | row_options(self._stack.problem.model.design.options)
 

@@ -8,6 +8,7 @@ import numpy as np
 from gramfit.base import labels
 from gramfit.base.phrases import short_formula, shortened
 from gramfit.base.terminal import columns, printable
+from gramfit.display.report.outliers import outliers_in
 from gramfit.display.report.rounding import points_aligned, share, significant
 from gramfit.display.report.summary import ERROR_FIGURES
 from gramfit.display.report.text import labelled
@@ -34,7 +35,17 @@ def stack_as_text(stack: Stack) -> str:
         facts["Digits"] = f"{int(np.nanmin(stack.arrays.digits))} or more correct"
     lines = [printable(title), "", *columns(_table(stack)), ""]
     lines += [labelled(label, text) for label, text in facts.items()]
-    return "\n".join(lines + [labelled("Note", note) for note in _failures(stack)])
+    return "\n".join(lines + [labelled("Note", note) for note in notes_of_stack(stack)])
+
+
+def notes_of_stack(stack: Stack) -> tuple[str, ...]:
+    sums, formula = stack.problem.sums, stack.problem.model.design.formula
+    notes = tuple(_failures(stack))
+    outliers = outliers_in(sums.shared or sums, formula.terms, formula.responses)
+    if not outliers or stack.arrays.n[:, 0].sum() != sums.n:
+        return notes
+    # No filter is offered, since it might remove the whole of a small group that lies apart.
+    return (*notes, outliers.sentence + " All groups are pooled for this." * bool(stack.labels.by))
 
 
 def _table(stack: Stack) -> list[list[str]]:

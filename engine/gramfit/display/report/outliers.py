@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import datetime
 import math
+from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +15,16 @@ from gramfit.base.phrases import shortened
 from gramfit.base.times import SECONDS_A_DAY
 from gramfit.design.variables import Value, without_identity
 from gramfit.estimators.estimates import Estimates
-from gramfit.formula import Call, Constant, Expression, columns_of, name_of, unparse
+from gramfit.formula import Call, Constant, Expression, Term, columns_of, name_of, unparse
 from gramfit.sums.sums import Sums
 
 FAR, KEPT = 20, 15  # Standard deviations from the mean: to be pointed out, and to pass the filter.
 # A value GROSS times the typical maximum of a block of rows inflates the standard deviation, so the
-# filter then stops at HEADROOM times that maximum. GROSS is large to allow for sorted data.
-GROSS, HEADROOM = 1000, 4
+# filter then stops at HEADROOM times that maximum, or further if it might drop over MOST_DROPPED.
+GROSS, HEADROOM, MOST_DROPPED = 1000, 4, 0.05
+# Sorting hides a long tail from the blocks. So a value must also have this leverage, or make the
+# standard deviation INFLATED times the distance from the mean to the other end, or be twice FAR.
+LEVERAGE, INFLATED = 0.05, 4
 MOST_NAMED = 5
 
 
@@ -42,14 +47,22 @@ class Outliers(NamedTuple):
 def outliers_of(estimates: Estimates) -> Outliers | None:
     sums, model = estimates.solution.sums, estimates.solution.basis.model
     sums = estimates.likelihood.unweighted if estimates.likelihood else sums.shared or sums
-    if (
-        sums.subtracted or estimates.solution.counts[0] != sums.n
-    ):  # The ranges would describe other rows.
+    if estimates.solution.counts[0] != sums.n:  # The ranges would describe other rows.
         return None
-    factors = (factor for term in model.formula.terms for factor in term)
-    predictors = set(columns_of(*factors))
-    response = model.formula.responses[estimates.response]
-    used = predictors.union(columns_of(response))
+    return outliers_in(sums, model.formula.terms, (model.formula.responses[estimates.response],))
+
+
+def notes_of(estimates: Estimates) -> tuple[str, ...]:
+    outliers = outliers_of(estimates)
+    return (*estimates.notes, outliers.sentence) if outliers else estimates.notes
+
+
+def outliers_in(sums: Sums, terms: Iterable[Term], responses: Term) -> Outliers | None:
+    if sums.subtracted:  # The ranges would include the rows that are gone.
+        return None
+    predictors = set(columns_of(*chain(*terms)))
+    used = predictors.union(columns_of(*responses))
+    bare_responses = {*map(without_identity, responses)}
     kinds = {text: shape.kind for text, shape in sums.design.shapes}
     phrases, conditions, in_response = [], [], False
     for extreme in sorted(_extremes(sums), key=lambda extreme: -extreme.deviations):
@@ -60,9 +73,7 @@ def outliers_of(estimates: Estimates) -> Outliers | None:
         if used.issuperset(columns_of(expression)):
             is_time = kinds.get(unparse(expression)) == Kind.TIME
             phrases.append(_phrase(expression, extreme, is_time))
-            if predictors.issuperset(columns_of(expression)) and expression != without_identity(
-                response
-            ):
+            if predictors.issuperset(columns_of(expression)) and expression not in bare_responses:
                 conditions.append(_condition(expression, extreme, is_time))
             else:
                 in_response = True
@@ -98,16 +109,36 @@ def _extremes(sums: Sums) -> list[Extreme]:
         # known to a factor of √2, and the largest of n values is allowed log₂ n times as much.
         tail = np.log2(sums.n) * (usual / math.sqrt(2) - np.abs(mean))
         extremes = []
-        for side, ends in ((-1, low), (1, high)):
+        for side, ends, others in ((-1, low, high), (1, high, low)):
             deviations = side * (ends - mean) / sd
             is_far = (deviations > FAR) & (np.abs(ends - mean) > tail)
+            stands_out = (deviations**2 > LEVERAGE * sums.n) | (sd > INFLATED * abs(mean - others))
+            is_far &= stands_out | (tail > 0) & (deviations > 2 * FAR)
             for at in np.flatnonzero(is_far & (sd > 0) & ~two_valued):
                 centre, offset = mean[at], side * KEPT * sd[at]
-                if gross[at] and HEADROOM * usual[at] < side * (centre + offset):
-                    centre, offset = 0, side * HEADROOM * usual[at]
+                if gross[at]:
+                    near, far = abs(mean[at] - others[at]), abs(ends[at] - mean[at])
+                    safe = others[at], side * _safe_distance(near, far, sd[at])
+                    typical = 0, side * HEADROOM * usual[at]
+                    looser = max(safe, typical, key=lambda cut: side * sum(cut))
+                    if side * sum(looser) < side * (centre + offset):
+                        centre, offset = looser
                 numbers = map(float, (ends[at], deviations[at], centre + offset, offset))
                 extremes.append(Extreme(int(slots[at]), *numbers))
     return extremes
+
+
+def _safe_distance(near: float, far: float, sd: float) -> float:
+    """A distance from one end of a range, beyond which lies at most MOST_DROPPED of the weight.
+
+    The mean is `near` that end and `far` from the other. For u in [0, w], the indicator of u ≥ b
+    is at most u(w + b − u)/(wb), whose mean the sums give (the Chebyshev–Markov inequality).
+    """
+    width = near + far
+    spare = MOST_DROPPED - near / width
+    # The last term allows for cancellation, and the factor for rounding to two figures.
+    inner = max(0.0, (near * far - sd**2) / width) + 1e-12 * near
+    return 1.05 * inner / spare if spare > 0 else math.inf
 
 
 def _phrase(expression: Expression, extreme: Extreme, is_time: bool) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gramfit.design import Options
-from gramfit.display.report.outliers import outliers_of
+from gramfit.display.report.outliers import notes_of, outliers_of
 from gramfit.display.report.summary import overall_test
 from gramfit.estimators.estimates import Estimates
 from gramfit.inference.instrument_tests import instrument_tests
@@ -21,7 +21,7 @@ def derived_values(estimates: Estimates) -> dict[str, Any]:
     outliers, test = outliers_of(estimates), overall_test(estimates)
     return {
         **row_options(estimates.model.design.options),
-        "notes": [*estimates.notes, outliers.sentence] if outliers else [*estimates.notes],
+        "notes": [*notes_of(estimates)],
         "f": plain(test and test.f),
         "f_p": plain(test and test.p),
         "conf_int": plain(estimates.conf_int()),
