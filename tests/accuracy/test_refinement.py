@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
+from scipy import stats
 
 import gramfit
 from gramfit.errors import DataError
@@ -127,3 +128,77 @@ def test_a_fit_that_saves_its_sums_by_cluster_takes_its_scores_from_the_rows(tmp
     model = smf.ols("y ~ I(sent / 1e14) + delay", rows)
     theirs = model.fit(cov_type="cluster", cov_kwds={"groups": rows.many})
     assert fit.se[2] == pytest.approx(theirs.bse["delay"], rel=1e-11)
+
+
+def exact_rss(rows, *names):
+    columns = [np.ones(ROWS, int), *(rows[name] for name in names)]
+    return exact_fit(columns, rows["y"]).rss
+
+
+def clocks(span):
+    """Over a day the fit is refined. Over a second it need not be, yet float64 loses 7 digits."""
+    rows = messages()
+    rows["sent"] //= 86400 // span
+    return rows | {"received": rows["sent"] + rows["delay"]}
+
+
+@pytest.mark.parametrize("span", [1, 86400])
+def test_sums_of_squares_and_tests_keep_the_digits(span):
+    rows, names = clocks(span), ["sent", "received", "x", "w"]
+    fit = gramfit.fit("y ~ sent + received + x + w", rows)
+    rss = [exact_rss(rows, *names[:count]) for count in range(5)]
+    without = [exact_rss(rows, *(other for other in names if other != name)) for name in names]
+    variance = rss[4] / (ROWS - 5)
+    for table, expected in (
+        (fit.anova(), -np.diff(rss)),
+        (fit.anova(type=2), np.subtract(without, rss[4])),
+        (fit.anova("y ~ sent + received + x"), [rss[3] - rss[4]]),
+        (fit.anova("y ~ x"), [exact_rss(rows, "x") - rss[4]]),
+    ):
+        found = [row.f * row.df for row in table.rows[:-1]]
+        assert found == pytest.approx([float(each / variance) for each in expected], rel=1e-11)
+    both = (exact_rss(rows, "x", "w") - rss[4]) / variance / 2
+    assert fit.wald("sent, received").f == pytest.approx(float(both), rel=1e-12)
+    # With the delay in place of `received`, the coefficient of `sent` is the sum of the two.
+    plain = [rows[name] for name in ("sent", "delay", "x", "w")]
+    exact, total = exact_fit([*plain, np.ones(ROWS, int)], rows["y"]), fit.estimate("sent+received")
+    assert total.se == pytest.approx(exact.se[0], rel=1e-12, abs=0)
+    assert total.t == pytest.approx(float(exact.coef[0]) / exact.se[0], rel=1e-11)
+    as_response = rows | {"y": rows["sent"]}
+    inflation = exact_rss(as_response) / exact_rss(as_response, *names[1:])
+    assert fit.vif()["sent"] == pytest.approx(float(inflation), rel=1e-12)
+
+
+def test_a_smaller_model_that_the_sums_cannot_fit_is_refused():
+    fit = gramfit.fit("y ~ sent + received + C(g):w", messages())
+    with pytest.raises(DataError, match="too nearly collinear"):
+        fit.anova("y ~ sent + received + w")
+
+
+@pytest.mark.parametrize("span", [1, 86400])
+@pytest.mark.parametrize("rest", ["", "+ C(g)", "| g", "| g + h"])
+def test_intervals_keep_the_digits(rest, span):
+    rows = clocks(span)
+    fit = gramfit.fit(f"y ~ sent + received {rest}", rows)
+    levels = dummies(rows["g"]) if rest else [np.ones(ROWS, int)]
+    columns = [rows["sent"], rows["received"], *levels, *(dummies(rows["h"], 1) * ("h" in rest))]
+    # A row's leverage is what a fit to its indicator explains.
+    leverages = [float(1 - exact_fit(columns, unit).rss) for unit in np.eye(3, ROWS)]
+    df = ROWS - len(columns)
+    variance = float(exact_fit(columns, rows["y"]).rss / df)
+    expected = stats.t.ppf(0.975, df) * np.sqrt(variance * np.array(leverages))
+    found = fit.predict_table(rows, interval="confidence")
+    assert np.subtract(found["high"], found["low"])[:3] / 2 == pytest.approx(expected, rel=1e-11)
+
+
+def test_robust_tests_and_intervals_are_those_of_the_well_conditioned_model():
+    rows = pd.DataFrame(messages())
+    fit = gramfit.fit("y ~ sent + received + x", rows, se="HC3")
+    theirs = smf.ols("y ~ I(sent / 1e14) + delay + x", rows).fit(cov_type="HC3", use_t=True)
+    assert fit.wald("sent, received").f == pytest.approx(
+        theirs.f_test(np.eye(4)[1:3]).fvalue, rel=1e-10
+    )
+    for terms, at in ((None, rows), (["sent", "received"], rows.assign(x=0.0))):
+        half = stats.t.ppf(0.975, ROWS - 4) * theirs.get_prediction(at).se_mean
+        found = fit.predict_table(rows, interval="confidence", terms=terms)
+        assert np.subtract(found["high"], found["low"]) / 2 == pytest.approx(half, rel=1e-10)

@@ -78,11 +78,18 @@ class Covariance(ABC):
         self.solution, self.response = solution, response
 
     @abstractmethod
-    def square_roots(self) -> tuple[Floats, Floats]:
-        """R and B, where the covariance is RᵀR for the columns and BᵀB for the centred basis.
+    def root_of(self, whitened: Floats) -> Floats:
+        """F, where FᵀF is the covariance of some linear functions of the coefficients.
 
-        R's column is zero for an aliased coefficient, and NaN for another that has no error.
+        `whitened` (k, functions) has their values at each row of the inverse Cholesky factor.
         """
+
+    def square_root(self) -> Floats:
+        """R, where the covariance is RᵀR.
+
+        Its column is zero for an aliased coefficient, and NaN for another that has no error.
+        """
+        return self.root_of(self.solution.solved.inverse_cholesky[0, :, self.solution.shown])
 
     @property
     @abstractmethod
@@ -153,13 +160,8 @@ class ModelBased(Covariance):
 class Classical(ModelBased):
     """σ²·(XᵀWX)⁻¹. With the penalties of smooths added to XᵀWX, it is the posterior covariance."""
 
-    def square_roots(self) -> tuple[Floats, Floats]:
-        solution, solved = self.solution, self.solution.solved
-        sigma = np.sqrt(solution.variance[0, self.response])
-        return (
-            solved.inverse_cholesky[0, :, solution.shown] * sigma,
-            solved.basis_inverse_cholesky[0] * sigma,
-        )
+    def root_of(self, whitened: Floats) -> Floats:
+        return whitened * math.sqrt(self.solution.variance[0, self.response])
 
     def _matrix(self) -> Floats:
         return np.array(self.solution.inverse_gram() * self.solution.variance[0, self.response])
@@ -168,14 +170,12 @@ class Classical(ModelBased):
 class ExponentiallyWeighted(ModelBased):
     """Of sums that forget: the sandwich of `solve/effective_rows.py`."""
 
-    def square_roots(self) -> tuple[Floats, Floats]:
-        solution, solved = self.solution, self.solution.solved
-        half = solution.meat.square_root() * np.sqrt(solution.row_variance[0, self.response])
-        of_columns = solved.inverse_cholesky[0, :, solution.shown]
-        return half @ of_columns, half @ solved.basis_inverse_cholesky[0]
+    def root_of(self, whitened: Floats) -> Floats:
+        sigma = math.sqrt(self.solution.row_variance[0, self.response])
+        return sigma * (self.solution.meat.square_root @ whitened)
 
     def _matrix(self) -> Floats:
-        factor = self.square_roots()[0]
+        factor = self.square_root()
         return np.array(factor.T @ factor)
 
     @property
@@ -188,13 +188,12 @@ class NoCovariance(Covariance):
 
     kind = "none"
 
-    def square_roots(self) -> tuple[Floats, Floats]:
-        width, size = self.solution.basis.width, self.solution.basis.size
-        return np.full((width, width), np.nan), np.full((width, size), np.nan)
+    def root_of(self, whitened: Floats) -> Floats:
+        return np.full_like(whitened, np.nan)
 
     @property
     def matrix(self) -> Floats:
-        return self.square_roots()[0]
+        return np.full((self.solution.basis.width,) * 2, np.nan)
 
     @property
     def se(self) -> Floats:

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gramfit.design import Design
-from gramfit.errors import FormulaError
+from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.covariance import Classical
 from gramfit.estimators.estimates import Estimates
 from gramfit.inference.restrictions import Restrictions
@@ -28,6 +27,9 @@ from gramfit.passes.binding import submodel
 from gramfit.solve.basis import Basis
 from gramfit.solve.echelon import Echelon
 from gramfit.solve.solution import Solution
+from gramfit.sums.downdating import FEWEST_DIGITS
+
+_MOST_ERROR = 1e-13  # Relative, in a difference of two residual sums of squares.
 
 
 def anova(estimates: Estimates, against: str | None, type: int) -> Anova:
@@ -72,10 +74,8 @@ def anova(estimates: Estimates, against: str | None, type: int) -> Anova:
 
 
 def _by_term(estimates: Estimates, type: int) -> Iterator[AnovaRow]:
-    solution, solved = estimates.solution, estimates.solution.solved
-    unit_roots = solved.inverse_cholesky[0, :, solution.shown], solved.basis_inverse_cholesky[0]
     squares = _wald_statistics(
-        estimates, type, Restrictions(solution, estimates.response, unit_roots, 1.0)
+        estimates, type, Restrictions(estimates.solution, estimates.response)
     )
     robust = (
         None
@@ -114,8 +114,13 @@ def _added_to(estimates: Estimates, against: str) -> AnovaRow:
     smaller = submodel(solution.sums.design, against)
     if smaller.instruments:
         raise FormulaError("anova() compares least-squares fits. Leave out the instruments.")
-    if smaller.responses != (solution.response_variable(estimates.response),) or not _is_nested(
-        smaller, solution
+    both = Basis(replace(model, subterms=model.subterms + smaller.subterms), solution.sums)
+    rows, width = both.rows(solution.sums.centres)[: both.width], solution.basis.width
+    starts = Echelon(rows, width, np.ones(both.size)).forward.starts
+    if (
+        smaller.responses != (solution.response_variable(estimates.response),)
+        or set(smaller.absorbed) != set(model.absorbed)
+        or starts[width] < starts[-1]  # One of its columns is no combination of the solution's.
     ):
         raise FormulaError(
             f"{against!r} is not nested in {model.text!r}. Give the same response and fixed "
@@ -125,18 +130,23 @@ def _added_to(estimates: Estimates, against: str) -> AnovaRow:
     other = other.without_singletons() if solution.singletons else other
     df = round(other.df_resid[0] - estimates.df_resid)
     added = (other.solved.rss[0, 0] - solution.solved.rss[0, estimates.response]).sum()
+    error = other.errors(0).exact.rss[0, 0]
+    if df and solution.solved.is_refined and error > _MOST_ERROR * max(added, estimates.variance):
+        # No pass has refined the smaller model, so test the columns that it leaves out.
+        left_out = [
+            at
+            for at in np.flatnonzero(~solution.aliased[0]).tolist()
+            if rows[at] not in rows[width:]
+        ]
+        if len(left_out) == df:
+            z_values = Restrictions(solution, estimates.response).z_values_of_columns(left_out)
+            added = z_values @ z_values
+        elif error > 10.0**-FEWEST_DIGITS * max(added, estimates.variance):
+            raise DataError(
+                f"The columns of {against!r} are too nearly collinear to be fitted from the sums. "
+                "Write it with the fit's own terms, or state the difference to wald()."
+            )
     return _row(estimates, "Added", df, max(float(added), 0.0) if df else 0.0)
-
-
-def _is_nested(smaller: Design, solution: Solution) -> bool:
-    """Whether each column of the smaller model is a combination of the solution's."""
-    larger, width = solution.basis.model, solution.basis.width
-    if set(smaller.absorbed) != set(larger.absorbed):
-        return False
-    both = Basis(replace(larger, subterms=larger.subterms + smaller.subterms), solution.sums)
-    rows = both.rows(solution.sums.centres)[: both.width]
-    starts = Echelon(rows, width, np.ones(both.size)).forward.starts
-    return bool(starts[width] == starts[-1])
 
 
 def _row(

@@ -14,15 +14,17 @@ import numpy as np
 
 from gramfit.base.caching import cached_property
 from gramfit.design.polynomials import two_words
+from gramfit.estimators.covariance import Covariance
 from gramfit.solve.basis import Row
+from gramfit.solve.double_double import high, widened
 from gramfit.solve.echelon import Echelon, subtract
 from gramfit.solve.solution import Solution
-from gramfit.solve.sparse import Sparse
-from gramfit_kernels.arrays import Flags, Floats
+from gramfit.solve.sparse import Sparse, inner_products
+from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
 
 _PIVOT_FIRST = 1e300  # A norm that makes elimination choose a coefficient whenever there is one.
 _SAFE_SINE = 1e-3  # Estimates this far from collinear lose under three digits in float64.
-_LEAST_SINE = 1e-12
+_LEAST_SINE, _LEAST_DOUBLE_DOUBLE_SINE = 1e-12, 1e-20  # Rounding may explain a smaller one.
 _LEAST_ROBUST = 1e-6  # Of the classical error. A singular sandwich leaves rounding below this.
 
 
@@ -34,30 +36,32 @@ class Restrictions:
     """A restriction is a `Row`: multiples of the k coefficients, the basis's and the number 1."""
 
     def __init__(
-        self, solution: Solution, response: int, roots: tuple[Floats, Floats], sigma: float
+        self,
+        solution: Solution,
+        response: int,
+        covariance: Covariance | None = None,
+        sigma: float = 1.0,
     ) -> None:
-        """`roots` are the covariance's square roots, over the columns shown and over the basis.
-
-        `sigma` is the residual standard deviation in the same units.
-        """
-        self._solution, self._response = solution, response
-        self._cov_factor, self._basis_factor = roots
-        self._least_root = _LEAST_ROBUST * sigma * solution.solved.basis_inverse_cholesky[0]
+        """`sigma` is the residual standard deviation. Without a `covariance`, it must be 1."""
+        self._solution, self._response, self._sigma = solution, response, sigma
+        self._root_of = covariance.root_of if covariance else np.asarray
+        unit = solution.solved.inverse_cholesky[0, :, solution.shown]
+        self._cov_factor = covariance.square_root() if covariance else unit
         self._width = solution.basis.width
         self.one = self._width + solution.basis.size
 
     def coefficients(self, columns: Sequence[int]) -> list[Fraction]:
         """These coefficients to about 32 digits, so that a function of them may cancel."""
         words = self._in_basis([{column: 1} for column in columns], jointly=False)(self._point)
-        return [Fraction(high) + Fraction(low) for high, low in words.T.tolist()]
+        return [Fraction(first) + Fraction(second) for first, second in words.T.tolist()]
 
     def error_of(self, row: Row) -> float:
         """The standard error of one combination; NaN if the covariance gives it none."""
         if self._lacks_errors([row]):
             return math.nan
-        factor, least = self._cov_factors_of(self._in_basis([row], jointly=False))
-        error = float(np.linalg.norm(factor))
-        return error if error > np.linalg.norm(least) else math.nan
+        whitened = high(self._whitened(self._in_basis([row], jointly=False)))
+        error = float(np.linalg.norm(self._root_of(whitened)))
+        return error if error > _LEAST_ROBUST * self._sigma * np.linalg.norm(whitened) else math.nan
 
     def z_values(self, rows: Sequence[Row]) -> tuple[Floats, Flags]:
         """How many standard errors each row is from zero, given that the earlier ones are zero.
@@ -69,15 +73,24 @@ class Restrictions:
         lengths = np.diff(reduced.starts)
         if (reduced.indices[reduced.starts[:-1][lengths == 1]] == self.one).any():
             raise Contradiction
-        independent, (factor, least) = lengths > 0, self._cov_factors_of(reduced)
+        independent = lengths > 0
         z_values = np.where(independent, np.nan, 0.0)
         if not self._lacks_errors(rows):
-            factor = factor[:, independent]
-            floors = np.abs(_triangle(least[:, independent]).diagonal())
-            floors = np.maximum(floors, _LEAST_SINE * np.linalg.norm(factor, axis=0))
-            values = reduced(self._point)[0, independent]
-            z_values[independent] = _standardised(values, factor, floors)
+            both = np.vstack([self._whitened(reduced), reduced(self._point)[None]])
+            z_values[independent] = self._z_values_of(both[..., independent])
         return z_values, independent
+
+    def _z_values_of(self, columns: DDMatrix) -> Floats:
+        """From a column for each independent restriction: its whitened form, and then its value."""
+        norms = np.linalg.norm(high(columns)[:-1], axis=0)
+        # With smooths, the factor has only the digits of float64.
+        rounded = high(columns if self._solution.smooths else _orthogonalised(columns))
+        whitened, values = rounded[:-1], rounded[-1]
+        classical = np.abs(_triangle(whitened).diagonal())
+        least = np.maximum(_LEAST_DOUBLE_DOUBLE_SINE * norms, _LEAST_ROBUST * classical)
+        factor = self._root_of(whitened)
+        floors = np.maximum(self._sigma * least, _LEAST_SINE * np.linalg.norm(factor, axis=0))
+        return _standardised(values, factor, floors)
 
     def z_values_of_columns(self, columns: Sequence[int]) -> Floats:
         """As `z_values`, for the hypothesis that these coefficients are zero. None is aliased."""
@@ -106,12 +119,11 @@ class Restrictions:
         reduced = Echelon([*relations, *rows], pivots, norms).forward
         return reduced._replace(starts=reduced.starts[len(relations) :])
 
-    def _cov_factors_of(self, reduced: Sparse) -> list[Floats]:
-        """A square root of the rows' covariance, and the smallest that rounding cannot explain."""
-        roots = np.vstack([self._basis_factor, self._least_root])
-        padded = np.zeros((len(roots), 2, self.one))
-        padded[:, 0, self._width :] = roots
-        return np.split(reduced(padded)[:, 0], [len(self._basis_factor)])
+    def _whitened(self, reduced: Sparse) -> DDMatrix:
+        """The rows' values at each row of the inverse Cholesky factor."""
+        padded = np.zeros((self._width, 2, self.one))
+        padded[..., self._width :] = self._solution.solved.whitened[0]
+        return reduced(padded)
 
     @cached_property
     def _rows(self) -> list[Row]:
@@ -136,7 +148,7 @@ class Restrictions:
         return relations[::-1]  # The highest powers involve the fewest columns.
 
     @cached_property
-    def _point(self) -> Floats:
+    def _point(self) -> DDVector:
         """The fit, in double-double, as a point at which to evaluate a reduced row."""
         solution, response = self._solution, self._response
         point = np.zeros((2, self.one + 1))
@@ -152,6 +164,24 @@ def _triangle(factor: Floats) -> Floats:
     """The Cholesky factor of FᵀF, by the QR factorisation of this F."""
     upper = np.asarray(np.linalg.qr(factor, mode="r"))
     return np.pad(upper, [(0, factor.shape[1] - len(upper)), (0, 0)])
+
+
+def _orthogonalised(columns: DDMatrix) -> DDMatrix:
+    """Each column that the earlier ones nearly span, less its projection on them.
+
+    The last row takes no part in the projection. It holds the restrictions' values, whose z-values
+    this leaves as they were, but now within the reach of float64.
+    """
+    rounded = high(columns)[:-1]
+    upper = _triangle(rounded)
+    pivots = upper.diagonal()
+    near = np.abs(pivots) < _SAFE_SINE * np.linalg.norm(rounded, axis=0)
+    if not (near.any() and pivots.all()):
+        return columns
+    multiples = np.linalg.solve(upper / pivots[:, None], np.eye(len(upper))[:, near])
+    columns = columns.copy()
+    columns[..., near] = inner_products(columns, widened(np.asarray(multiples.T, np.float64)))
+    return columns
 
 
 def _standardised(values: Floats, factor: Floats, floors: Floats) -> Floats:

@@ -73,11 +73,10 @@ class Robust(Covariance):
         super().__init__(solution, response)
         self._df = min(clusters) - 1 if clusters and df is None else df
         self.kind, self.clusters, self._undefined = kind, clusters, undefined
-        self._basis_factor = solution.solved.basis_inverse_cholesky[0, regressors(solution)]
         self._sandwich = each = Sandwiches(
             solution, response, meat[None] * (np.nan if undefined else 1.0)
         )
-        self._aliased, self._factor, self.meat = each.aliased[0], each.factors[0], each.meats[0]
+        self._aliased, self.meat = each.aliased[0], each.meats[0]
         self._negative, self._vanishing = each.negative[0], each.vanishing[0]
 
     @cached_property
@@ -97,11 +96,14 @@ class Robust(Covariance):
     def digits(self) -> float:
         return float(self._sandwich.digits[0])
 
-    def square_roots(self) -> tuple[Floats, Floats]:
+    def root_of(self, whitened: Floats) -> Floats:
         values, vectors = self._eigen
         half = np.sqrt(np.maximum(values, 0.0))[:, None] * vectors.T
-        factor = np.where(self._negative | self._vanishing, np.nan, half @ self._factor)
-        return np.where(self._aliased, 0.0, factor), half @ self._basis_factor
+        return np.array(half @ whitened[regressors(self.solution)])
+
+    def square_root(self) -> Floats:
+        factor = np.where(self._negative | self._vanishing, np.nan, super().square_root())
+        return np.where(self._aliased, 0.0, factor)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

@@ -49,7 +49,7 @@ def matching_name(text: str, names: Collection[str]) -> str:
 def restrictions_of(estimates: Estimates) -> Restrictions:
     solution, response = estimates.solution, estimates.response
     sigma = np.sqrt(np.fmin(estimates.variance, solution.residual_variance[0, response]))
-    return Restrictions(solution, response, estimates.covariance.square_roots(), float(sigma))
+    return Restrictions(solution, response, estimates.covariance, float(sigma))
 
 
 def require_unpenalised(estimates: Estimates, wanted: str) -> None:

@@ -65,7 +65,7 @@ def harmonics(estimates: Estimates) -> Harmonics:
     a, b, factor = (
         estimates.coef[cosines],
         estimates.coef[sines],
-        estimates.covariance.square_roots()[0],
+        estimates.covariance.square_root(),
     )
     amplitude = np.where(np.isnan(a + b), np.nan, np.hypot(a, b))
     with np.errstate(divide="ignore", invalid="ignore"):

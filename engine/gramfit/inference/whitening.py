@@ -97,10 +97,7 @@ class Whitening:
 
     def of_rows(self, rows: Rows) -> Floats:
         """The whitened rows, as (size, rows)."""
-        whitened = np.empty((self.size, rows.z.shape[2]))
-        for out, direction in zip(whitened, self.directions, strict=True):
-            out[:] = high(rows.combine(direction))
-        return whitened
+        return rows.combinations(self.directions)
 
     def of_products(self, products: Floats) -> Floats:
         """(systems, size, size), from sums of products (systems, functions, 2, functions)."""

@@ -81,4 +81,4 @@ def _one_pass(solution: Solution, model: Model, reading: Reading) -> tuple[Solut
 
 def _evaluated(combinations: DDVector, run: FittedRows) -> NewWeights:
     weights = np.ones(len(run.residuals)) if run.weights is None else run.weights
-    return NewWeights(weights, columns=np.array([high(run.rows.combine(c)) for c in combinations]))
+    return NewWeights(weights, columns=run.rows.combinations(combinations))

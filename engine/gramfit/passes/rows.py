@@ -54,6 +54,13 @@ class Rows(NamedTuple):
             add_combination(self.z, *loadings, combination, values)
         return values
 
+    def combinations(self, several: Floats) -> Floats:
+        """(combinations, rows): the value of each, rounded only at the end."""
+        values = np.empty((len(several), self.z.shape[2]))
+        for out, combination in zip(values, several, strict=True):
+            out[:] = high(self.combine(combination))
+        return values
+
     def dense(self, scales: Floats, width: int) -> Floats:
         """(rows, 2, width): each row's first functions, which are dense, times its scale."""
         vectors = buffers.empty(len(scales) * 2 * width).reshape(-1, 2, width)

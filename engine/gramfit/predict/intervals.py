@@ -11,13 +11,16 @@ from gramfit.errors import FormulaError
 from gramfit.estimators.covariance import ModelBased
 from gramfit.estimators.estimates import Estimates
 from gramfit.formula import Expression
-from gramfit.passes.rows import Rows
+from gramfit.passes.refinement import can_refine
+from gramfit.passes.rows import Rows, greatest_inflation
 from gramfit.predict.some_terms import SomeTerms
+from gramfit.solve.double_double import high
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources import Batch
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import DDMatrix, Floats
 
 _CELLS = 1 << 18  # Of a product to hold at a time.
+_MOST_INFLATION = 1e8  # Beyond it, whitening a row in float64 leaves under 12 digits.
 
 
 class Intervals:
@@ -38,14 +41,21 @@ class Intervals:
                 f"A new {estimates.likelihood.family.name} observation is not normal about its "
                 'mean, so it has no such interval. Use interval="confidence" for the mean.'
             )
-        design = estimates.solution.sums.design
-        self._model = estimates.model
-        factor = terms.covariance_factor() if terms else estimates.covariance.square_roots()[1]
-        self._factor: Floats = factor.T.copy()
+        design, self._model = estimates.solution.sums.design, estimates.model
+        solution, self._root_of = estimates.solution, estimates.covariance.root_of
+        whitened = terms.whitened() if terms else solution.solved.whitened[0]
+        self._factor: Floats = self._root_of(high(whitened)).T.copy()
         self._quantile = estimates.covariance.reference.critical_value(level)
-        self._solution, self._variance = estimates.solution, estimates.sigma**2
+        self._solution, self._variance = solution, estimates.sigma**2
         self._row_variance: float = self._variance if kind == "prediction" else 0.0
-        self._effects = effects = None if terms else estimates.solution.effects
+        self._effects = effects = None if terms else solution.effects
+        self._directions: DDMatrix | None = None  # For whitening rows in double-double.
+        if (
+            not solution.smooths
+            and can_refine(solution)
+            and greatest_inflation(solution) > _MOST_INFLATION
+        ):
+            self._directions = effects.extended(whitened) if effects else whitened
         self._means: Any = (
             effects.products.matrix(of_means=True).rounded(len(self._factor)) if effects else None
         )
@@ -68,11 +78,15 @@ class Intervals:
             functions = functions[:, :size] - of_levels @ self._means
             if not solution.effective:  # A level's means are uncorrelated with the rest.
                 variances += self._variance * largest.leverages(rows.z, largest.levels(codes))
+        exact = None if self._directions is None else rows.combinations(self._directions)
         for part in (slice(start, start + step) for start in range(0, count, step)):
-            whitened = functions[part] @ self._factor
-            variances[part] += np.einsum("ij,ij->i", whitened, whitened)
+            roots = (
+                functions[part] @ self._factor if exact is None else self._root_of(exact[:, part]).T
+            )
+            variances[part] += np.einsum("ij,ij->i", roots, roots)
             if self._effects and solution.effective:
-                within = functions[part] @ solution.solved.basis_inverse_cholesky[0].T
+                unit = solution.solved.basis_inverse_cholesky[0]
+                within = functions[part] @ unit.T if exact is None else exact[:, part].T
                 of_means = solution.meat.of_level_means(of_levels[part], within)
                 variances[part] += self._variance * of_means
         return variances

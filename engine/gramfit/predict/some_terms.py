@@ -11,9 +11,9 @@ from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
 from gramfit.inference.significance import columns_by_term, matching_name
 from gramfit.inference.test_results import UnknownTermError
-from gramfit.solve.double_double import added, high, widened
+from gramfit.solve.double_double import added, widened
 from gramfit.solve.sparse import Sparse
-from gramfit_kernels.arrays import DDVector, Floats
+from gramfit_kernels.arrays import DDMatrix, DDVector, Floats
 
 
 def _term_named(text: str, known: list[str]) -> str:
@@ -53,11 +53,11 @@ class SomeTerms:
         whole = None if solution.effects else added(solution.fitted_coef(response), centre)
         return added(self._part(np.nan_to_num(self._estimates.coef), whole), -centre)
 
-    def covariance_factor(self) -> Floats:
-        """As the second of `Covariance.square_roots`."""
-        of_columns, of_basis = self._estimates.covariance.square_roots()
-        whole = None if self._estimates.solution.effects else widened(of_basis)
-        return high(self._part(of_columns, whole))
+    def whitened(self) -> DDMatrix:
+        """These terms' part of `Solved.whitened`."""
+        solution, solved = self._estimates.solution, self._estimates.solution.solved
+        whole = None if solution.effects else solved.whitened[0]
+        return self._part(solved.inverse_cholesky[0, :, solution.shown], whole)
 
     def _part(self, combinations: Floats, whole: DDVector | None) -> DDVector:
         """The chosen columns' part of some combinations, in the basis.

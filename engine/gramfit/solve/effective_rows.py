@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfit.base.blas import one_blas_thread
+from gramfit.base.caching import cached_property
 from gramfit.design.layout import Key
 from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import added, high
@@ -124,6 +125,7 @@ class Meat:
         with one_blas_thread():
             return np.array((self.matrices @ inverse_cholesky * inverse_cholesky).sum(1).clip(0))
 
+    @cached_property
     def square_root(self) -> Floats:
         """The first system's, scaled first so that what has faded keeps its digits."""
         scales = np.sqrt(self.matrices[0].diagonal())

@@ -44,7 +44,7 @@ def draw_smooths(canvas: Canvas, estimates: Estimates, across: Sequence[str]) ->
             f"The smooths need {wanted:,} panels, and there is room for "
             f"{_MOST_PANELS if canvas.owned else 'one in ax='}. Choose a smooth's column with x=."
         )
-    canvases, root = iter(canvas.panels(wanted)), estimates.covariance.square_roots()[0]
+    canvases, root = iter(canvas.panels(wanted)), estimates.covariance.square_root()
     for own in panels:
         if own[0].margins[1:]:
             _draw_surface([*itertools.islice(canvases, 2)], estimates, own[0], root)
