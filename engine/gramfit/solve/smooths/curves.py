@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gramfit.design.coding import Subterm
 from gramfit.design.factors import PSpline
 from gramfit.solve.basis import Basis, BasisKey, Row
 from gramfit.solve.echelon import subtract
@@ -74,14 +75,20 @@ class UnpenalisedBasis(Basis):
                 self.names += (curve.name,)
         self.key, self.width = BasisKey(), len(self._rows)
         self._rows += self.whole_rows[whole.width :]
-        kept = [each for each in subterms if not each.margins]
-        lines = next(each for each in subterms if each.margins)  # It stands for all of them.
-        self.model = replace(whole.model, subterms=(*kept, lines))
-        self.widths = [*map(whole.width_of, kept), self.width - len(self.plain)]
+        smooths_last = sorted(subterms, key=lambda each: bool(each.margins))
+        self.model = replace(whole.model, subterms=tuple(smooths_last))
+        self.widths = list(map(self.width_of, smooths_last))
         if (order := whole.elimination_order) is not None:
             places = np.searchsorted(self.plain, order[is_plain[order]])
             order = np.append(places, np.arange(len(places), self.width)).astype(np.int32)
         self.elimination_order = order
+
+    def width_of(self, subterm: Subterm) -> int:
+        width, margins = super().width_of(subterm), subterm.margins
+        if not margins:
+            return width
+        lines = math.prod(1 if margin.cyclic else 2 for margin in margins) - 1
+        return lines * width // math.prod(margin.size for margin in margins)
 
     def rows(self, centres: Floats) -> list[Row]:
         return self._rows.copy()
