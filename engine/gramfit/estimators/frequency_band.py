@@ -15,7 +15,7 @@ from gramfit.design.variables import Phase
 from gramfit.errors import LimitError
 from gramfit.formula import name_of
 from gramfit.passes.residuals import FittedRows
-from gramfit.passes.spreading import MARGIN, Columns
+from gramfit.passes.spreading import MARGIN, SpreadColumns
 from gramfit.solve.double_double import widened
 from gramfit_kernels.arrays import DDVector, Floats
 from gramfit_kernels.double_double import multiply_arrays
@@ -91,7 +91,7 @@ class Band:
 
 
 @dataclass(frozen=True)
-class Heterodyned(Columns):
+class Heterodyned(SpreadColumns):
     """Each column times the real and the imaginary part of exp(2πi·k·shift·t), for each k."""
 
     band: Band

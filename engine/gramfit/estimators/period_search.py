@@ -26,7 +26,7 @@ from gramfit.estimators.least_squares import with_far_levels_centred
 from gramfit.estimators.problem import Problem
 from gramfit.formula import Formula, name_of
 from gramfit.parallel.cores import in_threads
-from gramfit.passes.spreading import MARGIN, Columns, Grid, attenuation, spread, window
+from gramfit.passes.spreading import MARGIN, PhaseGrid, SpreadColumns, attenuation, spread, window
 from gramfit.solve.solution import Solution
 from gramfit_kernels.arrays import Floats
 
@@ -78,9 +78,11 @@ def search(problem: Problem, lowest: float, highest: float, harmonics: int) -> S
 
     band = Band(lowest, highest, harmonics, 2 + len(others), first, last).heterodyned_if_smaller()
     band.check_size(time)
-    grid = Grid(time, band.rate * ENDLESS, band.slack - band.rate * first, math.ceil(band.cells))
+    grid = PhaseGrid(
+        time, band.rate * ENDLESS, band.slack - band.rate * first, math.ceil(band.cells)
+    )
     assert reading is not None
-    values = Heterodyned(others, band) if band.shift else Columns(others)
+    values = Heterodyned(others, band) if band.shift else SpreadColumns(others)
     grids = spread(solution, model, reading, grid, values).grids
     spectrum = Spectrum(solution, grids, has_constant, band, reading.runner.threads)
     spectrum.check_longest_period()

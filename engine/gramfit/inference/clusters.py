@@ -77,7 +77,7 @@ def _chosen(codes: Codes, chosen: _Chosen) -> tuple[Codes, _Chosen]:
 
 
 def from_rows(whitening: Whitening, response: int, model: Model, reading: Reading) -> Clusters:
-    task = _ScorePass(model, whitening, response)
+    task = _ClusterScorePass(model, whitening, response)
     found = reading.reduce(task)
     task.check([found])
     return found.value
@@ -183,7 +183,7 @@ class Clusters(NamedTuple):
         return Clusters(ClusterScores(key, whitening), _Nesting(solution, key))
 
 
-class _ScorePass(ResidualPass[Clusters]):
+class _ClusterScorePass(ResidualPass[Clusters]):
     def __init__(self, model: Model, whitening: Whitening, response: int) -> None:
         solution, self._whitening = whitening.solution, whitening
         reader = Reader.of(model.with_design(solution.sums.design))

@@ -16,7 +16,7 @@ from gramfit.solve.centred_functions import Loadings
 from gramfit.solve.double_double import high
 from gramfit.solve.groups.partition import GroupBatch
 from gramfit.solve.solution import Solution
-from gramfit.solve.sparse_vectors import Codes, Family, families_of, products_by_key
+from gramfit.solve.sparse_vectors import Codes, FunctionFamily, families_of, products_by_key
 from gramfit.sums.table import Table
 from gramfit_kernels.arrays import DDVector, Floats, Indices, Integers
 
@@ -49,7 +49,7 @@ def _scores(
     """The parts of the whitened scores that each key gives, with its system and its codes."""
     solution, basis = whitening.solution, whitening.solution.basis
 
-    def in_own_system(family: Family) -> Family:
+    def in_own_system(family: FunctionFamily) -> FunctionFamily:
         """As in `Whitening`, the functions of each system follow those of the one before."""
 
         def loadings(key: Key, codes: list[Indices]) -> Loadings:

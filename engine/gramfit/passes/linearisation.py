@@ -16,7 +16,7 @@ from gramfit_kernels.arrays import Floats
 from gramfit_kernels.sweep import Linearisation
 
 
-class Predictor(NamedTuple):
+class LinearPredictor(NamedTuple):
     """A linear predictor that is a combination of the slots, plus a constant by level."""
 
     model: int  # As in `likelihoods`.
@@ -25,7 +25,7 @@ class Predictor(NamedTuple):
     slots: tuple[int, int, int, int]  # As in `Linearisation`.
 
     @staticmethod
-    def of(plan: WorkingPlan) -> Predictor | None:
+    def of(plan: WorkingPlan) -> LinearPredictor | None:
         """None unless the rule and the solution are that simple, and float64 serves."""
         (solution, coef, is_exact), model = plan.own, plan.rule.plain_model
         if model is None or is_exact or solution.sums.offsets:
@@ -43,7 +43,7 @@ class Predictor(NamedTuple):
             by_level.append((key[0], coef[loadings.places[:, 0]]))
         y, offset, prior = (-1 if slot is None else slot for slot in observed_slots(solution))
         response = solution.sums.design.responses[0] + 1
-        return Predictor(model, by_slot, by_level, (y, offset, prior, response))
+        return LinearPredictor(model, by_slot, by_level, (y, offset, prior, response))
 
     def linearised(self, block: Block, weight: int) -> tuple[Block, Floats]:
         """The block that a sweep sums with its working values, and the totals that it will fill.

@@ -29,7 +29,7 @@ from gramfit.passes.model import Model
 from gramfit.passes.periodic_grid import PeriodicGrid
 from gramfit.passes.residuals import FittedRows
 from gramfit.passes.rows import Rows, dense_loadings
-from gramfit.passes.spreading import Columns, Grid, Spread, spread, window
+from gramfit.passes.spreading import PhaseGrid, Spread, SpreadColumns, spread, window
 from gramfit.solve.double_double import added, high, widened
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse import Sparse
@@ -77,7 +77,7 @@ class Series(NamedTuple):
         guess = np.zeros((2, self.design.layout.count))
         guess[:, self._summed] = _coef_by_slot(short)
         others = np.equal.outer(self._others, self._summed).astype(np.float64)
-        columns = Columns(_combinations(short, others))
+        columns = SpreadColumns(_combinations(short, others))
         found = spread(short, model, reading, grid, columns)
         sums = self._lengthened(short, periodic, found, guess, is_refined=False)
         first = Solution.of(sums, sums.design)
@@ -188,13 +188,13 @@ class Series(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Refining(Columns):
+class _Refining(SpreadColumns):
     """With the residuals of the whole series, and then their products with all but the constant.
 
     The last of the `others` is the response less the other terms, and is not itself spread.
     """
 
-    grid: Grid
+    grid: PhaseGrid
     cells: DDVector  # Of the series.
 
     @property
@@ -202,7 +202,7 @@ class _Refining(Columns):
         return 2 * len(self.others) + 1
 
     def of(self, run: FittedRows, phase: DDVector) -> Floats:
-        values = Columns(self.others[:-1]).of(run, phase)
+        values = SpreadColumns(self.others[:-1]).of(run, phase)
         spreading.subtract_interpolated(
             *self.grid.locating(phase), window()[0], self.cells, run.rows.combine(self.others[-1]),
             *spreading.scratch()[1:], values[1],

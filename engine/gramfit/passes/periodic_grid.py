@@ -12,7 +12,7 @@ import numpy as np
 
 from gramfit.design.polynomials import two_words
 from gramfit.design.variables import Phase
-from gramfit.passes.spreading import MARGIN, Grid
+from gramfit.passes.spreading import MARGIN, PhaseGrid
 from gramfit.solve.double_double import added, high, low, widened
 from gramfit_kernels import fourier
 from gramfit_kernels.arrays import DDVector, Floats
@@ -26,7 +26,7 @@ class PeriodicGrid:
     def __init__(self, phase: Phase, order: int) -> None:
         """For the harmonics from 0 to `order`."""
         self.cells, self._order = 1 << (_CELLS_A_CYCLE * order).bit_length(), order
-        self.grid = Grid(phase, self.cells, self.cells / 2, self.cells + 2 * MARGIN + 2, True)
+        self.grid = PhaseGrid(phase, self.cells, self.cells / 2, self.cells + 2 * MARGIN + 2, True)
         self._zero = MARGIN + self.cells // 2  # The cell at phase 0.
         self._reversed = (
             np.arange(self.cells).reshape([2] * (self.cells.bit_length() - 1)).T.ravel()

@@ -17,7 +17,7 @@ from gramfit.formula import parse_formula
 from gramfit.parallel import Reading
 from gramfit.passes.accumulation import Accumulation, KernelPolicy
 from gramfit.passes.gram_pass import GramPass
-from gramfit.passes.linearisation import Predictor
+from gramfit.passes.linearisation import LinearPredictor
 from gramfit.passes.model import Model
 from gramfit.passes.origin import Origin
 from gramfit.passes.reading.block import Block
@@ -56,7 +56,9 @@ class Reweighting(NamedTuple):
     needs_columns: bool = False  # Whether the rule reads `FittedRows.rows`.
     group_index: GroupIndex | None = None  # Of the groups, if the solution has a system for each.
     new_columns: int = 0  # How many the rule computes, to be summed in place of the model's.
-    in_sweep: bool = False  # Whether a `Predictor` may stand in for the rule, if there is one.
+    in_sweep: bool = (
+        False  # Whether a `LinearPredictor` may stand in for the rule, if there is one.
+    )
 
 
 class ReweightedSums(NamedTuple):
@@ -118,7 +120,9 @@ class _ReweightedPass(ResidualPass[ReweightedSums]):
             reader = Reader.of(Model(_design_of_columns(count)))
             origin = Origin(reader.design.layout.origins, {}, {})
         self._gram = GramPass(reader, policy, origin=origin)
-        self._predictor = Predictor.of(self.plan) if self.plan and reweighting.in_sweep else None
+        self._predictor = (
+            LinearPredictor.of(self.plan) if self.plan and reweighting.in_sweep else None
+        )
 
     def step(self, position: int) -> _Reweight:
         return _Reweight(self._gram.start(position), self._rule, self._predictor)
@@ -169,7 +173,7 @@ class _Reweight:
         self,
         accumulation: Accumulation,
         rule: Callable[[FittedRows], NewWeights],
-        predictor: Predictor | None,
+        predictor: LinearPredictor | None,
     ) -> None:
         self._accumulation, self._rule, self._predictor = accumulation, rule, predictor
         self._response_slot = accumulation.reader.design.responses[0] + 1

@@ -37,7 +37,7 @@ MARGIN = WIDTH // 2  # The cells that a row reaches on each side.
 _PIECES = 8  # Each has a grid to clear and to merge.
 
 
-class Grid(NamedTuple):
+class PhaseGrid(NamedTuple):
     """A row lies at cell MARGIN + scale·turns + shift, given its phase in [−1/2, 1/2] turns."""
 
     phase: Phase
@@ -53,7 +53,7 @@ class Grid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Columns:
+class SpreadColumns:
     """What is spread: the constant, the residuals, and then any other columns."""
 
     others: DDVector  # (columns, 2, functions): combinations like the solution's `extended_coef`.
@@ -67,8 +67,7 @@ class Columns:
         values = buffers.empty((2 + len(self.others)) * len(run.residuals))
         values = values.reshape(-1, len(run.residuals))
         values[0], values[1] = 1.0, run.residuals
-        for out, combination in zip(values[2:], self.others, strict=True):
-            out[:] = run.rows.combine(combination)[0]
+        values[2:] = run.rows.combinations(self.others)
         return values
 
 
@@ -81,7 +80,7 @@ class Spread(NamedTuple):
 
 
 def spread(
-    solution: Solution, model: Model, reading: Reading, grid: Grid, columns: Columns
+    solution: Solution, model: Model, reading: Reading, grid: PhaseGrid, columns: SpreadColumns
 ) -> Spread:
     """Read the solution's rows again."""
     task = _SpreadPass(solution, model, grid, columns)
@@ -112,7 +111,9 @@ def window() -> DDArray:
 
 
 class _SpreadPass(ResidualPass[Spread]):
-    def __init__(self, solution: Solution, model: Model, grid: Grid, columns: Columns) -> None:
+    def __init__(
+        self, solution: Solution, model: Model, grid: PhaseGrid, columns: SpreadColumns
+    ) -> None:
         reader = Reader.of(model.with_design(solution.sums.design))
         super().__init__(reader, solution, 0, needs_columns=len(columns.others) > 0)
         self.grid, self.columns = grid, columns

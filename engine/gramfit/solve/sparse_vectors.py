@@ -54,7 +54,7 @@ class StoredSums(NamedTuple):
     places: Indices
 
 
-class Family(NamedTuple):
+class FunctionFamily(NamedTuple):
     """Functions that depend on the same labels: a segment of a basis, or an absorbed factor."""
 
     labels: frozenset[int]
@@ -62,10 +62,10 @@ class Family(NamedTuple):
     loadings: Callable[[Key, list[Indices]], Loadings]
 
 
-def families_of(basis: Basis) -> list[Family]:
+def families_of(basis: Basis) -> list[FunctionFamily]:
     """The first is dense, and starts with the constant."""
     return [
-        Family(
+        FunctionFamily(
             frozenset(factor.label for factor in segment.factors),
             basis.breadth(segment),
             partial(basis.table_loadings, segment),
@@ -93,7 +93,7 @@ def keys_of(
 
 
 def keyed_products(
-    sums: Sums, split: Key, a: Family, b: Family, combination: DDVector
+    sums: Sums, split: Key, a: FunctionFamily, b: FunctionFamily, combination: DDVector
 ) -> Iterator[tuple[Codes, Vectors]]:
     """`products_by_key` for runs of the keys of the table that also has the labels of `split`."""
     key = tuple(sorted({*split, *a.labels, *b.labels}))
@@ -103,7 +103,12 @@ def keyed_products(
 
 
 def products_by_key(
-    sums: Sums, key: Key, rows: TableRows, a: Family, b: Family, combination: DDVector
+    sums: Sums,
+    key: Key,
+    rows: TableRows,
+    a: FunctionFamily,
+    b: FunctionFamily,
+    combination: DDVector,
 ) -> Vectors:
     """By key, the weighted sum of each function in `a` times a combination of those in `b`."""
     left, right = (family.loadings(key, rows.keys) for family in (a, b))
@@ -113,7 +118,7 @@ def products_by_key(
     return vectors
 
 
-def stored_sums(sums: Sums, key: Key, rows: TableRows, family: Family) -> StoredSums | None:
+def stored_sums(sums: Sums, key: Key, rows: TableRows, family: FunctionFamily) -> StoredSums | None:
     """By key, the weighted sum of each function in the family; None if any needs arithmetic."""
     places, columns, weights = family.loadings(key, rows.keys)
     if weights.shape[1] > 1 or (weights != UNIT_WEIGHTS).any():

@@ -9,7 +9,7 @@ from gramfit_kernels.arrays import Floats
 
 
 @dataclass(frozen=True, slots=True)
-class _Rows:
+class _Statistic:
     index: int | slice
 
     def __get__(self, stats: ColumnStats, owner: type) -> Floats:
@@ -21,13 +21,13 @@ class ColumnStats:
 
     __slots__ = ("values",)
 
-    lowest, highest = _Rows(rows.LOWEST), _Rows(rows.HIGHEST)
-    extents = _Rows(slice(rows.LOWEST, rows.HIGHEST + 1))
-    stored_error, computed_error = _Rows(rows.STORED), _Rows(rows.COMPUTED)
-    abs_error = _Rows(rows.ABS_ERROR)
-    log_max_sum, log_max_rows = _Rows(rows.LOG_MAX_SUM), _Rows(rows.LOG_MAX_ROWS)
-    block_norms, max_block_norm = _Rows(rows.BLOCK_NORMS), _Rows(rows.MAX_BLOCK_NORM)
-    block_norm_moments = _Rows(slice(rows.BLOCK_NORMS, rows.BLOCK_NORM_SQUARES + 1))
+    lowest, highest = _Statistic(rows.LOWEST), _Statistic(rows.HIGHEST)
+    extents = _Statistic(slice(rows.LOWEST, rows.HIGHEST + 1))
+    stored_error, computed_error = _Statistic(rows.STORED), _Statistic(rows.COMPUTED)
+    abs_error = _Statistic(rows.ABS_ERROR)
+    log_max_sum, log_max_rows = _Statistic(rows.LOG_MAX_SUM), _Statistic(rows.LOG_MAX_ROWS)
+    block_norms, max_block_norm = _Statistic(rows.BLOCK_NORMS), _Statistic(rows.MAX_BLOCK_NORM)
+    block_norm_moments = _Statistic(slice(rows.BLOCK_NORMS, rows.BLOCK_NORM_SQUARES + 1))
 
     def __init__(self, values: Floats) -> None:
         self.values = values

@@ -13,7 +13,7 @@ from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
 from gramfit.parallel import Runner
 from gramfit.passes.lookahead.histogram import Histogram, sortable
-from gramfit.passes.lookahead.summaries import Sample
+from gramfit.passes.lookahead.summaries import FiniteValues
 from gramfit.sources import Batch, Source
 from gramfit_kernels.arrays import Floats
 
@@ -87,7 +87,9 @@ def _distinct_residuals(
             batch, columns, _ = thinned(estimates, predicted)
             weights = weights_of(estimates, batch.data)
             scaled = columns["residual"] * (1.0 if repeated else np.sqrt(weights))
-            histogram.add(Sample(from_numpy(scaled), weights > 0, weights if repeated else None))
+            histogram.add(
+                FiniteValues(from_numpy(scaled), weights > 0, weights if repeated else None)
+            )
         histogram.finish()
         return histogram
 

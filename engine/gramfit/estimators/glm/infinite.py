@@ -11,7 +11,7 @@ from gramfit.base import labels
 from gramfit.base.phrases import listed
 from gramfit.design.factors import Categorical
 from gramfit.solve.double_double import diagonal
-from gramfit.solve.factorisation import solve_normal_equations
+from gramfit.solve.factorisation import regress
 from gramfit.solve.solution import Solution
 from gramfit.solve.sparse import Sparse
 
@@ -32,11 +32,11 @@ def infinite_columns(kept: Solution, whole: Solution) -> tuple[str, ...]:
         return ()
     rows = basis.rows(kept.sums.centres)
     gram = Sparse.of([rows[at] for at in (*free, *lost)]).congruence(kept.system.gram)
-    _, coef, rss = solve_normal_equations(gram, np.zeros((1, len(free))))
+    coef, rss = regress(gram, len(free))
     # A coefficient over its unit error is the norm of the part that only its column can supply.
-    parts = np.abs(coef[0, :, 0]) / np.sqrt(kept.unit_variances[0, free])
+    parts = np.abs(coef) / np.sqrt(kept.unit_variances[0, free])
     norms = np.sqrt(np.abs(diagonal(gram[0])[len(free) :]))
-    noise = _ROUNDING * norms + _MARGIN * np.sqrt(np.abs(rss[0, :, 0]))
+    noise = _ROUNDING * norms + _MARGIN * np.sqrt(np.abs(rss[:, 0]))
     involved = free[(parts > noise[:, None]).any(axis=0)].tolist()
     return tuple(basis.names[at] for at in sorted(lost + involved) if at >= shown.start)
 

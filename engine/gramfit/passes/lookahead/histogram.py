@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gramfit.base import buffers
-from gramfit.passes.lookahead.summaries import Sample
+from gramfit.passes.lookahead.summaries import FiniteValues
 from gramfit_kernels.arrays import Floats, Integers
 from gramfit_kernels.summaries import count_bins, select_bins
 
@@ -53,10 +53,10 @@ class Histogram:
         # Sorting every row would be slow, so once the shift is known roughly, most go in here.
         self._slots: tuple[Integers, Floats] | None = None
 
-    def add(self, sample: Sample) -> None:
-        if self._domain and not self._domain[0] <= sample.low <= sample.high <= self._domain[1]:
-            sample = sample.between(*self._domain)
-        words, repeats = sample.values.view(np.int64), sample.repeats
+    def add(self, finite: FiniteValues) -> None:
+        if self._domain and not self._domain[0] <= finite.low <= finite.high <= self._domain[1]:
+            finite = finite.between(*self._domain)
+        words, repeats = finite.values.view(np.int64), finite.repeats
         if self._within:
             places = self._within.places_in(words)
             words, repeats = words[places], None if repeats is None else repeats[places]

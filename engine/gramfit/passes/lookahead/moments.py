@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gramfit.passes.lookahead.summaries import Sample
+from gramfit.passes.lookahead.summaries import FiniteValues
 from gramfit_kernels.arrays import Integers
 from gramfit_kernels.summaries import BIAS, EXPONENTS, LIMB, LIMBS, SUM_LIMBS, add_moments
 
@@ -23,12 +23,12 @@ class Moments:
         self._limbs: dict[tuple[bool, int, float], Integers] = {}
         self._rows = Counter[float]()
 
-    def add(self, sample: Sample) -> None:
-        values, per_unit = sample.exact()
-        if sample.repeats is None:
+    def add(self, finite: FiniteValues) -> None:
+        values, per_unit = finite.exact()
+        if finite.repeats is None:
             self._add(values, per_unit, 1.0)
             return
-        left = sample.repeats.copy()
+        left = finite.repeats.copy()
         while most := left.max(initial=0):  # One binary digit of the weights at a time.
             digit = math.ldexp(0.5, math.frexp(most)[1])
             chosen = left >= digit

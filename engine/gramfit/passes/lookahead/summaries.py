@@ -25,7 +25,7 @@ from gramfit_kernels.compiling import warm
 from gramfit_kernels.summaries import add_moments, count_bins, find_ends, select_bins
 
 
-class Sample:
+class FiniteValues:
     """One batch of a variable's finite values, in the rows that count.
 
     Any other value is left for the main pass, which refuses it, naming the row, if that is used.
@@ -49,11 +49,11 @@ class Sample:
         self.low, self.high = ends.tolist()
         return math.isfinite(self.low) and math.isfinite(self.high)
 
-    def between(self, low: float, high: float) -> Sample:
+    def between(self, low: float, high: float) -> FiniteValues:
         values = to_float64(self._array)
         inside = (values >= low) & (values <= high)
         keep = inside if self._keep is None else inside & self._keep
-        return Sample(self._array, keep, self._repeats)
+        return FiniteValues(self._array, keep, self._repeats)
 
     def exact(self) -> tuple[NDArray[Any], int]:
         """The values as floats or, where those would round, as int64; and how many make a unit."""
@@ -66,7 +66,7 @@ class Sample:
 
 
 class Summary(Protocol):
-    def add(self, sample: Sample) -> None: ...
+    def add(self, finite: FiniteValues) -> None: ...
 
     def finish(self) -> None:
         """Let go of what only `add` needs."""
@@ -80,9 +80,9 @@ class Extent:
     low: float = math.inf
     high: float = -math.inf
 
-    def add(self, sample: Sample) -> None:
-        if len(sample.values):
-            self.merge(Extent(sample.low, sample.high))
+    def add(self, finite: FiniteValues) -> None:
+        if len(finite.values):
+            self.merge(Extent(finite.low, finite.high))
 
     def finish(self) -> None:
         pass
@@ -110,14 +110,14 @@ class SummaryPass:
     def reduce(self, batches: Iterable[Batch], position: int) -> list[Any]:
         summaries = self.empty()
         for batch in batches:
-            samples = self._samples(self._converter.converted(batch)[0])
+            by_variable = self._finite_values(self._converter.converted(batch)[0])
             for (variable, _), summary in zip(self._blanks, summaries, strict=True):
-                summary.add(samples[variable])
+                summary.add(by_variable[variable])
         for summary in summaries:
             summary.finish()
         return summaries
 
-    def _samples(self, batch: Batch) -> dict[Expression, Sample]:
+    def _finite_values(self, batch: Batch) -> dict[Expression, FiniteValues]:
         data, keep, weights = batch.data, None, None
         variables = dict.fromkeys(variable for variable, _ in self._blanks)
         try:
@@ -130,7 +130,7 @@ class SummaryPass:
                 positive = (weights > 0) & (weights < math.inf)
                 keep = positive if keep is None else keep & positive
             repeats = weights if self._repeated else None
-            return {x: Sample(self._numbers(x, data), keep, repeats) for x in variables}
+            return {x: FiniteValues(self._numbers(x, data), keep, repeats) for x in variables}
         except DataError as error:
             raise DataError(f"In {batch.origin}: {error}") from error.__cause__
 

@@ -28,7 +28,7 @@ from gramfit.solve.fixed_effects.singletons import Singletons
 from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.smooths.curves import unpenalised
 from gramfit.solve.sparse import Sparse, as_sparse, stacked
-from gramfit.solve.sparse_vectors import Codes, Family, OuterProducts, families_of
+from gramfit.solve.sparse_vectors import Codes, FunctionFamily, OuterProducts, families_of
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats, Indices
@@ -137,7 +137,7 @@ class Effects:
         ]
 
     @property
-    def families(self) -> list[Family]:
+    def families(self) -> list[FunctionFamily]:
         return [family for term, at in self.places() for family in term.families(at)]
 
     @property

@@ -17,7 +17,7 @@ from gramfit.solve.double_double import widened
 from gramfit.solve.fixed_effects.terms import ONE, FixedEffect
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import (
-    Family,
+    FunctionFamily,
     StoredSums,
     Vectors,
     by_group,
@@ -47,7 +47,7 @@ class Products:
         self,
         term: FixedEffect,
         sums: Sums,
-        families: Sequence[Family],
+        families: Sequence[FunctionFamily],
         threads: int | None,
         *,
         merged: bool = False,
@@ -129,7 +129,9 @@ class Products:
                 parts.append((rows, self._vectors(p, family, key, keys)))
         return by_group(lengths, parts)
 
-    def _vectors(self, p: int, family: Family, key: Key, keys: TableRows) -> Vectors | StoredSums:
+    def _vectors(
+        self, p: int, family: FunctionFamily, key: Key, keys: TableRows
+    ) -> Vectors | StoredSums:
         must_merge = self._merged and family.breadth > 1
         if not (p or must_merge) and (stored := stored_sums(self._sums, key, keys, family)):
             return stored

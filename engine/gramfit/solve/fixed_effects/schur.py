@@ -34,7 +34,7 @@ _SLOWEST = 0.8  # What a round must multiply the residual by, to be given anothe
 _NULL_ERROR = 1e-16
 
 
-class Iterate(NamedTuple):
+class Approximation(NamedTuple):
     """The solutions so far of S·x = rhs, for BLOCK right-hand sides. The arrays are blocks."""
 
     rhs: Floats
@@ -45,15 +45,15 @@ class Iterate(NamedTuple):
     method: int = JACOBI
 
     @staticmethod
-    def first(rhs: Floats) -> Iterate:
-        return Iterate(rhs, aligned_zeros(*rhs.shape), rhs, np.full(BLOCK, np.inf))
+    def first(rhs: Floats) -> Approximation:
+        return Approximation(rhs, aligned_zeros(*rhs.shape), rhs, np.full(BLOCK, np.inf))
 
 
 class PartialRegression(NamedTuple):
     """The regression of some functions on E, both less their means in the largest fixed effect."""
 
     functions: int
-    blocks: list[Iterate]
+    blocks: list[Approximation]
 
     @property
     def errors(self) -> Floats:
@@ -95,7 +95,7 @@ class RightHandSides:
         schur.add_cross_product(*left, sign, *right, scratch, self._blocks)
 
     def unsolved(self) -> PartialRegression:
-        return PartialRegression(self._functions, [*map(Iterate.first, self._blocks)])
+        return PartialRegression(self._functions, [*map(Approximation.first, self._blocks)])
 
 
 class SchurComplement:
@@ -152,7 +152,7 @@ class SchurComplement:
         """
         cancelled = threading.Event()
 
-        def refine(number: int) -> Iterate:
+        def refine(number: int) -> Approximation:
             sizes, wanted = (np.resize(each[number * BLOCK :], BLOCK) for each in (norms, aims))
             return self._refined(regression.blocks[number], sizes, wanted, cancelled)
 
@@ -171,12 +171,14 @@ class SchurComplement:
         )
         with one_blas_thread():
             rhs = self._residual(_as_block(0 * vector), _as_block(vector))
-            found = self._refined(Iterate.first(rhs), norms, _NULL_ERROR * norms, threading.Event())
+            found = self._refined(
+                Approximation.first(rhs), norms, _NULL_ERROR * norms, threading.Event()
+            )
         return added(vector[0], _as_vectors(found.x)[0])
 
     def _refined(
-        self, start: Iterate, norms: Floats, aims: Floats, cancelled: threading.Event
-    ) -> Iterate:
+        self, start: Approximation, norms: Floats, aims: Floats, cancelled: threading.Event
+    ) -> Approximation:
         """By iterative refinement.
 
         The squared error of the fitted values is rᵀS⁻¹r, which the corrections so far estimate.
@@ -209,7 +211,7 @@ class SchurComplement:
                 "their weights too unequal, for the digits of the sums. Leave out a factor that "
                 "the others nearly determine, or combine levels."
             )
-        return Iterate(rhs, x, residual, sizes * growth, inverse_norm, method)
+        return Approximation(rhs, x, residual, sizes * growth, inverse_norm, method)
 
     def _residual(self, rhs: Floats, x: Floats) -> Floats:
         """rhs − S·x, for blocks."""

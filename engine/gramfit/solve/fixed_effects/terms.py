@@ -15,7 +15,7 @@ from gramfit.solve.coding import UNIT_WEIGHTS
 from gramfit.solve.double_double import diagonal, high, with_counts
 from gramfit.solve.sparse_vectors import (
     Codes,
-    Family,
+    FunctionFamily,
     keys_of,
     not_summed,
     table_of,
@@ -108,13 +108,13 @@ class FixedEffect:
         """For each p, those of its functions at these levels, when function 0 has this place."""
         return (self._loadings(p, levels, first) for p in range(len(self.slots)))
 
-    def families(self, first: int) -> list[Family]:
+    def families(self, first: int) -> list[FunctionFamily]:
         """As `loadings`, for the keys of tables."""
         return [self.family(p, first) for p in range(len(self.slots))]
 
-    def family(self, p: int, first: int | None = None) -> Family:
+    def family(self, p: int, first: int | None = None) -> FunctionFamily:
         """With no `first`, the functions of all the levels have place 0."""
-        return Family(frozenset(self.key), p + 1, partial(self._table_loadings, p, first))
+        return FunctionFamily(frozenset(self.key), p + 1, partial(self._table_loadings, p, first))
 
     def values(self, z: Floats, levels: Indices) -> Floats:
         """(p, rows): the functions on rows at these levels, given `Rows.z`."""
