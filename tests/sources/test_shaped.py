@@ -58,6 +58,16 @@ def test_shapes_that_would_make_up_rows_are_refused(columns, advice):
         gramfit.fit("y ~ x", columns)
 
 
+@pytest.mark.parametrize("values", [IMAGE, IMAGE[:, 0]], ids=["grid", "series"])
+def test_data_arrays_in_a_dict_must_have_the_same_coordinates(values):
+    x = xr.DataArray(values, {"north": ROW.ravel()}, ("north", "east")[: values.ndim])
+    assert gramfit.fit("y ~ x", {"x": x, "y": 2 * x})["x"] == pytest.approx(2)
+    flipped = {"x": x, "y": 2 * x[::-1]}
+    with pytest.raises(SourceError, match="coordinates"):
+        gramfit.fit("y ~ x", flipped)
+    assert gramfit.fit("y ~ x", xr.Dataset(flipped))["x"] == pytest.approx(2)
+
+
 def test_a_data_array_offers_its_coordinates_and_dimensions():
     array = xr.DataArray(IMAGE, {"north": 2.0 * ROW.ravel()}, ("north", "east"))
     fit, (a, b, c) = gramfit.fit("value ~ north + east", array), plane()

@@ -46,11 +46,8 @@ class ShapedSource:
             return _of_dataset(source, is_whole=False)
         if not isinstance(source, Mapping):
             return None
-        if xarray and len({v.dims for v in source.values() if isinstance(v, xarray.DataArray)}) > 1:
-            raise SourceError(
-                "The dict has xarray objects of different dimensions, which would be paired by "
-                "position. Pass xarray.Dataset(columns), to pair them by name."
-            )
+        if xarray:
+            _require_aligned([v for v in source.values() if isinstance(v, xarray.DataArray)])
         if all(len(shape) == 1 for shape in map(_shape_of, source.values())):
             return None
         shapes = {str(name): _shape_of(values) for name, values in source.items()}
@@ -175,3 +172,16 @@ def _flat(values: Any) -> Any:
     if hasattr(values, "shape"):
         return (values if is_masked(values) else np.asarray(values)).reshape(-1)
     return [values]
+
+
+def _require_aligned(arrays: list[Any]) -> None:
+    """Cells pair by position, but in xarray they pair by label, so the two must agree."""
+    first: dict[Any, Any] = {}
+    for array in arrays:
+        indexes = [(dim, array.indexes[dim]) for dim in array.dims if dim in array.indexes]
+        agree = all(first.setdefault(dim, index).equals(index) for dim, index in indexes)
+        if array.dims != arrays[0].dims or not agree:
+            raise SourceError(
+                "The dict has xarray objects of different dimensions or coordinates, which would "
+                "be paired by position. Pass xarray.Dataset(columns), to pair them by name."
+            )
