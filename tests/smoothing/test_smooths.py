@@ -132,6 +132,38 @@ def test_a_lopsided_surface_over_a_gap_keeps_its_digits(sp):
     assert found.se[1:] / found.sigma == pytest.approx(errors, rel=1e-6)
 
 
+@pytest.mark.parametrize("period", [None, 1])
+@pytest.mark.parametrize("sp", [[1e7, 1e-6], [1e-6, 1e12]])
+def test_a_lopsided_surface_needs_no_double_double(sp, period, monkeypatch):
+    """As one of over 1,000 coefficients has none. By QR again."""
+    monkeypatch.setattr("gramfit.solve.smooths.smoothed._MOST_DENSE", 0)
+    x, z, y = (
+        ROWS["x"],
+        np.where(ROWS["z"] > 0.5, 0.6 + 0.4 * ROWS["z"], 0.4 * ROWS["z"]),
+        ROWS["y"],
+    )
+    ends = "period=1, domain=[0, 1]" if period else "domain=[0, 1]"
+    found = fit(f"y ~ te(x, z, k=16, {ends}, sp={sp})", {"z": z})
+    unit, count = np.eye(16), 16 if period else 13
+    across = BSpline.design_matrix(x, np.arange(-3, 17) / 13, 3).toarray()
+    up = BSpline.design_matrix(z, np.arange(-3, count + 4) / count, 3).toarray()
+    wrapped = np.vstack([unit, unit[:3]])[: count + 3]
+    design = ((up @ wrapped)[:, :, None] * across[:, None]).reshape(600, -1)
+    first, second = np.diff(unit, 2, axis=0), np.diff(wrapped[:18], 2, axis=0)
+    rows = np.vstack(
+        [design, sp[0] ** 0.5 * np.kron(unit, first), sp[1] ** 0.5 * np.kron(second, unit)]
+    )
+    r, order = linalg.qr(rows[np.argsort(-np.abs(rows).max(axis=1))], mode="r", pivoting=True)
+    factor = np.linalg.inv(r[:256])[np.argsort(order)]
+    whitened = design @ factor
+    errors = np.linalg.norm(factor - design.mean(axis=0) @ factor, axis=1)
+    assert found.digits > 6
+    assert 600 - found.df_resid == pytest.approx((whitened**2).sum(), rel=1e-6)
+    assert found.predict({"x": x, "z": z}) == pytest.approx(whitened @ (y @ whitened), abs=1e-6)
+    for variances in (found.se**2, found.cov.diagonal()):
+        assert variances[1:] / found.sigma**2 == pytest.approx(errors**2, rel=1e-6)
+
+
 @pytest.mark.parametrize("period", [24, [0.5, 24]])
 def test_a_surface_may_be_cyclic_in_its_last_variable_or_in_both(period):
     found = fit(f"y ~ te(x, t, k=6, period={period})")

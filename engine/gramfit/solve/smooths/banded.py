@@ -47,7 +47,7 @@ class BandedCholesky:
         return np.concatenate([self._band_backward(top - self._side @ rest), rest])
 
     def inverse_at(self, rows: Indices, columns: Indices) -> Floats:
-        """Entries of the inverse, within the band or the corner, by Takahashi's recurrence."""
+        """Entries of the inverse, within the band or the border, by Takahashi's recurrence."""
         band, banded = self._zeros(), self._banded
         border = self._band_backward(self._side @ self._corner.T)
         for own, below, inverse, panel in reversed(self._blocks):
@@ -62,7 +62,10 @@ class BandedCholesky:
         later, earlier = np.maximum(rows, columns), np.minimum(rows, columns)
         values, inside = np.empty(len(rows)), later < banded
         values[inside] = band[later[inside], earlier[inside]]
-        values[~inside] = corner[later[~inside] - banded, earlier[~inside] - banded]
+        outside = earlier >= banded
+        values[outside] = corner[later[outside] - banded, earlier[outside] - banded]
+        if (across := ~(inside | outside)).any():
+            values[across] = -(border @ self._corner)[earlier[across], later[across] - banded]
         return values
 
     def _zeros(self) -> Floats:

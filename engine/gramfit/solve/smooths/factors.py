@@ -1,11 +1,12 @@
 """Two factorisations of H = XᵀWX + Σ λ·S: banded in float64, and dense in double-double.
 
-Float64 loses a weak penalty beside heavy rows, and beside a strong penalty in a surface's other
-direction, whose rounding does not vanish on its own null space.
+Float64 loses a weak penalty beside heavy rows. It would also lose one beside a strong penalty in a
+surface's other direction, unless the basis has columns for that one's null space.
 """
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from gramfit_kernels.arrays import DDMatrix, Floats
 from gramfit_kernels.column_stats import ROUNDING
 
 _LEAST_BANDED = 200
+_LOPSIDED = 1e3  # The ratio of a surface's two strengths.
 
 
 class Residuals(NamedTuple):
@@ -39,9 +41,44 @@ class BandedEquations:
         pattern = (abs(gram) + abs(differences.T @ differences))[:lead, :lead].tocoo()
         bandwidth = int((pattern.row - pattern.col).max())
         self.band = (lead, bandwidth) if lead > max(_LEAST_BANDED, 2 * bandwidth) else (0, 0)
+        self._lead, self._separated = lead, dict[tuple[int, ...], Separated]()
 
     def factor(self, sp: Floats) -> BandedFactor:
-        return BandedFactor(self, sp)
+        penalties, strong = self.penalties, []
+        for second in np.flatnonzero(penalties.axis_of):
+            weaker, stronger = second - 1 + np.argsort(sp[second - 1 : second + 1])
+            own = slice(*penalties.starts[penalties.curve_of[second] :][:2])
+            if sp[stronger] > max(_LOPSIDED * sp[weaker], self.gram.diagonal()[own].mean()):
+                strong.append(int(stronger))
+        if not (key := tuple(strong)):
+            return BandedFactor(self, sp)
+        if key not in self._separated:
+            self._separated = {key: self._separate(key)}
+        return SeparatedFactor(self, self._separated[key], sp)
+
+    def _separate(self, strong: tuple[int, ...]) -> Separated:
+        """The strong penalties' null vectors replace as many B-splines, and go in the border."""
+        size = self.gram.shape[0]
+        replaced, rows, values = zip(*chain(*map(self.penalties.null_vectors, strong)), strict=True)
+        ends = np.cumsum([0, *map(len, rows)])
+        vectors = np.concatenate(values), np.concatenate(rows), ends
+        null = sparse.csc_array(vectors, (size, len(replaced)), np.float64).tocsr()
+        others = np.setdiff1d(np.arange(size), replaced)
+        change = sparse.hstack([sparse.eye_array(size, format="csc")[:, others], null], "csr")
+        lead = int(np.count_nonzero(others < self._lead))
+        equations = BandedEquations(
+            (change.T @ self.gram @ change).tocsr(), self.penalties.in_basis(change), lead
+        )
+        log_determinant = np.log(np.abs(null[list(replaced)].diagonal())).sum()
+        return Separated(equations, change, float(log_determinant))
+
+
+class Separated(NamedTuple):
+    """Equations for the coefficients of the columns of `change`."""
+
+    equations: BandedEquations
+    change: Any
+    log_determinant: float  # Of `change`.
 
 
 class BandedFactor(BandedCholesky):
@@ -49,6 +86,7 @@ class BandedFactor(BandedCholesky):
 
     def __init__(self, equations: BandedEquations, sp: Floats) -> None:
         self._gram, self._penalties, self._sp = equations.gram, equations.penalties, sp
+        self._differences = self._penalties.differences
         rows, columns, owners = self._penalties.places
         self._entries = self._penalties.entries * sp[owners]
         penalty = sparse.csr_array((self._entries, (rows, columns)), self._gram.shape)
@@ -56,10 +94,9 @@ class BandedFactor(BandedCholesky):
 
     def minimum(self, start: Residuals) -> tuple[Floats, float]:
         """The coefficients, and their residual sum of squares plus the penalties."""
-        differences = self._penalties.differences
-        before = differences @ start.coef
+        before = self._differences @ start.coef
         pulled = self._sp[self._penalties.owners] * before
-        scores = start.scores - differences.T @ pulled
+        scores = start.scores - self._differences.T @ pulled
         step, at_start = self.solve(scores), start.rss + before @ pulled
         return start.coef + step, max(at_start - step @ scores, 1e-14 * at_start)
 
@@ -82,6 +119,27 @@ class BandedFactor(BandedCholesky):
     def _inverse(self) -> Floats:
         """H⁻¹ at the penalties' entries."""
         return self.inverse_at(*self._penalties.places[:2])
+
+
+class SeparatedFactor(BandedFactor):
+    """Factors the separated equations, but takes and gives the coefficients of the original."""
+
+    def __init__(self, original: BandedEquations, separated: Separated, sp: Floats) -> None:
+        super().__init__(separated.equations, sp)
+        self._change, self._differences = separated.change, original.penalties.differences
+        self.log_determinant -= 2 * separated.log_determinant
+
+    def forward(self, right: Floats) -> Floats:
+        return super().forward(self._change.T @ right)
+
+    def solve(self, right: Floats) -> Floats:
+        return np.asarray(self._change @ super().solve(right))
+
+    def inverse_diagonal(self, count: int) -> Floats:
+        rows = self._change[:count]
+        inverse = (abs(rows).T @ abs(rows)).tocoo()
+        inverse.data = self.inverse_at(inverse.row, inverse.col)
+        return np.asarray(((rows @ inverse) * rows).sum(axis=1))
 
 
 class DenseEquations:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,23 +23,49 @@ class Penalties:
         self.curve_of = np.repeat(np.arange(len(curves)), counts)
         self.axis_of = np.concatenate([np.arange(count) for count in counts])
         self.given = np.array([m.sp or np.nan for curve in curves for m in curve.margins])
-        parts, places, entries, start = list[Any](), [], [], 0
-        for curve, own in zip(curves, kept, strict=True):
-            for axis in range(len(curve.margins)):
-                part = _differences_along(curve.margins, axis)[:, own]
-                part = sparse.csr_array(
-                    (part.data, part.indices + start, part.indptr), (part.shape[0], size)
-                )
-                square = (part.T @ part).tocoo()
-                places.append(np.stack([square.row, square.col, np.full(square.nnz, len(parts))]))
-                entries.append(square.data)
-                parts.append(part)
-            start += len(own)
-        self.differences = sparse.vstack(parts, format="csr")
-        self.owners = np.repeat(np.arange(len(parts)), [part.shape[0] for part in parts])
-        self.places, self.entries = np.hstack(places), np.concatenate(entries)
-        """Each entry's row, column and penalty; and its value."""
         self.eigenvalues = [_eigenvalues(curve.margins) for curve in curves]
+        self.starts = np.cumsum([0, *map(len, kept)])
+        self._margins, self._kept = [curve.margins for curve in curves], kept
+        parts = []
+        for margins, own, start in zip(self._margins, kept, self.starts, strict=False):
+            for axis in range(len(margins)):
+                part = _differences_along(margins, axis)[:, own]
+                placed = part.data, part.indices + start, part.indptr
+                parts.append(sparse.csr_array(placed, (part.shape[0], size)))
+        self.owners = np.repeat(np.arange(len(parts)), [part.shape[0] for part in parts])
+        self._square(parts)
+
+    def _square(self, parts: list[Any]) -> None:
+        self._parts, self.differences = parts, sparse.vstack(parts, format="csr")
+        squares = [(part.T @ part).tocoo() for part in parts]
+        places = [np.stack([s.row, s.col, np.full(s.nnz, at)]) for at, s in enumerate(squares)]
+        self.places, self.entries = np.hstack(places), np.concatenate([s.data for s in squares])
+        """Each entry's row, column and penalty; and its value."""
+
+    def in_basis(self, change: Any) -> Penalties:
+        """Of the coefficients of `change`'s columns."""
+        changed = copy.copy(self)
+        changed._square([part @ change for part in self._parts])
+        return changed
+
+    def null_vectors(self, penalty: int) -> Iterator[tuple[int, Integers, Integers]]:
+        """A basis of a surface penalty's null space: straight lines along its axis, in integers.
+
+        Each is a coefficient at which the others vanish, the coefficients it has, and their values.
+        """
+        curve, axis = self.curve_of[penalty], self.axis_of[penalty]
+        margins, kept = self._margins[curve], self._kept[curve]
+        grid = np.full((margins[1].size, margins[0].size), -1)
+        grid.flat[kept] = self.starts[curve] + np.arange(len(kept))
+        steps, is_cyclic = np.arange(margins[axis].size), margins[axis].cyclic
+        for line in grid.T if axis else grid:
+            anchors = np.flatnonzero(line < 0).tolist() or [0]  # Those not kept must stay zero.
+            if len(anchors) == 1 and not is_cyclic:
+                anchors.append(0 if 2 * anchors[0] >= len(line) else len(line) - 1)
+            for anchor, other in zip(anchors, anchors[::-1], strict=True):
+                if line[anchor] >= 0:
+                    values = np.ones_like(steps) if is_cyclic else steps - other
+                    yield line[anchor], line[values != 0], values[values != 0]
 
 
 @functools.lru_cache(maxsize=8)

@@ -43,10 +43,7 @@ class Reml:
         softest = [row[row > 0].min() for each in penalties.eigenvalues for row in each]
         scales, given = np.log(weights[self._curve_of]), np.log(penalties.given)
         lowest, highest = scales + np.log(weakest), scales + np.log(_STRONGEST / np.array(softest))
-        # Only in a surface can one huge penalty drown, by its rounding, what another must decide.
-        is_surface = np.bincount(self._curve_of)[self._curve_of] > 1
-        may_drown = is_surface & isinstance(equations, BandedEquations)
-        fixed = np.minimum(given, highest + np.where(may_drown, 0, 10))
+        fixed = np.minimum(given, highest + 10)
         self.is_capped: Flags = fixed < given
         self._bounds = np.where(self._is_given, fixed, [lowest, highest])
         self.weakest = np.where(self._is_given, -np.inf, lowest)
