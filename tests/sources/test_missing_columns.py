@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import gramfit
@@ -109,3 +110,48 @@ def test_a_period_search_hands_it_to_its_fit(tmp_path):
     written(folder := tmp_path / "data")
     options = {"time": "x", "periods": (1, 2), "missing_columns": "null"}
     assert gramfit.periodogram("y ~ fee", folder, **options).fit.n == 100
+
+
+OLD, NEW = {"x": [0.0, 1], "y": [1.0, 3]}, {"x": [0.0, 2], "fee": [1.0, 2], "y": [4.0, 11]}
+FRAMES = [dict, pd.DataFrame, pa.table, lambda rows: pa.table(rows).to_reader()]
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+@pytest.mark.parametrize("parts", [(OLD, NEW), (NEW, OLD)])
+def test_frames_may_lack_a_column(frame, parts):
+    state = gramfit.Accumulator(FORMULA)
+    for part in parts:
+        state.update(frame(part), missing_columns="null")
+    fits = [
+        gramfit.fit(FORMULA, gather(map(frame, parts)), missing_columns="null")
+        for gather in (list, tuple)
+    ]
+    for fit in (*fits, state.solve()):
+        assert fit.coef == pytest.approx([1, 2, 3])
+        assert fit.predict([*map(frame, parts)]) == pytest.approx(parts[0]["y"] + parts[1]["y"])
+    with pytest.raises(SourceError, match='missing_columns="null"'):
+        gramfit.fit(FORMULA, [*map(frame, parts)])
+
+
+def test_columns_says_that_a_frame_lacks_one():
+    assert gramfit.columns([OLD, NEW])["fee"].missing == 2
+
+
+@pytest.mark.parametrize("method", ["predict", "score"])
+def test_a_predictor_that_no_file_has_is_refused(tmp_path, method):
+    written(folder := tmp_path / "data")
+    fit = gramfit.fit("y ~ x + log(abs(fee))", folder, missing_columns="null")
+    for source in (folder / "000.parquet", OLD):
+        with pytest.raises(SourceError, match="no column 'fee'"):
+            getattr(fit, method)(source)
+    with pytest.raises(SourceError, match="no column 'y'"):
+        fit.score({"x": [1.0], "fee": [1.0]})
+
+
+@pytest.mark.parametrize("option", ["null", "error"])
+def test_a_misspelling_of_a_later_column_is_refused(tmp_path, option):
+    written(tmp_path / "data")
+    formula = "y ~ x + fill_null(feee, 0)"
+    for source in (tmp_path / "data", [OLD, NEW]):
+        with pytest.raises(FormulaError, match="Did you mean fee"):
+            gramfit.fit(formula, source, missing_columns=option)

@@ -107,7 +107,7 @@ def fit(
     duplicates : {"skip", "count"}, optional
         What to do with a file that is a copy of another. By default it is refused.
     missing_columns : {"error", "null"}, optional
-        What to do with a column that some files lack. By default it is an error.
+        What to do with a column that some files or tables lack. By default it is an error.
     functions : mapping of str to callable, optional
         Your own vectorised functions, by the names that the formula calls them.
     threads : int, optional

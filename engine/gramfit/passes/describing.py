@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -148,11 +149,12 @@ class _DescribingPass:
 def describe_columns(reading: Reading) -> tuple[int, list[ColumnSummary]]:
     """The number of rows, and each column. One that cannot be read stops no other."""
     names = [*reading.source.schema(Request(())).names]
-    for files in members_of(reading.source):
-        if isinstance(files, FileSource):
-            for file in files.files:
-                stored = files.stored_schema(file, Request(())).names
-                names += [n for n in Request(tuple(names)).renamed(stored) if n not in names]
+    for member in members_of(reading.source):
+        schemas: Iterable[pa.Schema] = [member.schema(Request(()))]
+        if isinstance(member, FileSource):
+            schemas = (member.stored_schema(file, Request(())) for file in member.files)
+        for stored in schemas:
+            names += [n for n in Request(tuple(names)).renamed(stored.names) if n not in names]
     names = [*dict.fromkeys(names)]
     schema = reading.source.schema(Request(tuple(names)))
     fields = {stored.name: stored for stored in schema}

@@ -17,6 +17,7 @@ from gramfit.sources import FileSource, Source
 from gramfit.sources.arrays import ArraySource
 from gramfit.sources.batching import BATCH_ROWS
 from gramfit.sources.frames import PolarsFrame
+from gramfit.sources.missing_columns import Padded
 from gramfit.sources.stores import LocalStore, is_hidden
 from gramfit.sources.streams import ChainSource
 from gramfit.sources.tables import TableSource
@@ -62,6 +63,8 @@ def _files_read(source: Source) -> Iterator[str | None]:
     if isinstance(source, ChainSource):
         for member in source.members:
             yield from _files_read(member)
+    elif isinstance(source, Padded):
+        yield from _files_read(source.source)
     elif isinstance(source, FileSource):
         for file in source.files:
             if isinstance(file.store, LocalStore):

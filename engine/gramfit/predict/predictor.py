@@ -22,7 +22,7 @@ from gramfit.predict.counts import MOST_LEVELS_KEPT, PredictionCounts
 from gramfit.predict.derivative import Derivative
 from gramfit.predict.estimability import NullVector
 from gramfit.predict.intervals import Intervals
-from gramfit.predict.reading import applicable_filter, read, reader_of
+from gramfit.predict.reading import applicable_filter, columns_needing_values, read, reader_of
 from gramfit.predict.some_terms import SomeTerms
 from gramfit.solve.sparse_vectors import Codes
 from gramfit.sources import Batch, Request, Source
@@ -101,7 +101,10 @@ class Predictor:
         self.schema: pa.Schema = source.schema(
             replace(hints, columns=tuple(dict.fromkeys([*kinds, *keep])), kinds=kinds, where=None)
         )
-        names, stored = self.schema.names, without_absent(self.schema).names
+        names = stored = without_absent(self.schema).names
+        if len(stored) < len(self.schema):
+            needed_values = columns_needing_values(design)
+            names = [n for n in self.schema.names if n in stored or n not in needed_values]
         where = applicable_filter(design, stored) if filtered else None
         self._reader = reader_of(model, inputs, labels, where)
         self._residual_reader = (

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 from gramfit.design import Design
 from gramfit.design.layout import Input
 from gramfit.formula import Call, Column, Expression, columns_of
+from gramfit.formula.syntax import children
 from gramfit.parallel import Runner
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
@@ -62,6 +63,20 @@ def _conjuncts(condition: Expression) -> Iterator[Expression]:
             yield from _conjuncts(part)
     else:
         yield condition
+
+
+def columns_needing_values(design: Design) -> set[str]:
+    """The columns of the formula and the weights that no rule for missing values covers."""
+    labels = {label.expression for label in design.labels if not label.missing_is_level}
+    pending = [*labels, *(source.expression for source in design.layout.inputs)]
+    names = set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Column):
+            names.add(node.name)
+        elif not (isinstance(node, Call) and node.function in ("fill_null", "is_null")):
+            pending += children(node)
+    return names
 
 
 def reader_of(

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from gramfit.errors import SourceError
-from gramfit.sources.piece import Batch
+from gramfit.formula import suggest
+from gramfit.sources.piece import Batch, Request, without_absent
 
 BATCH_ROWS = 32_768
 _MOST_BATCH_ROWS = 262_144
@@ -23,7 +24,9 @@ class MissingColumnError(SourceError):
         self.column = column
 
     def __str__(self) -> str:
-        return f'{self.args[1]} If only some files have it, give missing_columns="null".'
+        return (
+            f'{self.args[1]} If only some data has it, fit or update with missing_columns="null".'
+        )
 
 
 def batch_rows(columns: int) -> int:
@@ -140,6 +143,31 @@ class SchemaKey:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SchemaKey) and bool(self.schema.equals(other.schema, True))
+
+
+def with_later_columns(
+    schema: pa.Schema, later: Iterable[pa.Schema], request: Request, takes_all: bool = False
+) -> pa.Schema:
+    """With the requested columns that only later data has, so that errors can say which lacks one.
+
+    For one that none has, it adds the column that may have been meant, for an error to suggest.
+    """
+    absent = set(request.columns).difference(without_absent(schema).names)
+    others: dict[str, pa.Field] = {}
+    for other in later if absent or takes_all else ():
+        known = set(schema.names)
+        for column in without_absent(other):
+            if column.name not in known and (takes_all or column.name in absent):
+                schema = schema.append(column)
+            elif column.name not in known:
+                others.setdefault(column.name, column)
+            absent.discard(column.name)
+        if not (takes_all or absent):
+            break
+    for name in sorted(absent):
+        if (nearest := suggest(name, others)) is not None:
+            schema = schema.append(others.pop(nearest))
+    return schema
 
 
 def resolved(schema: pa.Schema, later: Iterable[pa.Schema], names: Iterable[str]) -> pa.Schema:

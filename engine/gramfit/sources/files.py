@@ -14,7 +14,14 @@ import pyarrow as pa
 from gramfit.base.caching import cached_property
 from gramfit.base.kinds import Kind, kind_of
 from gramfit.errors import SourceError
-from gramfit.sources.batching import FEWEST_BATCH_ROWS, PIECES, bounded_runs, piece_rows, resolved
+from gramfit.sources.batching import (
+    FEWEST_BATCH_ROWS,
+    PIECES,
+    bounded_runs,
+    piece_rows,
+    resolved,
+    with_later_columns,
+)
 from gramfit.sources.file_pieces import (
     FileReader,
     Footer,
@@ -99,7 +106,9 @@ class FileSource:
         if later:
             spread = later[:: -(len(later) // _SCHEMA_SAMPLE + 1)]  # So that a typo costs little.
             searched = chain(spread, later if self.allows_missing else ())
-            schema = _with_later_columns(schema, map(of_file, searched), stored_request, first)
+            # Spark leaves out of a JSON part any key that is null throughout.
+            takes_all = format_of(first.name) == "jsonl" and "/part-" in first.name
+            schema = with_later_columns(schema, map(of_file, searched), stored_request, takes_all)
             if first.size < _SHORT_TEXT_BYTES and format_of(first.name):
                 schema = _without_stray_labels(schema, partial(of_file, later[0]), request)
             schema = resolved(schema, map(of_file, later[:_SCHEMA_SEARCH]), schema.names)
@@ -226,25 +235,6 @@ class FileSource:
                 yield whole if portable else whole.without_rows()
         if small:
             yield reader.whole_files(small)
-
-
-def _with_later_columns(
-    schema: pa.Schema, later: Iterable[pa.Schema], request: Request, first: File
-) -> pa.Schema:
-    """With the requested columns that only later files have, so that errors can name a file.
-
-    Spark leaves out of a JSON part any key that is null throughout, so there all columns count.
-    """
-    takes_all = format_of(first.name) == "jsonl" and "/part-" in first.name
-    absent = set(request.columns).difference(schema.names)
-    for other in later if absent or takes_all else ():
-        known = set(schema.names)
-        for column in other:
-            if column.name not in known and (takes_all or column.name in absent):
-                schema = schema.append(column)
-        if not takes_all and absent.issubset(schema.names):
-            break
-    return schema
 
 
 def _without_stray_labels(

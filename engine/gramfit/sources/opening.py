@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -53,13 +52,6 @@ def open_source(
         f"Cannot read rows from a value of type {type(source).__name__}. Pass a path, a data "
         "frame, a dict of columns, a NumPy array, or Arrow data."
     )
-
-
-def allowing_missing_columns(source: Source) -> Source:
-    """The source, with nulls for any column that one of its files lacks."""
-    if isinstance(source, ChainSource):
-        return ChainSource([*map(allowing_missing_columns, source.members)])
-    return replace(source, allows_missing=True) if isinstance(source, FileSource) else source
 
 
 def _is_open_file(source: Any) -> bool:

@@ -2,11 +2,19 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import tee
 
 import pyarrow as pa
 
 from gramfit.errors import GramfitError, SourceError
-from gramfit.sources.batching import batch_rows, bounded_runs, numbered, resized, resolved
+from gramfit.sources.batching import (
+    batch_rows,
+    bounded_runs,
+    numbered,
+    resized,
+    resolved,
+    with_later_columns,
+)
 from gramfit.sources.piece import Piece, Request, Source
 from gramfit.sources.projection import Projection, offered, projection
 
@@ -79,6 +87,9 @@ class OneShotSource:
         self._first = first
         self._members: Iterator[Source] | None = members
 
+    def with_each(self, change: Callable[[Source], Source]) -> "OneShotSource":
+        return OneShotSource(change(self._first), map(change, self._members or ()))
+
     def schema(self, request: Request) -> pa.Schema:
         return self._first.schema(request)
 
@@ -119,8 +130,8 @@ class ChainSource:
 
     def schema(self, request: Request) -> pa.Schema:
         schemas = (member.schema(request) for member in self.members)
-        first = next(schemas)
-        return resolved(first, schemas, first.names)
+        first, (later, again) = next(schemas), tee(schemas)
+        return resolved(with_later_columns(first, later, request), again, first.names)
 
     def row_count(self) -> int | None:
         counts = [member.row_count() for member in self.members]

@@ -10,7 +10,7 @@ from typing import Any
 from gramfit.errors import FormulaError
 from gramfit.parallel import open_any
 from gramfit.sources import Source
-from gramfit.sources.opening import allowing_missing_columns
+from gramfit.sources.missing_columns import allowing_missing_columns
 from gramfit.sources.text.options import TextOptions
 
 _ANSWERS = {
