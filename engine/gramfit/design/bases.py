@@ -14,6 +14,7 @@ from gramfit.design.arguments import PARAMETERS, Arguments, unit_of
 from gramfit.design.budget import Budget, check_width
 from gramfit.design.expansion import expand, is_arithmetic, spell_out_scaling
 from gramfit.design.factors import Categorical, Factor, Harmonic, Numeric, PSpline, Smooth, Spline
+from gramfit.design.meanings import is_calendar_field
 from gramfit.design.polynomials import Polynomial
 from gramfit.design.variables import (
     Label,
@@ -55,7 +56,7 @@ class Binder:
         if isinstance(expression, Call) and expression.function in PARAMETERS:
             return _BASES[expression.function](self, name, Arguments(expression))
         kind, width = self._shape(expression)
-        if kind in (Kind.LABEL, Kind.BOOLEAN):
+        if kind in (Kind.LABEL, Kind.BOOLEAN) or is_calendar_field(expression):
             return self.category(expression)
         if width == 1:
             return Numeric((name,), (self._polynomial(expression),))

@@ -99,6 +99,16 @@ def ordering_column(expression: Expression) -> str | None:
     return None
 
 
+def is_calendar_field(expression: Expression) -> bool:
+    """Such as hour(t): a number, which is a category when it stands as a term."""
+    match without_identity(expression):
+        case Call("fill_null", (first, *_)):
+            return is_calendar_field(first)
+        case Call(function):
+            return function.rpartition(".")[2] in CALENDAR_FIELDS
+    return False
+
+
 def _read_locally(call: Call) -> tuple[str, ...]:
     function = call.function.rpartition(".")[2]
     operands = [*call.arguments, *(value for _, value in call.keywords)]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gramfit.base.kinds import Kind
 from gramfit.design.bases import Probe
+from gramfit.design.meanings import is_calendar_field
 from gramfit.formula import Call, Expression, Term, error_at, name_of
 
 PERIOD_NUMBER = "trunc as a number"  # A function that no formula can spell.
@@ -22,7 +23,7 @@ def period_number(time: Term, probe: Probe) -> Expression:
             f"{name} is a time, which does not say how long a period is. Write such as "
             f'trunc({name}, "day").',
         )
-    if kind not in (Kind.NUMBER, Kind.EMPTY):
+    if kind not in (Kind.NUMBER, Kind.EMPTY) or is_calendar_field(period):
         raise error_at(period, not_periods(name))
     return period
 

@@ -36,7 +36,7 @@ def calendar_field(call: Call, t: Vector, tz: Vector | None = None) -> Vector:
         values = _months(seconds) % 12 + 1
     else:
         values = _months(seconds) // 12 + 1970
-    return Vector(call, Kind.NUMBER, values, t.valid, category=True)
+    return Vector(call, Kind.NUMBER, values, t.valid)
 
 
 def truncated(call: Call, t: Vector, unit: Vector, tz: Vector | None = None) -> Vector:
