@@ -92,3 +92,16 @@ def test_every_kind_of_fit_has_a_column_with_any_statistic():
     table = maketables.ETable([*map(fit_of, KINDS)], model_stats=keys, coef_fmt="b [ci95l, ci95u]")
     assert table.df.shape[1] == len(KINDS)
     assert not [name for _, name in table.df.index if name.startswith(("s(", "I(2"))]
+
+
+@pytest.mark.parametrize(
+    ("term", "row"),
+    [
+        ("C(minimum(w, 2), ref=1)", "minimum(w, 2)=2"),
+        ("x:C(minimum(w, 2))", "x × minimum(w, 2)=2"),
+        ("C(w in [1, 2])", "w in (1, 2)=True"),
+    ],
+)
+def test_a_table_keeps_the_whole_name_of_a_category(term, row):
+    table = maketables.ETable([gramfit.fit(f"y ~ x + {term}", ROWS)])
+    assert row in [name for _, name in table.df.index]

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from gramfit.api.attributes import FitAttributes
 from gramfit.base.buffers import from_numpy, from_strings
+from gramfit.design.factors import Categorical
 from gramfit.errors import FormulaError, GramfitError
-from gramfit.formula.spelling import unparse_absorbed
+from gramfit.formula.spelling import name_of, unparse_absorbed
 from gramfit.inference.hypotheses import f_test
 from gramfit.inference.instrument_tests import instrument_tests
 
@@ -64,7 +65,16 @@ class FitTables(FitAttributes):
     def __maketables_coef_table__(self) -> DataFrame:
         """Without columns that have no estimate, or are a smooth's and mean little one by one."""
         table = self.to_pandas().rename(columns={"coef": "b", "low": "ci95l", "high": "ci95u"})
-        return table[~self._estimates.in_smooths & table["b"].notna()]
+        table = table[~self._estimates.in_smooths & table["b"].notna()]
+        design = self._estimates.solution.basis.model
+        for factor in {f for subterm in design.subterms for f in subterm.factors}:
+            if isinstance(factor, Categorical):
+                # maketables ends a category's name at the first comma in C(), or at any bracket.
+                inner = name_of(design.labels[factor.label].expression)
+                if "," in inner or "[" in inner:
+                    plain = inner.replace("[", "(").replace("]", ")")
+                    table.index = table.index.str.replace(f"{factor.name}[", f"{plain}[")
+        return table
 
     @property
     def __maketables_depvar__(self) -> str:
