@@ -19,6 +19,13 @@ def kind_of(arrow_type: pa.DataType) -> Kind:
     return _KINDS.get(arrow_type.id, Kind.OTHER)
 
 
+def type_name(arrow_type: pa.DataType) -> str:
+    """As Arrow writes it, but with no detail of how labels are stored."""
+    if pa.types.is_dictionary(arrow_type):
+        return "category"
+    return "text" if is_text(arrow_type) else str(arrow_type)
+
+
 def is_text(arrow_type: pa.DataType) -> bool:
     """Whether the type holds strings or bytes, in any of Arrow's layouts."""
     return arrow_type.id in _TEXT_IDS

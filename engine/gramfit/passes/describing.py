@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gramfit.base import labels
-from gramfit.base.kinds import Kind, is_text, kind_of
+from gramfit.base.kinds import Kind, is_text, kind_of, type_name
 from gramfit.design import orders
 from gramfit.errors import DataError, GramfitError
 from gramfit.expressions.floats import stored_numbers, ticks_of, to_float64
@@ -129,8 +128,9 @@ class _DescribingPass:
                 kinds = {kind_of(stored.type), expected}
                 if kinds - {expected, Kind.EMPTY} and kinds != {Kind.BOOLEAN, Kind.NUMBER}:
                     raise DataError(
-                        f"Column {stored.name!r} is of type {stored.type} in {origin}, but a "
-                        f"{expected} before that. Store it alike in all the data, or use C()."
+                        f"Column {stored.name!r} is of type {type_name(stored.type)} in "
+                        f"{origin}, but a {expected} before that. Store it alike in all the data, "
+                        "or use C()."
                     )
                 seen[stored.name].add(_Seen.of(column))
                 if is_absent(stored):

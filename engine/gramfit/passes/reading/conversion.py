@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gramfit.base import labels
 from gramfit.base.buffers import from_numpy, from_strings
-from gramfit.base.kinds import Kind, kind_of
+from gramfit.base.kinds import Kind, kind_of, type_name
 from gramfit.design import Design, orders
 from gramfit.design.meanings import (
     NO_ZONE,
@@ -99,8 +99,8 @@ class Converter:
                 steps[place] = partial(_as_kind, bound, name)
             elif kind not in (bound, Kind.EMPTY) and not only_labels:
                 raise DataError(
-                    f"Column {name!r} is of type {arrow_type} in {origin}, but the model "
-                    f"takes it as a {bound}. Store it alike in all the data."
+                    f"Column {name!r} is of type {type_name(arrow_type)} in {origin}, but the "
+                    f"model takes it as a {bound}. Store it alike in all the data."
                 )
             if name in self._zones and pa.types.is_timestamp(arrow_type):
                 self._check_zone(schema.field(place), origin)
