@@ -278,3 +278,14 @@ def test_a_map_has_one_scale_if_its_ranges_are_alike(kind, stretch, aspect, expe
     data = FEW.assign(z=stretch * FEW.x.to_numpy()[::-1])
     figure = gramfit.fit("y ~ te(x, z, k=4)", data).plot(kind, data, x=["x", "z"], aspect=aspect)
     assert figure.axes[0].get_aspect() == expected
+
+
+@pytest.mark.parametrize("terms", ["x + size | firm", "log(size) + x | firm", "x + size + C(firm)"])
+def test_a_fit_is_drawn_although_the_firms_absorb_a_term(terms):
+    firm = np.maximum(np.arange(len(FEW)) % 20 - 2, 0)  # The commonest is not the median.
+    data = FEW.assign(firm=firm, size=firm + 1.0, y=FEW.y + firm)
+    figure = gramfit.fit(f"y ~ {terms}", data).plot("fit", data)
+    x, y = max((line.get_xydata() for line in figure.axes[0].lines), key=len).T
+    assert figure.axes[0].get_xlabel() == "x"
+    slope = smf.ols("y ~ x + C(firm)", data).fit().params.x
+    assert np.polyfit(x, y, 1)[0] == pytest.approx(slope)

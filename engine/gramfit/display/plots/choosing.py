@@ -20,7 +20,7 @@ from gramfit.display.plots.smooths import draw_smooths
 from gramfit.display.plots.spectrum import draw_spectrum
 from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.estimates import Estimates
-from gramfit.formula import Column, columns_of
+from gramfit.formula import Column, columns_of, name_of
 from gramfit.passes.rows import predictor_inputs
 from gramfit.predict.reading import NewRows
 
@@ -96,7 +96,10 @@ def _numeric_columns(estimates: Estimates) -> tuple[list[str], list[str]]:
     basis = estimates.solution.basis
     inputs = predictor_inputs(basis)[0]
     numbers = set(columns_of(*(source.expression for source in inputs)))
-    factors = [factor for term in basis.model.formula.terms for factor in term]
+    terms = (
+        t for t in basis.model.formula.terms if ":".join(map(name_of, t)) not in estimates.aliased
+    )
+    factors = [factor for term in terms for factor in term]
     transformed = columns_of(*(factor for factor in factors if not isinstance(factor, Column)))
     continuous = (Kind.NUMBER, Kind.TIME, Kind.DURATION)
     names = [

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from gramfit.base.buffers import from_numpy
-from gramfit.base.kinds import Kind, kind_of
+from gramfit.base.kinds import Kind, kind_of, type_name
 from gramfit.base.phrases import listed
 from gramfit.display.plots.axes import Axis
 from gramfit.errors import DataError, FormulaError
@@ -82,15 +82,24 @@ class PlotData:
         self.types = [axis.shown_type(self._sample.rows) for axis in self.axes]
         for name, stored in zip(across, self.types, strict=True):
             if kind_of(stored) not in (Kind.NUMBER, Kind.TIME, Kind.DURATION):
-                raise FormulaError(f"{name!r} is of type {stored}. Give x= a number or a time.")
+                raise FormulaError(
+                    f"{name!r} is of type {type_name(stored)}. Give x= a number or a time."
+                )
         formula = estimates.solution.basis.model.formula
         terms = formula.terms + formula.absorbed + formula.slopes + (formula.offsets,)
         used = columns_of(*(factor for term in terms for factor in term))
         self.others = [] if residuals else [name for name in used if name not in across]
-        self._typical = _typical(self._sample.rows, self.others, design.label_columns)
         self._unfiltered = Predictor(estimates, open_source(self._sample.rows), filtered=False)
         sample = Batch(self._sample.rows, "the sample", 0)
-        self.points = next(self._points(self._predictor.predicted([sample])))
+        # Medians may be inestimable together, as for a term that a fixed effect absorbs.
+        for one_row in (False, True):
+            self._held_at = "one row's" if one_row else "the median or commonest"
+            self._typical = _typical(
+                self._sample.rows, self.others, design.label_columns, one_row=one_row
+            )
+            self.points = next(self._points(self._predictor.predicted([sample])))
+            if len(self.points.y):
+                break
         if not len(self.points.y) and not self.others:
             raise DataError(
                 "No row with a residual has a place on the axes and a weight. Choose another x=."
@@ -124,7 +133,7 @@ class PlotData:
         rows += " drawn by their decay" * bool(self._estimates.model.design.forgetting)
         beyond = f", of which {bins.beyond:,} beyond the axes" * bool(bins.beyond)
         others = listed(self.others) if len(self.others) <= 4 else "the other predictors"
-        held = f" Adjusted to the median or commonest value of {others}." * bool(self.others)
+        held = f" Adjusted to {self._held_at} value of {others}." * bool(self.others)
         return f"{rows}{beyond}.{held}"
 
     def near(self, grid: Sequence[Floats]) -> tuple[Floats, pa.RecordBatch]:
@@ -271,17 +280,18 @@ def _sums_by_bin(points: Points, edges: Sequence[Floats]) -> Floats:
 
 
 def _typical(
-    rows: pa.RecordBatch, names: Sequence[str], labels: frozenset[str]
+    rows: pa.RecordBatch, names: Sequence[str], labels: frozenset[str], *, one_row: bool
 ) -> dict[str, pa.Array]:
-    """Each number's median, and the commonest combination of the categories, as one row."""
+    """Each number's median, and the commonest combination of the categories, as one row.
+
+    With `one_row`, the numbers are instead those of a row that has that combination.
+    """
     measured = (Kind.NUMBER, Kind.TIME, Kind.DURATION)
     numbers = [n for n in names if kind_of(rows[n].type) in measured and n not in labels]
     categories = [name for name in names if name not in numbers]
     cells = list(zip(*(rows[name].to_pylist() for name in categories), strict=True))
-    places = dict.fromkeys(
-        categories, cells.index(Counter(cells).most_common(1)[0][0]) if cells else 0
-    )
-    for name in numbers:
+    places = dict.fromkeys(names, cells.index(Counter(cells).most_common(1)[0][0]) if cells else 0)
+    for name in () if one_row else numbers:
         values = to_float64(rows[name])
         places[name] = int(np.argsort(values)[np.count_nonzero(~np.isnan(values)) // 2])
     return {name: rows[name].slice(place, 1) for name, place in places.items()}
