@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
 from typing import Any, Literal
 
 import numpy as np
@@ -59,6 +60,14 @@ _FOR_SOLVING = {
     name: f"{name}= says how to solve the sums, not what to sum. Give it to solve({name}=...)."
     for name in ("se", "lags", "penalty", "singletons")
 }
+_FOR_UPDATING = {
+    name: f"{name}= says how to read the data. Give it to update(), and the state remembers it."
+    for name in ("csv", "duplicates", "deleted", "missing_columns")
+}
+_FOR_CREATING = {
+    name: f"{name}= is the same for all of a state's rows. Give it to Accumulator()."
+    for name in (*(option.name for option in fields(Options)), "per_file", "functions")
+}
 
 
 class Accumulator:
@@ -91,7 +100,7 @@ class Accumulator:
     array([0.7, 2.2])
     """
 
-    @refusing_keywords(AS_TERMS | _FOR_SOLVING)
+    @refusing_keywords(AS_TERMS | _FOR_SOLVING | _FOR_UPDATING)
     def __init__(
         self,
         formula: str,
@@ -163,6 +172,7 @@ class Accumulator:
         """The (index, count) of each shard that is absent although others of its split are here."""
         return self._state.ledger.missing_shards
 
+    @refusing_keywords(_FOR_CREATING | _FOR_SOLVING)
     def update(
         self,
         source: object,

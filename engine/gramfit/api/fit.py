@@ -40,12 +40,16 @@ from gramfit.state.defaults import Defaults
 from gramfit.sums.sums import check_bare_texts
 
 _NO_DEFAULTS = Defaults()
-_FOR_STATES = {
-    "half_life": "half_life= is for a state. Give it to Accumulator(), then update and solve."
+_MISPLACED = AS_TERMS | {
+    "half_life": "half_life= is for a state. Give it to Accumulator(), then update and solve.",
+    "data": 'The data is called source=, and comes second: gramfit.fit("y ~ x", data).',
+    **dict.fromkeys(
+        ("vcov", "cov_type"), 'Choose the errors with se="HC1" or cluster="firm", say.'
+    ),
 }
 
 
-@refusing_keywords(AS_TERMS | _FOR_STATES)
+@refusing_keywords(_MISPLACED)
 def fit(
     formula: str,
     source: object,
@@ -143,6 +147,7 @@ def fit(
             else None
         )
         estimator = replace(estimator, family=chosen, for_fractions=robust)
+    _check_order(formula, source)
     runner = Runner(threads, executor, progress)
     defaults = _NO_DEFAULTS.with_call_options(csv, duplicates, missing_columns)
     reading = Reading(without_repeats(defaults.open(source, filesystem, csv), duplicates), runner)
@@ -151,7 +156,7 @@ def fit(
     return Fit(*estimator.estimate(problem))
 
 
-@refusing_keywords(AS_TERMS | _FOR_STATES)
+@refusing_keywords(_MISPLACED)
 def fit_many(
     formula: str,
     source: object,
@@ -203,12 +208,19 @@ def fit_many(
         )
     options = Options(where, weights, weight_kind, by, cluster, time=time)  # type: ignore[arg-type]
     estimator = Estimator(covariance_type(se, options, lags), penalty, singletons=singletons)
+    _check_order(formula, source)
     runner = Runner(threads, executor, progress)
     defaults = _NO_DEFAULTS.with_call_options(csv, duplicates, missing_columns)
     reading = Reading(without_repeats(defaults.open(source, filesystem, csv), duplicates), runner)
     given = Specification(formula, options, checked_functions(functions))
     problem = _read(given, estimator, reading, defaults, save, one_fit=False)
     return Fits(stack_of(problem, estimator))
+
+
+def _check_order(formula: object, source: object) -> None:
+    is_formula = isinstance(formula, str) and "~" in formula[1:]  # A path may begin with ~.
+    if not is_formula and isinstance(source, str) and "~" in source[1:]:
+        raise FormulaError(f"The formula comes first, and then the data: fit({source!r}, data).")
 
 
 def _read(

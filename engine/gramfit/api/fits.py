@@ -12,9 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gramfit import model_file
-from gramfit.api.keywords import Csv, Filtered, Unseen, refusing_table_keywords
+from gramfit.api.keywords import Csv, Filtered, Unseen, refusing_keywords, refusing_table_keywords
 from gramfit.api.result import Fit, no_attribute_error
-from gramfit.api.score import Score, score_of
+from gramfit.api.score import NOT_FOR_SCORES, Score, score_of
 from gramfit.api.tables import to_pandas
 from gramfit.base.buffers import from_numpy, from_strings
 from gramfit.base.caching import cached_property
@@ -215,6 +215,7 @@ class Fits(Mapping[Any, Fit]):
         options = PredictionOptions(unseen, filtered, keep=keep, residuals=residuals)
         return self._prediction(response, rows, options).write(path)
 
+    @refusing_keywords(NOT_FOR_SCORES)
     def score(
         self,
         source: object,

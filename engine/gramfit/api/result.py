@@ -10,8 +10,16 @@ import pyarrow as pa
 
 from gramfit import model_file
 from gramfit.api.hypotheses import FitHypotheses
-from gramfit.api.keywords import Csv, Filtered, Interval, Scale, Unseen, refusing_table_keywords
-from gramfit.api.score import Score, score_of
+from gramfit.api.keywords import (
+    Csv,
+    Filtered,
+    Interval,
+    Scale,
+    Unseen,
+    refusing_keywords,
+    refusing_table_keywords,
+)
+from gramfit.api.score import NOT_FOR_SCORES, Score, score_of
 from gramfit.api.tables import FitTables
 from gramfit.design import Design
 from gramfit.display import plots, report
@@ -245,6 +253,7 @@ class Fit(FitTables, FitHypotheses):
         )
         return Prediction(self._estimates, rows, options).write(path)
 
+    @refusing_keywords(NOT_FOR_SCORES)
     def score(
         self,
         source: object,

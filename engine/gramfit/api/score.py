@@ -11,11 +11,17 @@ from gramfit.base.terminal import columns
 from gramfit.display.report import plain
 from gramfit.display.report.many import label_names
 from gramfit.display.report.rounding import share, significant
+from gramfit.display.report.text import labelled
 from gramfit.errors import DataError
 from gramfit.predict import PredictionCounts
 from gramfit.predict.scoring import ErrorSums
 
 _MOST_GROUPS_SHOWN = 20
+
+
+NOT_FOR_SCORES = {
+    "unseen": "A score always leaves out and counts the rows with unseen levels. Leave out unseen=."
+}
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -71,6 +77,8 @@ class Score:
         figures = self._figures()
         lines = [f"{name:<11}{text}" for name, text in figures.items()]
         lines[0] += " scored" + f"; left out {self.counts.reasons}" * bool(self.counts.causes)
+        if self.counts.unseen:
+            lines.insert(1, labelled("Unseen", self.counts.unseen_text))
         rows, shown = [["Group", *figures]], list(self.groups)[:_MOST_GROUPS_SHOWN]
         for label, name in zip(shown, label_names(shown), strict=True):
             rows.append([name, *self.groups[label]._figures().values()])
@@ -95,11 +103,11 @@ def score_of(
     counts = sums.counts
     if not counts.predicted:
         cause = f"They were left out: {counts.reasons}." if counts.rows else "The source is empty."
-        remedy = (
-            'To score the rows that fail the filter too, give filtered="predict".'
-            if counts.filtered
-            else "Give rows that have the response and every term."
-        )
+        remedy = "Give rows that have the response and every term."
+        if counts.unseen:
+            remedy = f"Fit on data that has those levels: {counts.unseen_text}."
+        elif counts.filtered:
+            remedy = 'To score the rows that fail the filter too, give filtered="predict".'
         raise DataError(f"There are no rows to score. {cause} {remedy}")
     own = {label: _score(each, has_family, {}) for label, each in (groups or {}).items()}
     return _score(sums, has_family, own)

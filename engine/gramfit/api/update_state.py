@@ -74,7 +74,7 @@ def update_state(
             mutable = MutableState.load(file, functions)
             _require_agreement(file, mutable.state, formula, options, per_file)
         elif formula is None:
-            raise StateError(f"There is no state {file.name} yet. Give a formula to start one.")
+            raise StateError(f"There is no state {file.name} yet. Give formula= to start one.")
         else:
             per_file = False if per_file is None else per_file
             recipe = Recipe.of(formula, Options(**options), per_file, functions)

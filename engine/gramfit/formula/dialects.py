@@ -5,6 +5,7 @@ _ADVICE = {
         "Treatment", "Sum", "Helmert", "Diff", "Poly", "relevel",
         "contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS",
     ): 'Each level is compared with one reference level. Choose it as in C(g, ref="a").',
+    ("i",): "For fixest's i(rel, treat, ref=-1), write treat:C(rel, ref=-1).",
     ("Q",): "Put an unusual name in `backticks`.",
     ("offset",): "An offset is a term of its own, before any bar: y ~ x + offset(log(exposure)).",
     ("cr", "cc", "rcs"): "Write s(x) or ns(x, df=5) for a curve, or s(t, period=24) for a cycle.",
@@ -16,7 +17,7 @@ _ADVICE = {
         "Join several responses with +, as in y1 + y2 ~ x. For successes and failures, write "
         'I(s / (s + f)) ~ x with weights="s + f".'
     ),
-    ("year", "quarter", "week", "day"): 'For the period of a time, write such as trunc(t, "year").',
+    ("quarter", "week", "day"): 'For the period of a time, write such as trunc(t, "week").',
     ("interaction",): "Cross categories with a colon, as in a:b.",
     ("lag", "lead", "diff", "cumsum", "mean", "sd", "std", "rank"): (
         "A term sees one row at a time, but for center() and scale(). Add it as a column first."

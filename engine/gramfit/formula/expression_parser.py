@@ -75,7 +75,11 @@ def parse_expression(text: str, functions: Collection[str] = ()) -> Expression:
 
 def parse_labels(text: str, functions: Collection[str] = (), *, clusters: bool = False) -> Term:
     """Expressions joined by colons, as `by=` and `cluster=` take, or by carets, as in fixest."""
-    factors = _joined(require_text(text, "labels as text, such as 'month:day'"))
+    tokens = tokenize(require_text(text, "labels as text, such as 'month:day'"))
+    if any(token.kind == "," and not token.depth for token in tokens):
+        several = f"For two-way clustering, write cluster={_split(text, ',')}. " * clusters
+        raise FormulaError(f"{text!r} is a list. {several}To combine labels, write a:b.")
+    factors = _joined(text)
     if "^" in text:
         factors = _joined(text, colons=set(_carets(factors)))
     for factor in factors:
@@ -84,7 +88,7 @@ def parse_labels(text: str, functions: Collection[str] = (), *, clusters: bool =
         if isinstance(factor, Call) and factor.function == "+" and clusters:
             raise error_at(
                 factor,
-                f"For two-way clustering, write cluster={_summands(text)}. For one cluster for "
+                f"For two-way clustering, write cluster={_split(text, '+')}. For one cluster for "
                 "each combination of labels, write a:b, and for arithmetic I(...).",
             )
         if isinstance(factor, Call) and factor.function in ("+", "*"):
@@ -92,9 +96,9 @@ def parse_labels(text: str, functions: Collection[str] = (), *, clusters: bool =
     return tuple(dict.fromkeys(with_user_calls(factor, functions) for factor in factors))
 
 
-def _summands(text: str) -> str:
-    """`a + b` as the list `["a", "b"]`."""
-    cuts = [token.start for token in tokenize(text) if token.kind == "+" and not token.depth]
+def _split(text: str, symbol: str) -> str:
+    """Such as `a + b`, as the list `["a", "b"]`."""
+    cuts = [token.start for token in tokenize(text) if token.kind == symbol and not token.depth]
     parts = [text[start + 1 : end].strip() for start, end in pairwise([-1, *cuts, len(text)])]
     return json.dumps(parts if cuts else ["a", "b"], ensure_ascii=False)
 

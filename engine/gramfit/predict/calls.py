@@ -51,7 +51,10 @@ class PredictionOptions:
     def __post_init__(self) -> None:
         for name, (first, second) in _CHOICES.items():
             if (value := getattr(self, name)) not in (first, second):
-                raise FormulaError(f'{name}={value!r} is unknown. Use "{first}" or "{second}".')
+                hint = ", which gives null in a table or a file" * (second == "nan")
+                raise FormulaError(
+                    f'{name}={value!r} is unknown. Use "{first}" or "{second}"{hint}.'
+                )
         if not isinstance(self.derivative, str | None):
             raise FormulaError('derivative= takes one column, as in "x". Predict once for each.')
         if self.derivative is not None and (self.residuals or self.interval == "prediction"):

@@ -47,6 +47,10 @@ class PredictionCounts:
         return ", ".join(f"{count:,} {_CAUSES[cause]}" for cause, count in self.causes.items())
 
     @property
+    def unseen_text(self) -> str:
+        return "; ".join(f"{name} has {_listed(each)}" for name, each in self.unseen_levels.items())
+
+    @property
     def predicted(self) -> int:
         return self.rows - sum(self.causes.values())
 
@@ -68,11 +72,9 @@ class PredictionCounts:
             f'Fit on data that has such rows, or pass unseen="nan" to get {self.blank} for them.'
         )
         if self.unseen:
-            lists = "; ".join(
-                f"{name} has {_listed(levels)}" for name, levels in self.unseen_levels.items()
-            )
             return UnknownLevelError(
-                f"The fit never saw a level in {count_of(self.unseen, 'row')}: {lists}. {remedy}"
+                f"The fit never saw a level in {count_of(self.unseen, 'row')}: "
+                f"{self.unseen_text}. {remedy}"
             )
         cause = (
             f"It dropped {listed(aliased)} as empty, constant or collinear in its data, which does "

@@ -168,10 +168,11 @@ def _arrow_stream(stream: Any) -> Source:
     try:
         is_reader = isinstance(stream, pa.RecordBatchReader)
         reader = stream if is_reader else pa.RecordBatchReader.from_stream(stream)
-    except pa.ArrowInvalid as error:
+    except pa.ArrowException as error:
+        one_row = " For one row of a frame, write frame.iloc[[i]]." * hasattr(stream, "iloc")
         raise SourceError(
             f"This {type(stream).__name__} is not a table of named columns. "
-            "Pass a data frame, or a dict such as {'x': x, 'y': y}."
+            f"Pass a data frame, or a dict such as {{'x': x, 'y': y}}.{one_row}"
         ) from error
 
     def read(columns: Projection) -> Iterator[pa.RecordBatch]:

@@ -54,6 +54,8 @@ class Family:
             if link is not None:
                 raise FormulaError('link= needs a family. Add family="binomial", say.')
             return None
+        if isinstance(name, str) and name in _MODELS["binomial"]:
+            raise FormulaError(f'{name} is a link. Give family="binomial" and link="{name}".')
         if not isinstance(name, str) or name not in _MODELS:
             raise FormulaError(
                 f'family={name!r} is unknown. Use "binomial", "poisson" or "gamma", or leave it '
