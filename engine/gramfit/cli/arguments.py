@@ -123,6 +123,26 @@ _SOURCES = "files, folders, patterns or URIs; - is standard input"
 _STATE = "a file of saved sums"
 _MODEL = "a saved model, or a state to solve"
 
+_QUOTED = r"""'[^']*'|"[^"]*\""""
+_TEXT_OPTIONS = (
+    "format", "encoding", "delimiter", "quote", "decimal", "thousands", "date_format", "missing",
+    "footer",
+)  # fmt: skip
+_PHRASES = {
+    r" x=(?=[ .,]|$)": " plot_x=",
+    r"\bfit\(\.\.\., (\S+)\)": r"`gramfit fit` with \1",
+    r"\b(fit\(\)|fit_many)(?= on )|gramfit\.fit(?= finds)": "`gramfit fit`",
+    r"Pass one of your own as functions=.*": "Functions of your own need Python.",
+    r"Give it again, as in gramfit\.\w+\(path, functions=.*": "Use it from Python.",
+    r"Accumulator\.path\(\), or cross_validate\(\)": "`gramfit solve`, on a state with folds=",
+    r"\b(an|the) Accumulator\b": "a state",
+    r"\buse remove\(\)": "use `gramfit remove`",
+    r"\bas update_state does": "as `gramfit update` does",
+    r"gramfit\.load(_model)?\(path\)(\.solve\(\))?, or (with )?": "",
+    r"Set names=None, or names= on the command line": "Give --csv names=",
+    r"Write it as in Python:": "Write it as",
+}
+
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str, **more: "Any") -> None:
@@ -149,14 +169,30 @@ class _Version(argparse.Action):
 
 
 def respelt(message: str) -> str:
-    """A message of the library's, with the options that it recommends spelt as they are here."""
+    """A message of the library's, with its options and calls spelt as they are here."""
 
     def spell(match: re.Match[str]) -> str:
-        value = {"=True": "", "=None": " none", "=": ""}.get(match[2], f" {match[2][2:-1]}")
-        return f"--{match[1].replace('_', '-')}{value}"
+        name, value = match["name"], match["value"] or ""
+        if name in _TEXT_OPTIONS:
+            return f"--csv {name}={'' if value == 'None' else _for_shell(value)}"
+        option = f"--{name.replace('_', '-')}"
+        if value.startswith("["):
+            return " ".join(f"{option} {_for_shell(each)}" for each in re.findall(_QUOTED, value))
+        return option if value in ("", "True") else f"{option} {_for_shell(value)}"
 
-    recommended = rf'(?<![^ ])({"|".join(_OPTIONS)})(=True|=None|="\w+"|=)(?=[ .,;]|$)'
-    return re.sub(recommended, spell, re.sub(r" x=(?=[ .,]|$)", " plot_x=", message))
+    text, *quoted_formula = message.split("\n    ", 1)
+    for python, shell in _PHRASES.items():
+        text = re.sub(python, shell, text)
+    value = rf"{_QUOTED}|\[(?:{_QUOTED}|, )+\]|True|None|-?\d+(?:\.\d+)?"
+    names = "|".join([*_OPTIONS, *_TEXT_OPTIONS])
+    option = rf"(?:[Tt]he csv option |(?<![^ ]))(?P<name>{names})=(?P<value>{value})?(?=[ .,;]|$)"
+    return "\n    ".join([re.sub(option, spell, text), *quoted_formula])
+
+
+def _for_shell(literal: str) -> str:
+    if literal[:1] not in ("'", '"'):
+        return literal.lower()
+    return literal[1:-1] if re.fullmatch(r"[\w.:/-]+", literal[1:-1]) else literal
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:

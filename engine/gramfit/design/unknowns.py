@@ -91,7 +91,7 @@ def require_complete(factor: Expression) -> None:
     if not is_complete([factor]):
         raise error_at(
             factor,
-            f"{name_of(factor)} depends on all the rows, and an Accumulator or a one-shot stream "
+            f"{name_of(factor)} depends on all the rows, and a state or a one-shot stream "
             f"cannot look ahead. Write {unparse(with_examples([factor])[factor])} with values that "
             "suit the data. gramfit.fit finds them in files or a table, and its `formula` shows "
             "them.",

@@ -43,7 +43,7 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
     if solution.hides_residuals[0, response]:
         yield (
             "Any residuals are too small beside the response for the sums to show, so sigma reads "
-            "0. To measure them, use fit() on data that can be read twice."
+            "0. To measure them, fit from data that can be read twice."
         )
     if not isinstance(solution, WorkingSolution):
         yield from _hidden_by_rounding(solution.for_predicting.unpenalised, response)
