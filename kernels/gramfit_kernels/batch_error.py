@@ -69,6 +69,7 @@ def _regress(
     gram: Floats,
     entry: Indices,
     response: int,
+    factored: bool,
     matrix: Floats,
     lower: Floats,
     vectors: Floats,
@@ -85,12 +86,12 @@ def _regress(
         squares = gram[entry[i, i]]
         # A column of zeros was summed without error, and so takes no part.
         scales[i] = 1.0 / math.sqrt(squares) if squares > 0.0 and i != response else 0.0
-        for j in range(i):
+        for j in range(0 if factored else i):
             matrix[i, j], lower[i, j] = gram[entry[i, j]] * scales[i] * scales[j], 0.0
         matrix[i, i] = 1.0 + RIDGE if i else 1.0
         fit[i] = gram[entry[response, i]] * scales[i]
         iterate[i] = (i * 2654435761 % 1021 - 510.5) * (scales[i] > 0.0)
-    _factor(lower, matrix, pivots, count)
+    _factor(lower, matrix, pivots, 0 if factored else count)
     _solve(lower, pivots, count, vectors, 2)
     rss = gram[entry[response, response]]
     for i in range(count):
@@ -126,7 +127,7 @@ def _guess_rounding(
     return float(_RESPONSE_ERROR**2 * block_share * abs(explained) + _TERM_ERROR**2 * terms)
 
 
-@kernel("f8[1] i4[2] i8 i8 i8 f8[1] f8[2]! f8[2]! f8[2]! f8[2]! f8[1]!")
+@kernel("f8[1] i4[2] i8 i8 i8 f8[1] b1 f8[2]! f8[2]! f8[2]! f8[2]! f8[1]!")
 def estimate_error(
     gram: Floats,
     entry: Indices,
@@ -134,6 +135,7 @@ def estimate_error(
     rows: int,
     block: int,
     guess: Floats,
+    factored: bool,
     matrix: Floats,
     lower: Floats,
     vectors: Floats,
@@ -144,9 +146,10 @@ def estimate_error(
 
     Returns the likely worst error of a coefficient, as a fraction of its standard error, and what
     that would be with the `better` guess that it writes. `matrix` and `lower` are square scratch
-    and `vectors` four rows of it, all padded with zeros to a multiple of 8 columns.
+    and `vectors` four rows of it, all padded with zeros to a multiple of 8 columns. If
+    `factored`, they are as a call left them whose `gram` differed only in the response.
     """
-    rss, inflation = _regress(gram, entry, response, matrix, lower, vectors, better)
+    rss, inflation = _regress(gram, entry, response, factored, matrix, lower, vectors, better)
     block_share = guess_error = 0.0
     for i in range(len(entry)):
         block_norm, squares = stats[BLOCK_NORMS, i], gram[entry[i, i]]

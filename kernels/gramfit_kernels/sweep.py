@@ -10,6 +10,7 @@ from gramfit_kernels.column_stats import BLOCK_NORMS
 from gramfit_kernels.columns import ADDRESS, STORAGE, WIDTHS
 from gramfit_kernels.combination import combine_rounded
 from gramfit_kernels.compiling import inlined, kernel, step
+from gramfit_kernels.double_double import two_sum
 from gramfit_kernels.keyed import SPARE, add_by_key
 from gramfit_kernels.likelihoods import add_linearised
 from gramfit_kernels.packing import (
@@ -47,6 +48,11 @@ class Tiling(NamedTuple):
     tiles: Indices  # (tiles, left columns + right columns)
     places: Indices  # Of each entry of the Gram matrix, or -1 to leave it zero.
     diagonal: Indices  # Of each column's sum of squares, or of a bound on it.
+    start: int = 0  # If the tiles are only a run of them all, the number of the first.
+
+    def run(self, start: int, stop: int) -> "Tiling":
+        """Some of the tiles. A sweep of them leaves the entries of the others as they are."""
+        return self._replace(tiles=self.tiles[start:stop], start=start)
 
 
 class Workspace(NamedTuple):
@@ -136,7 +142,7 @@ def _sweep(
     table or a `linearisation`.
     """
     coefficients, response, seed, block = guess
-    exact, tiles, places, diagonal = tiling
+    exact, tiles, places, diagonal, start = tiling
     gram, stats, z, lists, sizes, tile_sums = workspace
     count, weight = len(coefficients), packing.weight
     left = len(z) // 2 if weight >= 0 else 0
@@ -147,7 +153,9 @@ def _sweep(
         sizes[slot], terms[nonzero] = 0.0, slot
         nonzero += coefficients[slot] != 0.0
     flat = array_at(tile_sums.ctypes.data, tile_sums.size, np.float64)
-    for i in range(len(flat)):
+    words, tile_sums = tile_sums.shape[1] // 2, tile_sums[start:]
+    lowest, beyond = 2 * words * start, 2 * words * (start + len(tiles))
+    for i in range(np.uint64(lowest), np.uint64(beyond)):
         flat[i] = 0.0
 
     for first in range(0, stop, block):
@@ -186,11 +194,14 @@ def _sweep(
 
     for slot in range(count):
         stats[BLOCK_NORMS, slot] = math.sqrt(stats[BLOCK_NORMS, slot]) * (block / BLOCK)
-    finite, words = True, tile_sums.shape[1] // 2
+    finite = True
     for e in range(len(places)):
         at = places[e]
-        gram[0, e], gram[1, e] = (flat[at], flat[at + words]) if at >= 0 else (0.0, 0.0)
-        finite &= abs(gram[0, e]) < _LARGEST
+        if at < 0:
+            gram[0, e] = gram[1, e] = 0.0
+        elif lowest <= at < beyond:
+            gram[0, e], gram[1, e] = two_sum(flat[at], flat[at + words])
+            finite &= abs(gram[0, e]) < _LARGEST
     if weight < 0:
         gram[0, 0], gram[1, 0] = stop, 0.0
     return finite
@@ -198,8 +209,8 @@ def _sweep(
 
 # Compiled apart, so that least squares does not wait for the likelihoods.
 _ARGUMENTS = (
-    f"i8[2] i8 i4[1] f8[1] {PACKING} Guess(f8[1],i8,i8,i8) Tiling(b1,i4[2],i4[1],i4[1]) i8[2]"
-    " Workspace(f8[2],f8[2],f8[2],i8[2],f8[1],f8[2])"
+    f"i8[2] i8 i4[1] f8[1] {PACKING} Guess(f8[1],i8,i8,i8) Tiling(b1,i4[2],i4[1],i4[1],i8)"
+    " i8[2] Workspace(f8[2],f8[2],f8[2],i8[2],f8[1],f8[2])"
 )
 sweep = kernel(f"{_ARGUMENTS} none")(_sweep)
 linearising_sweep = kernel(f"{_ARGUMENTS} Linearisation(i8,i8,i8,i8,i8,f8[1],i8[2],f8[2],f8[1])")(

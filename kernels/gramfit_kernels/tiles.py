@@ -40,10 +40,19 @@ def _to_fetch(next_block: Integers, remaining: int) -> tuple[int, int]:
 
 
 @inlined
-def _flush(sums: Floats, tile: int, at: int, width: int, value: Vector, tail: Vector) -> None:
-    high, low = add(load_quad(sums, tile, at), load_quad(sums, tile, at + width), value, tail)
+def _add_step(a: Vector, b: Vector, total: Vector) -> Pair:
+    """total + a·b rounded, and its error. That is exact if the total stays in one binade, as in the
+    extraction step of Rump, Ogita and Oishi, and otherwise within one rounding of a·b.
+    """
+    after = fma(a, b, total)
+    return after, fma(a, b, total - after)
+
+
+@inlined
+def _flush(sums: Floats, tile: int, at: int, value: Vector, scale: Vector) -> None:
+    high, error = _add_step(value, scale, load_quad(sums, tile, at))
     store(sums, tile, at, high)
-    store(sums, tile, at + width, low)
+    store(sums, tile, at + 12, load_quad(sums, tile, at + 12) + error)
 
 
 @step
@@ -56,8 +65,8 @@ def add_fast(
     next_block: Integers,
     sums: Floats,
 ) -> None:
-    """sums += scale · Σ left·right, with one rounding for each product."""
-    unscale, no_tail = splat_quad(scale), splat_quad(0.0)
+    """sums += scale · Σ left·right, with one rounding for each product. They are not normalised."""
+    unscale = splat_quad(scale)
     for t in range(len(tiles)):
         i0, i1, i2, i3 = (
             tiles[t, 0] + left,
@@ -90,18 +99,44 @@ def add_fast(
             p2, q2, r2 = fma(a, p, p2), fma(a, q, q2), fma(a, r, r2)
             a = load(z, i3, at)
             p3, q3, r3 = fma(a, p, p3), fma(a, q, q3), fma(a, r, r3)
-        _flush(sums, t, 0, 12, totals(p0, p1, p2, p3) * unscale, no_tail)
-        _flush(sums, t, 4, 12, totals(q0, q1, q2, q3) * unscale, no_tail)
-        _flush(sums, t, 8, 12, totals(r0, r1, r2, r3) * unscale, no_tail)
+        _flush(sums, t, 0, totals(p0, p1, p2, p3), unscale)
+        _flush(sums, t, 4, totals(q0, q1, q2, q3), unscale)
+        _flush(sums, t, 8, totals(r0, r1, r2, r3), unscale)
 
 
 @inlined
-def _exact_step(a: Vector, b: Vector, total: Vector, error: Vector) -> Pair:
-    """total + a·b, and the errors so far. A large bias keeps the total in one binade, so that
-    total − after is exact, as in the extraction step of Rump, Ogita and Oishi.
-    """
-    after = fma(a, b, total)
-    return after, error + fma(a, b, total - after)
+def _exact_tile(
+    z: Floats,
+    rows: int,
+    slots: tuple[int, ...],
+    tails: tuple[int, ...],
+    bounds: Floats,
+    ahead: tuple[int, int],
+    left_tailed: bool,
+    right_tailed: bool,
+) -> Pair:
+    """The quads of a tile's sums and of their errors. A large bias keeps each in one binade."""
+    (i0, i1, j0, j1), (k0, k1, l0, l1) = slots, tails
+    bias0, bias1 = splat(6 * bounds[i0] * bounds[j0]), splat(6 * bounds[i1] * bounds[j0])
+    bias2, bias3 = splat(6 * bounds[i0] * bounds[j1]), splat(6 * bounds[i1] * bounds[j1])
+    s0, s1, s2, s3 = bias0, bias1, bias2, bias3
+    e0 = e1 = e2 = e3 = splat(0.0)
+    for line in range(0, rows, 2 * LANES):
+        for at in (line, line + LANES):  # In pairs, or each round would copy its sums back.
+            in_order()
+            prefetch(ahead[0] + 8 * at)
+            prefetch(ahead[1] + 8 * at)
+            a, b, p, q = load(z, i0, at), load(z, i1, at), load(z, j0, at), load(z, j1, at)
+            (s0, d0), (s1, d1) = _add_step(a, p, s0), _add_step(b, p, s1)
+            (s2, d2), (s3, d3) = _add_step(a, q, s2), _add_step(b, q, s3)
+            if left_tailed:
+                e0, e1 = fma(load(z, k0, at), p, e0), fma(load(z, k1, at), p, e1)
+                e2, e3 = fma(load(z, k0, at), q, e2), fma(load(z, k1, at), q, e3)
+            if right_tailed:
+                d0, d1 = fma(a, load(z, l0, at), d0), fma(b, load(z, l0, at), d1)
+                d2, d3 = fma(a, load(z, l1, at), d2), fma(b, load(z, l1, at), d3)
+            e0, e1, e2, e3 = e0 + d0, e1 + d1, e2 + d2, e3 + d3
+    return totals(s0 - bias0, s1 - bias1, s2 - bias2, s3 - bias3), totals(e0, e1, e2, e3)
 
 
 @step
@@ -122,29 +157,15 @@ def add_exact(
     zero = len(z) // 4 - 1
     for t in range(len(tiles)):
         i0, i1, j0, j1 = tiles[t, 0] + left, tiles[t, 1] + left, tiles[t, 2], tiles[t, 3]
-        bias0, bias1 = splat(6 * bounds[i0] * bounds[j0]), splat(6 * bounds[i1] * bounds[j0])
-        bias2, bias3 = splat(6 * bounds[i0] * bounds[j1]), splat(6 * bounds[i1] * bounds[j1])
-        s0, s1, s2, s3 = bias0, bias1, bias2, bias3
-        e0 = e1 = e2 = e3 = splat(0.0)
-        first, second = _to_fetch(next_block, len(tiles) - t)
-        for at in range(0, rows, LANES):
-            in_order()
-            prefetch(first + 8 * at)
-            prefetch(second + 8 * at)
-            a, b, p, q = load(z, i0, at), load(z, i1, at), load(z, j0, at), load(z, j1, at)
-            s0, e0 = _exact_step(a, p, s0, e0)
-            s1, e1 = _exact_step(b, p, s1, e1)
-            s2, e2 = _exact_step(a, q, s2, e2)
-            s3, e3 = _exact_step(b, q, s3, e3)
-        errors = totals(e0, e1, e2, e3)
-        k0, k1, l0, l1 = tail_of[i0], tail_of[i1], tail_of[j0], tail_of[j1]
-        if k0 != zero or k1 != zero or l0 != zero or l1 != zero:
-            e0 = e1 = e2 = e3 = f0 = f1 = f2 = f3 = splat(0.0)
-            for at in range(0, rows, LANES):
-                in_order()
-                a, b, p, q = load(z, k0, at), load(z, k1, at), load(z, j0, at), load(z, j1, at)
-                e0, e1, e2, e3 = fma(a, p, e0), fma(b, p, e1), fma(a, q, e2), fma(b, q, e3)
-                a, b, p, q = load(z, i0, at), load(z, i1, at), load(z, l0, at), load(z, l1, at)
-                f0, f1, f2, f3 = fma(a, p, f0), fma(b, p, f1), fma(a, q, f2), fma(b, q, f3)
-            errors = errors + totals(e0 + f0, e1 + f1, e2 + f2, e3 + f3)
-        _flush(sums, t, 0, 4, totals(s0 - bias0, s1 - bias1, s2 - bias2, s3 - bias3), errors)
+        tails = k0, k1, l0, l1 = tail_of[i0], tail_of[i1], tail_of[j0], tail_of[j1]
+        slots, ahead = (i0, i1, j0, j1), _to_fetch(next_block, len(tiles) - t)
+        # A loop is compiled for each case, since one with branches runs out of registers.
+        if k0 == zero and k1 == zero and l0 == zero and l1 == zero:
+            total, error = _exact_tile(z, rows, slots, tails, bounds, ahead, False, False)
+        elif k0 == zero and k1 == zero:
+            total, error = _exact_tile(z, rows, slots, tails, bounds, ahead, False, True)
+        else:
+            total, error = _exact_tile(z, rows, slots, tails, bounds, ahead, True, True)
+        high, low = add(load_quad(sums, t, 0), load_quad(sums, t, 4), total, error)
+        store(sums, t, 0, high)
+        store(sums, t, 4, low)

@@ -13,7 +13,11 @@ from gramfit_kernels.packing import BLOCK
 from tests.kernels.operands import assert_within, exact, joined, random_values, split, triangle
 
 
-def estimate_error(gram, block_norms, guess):
+def new_scratch():
+    return aligned_zeros(16, 16), aligned_zeros(16, 16), aligned_zeros(4, 16)
+
+
+def estimate_error(gram, block_norms, guess, scratch=None, factored=False):
     """The error, the better guess and the statistics. The response is last."""
     (pairs, entry), better, stats = (
         triangle(len(gram)),
@@ -22,8 +26,8 @@ def estimate_error(gram, block_norms, guess):
     )
     stats[column_stats.BLOCK_NORMS] = block_norms
     error, _ = batch_error.estimate_error(
-        gram[*pairs.T].astype(float), entry, len(gram) - 1, int(gram[0, 0]), BLOCK, guess,
-        aligned_zeros(16, 16), aligned_zeros(16, 16), aligned_zeros(4, 16), stats, better,
+        gram[*pairs.T].astype(float), entry, len(gram) - 1, int(gram[0, 0]), BLOCK, guess, factored,
+        *(scratch or new_scratch()), stats, better,
     )  # fmt: skip
     return error, better, stats
 
@@ -57,6 +61,14 @@ def test_the_better_guess_adds_a_ridge_fit_to_the_guess(count):
     assert stats[column_stats.BLOCK_NORM_SQUARES] == pytest.approx(
         block_norms * guess**2, rel=1e-15
     )
+
+
+def test_another_response_is_fitted_with_the_same_factor():
+    *x, y, other = np.random.default_rng(0).normal(1, size=(8, 40))
+    scratch, gram = new_scratch(), gram_of(x, 9 + 5 * sum(x) + other)
+    estimate_error(gram_of(x, y), np.ones(8), np.zeros(8), scratch)
+    better = estimate_error(gram, np.ones(8), np.zeros(8), scratch, factored=True)[1]
+    assert_within(1e-11, better, ridge(gram)[0])
 
 
 @pytest.mark.parametrize("apart", [0.3, 0.03])

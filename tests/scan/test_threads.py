@@ -4,13 +4,14 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import pytest
 
 from gramfit.errors import DataError, FormulaError, SourceError
 from gramfit.parallel import Runner, progress
 from gramfit.parallel.cores import usable_cores
-from gramfit.parallel.threads import reduce_on_threads
+from gramfit.parallel.threads import reduce_on_threads, threads_for_piece
 from gramfit.sources import Piece
 from tests.scan.toy_passes import Listed, Numbers, Shape, Total, counting
 
@@ -39,6 +40,20 @@ def test_every_piece_counts_once_and_is_reported_in_order(threads, pieces):
     assert total["positions"] == list(range(pieces))
     assert heard == [(i * (i + 1) // 2, i) for i in range(pieces)]
     assert not workers_alive()
+
+
+def test_pieces_share_the_threads_that_find_none():
+    both_done, deadline = threading.Barrier(2, timeout=PATIENCE), time.monotonic() + PATIENCE
+
+    def share(*_):
+        while threads_for_piece() < 2 and time.monotonic() < deadline:
+            time.sleep(0.001)
+        found = threads_for_piece()
+        both_done.wait()
+        return found
+
+    assert [part.value for part in reduce_on_threads(share, iter([Piece(tuple)] * 2), 4)] == [2, 2]
+    assert threads_for_piece() == 1
 
 
 @pytest.mark.parametrize(("seconds", "here"), [(PATIENCE, 5), (-1, 2)])

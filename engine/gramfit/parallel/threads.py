@@ -22,6 +22,14 @@ _GRACE_SECONDS = 0.5
 # A file that takes less is mostly Python's work, which threads only slow by vying for the GIL.
 _GIL_BOUND_SECONDS = 4e-4
 
+_own = threading.local()  # A worker's has `workers`.
+
+
+def threads_for_piece() -> int:
+    """How many threads this one's piece may use: more than 1 once others find no piece left."""
+    workers: _Workers[object] | None = getattr(_own, "workers", None)
+    return workers.count // workers.busy if workers else 1
+
 
 def reduce_on_threads(function: Reduce[V], pieces: Iterator[Piece], threads: int) -> Parts[V]:
     """Each piece's value, in order, up to the first piece that fails."""
@@ -80,8 +88,10 @@ class _Workers(Generic[V]):
         self._taking = threading.Lock()  # So that the nth outcome is that of the nth piece.
         self._threads: list[threading.Thread] = []
         self._closed = False
+        self.count = self.busy = 0
 
     def start(self, threads: int) -> None:
+        self.count = self.busy = threads
         for _ in range(threads):
             thread = threading.Thread(target=self._work, name="gramfit-scan", daemon=True)
             thread.start()
@@ -101,6 +111,7 @@ class _Workers(Generic[V]):
             thread.join(max(0.0, deadline - time.monotonic()))
 
     def _work(self) -> None:
+        _own.workers = self
         while self._reduce_next():
             pass
 
@@ -112,6 +123,7 @@ class _Workers(Generic[V]):
                     return False
                 position, outcome = submitted
                 piece = next(self._pieces, None)
+                self.busy -= piece is None
             if piece is None:
                 outcome.put(None)
                 return False

@@ -21,6 +21,7 @@ from gramfit.sums.sums import Sums
 from gramfit.sums.time_spans import united
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.packing import BLOCK
+from gramfit_kernels.sweep import Guess
 
 # The most error, as a fraction of a standard error, that the fast kernel may leave in a batch.
 TOLERANCE = 2e-12
@@ -139,10 +140,11 @@ class Accumulation(Reducer[Sums]):
         tolerance = 1.0 if is_checked_later else TOLERANCE
         centres = sweeper.centres(block, self._guess_centres, exact=False)
         guess, seed = self._guess, self._seed + self._rows
-        tries = 1
+        tries, retry = 1, sweeper.cost_of_retry(response)
 
-        def sweep(rows: Block, guess: Floats) -> ErrorEstimate | None:
-            estimate = sweeper.fast(rows, centres, guess, response, seed, self._step)
+        def sweep(rows: Block, guess: Floats, again: bool = False) -> ErrorEstimate | None:
+            given = Guess(guess, response, seed, self._step)
+            estimate = sweeper.fast(rows, centres, given, again=again)
             if is_checked_later and estimate and sweeper.drop_short_arcs(estimate.guess):
                 # The times are sorted. Shorter blocks have less error, as a guess would.
                 self._step = BLOCK // 8 * (2 if layout.count >= _MANY_COLUMNS else 3)
@@ -152,7 +154,7 @@ class Accumulation(Reducer[Sums]):
             guess[response] = -1.0
             guess = Move(layout, centres, self._guess_centres).pull_back(guess)
             guess[response] = 0.0
-        elif guess is None and (trial := _trial_rows(block, layout.count)) is not None:
+        elif guess is None and (trial := _trial_rows(block, layout.count, retry)) is not None:
             estimate = sweep(trial, sweeper.no_guess)
             if estimate is None:
                 return False
@@ -160,8 +162,8 @@ class Accumulation(Reducer[Sums]):
         elif guess is None:
             guess, tries = sweeper.no_guess, 2  # The block is its own trial.
         self._guess, self._guess_centres = None, centres
-        for _ in range(tries):
-            if (estimate := sweep(block, guess)) is None:
+        for attempt in range(tries):
+            if (estimate := sweep(block, guess, attempt > 0)) is None:
                 return False
             if estimate.error <= tolerance:
                 self._guess, self._failures = estimate.guess, 0
@@ -235,10 +237,13 @@ def _can_be_fast(design: Design) -> bool:
     return not (layout.powered[design.responses[0] + 1] or design.forgetting)
 
 
-def _trial_rows(block: Block, columns: int) -> Block | None:
-    """Enough rows, from all over the block, for a first guess; None if that is much of it."""
+def _trial_rows(block: Block, columns: int, retry: float) -> Block | None:
+    """Enough rows, from all over the block, for a first guess.
+
+    None if that is much of it, or more than the fraction that a `retry` of it would cost.
+    """
     runs = max(1024, 5 * columns // 2) // _TRIAL_RUN
-    if 3 * runs * _TRIAL_RUN > block.count:
+    if runs * _TRIAL_RUN > min(1 / 3, retry) * block.count:
         return None
     return block.part(_spread_runs(runs, block.count))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import threading
 import zlib
 from typing import NamedTuple
@@ -11,6 +12,8 @@ import numpy as np
 
 from gramfit.base.caching import cached_property
 from gramfit.design.layout import Layout
+from gramfit.parallel.cores import in_threads
+from gramfit.parallel.threads import threads_for_piece
 from gramfit.passes import harmonics
 from gramfit.passes.reading.block import Block
 from gramfit.passes.tiling import tile
@@ -24,6 +27,8 @@ from gramfit_kernels.tiles import EXACT_TILE, FAST_TILE
 
 NO_TABLES = np.empty((0, 5), np.int64)
 _LEAST_ARC = 0.75  # Of a turn, for rows to show the coefficients of its waves.
+# The least that is worth a thread: tiles for each slot that it must pack, and tiles times rows.
+_TILES_A_SLOT, _LEAST_WORK = 4, 1 << 24
 
 
 class ErrorEstimate(NamedTuple):
@@ -45,7 +50,7 @@ class _Plans:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.tiling = functools.cache(self._tiling)
+        self.tiling, self.fast = functools.cache(self._tiling), functools.cache(self._fast)
 
     def _tiling(self, exact: bool, pooled: bool) -> Tiling:
         """If `pooled`, it leaves out the entries that the pool keeps."""
@@ -63,10 +68,14 @@ class _Plans:
     def phases(self) -> Flags:
         return harmonics.phases_by_column(self._layout)
 
-    @cached_property
-    def fast(self) -> tuple[Tiling, harmonics.Identities | None]:
+    def _fast(self, response: int) -> tuple[Tiling, Tiling, harmonics.Identities | None]:
+        """All the tiles, and those that a second try with another guess must sum again."""
         entries, identities = self._layout.tables[()], harmonics.identities(self._layout)
-        return tile(entries, FAST_TILE, identities and identities.targets), identities
+        tiling = tile(entries, FAST_TILE, identities and identities.targets, response)
+        if len(packing_of(self._layout).waves):  # The second try may take shorter blocks.
+            return tiling, tiling, identities
+        last = max(tiling.places[entries.entry[response]].max(), tiling.diagonal.max())
+        return tiling, tiling.run(0, int(last) // (2 * math.prod(FAST_TILE)) + 1), identities
 
 
 def sweeper_for(layout: Layout) -> Sweeper:
@@ -116,18 +125,23 @@ class Sweeper:
         If the one table is the pool, `gram` has zeros for the entries that the pool keeps.
         """
         tiling = self._plans.tiling(exact, pooled)
-        return self._sweep(block, about, self._unused_guess, tiling, tables)
+        workspace = self._workspace(tiling)
+        if exact and not len(tables):
+            return self._shared(block, about, self._unused_guess, tiling, workspace)
+        return self._sweep(block, about, self._unused_guess, tiling, tables, workspace)
 
     def fast(
-        self, block: Block, about: Floats, guess: Floats, response: int, seed: int, step: int
+        self, block: Block, about: Floats, given: Guess, *, again: bool
     ) -> ErrorEstimate | None:
         """Fill `gram` and `stats`, with the response less the guess. None unless finite.
 
-        `step` is the rows to sum at a time in float64: BLOCK, or fewer for less error.
+        If `again`, the last sweep was of the same rows, and only the guess is new.
         """
-        tiling, identities = self._plans.fast
+        guess, response, seed, step = given
+        tiling, retried, identities = self._plans.fast(response)
         seed += zlib.crc32(guess.data)  # So that separate updates do not share their factors.
-        if not self._sweep(block, about, Guess(guess, response, seed, step), tiling, NO_TABLES):
+        given, workspace = Guess(guess, response, seed, step), self._workspace(tiling)
+        if not self._shared(block, about, given, retried if again else tiling, workspace):
             return None
         if identities:
             identities.fill(self.gram)
@@ -139,11 +153,17 @@ class Sweeper:
             block.count,
             step,
             guess,
+            again,
             *self._error_scratch,
             self.stats.values,
             better,
         )
         return ErrorEstimate(error, forecast, better)
+
+    def cost_of_retry(self, response: int) -> float:
+        """As a fraction of the first try's. Packing takes about thrice as long as its products."""
+        tiling, retried, _ = self._plans.fast(response)
+        return min(1.0, 4 * len(retried.tiles) / len(tiling.tiles))
 
     def drop_short_arcs(self, guess: Floats) -> bool:
         """Take from a guess any waves of which the last sweep saw only a short arc. True if any.
@@ -164,15 +184,50 @@ class Sweeper:
         """Add the guess back to the response in `gram`."""
         restore_response(self._layout.tables[()].entry, response, guess, self.gram[0])
 
-    def _sweep(
-        self, block: Block, about: Floats, guess: Guess, tiling: Tiling, tables: Integers
-    ) -> bool:
+    def _workspace(self, tiling: Tiling) -> Workspace:
         key = tiling.exact, len(tiling.tiles)
         if (workspace := self._workspaces.get(key)) is None:
             height, width = EXACT_TILE if tiling.exact else FAST_TILE
             tile_sums = aligned_zeros(len(tiling.tiles), 2 * height * width)
             workspace = Workspace(self.gram[0], self.stats.values, *self._scratch, tile_sums)
             self._workspaces[key] = workspace
+        return workspace
+
+    def _shared(
+        self, block: Block, about: Floats, guess: Guess, tiling: Tiling, workspace: Workspace
+    ) -> bool:
+        """Sweep, sharing the tiles with any idle threads. No tile's sums depend on who takes it.
+
+        Each thread packs all the columns. The first has the squares, and so the statistics.
+        """
+        tiles = len(tiling.tiles)
+        most = min(
+            tiles // (_TILES_A_SLOT * self._layout.slots), tiles * block.count // _LEAST_WORK
+        )
+        threads = min(most, threads_for_piece()) if most > 1 and not block.linearisation else 1
+        if threads == 1 or not (
+            tiling.exact or threads * tiling.diagonal.max() < tiling.places.max()
+        ):
+            return self._sweep(block, about, guess, tiling, NO_TABLES, workspace)
+
+        def sweep_run(number: int) -> bool:
+            run = tiling.run(tiles * number // threads, tiles * (number + 1) // threads)
+            own = sweeper_for(self._layout)
+            stats = own.stats.values if number else workspace.stats
+            scratch = Workspace(workspace.gram, stats, *own._scratch, workspace.tile_sums)
+            return own._sweep(block, about, guess, run, NO_TABLES, scratch)
+
+        return all([*in_threads(sweep_run, range(threads), threads)])
+
+    def _sweep(
+        self,
+        block: Block,
+        about: Floats,
+        guess: Guess,
+        tiling: Tiling,
+        tables: Integers,
+        workspace: Workspace,
+    ) -> bool:
         workspace.stats[:] = block.stats.values
         rows = block.inputs, block.size, block.rows
         run = sweep.sweep if block.linearisation is None else sweep.linearising_sweep

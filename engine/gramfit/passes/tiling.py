@@ -14,8 +14,13 @@ _BAND = 96  # Right columns that stay in the second-level cache while the panels
 _WORTH_SEARCHING = 0.8  # Of the triangle's entries. If more are needed, it is tiled whole.
 
 
-def tile(entries: Entries, shape: tuple[int, int], unwanted: Indices | None = None) -> Tiling:
-    """Tiles for the entries, but for those `unwanted`."""
+def tile(
+    entries: Entries, shape: tuple[int, int], unwanted: Indices | None = None, response: int = 0
+) -> Tiling:
+    """Tiles for the entries, but for those `unwanted`.
+
+    Given a `response`, the tiles of its products and of the squares come first.
+    """
     entry, (height, width) = entries.entry, shape
     needed = np.zeros(len(entries.pairs), np.bool_)
     needed[entry] = True
@@ -30,6 +35,10 @@ def tile(entries: Entries, shape: tuple[int, int], unwanted: Indices | None = No
         upright = _about(anchors, entry, needed.copy(), height, width)
         sideways = np.roll(_about(anchors, entry, needed.copy(), width, height), height, axis=1)
         tiles = min(upright, sideways, key=len)
+    if response:
+        has_square = (tiles[:, None, :height] == tiles[:, height:, None]).any(axis=(1, 2))
+        is_first = has_square | (tiles[:, -1] < 0) | (tiles == response).any(axis=1)
+        tiles = tiles[np.argsort(~is_first, kind="stable")]
     size = height * width
     covered = entry[tiles[:, None, :height], tiles[:, height:, None]].reshape(len(tiles), size)
     if (is_triangle := tiles[:, -1] < 0).any():
