@@ -112,6 +112,26 @@ def test_rounding_makes_no_peak_where_the_phases_bunch(seed):
         assert power < exact_power([np.ones(150)], t, y, period, 10) + 1e-6
 
 
+@pytest.mark.parametrize(("night", "harmonics"), [(0.3, 2), (0.3, 5), (0.1, 3), (1e-4, 1)])
+def test_a_power_is_right_unless_a_note_says_that_the_phases_bunch(night, harmonics):
+    rng = np.random.default_rng(0)
+    part = rng.uniform(size=100)
+    t, y = rng.integers(0, 60, 100) + night * part, rng.normal(np.sin(5 * part), 0.1)
+    found = search({"t": t, "y": y}, harmonics=harmonics, periods=(1, 1.1))
+    exact = exact_power([np.ones(100)], t, y, found.best, harmonics)
+    is_right = abs(found.peaks(1)["power"][0].as_py() - exact) < 1e-9
+    is_noted = "phases bunch" in str(found)
+    assert is_noted == (harmonics != 2)
+    assert np.isnan(found.best_se) if is_noted else is_right
+
+
+def test_a_refusal_names_bunched_phases_and_not_long_periods():
+    rng = np.random.default_rng(0)
+    rows = {"t": rng.integers(0, 60, 100) + rng.uniform(0, 0.1, 100), "y": rng.normal(size=100)}
+    with pytest.raises(gramfit.GramfitError, match="phases bunch"):
+        search(rows, harmonics=5, periods=(0.999, 1.001))
+
+
 def test_a_range_may_end_where_a_wave_vanishes_or_is_in_the_formula():
     t, y = np.arange(40.0), np.random.default_rng(0).normal(size=40)
     found = search({"t": t, "y": y}, "y ~ fourier(t, 1, period=6)", periods=(5, 6), harmonics=3)
@@ -203,6 +223,7 @@ def test_even_times_give_the_longest_of_equal_aliases_and_survive_vanishing_sine
     assert found.best == pytest.approx(7.3, rel=0.01)
     at_two = search({"t": t, "y": y}, periods=(2, 20)).power[0]
     assert at_two == pytest.approx(np.corrcoef(y, (-1) ** t)[0, 1] ** 2, abs=1e-9)
+    assert not search({"t": t, "y": y}, periods=(2, 20)).notes
 
 
 def test_a_trend_is_no_peak():
@@ -376,3 +397,11 @@ def test_the_plot_shows_the_highest_power_of_crowded_periods():
     assert len(power) < len(found.power) / 5
     assert power.max() == found.power.max()
     assert periods[power.argmax()] == pytest.approx(0.7, rel=0.01)
+
+
+def test_the_plot_of_one_peak_is_a_curve():
+    rows = star(3)
+    periods, power = search(rows, periods=(0.695, 0.705)).plot().axes[0].lines[0].get_data()
+    assert len(set(periods)) >= 100
+    peer = LombScargle(rows["t"], rows["y"]).power(1 / periods, method="slow")
+    assert power == pytest.approx(peer, abs=1e-9)

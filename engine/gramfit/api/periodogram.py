@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -166,7 +166,7 @@ class Periodogram:
     ) -> None:
         self._spectrum, self._title, self._timed = spectrum, f"{formula} over {time}", timed
         self._refit: Callable[[str], Fit] | None = refit
-        frequencies, power, _ = spectrum.scan
+        frequencies, power, *_ = spectrum.scan
         self.periods: Floats = 1 / frequencies[::-1]
         self.power: Floats = power[::-1].copy()
         (self._peak,) = spectrum.peaks(1)
@@ -175,16 +175,32 @@ class Periodogram:
         self._formula = _with_cycle(formula, time, spectrum.band.harmonics, self.best)
         self.best_se = spectrum.frequency_se(self._peak) * self.best**2
         self.false_alarm = spectrum.false_alarm(self._peak.power)
-        self.notes: tuple[str, ...] = ()
-        if self._peak.frequency in (spectrum.band.lowest, spectrum.band.highest):
-            self.notes = (
+        self.notes = tuple(self._notes())
+
+    def _notes(self) -> Iterator[str]:
+        band, scan, best = self._spectrum.band, self._spectrum.scan, self._peak
+        if best.frequency in (band.lowest, band.highest):
+            yield (
                 "The power is highest at an end of the range, so that is no peak. Widen the "
-                "range, or add a trend to the formula.",
+                "range, or add a trend to the formula."
             )
-        elif self.best > spectrum.band.span:
-            self.notes = (
+        elif self.best > band.span:
+            yield (
                 "The best period is longer than the span of the times, so it may be a trend and "
-                "no cycle. Add a trend to the formula, or lower the longest period.",
+                "no cycle. Add a trend to the formula, or lower the longest period."
+            )
+        # Not at the ends, since a range may well stop at a period whose sine vanishes.
+        collinear = 1 + np.flatnonzero(scan.is_collinear[1:-1])
+        if best.is_collinear or collinear.size:
+            period = self.best
+            if not best.is_collinear:
+                period = 1 / scan.frequencies[collinear[scan.power[collinear].argmax()]]
+            name, unit = unit_of(period) if self._timed else ("", 1.0)
+            example = f"{period / unit:.6g} {name}".strip()
+            yield (
+                f"At some periods, such as {example}, the phases bunch so that waves repeat each "
+                "other or the formula's terms. Such waves are left out, so the power there may be "
+                "too low, and a peak has no standard error. To study one, use fewer harmonics."
             )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from gramfit.formula import Formula, name_of
 from gramfit.parallel.cores import in_threads
 from gramfit.passes.spreading import MARGIN, PhaseGrid, SpreadColumns, attenuation, spread, window
 from gramfit.solve.solution import Solution
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import Flags, Floats
 
 Complex = NDArray[np.complex128]
 
@@ -37,6 +37,7 @@ _MOST_MISSED = 0.1
 _MOST_RIVALS = 16
 _ALIASED = 1e-12  # A wave is left out if less of the weight is new in it, per squared coefficient.
 _LEAST_EIGENVALUE = 1e-6  # Of the waves' Gram matrix, whose rounding then moves a power by 1e-9.
+_LEAST_PIVOT = 1e-9  # As for `_ALIASED`. Above it, rounding moves a power by under 1e-6.
 _TIED = 9  # Decimals of the score.
 _CHUNK = 1 << 18  # Numbers to hold at a time, for the frequencies' normal equations.
 
@@ -45,6 +46,14 @@ class Peak(NamedTuple):
     frequency: float
     power: float
     score: float  # As `Spectrum._power` defines it. With one harmonic, the power.
+    is_collinear: bool  # Whether a wave is aliased, or so nearly that the power has few digits.
+
+
+class Powers(NamedTuple):
+    frequencies: Floats  # The two ends, and evenly spaced ones between them.
+    power: Floats
+    score: Floats
+    is_collinear: Flags
 
 
 def time_of(design: Design) -> Phase:
@@ -115,8 +124,7 @@ class Spectrum:
     threads: int | None
 
     @cached_property
-    def scan(self) -> tuple[Floats, Floats, Floats]:
-        """The two ends and evenly spaced frequencies between them; the powers; the scores."""
+    def scan(self) -> Powers:
         from scipy.fft import next_fast_len
 
         band, length = self.band, next_fast_len(self.grids.shape[1])
@@ -134,15 +142,18 @@ class Spectrum:
         sums = list(chain(*in_threads(sums_of, jobs, self.threads)))
         size = _CHUNK // ((2 * band.harmonics + 1) * (2 * band.harmonics + 1 + band.columns))
 
-        def in_chunk(start: int) -> Floats:
+        def in_chunk(start: int) -> tuple[Floats, Floats, Flags]:
             return self._power([each[start : start + size] for each in sums])
 
-        low, high = (self.peak_at(end)[1:] for end in (band.lowest, band.highest))
-        power, score = np.c_[low, *map(in_chunk, range(0, len(bins), size)), high]
-        return np.r_[band.lowest, band.shift + bins * step, band.highest], power, score
+        low, high = (self._power(self._sums_at(end)) for end in (band.lowest, band.highest))
+        parts = zip(low, *map(in_chunk, range(0, len(bins), size)), high, strict=True)
+        power, score, is_collinear = map(np.concatenate, parts)
+        frequencies = np.r_[band.lowest, band.shift + bins * step, band.highest]
+        return Powers(frequencies, power, score, is_collinear)
 
     def peak_at(self, frequency: float) -> Peak:
-        return Peak(frequency, *self._power(self._sums_at(frequency))[:, 0].tolist())
+        power, score, is_collinear = self._power(self._sums_at(frequency))
+        return Peak(frequency, power.item(), score.item(), is_collinear.item())
 
     def _sums_at(self, frequency: float) -> list[Complex]:
         """By summing over the cells, as a matrix, so that few cosines are needed."""
@@ -161,8 +172,8 @@ class Spectrum:
         sums /= attenuation(cycles)
         return [sums[at, k, None] for at, own in enumerate(band.grid_multiples) for k in own]
 
-    def _factored(self, by_grid: Sequence[Complex]) -> tuple[Floats, Floats]:
-        """The Cholesky factor of the waves' Gram matrix, and the residuals' share along each wave.
+    def _factored(self, by_grid: Sequence[Complex]) -> tuple[Floats, Floats, Flags]:
+        """The waves' Cholesky factor, the residuals' share along each, and `is_collinear`.
 
         `by_grid` has the sums of `grid_multiples`. Frequencies run along each array's last axis.
         """
@@ -178,7 +189,7 @@ class Spectrum:
         half, lower = weights / 2, np.empty((count, *products.shape))
         # A pivot's rounding grows with the wave's coefficients on the earlier ones. As in LINPACK's
         # condition estimate, their size shows in solving for the signs that give the most growth.
-        growth = np.zeros_like(products)
+        growth, is_collinear = np.zeros_like(products), np.zeros(len(weight), np.bool_)
         for j in range(count):  # A column at a time, at all the frequencies.
             k = j // 2 + 1
             minus, plus = half[: harmonics - k + 1], half[2 * k : harmonics + k + 1]
@@ -189,25 +200,28 @@ class Spectrum:
             if j:
                 gram -= np.einsum("kif,kf->if", lower[:j, j:], lower[:j, j])
             size = growth[j] + np.copysign(1.0, growth[j])
-            scale = (gram[0] > _ALIASED * size**2) / np.sqrt(np.maximum(gram[0], _ALIASED))
+            pivot = gram[0] / size**2
+            is_collinear |= pivot < _LEAST_PIVOT
+            scale = (pivot > _ALIASED) / np.sqrt(np.maximum(gram[0], _ALIASED))
             lower[j, j:] = gram * scale
             products[j] *= scale
             products[j + 1 :] -= lower[j, j + 1 :] * products[j]
             growth[j + 1 :] -= lower[j, j + 1 :] * (size * scale)
-        return lower, products
+        return lower, products, is_collinear
 
-    def _power(self, by_grid: Sequence[Complex]) -> Floats:
-        """The powers and the scores.
+    def _power(self, by_grid: Sequence[Complex]) -> tuple[Floats, Floats, Flags]:
+        """The fields of a `Peak`, but for its frequency.
 
         A multiple of a period fits as well as the period does, but with more harmonics. So the
         score is the greatest power of the first h harmonics, after the Bayesian information
         criterion's penalty on h.
         """
         n, extra = float(self.solution.df_resid[0]), np.c_[: self.band.harmonics]
-        powers = np.minimum(np.cumsum(self._factored(by_grid)[1] ** 2, axis=0)[1::2], 1.0)
+        _, shares, is_collinear = self._factored(by_grid)
+        powers = np.minimum(np.cumsum(shares**2, axis=0)[1::2], 1.0)
         # The last term keeps the order where the residuals are only rounding.
         penalties = (1 - powers) * (n ** (2 * extra / n) - 1) + extra * 10.0 ** (1 - _TIED)
-        return np.stack([powers[-1], (powers - penalties).max(axis=0)])
+        return powers[-1].copy(), (powers - penalties).max(axis=0), is_collinear
 
     def check_longest_period(self) -> None:
         """Refuse periods so long that rounding would decide their power."""
@@ -222,6 +236,8 @@ class Spectrum:
         if is_resolved(longest := 1 / band.lowest):
             return
         period, remedy = min(longest, 1000 * band.span), "Search shorter periods"
+        if band.span * band.highest > 1:
+            remedy = "Avoid periods at which the phases bunch, cap any huge weights"
         while (period := float(f"{0.85 * period:.2g}")) * band.highest > 1:
             if is_resolved(period):
                 remedy = f"Lower the longest period to {period:g}"
@@ -234,7 +250,7 @@ class Spectrum:
 
     def peaks(self, count: int) -> list[Peak]:
         """The power's local maxima, refined, by score. Of equals, the longest period is first."""
-        _, power, score = self.scan
+        _, power, score, _ = self.scan
         beside = np.r_[-1.0, power, -1.0]
         tops = np.flatnonzero((power > beside[:-2]) & (power >= beside[2:]))
         tops = tops[score[tops] >= (1 - _MOST_MISSED) * np.sort(score[tops])[-count:][0]]
@@ -245,7 +261,7 @@ class Spectrum:
     def _refined(self, at: int) -> Peak:
         from scipy.optimize import minimize_scalar
 
-        frequencies, power, score = self.scan
+        frequencies, power, score, is_collinear = self.scan
         start = float(frequencies[at])
         low, high = frequencies[[max(at - 1, 0), min(at + 1, len(power) - 1)]] - start
         found = minimize_scalar(
@@ -255,15 +271,16 @@ class Spectrum:
         )
         if -found.fun > power[at]:
             return self.peak_at(start + float(found.x))
-        return Peak(start, float(power[at]), float(score[at]))
+        return Peak(start, float(power[at]), float(score[at]), bool(is_collinear[at]))
 
     def frequency_se(self, peak: Peak) -> float:
-        """From the curvature of the residual sum of squares. NaN at an end of the range."""
+        """From the curvature of the residual sum of squares. NaN at an end, or if collinear."""
         band = self.band
         step = (peak.frequency + 0.01 / (band.span * band.harmonics)) - peak.frequency  # Exact.
-        sides = sum(self.peak_at(peak.frequency + side).power for side in (-step, step))
-        curvature = (2 * peak.power - sides) / step**2
-        if not (band.lowest < peak.frequency < band.highest and curvature > 0):
+        below, above = (self.peak_at(peak.frequency + side) for side in (-step, step))
+        curvature = (2 * peak.power - below.power - above.power) / step**2
+        is_collinear = any(each.is_collinear for each in (below, peak, above))
+        if is_collinear or not (band.lowest < peak.frequency < band.highest and curvature > 0):
             return math.nan
         share = (1 - peak.power) / (self.solution.df_resid[0] - 2 * band.harmonics - 1)
         if self.solution.sums.design.options.has_known_variance:

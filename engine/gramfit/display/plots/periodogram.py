@@ -13,13 +13,16 @@ from gramfit.estimators.period_search import Peak, Spectrum
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_STROKES = 2_000
+_STROKES, _FEWEST = 2_000, 100
 
 
 def plot_periodogram(
     canvas: Canvas, spectrum: Spectrum, best: Peak, title: str, *, timed: bool
 ) -> Figure:
-    ax, (frequencies, power, _) = canvas.ax, spectrum.scan
+    ax, (frequencies, power, *_) = canvas.ax, spectrum.scan
+    if len(frequencies) < _FEWEST:  # A range of a few peaks would be drawn as a polygon.
+        frequencies = np.linspace(frequencies[0], frequencies[-1], 2 * _FEWEST)
+        power = np.array([spectrum.peak_at(at).power for at in frequencies])
     name, unit = unit_of(1 / best.frequency) if timed else ("", 1.0)
     periods, top = 1 / frequencies / unit, (1 / best.frequency / unit, best.power)
     # Where periods crowd, each stroke spans the least and the greatest power.
