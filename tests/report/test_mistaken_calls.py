@@ -34,7 +34,7 @@ MISTAKES = {
     'family="binomial" and link="probit"': lambda: gramfit.fit("y ~ x", FRAME, family="probit"),
     "Give it to update()": lambda: gramfit.Accumulator("y ~ x", missing_columns="null"),
     "Give it to Accumulator()": lambda: SUMS.update(FRAME, where="x > 0"),
-    "of type category in": lambda: gramfit.fit("y ~ x", [ROWS, FRAME.astype({"x": "category"})]),
+    "of type label in": lambda: gramfit.fit("y ~ x", [ROWS, FRAME.astype({"x": "category"})]),
     "frame.iloc[[i]]": lambda: gramfit.fit("y ~ x", FRAME).predict(FRAME.iloc[0]),
     "gives null in a table": lambda: gramfit.fit("y ~ g", FRAME).predict(FRAME, unseen="null"),
     "Leave out unseen=": lambda: gramfit.fit("y ~ g", FRAME).score(FRAME, unseen="nan"),

@@ -21,9 +21,7 @@ def kind_of(arrow_type: pa.DataType) -> Kind:
 
 def type_name(arrow_type: pa.DataType) -> str:
     """As Arrow writes it, but with no detail of how labels are stored."""
-    if pa.types.is_dictionary(arrow_type):
-        return "category"
-    return "text" if is_text(arrow_type) else str(arrow_type)
+    return str(Kind.LABEL if kind_of(arrow_type) is Kind.LABEL else arrow_type)
 
 
 def is_text(arrow_type: pa.DataType) -> bool:
