@@ -108,3 +108,8 @@ def test_a_filter_agrees_on_it(tmp_path, where, step):
     for at, table in enumerate(tables(step)):
         pq.write_table(table.sort_by("promo"), tmp_path / f"{at}.parquet", row_group_size=10)
     assert gramfit.fit("y ~ 1", tmp_path, where=where).coef == pytest.approx([sum(COEF)])
+
+
+def test_columns_shows_the_levels_that_a_model_will_read():
+    parts = spelt([("FALSE", "TRUE"), ("0", "1")])
+    assert gramfit.columns(parts)["promo"].levels == ("FALSE", "TRUE")

@@ -24,6 +24,7 @@ from gramfit.passes.reading.conversion import order_of, zone_of
 from gramfit.sources import Batch, FileSource, Request
 from gramfit.sources.piece import is_absent
 from gramfit.sources.streams import members_of
+from gramfit.sums.levels import Levels
 from gramfit.sums.measurements import refuse_measurements
 
 MOST_LEVELS = 10_000
@@ -94,7 +95,7 @@ class _Seen:
     def levels(self) -> tuple[labels.Value, ...] | None:
         if self.has_many_levels:
             return None
-        found = [*dict.fromkeys(labels.alike([*self.counts]))]
+        found = Levels([*self.counts]).values()
         ranks = orders.ranks(self.order or ())
         ascending = (found[place] for place in labels.order(found))
         return tuple(sorted(ascending, key=lambda v: ranks.get(labels.identity(v), len(ranks))))
