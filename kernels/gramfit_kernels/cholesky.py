@@ -133,6 +133,19 @@ def refine(
     return converged
 
 
+@kernel("f8[4] f8[4] f8[4]!")
+def border(inverse_factors: DDMatrix, solutions: DDVector, rows: DDMatrix) -> None:
+    """rows = [[R, 0], [β, −I]] for each system. It starts as zeros."""
+    k = inverse_factors.shape[1]
+    for system in range(len(rows)):
+        for i in range(rows.shape[1]):
+            row = inverse_factors[system, i] if i < k else solutions[system, i - k]
+            for j in range(k):
+                rows[system, i, 0, j], rows[system, i, 1, j] = row[0, j], row[1, j]
+            if i >= k:
+                rows[system, i, 0, i] = -1.0
+
+
 @kernel("f8[4] i8 f8 b1 f8[2]!")
 def total_squares(
     grams: DDMatrix, column: int, centre: float, about_mean: bool, out: Floats

@@ -87,3 +87,12 @@ def test_total_squares_do_not_depend_on_the_centre(about_mean):
     expected = np.array([sum((y - about_mean * sum(y) / len(y)) ** 2) for y in ys])
     found = total_squares(np.array([z @ z.T for z in columns]), 2, centre, about_mean)
     assert_within(1e-30 * expected, found, expected)
+
+
+def test_the_factor_is_bordered_by_the_coefficients_and_minus_one():
+    rng, rows = np.random.default_rng(0), np.zeros((2, 5, 2, 5))
+    inverses, beta = rng.normal(size=(2, 3, 2, 3)), rng.normal(size=(2, 2, 2, 3))
+    cholesky.border(inverses, beta, rows)
+    assert np.array_equal(rows[..., :3], np.hstack([inverses, beta]))
+    assert (rows[:, :, 0, 3:] == -np.eye(5)[:, 3:]).all()
+    assert not rows[:, :, 1, 3:].any()

@@ -60,7 +60,7 @@ def of_values(norms, factors, splines, relative, centres, floors):
     out = np.empty_like(norms)
     noise.of_values(
         norms, variables, np.float64(powers), divided, np.int32(splines), relative, centres,
-        floors, out,
+        floors / 4, 3 * floors / 4, out,
     )  # fmt: skip
     return out
 
@@ -85,3 +85,53 @@ def test_the_errors_of_variables_reach_their_products_by_the_product_rule():
         of_a * ab + at_a * b + of_b * ab + at_b * a,
     ]
     assert_within(1e-15, found.T, expected)
+
+
+def test_sums_of_squares_become_norms_and_errors():
+    squares, errors = np.array([[9.0, 0.0], [-0.25, 2.0**200]]), np.empty((2, 2))
+    noise.of_sums(squares, errors)
+    assert squares.tolist() == [[3, 0], [0.5, 2**100]]
+    assert errors.tolist() == [[3 * 2.0**-47, 0], [2.0**-48, 2**53]]
+
+
+def test_an_absolute_error_counts_in_full_only_if_it_could_explain_the_range():
+    stats, (relative, absolute) = column_stats.blank(4).copy(), np.empty((2, 4))
+    stats[column_stats.LOWEST, :3], stats[column_stats.HIGHEST, :3] = -3, 5
+    stats[column_stats.STORED] = 0, 2.0**-53, 2.0**-11, 0
+    stats[column_stats.COMPUTED] = 2.0**-40, 3.5, 4, 0
+    noise.of_variables(stats, 2.0**-27, relative, absolute)
+    assert relative.tolist() == [0, 2.0**-53, 2.0**-27, 0]
+    assert absolute.tolist() == [2.0**-40, 8 * 2.0**-15, 4, 0]
+
+
+def test_the_rank_test_adds_errors_in_quadrature_up_to_a_limit():
+    errors = np.array([[3.0, 0, 1e200], [3 * 2.0**-600, np.inf, 5]])
+    noise.for_rank_test(8 * np.array([[4.0, 0, 1], [4 * 2.0**-600, 1, 12]]), errors)
+    assert errors.tolist() == [[5, 0, 1e150], [5 * 2.0**-600, 1e150, 13]]
+
+
+def test_independent_errors_reach_a_sparse_matrixs_first_rows_in_quadrature():
+    values, out = np.array([[1.0, -2, 7, 9], [0, 0, 0, 0]]), np.empty((2, 3))
+    errors = np.array([[3.0, 1, 2], [5, 0.5, 6]])
+    noise.of_rows(np.int32([0, 2, 2, 3, 4]), np.int32([0, 2, 1, 0]), values, errors, out)
+    assert out.tolist() == [[5, 0, 7], [13, 0, 3.5]]
+
+
+def test_independent_errors_reach_dense_vectors_in_quadrature():
+    rng, out = np.random.default_rng(0), np.empty((3, 2))
+    vectors, errors = rng.normal(size=(3, 2, 2, 5)), rng.random((3, 5))
+    total = noise.of_vectors(vectors, errors, 0.25, out)
+    expected = ((exact(vectors[:, :, 0]) * exact(errors[:, None])) ** 2).sum(axis=2) / 4
+    assert_within(1e-15 * expected, out, expected)
+    assert abs(total - expected.sum()) <= 1e-15 * expected.sum()
+
+
+def test_a_sum_of_squares_is_zero_up_to_its_floor():
+    def above_floor(rss, floor):
+        out = np.empty((1, len(rss)))
+        words = np.array([[[each, 1e-30] for each in rss]])
+        return noise.above_floor(words, np.array([floor], float), out), out[0].tolist()
+
+    assert above_floor([12, 5, 1], [2, 1, 0]) == (5, [12, 5, 1])
+    assert above_floor([12, 2, -1], [2, 2, 0]) == (0, [12, 0, 0])
+    assert above_floor([0], [0]) == (0, [0])

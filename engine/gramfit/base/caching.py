@@ -16,11 +16,14 @@ else:
         def __init__(self, method: Callable[[Any], Any]) -> None:
             self.method, self.__doc__ = method, method.__doc__
 
+        def __set_name__(self, owner: type, name: str) -> None:
+            self.owner, self.name = owner, name
+
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
             if instance is None:
                 return self
-            name, value = self.method.__name__, self.method(instance)
-            if getattr(type(instance), name) is not self:  # Through super(), for an override.
-                return value
+            name, value = self.name, self.method(instance)
+            if type(instance) is not self.owner and getattr(type(instance), name) is not self:
+                return value  # Through super(), for an override.
             # The first value must stay, since a kernel on another thread may have its address.
-            return vars(instance).setdefault(name, value)
+            return instance.__dict__.setdefault(name, value)

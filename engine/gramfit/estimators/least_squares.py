@@ -24,10 +24,10 @@ from gramfit.passes.residuals import residual_squares
 from gramfit.passes.sample import SamplingPass, is_worth_sampling
 from gramfit.solve.basis import Basis
 from gramfit.solve.digits import Error
-from gramfit.solve.double_double import high
 from gramfit.solve.far_levels import cells_of, check_digits, level_centres
 from gramfit.solve.groups.partition import check_groups_so_far
 from gramfit.solve.large_category import LargeCategory
+from gramfit.solve.rounding import of_vectors
 from gramfit.solve.solution import Solution
 from gramfit.state.defaults import Defaults
 from gramfit.sums.downdating import FEWEST_DIGITS
@@ -160,7 +160,7 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
 
 def _with_residuals_checked(solution: Solution, reading: Reading | None) -> Solution:
     """Refuse a fit that looks exact, if rounding could hide residuals that are not even small."""
-    if not np.count_nonzero(is_hidden := solution.hides_residuals):
+    if solution.residuals.margin or not (is_hidden := solution.hides_residuals).any():
         return solution
     squares = solution.sums.squares[np.add(solution.basis.model.responses, 1)]
     if (is_hidden & (solution.rss_floor * 10.0**FEWEST_DIGITS > squares)).any():
@@ -201,8 +201,7 @@ def _is_imprecise(solution: Solution, tolerance: float = _WELL_CONDITIONED) -> b
 
 
 def _is_ill_conditioned(solution: Solution, tolerance: float = _WELL_CONDITIONED) -> bool:
-    errors = high(solution.whitened_regressors[0]) * solution.system.abs_error[0]
-    return bool(np.vdot(errors, errors) > tolerance)
+    return of_vectors(solution.whitened_regressors, solution.system.abs_error)[1] > tolerance
 
 
 def _digits_of_sums(solution: Solution) -> float:
@@ -212,9 +211,9 @@ def _digits_of_sums(solution: Solution) -> float:
 
 
 def _rss_lacks_digits(solution: Solution) -> bool:
-    small = solution.rss < _RSS_FLOORS * solution.rss_floor
-    if not np.count_nonzero(small):
+    if solution.residuals.margin >= _RSS_FLOORS:
         return False
+    small = solution.rss < _RSS_FLOORS * solution.rss_floor
     return bool((solution.hides_residuals | small & (solution.rss > 0)).any())
 
 

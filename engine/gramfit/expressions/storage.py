@@ -23,8 +23,12 @@ class Storage(NamedTuple):
     rounding: float  # How far, relatively, the type may have rounded the values.
 
 
-@functools.lru_cache(maxsize=256)
 def storage_of(arrow_type: pa.DataType) -> Storage:
+    return _NUMBERS.get(arrow_type.id) or _storage_of(arrow_type)
+
+
+@functools.lru_cache(maxsize=256)
+def _storage_of(arrow_type: pa.DataType) -> Storage:
     types, ticks, rounding = pa.types, 1, 0.0
     if kind_of(arrow_type) in (Kind.TIME, Kind.DURATION):
         unit = "ms" if types.is_date64(arrow_type) else getattr(arrow_type, "unit", None)
@@ -39,6 +43,10 @@ def storage_of(arrow_type: pa.DataType) -> Storage:
     dtype = np.dtype(f"{letter}{arrow_type.byte_width}")
     code = STORAGES.index(dtype) if dtype in STORAGES else -1
     return Storage(code, ticks, dtype.itemsize, rounding)
+
+
+# By the type's id, since hashing a type formats it as text.
+_NUMBERS = {each.id: _storage_of(each) for each in map(pa.from_numpy_dtype, STORAGES)}
 
 
 def widened(array: pa.Array) -> tuple[pa.Array, Storage]:

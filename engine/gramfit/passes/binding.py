@@ -192,7 +192,7 @@ def _parse(given: Specification, source: Source, *, is_whole: bool) -> _Parsed:
     if uses_dot(text):
         query = _query(text, options, functions, tuple(schema.names))
         schema = source.schema(query.hints)
-    parsed = _checked(query, SchemaKey(without_absent(schema) if is_whole else schema))
+    parsed = _checked(query, SchemaKey(schema), is_whole)
     return replace(parsed, functions=given.functions) if functions else parsed
 
 
@@ -233,9 +233,9 @@ def _query(
 
 
 @functools.lru_cache(maxsize=16)
-def _checked(query: _Query, key: SchemaKey) -> _Parsed:
+def _checked(query: _Query, key: SchemaKey, is_whole: bool) -> _Parsed:
     """Raises unless the schema has every column that is named."""
-    schema, used = key.schema, query.hints.columns
+    schema, used = without_absent(key.schema) if is_whole else key.schema, query.hints.columns
     check_columns((*factors_of(query.formula), *query.options.expressions()), schema.names)
     fields = [schema.field(place) for place in positions(schema.names, used, "the source")]
     folded = {*map(folded_name, used)}

@@ -15,8 +15,8 @@ import numpy as np
 from gramfit.base.caching import cached_property
 from gramfit.design.polynomials import Rational
 from gramfit.solve.basis import Row
-from gramfit.solve.double_double import high, widened
 from gramfit.solve.sparse import Sparse
+from gramfit_kernels import noise
 from gramfit_kernels.arrays import DDMatrix, DDVector, Floats
 
 
@@ -68,19 +68,13 @@ class Echelon:
 
     def noise(self, of_basis: Floats) -> Floats:
         """(systems, width): each reduced column's error, from the functions' independent ones."""
-        width = len(self.used)
-        if self._is_identity:
-            return of_basis[:, :width].copy()
-        return np.sqrt(high(self._squared(widened(of_basis**2)))[:, :width])
+        found = np.empty((len(of_basis), len(self.used)))
+        noise.of_rows(*self.forward, np.ascontiguousarray(of_basis), found)
+        return found
 
     @cached_property
     def _transposed(self) -> Sparse:
         return self.forward.transposed(self._size)
-
-    @cached_property
-    def _squared(self) -> Sparse:
-        """The squares of the reduced rows' entries, which map variances."""
-        return self.forward._replace(values=self.forward.values**2 * [[1.0], [0.0]])
 
     def _reduce(self, row: Row) -> tuple[Row, Row]:
         """The reduced row, and the combination of the original rows that was added to it."""

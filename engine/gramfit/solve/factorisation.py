@@ -40,10 +40,8 @@ class Regression(NamedTuple):
     def of(gram: DDMatrix, noise: Floats) -> Regression:
         """As `solve_normal_equations`, in a form that one product takes to another basis."""
         (inverse, aliased, method), coef, rss = solve_normal_equations(gram, noise)
-        rows, k = np.zeros(gram.shape), noise.shape[1]
-        rows[:, :k, :, :k], rows[:, k:, :, :k] = inverse, coef
-        for response in range(k, gram.shape[1]):
-            high(rows)[:, response, response] = -1.0
+        rows = np.zeros(gram.shape)
+        cholesky.border(inverse, coef, rows)
         return Regression(rows, rss, aliased, method)
 
 
@@ -117,7 +115,7 @@ def _cosines(gram: DDMatrix, noise: Floats) -> tuple[Floats, Floats]:
 
 
 def _from_diagonal(gram: DDMatrix, noise: Floats) -> Factorisation | None:
-    (a, _), (b, c) = high(gram)[:2, :2].tolist()
+    a, b, c = gram.item(0, 0, 0), gram.item(1, 0, 0), gram.item(1, 0, 1)
     if b * b > _ORTHOGONAL**2 * a * c:  # The first two columns nearly always settle it.
         return None
     cosines, scales = _cosines(gram, noise)

@@ -18,7 +18,7 @@ from gramfit.formula import Formula
 from gramfit.solve import digits
 from gramfit.solve.basis import Basis
 from gramfit.solve.double_double import added, high, widened
-from gramfit.solve.solution import Solution
+from gramfit.solve.solution import ResidualSquares, Solution
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import DDVector, Flags, Floats, Integers
@@ -144,8 +144,8 @@ class _FromEffects(Solution):
         return self._category.arranged(self._within, found.augmented_coef, found.coef)
 
     @cached_property
-    def rss(self) -> Floats:
-        return self._within.rss
+    def residuals(self) -> ResidualSquares:
+        return self._within.residuals
 
     def explained(self, response: int) -> float:
         return self._within.explained(response)
@@ -161,10 +161,6 @@ class _FromEffects(Solution):
     @property
     def weight_sum(self) -> Floats:
         return self._within.weight_sum
-
-    @cached_property
-    def rss_floor(self) -> Floats:
-        return self._within.rss_floor
 
     @cached_property
     def hides_residuals(self) -> Flags:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gramfit.solve.double_double import high, widened
 from gramfit.solve.factorisation import Regression, in_double_double, solve_normal_equations
+from gramfit.solve.rounding import of_vectors
 from gramfit.solve.sparse import as_sparse
 from gramfit_kernels import cholesky
 from gramfit_kernels.arrays import DDMatrix, Floats
@@ -27,7 +28,7 @@ def reorthogonalised(
     `rows` are those of `first` in the basis, whose Gram matrix and error bound are also given.
     """
     k, size = first.aliased.shape[1], len(abs_error)
-    if size > _MOST_FUNCTIONS or not np.square(high(rows)[:k] * abs_error).sum() > _HARMLESS:
+    if size > _MOST_FUNCTIONS or not of_vectors(rows[None, :k], abs_error[None])[1] > _HARMLESS:
         return None
     (dependent,) = in_double_double(gram, abs_error[None] * _DEPENDENT / cholesky.MARGIN).aliased
     if not dependent.any():

@@ -17,7 +17,7 @@ from gramfit.solve.sparse import Sparse
 from gramfit.sums.level_centres import Offsets
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats, noise
-from gramfit_kernels.arrays import Flags, Floats, Indices
+from gramfit_kernels.arrays import DDMatrix, Flags, Floats, Indices
 
 EPSILON = 2.0**-53
 # The rank test's margin suits float64, whose last digits cost little. For float32, a margin of 4
@@ -26,7 +26,6 @@ _FLOAT32 = 2.0**-24 * 4 / cholesky.MARGIN
 _WAVE_ERROR = 8 * EPSILON
 _PHASE_ERROR = 2.0**-103
 _MOST_PHASE_NOISE = 2.0**-15  # Large times that are whole numbers were never rounded at all.
-_MOST_ERROR = 2.0**-15  # Of a column's range: one row's large error must not alias the column.
 _SMALL_ERROR = 16 * EPSILON  # Of a variable's spread: too small to be worth a second rank test.
 _AS_FLOAT64 = 2.0**44  # Products far below the exact kernel's scale still add up in float64.
 SMALLEST_SQUARES = 1e-280  # Below this, the low words of sums underflow.
@@ -92,18 +91,15 @@ def _variable_errors(parts: _Structure, sums: Sums, row: int) -> tuple[Floats, F
 
     The STORED errors are for the rank test, and the COMPUTED ones for the count of digits.
     """
-    stored, absolute = sums.stats.stored_error, sums.stats.computed_error
     if row == column_stats.COMPUTED:
+        stored, absolute = sums.stats.stored_error, sums.stats.computed_error.copy()
         # Only times have a rounding this fine, and it comes from turning ticks into seconds.
         relative = stored * np.where(stored < EPSILON, 1 / 16, parts.computed)
     else:
-        relative = np.minimum(stored, _FLOAT32)
-        if np.count_nonzero(absolute):  # It counts in full only if it could explain the range.
-            spread = sums.stats.highest - sums.stats.lowest
-            capped = absolute.clip(max=_MOST_ERROR * spread)
-            absolute = np.where(2 * absolute < spread, capped, absolute)
+        relative, absolute = np.empty(len(parts.computed)), np.empty(len(parts.computed))
+        noise.of_variables(sums.stats.values, _FLOAT32, relative, absolute)
     if parts.rates:
-        absolute, largest = absolute.copy(), np.abs(sums.stats.extents).max(axis=0)
+        largest = np.abs(sums.stats.extents).max(axis=0)
         for slot, phase, rate in parts.rates:
             shift = rate * (max(relative[phase], _PHASE_ERROR) * largest[phase] + absolute[phase])
             absolute[slot] += min(shift, _MOST_PHASE_NOISE) if row == column_stats.STORED else shift
@@ -117,18 +113,17 @@ def of_values(
 
     The `unrounded` slots are left to `of_combinations`.
     """
-    parts, error = structure(basis), np.empty_like(norms)
+    parts, error = structure(basis), np.empty(norms.shape)
     relative, absolute = _variable_errors(parts, sums, row)
-    absolute = parts.evaluation + absolute
     if unrounded:
-        relative[unrounded], absolute[unrounded] = 0.0, parts.evaluation[unrounded]
+        relative[unrounded] = absolute[unrounded] = 0.0
     centres = sums.centres
     if basis.offsets:
         centres = centres.copy()
         centres[[variable + 1 for variable in basis.offsets]] = 0.0
     noise.of_values(
         norms, parts.variables, parts.powers, parts.divided, parts.splines, relative,
-        centres, absolute, error,
+        centres, absolute, parts.evaluation, error,
     )  # fmt: skip
     for variable, offsets in basis.offsets.items():
         n, functions = np.nonzero(parts.variables == variable + 1)
@@ -212,13 +207,22 @@ def of_combinations(
     return np.sqrt(squares)
 
 
-def of_sums(basis: Basis, sums: Sums, norms: Floats) -> Floats:
-    """d, such that d[i]·d[j] bounds the error of entry (i, j) of the Gram matrix."""
-    error = column_stats.ROUNDING * norms
+def of_sums(basis: Basis, sums: Sums, squares: Floats) -> tuple[Floats, Floats]:
+    """The norms, and d such that d[i]·d[j] bounds the error of entry (i, j) of the Gram matrix."""
+    norms, error = squares.copy(), np.empty(squares.shape)
+    noise.of_sums(norms, error)
     if np.count_nonzero(sums.stats.abs_error):
         parts = structure(basis)
         error += abs_error_in(sums, parts.slots, norms[:, parts.units])
-    return error
+    return norms, error
+
+
+def of_vectors(vectors: DDMatrix, abs_error: Floats, factor: float = 1.0) -> tuple[Floats, float]:
+    """The squared error of each system's combinations of its basis, times a factor; and the sum."""
+    assert vectors.shape[::3] == abs_error.shape
+    each = np.empty(vectors.shape[:2])
+    operands = np.ascontiguousarray(vectors), np.ascontiguousarray(abs_error)
+    return each, noise.of_vectors(*operands, factor, each)
 
 
 def of_shared_entries(basis: Basis, sums: Sums) -> Floats | float:
@@ -256,10 +260,10 @@ def abs_error_in(sums: Sums, slots: Indices | slice, root_weights: Floats) -> Fl
 
 def check_range(sums: Sums) -> None:
     """Refuse a column that varies, but so little that its squares have lost digits to underflow."""
-    layout, squares = sums.design.layout, sums.squares
-    if min(squares.tolist()) >= SMALLEST_SQUARES:
+    layout = sums.design.layout
+    if min(map(sums.dense.item, layout.diagonal.tolist())) >= SMALLEST_SQUARES:
         return
-    lowest, highest = sums.stats.extents
+    squares, (lowest, highest) = sums.squares, sums.stats.extents
     sources = {slot: source for source, slot in layout.inputs.items()}
     for slot in np.flatnonzero(squares < SMALLEST_SQUARES).tolist():
         factors = [(v + 1, 2 * power) for v, power in layout.monomials[slot] if v + 1 in sources]

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from gramfit.errors import DataError, FormulaError, LimitError
 from gramfit.formula import unparse
 from gramfit.solve import digits, far_levels, rounding
 from gramfit.solve.basis import Basis
-from gramfit.solve.double_double import high, weight_sum
+from gramfit.solve.double_double import weight_sum
 from gramfit.solve.effective_rows import EffectiveRows, Meat
 from gramfit.solve.equations import check_sums, why_no_rows
 from gramfit.solve.factorisation import rss_given
@@ -28,11 +28,17 @@ from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.smooths.curves import unpenalised
 from gramfit.solve.system import ChosenCurve, Smoothing, Solved, System
 from gramfit.sums.sums import Sums
-from gramfit_kernels import cholesky, column_stats
+from gramfit_kernels import cholesky, column_stats, noise
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats, Integers
 
 _LEAST_DF = 1e-9  # Of the effective rows. Less may be rounding error.
 _TYPICAL_SHARE = 1 / 64  # Of the bound on a sum's error, which rounding seldom passes.
+
+
+class ResidualSquares(NamedTuple):
+    rss: Floats  # Zero where it is within the rounding of the sums.
+    floor: Floats  # The least residual sum of squares that can be told from zero.
+    margin: float  # The least of rss / floor, and so 0 if any fit looks exact.
 
 
 @dataclass(frozen=True, eq=False)
@@ -262,7 +268,8 @@ class Solution:
     @cached_property
     def parameters(self) -> Floats:
         """The rank, with each smooth counted by its effective degrees of freedom."""
-        return self.rank.astype(np.float64) - sum(each.size - each.edf for each in self.smooths)
+        rank = self.rank.astype(np.float64)
+        return rank - sum(each.size - each.edf for each in self.smooths) if self.smooths else rank
 
     @cached_property
     def df_resid(self) -> Floats:
@@ -280,28 +287,32 @@ class Solution:
     @cached_property
     def coef(self) -> Floats:
         """NaN if aliased. In an exact fit, a coefficient within its rounding error is zero."""
-        coef = np.where(self.aliased[:, None], np.nan, self._coef) + 0.0
-        if np.count_nonzero(self.rss) < self.rss.size and not self.smooths:
+        coef = self._coef + 0.0
+        if np.count_nonzero(self.aliased):
+            coef = np.where(self.aliased[:, None], np.nan, coef)
+        if not self.residuals.margin and not self.smooths:
             for response, own in enumerate(coef.swapaxes(0, 1)):
                 is_rounding = np.abs(own) <= self.errors(response).exact.coef
                 own[is_rounding & (self.rss[:, response, None] == 0)] = 0.0
         return coef
 
     @cached_property
-    def rss(self) -> Floats:
-        """Zero where it is within the rounding of the sums."""
-        rss = self.solved.rss[:, :, 0].copy()
-        rss[rss <= self.rss_floor] = 0.0
-        return rss
+    def residuals(self) -> ResidualSquares:
+        solved, share = self.solved, _TYPICAL_SHARE
+        if solved.is_refined or self.rss_from_rows:
+            share = (column_stats.ROUNDING if solved.is_refined else self._residual_error) ** 2
+        floor, _ = rounding.of_vectors(solved.augmented_coef, self.system.abs_error, share)
+        rss = np.empty(floor.shape)
+        margin = noise.above_floor(np.ascontiguousarray(solved.rss), floor, rss)
+        return ResidualSquares(rss, floor, margin)
 
-    @cached_property
+    @property
+    def rss(self) -> Floats:
+        return self.residuals.rss
+
+    @property
     def rss_floor(self) -> Floats:
-        """The least residual sum of squares that can be told from zero."""
-        errors = high(self.solved.augmented_coef) * self.system.abs_error[:, None]
-        bound: Floats = np.vecdot(errors, errors)
-        if self.solved.is_refined:
-            return bound * column_stats.ROUNDING**2
-        return bound * (self._residual_error**2 if self.rss_from_rows else _TYPICAL_SHARE)
+        return self.residuals.floor
 
     @property
     def _residual_error(self) -> float:
@@ -313,7 +324,7 @@ class Solution:
     def hides_residuals(self) -> Flags:
         """Whether a fit that looks exact could have residuals that the stored values would show."""
         exact: Flags = self.rss == 0
-        if not np.count_nonzero(exact):
+        if self.residuals.margin:
             return exact
         exact &= self.df_resid[:, None] > 0
         least = digits.least_real_residuals(self.system, self.solved, self.weight_sum)
@@ -330,7 +341,7 @@ class Solution:
         """σ², the variance of a row's error at unit weight. NaN with no degrees of freedom left."""
         if self.sums.design.options.has_known_variance:
             return np.ones_like(self.rss)
-        return self.residual_variance * self.rss_scale
+        return self.residual_variance * self.rss_scale if self.effective else self.residual_variance
 
     @property
     def rss_scale(self) -> Floats:
@@ -356,7 +367,8 @@ class Solution:
     @cached_property
     def se(self) -> Floats:
         unit = np.sqrt(self._decayed_variances if self.effective else self.unit_variances)
-        unit[self.aliased] = np.nan
+        if np.count_nonzero(self.aliased):
+            unit[self.aliased] = np.nan
         se: Floats = np.sqrt(self.row_variance)[:, :, None] * unit[:, None]
         return se
 

@@ -23,8 +23,7 @@ from gramfit.solve.sparse import Sparse
 from gramfit.sums.sums import Sums
 from gramfit_kernels import cholesky, column_stats
 from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Floats
-
-_MOST_NOISE = 1e150  # Its square is finite, and exceeds that of any column that can be summed.
+from gramfit_kernels.noise import MOST_NOISE, for_rank_test
 
 
 class ChosenCurve(NamedTuple):
@@ -107,8 +106,7 @@ class System(NamedTuple):
     @staticmethod
     def of(basis: Basis, sums: Sums) -> System:
         gram, squares = basis.gram(sums)
-        norms = np.sqrt(np.abs(squares))
-        return System(basis, sums, gram, norms, rounding.of_sums(basis, sums, norms))
+        return System(basis, sums, gram, *rounding.of_sums(basis, sums, squares))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled without its basis, which is quick to make again."""
@@ -214,14 +212,15 @@ class System(NamedTuple):
     ) -> Solved:
         """As `solve`, with the errors of the `unrounded` slots left out of the rank test."""
         echelon, k, is_single = self.echelon(excluded), self.basis.width, len(self.gram) == 1
-        noise = np.hypot(self.stored_error(unrounded), self.abs_error / 8)
-        noise = echelon.noise(np.minimum(noise, _MOST_NOISE))
+        noise = self.stored_error(unrounded)
+        for_rank_test(np.ascontiguousarray(self.abs_error), noise)
+        noise = echelon.noise(noise)
         if spanned:  # Hidden columns have the same places in either order.
-            noise[:, spanned] = _MOST_NOISE
+            noise[:, spanned] = MOST_NOISE
         found = Regression.of(echelon.congruence(self.gram), noise)
         basis, dropped = echelon.to_basis(found.rows), np.count_nonzero(found.aliased)
         # If the columns span the whole basis, then its functions are independent.
-        may_depend = is_single and len(basis[0]) - dropped < self.basis.size
+        may_depend = is_single and basis.shape[1] - dropped < self.basis.size
         if may_depend and (
             better := reorthogonalised(found, basis[0], self.gram, self.abs_error[0])
         ):
@@ -265,7 +264,7 @@ def _solved(
 ) -> Solved:
     """Given the regression's rows as combinations of the model's columns, and of the basis."""
     k = aliased.shape[1]
-    rounded = high(columns)[:, :, :k].copy()
+    rounded = columns[:, :, 0, :k].copy()
     coef, augmented = rounded[:, k:], np.ascontiguousarray(basis[:, k:])
     factors = rounded[:, :k], np.ascontiguousarray(basis[:, :k])
     return Solved(aliased, coef, augmented, found.rss, *factors, repeats, found.method)

@@ -61,7 +61,8 @@ class ParquetFile:
     ) -> None:
         tail = None
         if file.size <= _ONE_READ_BYTES:
-            stream = pa.BufferReader(tail := stream.read_buffer(file.size))
+            whole = stream.read_buffer(file.size)
+            stream, tail = pa.BufferReader(whole), whole if metadata is None else None
         elif metadata is None:
             metadata = _metadata_in(tail := _read_footer(stream, file.size))
         self._file, self._stream, self._columns = file, stream, request.columns

@@ -74,11 +74,11 @@ def _latest_and_levels(state: State) -> tuple[str | None, dict[str, int]]:
 def gaps_in(ledger: Ledger) -> list[str]:
     """The signs that the state lacks a part of its data."""
     gaps = []
-    if missing := ledger.missing_shards:
+    if ledger.shards and (missing := ledger.missing_shards):
         listed = ", ".join(f"{index}/{count}" for index, count in missing[: 4 * _MOST_LISTED])
         more = ", ..." if len(missing) > 4 * _MOST_LISTED else ""
         gaps.append(f"missing {count_of(len(missing), 'shard')}: {listed}{more}")
-    if ledger.shards_disagree:
+    if ledger.listings and ledger.shards_disagree:
         gaps.append("its shards were made from different listings of the files")
     if ledger.pending:
         gaps.append("an update was interrupted, and running it again will finish it")

@@ -73,7 +73,7 @@ class Ingestion:
     def _add_with_id(
         self, state: State, source: Source, runner: Runner, id: str
     ) -> tuple[State, Update]:
-        if any(isinstance(member, FileSource) for member in members_of(source)):
+        if FileSource in map(type, members_of(source)):
             raise SourceError("Files are known by their paths, so they take no id=. Leave it out.")
         key = ID_PREFIX + id
         known = state.ledger.get(key)
@@ -149,6 +149,8 @@ class Ingestion:
         if design is None:
             given = Specification(recipe.formula, recipe.options, self.functions)
             model, source = bind(given, source)
+        elif self._reader and self._reader.design is design and not design.uses.local_times:
+            return self._reader, source
         else:
             model, source = bind_zones(Model(design, self.functions), source)
         if self._reader is None or self._reader.design is not model.design:

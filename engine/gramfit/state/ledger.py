@@ -169,10 +169,12 @@ class Ledger:
         """With these in place of any under the same keys."""
         if not entries:
             return self
-        recent = {**self._recent, **entries}
-        if len(recent) <= _MOST_RECENT:
-            return replace(self, _recent=recent)
-        return replace(self, _older={**self._older, **recent}, _recent={})
+        older, recent = self._older, {**self._recent, **entries}
+        if len(recent) > _MOST_RECENT:
+            older, recent = {**older, **recent}, {}
+        return Ledger(
+            older, self.shards, self.listings, self.pending, self.has_untracked_rows, recent
+        )
 
     def without(self, keys: Collection[str]) -> Ledger:
         if not keys:

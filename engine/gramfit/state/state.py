@@ -20,6 +20,8 @@ from gramfit.sums.sums import Sums, check_bare_texts
 from gramfit.sums.time_spans import Spans
 from gramfit_kernels.arrays import Floats
 
+_WINDOW = attrgetter("window")
+
 
 class State:
     """Until it has rows, its design is provisional: the next source is bound afresh.
@@ -96,7 +98,7 @@ class State:
     def centres(self) -> Floats | None:
         """Those of the latest sums. New sums about them merge with no move."""
         latest = with_rows(self.subtotals[-1])
-        return max(latest, key=attrgetter("window")).centres if latest else None
+        return max(latest, key=_WINDOW).centres if latest else None
 
     def plus(self, design: Design, fresh: Folds, ledger: Ledger, *, tracked: bool) -> State:
         """With more rows, and the ledger that accounts for them. May change `fresh`."""

@@ -22,7 +22,10 @@ class Update(NamedTuple):
 
     @staticmethod
     def of(added: Folds, read: tuple[str, ...] = ()) -> Update:
-        return Update(sum(fold.n for fold in added), sum(fold.dropped for fold in added), read)
+        n = dropped = 0
+        for fold in added:
+            n, dropped = n + fold.n, dropped + fold.dropped
+        return Update(n, dropped, read)
 
     def plus(self, other: Update) -> Update:
         return Update(*map(operator.add, self, other))

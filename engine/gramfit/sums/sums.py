@@ -70,7 +70,7 @@ class Sums(RowCounts):
 
     @property
     def n(self) -> int:
-        return int(self.tables[()].counts[0])
+        return self.tables[()].counts.item(0)
 
     @property
     def dense(self) -> Floats:
@@ -110,7 +110,8 @@ class Sums(RowCounts):
 
     def merge(self, other: Sums, sign: int = 1, threads: int | None = 1) -> Sums:
         """Add or subtract in place, and return self. After an error, self is of no use."""
-        assert not any(sums.offsets and sums.n for sums in (self, other)), "centred by level"
+        assert not (self.offsets and self.n), "centred by level"
+        assert not (other.offsets and other.n), "centred by level"
         self.design = self.design.joined(other.design)
         if self.window != other.window and self.n and other.n:  # The earlier rows are forgotten.
             if other.window < self.window:
@@ -142,20 +143,28 @@ class Sums(RowCounts):
             error = self.stats.abs_error[: self.design.layout.count]
             error[:] = np.hypot(error, column_stats.ROUNDING * np.sqrt(2 * self.squares))
         self.subtracted |= other.subtracted or sign < 0
+        keys = [*other.tables]
+        if sign > 0:
+            keys.remove(())
+            dense = other.tables[()]
+            self.tables[()].add_dense(other.n, move.sums((), dense) if move else dense.sums)
+        if keys or other.levels:
+            self._merge_tables(other, keys, move, sign, threads)
+
+    def _merge_tables(
+        self, other: Sums, keys: list[Key], move: Move | None, sign: int, threads: int | None
+    ) -> None:
         codes = [self.encode(label, levels.packed) for label, levels in enumerate(other.levels)]
 
         def merge_table(key: Key) -> None:
             table, part = self.tables[key], other.tables[key]
             sums = move.sums(key, part) if move else part.sums
-            if not key and sign > 0:
-                table.add_dense(other.n, sums)
-                return
             is_moved = move and self.design.layout.tables[key].pairs.any()
             rows = TableRows(part.codes(), part.counts, sums) if is_moved else part
             table.merge(rows, self.shape(key), [codes[label] for label in key], sign)
 
         is_large = threads != 1 and sum(t.size > _MANY_KEYS for t in other.tables.values()) > 1
-        for _ in in_threads(merge_table, [*other.tables], threads if is_large else 1):
+        for _ in in_threads(merge_table, keys, threads if is_large else 1):
             pass
 
     def _finish_subtraction(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -43,7 +42,7 @@ class Block:
     filtered: int = 0
     weightless: int = 0
     outside: int = 0  # Rows for which a term has no value; an error except when predicting.
-    missing: Counter[str] | None = None
+    missing: dict[str, int] | None = None
     shown: Meanings | None = None  # What the batch showed of its columns, for the model to learn.
     sampling_weights: Floats | None = None  # Of a sample: the rows that each one stands for.
     linearisation: Linearisation | None = None  # If the sweep is to find the weights.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -39,8 +38,8 @@ class Screening:
     def __init__(self, selection: Selection, batch: Batch) -> None:
         self._selection, self._batch, self._stored = selection, batch, batch.data.columns
         self._size, where = batch.data.num_rows, selection.design.where
-        evaluator = selection.model.evaluator(batch.data)
-        self._wanted = None if where is None else evaluator.keep_mask(where)
+        evaluator = selection.model.evaluator
+        self._wanted = None if where is None else evaluator(batch.data).keep_mask(where)
         self._keep = self._wanted
         self._present: dict[str, Flags] = {}  # By column, for those that rows lack.
         self._evaluated: dict[Expression, _Evaluated] = {}
@@ -55,7 +54,7 @@ class Screening:
         screen = screen or bool(self._present)
         faults = self._non_finite(arrays, inputs) if screen else []
         wanted = size if self._wanted is None else int(np.count_nonzero(self._wanted))
-        missing = Counter({n: wanted - self._count(rows) for n, rows in self._present.items()})
+        missing = {name: wanted - self._count(rows) for name, rows in self._present.items()}
         weightless = outside = 0
         # A weight is always the last input.
         if selection.sources and isinstance(weight := selection.sources[-1], Weight):
@@ -180,8 +179,7 @@ class Screening:
         for source, place in zip(selection.sources, selection.stored, strict=True):
             if place >= 0:
                 continue
-            with np.errstate(all="ignore"):
-                relative, absolute = self._bounds(source, rows)
+            relative, absolute = self._bounds(source, rows)
             if relative or absolute:
                 stats = shared.copy() if stats is shared else stats
                 slot = selection.design.layout.inputs[source]
@@ -192,23 +190,30 @@ class Screening:
     def _bounds(self, source: Input, rows: Indices) -> tuple[float, float]:
         """The relative and the absolute error of an input."""
         own = error_bounds.ULP * isinstance(source, Local)
-        (array, *_), (relative, absolute) = self._with_error(source.expression, bounded=True)
+        arrays, error = self._with_error(source.expression, bounded=True)
+        relative, absolute = error
         is_uniform = isinstance(relative, float) and isinstance(absolute, float)
         if is_uniform and (isinstance(source, Value) or not (relative or absolute)):
             return own + float(relative), float(absolute)
+        with np.errstate(all="ignore"):
+            relative, absolute = self._bounds_over_rows(source, arrays[0], error, rows)
+        return own + relative, absolute
 
+    def _bounds_over_rows(
+        self, source: Input, array: pa.Array, error: ErrorBound, rows: Indices
+    ) -> tuple[float, float]:
         def kept(sizes: Any) -> Any:
             if not len(rows) or np.size(sizes) == 1:
                 return sizes
             return sizes.take(rows, out=empty(len(rows), sizes.dtype), mode="clip")
 
-        error = ErrorBound(kept(relative), kept(absolute))
+        error = ErrorBound(*map(kept, error))
         values = kept(stored_numbers(array))
         if isinstance(source, Weight):
             return error_bounds.of_weights(error, values), 0.0
         if isinstance(source, Local):  # A B-spline's slope is at most its degree, as a rule 3.
             scales = np.take(source.scales, kept(self._intervals[source]))
-            return own + 4 * error_bounds.largest(error_bounds.total(error, values) * scales), 0.0
+            return 4 * error_bounds.largest(error_bounds.total(error, values) * scales), 0.0
         if isinstance(source, Orthogonal):  # By Markov's inequality.
             worst = error_bounds.largest(error.relative) * np.abs(source.domain).max()
             worst += error_bounds.largest(error.absolute)
