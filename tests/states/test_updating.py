@@ -145,7 +145,7 @@ def test_a_state_among_its_data_is_not_read_and_not_rewritten_for_nothing(days, 
 
 def test_options_must_agree_with_the_state(data, tmp_path):
     path = tmp_path / "state"
-    with pytest.raises(StateError, match="Give a formula"):
+    with pytest.raises(StateError, match="Give formula= to start"):
         update_state(path, data)
     update_state(path, data, formula="y ~ .", weights="w")
     assert update_state(path, data, formula="y ~ .", weights="w", where=None).n == 240
