@@ -1,45 +1,63 @@
 """Sums by key: each row's products go to the table row that its labels choose."""
 
+from typing import Any
+
 import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel, step
-from gramfit_kernels.double_double import Pair, add_product, normalise, two_product, two_sum
+from gramfit_kernels.double_double import add_product, normalise
 from gramfit_kernels.vectors import (
     Vector,
     array_at,
     fma,
     in_order,
     load_quad,
+    load_transposed,
+    negate,
     prefetch,
+    splat_quad,
     store,
     transpose,
 )
 
 _CACHED_BYTES = 1 << 18
 _STRIP = 64
-SPARE = _STRIP + 4
+_AHEAD = 32  # Rows of a large table that are fetched while as many are summed.
+SPARE = _AHEAD + 4
 _MOST_ADDITIONS = 128  # Additions to a low word before it is normalised.
 ONES = np.empty(0, np.int64)  # Stands for counts that are all 1.
 
+Slots = tuple[Any, Any, Any, Any]
+# The ways to add products, each compiled as a loop of its own so that it fits the registers.
+_ROUNDED, _BY_ONE_SLOT, _UNTAILED, _TAILED = range(4)
+
 
 @inlined
-def _product(z: Floats, a: int, b: int, r: int) -> Pair:
-    return two_product(load_quad(z, a, r), load_quad(z, b, r))
+def _tails(tail_of: Integers, slots: Slots) -> Slots:
+    a, b, c, d = slots
+    return tail_of[a], tail_of[b], tail_of[c], tail_of[d]
 
 
 @inlined
-def _with_tails(z: Floats, a: int, b: int, tail_of: Integers, r: int, low: Vector) -> Vector:
-    low = fma(load_quad(z, tail_of[np.uint64(a)], r), load_quad(z, b, r), low)
-    return fma(load_quad(z, a, r), load_quad(z, tail_of[np.uint64(b)], r), low)
+def _product(z: Floats, a: int, b: int, r: int) -> Vector:
+    return load_quad(z, a, r) * load_quad(z, b, r)
+
+
+@inlined
+def _cross_terms(z: Floats, a: int, b: int, a_tail: int, b_tail: int, r: int) -> Vector:
+    return fma(load_quad(z, a_tail, r), load_quad(z, b, r), _product(z, a, b_tail, r))
 
 
 @inlined
 def _deposit(
-    highs: Floats, lows: Floats, at: int, value: Vector, tail: Vector, renormalise: bool
+    highs: Floats, lows: Floats, at: int, a: Vector, b: Vector, tail: Vector, renormalise: bool
 ) -> None:
-    high, error = two_sum(load_quad(highs, 0, at), value)
-    low = load_quad(lows, 0, at) + (error + tail)
+    """Add a·b + tail by Knuth's two-sum, whose fused last step takes in the product's error."""
+    old = load_quad(highs, 0, at)
+    high = old + a * b
+    added = high - old
+    low = (load_quad(lows, 0, at) + (fma(a, b, negate(added)) + tail)) + (old - (high - added))
     if renormalise:
         high, low = normalise(high, low)
     store(highs, 0, at, high)
@@ -47,8 +65,57 @@ def _deposit(
 
 
 @inlined
-def _deposit_rounded(highs: Floats, at: int, value: Vector) -> None:
-    store(highs, 0, at, load_quad(highs, 0, at) + value)
+def _add_quad(
+    z: Floats,
+    slots: tuple[Slots, Slots, Slots, Slots],
+    starts: Integers,
+    rows: tuple[int, int],
+    places: tuple[int, int, int],
+    way: int,
+    renormalise: bool,
+) -> None:
+    """Add a run of rows to four entries. `slots` has the left and right factors, then their tails.
+
+    `places` has the addresses in the table's first row of the high words, of the low words, and
+    of the cache line to fetch for later rows, or 0.
+    """
+    (a, b, s, t), (high_at, low_at, fetch_at) = slots, places
+    highs, lows = (
+        array_at(high_at, (1, 2**62), np.float64),
+        array_at(low_at, (1, 2**62), np.float64),
+    )
+    for r in range(rows[0], rows[1], 4):
+        in_order()
+        at = array_at(starts.ctypes.data + 8 * r, SPARE, np.int64)
+        if fetch_at:
+            for i in range(_AHEAD, SPARE):
+                prefetch(fetch_at + 8 * at[i])
+        if way == _ROUNDED:
+            p = transpose(
+                _product(z, a[0], b[0], r), _product(z, a[1], b[1], r),
+                _product(z, a[2], b[2], r), _product(z, a[3], b[3], r),
+            )  # fmt: skip
+            for i in range(4):
+                store(highs, 0, at[i], load_quad(highs, 0, at[i]) + p[i])
+            continue
+        nothing = splat_quad(-0.0)  # Adding this compiles to nothing.
+        p, tails = load_transposed(z, a, r), (nothing, nothing, nothing, nothing)
+        if way == _BY_ONE_SLOT:
+            one = array_at(z[np.uint64(b[0])].ctypes.data + 8 * r, 4, np.float64)
+            q = splat_quad(one[0]), splat_quad(one[1]), splat_quad(one[2]), splat_quad(one[3])
+        else:
+            q = load_transposed(z, b, r)
+        if way == _TAILED:
+            tails = transpose(
+                _cross_terms(z, a[0], b[0], s[0], t[0], r),
+                _cross_terms(z, a[1], b[1], s[1], t[1], r),
+                _cross_terms(z, a[2], b[2], s[2], t[2], r),
+                _cross_terms(z, a[3], b[3], s[3], t[3], r),
+            )
+        _deposit(highs, lows, at[0], p[0], q[0], tails[0], renormalise)
+        _deposit(highs, lows, at[1], p[1], q[1], tails[1], renormalise)
+        _deposit(highs, lows, at[2], p[2], q[2], tails[2], renormalise)
+        _deposit(highs, lows, at[3], p[3], q[3], tails[3], renormalise)
 
 
 @step
@@ -101,6 +168,7 @@ def add_by_key(
         _add_one_by_key(z, pairs[0, 0] + left, pairs[0, 1], tail_of, keys, sums)
         return
     width, count, zero, repeats = len(pairs), len(keys), len(z) // 4 - 1, 0
+    untailed = zero, zero, zero, zero
     for r in range(count):
         starts[r] = 2 * width * keys[r]
     for r in range(count, count + SPARE):
@@ -111,51 +179,25 @@ def add_by_key(
     renormalise = 4 * repeats < count
     # A large table is visited a strip of rows at a time, so that their sums are fetched once.
     is_large = 16 * width * len(sums) > _CACHED_BYTES
-    strip = _STRIP if is_large and width > 4 else _MOST_ADDITIONS
+    strip = _AHEAD if is_large and width > 4 else _MOST_ADDITIONS
     for start in range(0, count, strip):
+        rows = start, min(start + strip, count)
         for e in range(0, width, 4):
-            address = sums.ctypes.data + 8 * e
-            highs = array_at(address, (1, sums.size - e), np.float64)
-            lows = array_at(address + 8 * width, (1, sums.size - e - width), np.float64)
-            a0, a1, b0, b1 = (
-                pairs[e, 0] + left,
-                pairs[e + 1, 0] + left,
-                pairs[e, 1],
-                pairs[e + 1, 1],
-            )
-            a2, a3 = pairs[e + 2, 0] + left, pairs[e + 3, 0] + left
-            b2, b3, tailed = pairs[e + 2, 1], pairs[e + 3, 1], False
-            for i in range(e, e + 4):
-                tailed |= (tail_of[pairs[i, 0] + left] != zero) | (tail_of[pairs[i, 1]] != zero)
-            for r in range(start, min(start + strip, count), 4):
-                in_order()
-                at = array_at(starts.ctypes.data + 8 * r, SPARE, np.int64)
-                if is_large:
-                    for i in range(_STRIP, SPARE):
-                        prefetch(address + 8 * (at[i] + e * exact))
-                (h0, l0), (h1, l1) = _product(z, a0, b0, r), _product(z, a1, b1, r)
-                (h2, l2), (h3, l3) = _product(z, a2, b2, r), _product(z, a3, b3, r)
-                h0, h1, h2, h3 = transpose(h0, h1, h2, h3)
-                if not exact:
-                    _deposit_rounded(highs, at[0], h0)
-                    _deposit_rounded(highs, at[1], h1)
-                    _deposit_rounded(highs, at[2], h2)
-                    _deposit_rounded(highs, at[3], h3)
-                    continue
-                if tailed:
-                    l0, l1 = (
-                        _with_tails(z, a0, b0, tail_of, r, l0),
-                        _with_tails(z, a1, b1, tail_of, r, l1),
-                    )
-                    l2, l3 = (
-                        _with_tails(z, a2, b2, tail_of, r, l2),
-                        _with_tails(z, a3, b3, tail_of, r, l3),
-                    )
-                l0, l1, l2, l3 = transpose(l0, l1, l2, l3)
-                _deposit(highs, lows, at[0], h0, l0, renormalise)
-                _deposit(highs, lows, at[1], h1, l1, renormalise)
-                _deposit(highs, lows, at[2], h2, l2, renormalise)
-                _deposit(highs, lows, at[3], h3, l3, renormalise)
+            at, p = sums.ctypes.data + 8 * e, array_at(pairs.ctypes.data + 8 * e, 8, np.uint32)
+            places = at, at + 8 * width, (at + 8 * e * exact) * is_large
+            a = p[0] + left, p[2] + left, p[4] + left, p[6] + left
+            b = np.int64(p[1]), np.int64(p[3]), np.int64(p[5]), np.int64(p[7])
+            slots = a, b, _tails(tail_of, a), _tails(tail_of, b)
+            if not exact:
+                _add_quad(z, slots, starts, rows, places, _ROUNDED, False)
+            elif slots[2] != untailed or slots[3] != untailed:
+                _add_quad(z, slots, starts, rows, places, _TAILED, renormalise)
+            elif not renormalise:
+                _add_quad(z, slots, starts, rows, places, _UNTAILED, False)
+            elif b[0] == b[1] == b[2] == b[3]:
+                _add_quad(z, slots, starts, rows, places, _BY_ONE_SLOT, True)
+            else:
+                _add_quad(z, slots, starts, rows, places, _UNTAILED, True)
         if exact and not renormalise:
             _normalise_rows(keys[start : start + strip], sums)
 

@@ -220,6 +220,28 @@ def transpose(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @_instruction
+def load_transposed(typing: Any, array: Any, rows: Any, column: Any) -> Any:
+    """`transpose` of the quads in four rows. Loading by halves spares the slowest shuffles."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        half = ir.VectorType(ir.DoubleType(), 2).as_pointer()
+        quads: list[Any] = []
+        a, b, c, d = (
+            builder.bitcast(
+                _address(context, builder, signature, (args[0], row, args[2]), _QUAD), half
+            )
+            for row in cgutils.unpack_tuple(builder, args[1])
+        )
+        for at in (0, 1):
+            p, q, r, s = (builder.load(builder.gep(x, [_INDEX(at)]), align=1) for x in (a, b, c, d))
+            joined = (_shuffle(builder, *pair, [0, 1, 2, 3]) for pair in ((p, r), (q, s)))
+            quads += _interleave(builder, *joined)
+        return context.make_tuple(builder, signature.return_type, quads)
+
+    return types.UniTuple(_QUAD, 4)(array, types.UniTuple(types.intp, 4), types.intp), emit
+
+
+@_instruction
 def array_at(typing: Any, address: Any, shape: Any, dtype: Any) -> Any:
     """The C-contiguous array at an integer address. `numba.carray` needs reference counts."""
     is_tuple = isinstance(shape, types.BaseTuple)
