@@ -15,6 +15,9 @@ DDVector = Floats  # (..., 2, n)
 DDMatrix = Floats  # (..., rows, 2, columns), so that each row is a DDVector.
 DDArray = Floats  # (2, ...)
 
+# For each byte, its bits as eight flags, which one word holds.
+BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
+
 
 def aligned_zeros(*shape: int) -> Floats:
     """Zeros that start a cache line, so that no vector of them straddles two."""

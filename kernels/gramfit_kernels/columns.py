@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
-from gramfit_kernels.compiling import kernel, step
+from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.double_double import add, multiply, normalise, two_product
-from gramfit_kernels.vectors import array_at
+from gramfit_kernels.vectors import array_at, in_order, prefetch
 
 # Fields of `inputs`.
 ADDRESS = 0
@@ -30,16 +30,28 @@ BY_USED_ROW = len(STORAGES)  # Float64 that a pass has computed, for the used ro
 LINEAR, POWERED, UNCENTRED, PHASE, WEIGHT = range(5)
 
 WIDTHS = (*(storage.itemsize for storage in STORAGES), 8)
+_AHEAD = 256
 _MAGIC = 1.5 * 2.0**52
 _MAGIC_BITS = int(np.float64(_MAGIC).view(np.int64))
 
 
+@inlined
+def _gather(source: Any, chosen: Indices, count: int, out: Any) -> None:
+    """Also fetches the rows of a later block, unless few are chosen."""
+    for first in range(0, count - 7, 8):
+        in_order()
+        eight = array_at(chosen.ctypes.data + 4 * first, 8, np.uint32)
+        prefetch(source.ctypes.data + source.itemsize * (np.int64(eight[0]) + _AHEAD))
+        for r in range(8):
+            out[np.uint64(first + r)] = source[eight[r]]
+    for r in range(count & -8, count):
+        out[r] = source[np.uint32(chosen[r])]
+
+
 @step
-def _widen(source: Any, rows: Indices, start: int, count: int, out: Floats) -> None:
+def _widen(source: Any, rows: Indices, start: int, count: int, out: Any) -> None:
     if len(rows):
-        chosen = rows[start:]
-        for r in range(count):
-            out[r] = source[np.uint32(chosen[r])]
+        _gather(source, rows[start:], count, out)
     else:
         run = source[start:]
         for r in range(count):
@@ -53,9 +65,7 @@ def _widen_integers(
     """As `_widen`, with what float64 cannot hold put in `low`; True if there was any."""
     words = array_at(low.ctypes.data, count, np.int64)
     if len(rows):
-        chosen = rows[start:]
-        for r in range(count):
-            words[r] = source[np.uint32(chosen[r])]
+        _gather(source, rows[start:], count, words)
     else:
         words = source[start:]
     # A small integer added to the bits of this float adds to its value.
@@ -95,9 +105,10 @@ def convert(
     that the division's rounding error scales with the time since then. Other columns ignore it.
     """
     address, storage, tailed = column[ADDRESS], column[STORAGE], False
-    if storage in (FLOAT64, BY_USED_ROW):
+    if storage in (FLOAT64, BY_USED_ROW):  # As words, which a processor stores twice as fast.
         listed = rows if storage == FLOAT64 else rows[:0]
-        _widen(array_at(address, size, np.float64), listed, start, count, high)
+        words = array_at(high.ctypes.data, count, np.int64)
+        _widen(array_at(address, size, np.int64), listed, start, count, words)
     elif storage == FLOAT32:
         _widen(array_at(address, size, np.float32), rows, start, count, high)
     elif storage == INT8:
@@ -128,11 +139,22 @@ def convert(
 
 
 @step
-def _is_finite(values: Any) -> bool:
+def _is_finite(values: Any, rows: Indices) -> bool:
     finite = True
-    for r in range(len(values)):
+    for r in range(0 if len(rows) else len(values)):
         finite &= abs(values[r]) < np.inf
+    for i in range(len(rows)):
+        finite &= abs(values[np.uint32(rows[i])]) < np.inf
     return finite
+
+
+@step
+def is_suspect(column: Integers, size: int, rows: Indices) -> bool:
+    """Whether the column holds a NaN or an infinity in those rows."""
+    address, storage = column[ADDRESS], column[STORAGE]
+    if storage == FLOAT32:
+        return not _is_finite(array_at(address, size, np.float32), rows)
+    return bool(storage == FLOAT64 and not _is_finite(array_at(address, size, np.float64), rows))
 
 
 @kernel("i8[2] i8 i8[1]!")
@@ -140,10 +162,7 @@ def find_suspects(inputs: Integers, size: int, suspects: Integers) -> int:
     """List the columns that hold a NaN or an infinity in any row; return how many."""
     found = 0
     for c in range(len(inputs)):
-        address, storage = inputs[c, ADDRESS], inputs[c, STORAGE]
-        if (storage == FLOAT64 and not _is_finite(array_at(address, size, np.float64))) or (
-            storage == FLOAT32 and not _is_finite(array_at(address, size, np.float32))
-        ):
+        if is_suspect(inputs[c], size, array_at(0, 0, np.int32)):
             suspects[found] = c
             found += 1
     return found

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gramfit_kernels.arrays import Flags, Indices, Integers
+from gramfit_kernels.arrays import BITS, Flags, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.vectors import array_at, prefetch
 
@@ -10,6 +10,13 @@ _AHEAD = 16
 _STRIP = 512
 _FIRST_SLOTS = 4
 _CACHED_SLOTS = 1 << 16
+
+# A word of eight flags times these has in its top byte the flags as bits, and their sum.
+_TO_BITS, _TO_SUM = np.uint64(0x0102040810204080), np.uint64(0x0101010101010101)
+_TOP_BYTE = np.uint64(56)
+# By those bits, the places of the true flags, two to a word.
+_PLACES = np.argsort(1 - BITS.view(np.uint8).reshape(256, 8), kind="stable").astype(np.int32)
+_PLACES = _PLACES[np.argsort(BITS * _TO_BITS >> _TOP_BYTE)].view(np.uint64)
 
 
 @inlined
@@ -155,28 +162,50 @@ def join_codes(first: Indices, second: Indices, tokens: Integers) -> None:
         tokens[i] = (np.int64(first[i]) << 32) | np.uint32(second[i])
 
 
-@kernel("i4[1] i4[1] i4[1] i4[1]!")
-def look_up(indices: Indices, rows: Indices, table: Indices, out: Indices) -> bool:
+def _look_up(indices: Indices | Integers, rows: Indices, table: Indices, out: Indices) -> bool:
     """out = table[indices[rows]], or table[indices] if `rows` is empty; True if none is below -1.
 
     An index outside the table takes its last entry.
     """
-    last, lowest = np.uint32(len(table) - 1), np.int32(0)
+    last, lowest = np.uint64(len(table) - 1), np.int32(0)
     for i in range(len(out)):
         index = indices[np.uint32(rows[i])] if len(rows) else indices[i]
-        out[i] = table[min(np.uint32(index), last)]
+        out[i] = table[min(np.uint64(index), last)]
         lowest = min(lowest, out[i])
     return bool(lowest >= -1)
+
+
+look_up = kernel("i4[1] i4[1] i4[1] i4[1]!")(_look_up)
+look_up_wide = kernel("i8[1] i4[1] i4[1] i4[1]!")(_look_up)
+
+
+@inlined
+def count_flags(word: np.uint64) -> int:
+    return int(np.int64(word * _TO_SUM >> _TOP_BYTE))
+
+
+@step
+def list_where(flags: Flags, wanted: bool, rows: Indices) -> int:
+    """As `list_rows`, for the flags that equal `wanted`. `rows` need only have room for those."""
+    words = array_at(flags.ctypes.data, len(flags) // 8, np.uint64)
+    flip, count, done = np.uint64(0) if wanted else _TO_SUM, 0, 0
+    while done < len(words) and count + 8 <= len(rows):
+        word, first = (words[done] ^ flip) & _TO_SUM, np.uint64(done * (8 << 32 | 8))
+        places = _PLACES[word * _TO_BITS >> _TOP_BYTE]
+        out = array_at(rows.ctypes.data + 4 * count, 4, np.uint64)
+        for i in range(4):
+            out[i] = places[i] + first
+        count, done = count + count_flags(word), done + 1
+    for r in range(8 * done, len(flags)):
+        if flags[r] == wanted:
+            rows[count], count = r, count + 1
+    return count
 
 
 @kernel("b1[1] i4[1]!")
 def list_rows(keep: Flags, rows: Indices) -> int:
     """Write the positions of the true flags to `rows`, which is as long; return how many."""
-    count = 0
-    for r in range(len(keep)):
-        rows[np.uint64(count)] = r
-        count += keep[r]
-    return count
+    return list_where(keep, True, rows)
 
 
 @kernel("i8 i8 i8 i4[1] i8")

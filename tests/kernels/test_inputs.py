@@ -38,6 +38,32 @@ def test_a_null_is_reported_only_in_a_column_that_is_asked_for():
     assert [fill_addresses(batch, [place], inputs) for place in (0, 1)] == [True, False]
 
 
+def list_complete_rows(values, absent, skipped=0, screen=False):
+    arrays = [pa.array(column, mask=mask) for column, mask in zip(values, absent, strict=True)]
+    batch = pa.record_batch(arrays, list("abc")).slice(skipped)
+    exported, places, inputs = batch.__arrow_c_array__()[1], np.arange(3), inputs_for(*values)
+    address, size = pointer_in(exported, b"arrow_array"), len(batch)
+    addresses.fill_addresses(address, places, inputs)
+    out = np.empty(size, np.bool_), np.empty(size, np.int32), np.empty(3, np.int64)
+    count = addresses.list_complete_rows(address, places, inputs, screen, *out)
+    return count >= 0 and (out[1][:count].tolist(), out[2].tolist())
+
+
+@pytest.mark.parametrize("skipped", [0, 3, 8, 13, 199])
+@pytest.mark.parametrize("share", [0.03, 0.5, 1])
+def test_complete_rows_are_those_with_no_null(skipped, share):
+    absent = np.random.default_rng(0).random((3, 203)) < [[share], [0], [share]]
+    found, absent = list_complete_rows(np.ones((3, 203)), absent, skipped), absent[:, skipped:]
+    assert found == (np.flatnonzero(~absent.any(axis=0)).tolist(), absent.sum(axis=1).tolist())
+
+
+@pytest.mark.parametrize(("row", "screen"), [(5, False), (6, True)])
+def test_a_nan_that_no_sweep_would_meet_is_reported(row, screen):
+    values, absent = np.ones((3, 99)), np.zeros((3, 99), np.bool_)
+    values[1, row], absent[0, 5] = np.nan, True
+    assert not list_complete_rows(values, absent, screen=screen)
+
+
 def append_rows(arrays, stores, held):
     return addresses.append_rows(inputs_for(*arrays), len(arrays[0]), inputs_for(*stores), held)
 

@@ -101,6 +101,12 @@ def test_an_index_outside_the_table_takes_its_last_entry():
     assert look_up(indices, table, rows=[1, 2, 4]) == ([30, -1, -1], True)
 
 
+def test_a_wide_index_is_not_cut_to_32_bits():
+    indices, out = np.int64([1, 2**32 + 1, -(2**32), 0]), np.empty(4, np.int32)
+    assert key_index.look_up_wide(indices, np.int32(ALL_ROWS), np.int32([10, 20, -1]), out)
+    assert out.tolist() == [20, -1, -1, 10]
+
+
 def list_rows(keep):
     rows = np.empty(len(keep), np.int32)
     return rows[: key_index.list_rows(keep, rows)].tolist()
@@ -108,8 +114,8 @@ def list_rows(keep):
 
 @pytest.mark.parametrize("share", [0, 0.5, 1])
 def test_the_rows_listed_are_those_kept(share):
-    keep = np.random.default_rng(0).random(100) < share
-    assert list_rows(keep) == [row for row in range(100) if keep[row]]
+    keep = np.random.default_rng(0).random(20_003) < share
+    assert list_rows(keep) == np.flatnonzero(keep).tolist()
 
 
 def gather(source, rows):

@@ -16,14 +16,12 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from gramfit.base import limits
-from gramfit_kernels.arrays import aligned_zeros
+from gramfit_kernels.arrays import BITS, aligned_zeros
 
 _LEAST_POOLED_ROWS = 8192
 _LEAST_MAPPED_ROWS = 1 << 18
 _LONG_STEP_BYTES = 256 << 20
 _BOOLEAN = pa.bool_().id
-# For each byte, its bits as eight booleans, which one word holds.
-_BITS = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little").view(np.uint64)
 
 
 def empty(rows: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
@@ -132,5 +130,5 @@ def _pack(flags: NDArray[np.bool_]) -> pa.Buffer:
 def _unpack(bitmap: pa.Buffer, offset: int, length: int) -> NDArray[np.bool_]:
     whole_bytes, skip = divmod(offset, 8)
     packed = np.frombuffer(bitmap, np.uint8, -(-(skip + length) // 8), whole_bytes)
-    words = _BITS.take(converted(packed, np.intp), out=empty(len(packed), np.uint64), mode="clip")
+    words = BITS.take(converted(packed, np.intp), out=empty(len(packed), np.uint64), mode="clip")
     return words.view(np.bool_)[skip : skip + length]

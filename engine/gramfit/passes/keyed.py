@@ -60,16 +60,21 @@ class KeyedAccumulation:
         pool, self._pool = self._pool, None
         if pool is None:
             return
-        codes, counts = pool.codes(), pool.counts
-        for key, table in self._sums.tables.items():
+        tables, finest = self._sums.tables, self._layout.finest
+        for key, table in tables.items():
             places = self._layout.in_finest(key)
-            sums = np.zeros((pool.size, 2, len(places)))
-            sums[:, :, places >= 0] = pool.sums[:, :, places[places >= 0]]
-            if key:
-                own = TableRows([codes[label] for label in key], counts, sums)
+            if not key:  # It has its count, and its other entries, from the sweeps.
+                total = Table(0, len(finest.pairs))
+                total.add(np.zeros(pool.size, np.int32), pool.counts, pool.sums)
+                sums = np.zeros((1, 2, len(places)))
+                sums[:, :, places >= 0] = total.sums[:, :, places[places >= 0]]
+                table.add_dense(0, sums)
+            elif len(tables) == 2 and len(key) == pool.width and not table.size:
+                tables[key] = pool  # It has the same keys and entries.
+            else:
+                codes = pool.codes()
+                own = TableRows([codes[at] for at in key], pool.counts, pool.sums.take(places, 2))
                 table.merge(own, self._sums.shape(key))
-            else:  # It has its count, and its other entries, from the sweeps.
-                table.add(np.zeros_like(codes[0]), np.zeros_like(counts), sums)
 
     def _pools(self, block: Block) -> bool:
         if not self._may_pool or (self._pool is None and block.count < _FEWEST_POOLED_ROWS):

@@ -4,24 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
-from gramfit.base import buffers
 from gramfit.design.layout import Layout
-from gramfit.passes.reading.block import ALL_ROWS, Block
-from gramfit.passes.reading.categories import Coder, Encode
+from gramfit.passes.reading.block import Block
+from gramfit.passes.reading.categories import Coder
 from gramfit.passes.reading.reader import Reader
 from gramfit.sums.level_centres import LevelCentres
-from gramfit.sums.levels import Levels, Values
+from gramfit.sums.levels import Levels
 from gramfit.sums.sums import Sums
 from gramfit_kernels import columns
-from gramfit_kernels.arrays import Floats, Indices, Integers
-from gramfit_kernels.key_index import look_up
+from gramfit_kernels.arrays import Floats
 from gramfit_kernels.packing import OFFSETS
-
-_SMALL_TABLE = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,37 +58,6 @@ class Origin:
 
 def coder_of(levels: Levels, reader: Reader, label: int) -> Coder:
     """Codes a label as earlier sums did, with -1 for a level that they never saw."""
-    encode: Encode = partial(levels.encode, insert=False)
-    known = levels.stored
-    if (
-        isinstance(known, np.ndarray)
-        and len(known)
-        and 0 <= known.min() <= known.max() < max(8 * len(known), _SMALL_TABLE)
-    ):
-        encode = _by_table(known, encode)
-    return Coder(encode, untyped=reader.is_untyped(label))
-
-
-def _by_table(known: Integers, by_hash: Encode) -> Encode:
-    """For levels that are small integers, which a table codes several times as fast."""
-
-    @cache
-    def table() -> Indices:
-        codes = np.full(known.max() + 2, -1, np.int32)  # The last serves all that lie outside.
-        codes[known] = np.arange(len(known), dtype=np.int32)
-        return codes
-
-    def encode(values: Values) -> Indices:
-        if not isinstance(values, np.ndarray) or 16 * len(values) < len(known):
-            return by_hash(values)
-        narrow = values
-        if values.dtype == np.int64:
-            narrow = buffers.empty(len(values), np.int32)
-            np.clip(values, -1, len(table()) - 1, out=narrow, casting="unsafe")
-        if narrow.dtype != np.int32:
-            return by_hash(values)
-        codes = buffers.empty(len(values), np.int32)
-        look_up(np.ascontiguousarray(narrow), ALL_ROWS, table(), codes)
-        return codes
-
-    return encode
+    known = stored if isinstance(stored := levels.stored, np.ndarray) else None
+    encode = partial(levels.encode, insert=False)
+    return Coder(encode, untyped=reader.is_untyped(label), known=known)

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 
+from gramfit.base import buffers
 from gramfit.design import Design
 from gramfit.design.layout import Input
 from gramfit.design.meanings import Meanings
 from gramfit.design.variables import Value
 from gramfit.expressions.storage import storage_of
+from gramfit.formula import Column
 from gramfit.passes.model import Model
-from gramfit.passes.reading.block import Block, listed
+from gramfit.passes.reading.block import ALL_ROWS, Block, listed
+from gramfit.passes.reading.categories import as_labels
 from gramfit.passes.reading.conversion import Converter
 from gramfit.passes.reading.screening import Screening
 from gramfit.passes.reading.selection import Description, Selection
 from gramfit.sources.piece import Batch
-from gramfit_kernels.addresses import fill_addresses
+from gramfit_kernels.addresses import fill_addresses, list_complete_rows
 from gramfit_kernels.arrays import Integers
+from gramfit_kernels.columns import find_suspects
 
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -44,11 +49,20 @@ class Reader(Selection):
         self._converter = Converter(design, tuple(self.places), predicting=predicting)
         self.request = self._converter.request
         self._stored_at = np.array(self.stored, np.int64)
-        self.is_plain = not (
-            self.labels or design.weights or design.forgetting or -1 in self.stored
+        sources = {label: design.labels[label].source for label in self.labels}
+        self._labels_at = {
+            label: self.places[source.name]
+            for label, source in sources.items()
+            if isinstance(source, Column)
+        }
+        self._reads_in_place = (
+            not (design.weights or design.forgetting or -1 in self.stored)
+            and len(self._labels_at) == len(self.labels)
+            and not (self.labels and any(term[1:] for term in design.formula.absorbed))
         )
+        self.is_plain = self._reads_in_place and not self.labels
         only_values = all(isinstance(s, Value) for s in self.sources)
-        self._must_screen = self.is_plain or not only_values  # Unless read where it lies.
+        self._must_screen = not (self.is_plain or only_values)
         self._last: tuple[pa.Schema, Description | None] | None = None
 
     @staticmethod
@@ -67,11 +81,15 @@ class Reader(Selection):
     def read(self, batch: Batch, *, screen: bool = True) -> Block:
         """The batch as a block. Unless told to `screen`, it may leave NaNs for a sweep to meet."""
         batch, shown = self._converter.converted(batch)
-        block = self._unscreened(batch.data, shown) if self.is_plain and not screen else None
-        return block or Screening(self, batch).block(shown, screen=screen or self._must_screen)
+        screen |= self._must_screen
+        block = self._in_place(batch.data, shown, screen) if self._reads_in_place else None
+        return block or Screening(self, batch).block(shown, screen=screen or self.is_plain)
 
-    def _unscreened(self, data: pa.RecordBatch, shown: Meanings | None) -> Block | None:
-        """The block, if the kernels can read every input where it lies and none has a null."""
+    def _in_place(self, data: pa.RecordBatch, shown: Meanings | None, screen: bool) -> Block | None:
+        """The block, if the kernels can read every input where it lies; it takes little Python.
+
+        None if a label is missing or a NaN is found, or if a filter needs more than its own mask.
+        """
         last, schema, size = self._last, data.schema, data.num_rows
         if last is None or not last[0].equals(schema):
             types = schema.types
@@ -80,14 +98,39 @@ class Reader(Selection):
             last = self._last = schema, self.describe(storages) if readable else None
         if last[1] is None or not size:
             return None
-        inputs, stats = last[1].inputs.copy(), last[1].stats
-        if (exported := point_at(data, self._stored_at, inputs)) is None:
+        inputs, where = last[1].inputs.copy(), self.design.where
+        exported, address = _exported(data)
+        is_complete = fill_addresses(address, self._stored_at, inputs)
+        if where is not None and (screen or self.labels or not is_complete):
             return None
-        if self.design.where is None:
-            return Block(size, inputs, [exported], stats, size, shown=shown)
-        rows, count = listed(self.model.evaluator(data).keep_mask(self.design.where), size)
-        filtered = size - count
-        return Block(size, inputs, [exported], stats, count, rows, filtered=filtered, shown=shown)
+        block = Block(size, inputs, [exported], last[1].stats, size, screened=screen, shown=shown)
+        for label, place in self._labels_at.items():
+            column, is_level = data.column(place), self.design.labels[label].missing_is_level
+            if column.null_count and not is_level:
+                return None
+            block.labels[label], valid = as_labels(column, missing_is_level=is_level)
+            if valid is not None:
+                return None
+        if where is not None:
+            block.rows, block.count = listed(self.model.evaluator(data).keep_mask(where), size)
+            block.filtered = size - block.count
+        elif not is_complete:
+            return self._without_nulls(block, address)
+        elif screen and find_suspects(inputs, size, np.empty(len(inputs), np.int64)):
+            return None
+        return block
+
+    def _without_nulls(self, block: Block, address: int) -> Block | None:
+        size, nulls = block.size, np.empty(len(self.stored), np.int64)
+        keep, rows = buffers.empty(size, np.bool_), buffers.empty(size, np.int32)
+        places, names = self._stored_at, self.request.columns
+        count = list_complete_rows(address, places, block.inputs, block.screened, keep, rows, nulls)
+        if count < 0:
+            return None
+        block.rows, block.count = rows[:count] if count < size else ALL_ROWS, count
+        by_place = zip(self.stored, nulls.tolist(), strict=True)
+        block.missing = Counter({names[at]: n for at, n in by_place if n})
+        return block
 
 
 @functools.lru_cache(maxsize=8)
@@ -98,6 +141,11 @@ def _shared_reader(design: Design) -> Reader:
 
 def point_at(data: pa.RecordBatch, places: Integers, inputs: Integers) -> object:
     """Point the inputs at these columns. Gives what keeps them alive, or None if one has a null."""
+    exported, address = _exported(data)
+    return exported if fill_addresses(address, places, inputs) else None
+
+
+def _exported(data: pa.RecordBatch) -> tuple[object, int]:
+    """What keeps the batch's C structure alive, and its address."""
     exported = data.__arrow_c_array__()[1]
-    found = fill_addresses(_pointer_in(exported, b"arrow_array"), places, inputs)
-    return exported if found else None
+    return exported, _pointer_in(exported, b"arrow_array")
