@@ -4,6 +4,11 @@
 class GramfitError(Exception):
     """Base of every error that a user's input can cause."""
 
+    def __init__(self, *args: object, column: str | None = None) -> None:
+        """`column` names a source's column, if the others can be read without it."""
+        super().__init__(*args)
+        self.column = column
+
 
 class FormulaError(GramfitError):
     """A formula, an expression or an option cannot be understood, or does not suit the columns."""

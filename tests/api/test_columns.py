@@ -90,6 +90,15 @@ def test_a_change_of_kind_names_the_file(tmp_path):
     assert "b.parquet" in gramfit.columns(tmp_path)["x"].problem
 
 
+def test_a_fault_is_put_down_to_its_own_column_on_any_worker(tmp_path, process_pool):
+    (tmp_path / "a.csv").write_text("x,y,z,z\n1,2,3,4\n")
+    (tmp_path / "b.csv").write_text("x,y\n5,column 'x'\n")
+    found = gramfit.columns(tmp_path, executor=process_pool)
+    assert (found["x"].problem, found["x"].highest) == (None, 5)
+    assert "b.csv" in found["y"].problem
+    assert "Rename" in found["z"].problem
+
+
 def test_a_damaged_file_is_an_error(tmp_path):
     (tmp_path / "a.csv").write_text("x,y\n1,2\n3\n4,5\n")
     with pytest.raises(SourceError, match="line 3"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -131,7 +130,8 @@ class _DescribingPass:
                     raise DataError(
                         f"Column {stored.name!r} is of type {type_name(stored.type)} in "
                         f"{origin}, but a {expected} before that. Store it alike in all the data, "
-                        "or use C()."
+                        "or use C().",
+                        column=stored.name,
                     )
                 seen[stored.name].add(_Seen.of(column))
                 if is_absent(stored):
@@ -166,15 +166,10 @@ def describe_columns(reading: Reading) -> tuple[int, list[ColumnSummary]]:
             rows, seen = reading.reduce(_DescribingPass(Request(tuple(kinds), kinds)))
             break
         except GramfitError as error:
-            at_fault = [name for name in kinds if re.search(_naming(name), str(error))]
-            if not (at_fault and reading.rereadable):
+            if error.column is None or error.column not in kinds or not reading.rereadable:
                 raise
-            problems[at_fault[0]] = str(error)
+            problems[error.column] = str(error)
     return rows, [_summary(fields[name], seen.get(name), problems.get(name)) for name in names]
-
-
-def _naming(column: str) -> str:
-    return rf"[Cc]olumn(s named)? {re.escape(repr(column))}"
 
 
 def _summary(stored: pa.Field, seen: _Seen | None, problem: str | None) -> ColumnSummary:

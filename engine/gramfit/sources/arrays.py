@@ -138,7 +138,8 @@ def _numeric_schema(names: tuple[str, ...], dtypes: tuple[np.dtype[Any], ...]) -
 def _unreadable(name: str, origin: str, error: Exception) -> SourceError:
     return SourceError(
         f"Column {name!r} of {origin} cannot be read ({error}). "
-        "Give it values of one type: numbers, text, booleans or times."
+        "Give it values of one type: numbers, text, booleans or times.",
+        column=name,
     )
 
 

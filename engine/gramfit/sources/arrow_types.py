@@ -112,7 +112,8 @@ def _pandas_labels(values: pa.Array, field: pa.Field) -> pa.Array:
     except ImportError:
         raise SourceError(
             f"Column {field.name!r} holds periods or intervals of pandas, which only pandas can "
-            "name. Install pandas."
+            "name. Install pandas.",
+            column=field.name,
         ) from None
     stored = _value_type(field)
     parameters = json.loads(

@@ -19,9 +19,10 @@ _RUN_BYTES = 16 << 20
 
 
 class MissingColumnError(SourceError):
+    column: str
+
     def __init__(self, column: str, cause: str) -> None:
-        super().__init__(column, cause)
-        self.column = column
+        super().__init__(column, cause, column=column)
 
     def __str__(self) -> str:
         return (
@@ -125,7 +126,8 @@ def positions(names: Sequence[str], wanted: Sequence[str], origin: str) -> list[
             raise MissingColumnError(name, f"There is no column {name!r} in {origin}. {remedy}")
         if len(places) < len(names) and names.index(name) != places[name]:
             raise SourceError(
-                f"There is more than one column {name!r} in {origin}. Rename all but one."
+                f"There is more than one column {name!r} in {origin}. Rename all but one.",
+                column=name,
             )
     return [places[name] for name in wanted]
 

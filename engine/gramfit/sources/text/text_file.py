@@ -83,7 +83,9 @@ class TextFile:
                 known = ", ".join(map(repr, held[:20]))
                 raise MissingColumnError(name, f"{file} has no column {name!r}. It holds {known}.")
             if self._options.names.count(name) > 1:
-                raise SourceError(f"{file} has several columns named {name!r}. Rename one.")
+                raise SourceError(
+                    f"{file} has several columns named {name!r}. Rename one.", column=name
+                )
         # Where no column is wanted, one is read all the same, to count the rows.
         columns = list(map(self._sample.column, names or held[:1]))
         syntax, totals = self._syntax, None
@@ -112,7 +114,7 @@ def _batches(
         line, _ = list(syntax.rows(block))[row]
         value = re.sub(r"(?s)(.{60}).+", r"\1…", unread[row].as_py())
         place = f"{syntax.name}, line {line}: column {name!r}"
-        raise DataError(f"{place} holds {value!r}, {complaint(value)}") from None
+        raise DataError(f"{place} holds {value!r}, {complaint(value)}", column=name) from None
     schema = pa.schema(c.field(cells[c.name], a.type, block) for c, a in read)
     data = pa.record_batch([a for _, a in read], schema=schema) if names else pa.record_batch(cells)
     if check:
