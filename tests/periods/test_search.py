@@ -127,9 +127,19 @@ def test_a_power_is_right_unless_a_note_says_that_the_phases_bunch(night, harmon
 
 def test_a_refusal_names_bunched_phases_and_not_long_periods():
     rng = np.random.default_rng(0)
-    rows = {"t": rng.integers(0, 60, 100) + rng.uniform(0, 0.1, 100), "y": rng.normal(size=100)}
+    rows = {"t": rng.integers(0, 20, 100) + rng.uniform(0, 0.1, 100), "y": rng.normal(size=100)}
     with pytest.raises(gramfit.GramfitError, match="phases bunch"):
         search(rows, harmonics=5, periods=(0.999, 1.001))
+
+
+def test_a_search_of_nightly_data_may_end_at_one_day():
+    rng = np.random.default_rng(0)
+    t = rng.integers(0, 60, 100) + rng.uniform(0, 0.1, 100)
+    rows = {"t": t, "y": rng.normal(np.sin(2 * np.pi * t / 0.37), 0.1)}
+    found = search(rows, harmonics=4, periods=(0.2, 1))
+    assert found.best == pytest.approx(0.37, rel=1e-3)
+    assert "phases bunch" in str(found)
+    assert "phases bunch" in str(search(rows, harmonics=5, periods=(0.999, 1.001)))
 
 
 def test_a_range_may_end_where_a_wave_vanishes_or_is_in_the_formula():
@@ -389,6 +399,11 @@ def test_the_command_prints_and_draws(tmp_path, capsys):
     assert printed["best"] == pytest.approx(0.7, rel=1e-3)
     assert printed["false_alarm"] is None
     assert "Periodogram of y ~ 1" in (tmp_path / "power.svg").read_text("utf-8")
+
+
+def test_the_command_spells_a_range_as_the_shell_does(capsys):
+    assert run(["periodogram", "y ~ 1", "a.csv", "--time", "t", "--periods", "5", "1"]) == 1
+    assert "--periods 0.1 50, say, or --periods 1h 10d" in capsys.readouterr().err
 
 
 def test_the_plot_shows_the_highest_power_of_crowded_periods():

@@ -298,6 +298,6 @@ def _range_of(periods: Any) -> tuple[float, float]:
     if not 1e-40 < shortest < longest < 1e40:
         raise FormulaError(
             "periods= must be the shortest and then the longest, both finite and above zero. "
-            'Write such as (0.1, 50), or ("1h", "10d") for times.'
+            'Write periods=(0.1, 50), say, or periods=("1h", "10d") for times.'
         )
     return shortest, longest

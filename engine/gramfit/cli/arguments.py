@@ -140,6 +140,7 @@ _PHRASES = {
     r"\bas update_state does": "as `gramfit update` does",
     r"gramfit\.load(_model)?\(path\)(\.solve\(\))?, or (with )?": "",
     r"Set names=None, or names= on the command line": "Give --csv names=",
+    r'periods=\("?([\w.]+)"?, "?(\w+)"?\)': r"--periods \1 \2",
     r"Write it as in Python:": "Write it as",
 }
 

@@ -226,6 +226,8 @@ class Spectrum:
     def check_longest_period(self) -> None:
         """Refuse periods so long that rounding would decide their power."""
         band = self.band
+        if band.span * band.lowest > limits.SEARCH_COLUMNS:
+            return  # No trend follows so many cycles. Any phases that bunch get a note instead.
 
         def is_resolved(period: float) -> bool:
             # Just inside the range, as its very end may be a period at which a wave vanishes.
