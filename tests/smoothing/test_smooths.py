@@ -329,6 +329,23 @@ def test_a_level_with_one_value_has_no_curve_to_predict_from():
         found.predict({"x": [0.7], "g": "b"})
 
 
+@pytest.mark.parametrize(
+    ("formula", "is_noted"),
+    [
+        ("y ~ x + s(x, sp=1e12)", False),
+        ("y ~ x + s(x)", False),
+        ("y ~ s(x)", False),
+        ("y ~ s(x) | x", True),
+        ("y ~ s(x) + C(x)", True),
+        ("y ~ s(x, period=12) | x", True),
+    ],
+)
+def test_only_a_smooth_that_other_terms_span_is_said_to_have_nothing_to_explain(formula, is_noted):
+    x = np.repeat(np.arange(12.0), 10)
+    found = gramfit.fit(formula, {"x": x, "y": x + np.resize([-1, 1], 120)})
+    assert any("leave nothing" in note for note in found.notes) == is_noted
+
+
 def test_parts_and_derivatives_of_a_smooth_are_predicted():
     found = fit("y ~ u + s(x) + s(t, period=24)")
     part = found.predict(ROWS, terms=["s(x)"]) - found["Intercept"]

@@ -17,7 +17,6 @@ from gramfit.sums.sums import Sums
 from gramfit_kernels import column_stats
 
 _MAGNIFIED = 1e-12  # Of the response. A smaller error is that of any exact fit.
-_EMPTY = 1e-3  # Effective degrees of freedom.
 _FULL = 0.95  # Of the most degrees of freedom that a smooth can have.
 _CROWDED = 2 / 3  # Of the rows, between two adjacent knots.
 _FEW_KNOTS = 6  # Fewer are crowded by ordinary rows.
@@ -94,7 +93,7 @@ def _on_splines(solution: Solution) -> Iterator[str]:
             f"Nearly all the basis of {listed(names, 4)} is in use, so it may miss finer detail. "
             "Raise k, and see whether the fit changes."
         )
-    if names := [s.name for s in smooths if s.edf < _EMPTY and not s.margins[0].cyclic]:
+    if names := [s.name for s in smooths if s.is_aliased]:
         yield (
             f"The rows leave nothing for {listed(names, 4)} to explain that other terms or fixed "
             "effects do not, or its variable has one value there."

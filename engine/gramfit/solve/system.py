@@ -43,6 +43,7 @@ class Smoothing(NamedTuple):
     edf: float  # The effective degrees of freedom.
     sp: tuple[float, ...]  # For each margin.
     constraints: Floats  # The rows of its null space, times its Gram matrix. They centre it.
+    is_aliased: bool  # Whether, on these rows, the unpenalised terms and fixed effects span it.
 
     @property
     def size(self) -> int:

@@ -32,6 +32,7 @@ _WEAKEST = 1e-10
 _MOST_ERROR = 1e-5  # Of float64, before the strengths are chosen again in double-double.
 _ROUGH = 1e-2  # With more error, even their scan is repeated.
 _ALWAYS_DENSE, _MOST_DENSE = 64, 1000  # Coefficients.
+_SPANNED = 1e-9  # Of a curve's sums of squares. If no more is left, other columns span it.
 _DOMINANT = 0.05  # One row's share of all the weight.
 _ROUNDING = 1e-14  # A smaller cosine is what the subtraction of other levels' sums has left.
 
@@ -160,14 +161,17 @@ class Smoothed(Solved):
             (curve, trial.sp[penalties.curve_of == at]) for at, curve in enumerate(curves)
         ]
         found, hidden = {}, basis.shown.start
+        unexplained = products.diagonal() - (cross**2).sum(axis=0)
         for place, (at, curve) in enumerate(zip(order, curves, strict=True)):
             mine = penalties.curve_of == place
             edf = max(float(trial.edf[mine].sum()), 0.0) + int((~lost[at]).sum())
             sp = (m.sp or s for m, s in zip(curve.margins, trial.sp[mine].tolist(), strict=True))
             shown = slice(curve.columns.start - hidden, curve.columns.stop - hidden)
+            is_spanned = unexplained[curve.columns].sum() <= _SPANNED * squares[curve.columns].sum()
             found[at] = Smoothing(
-                curve.name, curve.term, curve.margins, shown, edf, tuple(sp), constraints[at]
-            )
+                curve.name, curve.term, curve.margins, shown, edf, tuple(sp), constraints[at],
+                is_aliased=bool(is_spanned and lost[at].all()),
+            )  # fmt: skip
         self.smooths = tuple(found[at] for at in sorted(found))
 
     def penalty(self, coef: Floats) -> float:
