@@ -63,6 +63,12 @@ def test_information_criteria_differ_by_chi_squared(rows):
     assert large.anova()["z"].p == pytest.approx(stats.chi2.sf(gain, 1))
 
 
+def test_the_log_likelihood_is_that_of_the_standardised_residuals(rows):
+    standardised = reference("y ~ x", rows).resid / rows.err
+    expected = stats.norm.logpdf(standardised).sum()
+    assert gramfit.fit("y ~ x", rows, **KNOWN).loglik == pytest.approx(expected, rel=1e-12)
+
+
 def test_groups_and_saved_states_keep_the_kind(rows, tmp_path):
     gramfit.Accumulator("y ~ x", by="g", **KNOWN).update(rows).save(tmp_path / "state")
     fits = gramfit.load(tmp_path / "state").solve_many()

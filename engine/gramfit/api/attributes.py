@@ -197,7 +197,7 @@ class FitAttributes:
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood."""
+        """The log-likelihood. Least squares leaves out ½·Σ log w, so compare at equal weights."""
         return hypotheses.loglik(self._estimates)
 
     @property
