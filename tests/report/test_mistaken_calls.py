@@ -38,6 +38,8 @@ MISTAKES = {
     "frame.iloc[[i]]": lambda: gramfit.fit("y ~ x", FRAME).predict(FRAME.iloc[0]),
     "gives null in a table": lambda: gramfit.fit("y ~ g", FRAME).predict(FRAME, unseen="null"),
     "Leave out unseen=": lambda: gramfit.fit("y ~ g", FRAME).score(FRAME, unseen="nan"),
+    "'z', which the plot needs": lambda: gramfit.fit("y ~ x", ROWS).plot("residuals", ROWS, x="z"),
+    "not joined by commas": lambda: gramfit.fit("y ~ x", FRAME).predict_table(FRAME, keep="g,y"),
     "g has 'c'": lambda: gramfit.fit("y ~ g", FRAME).score(FRAME.assign(g="c")),
 }
 

@@ -34,7 +34,7 @@ def checked_target(path: str | os.PathLike[str], given: Any, source: Source) -> 
     named = Path(os.path.expanduser(text))
     target = Path(os.path.realpath(named))
     if {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".arrow", ".feather"} & {*named.suffixes}:
-        raise SourceError(f"Predictions are Parquet, which {text} belies. End it in .parquet.")
+        raise SourceError(f"Predictions are written as Parquet. End {text} in .parquet instead.")
     if os.path.exists(target):
         if not target.is_file():
             raise SourceError(f"{text} is not a regular file. Give the name of a file to write.")

@@ -54,6 +54,7 @@ class Predictor:
         derivative: str | None = None,
         terms: SomeTerms | None = None,
         scoring: bool = False,
+        kept_for: str = "keep= names",
     ) -> None:
         """`keep` adds columns to read. A text file's `verbatim` ones stay text, unless needed.
 
@@ -119,7 +120,7 @@ class Predictor:
             self._reader, self._residual_reader = self._residual_reader or self._reader, None
         require_columns(needed, names, "residuals need", "Add it, or do without residuals.")
         require_columns(weights, names, "a prediction interval needs", "Add each row's weight.")
-        require_columns(keep, stored, "keep= names", "Check the name.")
+        require_columns(keep, stored, kept_for, "Check the name.")
         columns = tuple(dict.fromkeys([*needed, *weights, *keep]))
         self.request: Request = replace(
             hints,
@@ -282,4 +283,6 @@ def require_columns(wanted: Iterable[str], names: list[str], purpose: str, remed
         if name not in present:
             nearest = suggest(name, names)
             hint = f" The nearest name is {nearest!r}." if nearest else ""
+            if "," in name:
+                hint = " Give several names separately, not joined by commas."
             raise SourceError(f"There is no column {name!r}, which {purpose}. {remedy}{hint}")

@@ -230,7 +230,9 @@ def residual_predictor(estimates: Estimates, source: Source, keep: Sequence[str]
     design = estimates.model.design
     time = design.forgetting.time.expression if design.forgetting else None
     weights = columns_of(*filter(None, [design.weights, time]))
-    return Predictor(estimates, source, keep=[*keep, *weights], residuals=True)
+    return Predictor(
+        estimates, source, keep=[*keep, *weights], residuals=True, kept_for="the plot needs"
+    )
 
 
 def thinned(estimates: Estimates, predicted: Predicted) -> Predicted:

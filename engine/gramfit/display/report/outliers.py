@@ -142,7 +142,7 @@ def _safe_distance(near: float, far: float, sd: float) -> float:
 
 
 def _phrase(expression: Expression, extreme: Extreme, is_time: bool) -> str:
-    value = f"{extreme.value:,.{max(6, _decimals(extreme) + len(f'{extreme.value:.0f}'))}g}"
+    value = f"{extreme.value:,.{max(6, max(_decimals(extreme), 0) + len(f'{extreme.value:.0f}'))}g}"
     if abs(extreme.value) >= 1e15:
         value = f"{extreme.value:.6g}"
     side = "above" if extreme.offset > 0 else "below"
