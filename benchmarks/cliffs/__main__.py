@@ -9,6 +9,7 @@ from benchmarks import remove_handicaps
 from benchmarks.cliffs import machine
 from benchmarks.cliffs.cases import PREAMBLE
 from benchmarks.cliffs.measuring import LIMIT, Outcome, measure
+from gramfit_kernels.compiling import compile_all
 
 
 def seeds(text: str) -> range:
@@ -26,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "seeds", nargs="*", type=seeds, default=[range(200)], help="such as 7 or 0:200, the default"
     )
-    add("--cap", type=float, default=3, help="seconds of processor time after which a case stops")
+    add("--cap", type=float, default=3, help="processor seconds past its limit to stop a case")
     add(
         "--wall",
         action="store_true",
@@ -48,6 +49,7 @@ def main() -> int:
     remove_handicaps()  # They are read when NumPy loads, so the cases run in a new process.
     outcomes = []
     with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.apply(compile_all)
         prices = pool.apply(machine.measured)._asdict()
         print(
             "Nanoseconds:", ", ".join(f"{name} {1e9 * cost:.3g}" for name, cost in prices.items())

@@ -46,8 +46,8 @@ def _names(count):
     return pa.array([f"name-{code:06}" for code in range(count)])
 
 
-def numbered(count):
-    return " + ".join(f"x{index}" for index in range(count))
+def numbered(count, stem="x"):
+    return " + ".join(f"{stem}{index}" for index in range(count))
 
 
 def rows_of(
@@ -64,7 +64,7 @@ def rows_of(
 ):
     """A table of the named columns and of regressors x0, x1..., sorted by `order`.
 
-    The names say what they hold. z is an instrument for x0, and y, y1... are responses. t is in
+    The names say what they hold. z is an instrument for x0, and y, y0... are responses. t is in
     days, `when` is the same as a timestamp, and `period` the same in `levels["period"]` steps. u is
     uniform and w positive. Any other name in `levels` is a label with so many levels.
     """
@@ -104,6 +104,12 @@ def _polars(table):
     return pl.DataFrame(table)
 
 
+def _duckdb(table):
+    import duckdb
+
+    return duckdb.from_arrow(table)
+
+
 def _without_dictionaries(table):
     types = (getattr(field.type, "value_type", field.type) for field in table.schema)
     return table.cast(pa.schema(zip(table.column_names, types, strict=True)))
@@ -140,6 +146,9 @@ IN_MEMORY = {
     "small batches": _in_small_batches,
     "pandas": lambda table: table.to_pandas(),
     "polars": _polars,
+    "lazy polars": lambda table: _polars(table).lazy(),
+    "duckdb": _duckdb,
+    "arrays": lambda table: {name: table[name].to_numpy() for name in table.column_names},
 }
 # By the name of the file or the folder.
 ON_DISK = {
@@ -164,7 +173,7 @@ def stored(table, kind, folder):
 def decode(source):
     """What pyarrow does to give the source's rows as batches, for the estimate."""
     if not isinstance(source, str):
-        pa.table(source)
+        pa.table(source.collect() if hasattr(source, "collect") else source)
         return
     kind = Path(source).suffix[1:] or "parquet"
     for _ in ds.dataset(source, format=kind, partitioning="hive").to_batches(use_threads=False):

@@ -15,7 +15,6 @@ from benchmarks.cliffs import inputs, machine, work
 from benchmarks.cliffs.cases import PREAMBLE, Case, draw
 from benchmarks.contestants.by_hand import CORES
 from gramfit.errors import GramfitError
-from gramfit_kernels.compiling import before_compiling
 
 LIMIT = 3  # The most that a case may take, over its estimate.
 
@@ -47,7 +46,7 @@ def measure(seed: int, cap: float, wall: bool) -> Outcome:
             if _time(case.set_up, names, 4 * cap, wall)[1]:
                 return outcome._replace(verdict="CAPPED", detail="in the set-up")
             estimate = _estimate(case, names) / (CORES if wall else 1)
-            modules = len(sys.modules)
+            modules, cap = len(sys.modules), cap + LIMIT * estimate * (CORES if wall else 1)
             seconds, capped = _time(case.call, names, cap, wall)
             # The first run may have loaded kernels or modules, or met a busy machine.
             if seconds > LIMIT * estimate and (not capped or len(sys.modules) > modules):
@@ -72,17 +71,12 @@ def _estimate(case: Case, names: dict) -> float:
 
 
 def _time(code: str, names: dict, cap: float, wall: bool) -> tuple[float, bool]:
-    """The seconds, and whether the cap of processor time ended the run. Compiling is not timed."""
+    """The seconds, and whether the cap of processor time ended the run."""
 
     def stop(*_):
-        if not compiled:
-            raise _OverCap
+        raise _OverCap
 
-    def note_compiling():
-        compiled.append(True)
-
-    clock, compiled, capped = time.perf_counter if wall else time.process_time, [], True
-    before_compiling.append(note_compiling)
+    clock, capped = time.perf_counter if wall else time.process_time, True
     signal.signal(signal.SIGPROF, stop)
     start = clock()
     try:
@@ -92,7 +86,4 @@ def _time(code: str, names: dict, cap: float, wall: bool) -> tuple[float, bool]:
             capped = False
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-        before_compiling.remove(note_compiling)
-    if compiled and "stored(" not in code:
-        return _time(code, names, cap, wall)
     return clock() - start, capped

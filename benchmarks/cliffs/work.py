@@ -43,6 +43,7 @@ class Shape:
     batches: int = 1
     responses: int = 1
     absorbed: list[int] = field(default_factory=list)
+    slopes: int = 0  # The levels of the fixed effect that has a slope too.
     clusters: list[int] = field(default_factory=list)  # Or periods.
     groups: int = 1
     lags: int = 0
@@ -82,14 +83,17 @@ def _by_key(visits: float, entries: float, keys: float) -> Counter[str]:
     return Counter(scatter=visits * (1 + entries / 2), miss=misses, value=2 * keys * entries)
 
 
+def calls_of_pass(shape: Shape) -> int:
+    return PASS_CALLS + shape.batches * (BATCH_CALLS + 2 * len(shape.terms) + shape.total("dense"))
+
+
 def _evaluation(shape: Shape) -> Counter[str]:
     """One reading of the rows, and the model's columns on them."""
     per_row = Counter(
         value=shape.dense + 2 * shape.total("nonzero"), function=shape.total("functions")
     )
     per_row["product"] = EXACT * shape.total("series")
-    calls = PASS_CALLS + shape.batches * (BATCH_CALLS + 2 * len(shape.terms) + shape.total("dense"))
-    return times(shape.rows, per_row) + Counter(reading=1, call=calls)
+    return times(shape.rows, per_row) + Counter(reading=1, call=calls_of_pass(shape))
 
 
 def summing(shape: Shape) -> Counter[str]:
@@ -101,6 +105,9 @@ def summing(shape: Shape) -> Counter[str]:
         work += _by_key(rows, dense**2 / 2 + crossed, groups)
     else:
         work["product"] += rows * (dense**2 / 2 + EXACT * crossed)
+    if shape.slopes:  # Its products with the other columns and effects, and their elimination.
+        work += _by_key(rows, shape.nonzero + len(shape.absorbed), groups * shape.slopes)
+        work["product"] += EXACT * groups * shape.slopes * shape.size**2 / 2
     keyed = [(term.sparse, term.nonzero) for term in shape.terms if term.sparse]
     keyed += [(levels, 1) for levels in shape.absorbed]
     for index, (levels, nonzero) in enumerate(keyed):
@@ -172,6 +179,14 @@ def fitting(shape: Shape) -> Counter[str]:
     ahead = max((term.looks_ahead for term in shape.terms), default=0)
     work += times(ahead, Counter(reading=1, scatter=shape.rows, call=PASS_CALLS))
     return work + errors(shape)
+
+
+def reporting(shape: Shape) -> Counter[str]:
+    """A test solves again at most, and a table has a few numbers for each coefficient."""
+    lines = shape.groups * shape.size + sum(shape.absorbed)
+    return solving(shape) + Counter(
+        product=EXACT * shape.size**3 / 3, write=8 * lines, function=20 * lines
+    )
 
 
 def searching(shape: Shape, cycles: int, harmonics: int) -> Counter[str]:
