@@ -171,3 +171,9 @@ def test_groups_get_the_note_but_no_filter_that_might_remove_one(rows, tmp_path)
         assert each.to_dict()["notes"] == [*each.notes]
         assert "Far-out" in str(each)
         assert not pasted(each)
+
+
+def test_the_faded_start_of_a_trend_is_not_far_out():
+    t = np.arange(ROWS) / 10
+    rows = {"t": t, "y": np.random.default_rng(0).normal(t)}
+    assert not gramfit.Accumulator("y ~ t", half_life=30, time="t").update(rows).solve().notes

@@ -58,7 +58,7 @@ def notes_of(estimates: Estimates) -> tuple[str, ...]:
 
 
 def outliers_in(sums: Sums, terms: Iterable[Term], responses: Term) -> Outliers | None:
-    if sums.subtracted:  # The ranges would include the rows that are gone.
+    if sums.subtracted or sums.design.forgetting:  # The ranges include rows that are gone or faded.
         return None
     predictors = set(columns_of(*chain(*terms)))
     used = predictors.union(columns_of(*responses))
