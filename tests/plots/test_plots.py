@@ -242,6 +242,16 @@ def test_cycles_too_fast_to_draw_are_shaded_over_their_range():
     assert (y - x / 500).mean() == pytest.approx(0, abs=0.01)
 
 
+def test_dates_do_not_collide_in_a_narrow_panel():
+    days, y = np.arange(365), np.random.default_rng(0).normal(size=365)
+    data = {"t": np.datetime64("2010-01-01") + days, "z": days % 7, "y": y}
+    figure = gramfit.fit("y ~ te(t, z, k=4)", data).plot()
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_xticklabels()]
+    assert len(boxes) >= 3
+    assert np.min([b.x0 for b in boxes[1:]] - np.array([b.x1 for b in boxes[:-1]])) > 10
+
+
 def test_a_generalised_model_has_no_quantile_plot():
     with pytest.raises(gramfit.GramfitError, match="not meant to be normal"):
         gramfit.fit("w ~ x", FEW, family="poisson").plot("qq", FEW)

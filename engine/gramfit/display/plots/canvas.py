@@ -25,6 +25,7 @@ SERIES = (DATA, MODEL, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#
 WIDTH, HEIGHT = 7.2, 4.4  # Inches.
 _DOTS_PER_INCH, _SCREEN_DOTS_PER_INCH = 200, 110
 _LETTERS_AN_INCH = 15.5  # Of a caption.
+_NARROW = 4.5  # Inches, in which the names of twelve months would collide.
 _TWO_LINES: dict[str, Any] = {"max_lines": 2, "placeholder": " ..."}
 _LIKE_RANGES = 3  # Two axes whose ranges are within this factor are taken to have like units.
 
@@ -106,10 +107,14 @@ class Canvas:
         self.format_dates()
 
     def format_dates(self) -> None:
-        from matplotlib.dates import ConciseDateFormatter, DateLocator
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DateLocator
 
         for axis in (self.ax.xaxis, self.ax.yaxis):
             if isinstance(locator := axis.get_major_locator(), DateLocator):
+                is_narrow = axis is self.ax.xaxis and self._line < _NARROW * _LETTERS_AN_INCH
+                if is_narrow and isinstance(locator, AutoDateLocator):
+                    locator = AutoDateLocator(locator.tz, 3, 8)  # type: ignore[no-untyped-call]
+                    axis.set_major_locator(locator)
                 axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
     def label(self, title: str, caption: str, x: str, y: str) -> None:
