@@ -41,6 +41,15 @@ def test_many_periods_print_briefly_and_keep_their_names(rows, periods, first):
     assert fit.to_dict()["names"] == list(fit.names)
 
 
+def test_a_name_can_be_pasted_as_it_is_shown(rows):
+    term = f"harmonics(t, periods={PERIODS})"
+    fit, shown = gramfit.fit(f"y ~ {term} + g", rows), "harmonics(t, ...)"
+    assert fit[f"{shown}[cos(2.1)]"] == fit.coef[1]
+    assert fit.anova()[shown] == fit.anova()[term]
+    assert fit.wald(shown).f == fit.wald(term).f
+    assert (fit.predict(rows, terms=shown) == fit.predict(rows, terms=term)).all()
+
+
 @pytest.mark.parametrize(
     ("names", "parts"),
     [

@@ -21,6 +21,7 @@ from gramfit.api.keywords import (
 )
 from gramfit.api.score import NOT_FOR_SCORES, Score, score_of
 from gramfit.api.tables import FitTables
+from gramfit.base.phrases import matching_name
 from gramfit.design import Design
 from gramfit.display import plots, report
 from gramfit.display.plots import PlotKind
@@ -83,8 +84,8 @@ class Fit(FitTables, FitHypotheses):
         return {each.response_name: Fit(each) for each in self._estimates.first_stage}
 
     def __getitem__(self, name: str) -> float:
-        if name not in self.names:
-            nearest = suggest(str(name), self.names)
+        if (name := matching_name(str(name), self.names)) not in self.names:
+            nearest = suggest(name, self.names)
             hint = f"Did you mean {nearest!r}?" if nearest else "See `names` for those it has."
             raise UnknownTermError(f"The fit has no coefficient {name!r}. {hint}")
         return float(self._estimates.coef[self.names.index(name)])

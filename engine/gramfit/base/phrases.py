@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import zip_longest
 
 _NAME_WIDTH, _FORMULA_WIDTH = 60, 250
@@ -47,6 +47,15 @@ def shortened(names: Iterable[str], width: int = _NAME_WIDTH) -> list[str]:
             for name in group:
                 near = {*range(len(name))[max(first - _CONTEXT, 0) : first + 2 * _CONTEXT]}
                 kept[name] = [*range(len(name))] if near <= {*kept[name]} else [*near, *kept[name]]
+
+
+def matching_name(text: str, names: Collection[str]) -> str:
+    """The only name that the text spells, whole or shortened and with any spaces, or the text."""
+    if text in names:
+        return text
+    spellings = zip(names, shortened(names) if _GAP in text else names, strict=True)
+    alike = [name for name, shown in spellings if shown.replace(" ", "") == text.replace(" ", "")]
+    return alike[0] if len(alike) == 1 else text
 
 
 def short_formula(text: str) -> str:

@@ -9,6 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from gramfit.base.phrases import matching_name
 from gramfit.design.factors import Categorical
 from gramfit.errors import DataError, FormulaError
 from gramfit.estimators.covariance import Classical
@@ -32,7 +33,6 @@ from gramfit.inference.significance import (
     columns_by_name,
     columns_by_term,
     joint_test,
-    matching_name,
     no_test,
     require_no_instruments,
     require_no_smooths,

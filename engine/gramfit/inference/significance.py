@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 
 import numpy as np
 
@@ -38,12 +37,6 @@ def columns_by_term(estimates: Estimates) -> dict[str, list[int]]:
 
 def term_name(term: Term) -> str:
     return ":".join(map(name_of, term))
-
-
-def matching_name(text: str, names: Collection[str]) -> str:
-    """The only name that differs from the text by spaces alone, or else the text."""
-    alike = [name for name in names if name.replace(" ", "") == text.replace(" ", "")]
-    return alike[0] if len(alike) == 1 else text
 
 
 def restrictions_of(estimates: Estimates) -> Restrictions:

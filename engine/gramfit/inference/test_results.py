@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gramfit.base.phrases import listed, short_formula, shortened
+from gramfit.base.phrases import listed, matching_name, short_formula, shortened
 from gramfit.base.terminal import columns, printable
 from gramfit.errors import GramfitError
 
@@ -103,7 +103,7 @@ class Anova:
 
     def __getitem__(self, term: str) -> AnovaRow:
         rows = {row.term: row for row in self.rows}
-        if term not in rows:
+        if (term := matching_name(str(term), rows)) not in rows:
             raise UnknownTermError(f"The table has no row {term!r}. It has {listed(rows)}.")
         return rows[term]
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gramfit.base.phrases import listed
+from gramfit.base.phrases import listed, matching_name
 from gramfit.errors import FormulaError
 from gramfit.estimators.estimates import Estimates
-from gramfit.inference.significance import columns_by_term, matching_name
+from gramfit.inference.significance import columns_by_term
 from gramfit.inference.test_results import UnknownTermError
 from gramfit.solve.double_double import added, widened
 from gramfit.solve.sparse import Sparse
