@@ -18,6 +18,7 @@ RESPONSE_BITS = 0xFFF  # Those of a sampled hash that depend on the response alo
 # Fields of `summary`, which starts as zeros. The sample fills the rest.
 TOTAL, ROWS, IS_VARIED, SAMPLED, SAMPLE = range(5)
 
+_LOW = 0xFFFFFFFF
 _INSPECTED_ROWS = 32
 _RESPONSE_CHANGES = 32
 
@@ -64,8 +65,10 @@ def _are_distinct(words: Integers) -> bool:
 @step
 def _sample_run(sums: Integers, response: Floats, sample: Integers) -> None:
     for r in range(len(sums)):
-        word = _product_of_halves(sums[r]) & ~RESPONSE_BITS
-        if word < sample[SAMPLE_SIZE - 1]:
+        # The low half leads, since the high one hardly varies among rows of small integers.
+        word = _product_of_halves(sums[r])
+        if word & _LOW <= sample[SAMPLE_SIZE - 1] >> 31:
+            word = (((word & _LOW) << 31) | ((word >> 33) & (_LOW >> 1))) & ~RESPONSE_BITS
             tag = _product_of_halves(_bits(response[r]) + KEY)
             word |= (_product_of_halves(tag + KEY) >> 26) & RESPONSE_BITS
             at = SAMPLE_SIZE - 1
@@ -93,22 +96,25 @@ def summarise_rows(
     bits as float64 of up to `terms` other inputs and of the response, twice if that makes pairs.
     `inputs` and `rows` are as `columns` describes, and `scratch` is (4, RUN).
 
-    TOTAL is the sum of the hashes, modulo 2⁶⁴. The sample ascends to a bound, at most 0, and its
-    first SAMPLED words are all the hashes below that, each with RESPONSE_BITS replaced. Rows are
-    varied if a block's first are mostly distinct, and its response is so too or changes often.
+    TOTAL is the sum of the hashes, modulo 2⁶⁴. The sample ascends to a bound, and its first
+    SAMPLED words are all the hashes below that, each with its halves swapped, shifted right by one
+    bit and with RESPONSE_BITS replaced. Rows are varied if a block's first are mostly distinct,
+    and its response is so too or changes often.
     """
     sample, sums = summary[SAMPLE:], array_at(scratch[3].ctypes.data, RUN, np.int64)
-    # About twice its size of distinct rows lie below this, so few enter only to be displaced.
-    bound = int(min(0.0, 3 * SAMPLE_SIZE / max(count, 1) - 0.5) * 2.0**64)
+    # Little more than its size of rows lie below this, so few enter only to be displaced.
+    share = 1.5 * SAMPLE_SIZE / max(count, 1)
+    bound = int(share * 2.0**63) if share < 1 else 2**63 - 1
     for i in range(SAMPLE_SIZE):
-        sample[i] = min(sample[i], bound)
+        sample[i] = min(sample[i], bound) if summary[ROWS] else bound
     last = 0
     while last < len(inputs) - 1 and inputs[last, SLOT] != response_slot:
         last += 1
     terms = min(terms, len(inputs) - 1)
     at, changes, has_distinct_rows = 0, 0, False
     for start in range(0, count, RUN):
-        length, key, total, least = min(RUN, count - start), 1, 0, 0
+        length, key, total, margins = min(RUN, count - start), 1, 0, 0
+        limit = (sample[-1] >> 31) + 1  # On the low half of a hash that may enter the sample.
         for r in range(length):
             sums[r] = KEY
         for c in range(len(labels)):
@@ -122,16 +128,16 @@ def summarise_rows(
             at = _address(inputs[one], size, rows, start, length, scratch[0], scratch[2])
             a, a_key = array_at(at, length, np.float64), key * KEY
             at = _address(inputs[other], size, rows, start, length, scratch[1], scratch[2])
-            b, key, total, least = array_at(at, length, np.float64), a_key * KEY, 0, 0
+            b, key, total, margins = array_at(at, length, np.float64), a_key * KEY, 0, 0
             for r in range(length):
                 word = sums[r] + _product_of_halves(_bits(a[r]) + a_key)
                 word += _product_of_halves(_bits(b[r]) + key)
                 sums[r] = word
                 total += _product_of_halves(word)
-                least = min(least, _product_of_halves(word))
+                margins |= (_product_of_halves(word) & _LOW) - limit
         summary[TOTAL] += total
         response = array_at(at, length, np.float64)
-        if least & ~RESPONSE_BITS < sample[-1]:
+        if margins < 0:
             _sample_run(sums[:length], response, sample)
         if not (start or summary[IS_VARIED]) and _are_distinct(sums[:length]):
             has_distinct_rows = True

@@ -20,14 +20,15 @@ def bits(value):
 
 
 def exact_summary(numbers, labels):
-    """The sum of the hashes, and the 64 least tagged ones as signed words, none above 0."""
-    total, tagged = 0, [0] * 64
+    """The sum of the hashes, and the 64 least tagged ones, or else the greatest word."""
+    total, tagged = 0, [2**63 - 1] * 64
     for values, codes in zip(zip(*numbers, strict=True), labels.T.tolist(), strict=True):
         words = [*codes, *map(bits, values + values[-1:] * (len(values) % 2))]
         row = sum(product_of_halves(word + KEY ** (c + 1)) for c, word in enumerate(words))
         total += (word := product_of_halves(row + KEY))
         tag = product_of_halves(product_of_halves(words[-1] + KEY) + KEY) // 2**26
-        tagged.append(word // 4096 * 4096 + tag % 4096 - 2**64 * (word >= 2**63))
+        high, low = divmod(word, 2**32)
+        tagged.append((low * 2**32 + high) // 2 // 4096 * 4096 + tag % 4096)
     return total % 2**64, sorted(tagged)[:64]
 
 
@@ -66,6 +67,13 @@ def test_the_summary_is_its_equation_whatever_stores_the_numbers(terms, blocks):
 
 
 GRID = np.arange(1000.0)
+
+
+@pytest.mark.parametrize("scale", [1, 1000, 0.01, -0.5])
+@pytest.mark.parametrize("size", [500, 20_000])
+def test_the_sample_of_round_numbers_is_full(size, scale):
+    x, y = scale * np.random.default_rng(0).integers(1, 900, (2, size)).astype(float)
+    assert summarised([x, y], [[]], np.empty((0, size), np.int32))[checksum.SAMPLED] >= 60
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,12 @@ import sys
 from datetime import datetime
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import gramfit
 from gramfit.errors import SourceError
 from gramfit.sources import Request, open_source
 
@@ -115,6 +117,19 @@ def test_an_unnamed_pandas_index_is_offered_only_on_request(write):
     source = open_source(write("a.parquet", {"x": [1], "__index_level_0__": [7]}))
     assert source.schema(X).names == ["x"]
     assert len(source.schema(Request(("__index_level_0__",)))) == 2
+
+
+@pytest.mark.parametrize("name", ["x", "X"])
+def test_a_range_that_pandas_did_not_store_is_refused_with_a_remedy(name, tmp_path):
+    frame = pd.DataFrame({"y": [1, 3, 2, 5]}, pd.RangeIndex(4, name=name))
+    frame.reset_index().to_parquet(first := tmp_path / "a.parquet")
+    frame.to_parquet(second := tmp_path / "b.parquet")
+    for source in (second, tmp_path, pa.Table.from_pandas(frame)):
+        with pytest.raises(SourceError, match=r"'x' was a RangeIndex.*reset_index"):
+            gramfit.fit("y ~ x", source, missing_columns="null")
+    assert gramfit.fit("y ~ 1", second).n == 4
+    for source in (first, frame):
+        assert gramfit.fit("y ~ x", source).coef == pytest.approx([1.1, 1.1])
 
 
 def test_a_request_for_no_columns_still_counts_rows(write):

@@ -95,6 +95,62 @@ def test_a_part_of_a_split_is_refused_until_none_is_left(tmp_path):
     assert_fits(gramfit.fit(FORMULA, tmp_path), *tables)
 
 
+@pytest.mark.parametrize("extra", [lambda rows: rows, dated], ids=["bare", "dated"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [((0, 700), (500, 1200)), ((0, 300), (0, 1200)), ((0, 40), (0, 80)), ((0, 900), (300, 600))],
+    ids=["window", "cumulative", "short", "extract"],
+)
+def test_exports_that_overlap_are_refused(first, second, extra, tmp_path):
+    rows = extra(table(0, 1200))
+    write(tmp_path / "monday.parquet", rows[slice(*first)])
+    new = write(tmp_path / "tuesday.parquet", rows[slice(*second)], row_group_size=100)
+    assert_refused_by_every_route(tmp_path, [new])
+
+
+KINDS = {
+    "binary": lambda r, n: {"x": r.normal(size=n), "y": r.integers(0, 2, n)},
+    "integers": lambda r, n: {"x": r.integers(1, 900, n), "y": r.integers(1, 900, n)},
+    "one row is common": lambda r, n: dict(
+        zip("xy", r.integers(1, 900, (2, n)) * r.integers(0, 2, n), strict=True)
+    ),
+}
+
+
+@pytest.mark.parametrize("draw", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize(("step", "growth"), [(20, 0), (0, 5)], ids=["window", "cumulative"])
+def test_a_series_of_exports_is_refused_though_most_rows_are_in_many(step, growth, draw, tmp_path):
+    rows = pa.table(draw(np.random.default_rng(0), 2000) | {"id": np.arange(2000)})
+    for day in range(8):
+        write(tmp_path / f"{day}.parquet", rows.slice(step * day, 1000 + growth * day))
+    with pytest.raises(SourceError, match="holds rows of"):
+        gramfit.fit("y ~ x", tmp_path)
+
+
+@pytest.mark.parametrize(("files", "size", "added"), [(4, 500, 700), (40, 5, 10)])
+def test_a_compaction_with_new_rows_is_refused_once_the_old_have_gone(files, size, added, tmp_path):
+    tables = [table(seed, size) for seed in range(files)]
+    paths = [write(tmp_path / f"{at}.parquet", rows) for at, rows in enumerate(tables)]
+    state = of(tmp_path)
+    write(tmp_path / "all.parquet", pa.concat_tables([*tables, table(99, added)]))
+    for path in paths:
+        path.unlink()
+    with pytest.raises(StateError, match=r"all\.parquet holds rows of"):
+        state.update(tmp_path, deleted="keep")
+
+
+def test_sensors_on_one_grid_may_agree_in_every_reading(tmp_path):
+    hours, state = np.arange(24), Accumulator("y ~ x")
+    for sensor in range(8):
+        rows = {"x": hours, "y": 2 * hours + (hours == sensor % 5), "sensor": [sensor] * 24}
+        write(tmp_path / f"{sensor}.parquet", pa.table(rows))
+        assert state.update(tmp_path).n == 24 * (sensor + 1)
+    assert gramfit.fit("y ~ x", tmp_path).n == 192
+    write(tmp_path / "7-sorted.parquet", pa.table(rows).take(hours[::-1]))
+    with pytest.raises(SourceError, match="holds rows of"):
+        gramfit.fit("y ~ x", [tmp_path / f"{name}.parquet" for name in (0, 1, 7, "7-sorted")])
+
+
 N = 600
 GRID = np.linspace(0, 1, N)
 PEOPLE = np.random.default_rng(1).normal(size=(2, 2 * N))

@@ -15,7 +15,7 @@ import gramfit
 from gramfit import Accumulator
 from gramfit.errors import SourceError, StateError
 from gramfit.state.ledger import Entry
-from gramfit.state.rewrites import rewrite_refusal
+from gramfit.state.rewrites import Comparison, Rereading
 from tests.states.rows import FORMULA, assert_fits, table, write
 
 MIRROR = {"per_file": True, "deleted": "remove"}
@@ -398,11 +398,8 @@ def test_files_beside_their_compaction_into_several_are_refused(
         os.utime(path, (second, second))
     assert_refused_by_every_route(tmp_path, new)
     new[0].unlink()
-    if len(cuts[0]) > 200:  # Enough rows to sample.
-        with pytest.raises(SourceError, match="holds rows of"):
-            gramfit.fit(FORMULA, tmp_path)
-    else:
-        assert gramfit.fit(FORMULA, tmp_path).n == sum(map(len, [*tables, *cuts[1:]]))
+    with pytest.raises(SourceError, match="holds rows of"):
+        gramfit.fit(FORMULA, tmp_path)
 
 
 @pytest.mark.parametrize("parts", [1, 3])
@@ -414,10 +411,13 @@ def test_a_few_files_that_join_thousands_are_compared_with_every_run(parts):
     counted = {f"/lake/{at}": entry(checksum) for at, checksum in enumerate(checksums[2:])}
     others = checksums[: parts - 1]
     new = {f"/new/{at}": entry(checksum) for at, checksum in enumerate(others)}
-    assert rewrite_refusal([counted], new) is None
+    rereading = Rereading(None, ())
+    assert Comparison([counted], new, rereading).rewrite_refusal() is None
     new["/new/last"] = entry(sum(checksums[1_002:3_456]) - sum(others))
     run = ", ".join(map(str, range(1_000, 3_454)))
-    assert f"holds rows of /lake/{{{run}}}," in rewrite_refusal([counted], new)
+    assert (
+        f"holds rows of /lake/{{{run}}}," in Comparison([counted], new, rereading).rewrite_refusal()
+    )
 
 
 @pytest.mark.parametrize("side", [0, 1])

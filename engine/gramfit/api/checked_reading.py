@@ -14,7 +14,8 @@ from gramfit.sources import FileSource
 from gramfit.sources.streams import members_of
 from gramfit.state.checksums import ChecksumPass, Checksums
 from gramfit.state.ledger import Entry
-from gramfit.state.rewrites import Comparison, Rereading, rewrite_refusal
+from gramfit.state.rewrites import Comparison, Rereading
+from gramfit.state.samples import may_share_rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +44,17 @@ class CheckedReading(Reading):
         return value
 
     def _refusal(self, files: FileSource, hashing: ChecksumPass, found: Checksums) -> str | None:
-        reader, comparison = hashing.reader, Comparison([], _entries(files, found))
+        if not may_share_rows([each.sample for each in found.values() if each.total]):
+            return None
+        reader = hashing.reader
+        rereading = Rereading(files.whole_file, reader.design.columns, files.files[0].store)
+        comparison = Comparison([], _entries(files, found), rereading)
         refusal = None if hashing.is_screen else comparison.rewrite_refusal()
         if hashing.is_screen and (names := comparison.suspects()):
             again = files.only(file for file in files.files if file.name in names)
             whole = self.runner.reduce(ChecksumPass(GramPass(reader), reader), again)[1]
-            refusal = rewrite_refusal([], _entries(files, found | whole))
-        rereading = Rereading(files.whole_file, reader.design.columns, files.files[0].store)
-        return refusal or comparison.overlap_refusal(rereading)
+            refusal = Comparison([], _entries(files, found | whole), rereading).rewrite_refusal()
+        return refusal or comparison.overlap_refusal()
 
 
 def _entries(files: FileSource, checksums: Checksums) -> dict[str, Entry]:

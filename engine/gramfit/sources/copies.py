@@ -3,8 +3,11 @@
 import zlib
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
-from itertools import chain, product
+from itertools import chain, groupby, product
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +27,7 @@ from gramfit_kernels.checksum import KEY
 
 _PROBE_BYTES = 1 << 12
 _SAMPLE_ROWS = 1 << 10
+_LEAST_RUN = 20
 
 
 def without_repeats(source: Source, duplicates: str | None) -> Source:
@@ -85,10 +89,19 @@ def may_hold_rows_of(source: FileSource, file: File, other: File, request: Reque
     return 2 * len(unmet) <= len(sample)
 
 
-def share_records(a: FileSource, b: FileSource, modelled: Collection[str]) -> bool | None:
-    """Whether two sources of one file each have rows that agree in every column of both.
+class Sharing(Enum):
+    """Which rows of two files agree in every column that both have."""
 
-    None if they may be one grid measured twice: as many rows, and only the `modelled` columns.
+    NONE = auto()
+    SOME = auto()
+    RUN = auto()  # Just one unbroken run of either file, as when exports overlap.
+    UNKNOWN = auto()
+
+
+def shared_records(a: FileSource, b: FileSource, modelled: Collection[str]) -> Sharing:
+    """Of two sources of one file each.
+
+    Unknown if they may be one grid measured twice: as many rows, and only the `modelled` columns.
     """
     ours, theirs = (each.stored_schema(each.files[0], Request(())) for each in (a, b))
     kinds = {
@@ -99,25 +112,44 @@ def share_records(a: FileSource, b: FileSource, modelled: Collection[str]) -> bo
     request = Request(tuple(name for name in kinds if Kind.OTHER not in kinds[name]))
     numbers = [name for name in kinds if kinds[name] == {Kind.NUMBER}]
     (rows, count), (others, other_count) = (_records(each, request, numbers) for each in (a, b))
+    shared = {row.text for row in rows} & {row.text for row in others}
+    # Above the last hash of a full sample, nothing shows whether its file has a row too.
+    bound = min((s[-1].hash for s in (rows, others) if len(s) == _SAMPLE_ROWS), default=np.inf)
+    marks = [
+        sorted((row.position, row.text in shared) for row in sample if row.hash < bound)
+        for sample in (rows, others)
+    ]
+    places = [[position for position, is_shared in each if is_shared] for each in marks]
+    runs = min(sum(is_shared for is_shared, _ in groupby(each, itemgetter(1))) for each in marks)
+    is_aligned = count == other_count and places[0] == places[1]
+    if runs == 1 and len(shared) >= _LEAST_RUN and not is_aligned:
+        return Sharing.RUN
     if count == other_count and {*map(folded_name, kinds)} <= {*map(folded_name, modelled)}:
-        return None
-    return not rows.isdisjoint(others)
+        return Sharing.UNKNOWN
+    return Sharing.SOME if shared else Sharing.NONE
 
 
-def _records(source: FileSource, request: Request, numbers: list[str]) -> tuple[set[str], int]:
-    """The rows whose numbers have the least hashes, spelt alike in any format, and the count."""
-    least: list[tuple[int, str]] = []
+class _Record(NamedTuple):
+    hash: int  # Of its numbers.
+    position: int
+    text: str  # Spelt alike in any format.
+
+
+def _records(source: FileSource, request: Request, numbers: list[str]) -> tuple[list[_Record], int]:
+    """The rows with the least hashes, in that order, and the count of all."""
+    least: list[_Record] = []
     count = 0
     for batch in _batches(source, source.files[0], request):
         hashes = _projected(batch.select(numbers)).view(np.int64) * KEY
-        bound = least[-1][0] if len(least) == _SAMPLE_ROWS else hashes.max(initial=0)
+        bound = least[-1].hash if len(least) == _SAMPLE_ROWS else hashes.max(initial=0)
         chosen = np.flatnonzero(hashes <= bound)
         chosen = chosen[np.argsort(hashes[chosen])[:_SAMPLE_ROWS]]
         columns = (without_views(column).take(chosen).to_pylist() for column in batch.columns)
         texts = (repr([*map(_spelt, row)]) for row in zip(*columns, strict=True))
-        least = sorted([*least, *zip(hashes[chosen].tolist(), texts, strict=True)])[:_SAMPLE_ROWS]
+        found = map(_Record, hashes[chosen].tolist(), (count + chosen).tolist(), texts)
+        least = sorted([*least, *found])[:_SAMPLE_ROWS]
         count += len(batch)
-    return {text for _, text in least}, count
+    return least, count
 
 
 def _spelt(value: object) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from gramfit.base.kinds import Kind, kind_of
+from gramfit.errors import SourceError
 from gramfit.sources.arrow_types import (
     decoded,
     decoded_type,
@@ -40,7 +41,7 @@ def _cached(make: Callable[..., Any], key: SchemaKey, *names: Any, **options: st
 
 def _offered(schema: pa.Schema, request: Request) -> pa.Schema:
     schema, named = declared(schema), set(request.columns)
-    names = request.renamed(schema.names)
+    names = _requested_names(schema, request, "the data")
     index = _pandas_metadata(schema).indexes
     fields = []
     for name, field in zip(names, schema, strict=True):
@@ -50,6 +51,18 @@ def _offered(schema: pa.Schema, request: Request) -> pa.Schema:
         elif name not in index and not _UNNAMED_INDEX.fullmatch(name):
             fields.append(field)
     return pa.schema(fields)
+
+
+def _requested_names(schema: pa.Schema, request: Request, origin: str) -> list[str]:
+    """The stored names as the request spells them. It cannot have an index that is not stored."""
+    names = request.renamed(schema.names)
+    for name in request.renamed(_pandas_metadata(schema).ranges):
+        if name in request.columns and name not in names:
+            raise SourceError(
+                f"{name!r} was a RangeIndex in pandas, which did not store its values in {origin}. "
+                "Write the frame after reset_index(), or pass the frame itself."
+            )
+    return names
 
 
 def declared(schema: pa.Schema) -> pa.Schema:
@@ -79,6 +92,7 @@ def with_categoricals(schema: pa.Schema) -> pa.Schema:
 
 class _PandasMetadata(NamedTuple):
     indexes: frozenset[str]
+    ranges: list[str]  # The indexes that are described, and not stored.
     codes: dict[str, str]  # The integer type of each categorical's codes.
 
 
@@ -90,16 +104,17 @@ def _pandas_metadata(schema: pa.Schema) -> _PandasMetadata:
 def _parsed_metadata(text: bytes) -> _PandasMetadata:
     try:
         described = json.loads(text)
-        # A range is described, and not stored.
-        index = (name for name in described.get("index_columns", ()) if isinstance(name, str))
+        indexes = described.get("index_columns", ())
+        stored = frozenset(name for name in indexes if isinstance(name, str))
+        ranges = [str(each["name"]) for each in indexes if isinstance(each, dict) and each["name"]]
         codes = {
             column.get("field_name", column["name"]): column["numpy_type"]
             for column in described.get("columns", ())
             if column["pandas_type"] == "categorical"
         }
-        return _PandasMetadata(frozenset(index), codes)
+        return _PandasMetadata(stored, ranges, codes)
     except (ValueError, LookupError, TypeError, AttributeError):
-        return _PandasMetadata(frozenset(), {})  # Not written by pandas.
+        return _PandasMetadata(frozenset(), [], {})  # Not written by pandas.
 
 
 def projection(schema: pa.Schema, request: Request, origin: str) -> "Projection":
@@ -113,7 +128,7 @@ class Projection:
 
     def __init__(self, schema: pa.Schema, request: Request, origin: str) -> None:
         self.names = list(request.columns)
-        self.places = positions(request.renamed(schema.names), self.names, origin)
+        self.places = positions(_requested_names(schema, request, origin), self.names, origin)
         self.fields = list(map(declared(schema).field, self.places))
         self.stored_names: list[str] = [field.name for field in self.fields]
         self._is_whole = self.places == list(range(len(schema)))

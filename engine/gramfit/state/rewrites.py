@@ -3,13 +3,14 @@
 Each file's entry has a checksum that is a sum over its rows. So a rewrite shows as two sets of
 files whose checksums add up alike. All sets would be too many, so the search takes the small ones,
 and runs in an order that keeps together what was written together. Where rows are distinct,
-`samples` finds what that misses: scattered files, and a rewrite that changed a few rows.
+`samples` finds what that misses: scattered files, a few changed rows, and exports that overlap.
 """
 
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import chain, combinations, compress, islice
 from math import comb
 from operator import attrgetter
@@ -21,12 +22,12 @@ from numpy.typing import NDArray
 from gramfit.base.caching import cached_property
 from gramfit.errors import GramfitError, StateError
 from gramfit.sources import File, FileSource
-from gramfit.sources.copies import share_records
+from gramfit.sources.copies import Sharing, shared_records
 from gramfit.sources.file_identity import clashing_keys
 from gramfit.sources.stores import Store
 from gramfit.state.entries import current_facts
 from gramfit.state.ledger import Entry
-from gramfit.state.samples import covered
+from gramfit.state.samples import Samples, may_add_up_alike
 from gramfit_kernels.arrays import Floats, Integers
 
 Entries = Mapping[str, Entry]
@@ -49,27 +50,22 @@ class Rereading(NamedTuple):
     modelled: Collection[str]
     store: Store | None = None  # Which may reach the objects among them.
 
-    def share_records(self, *files: tuple[str, Entry]) -> bool | None:
-        """None if that cannot be told."""
+    def shared_records(self, *files: tuple[str, Entry]) -> Sharing:
         with suppress(GramfitError):  # As from a stray word in a column that no model has read.
             a, b = (current_facts(*file, self.store).readable for file in files)
             if a and b:
-                return share_records(self.source_of(a), self.source_of(b), self.modelled)
-        return None
+                return shared_records(self.source_of(a), self.source_of(b), self.modelled)
+        return Sharing.UNKNOWN
 
 
 def refuse_rewrites(ledgers: Sequence[Entries], new: Entries, rereading: Rereading) -> None:
-    files = Comparison(ledgers, new)
+    files = Comparison(ledgers, new, rereading)
     remedy = (
         '; a state with per_file=True and deleted="remove" takes new files once the old are '
         "deleted from the folders that it reads"
     )
-    if refusal := files.rewrite_refusal(remedy) or files.overlap_refusal(rereading, remedy):
+    if refusal := files.rewrite_refusal(remedy) or files.overlap_refusal(remedy):
         raise StateError(refusal)
-
-
-def rewrite_refusal(ledgers: Sequence[Entries], new: Entries) -> str | None:
-    return Comparison(ledgers, new).rewrite_refusal()
 
 
 def _refusal(later: list[str], earlier: str, choice: str, remedy: str) -> str:
@@ -93,7 +89,8 @@ def _listed(names: list[str]) -> str:
 class Comparison:
     """The wholly counted files that have checksums. An order is a permutation of their numbers."""
 
-    def __init__(self, ledgers: Sequence[Entries], new: Entries) -> None:
+    def __init__(self, ledgers: Sequence[Entries], new: Entries, rereading: Rereading) -> None:
+        self._rereading = rereading
         self._keys: list[str] = []
         self._entries: list[Entry] = []
         counts = []
@@ -125,39 +122,76 @@ class Comparison:
         pairs = [*islice(self._rewrites(), _MOST_SUSPECT_PAIRS)]
         return {*self._names} if len(pairs) == _MOST_SUSPECT_PAIRS else {*chain(*chain(*pairs))}
 
-    def overlap_refusal(self, rereading: Rereading, remedy: str = "") -> str | None:
-        """Names a file that others nearly cover, unless its other columns show other records.
+    def overlap_refusal(self, remedy: str = "") -> str | None:
+        """Names a file that shares many rows with others, unless all columns show other records.
 
         A lone other file may be an earlier snapshot of the same units, so then it takes a reading.
         """
-        for at, holders in islice(self._overlaps(), _MOST_REREAD_PAIRS):
-            pair = ((self._keys[each], self._entries[each]) for each in (at, holders[0]))
-            shares = rereading.share_records(*pair)
-            if shares or (shares is None and len(holders) > 1):
+        if not self._samples.are_shared(self._ledgers != 0):
+            return None
+        shared = cache(self._shared_records)
+        for at, holders in islice(self._covered(), _MOST_REREAD_PAIRS):
+            found = shared(*sorted([at, holders[0]]))
+            if found is not Sharing.NONE and (found is not Sharing.UNKNOWN or len(holders) > 1):
                 others = _listed([self._names[each] for each in holders])
                 others += " and perhaps other files" * (len(holders) > 1)
                 choice = "every old file or every new one"
                 return _refusal([self._names[at]], others, choice, remedy)
+        # If the likeliest pair is no overlap, the files share rows by design, as a panel's do.
+        for later, earlier in islice(self._overlapping(), 1):
+            if shared(earlier, later) is Sharing.RUN:
+                choice = "one file, or delete from it the run of rows that both have"
+                return _refusal([self._names[later]], self._names[earlier], choice, remedy)
         return None
 
-    def _overlaps(self) -> Iterator[tuple[int, list[int]]]:
+    def _shared_records(self, *pair: int) -> Sharing:
+        return self._rereading.shared_records(*((self._keys[at], self._entries[at]) for at in pair))
+
+    def _covered(self) -> Iterator[tuple[int, list[int]]]:
         """Each covered file, and the others by how many of its rows they hold."""
         ledgers, names = self._ledgers, self._names
-        for at, holders in covered(self._each("sample"), ledgers != 0, self._is_varied):
+        for at, holders in self._samples.covered(self._is_varied):
             unaccepted = np.count_nonzero((ledgers[holders] != ledgers[at]) | (ledgers[at] == _NEW))
             others = [other for other, _ in Counter(holders).most_common()]
             clashes = (clashing_keys(names[at], names[other]) for other in others)
             if unaccepted >= _LEAST_UNACCEPTED_ROWS and not any(clashes):
                 yield at, others
 
+    def _overlapping(self) -> Iterator[tuple[int, int]]:
+        for later, earlier in self._samples.overlapping(self._ledgers != 0):
+            is_accepted = self._ledgers[later] == self._ledgers[earlier] != _NEW
+            if not (is_accepted or clashing_keys(self._names[later], self._names[earlier])):
+                yield later, earlier
+
+    @cached_property
+    def _samples(self) -> Samples:
+        return Samples(self._each("sample"))
+
     def _rewrites(self) -> Iterator[tuple[list[str], list[str]]]:
         """Pairs of sets with equal checksums, the later set first."""
+        if not may_add_up_alike(self._each("sample")):
+            return
         orders = self._orders() if 2 ** len(self._names) > _MOST_SETS else ()
         pairs = chain(*map(self._equal_runs, orders), self._equal_sets())
+        is_first = True
         for pair in pairs if self._is_varied.any() else ():
             earlier, later = sorted(pair, key=min)
-            if not clashing_keys(self._names[later[0]], self._names[earlier[0]]):
-                yield [self._names[at] for at in later], [self._names[at] for at in earlier]
+            if clashing_keys(self._names[later[0]], self._names[earlier[0]]):
+                continue
+            if is_first and self._agree_by_chance(later, earlier):
+                self._is_varied &= ~self._samples.on_one_grid
+                yield from self._rewrites()
+                return
+            is_first = False
+            yield [self._names[at] for at in later], [self._names[at] for at in earlier]
+
+    def _agree_by_chance(self, later: list[int], earlier: list[int]) -> bool:
+        """Whether they measure a grid that others do too, and differ in other columns."""
+        return (
+            len(earlier) <= _MOST_REREAD_PAIRS
+            and bool(self._samples.on_one_grid[later + earlier].all())
+            and all(self._shared_records(at, later[0]) is Sharing.NONE for at in earlier)
+        )
 
     def _equal_sets(self) -> Iterator[tuple[list[int], list[int]]]:
         """Among all the sets of up to as many files as `_MOST_SETS` allows, the smallest first."""

@@ -1,7 +1,7 @@
 """CSV and its kin: where rows end, and their cells."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -145,11 +145,6 @@ class Delimited:
         if b"#" in data and all(self._width(r) != self._columns for _, r in rows if r[:1] == b"#"):
             return [(line, row) for line, row in rows if row[:1] != b"#"]
         return rows
-
-    def numbered_rows(self, block: TextBlock, count: int) -> Iterable[tuple[int, bytes]]:
-        """As `rows`, but far sooner if its `count` rows are a line each."""
-        lines = bytes(block.data).splitlines()
-        return enumerate(lines, block.line) if len(lines) == count else self.rows(block)
 
     def _width(self, row: bytes) -> int:
         return self._pattern(rb'(?<![^,])"(?:[^"]|"")*+"').sub(b"", row).count(self._delimiter) + 1
