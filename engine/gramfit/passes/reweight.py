@@ -56,9 +56,7 @@ class Reweighting(NamedTuple):
     needs_columns: bool = False  # Whether the rule reads `FittedRows.rows`.
     group_index: GroupIndex | None = None  # Of the groups, if the solution has a system for each.
     new_columns: int = 0  # How many the rule computes, to be summed in place of the model's.
-    in_sweep: bool = (
-        False  # Whether a `LinearPredictor` may stand in for the rule, if there is one.
-    )
+    in_sweep: bool = False  # Whether a `LinearPredictor` may stand in for the rule.
 
 
 class ReweightedSums(NamedTuple):

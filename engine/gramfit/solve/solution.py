@@ -133,8 +133,8 @@ class Solution:
     @cached_property
     def extended_coef(self) -> DDVector:
         """For each response, Xβ − y by the basis and then the eliminated fixed effects."""
-        coef = self.solved.augmented_coef[0]
-        return self.effects.extended(coef) if self.effects else coef
+        effects = self.effects
+        return effects.extended_coef(self.solved) if effects else self.solved.augmented_coef[0]
 
     def without_singletons(self) -> Self:
         if not self.effects:

@@ -104,9 +104,7 @@ class WorkingSolution(Solution):
 
     @staticmethod
     def under(rule: WorkingRule, parts: Solution) -> WorkingSolution:
-        made = WorkingSolution(parts.system, parts.solved, parts.counts, parts.effects, rule=rule)
-        vars(made)["extended_coef"] = parts.extended_coef  # Slow to find, with many fixed effects.
-        return made
+        return WorkingSolution(parts.system, parts.solved, parts.counts, parts.effects, rule=rule)
 
     def _solved_with(self, effects: Effects) -> WorkingSolution:
         return WorkingSolution.under(self.rule, super()._solved_with(effects))

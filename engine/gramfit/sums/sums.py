@@ -116,7 +116,9 @@ class Sums(RowCounts):
         if self.window != other.window and self.n and other.n:  # The earlier rows are forgotten.
             if other.window < self.window:
                 return self.merge_left_out(other.forgotten())
-            self.__dict__ = Sums(self.design).merge_left_out(self.forgotten()).__dict__
+            forgotten = self.forgotten()
+            Sums.__init__(self, self.design)
+            self.merge_left_out(forgotten)
         self.merge_left_out(other, sign)
         if other.n:
             self._merge_rows(other, sign, threads)

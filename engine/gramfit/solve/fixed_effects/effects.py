@@ -126,6 +126,14 @@ class Effects:
             parts[1] = added(parts[1], self._complement.means(-parts[2]))
         return np.concatenate(parts, axis=-1)
 
+    def extended_coef(self, solved: Solved) -> DDVector:
+        """For each response. That of the effects' own solution is kept, since it is slow."""
+        return self._own_coef if solved is self.solved else self.extended(solved.augmented_coef[0])
+
+    @cached_property
+    def _own_coef(self) -> DDVector:
+        return self.extended(self.solved.augmented_coef[0])
+
     def places(self) -> Iterator[tuple[FixedEffect, int]]:
         """Each eliminated term, and the place of its first function."""
         return _placed(self.eliminated, self._basis.size)

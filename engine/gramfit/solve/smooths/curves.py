@@ -58,8 +58,8 @@ class UnpenalisedBasis(Basis):
     """
 
     def __init__(self, whole: Basis, centres: Floats) -> None:
-        for name in ("layout", "offsets", "codings", "segments", "size", "responses"):
-            setattr(self, name, getattr(whole, name))
+        self.layout, self.offsets, self.codings = whole.layout, whole.offsets, whole.codings
+        self.segments, self.size, self.responses = whole.segments, whole.size, whole.responses
         self.curves, self.whole_rows = curves_of(whole), whole.rows(centres)
         subterms = whole.model.subterms
         is_plain = np.repeat([not each.margins for each in subterms], whole.widths)
