@@ -20,9 +20,11 @@ _ATANH = tuple(2 / n for n in range(21, 1, -2))
 
 @inlined
 def _horner(coefficients: tuple[float, ...], x: float) -> float:
-    total = coefficients[0]
-    for n in range(1, len(coefficients)):
-        total = fma(total, x, coefficients[n])
+    """Of an even number of coefficients, in two chains that the processor can overlap."""
+    odd, even, square = coefficients[0], coefficients[1], x * x
+    for n in range(2, len(coefficients), 2):
+        odd, even = fma(odd, square, coefficients[n]), fma(even, square, coefficients[n + 1])
+    total: float = fma(odd, x, even)
     return total
 
 

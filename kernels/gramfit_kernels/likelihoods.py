@@ -31,8 +31,8 @@ def _exp(x: float) -> tuple[float, float]:
 
 
 @inlined
-def _logit(y: float, eta: float) -> _Row:
-    odds = _exp(-abs(eta))[0]
+def _logit(y: float, eta: float, odds: float) -> _Row:
+    """The `odds` are those of the less likely outcome."""
     likely = 1 / (1 + odds)
     unlikely = odds * likely
     against = 1 - y if eta > 0 else y  # The share of the row that has the less likely outcome.
@@ -77,8 +77,7 @@ def _cloglog(y: float, eta: float) -> _Row:
 
 
 @inlined
-def _poisson(y: float, eta: float) -> _Row:
-    mean = _exp(eta)[0]
+def _poisson(y: float, eta: float, mean: float) -> _Row:
     log_ratio = log(y / mean) + max(0.0, -_MOST_EXPONENT - eta)  # Finite even if y is 0.
     return 2 * (y * log_ratio - (y - mean)), y - mean, mean
 
@@ -94,14 +93,17 @@ def _gamma(y: float, eta: float) -> _Row:
 def _fill_rows(model: int, y: Floats, eta: Floats, out: Floats) -> None:
     """Each model has a loop of its own, which the compiler can then vectorise."""
     deviance, score, curvature = out[0], out[1], out[2]
+    # Apart from the logarithms, since the processor overlaps the rows only of a short loop.
+    for r in range(len(y) if model in (LOGIT, POISSON) else 0):
+        curvature[r] = _exp(-abs(eta[r]) if model == LOGIT else eta[r])[0]
     for r in range(len(y) if model == LOGIT else 0):
-        deviance[r], score[r], curvature[r] = _logit(y[r], eta[r])
+        deviance[r], score[r], curvature[r] = _logit(y[r], eta[r], curvature[r])
     for r in range(len(y) if model == PROBIT else 0):
         deviance[r], score[r], curvature[r] = _probit(y[r], eta[r])
     for r in range(len(y) if model == CLOGLOG else 0):
         deviance[r], score[r], curvature[r] = _cloglog(y[r], eta[r])
     for r in range(len(y) if model == POISSON else 0):
-        deviance[r], score[r], curvature[r] = _poisson(y[r], eta[r])
+        deviance[r], score[r], curvature[r] = _poisson(y[r], eta[r], curvature[r])
     for r in range(len(y) if model == GAMMA else 0):
         deviance[r], score[r], curvature[r] = _gamma(y[r], eta[r])
     has_proportions = False
