@@ -100,6 +100,19 @@ def test_the_other_links_have_ten_digits_too(design, family, link, response, der
     assert fit.se / fit.sigma == pytest.approx(se, rel=1e-10, abs=0)
 
 
+@pytest.mark.parametrize("effects", ["", "| year"])
+def test_columns_whose_sums_keep_few_digits_are_refined(effects):
+    """Their difference is exact, so a fit to it is the same model, and is well conditioned."""
+    a = np.round(ROWS.x * 2**10) / 2**10
+    rows = ROWS.assign(a=a, d=np.round(ROWS.z * 2**10) / 2**47).eval("b = a + d")
+    fit, plain = (
+        gramfit.fit(f"cost ~ a + {last} {effects}", rows, family="gamma") for last in "bd"
+    )
+    assert [fit.coef[-1], fit.se[-1], fit.deviance] == pytest.approx(
+        [plain.coef[-1], plain.se[-1], plain.deviance], rel=1e-10
+    )
+
+
 @pytest.mark.parametrize("unit", [1e-30, 1e30])
 @pytest.mark.parametrize("family", ["poisson", "gamma"])
 def test_the_unit_of_the_response_moves_only_the_intercept(family, unit):
@@ -178,7 +191,7 @@ def harsh_design(seed):
 
 
 # Their maxima lie far along an exponential tail, or beyond rows that have lost their curvature.
-@pytest.mark.parametrize("seed", [499, 981, 1664, 2105, 2251, 2802])
+@pytest.mark.parametrize("seed", [286, 499, 981, 1664, 1807, 2105, 2251, 2802])
 def test_harsh_designs_reach_ten_digits_in_few_passes(seed):
     model, x, y, offset, weights = harsh_design(seed)
     rows = {f"x{j}": column for j, column in enumerate(x.T.copy())}

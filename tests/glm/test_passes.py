@@ -90,7 +90,7 @@ def assert_at_maximum(fit, rows, response, slopes, factor, weights=1.0):
         ("seldom", "binomial", "+ C(g)", None, 4),
         ("count", "poisson", "| g", None, 4),
         ("count", "poisson", "+ C(rare)", "count", 5),
-        ("visits", "poisson", "| shop", None, 5),  # Too many levels to sample.
+        ("visits", "poisson", "| shop", None, 4),  # Too many levels to sample.
         ("cost", "gamma", "+ C(g)", None, 5),
     ],
 )
@@ -122,7 +122,7 @@ def test_stored_nans_are_dropped_in_the_passes_that_start_from_the_sample(rows, 
 def test_the_weights_of_two_fixed_effects_are_summed_on_a_grid(rows, passes):
     rows = rows.assign(year=np.arange(N) % 25)
     fit = gramfit.fit("visits ~ x + z | shop + year", rows, family="poisson")
-    assert full(passes) <= 5
+    assert full(passes) <= 4
     means = fit.predict(rows)
     score, within = rows.visits - means, rows[["x", "z"]].to_numpy()
     for levels in [rows.shop, rows.year] * 5:  # Alternating projections, which mix fast here.

@@ -139,7 +139,8 @@ def test_plots_are_on_the_scale_of_the_response():
 @pytest.mark.parametrize(
     ("formula", "options", "error", "said"),
     [
-        ("hit ~ x", {"family": "logit"}, FormulaError, 'Use "binomial"'),
+        ("hit ~ x", {"family": "logit"}, FormulaError, 'binomial" and link="logit"'),
+        ("hit ~ x", {"family": "normal"}, FormulaError, 'Use "binomial"'),
         ("hit ~ x", {"link": "logit"}, FormulaError, "needs a family"),
         ("hit ~ x", {"family": "poisson", "link": "logit"}, FormulaError, "Use 'log'"),
         ("hit ~ x", {"family": "poisson", "penalty": gramfit.Ridge(1)}, FormulaError, "penalty"),

@@ -149,13 +149,17 @@ def least_squares(problem: Problem, allow_few_rows: bool) -> Solution:
         return problem.correct(solution)
     if not reading and _has_slopes_by_level(sums) and _is_ill_conditioned(solution):
         check_digits(solution.basis, sums, _digits_of_sums(solution))
-    if reading and _is_imprecise(solution, _NEARLY_COLLINEAR) and can_refine(solution):
+    if reading and needs_refining(solution):
         return refined(solution, model, reading)
     if reading and _rss_lacks_digits(solution):
         every = range(len(model.design.responses))
         rss = [residual_squares(solution, model, reading, at) for at in every]
         return _with_residuals_checked(solution.with_rss(rss), reading)
     return solution if reading else _with_residuals_checked(solution, reading)
+
+
+def needs_refining(solution: Solution) -> bool:
+    return _is_imprecise(solution, _NEARLY_COLLINEAR) and can_refine(solution)
 
 
 def _with_residuals_checked(solution: Solution, reading: Reading | None) -> Solution:

@@ -81,4 +81,7 @@ def _one_pass(solution: Solution, model: Model, reading: Reading) -> tuple[Solut
 
 def _evaluated(combinations: DDVector, run: FittedRows) -> NewWeights:
     weights = np.ones(len(run.residuals)) if run.weights is None else run.weights
-    return NewWeights(weights, columns=run.rows.combinations(combinations))
+    columns = run.rows.combinations(combinations)
+    if run.working:  # The rows hold the observed response.
+        columns[-1] = -run.residuals
+    return NewWeights(weights, columns=columns)

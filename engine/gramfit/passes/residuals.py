@@ -18,7 +18,14 @@ from gramfit.passes.group_finder import GroupFinder
 from gramfit.passes.model import Model
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.reader import Reader
-from gramfit.passes.rows import RowEvaluator, Rows, coded_labels, dense_loadings
+from gramfit.passes.rows import (
+    MOST_CANCELLATION,
+    RowEvaluator,
+    Rows,
+    coded_labels,
+    dense_loadings,
+    greatest_inflation,
+)
 from gramfit.passes.working import WorkingPlan, WorkingRows, observed_slots
 from gramfit.solve.groups.group_index import GroupIndex
 from gramfit.solve.solution import Solution
@@ -115,6 +122,7 @@ class ResidualPass(BlockPass[WithTotals[V]]):
         self.plan = WorkingPlan(solution) if isinstance(solution, WorkingSolution) else None
         if self.plan:
             _, self.coefficients, self.is_exact = self.plan.own
+            self.is_exact |= needs_columns and greatest_inflation(solution) > MOST_CANCELLATION**2
             self.slots.update(filter(None, observed_slots(solution)))
         if needs_columns:
             self.slots.update(dense_loadings(solution.basis).columns.tolist())

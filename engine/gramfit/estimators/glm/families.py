@@ -87,6 +87,11 @@ class Family:
         return self.name != "gamma"
 
     @property
+    def weight_sensitivity(self) -> float:
+        """A bound on |d log(weight)/dη|, for working weights above 1e-13."""
+        return {"probit": 8.0, "cloglog": 36.0}.get(self.link, 1.0)
+
+    @property
     def highest(self) -> float:
         """The greatest response."""
         return 1.0 if self.is_binomial else math.inf

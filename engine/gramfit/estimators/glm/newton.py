@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit.estimators.glm.families import RowTotals
+from gramfit.estimators.glm.level_steps import with_exact_levels
 from gramfit.estimators.glm.line_search import DEVIANCE_ROUNDING, Line
 from gramfit.estimators.glm.null_model import NullModel
-from gramfit.estimators.glm.passes import Passes, tolerates_rounding
+from gramfit.estimators.glm.passes import Passes
 from gramfit.estimators.glm.rules import (
     Iterate,
     NewtonRule,
@@ -31,6 +32,7 @@ from gramfit.estimators.glm.separation import (
 )
 from gramfit.estimators.glm.start import first_guess
 from gramfit.estimators.glm.step_bound import step_bound
+from gramfit.estimators.least_squares import needs_refining
 from gramfit.passes.residuals import changed_rows_error
 from gramfit.solve.solution import Solution
 from gramfit.solve.working import SeparatingStep
@@ -42,8 +44,9 @@ MOST_PASSES = 250
 _MOST_IDLE = 100  # Steps in a row that lower the deviance by no more than its rounding.
 _MOST_RETREATS = 8  # From points whose weights are too uneven to solve with.
 _TOLERANCE = 1e-9  # For the last step, in standard errors.
-_STILL = 2e-10  # A change in η that moves no standard error by more than half as much, relatively.
-_LONG = 1e-3  # A change in η after which even a corrected step does not end the fit.
+_STILL = 2e-10  # A relative change in the weights. It moves no standard error by more than half.
+_LONG = 1e-3  # A change in η after which even a corrected step seldom ends the fit.
+_LOOSE = 1e-2  # A bound on a short step that even a corrected one will leave too high.
 _MOST_ROUNDED = 3  # Of the iterations, whose sums may be in float64.
 _MOST_CORRECTED = 4  # Of the iterations, so that those which may show separation are Newton's own.
 _MODERATE = 0.3  # A typical change in η beyond which the sample cannot correct a step.
@@ -105,14 +108,14 @@ class Newton:
         del self._linear  # With many fixed effects, it is large.
         target = last = line.target
         scales, aliased = TermScales.of(last), last.solved.aliased
-        uncorrected: Line | None = None  # Newton's own, if the sample has moved its target.
-        length, bound, is_short = 1.0, math.inf, False
+        uncorrected: Line | None = None  # Newton's own, if its target has been corrected.
+        length, is_near, is_short = 1.0, False, False
         idle = full_steps = retreats = 0
         while self.iterations < MOST_PASSES and idle < _MOST_IDLE:
             if full_steps >= _MOST_FULL_STEPS:
                 length = self._best_length(line, longer=True)
                 full_steps = _MOST_FULL_STEPS - 4 if length > 2 else 0
-            step = self._descend(line, uncorrected, length, is_short=is_short, bound=bound)
+            step = self._descend(line, uncorrected, length, is_near=is_near, is_short=is_short)
             line, uncorrected, found, last = step.line, None, step.found, step.line.target
             if line.base.solution and found.step.diverging and not found.step.others_moved:
                 separating = SeparatingStep(last, line.base.solution)
@@ -128,26 +131,34 @@ class Newton:
                 continue
             bound = step_bound(target, last, self._observed) if step.length == 1 else math.inf
             if self._has_converged(step, target, bound):
-                return self._maximum(target.checked(), found)
+                return self._maximum(*self._refined(target.checked(), found))
             line, length = Line(line.at(step.length), found.totals, target), 1.0
             typical = _typical_change(found.totals, target)
             del step  # It holds the last base's sums, which may be large.
-            if typical <= _MODERATE and (better := self._corrected(last, target, bound)):
+            if better := self._corrected(last, target, bound, typical):
                 line, uncorrected = line._replace(target=better), line
+            is_near = typical <= MOVING or bound <= _LONG
             # Measuring costs a second linear predictor, which a tight bound makes needless.
-            is_short = typical <= MOVING and not bound < (_LONG if uncorrected else MOVING)
+            is_short = typical <= MOVING and not bound < (_LOOSE if uncorrected else MOVING)
         terms = DivergingTerms.of(SeparatingStep(target, last), scales)
         terms = terms._replace(columns=terms.columns or scales.lost_in(target))
         has_offset = bool(self._observed.design.offset)
         raise no_maximum_error(terms, self.iterations, MOST_PASSES, has_offset=has_offset)
 
-    def _corrected(self, point: Solution, target: Solution, bound: float) -> Solution | None:
-        if self._uses_sample and self.iterations <= _MOST_CORRECTED and MOVING < bound < math.inf:
+    def _corrected(
+        self, point: Solution, target: Solution, bound: float, typical: float
+    ) -> Solution | None:
+        if self.iterations > _MOST_CORRECTED or bound <= MOVING:
+            return None
+        if self._uses_sample and typical <= _MODERATE and bound < math.inf:
             return corrected(self._passes, self._rule, point, target)
-        return None
+        return self._with_exact_levels(target)
+
+    def _with_exact_levels(self, target: Solution) -> Solution | None:
+        return with_exact_levels(target, self._observed) if self._family.name == "poisson" else None
 
     def _descend(
-        self, line: Line, uncorrected: Line | None, length: float, *, is_short: bool, bound: float
+        self, line: Line, uncorrected: Line | None, length: float, *, is_near: bool, is_short: bool
     ) -> _Step:
         """Try the length, then Newton's own target, and then shorter steps."""
         # The first step was not taken from the null model, so it need not descend from it.
@@ -156,8 +167,8 @@ class Newton:
         while True:
             should_measure = length == 1 and (is_short or self.iterations >= _SLOW)
             before = line.base.solution if should_measure else None
-            is_far_off = self.iterations < _MOST_ROUNDED and bound > _LONG and not before
-            exact = not (is_far_off and self._passes.is_long and tolerates_rounding(line.target))
+            is_far_off = self.iterations < _MOST_ROUNDED and not is_near
+            exact = not (is_far_off and self._passes.tolerates_rounding(line.target))
             sums, found = self._pass(line.at(length), before, exact=exact)
             rise = line.rise(length, found.totals)
             if rise <= most_rise or self.iterations >= MOST_PASSES:
@@ -189,8 +200,12 @@ class Newton:
                 self._null.constant = null.constant
             assert null.totals is not None
             return Line(Iterate((), (), self._null.constant), null.totals, found)
-        sums, statistics = self._run(guess, rule)
-        first = self._solve(sums, statistics, linear, allow_few_rows=bool(self._rule.left_out))
+        for exact in (False, True) if self._passes.tolerates_rounding(linear) else (True,):
+            sums, statistics = self._run(guess, rule, exact=exact)
+            first = self._solve(sums, statistics, linear, allow_few_rows=bool(self._rule.left_out))
+            if exact or self._passes.tolerates_rounding(first):  # It settles the rank.
+                break
+        first = self._with_exact_levels(first) or first
         assert self._null.totals is not None
         return Line(Iterate((), (), self._null.constant), self._null.totals, first)
 
@@ -237,10 +252,19 @@ class Newton:
         """
         size, variance = step.found.step, np.fmax(self._dispersion(step.found, solution), 1e-30)
         was_short = step.is_measured and size.fourth_powers <= _TOLERANCE**2 * variance
-        is_still = bound <= _STILL * min(1.0, math.sqrt(variance))
-        is_still &= step.is_measured or self.iterations <= _SLOW  # Rows may lie far in a tail.
-        is_settled = (was_short or is_still) and not size.moving
+        is_still = bound * self._family.weight_sensitivity <= _STILL * min(1.0, math.sqrt(variance))
+        is_settled = (was_short or is_still) and step.is_measured and not size.moving
+        is_settled |= is_still and self.iterations <= _SLOW  # Later, rows may lie far in a tail.
         return bool(step.is_exact and is_settled and self._null.deviance is not None)
+
+    def _refined(self, solution: Solution, found: Statistics) -> tuple[Solution, Statistics]:
+        """With the digits that the sums of nearly collinear columns have lost."""
+        if solution.smooths or not needs_refining(solution):
+            return solution, found
+        for _ in range(2):  # One step reaches the maximum, and the next has the weights there.
+            solution = self._passes.refined(solution, replace(self._rule, shares=(1.0,)))
+            self.iterations += 1
+        return solution, self._pass(Iterate.at(solution), None, exact=True)[1]
 
     def _dispersion(self, found: Statistics, solution: Solution) -> float:
         """Pearson's estimate, unless it is known."""

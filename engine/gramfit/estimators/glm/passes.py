@@ -8,6 +8,7 @@ from gramfit.estimators.glm.rules import ObservedRule
 from gramfit.parallel import Reading
 from gramfit.passes.accumulate import KernelPolicy, accumulate
 from gramfit.passes.model import Model
+from gramfit.passes.refinement import refined
 from gramfit.passes.residuals import FittedRows
 from gramfit.passes.reweight import NewWeights, ReweightedSums, Reweighting
 from gramfit.passes.rows import greatest_inflation
@@ -26,17 +27,6 @@ def _working_values(run: FittedRows) -> NewWeights:
     return NewWeights(run.working.weights, run.working.response, run.working.statistic)
 
 
-def tolerates_rounding(solution: Solution) -> bool:
-    """Whether a step from it may be summed in float64: no rank is in doubt, and little cancels."""
-    effects = solution.effects
-    if effects and (effects.sparse or effects.largest.has_slopes):
-        return False
-    # The constant, and a reference level of each small fixed effect.
-    redundant = len(effects.hidden.spanned) + len(effects.hidden.dummies) if effects else 0
-    has_full_rank = int(solution.solved.aliased.sum()) <= redundant
-    return has_full_rank and greatest_inflation(solution) <= _MOST_INFLATION
-
-
 class Passes:
     """Runs one fit's reweighted passes, and numbers them for the progress bar."""
 
@@ -44,15 +34,23 @@ class Passes:
         self._model, self._reading, self._first, self._count = model, reading, first, 1
         self._sample = None if sample is None else SampleReading(sample, reading.runner)
         self.sample_size = 0 if sample is None else sample.row_count()
-        self.is_long = first.n >= _LONG_ROWS
+        self._is_long = first.n >= _LONG_ROWS
+
+    def tolerates_rounding(self, solution: Solution) -> bool:
+        """Whether a step from it may be summed in float64: no rank is in doubt, little cancels."""
+        effects = solution.effects
+        if not self._is_long or (effects and (effects.sparse or effects.largest.has_slopes)):
+            return False
+        # The constant, and a reference level of each small fixed effect.
+        redundant = len(effects.hidden.spanned) + len(effects.hidden.dummies) if effects else 0
+        has_full_rank = int(solution.solved.aliased.sum()) <= redundant
+        return has_full_rank and greatest_inflation(solution) <= _MOST_INFLATION
 
     def run(
         self, solution: Solution, rule: ObservedRule, *, exact: bool = True
     ) -> tuple[Sums, float | Floats]:
         """Sums that can be solved as the first were, and the rule's statistic."""
-        self._count += 1
-        runner = replace(self._reading.runner, label=f"Pass {self._count}")
-        sums, statistic = self._summed(Reading(self._reading.source, runner), solution, rule, exact)
+        sums, statistic = self._summed(self._next_reading(), solution, rule, exact)
         if shared := self._first.shared:
             found, sums = sums, shared.about_levels(self._first.offsets, sums)
             response = sums.design.responses[0] + 1  # Its range is no longer that of the first.
@@ -62,16 +60,25 @@ class Passes:
     def run_on_sample(self, solution: Solution, rule: ObservedRule) -> ReweightedSums:
         """Estimates of what `run` gives, but for the counts of rows."""
         assert self._sample is not None
-        found = self._summed(self._sample, solution, rule, not tolerates_rounding(solution))
+        found = self._summed(self._sample, solution, rule, not self.tolerates_rounding(solution))
         found.sums.merge_left_out(self._first)  # A pass from their solution must expect NaNs too.
         return found
+
+    def refined(self, solution: Solution, rule: ObservedRule) -> Solution:
+        """A step from it, summed in its whitened columns, which are not collinear."""
+        return refined(WorkingSolution.under(rule, solution), self._model, self._next_reading())
+
+    def _next_reading(self) -> Reading:
+        self._count += 1
+        runner = replace(self._reading.runner, label=f"Pass {self._count}")
+        return Reading(self._reading.source, runner)
 
     def _summed(
         self, reading: Reading, solution: Solution, rule: ObservedRule, exact: bool
     ) -> ReweightedSums:
         policy = KernelPolicy.EXACT if exact else KernelPolicy.ROUNDED
         working = WorkingSolution.under(rule, solution)
-        reweight = Reweighting(working, 0, _working_values, in_sweep=self.is_long)
+        reweight = Reweighting(working, 0, _working_values, in_sweep=self._is_long)
         return accumulate(self._model, reading, reweight=reweight, policy=policy)
 
     def solve(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import chain, islice, repeat
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -92,14 +93,9 @@ class Statistics(NamedTuple):
     @staticmethod
     def of(sums: float | Floats) -> Statistics:
         """A sweep gives only the first totals."""
-        each = np.asarray(sums).tolist()
-        each += [0.0] * (16 - len(each))
-        return Statistics(
-            RowTotals(*each[:5]),
-            RowTotals(*each[5:10]),
-            StepSize(*each[10:14]),
-            Saturated(*each[14:]),
-        )
+        values = chain(np.asarray(sums).tolist(), repeat(0.0))
+        parts = RowTotals, RowTotals, StepSize, Saturated
+        return Statistics._make(part._make(islice(values, len(part._fields))) for part in parts)
 
 
 @dataclass(frozen=True)
