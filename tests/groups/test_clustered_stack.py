@@ -62,3 +62,32 @@ def test_errors_keep_the_digits_that_they_claim():
         exact = np.sqrt(30 / 27) * np.array(exact_sandwich([np.ones(30), own.x, own.z], own.y))
         assert fits.digits[at] >= 12
         assert_allclose(fits.se[at], exact, rtol=10 ** -fits.digits[at])
+
+
+def test_hac_errors_agree_with_statsmodels_whatever_the_neighbours_hold(stores, solved_alone):
+    data = stores.assign(t=stores.groupby("store").cumcount())
+    data.loc[data.store == "a", "y"] *= 1e6
+    fits = gramfit.fit_many("y ~ z + x + g", data[::-1], by="store", time="t", lags=5)
+    assert sorted(set(solved_alone)) == [3, 4]
+    for at in (0, 1, 2, 5):
+        theirs = smf.ols("y ~ z + x + g", data[data.store == fits.labels[at]]).fit(
+            cov_type="HAC", cov_kwds={"maxlags": 5, "use_correction": True}, use_t=True
+        )
+        assert_allclose(fits.se[at], theirs.bse.reindex(fits.names), rtol=1e-9)
+        assert_allclose(fits.p[at], theirs.pvalues.reindex(fits.names), rtol=1e-6, atol=1e-300)
+
+
+def test_groups_choose_their_lags_and_are_refused_as_they_would_be_alone(solved_alone):
+    """Group 3 has one period, 4 none that are adjacent, and 5 months written as YYYYMM."""
+    step, rng = np.arange(120), np.random.default_rng(2)
+    periods = [step, step + step // 7 - 500, step // 2, 0 * step, 3 * step]
+    periods += [200001 + step // 12 * 100 + step % 12]
+    data = pd.DataFrame({"g": np.arange(6).repeat(120), "t": np.concatenate(periods)})
+    data["x"] = rng.normal(size=720)
+    data["y"] = rng.normal(size=720) + data.g * np.sin(data.t / 9)
+    fits = gramfit.fit_many("y ~ x", data, by="g", time="t")
+    assert sorted(set(solved_alone)) == [4, 5]
+    assert list(fits.status) == ["ok"] * 3 + ["no standard errors"] + ["failed"] * 2
+    alone = [gramfit.fit("y ~ x", data[data.g == g], time="t") for g in range(3)]
+    assert len({fit.lags for fit in alone}) == 3
+    assert_allclose(fits.se[:3], [fit.se for fit in alone], rtol=1e-12)

@@ -15,12 +15,13 @@ from gramfit.solve.double_double import high
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import Codes, OuterProducts, Vectors, by_group, check_bytes
 from gramfit.sums.table import Table
-from gramfit_kernels.arrays import Floats, Indices
+from gramfit_kernels.arrays import Floats, Indices, Integers
 
 _MOST_GRID_CELLS = 1 << 23
 _MANY_KEYS = 1 << 19
 _BUFFER_BYTES = 128 << 20
 _MOST_SPREAD = 8  # Dense entries for each that is not zero: about the memory of a keyed one.
+_WORTH_BLAS = 4096  # Products that repay a call of their own.
 _CHUNK = 1 << 20  # Dense entries to copy at a time.
 
 
@@ -167,6 +168,16 @@ class ClusterScores:
                 (owners, _vectors(places[own, None], keyed.sums.take(filled[own], axis=0))),
             ]
             yield by_group(lengths, parts)
+
+
+def outer_products(scores: Floats, counts: Integers) -> Floats:
+    """(runs, size, size): Σ score·scoreᵀ over each run of so many columns, none of them empty."""
+    starts = counts.cumsum() - counts
+    if scores.size * len(scores) < _WORTH_BLAS * len(counts):
+        by_row = [np.add.reduceat(scores * each, starts, axis=1) for each in scores]
+        return np.moveaxis(np.stack(by_row), -1, 0)
+    with one_blas_thread():
+        return np.stack([run @ run.T for run in np.split(scores, starts[1:], axis=1)])
 
 
 def _vectors(indices: Indices, sums: Floats) -> Vectors:

@@ -1,4 +1,4 @@
-"""Clustered errors for a batch of groups at once, from their sums by cluster."""
+"""Clustered and HAC errors for a batch of groups at once, from their sums by cluster."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ import numpy as np
 
 from gramfit.design.layout import Key
 from gramfit.estimators.covariance import GroupErrors
+from gramfit.errors import DataError
+from gramfit.inference.autocorrelation import MOST_SPAN, Series, periods_of
+from gramfit.inference.cluster_scores import outer_products
 from gramfit.inference.clusters import clusterings, corrected_meat
 from gramfit.inference.robust import Sandwiches
 from gramfit.inference.whitening import Whitening
@@ -23,24 +26,60 @@ from gramfit_kernels.arrays import DDVector, Floats, Indices, Integers
 _MOST_COLUMNS = 32  # The scores here are dense, so each cluster costs the square of this.
 
 
-def errors_by_group(solution: Solution, response: int, batch: GroupBatch) -> GroupErrors | None:
+def clustered_errors(solution: Solution, response: int, batch: GroupBatch) -> GroupErrors | None:
     """`solution` has a system for each group. None if they must be solved one at a time."""
-    if solution.effective or solution.basis.width > _MOST_COLUMNS:
-        return None
-    whitening, ways = Whitening(solution), clusterings(solution.sums.design)
+    ways = clusterings(solution.sums.design)
     keys = ways + [tuple(sorted({*ways[0], *way})) for way in ways[1:]]
-    tables = [Table(1 + len(key), whitening.size) for key in keys]  # By system and cluster.
+    if not (tables := _score_tables(solution, response, batch, keys)):
+        return None
+    parts = []
+    for table in tables:
+        owners = table.codes()[0]
+        counts, scores = _by_system(table, np.argsort(owners, kind="stable"))
+        parts.append((counts, np.moveaxis(outer_products(scores, counts), 0, -1)))
+    meats = np.moveaxis(corrected_meat(parts, solution.observations, solution.df_resid), -1, 0)
+    return _errors(solution, response, meats, np.min([count for count, _ in parts], axis=0) - 1.0)
+
+
+def autocorrelated_errors(
+    solution: Solution, response: int, batch: GroupBatch, lags: int | None
+) -> GroupErrors | None:
+    """Likewise. Each group has its own periods and lags."""
+    if not (tables := _score_tables(solution, response, batch, clusterings(solution.sums.design))):
+        return None
+    owners, codes = tables[0].codes()
+    try:
+        periods = periods_of(solution, codes)
+    except DataError:  # It may be the fault of only some groups.
+        return None
+    span = int(np.ptp(periods)) + 1
+    if len(batch) * (2 * span + (lags or 0)) >= MOST_SPAN:
+        return None
+    order = np.argsort(owners * np.int64(span) + (periods - periods.min()))
+    counts, scores = _by_system(tables[0], order)
+    series = Series(periods[order], scores, counts)
+    df = np.where(series.are_refused(lags), np.nan, np.minimum(counts - 1, solution.df_resid))
+    return _errors(solution, response, series.meats(lags, solution)[1], df)
+
+
+def _errors(solution: Solution, response: int, meats: Floats, df: Floats) -> GroupErrors:
+    sandwiches = Sandwiches(solution, response, np.where(df[:, None, None] > 0, meats, np.nan))
+    return GroupErrors(np.sqrt(sandwiches.variances), sandwiches.digits, df)
+
+
+def _score_tables(
+    solution: Solution, response: int, batch: GroupBatch, keys: list[Key]
+) -> list[Table]:
+    """The whitened scores by system and by each key; none if a batch cannot hold them."""
+    if solution.effective or solution.basis.width > _MOST_COLUMNS:
+        return []
+    whitening = Whitening(solution)
+    tables = [Table(1 + len(key), whitening.size) for key in keys]
     for systems, codes, scores in _scores(whitening, response, batch):
         for key, table in zip(keys, tables, strict=True):
             rows = table.rows_for([systems, *(codes[label] for label in key)])
             table.add(rows, np.ones(len(rows), np.int64), scores)
-    parts = [_outer_products(table, len(batch)) for table in tables]
-    fewest = np.min([count for count, _ in parts], axis=0)
-    meats = np.where(
-        fewest > 1, corrected_meat(parts, solution.observations, solution.df_resid), np.nan
-    )
-    sandwiches = Sandwiches(solution, response, np.moveaxis(meats, -1, 0))
-    return GroupErrors(np.sqrt(sandwiches.variances), sandwiches.digits, fewest - 1.0)
+    return tables
 
 
 def _scores(
@@ -68,10 +107,6 @@ def _scores(
         yield batch.systems_of(key, rows.keys), dict(zip(key, rows.keys, strict=True)), whitened
 
 
-def _outer_products(table: Table, systems: int) -> tuple[Integers, Floats]:
-    """Each system's number of clusters, and its Σ score·scoreᵀ as (size, size, systems)."""
-    owners = table.codes()[0]
-    counts = np.bincount(owners, minlength=systems)
-    scores = high(table.sums)[np.argsort(owners, kind="stable")].T.copy()
-    starts = counts.cumsum() - counts
-    return counts, np.stack([np.add.reduceat(scores * each, starts, axis=1) for each in scores])
+def _by_system(table: Table, order: Integers) -> tuple[Integers, Floats]:
+    """Each system's number of clusters, and the scores (size, clusters) in this order."""
+    return np.bincount(table.codes()[0]), high(table.sums)[order].T.copy()

@@ -15,7 +15,7 @@ from gramfit.estimators.covariance import (
 )
 from gramfit.inference import clusters
 from gramfit.inference.autocorrelation import MOST_SPAN, NeweyWest
-from gramfit.inference.clusters_by_group import errors_by_group
+from gramfit.inference.clusters_by_group import autocorrelated_errors, clustered_errors
 from gramfit.inference.heteroskedastic import Heteroskedastic
 from gramfit.inference.whitening import Whitening
 from gramfit.parallel import Reading
@@ -95,7 +95,7 @@ class Clustered(CovarianceType):
         return self.sandwich(whitening, response, found)
 
     def of_groups(self, solution: Solution, response: int, batch: GroupBatch) -> GroupErrors | None:
-        return errors_by_group(solution, response, batch)
+        return clustered_errors(solution, response, batch)
 
     def sandwich(self, whitening: Whitening, response: int, found: clusters.Clusters) -> Covariance:
         return clusters.sandwich(whitening, response, found)
@@ -110,8 +110,8 @@ class Autocorrelated(Clustered):
     def kind(self, design: Design) -> str:
         return self.name
 
-    def of_groups(self, solution: Solution, response: int, batch: GroupBatch) -> None:
-        """Each group has its own periods and lags."""
+    def of_groups(self, solution: Solution, response: int, batch: GroupBatch) -> GroupErrors | None:
+        return autocorrelated_errors(solution, response, batch, self.lags)
 
     def sandwich(self, whitening: Whitening, response: int, found: clusters.Clusters) -> Covariance:
         return NeweyWest(whitening, response, found.scores, self.lags)

@@ -40,8 +40,8 @@ def _strength(first: Estimates, instruments: list[int]) -> FTest:
 def _wu_hausman(estimates: Estimates, solution: TwoStage) -> FTest:
     """The F test of adding the first stage's residuals to the least-squares fit."""
     _, controls, ordinary_rss, controlled_rss = solution.stages
-    ordinary, controlled = ordinary_rss[estimates.response], controlled_rss[estimates.response]
-    df = len(controls.rows)
+    ordinary, controlled = (each[0, estimates.response] for each in (ordinary_rss, controlled_rss))
+    df = controls.rank
     df_denom = estimates.df_resid - df
     reason = ""
     if not df:
@@ -61,6 +61,6 @@ def _sargan(estimates: Estimates, solution: TwoStage) -> ChiSquaredTest:
         return ChiSquaredTest(math.nan, 0, math.nan, "The model is exactly identified.")
     if not estimates.rss > 0:
         return ChiSquaredTest(math.nan, df, math.nan, "The fit is exact.")
-    _, explained = solution.projected_residual(estimates.response)
-    statistic = float(solution.observations[0]) * explained / estimates.rss
+    _, (explained,) = solution.projected_residual(estimates.response)
+    statistic = float(solution.observations[0] * explained) / estimates.rss
     return ChiSquaredTest(statistic, df, float(chi_squared_p(statistic, df)))

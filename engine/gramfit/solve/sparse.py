@@ -88,14 +88,21 @@ def stacked(matrices: Sequence[Sparse]) -> Sparse:
 
 
 def transposed(matrix: DDMatrix) -> DDMatrix:
-    return np.ascontiguousarray(matrix.swapaxes(0, 2))
+    return np.ascontiguousarray(matrix.swapaxes(-3, -1))
 
 
 def inner_products(left: DDMatrix, right: DDMatrix) -> DDMatrix:
-    """left·rightᵀ, for dense matrices."""
+    """left·rightᵀ, for dense matrices, or for each pair in two stacks of them."""
+    *stack, rows, _, inner = left.shape
+    count, columns = math.prod(stack), right.shape[-3]
     if not (left.size and right.size):
-        return np.zeros((len(left), 2, len(right)))
-    return as_sparse(right)(np.ascontiguousarray(left))
+        return np.zeros((*stack, rows, 2, columns))
+    if count == 1:
+        return as_sparse(right.reshape(columns, 2, -1))(np.ascontiguousarray(left))
+    blocks = as_sparse(right.reshape(-1, 2, inner))  # To be set along a diagonal.
+    blocks.indices[:] += inner * np.arange(count).repeat(np.diff(blocks.starts[::columns]))
+    found = blocks(np.ascontiguousarray(np.moveaxis(left, 0, 2)).reshape(rows, 2, -1))
+    return np.ascontiguousarray(np.moveaxis(found.reshape(rows, 2, count, columns), 2, 0))
 
 
 def product(left: DDMatrix, right: DDMatrix) -> DDMatrix:

@@ -18,6 +18,7 @@ from gramfit.estimators.estimator import Estimator, each_response
 from gramfit.estimators.least_squares import ENOUGH_DIGITS
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.stack import FitArrays, Status
+from gramfit.estimators.two_stage import TwoStage
 from gramfit.parallel.cores import in_threads
 from gramfit.solve import rounding
 from gramfit.solve.active_set import minimise_with_guessed_signs
@@ -67,8 +68,10 @@ class Results(NamedTuple):
 def stacked_model(design: Design, sums: Sums, estimator: Estimator) -> Design:
     """What the batches solve: any fixed effects as dummy columns if they are few, or else none.
 
-    The other fixed effects, and instruments, are left to each group's own solve.
+    The others are left to each group's own solve, as are instruments beside any or a half-life.
     """
+    if not (design.absorbed or design.forgetting):
+        return design
     constant, *others = design.subterms
     count = sum(dummy_count(term, sums) for term in design.absorbed)
     has_slopes = any(term.slopes for term in design.absorbed)
@@ -117,27 +120,34 @@ def _solve_batch(
     out.arrays.status[at] = np.maximum(status, out.level_status[at, None])
     own.put(out.without_reference, at, without_reference, False)
     _put(out.arrays, own, at, slice(None), solution)
-    if design.options.has_known_variance and estimator.covariance == CLASSICAL:
-        out.arrays.df_inference[at] = np.inf
     if solution.effective and estimator.covariance == CLASSICAL:
         out.arrays.digits[at] = np.minimum(out.arrays.digits[at], solution.meat_digits[:, None])
     least_digits = out.arrays.digits[at].copy()
 
     # Except in plain least squares, a group with anything to report is left to its own solve.
     is_usual = has_references & ~(collinear | has_light_reference) & (solution.df_resid > 0)
+    final = solution
+    if own.basis.model.instruments:
+        final = TwoStage.of_stack(solution)
+        is_usual &= final.is_regular(solution.aliased, ENOUGH_DIGITS)
+        _put(out.arrays, own, at, slice(None), final)
+    if design.options.has_known_variance and estimator.covariance == CLASSICAL:
+        out.arrays.df_inference[at] = np.inf
     if dummies:
         out.is_final[at] = is_usual & (widths > 1)  # It has some column beside the constant.
         if estimator.singletons == "drop":
             out.is_final[at][_with_singletons(design, batch)] = False
-    elif design.absorbed or design.instruments or design.has_smooths:
+    elif own.basis.model != design or design.has_smooths:
         out.is_final[at] = False
     elif estimator.penalty is not None:
         is_minimum = _put_penalised(out.arrays, own, at, solution, estimator.penalty, widths)
         out.is_final[at] = has_references & is_minimum
     elif _is_least_squares(estimator, design):
         out.is_final[at] = True
+    elif estimator.covariance == CLASSICAL or estimator.covariance.needs_rows:
+        out.is_final[at] = is_usual
     else:
-        has_errors = _put_errors(out.arrays, own, batch, solution, estimator.covariance, is_usual)
+        has_errors = _put_errors(out.arrays, own, batch, final, estimator.covariance, is_usual)
         out.is_final[at] = is_usual & has_errors
 
     # A light reference level is lost to cancellation here, but not in its group's own solve.
@@ -230,8 +240,8 @@ def _put_errors(
     solution: Solution,
     covariance: CovarianceType,
     is_usual: Flags,
-) -> bool:
-    """Copy in robust errors that the sums give. False if each group must find its own."""
+) -> Flags | bool:
+    """Copy in robust errors that the sums give. False for a group that must find its own."""
     at = batch.span
     for response in range(len(solution.basis.responses)):
         if not (found := covariance.of_groups(solution, response, batch)):
@@ -240,7 +250,7 @@ def _put_errors(
         arrays.df_inference[at, response] = found.df
         lacking = is_usual & (np.isnan(found.se) & ~solution.aliased).any(axis=1)
         arrays.limit((at, response), found.digits, lacking)
-    return True
+    return np.array(~np.isnan(arrays.df_inference[at, 0]))
 
 
 def _with_singletons(design: Design, batch: GroupBatch) -> Indices:

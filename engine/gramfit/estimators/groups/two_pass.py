@@ -14,6 +14,7 @@ from gramfit.estimators.groups.batches import Results, stacked
 from gramfit.estimators.groups.rereading import ByGroup
 from gramfit.estimators.problem import Problem
 from gramfit.estimators.stack import Status
+from gramfit.estimators.two_stage import TwoStage
 from gramfit.passes.accumulate import accumulate
 from gramfit.solve.groups.partition import Partition
 from gramfit.solve.solution import Solution
@@ -74,15 +75,21 @@ def errors_together(
         return []
     solution, group_index = stacked(solutions, chosen[run]), partition.group_index.among(chosen)
     solutions.clear()  # `solution` is a copy, and a large one.
-    by_response = []
-    for response in range(len(problem.model.design.responses)):
-        reweighting, finish = covariance.second_pass(solution, response, group_index)
-        by_response.append(finish(accumulate(problem.model, problem.reading, reweight=reweighting)))
-        se, digits = by_response[-1].se_and_digits(solution)
+    stages = [solution]
+    if solution.basis.model.instruments:
+        solution = TwoStage.of_stack(solution)
+        stages = [solution, solution.first_stage]
+    found = []
+    for stage in stages:
+        for response in range(len(stage.basis.responses)):
+            reweighting, finish = covariance.second_pass(stage, response, group_index)
+            found.append(finish(accumulate(problem.model, problem.reading, reweight=reweighting)))
+    for response in range(len(solution.basis.responses)):
+        se, digits = found[response].se_and_digits(solution)
         arrays.se[chosen, response] = se
         lacking = np.asarray((np.isnan(se) & ~solution.aliased[:, solution.shown]).any(axis=1))
         arrays.limit((chosen, response), digits, lacking)
-    return [(np.flatnonzero(chosen), by_response)]
+    return [(np.flatnonzero(chosen), found)]
 
 
 def errors_alone(
