@@ -102,6 +102,7 @@ def category(model: Model, *counts: int) -> Term:
 
 
 def terms(model: Model, *, streaming: bool = False, small: bool = False) -> None:
+    model.shape.streaming = streaming
     numbers(model, *((1, 3, 10) if small else (1, 3, 3, 10, 10, 30, 100, 300)))
     if model.chance(0.4):
         term = basis(model)

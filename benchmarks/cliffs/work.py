@@ -6,7 +6,7 @@ series is summed by its recurrences. What must be exact is counted in double-dou
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from benchmarks.cliffs.machine import Prices
@@ -50,6 +50,7 @@ class Shape:
     se: str | None = None
     family: str | None = None
     penalised: bool = False
+    streaming: bool = False
 
     def total(self, name: str) -> int:
         return sum(getattr(term, name) for term in self.terms)
@@ -108,6 +109,9 @@ def summing(shape: Shape) -> Counter[str]:
     if shape.slopes:  # Its products with the other columns and effects, and their elimination.
         work += _by_key(rows, shape.nonzero + len(shape.absorbed), groups * shape.slopes)
         work["product"] += EXACT * groups * shape.slopes * shape.size**2 / 2
+    if shape.streaming and shape.clusters:  # With no second pass, a cluster needs all its products.
+        keys = min(rows, groups * math.prod(shape.clusters))
+        work += _by_key(rows, shape.nonzero**2 / 2, keys)
     keyed = [(term.sparse, term.nonzero) for term in shape.terms if term.sparse]
     keyed += [(levels, 1) for levels in shape.absorbed]
     for index, (levels, nonzero) in enumerate(keyed):
@@ -153,10 +157,13 @@ def predicting(shape: Shape, variances: bool = False) -> Counter[str]:
 
 def errors(shape: Shape) -> Counter[str]:
     """Beyond the classical ones. Each needs the residuals, so a further pass."""
-    if not (shape.se or shape.clusters):
+    if shape.streaming or not (shape.se or shape.clusters):
         return Counter()
     size = shape.size
     work = predicting(shape, variances=shape.se == "HC3")
+    responses, one = shape.responses, replace(shape, responses=1)
+    if responses > 1:  # Each has residuals and a meat of its own, but they share the reading.
+        return work + times(responses, errors(one) - predicting(one, variances=shape.se == "HC3"))
     work["product"] += shape.groups * 2 * size**3
     for levels in shape.absorbed:  # The regressors less their effects.
         work += _by_key(shape.rows, size, levels)
