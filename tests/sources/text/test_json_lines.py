@@ -43,3 +43,21 @@ def test_types_may_drift_between_lines(read, small_blocks):
 def test_a_bad_line_is_named(read, small_blocks, line, error):
     with pytest.raises(error, match=r"a\.jsonl, line 202"):
         read(f"{ROWS}\n{line}\n{ROWS}", "y", name="a.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        ('{"y": 0.25, "g": 2}', 0.25),
+        ('{"y": 1152921504606846977, "g": 2}', 2**60 + 1),
+        ('{"y": "7.5", "g": 2}', 7.5),
+        ('{"Y": 8, "g": 2, "more": 1}', 8),
+    ],
+)
+def test_the_last_row_of_a_small_file_counts_as_much_as_the_first(read, last, expected):
+    assert read(ROWS + last, "y", name="a.jsonl") == {"y": [*range(200), expected]}
+
+
+def test_two_objects_on_a_late_line_are_refused(read):
+    with pytest.raises(SourceError, match="line 201"):
+        read(ROWS + '{"y": 1, "g": 2} {"y": 1, "g": 2}\n', "y", name="a.jsonl")

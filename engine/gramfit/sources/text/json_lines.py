@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -31,6 +32,22 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(
     parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_unique_keys
 )
+_TYPES = {_Number: pa.float64(), str: pa.string(), bool: pa.bool_()}
+_FEW_ROWS = 50
+
+
+def _by_arrow(block: TextBlock, types: dict[str, pa.DataType], other_keys: str) -> list[pa.Array]:
+    """The values under these keys; none if they could differ from those of the text."""
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 2)
+    parsing = pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior=other_keys)
+    table = pyarrow.json.read_json(pa.BufferReader(block.data), reading, parsing)
+    arrays = [one_array(table[key]) for key in types]
+    # A null may mean that the row spells the key in another case.
+    with_nulls = [f'"{key}":'.encode() for key in types if table[key].null_count]
+    counts = ((key.lower(), block.data.count(key)) for key in with_nulls)
+    recased = any(n < len(table) and n < block.data.lower().count(k) for k, n in counts)
+    nan = any(pc.is_nan(a).true_count for a in arrays if a.type == pa.float64())
+    return [] if recased or nan or any(map(may_be_rounded, arrays)) else arrays
 
 
 class JsonLines:
@@ -41,10 +58,32 @@ class JsonLines:
         self._classes: dict[str, set[type]] = {}
 
     def first_cells(self, sample: TextBlock) -> dict[str, pa.Array]:
-        records = self._records(sample, self._keys)
+        """Python is slow, so it reads only a few rows if Arrow finds the rest to be like them."""
+        if sample.line_ends > _FEW_ROWS:
+            self._first_records(sample, _FEW_ROWS)
+            if cells := self._uniform_cells(sample):
+                return cells
+        records = self._first_records(sample, None)
+        return {name: self._cells(records, name) for name in self._keys}
+
+    def _first_records(self, sample: TextBlock, most: int | None) -> list[dict[str, Any]]:
+        records = self._records(sample, self._keys, most)
         for name in self._keys:
             self._classes[name] = {type(record.get(name)) for record in records} - {type(None)}
-        return {name: self._cells(records, name) for name in self._keys}
+        return records
+
+    def _uniform_cells(self, block: TextBlock) -> dict[str, pa.Array] | None:
+        """None unless each line has only the known keys, each with its one class of value."""
+        classes = [self._classes[name] for name in self._keys]
+        if not all(len(each) == 1 and each <= _TYPES.keys() for each in classes):
+            return None
+        types = {key: _TYPES[own] for key, (own,) in zip(self._keys.values(), classes, strict=True)}
+        with suppress(pa.ArrowInvalid, UnicodeError):
+            arrays = _by_arrow(block, types, "error")
+            if arrays and len(arrays[0]) == sum(1 for _ in self.rows(block)):
+                decode(block.data, self.name, block.line)
+                return {n: a.cast(pa.string()) for n, a in zip(self._keys, arrays, strict=True)}
+        return None
 
     def is_nested(self, name: str) -> bool:
         return bool(self._classes[name]) and self._classes[name] <= {list, dict}
@@ -52,17 +91,8 @@ class JsonLines:
     def read(self, block: TextBlock, columns: Sequence[Column]) -> dict[str, pa.Array]:
         """Values as Arrow reads them if keys and types are as in the first rows, or else text."""
         types = {self._keys.get(c.name, c.name): self._stored_type(c) for c in columns}
-        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 2)
-        parsing = pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore")
         with suppress(pa.ArrowInvalid):
-            table = pyarrow.json.read_json(pa.BufferReader(block.data), reading, parsing)
-            arrays = [one_array(table[key]) for key in types]
-            # A null may mean that the row spells the key in another case.
-            with_nulls = [f'"{key}":'.encode() for key in types if table[key].null_count]
-            counts = ((key.lower(), block.data.count(key)) for key in with_nulls)
-            recased = any(n < len(table) and n < block.data.lower().count(k) for k, n in counts)
-            nan = any(pc.is_nan(a).true_count for a in arrays if a.type == pa.float64())
-            if not (recased or nan or any(map(may_be_rounded, arrays))):
+            if arrays := _by_arrow(block, types, "ignore"):
                 return {column.name: a for column, a in zip(columns, arrays, strict=True)}
         records = self._records(block, {})
         return {column.name: self._cells(records, column.name) for column in columns}
@@ -81,7 +111,9 @@ class JsonLines:
         lines = enumerate(bytes(block.data).splitlines(), block.line)
         return ((line, row) for line, row in lines if row.strip())
 
-    def _records(self, block: TextBlock, keys: dict[str, str]) -> list[dict[str, Any]]:
+    def _records(
+        self, block: TextBlock, keys: dict[str, str], most: int | None = None
+    ) -> list[dict[str, Any]]:
         """The objects under the requested names, whose keys are noted in `keys`."""
 
         @cache
@@ -90,7 +122,7 @@ class JsonLines:
             return names if names != list(stored) else None
 
         records = []
-        for line, row in self.rows(block):
+        for line, row in islice(self.rows(block), most):
             try:
                 record = _DECODER.decode(decode(row, self.name, line).lstrip("\ufeff"))
                 if not isinstance(record, dict):
