@@ -54,10 +54,11 @@ def evaluate(
 @kernel("f8[3] i4[1] f8[1] f8[3]!")
 def scale_columns(z: Floats, columns: Indices, scales: Floats, out: Floats) -> None:
     """out[r, :, c] = scales[r]·z[:, columns[c], r], in double-double: dense vectors, by row."""
-    for r in range(len(out)):
+    for first in range(0, len(out), 8):  # A cache line of each column is read only once.
         for c in range(len(columns)):
-            column = np.uint32(columns[c])
-            out[r, 0, c], out[r, 1, c] = multiply(z[0, column, r], z[1, column, r], scales[r], 0.0)
+            words, low_words = z[0, np.uint32(columns[c])], z[1, np.uint32(columns[c])]
+            for r in range(np.uint64(first), np.uint64(min(first + 8, len(out)))):
+                out[r, 0, c], out[r, 1, c] = multiply(words[r], low_words[r], scales[r], 0.0)
 
 
 @kernel("f8[3] i4[1] f8[2] i8[1] b1 f8[3]!")

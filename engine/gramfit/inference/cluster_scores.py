@@ -11,7 +11,7 @@ from gramfit.base.blas import one_blas_thread
 from gramfit.design.layout import Key
 from gramfit.inference.whitening import Whitening
 from gramfit.passes.rows import dense_loadings
-from gramfit.solve.double_double import high
+from gramfit.solve.double_double import added, high, widened
 from gramfit.solve.sparse import Sparse
 from gramfit.solve.sparse_vectors import Codes, OuterProducts, Vectors, by_group, check_bytes
 from gramfit.sums.table import Table
@@ -21,6 +21,7 @@ _MOST_GRID_CELLS = 1 << 23
 _MANY_KEYS = 1 << 19
 _BUFFER_BYTES = 128 << 20
 _MOST_SPREAD = 8  # Dense entries for each that is not zero: about the memory of a keyed one.
+_BLAS_ROWS = 4096  # Scores to sum in float64. Equal ones round by up to `SUM_ERROR`.
 _WORTH_BLAS = 4096  # Products that repay a call of their own.
 _CHUNK = 1 << 20  # Dense entries to copy at a time.
 
@@ -97,8 +98,8 @@ class ClusterScores:
         rows = self._dense.merge([codes[label] for label in self.key], other._dense)
         clusters, places = other._keyed.codes()
         self._keyed.merge([rows[clusters], places], other._keyed)
-        for added in other._buffer:
-            self._add(*added)
+        for held in other._buffer:
+            self._add(*held)
         return self
 
     def meat(self, key: Key, whitening: Whitening) -> tuple[int, Floats]:
@@ -107,24 +108,41 @@ class ClusterScores:
         if key != self.key:
             return ClusterScores(key, whitening).merge(self).meat(key, whitening)
         count = int(np.count_nonzero(self._dense.table.counts))
-        return count, whitening.of_products(self._outer_products(whitening)[None])[0]
+        if not self._whitens_in_float64(whitening):
+            return count, whitening.of_products(self._outer_products(whitening)[None])[0]
+        meat = np.zeros((whitening.size, 2, whitening.size))
+        with one_blas_thread():
+            for start in range(0, self._dense.table.size, _BLAS_ROWS):
+                scores = self._in_float64(whitening, slice(start, start + _BLAS_ROWS))
+                meat = added(meat, widened(outer_products(scores.T, np.array([len(scores)]))[0]))
+        return count, high(meat)
 
     def whitened(self, whitening: Whitening) -> tuple[list[Indices], Floats]:
         """The codes of each cluster that has rows, and its whitened score (clusters, size)."""
         self._flush()
         dense = self._dense.table
         check_bytes(8 * dense.size * whitening.size, f"{dense.size:,} periods")
-        if whitening.may_round_scores and not self._keyed.table.size:
+        if self._whitens_in_float64(whitening):
             with one_blas_thread():
-                scores = high(dense.sums) @ high(whitening.directions)[:, : self.width].T
+                scores = self._in_float64(whitening, slice(None))
         else:
-            scores = np.hstack([high(part(whitening.of_scores)) for part in self._matrices()]).T
+            scores = np.hstack([high(part(whitening.directions)) for part in self._matrices()]).T
         used = np.flatnonzero(dense.counts)
         return [codes[used] for codes in self._dense.codes()], scores[used]
 
+    def _whitens_in_float64(self, whitening: Whitening) -> bool:
+        return whitening.by_row or (whitening.may_round_scores and not self._keyed.table.size)
+
+    def _in_float64(self, whitening: Whitening, rows: slice) -> Floats:
+        """The whitened scores of these rows of the dense table."""
+        scores = high(self._dense.table.sums[rows])
+        return (
+            scores if whitening.by_row else scores @ high(whitening.directions)[:, : self.width].T
+        )
+
     def _flush(self) -> None:
-        for added in self._buffer:
-            self._add(*added)
+        for held in self._buffer:
+            self._add(*held)
         self._buffer, self._bytes_left = [], self._buffer_bytes
 
     def _add(self, codes: Codes, dense: Floats | None, keyed: Vectors | None) -> None:
@@ -138,7 +156,7 @@ class ClusterScores:
 
     def _outer_products(self, whitening: Whitening) -> Floats:
         """(size, words, size): in double-double, unless float64 serves and is quicker."""
-        dense, keyed, size = self._dense.table, self._keyed.table, whitening.of_scores.shape[2]
+        dense, keyed, size = self._dense.table, self._keyed.table, whitening.directions.shape[2]
         is_well_filled = dense.size * size <= _MOST_SPREAD * np.count_nonzero(keyed.counts)
         if whitening.may_round_products and is_well_filled:  # BLAS can then halve a fit's time.
             scores = np.zeros((dense.size, size))
@@ -173,7 +191,8 @@ class ClusterScores:
 def outer_products(scores: Floats, counts: Integers) -> Floats:
     """(runs, size, size): Σ score·scoreᵀ over each run of so many columns, none of them empty."""
     starts = counts.cumsum() - counts
-    if scores.size * len(scores) < _WORTH_BLAS * len(counts):
+    # BLAS would add one row's squares in a single run, which rounds more than NumPy's pairs do.
+    if len(scores) == 1 or scores.size * len(scores) < _WORTH_BLAS * len(counts):
         by_row = [np.add.reduceat(scores * each, starts, axis=1) for each in scores]
         return np.moveaxis(np.stack(by_row), -1, 0)
     with one_blas_thread():

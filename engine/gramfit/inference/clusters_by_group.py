@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gramfit.design.layout import Key
-from gramfit.estimators.covariance import GroupErrors
 from gramfit.errors import DataError
+from gramfit.estimators.covariance import GroupErrors
 from gramfit.inference.autocorrelation import MOST_SPAN, Series, periods_of
 from gramfit.inference.cluster_scores import outer_products
 from gramfit.inference.clusters import clusterings, corrected_meat

@@ -82,11 +82,6 @@ class Whitening:
         self.directions = effects.extended(directions) if effects else directions
 
     @property
-    def of_scores(self) -> Floats:
-        """The directions for scores and their products, unless the rows were whitened."""
-        return widened(np.eye(self.size)) if self.by_row else self.directions
-
-    @property
     def may_round_scores(self) -> bool:
         """Whether the sums are rounded already, and whitening in float64 keeps about 13 digits."""
         solution = self.solution
@@ -104,7 +99,7 @@ class Whitening:
         if self._is_rounded:
             return np.array(high(self.directions) @ high(products) @ high(self.directions).T)
         whitened = np.empty((len(products), self.size, self.size))
-        congruences(self.of_scores, products, np.empty((2, products.shape[1])), whitened)
+        congruences(self.directions, products, np.empty((2, products.shape[1])), whitened)
         return whitened
 
     def squared_norms(self, rows: Rows) -> Floats:

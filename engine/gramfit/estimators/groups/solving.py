@@ -1,8 +1,8 @@
 """Fitting every group and response, which gives a `Stack`.
 
 Least squares is solved for all the groups at once, a batch at a time, which also finds each one's
-status. Penalties, instruments and robust errors are applied to the batch too. A group for which that
-is not the final answer is then given to the estimator alone.
+status. Penalties, instruments and robust errors are applied to the batch too. A group for which
+that is not the final answer is then given to the estimator alone.
 """
 
 from __future__ import annotations
