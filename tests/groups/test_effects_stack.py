@@ -48,11 +48,28 @@ def test_each_group_agrees_with_dummies(shops, monkeypatch, effects, se, cells):
         assert fits.digits[shop] >= 12
 
 
-@pytest.mark.parametrize(("singletons", "alone"), [("drop", [2, 3]), ("keep", [3])])
-def test_only_unusual_groups_are_solved_alone(shops, solved_alone, singletons, alone):
+@pytest.mark.parametrize("singletons", ["drop", "keep"])
+def test_only_unusual_groups_are_solved_alone(shops, solved_alone, singletons):
     fits = gramfit.fit_many("y ~ x + z | day", shops, by="shop", se="HC1", singletons=singletons)
-    assert sorted(set(solved_alone)) == alone
+    assert sorted(set(solved_alone)) == [3]
     assert fits.n[2] == 48 - (singletons == "drop")
+
+
+@pytest.mark.parametrize("kind", ["precision", "frequency"])
+def test_singletons_that_others_expose_go_too_however_wild(shops, solved_alone, kind):
+    """The first row is alone in its till, and then the second in its day. The third weighs 2."""
+    own = shops[shops.shop == 5]
+    more = own[:3].assign(day=[7, 7, 8], till=[5, 0, 1], y=[1e7, -3e6, 4.0], w=[1, 1, 2])
+    data = pd.concat([shops[shops.shop == 0], own, more])
+    options = {"by": "shop", "weights": "w", "weight_kind": kind, "se": "HC1"}
+    fits = gramfit.fit_many("y + z ~ x | day + till", data, **options)
+    assert not solved_alone
+    if kind == "frequency":
+        own = pd.concat([own, more[2:]], ignore_index=True)
+        own = own.loc[own.index.repeat(own.w)].assign(w=1)
+    theirs = smf.wls("y ~ x + C(day) + C(till)", own, weights=own.w).fit(cov_type="HC1")
+    assert (fits.n[2], fits.df_resid[2]) == (48 + (kind == "frequency"), theirs.df_resid)
+    assert_allclose([fits.se[2, 0], fits.r2[2]], [theirs.bse["x"], theirs.rsquared], rtol=1e-10)
 
 
 def test_sums_by_cluster_give_classical_errors_too(shops):

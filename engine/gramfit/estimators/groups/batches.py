@@ -30,13 +30,14 @@ from gramfit.solve.groups.missing_levels import MissingLevels, missing_levels
 from gramfit.solve.groups.own_levels import OwnLevels
 from gramfit.solve.groups.partition import GroupBatch
 from gramfit.solve.groups.precision_check import is_imprecise
+from gramfit.solve.groups.singletons import LessSingletons, without_singletons
 from gramfit.solve.penalised import PenalisedEquations
 from gramfit.solve.penalties import Penalty, strengths_by_group
 from gramfit.solve.solution import Solution
 from gramfit.solve.system import Solved, System
 from gramfit.sums.sums import Sums
 from gramfit_kernels import column_stats
-from gramfit_kernels.arrays import Flags, Indices, Integers
+from gramfit_kernels.arrays import Flags, Integers
 
 _BATCH_CELLS = 1 << 17  # Entries of Gram matrices to solve at a time, which stay in cache.
 _MOST_DUMMIES = 32  # With more, a pass for HC errors would serve few groups.
@@ -119,6 +120,9 @@ def _solve_batch(
     out.level_status[at] = np.where(has_references, level_status, Status.NO_REFERENCE_LEVEL)
     out.arrays.status[at] = np.maximum(status, out.level_status[at, None])
     own.put(out.without_reference, at, without_reference, False)
+    drops_singletons = dummies and estimator.singletons == "drop"
+    if drops_singletons and not design.forgetting:
+        solution = without_singletons(solution, batch)
     _put(out.arrays, own, at, slice(None), solution)
     if solution.effective and estimator.covariance == CLASSICAL:
         out.arrays.digits[at] = np.minimum(out.arrays.digits[at], solution.meat_digits[:, None])
@@ -135,8 +139,8 @@ def _solve_batch(
         out.arrays.df_inference[at] = np.inf
     if dummies:
         out.is_final[at] = is_usual & (widths > 1)  # It has some column beside the constant.
-        if estimator.singletons == "drop":
-            out.is_final[at][_with_singletons(design, batch)] = False
+        if drops_singletons and design.forgetting:  # They would change the effective rows.
+            out.is_final[at] &= without_singletons(solution, batch).lost == 0
     elif own.basis.model != design or design.has_smooths:
         out.is_final[at] = False
     elif estimator.penalty is not None:
@@ -202,7 +206,7 @@ def _put(arrays: FitArrays, own: OwnLevels, at: slice, responses: slice, found: 
     own.put(arrays.se[:, responses], at, found.se, np.nan)
     cells = at, responses
     arrays.rss[cells], arrays.rss_scale[cells] = found.rss, found.rss_scale
-    arrays.r2[cells] = found.r2
+    arrays.r2[cells], arrays.n[cells] = found.r2, found.n[:, None]
     arrays.df_resid[cells] = arrays.df_inference[cells] = found.df_resid[:, None]
     arrays.digits[cells] = np.column_stack([*map(found.digits, range(found.rss.shape[1]))])
 
@@ -253,16 +257,6 @@ def _put_errors(
     return np.array(~np.isnan(arrays.df_inference[at, 0]))
 
 
-def _with_singletons(design: Design, batch: GroupBatch) -> Indices:
-    """The systems in which some level of a fixed effect has one row, or does in some cluster."""
-    labels = ({factor.label for factor in term.factors} for term in design.absorbed)
-    keys = (tuple(sorted(each.union(batch.partition.split))) for each in labels)
-    rows = batch.rows
-    return np.concatenate(
-        [batch.systems_of(key, rows[key].keys)[rows[key].counts == 1] for key in keys]
-    )
-
-
 def stacked(solutions: Sequence[Solution], chosen: Flags) -> Solution:
     """One solution of the chosen systems among those of consecutive batches."""
 
@@ -272,8 +266,7 @@ def stacked(solutions: Sequence[Solution], chosen: Flags) -> Solution:
     systems, parts = [each.system for each in solutions], (each.solved.arrays for each in solutions)
     solved: list[Any] = [np.concatenate(each)[chosen] for each in zip(*parts, strict=True)]
     arrays = {name: joined(systems, name) for name in ("gram", "norms", "abs_error")}
-    return Solution(
-        systems[0]._replace(**arrays),
-        Solved(*solved),
-        joined(solutions, "counts"),
-    )
+    first = solutions[0]
+    names = ["counts", *(["lost", "gram_left"] if isinstance(first, LessSingletons) else [])]
+    own = {name: joined(solutions, name) for name in names}
+    return type(first)(systems[0]._replace(**arrays), Solved(*solved), **own)

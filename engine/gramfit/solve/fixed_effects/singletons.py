@@ -18,7 +18,7 @@ from gramfit.solve.fixed_effects.terms import FixedEffect
 from gramfit.solve.sparse_vectors import Codes, OuterProducts, Vectors, keys_of, table_of
 from gramfit.sums.sums import Sums
 from gramfit_kernels import graphs, sparse_rows
-from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Integers
+from gramfit_kernels.arrays import DDMatrix, DDVector, Flags, Indices, Integers
 
 _ONE_ROW = 1 + 1e-9  # The most frequency weight, allowing for rounding.
 
@@ -49,23 +49,19 @@ class Singletons:
                     np.add.at(own[:, column], term.levels(codes), counts * codes[label])
         left = np.concatenate([term.counts for term in terms])
         values = np.concatenate([_level_sums(term, responses, sums) for term in terms])
-        most = _ONE_ROW if sums.design.options.weight_kind == "frequency" else math.inf
-        if sums.design.forgetting and most < math.inf:
-            return None  # Once it has decayed, a frequency weight no longer shows a single row.
-        stack, peeled, emptied = np.empty((3, len(left) + 1), np.int32)
-        count = graphs.peel(left, totals, values, len(terms), most, stack, peeled, emptied)
-        if not count:
+        peeled, emptied = peeled_rows(left, totals, values, len(terms), sums)
+        if not len(peeled):
             return None
 
-        rows = totals[peeled[:count]].T.astype(np.int32, order="C")
+        rows = totals[peeled].T.astype(np.int32, order="C")
         found = dict(zip(further, rows[len(terms) :], strict=True))
         for term, nodes, start in zip(terms, rows, starts, strict=False):
             by_level = zip(term.key, term.table.codes(), strict=True)
             found |= {label: codes[nodes - start] for label, codes in by_level}
-        lost = np.bincount(emptied[:count], minlength=len(terms)).tolist()
+        lost = np.bincount(emptied, minlength=len(terms)).tolist()
         parameters = dict(zip(terms, lost, strict=True))
         by_term = dict(zip(terms, np.split(left, starts[1:-1]), strict=True))
-        return Singletons(by_term, parameters, found, values[peeled[:count]])
+        return Singletons(by_term, parameters, found, values[peeled])
 
     def __len__(self) -> int:
         return len(self.values)
@@ -93,6 +89,19 @@ class Singletons:
         weights = self.values[:, :, 0].T.copy()
         sparse_rows.divide_rows(rows.starts, weights, rows.values)
         return OuterProducts(len(gram[0]), gram[0]).add(rows, -weights).total()[None]
+
+
+def peeled_rows(
+    counts: Integers, totals: Integers, values: DDVector, terms: int, sums: Sums
+) -> tuple[Indices, Indices]:
+    """What `graphs.peel` finds. It takes the singletons out of the arrays."""
+    most = _ONE_ROW if sums.design.options.weight_kind == "frequency" else math.inf
+    stack, peeled, emptied = np.empty((3, len(counts) + 1), np.int32)
+    count = 0
+    # Once it has decayed, a frequency weight no longer shows a single row.
+    if not (sums.design.forgetting and most < math.inf):
+        count = graphs.peel(counts, totals, values, terms, most, stack, peeled, emptied)
+    return peeled[:count], emptied[:count]
 
 
 def _level_sums(term: FixedEffect, responses: Sequence[int], sums: Sums) -> DDVector:
