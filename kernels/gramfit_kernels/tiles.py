@@ -4,9 +4,11 @@ A tile is a few left columns times a few right columns. A row of `tiles` lists t
 same row of `sums` holds the tile's high words and then its low words, left columns varying
 fastest. Left columns are read `left` slots further on, where the weighted plane lies.
 
-Arithmetic leaves the memory idle, so the last tiles also fetch the next block's inputs, from the
-addresses in `next_block`.
+Arithmetic leaves the memory idle, so the tiles also fetch the next block's inputs, from the
+addresses in `next_block`. Each takes a part of two inputs, since a burst would stall it.
 """
+
+import numpy as np
 
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, step
@@ -32,11 +34,22 @@ TRIANGLE = ((0, 0), (1, 0), (2, 0), (3, 0), (1, 1), (2, 1), (3, 1), (2, 2), (3, 
 
 
 @inlined
-def _to_fetch(next_block: Integers, remaining: int) -> tuple[int, int]:
-    at = 2 * remaining - 2
-    return next_block[at if at < len(next_block) else 0], next_block[
-        at + 1 if at + 1 < len(next_block) else 0
-    ]
+def _halvings(next_block: Integers, tiles: int) -> int:
+    """How often the inputs can be halved and still leave a tile for each two parts."""
+    halvings = 0
+    while halvings < 5 and len(next_block) << halvings <= tiles:
+        halvings += 1
+    return halvings
+
+
+@inlined
+def _to_fetch(next_block: Integers, remaining: int, halvings: int) -> tuple[int, int, int]:
+    """Two addresses for a tile, and the bytes to advance from them with each vector of rows."""
+    at, part = (remaining - 1) >> halvings << 1, -remaining & ((1 << halvings) - 1)
+    first = next_block[np.uint64(at if at < len(next_block) else 0)]
+    second = next_block[np.uint64(at + 1 if at + 1 < len(next_block) else 0)]
+    pace = 8 * LANES >> halvings
+    return first + 64 * pace * part, second + 64 * pace * part, pace
 
 
 @inlined
@@ -66,7 +79,7 @@ def add_fast(
     sums: Floats,
 ) -> None:
     """sums += scale · Σ left·right, with one rounding for each product. They are not normalised."""
-    unscale = splat_quad(scale)
+    unscale, halvings = splat_quad(scale), _halvings(next_block, len(tiles))
     for t in range(len(tiles)):
         i0, i1, i2, i3 = (
             tiles[t, 0] + left,
@@ -76,11 +89,12 @@ def add_fast(
         )
         j0, j1, j2 = tiles[t, 4], tiles[t, 5], tiles[t, 6]
         p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = splat(0.0)
-        first, second = _to_fetch(next_block, len(tiles) - t)
+        first, second, pace = _to_fetch(next_block, len(tiles) - t, halvings)
         for at in range(0, rows if j0 < 0 else 0, LANES):
             in_order()
-            prefetch(first + 8 * at)
-            prefetch(second + 8 * at)
+            prefetch(first)
+            prefetch(second)
+            first, second = first + pace, second + pace
             p, q = load(z, i0 - left, at), load(z, i1 - left, at)
             r, s = load(z, i2 - left, at), load(z, i3 - left, at)
             p0, a = fma(load(z, i0, at), p, p0), load(z, i1, at)
@@ -88,8 +102,9 @@ def add_fast(
             p2, q1, q3, a = fma(a, p, p2), fma(a, q, q1), fma(a, r, q3), load(z, i3, at)
             p3, q2, r0, r1 = fma(a, p, p3), fma(a, q, q2), fma(a, r, r0), fma(a, s, r1)
         for at in range(0, rows if j0 >= 0 else 0, LANES):
-            prefetch(first + 8 * at)
-            prefetch(second + 8 * at)
+            prefetch(first)
+            prefetch(second)
+            first, second = first + pace, second + pace
             p, q, r = load(z, j0, at), load(z, j1, at), load(z, j2, at)
             a = load(z, i0, at)
             p0, q0, r0 = fma(a, p, p0), fma(a, q, q0), fma(a, r, r0)
@@ -111,12 +126,12 @@ def _exact_tile(
     slots: tuple[int, ...],
     tails: tuple[int, ...],
     bounds: Floats,
-    ahead: tuple[int, int],
+    ahead: tuple[int, int, int],
     left_tailed: bool,
     right_tailed: bool,
 ) -> Pair:
     """The quads of a tile's sums and of their errors. A large bias keeps each in one binade."""
-    (i0, i1, j0, j1), (k0, k1, l0, l1) = slots, tails
+    (i0, i1, j0, j1), (k0, k1, l0, l1), (first, second, pace) = slots, tails, ahead
     bias0, bias1 = splat(6 * bounds[i0] * bounds[j0]), splat(6 * bounds[i1] * bounds[j0])
     bias2, bias3 = splat(6 * bounds[i0] * bounds[j1]), splat(6 * bounds[i1] * bounds[j1])
     s0, s1, s2, s3 = bias0, bias1, bias2, bias3
@@ -124,8 +139,9 @@ def _exact_tile(
     for line in range(0, rows, 2 * LANES):
         for at in (line, line + LANES):  # In pairs, or each round would copy its sums back.
             in_order()
-            prefetch(ahead[0] + 8 * at)
-            prefetch(ahead[1] + 8 * at)
+            prefetch(first)
+            prefetch(second)
+            first, second = first + pace, second + pace
             a, b, p, q = load(z, i0, at), load(z, i1, at), load(z, j0, at), load(z, j1, at)
             (s0, d0), (s1, d1) = _add_step(a, p, s0), _add_step(b, p, s1)
             (s2, d2), (s3, d3) = _add_step(a, q, s2), _add_step(b, q, s3)
@@ -154,11 +170,11 @@ def add_exact(
 
     `bounds` holds, for each slot, a power of two that is no less than its norm.
     """
-    zero = len(z) // 4 - 1
+    zero, halvings = len(z) // 4 - 1, _halvings(next_block, len(tiles))
     for t in range(len(tiles)):
         i0, i1, j0, j1 = tiles[t, 0] + left, tiles[t, 1] + left, tiles[t, 2], tiles[t, 3]
         tails = k0, k1, l0, l1 = tail_of[i0], tail_of[i1], tail_of[j0], tail_of[j1]
-        slots, ahead = (i0, i1, j0, j1), _to_fetch(next_block, len(tiles) - t)
+        slots, ahead = (i0, i1, j0, j1), _to_fetch(next_block, len(tiles) - t, halvings)
         # A loop is compiled for each case, since one with branches runs out of registers.
         if k0 == zero and k1 == zero and l0 == zero and l1 == zero:
             total, error = _exact_tile(z, rows, slots, tails, bounds, ahead, False, False)

@@ -201,9 +201,12 @@ class Layout:
 
     @cached_property
     def products(self) -> Integers:
-        """For each product, its slot and those of two factors, as near in degree as they come."""
+        """For each product, its slot and those of two factors, as near in degree as they come.
+
+        Products that share a factor are neighbours, so that it stays in cache.
+        """
         steps = []
-        for monomial in self.monomials[len(self.variables) + 1 :]:
+        for monomial in sorted(self.monomials[len(self.variables) + 1 :], key=lambda m: m[::-1]):
             first: Monomial = monomial[:-1] or ((monomial[0][0], monomial[0][1] // 2),)
             second = (
                 monomial[-1:] if monomial[1:] else ((first[0][0], monomial[0][1] - first[0][1]),)
