@@ -20,16 +20,20 @@ STORAGE = 1
 TICKS = 2  # Stored units a second for a time, minus the seconds a unit for days, otherwise 1.
 ROLE = 3
 SLOT = 4  # The row of the packed block that the column fills.
-FIELDS = 5
+STEP = 5  # If STRIDED, the words from one row to the next.
+FIELDS = 6
 
 STORAGES = tuple(map(np.dtype, ("f8", "f4", "i1", "i2", "i4", "u1", "i8", "u8")))
 FLOAT64, FLOAT32, INT8, INT16, INT32, UINT8, INT64, UINT64 = range(len(STORAGES))
 BY_USED_ROW = len(STORAGES)  # Float64 that a pass has computed, for the used rows only.
+STRIDED = (
+    BY_USED_ROW + 1
+)  # Float64 with gaps, as in a column of a C-ordered matrix. Never screened.
 
 # Roles. A linear column is centred only where that gains digits, a powered one always.
 LINEAR, POWERED, UNCENTRED, PHASE, WEIGHT = range(5)
 
-WIDTHS = (*(storage.itemsize for storage in STORAGES), 8)
+WIDTHS = (*(storage.itemsize for storage in STORAGES), 8, 8)
 _AHEAD = 256
 _MAGIC = 1.5 * 2.0**52
 _MAGIC_BITS = int(np.float64(_MAGIC).view(np.int64))
@@ -109,6 +113,10 @@ def convert(
         listed = rows if storage == FLOAT64 else rows[:0]
         words = array_at(high.ctypes.data, count, np.int64)
         _widen(array_at(address, size, np.int64), listed, start, count, words)
+    elif storage == STRIDED:
+        matrix = array_at(address, (size, column[STEP]), np.float64)
+        for r in range(count):
+            high[r] = matrix[np.uint64(rows[start + r] if len(rows) else start + r), 0]
     elif storage == FLOAT32:
         _widen(array_at(address, size, np.float32), rows, start, count, high)
     elif storage == INT8:

@@ -15,10 +15,13 @@ import numpy as np
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.column_stats import HIGHEST, LOG_MAX_ROWS, LOG_MAX_SUM, LOWEST
+from gramfit_kernels.columns import ADDRESS, SLOT, STEP, STORAGE, STRIDED
 from gramfit_kernels.compiling import inlined, step
 from gramfit_kernels.double_double import add, multiply, two_product, two_sum
+from gramfit_kernels.transposing import copy_four_columns
 from gramfit_kernels.vectors import (
     LANES,
+    Vector,
     array_at,
     fma,
     if_less,
@@ -28,6 +31,7 @@ from gramfit_kernels.vectors import (
     load,
     magnitude,
     negate,
+    prefetch,
     splat,
     store,
     totals,
@@ -36,6 +40,7 @@ from gramfit_kernels.waves import fill_waves, to_phase
 
 BLOCK = 64 * LANES  # So that a lane adds 64 products before it is flushed to double-double.
 STRIDE = BLOCK + 8  # The padding keeps columns out of each other's cache sets.
+SQUARES = BLOCK  # Where, in that padding, a product with a tail leaves its sum of squares.
 UNROLL = 4 * LANES
 GROUP = 16  # Terms of a guess that are added up in float64.
 # An optional last field of `inputs`: 0, or the address of an offset to subtract from each used row.
@@ -59,6 +64,11 @@ def padded(count: int) -> int:
     return (count + UNROLL - 1) & -UNROLL
 
 
+@inlined
+def _total(vector: Vector) -> float:
+    return float(lane(totals(vector, vector, vector, vector), 0))
+
+
 @step
 def _centre(
     source: Floats,
@@ -72,6 +82,7 @@ def _centre(
     epoch: float,
     factor: float,
     stats: Floats,
+    ahead: int,
 ) -> bool:
     """z[slot] = (source[row] + the slot's tail, if `tailed`) − centre; True if a tail remains.
 
@@ -85,6 +96,7 @@ def _centre(
     scale = splat(factor if factor else 1.0)
     if plain:
         for r in range(0, rows, 2 * LANES):
+            prefetch(ahead + 4 * r)
             a, b = load(source, row, r), load(source, row, r + LANES)
             least, most = if_less(a, b, a, b), if_less(b, a, a, b)
             lowest = if_less(least, lowest, least, lowest)
@@ -127,12 +139,36 @@ def _multiply_out(
                 store(z, slot, r, load(z, a, r) * load(z, b, r) * unscale)
             continue
         a_tail, b_tail, tail_of[slot] = tail_of[a], tail_of[b], slot + tails
+        squares = other_squares = splat(0.0)
         for r in range(0, rows, LANES):
             high, low = multiply(
                 load(z, a, r), load(z, a_tail, r), load(z, b, r), load(z, b_tail, r)
             )
             store(z, slot, r, high)
             store(z, slot + tails, r, low)
+            squares, other_squares = other_squares, fma(high, high, squares)
+        z[slot, SQUARES] = _total(squares + other_squares)
+
+
+@inlined
+def part_to_fetch(column: Integers, row: int) -> int:
+    """Where the input's part of a block starts. A matrix's columns take a run of its rows each."""
+    address, gap = column[ADDRESS], column[STEP]
+    if column[STORAGE] != STRIDED:
+        return int(address + row * columns.WIDTHS[column[STORAGE]])
+    return int(address + 8 * (row * gap + (address >> 3) % gap * BLOCK))
+
+
+@step
+def _neighbours(inputs: Integers, c: int) -> int:
+    """How many inputs from the cth are neighbouring columns of a matrix, in neighbouring slots."""
+    address, gap, slot = inputs[c, ADDRESS], inputs[c, STEP], inputs[c, SLOT]
+    for j in range(len(inputs) - c):
+        other = inputs[np.uint64(c + j)]
+        is_next = other[ADDRESS] == address + 8 * j and other[SLOT] == slot + j
+        if not (is_next and other[STORAGE] == STRIDED and other[STEP] == gap > j):
+            return j
+    return len(inputs) - c
 
 
 @step
@@ -155,25 +191,35 @@ def pack(
     `centres` is by slot, and holds a phase's origin. A factor of 0 asks for tails, which the input
     in slot `with_tail` gets in any case. The inputs' ranges are added to `stats`.
     """
-    tails, width = len(z) // 4, padded(count)
+    tails, width, transposed = len(z) // 4, padded(count), 0
     for slot in range(tails):
         tail_of[slot] = tails - 1
     for r in range(0, width, LANES):
         store(z, 0, r, splat(factor if factor else 1.0))
     for c in range(len(inputs)):
         column = inputs[c]
-        slot, role = column[columns.SLOT], column[columns.ROLE]
+        slot, role = column[SLOT], column[columns.ROLE]
         scale = factor if role < columns.PHASE else 0.0
         offsets = column[OFFSETS] if len(column) > OFFSETS else 0
-        storage, epoch = column[columns.STORAGE], 0.0
+        storage, epoch = column[STORAGE], 0.0
         in_place = storage == columns.BY_USED_ROW or (storage == columns.FLOAT64 and not len(rows))
         if in_place and count == width and not offsets:
-            address = column[columns.ADDRESS] + 8 * start
+            address = column[ADDRESS] + 8 * start
             source, row, tailed = array_at(address, (1, count), np.float64), 0, False
         else:
             source, row, high, low = z, slot, z[slot], z[slot + tails]
             epoch = centres[slot] if column[columns.TICKS] > 1 else 0.0
-            tailed = columns.convert(column, size, rows, start, count, epoch, high, low)
+            run = _neighbours(inputs, c) if c >= transposed and not len(rows) else 0
+            transposed = c + run if run >= 4 else transposed
+            # Four at a time, so that they are centred while in cache. The first two may overlap.
+            if run >= 4 or (c < transposed and (transposed - c) % 4 == 0):
+                address = column[ADDRESS] + 8 * column[STEP] * start
+                copy_four_columns(
+                    array_at(address, (count, column[STEP]), np.float64), 0, z, slot, 0
+                )
+            tailed = c >= transposed and columns.convert(
+                column, size, rows, start, count, epoch, high, low
+            )
             if offsets:
                 own = array_at(offsets + 8 * start, count, np.float64)
                 for r in range(count):
@@ -182,7 +228,10 @@ def pack(
             for r in range(count, width):  # Repeating a row leaves the extents true.
                 high[r], low[r] = high[0], low[0]
         keep_tail, centre = slot == with_tail, centres[slot] - epoch
-        if _centre(source, row, z, slot, width, tailed, keep_tail, centre, epoch, scale, stats):
+        ahead = part_to_fetch(column, start + BLOCK)
+        if _centre(
+            source, row, z, slot, width, tailed, keep_tail, centre, epoch, scale, stats, ahead
+        ):
             tail_of[slot] = slot + tails
         elif role == columns.PHASE:
             for r in range(0, width, LANES):
@@ -267,5 +316,4 @@ def dot(z: Floats, a: int, b: int, rows: int) -> float:
         t = fma(load(z, a, r + LANES), load(z, b, r + LANES), t)
         u = fma(load(z, a, r + 2 * LANES), load(z, b, r + 2 * LANES), u)
         v = fma(load(z, a, r + 3 * LANES), load(z, b, r + 3 * LANES), v)
-    s = (s + t) + (u + v)
-    return float(lane(totals(s, s, s, s), 0))
+    return _total((s + t) + (u + v))

@@ -7,7 +7,6 @@ import numpy as np
 
 from gramfit_kernels.arrays import DDVector, Floats, Indices, Integers
 from gramfit_kernels.column_stats import BLOCK_NORMS
-from gramfit_kernels.columns import ADDRESS, STORAGE, WIDTHS
 from gramfit_kernels.combination import combine_rounded
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.double_double import two_sum
@@ -17,10 +16,12 @@ from gramfit_kernels.packing import (
     BLOCK,
     GROUP,
     PACKING,
+    SQUARES,
     Packing,
     dot,
     pack,
     padded,
+    part_to_fetch,
     subtract_guess,
     weigh,
 )
@@ -93,11 +94,16 @@ def _block_factor(seed: int) -> float:
 
 
 @step
-def _bound_norms(z: Floats, rows: int, count: int, offset: int, bounds: Floats) -> bool:
-    """bounds = a power of two above each of some slots' norms. True if their squares are finite."""
+def _bound_norms(
+    z: Floats, rows: int, count: int, offset: int, intact: bool, bounds: Floats
+) -> bool:
+    """bounds = a power of two above each of some slots' norms. True if their squares are finite.
+
+    If `intact`, no row was padded or weighted, so packing has found those of the products.
+    """
     finite = True
     for slot in range(offset, offset + count):
-        squares = dot(z, slot, slot, rows)
+        squares = z[slot, SQUARES] if intact and z[slot, SQUARES] else dot(z, slot, slot, rows)
         bounds[slot] = 2.0 * binade(math.sqrt(squares))
         finite &= squares < _LARGEST
     return finite
@@ -171,7 +177,7 @@ def _sweep(
             tail_of[linearisation.response] = len(z) // 4 - 1
         following = rows[following] if len(rows) else following
         for c in range(len(inputs)):
-            next_block[c] = inputs[c, ADDRESS] + following * WIDTHS[inputs[c, STORAGE]]
+            next_block[c] = part_to_fetch(inputs[c], following)
         if not exact:
             subtract_guess(z, width, terms[:nonzero], coefficients, response)
         if left:
@@ -183,7 +189,7 @@ def _sweep(
                 sizes[slot] = flat[diagonal[slot]]
         else:
             for offset in range(0, left + 1, max(left, 1)):
-                if not _bound_norms(z, width, count, offset, sizes):
+                if not _bound_norms(z, width, count, offset, used == width and not left, sizes):
                     return False
             add_exact(z, width, left, tiles, tail_of, sizes, next_block, tile_sums)
         for table in tables:

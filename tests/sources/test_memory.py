@@ -218,12 +218,13 @@ def test_arrays_are_never_copied_whole(wrap):
     data = wrap(matrix)
     few = open_source(wrap(matrix[:9_000]))  # So that loading a kernel or a module is not counted.
     for piece in few.pieces(Request(tuple(few.schema(Request(())).names))):
-        list(piece.batches())
+        assert all(batch.data for batch in piece.batches())
     before = pa.total_allocated_bytes()
     tracemalloc.start()
     source = open_source(data)
     pieces = source.pieces(Request(tuple(source.schema(Request(())).names)))
-    arrow_peak = max(pa.total_allocated_bytes() for piece in pieces for _ in piece.batches())
+    batches = (batch for piece in pieces for batch in piece.batches())
+    arrow_peak = max(pa.total_allocated_bytes() for batch in batches if batch.data)
     numpy_peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert arrow_peak - before + numpy_peak < matrix.nbytes / 5

@@ -109,11 +109,12 @@ def _pandas_batches(
     request: Request, unordered: frozenset[str], rows: Any, position: int
 ) -> Iterator[Batch]:
     for piece in open_source(rows).pieces(request):
-        for data, _, first_row in piece.batches():
+        for batch in piece.batches():
+            data = batch.data
             for name in unordered.intersection(request.columns):
                 at = request.columns.index(name)
                 data = data.set_column(at, name, with_order(data.column(at), False))
-            yield Batch(data, f"partition {position} of the Dask DataFrame", first_row)
+            yield Batch(data, f"partition {position} of the Dask DataFrame", batch.first_row)
 
 
 def _reduce_pandas(job: Job[V], read: _ReadPandas, rows: Any, position: int) -> Reduced[V]:

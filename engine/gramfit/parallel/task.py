@@ -49,7 +49,7 @@ def reduce_batches(
     def counted() -> Iterator[Batch]:
         nonlocal rows
         for batch in batches:
-            rows += batch.data.num_rows
+            rows += batch.held.num_rows
             yield batch
 
     value = function(counted(), position)

@@ -135,7 +135,7 @@ class _Parsed:
         def shape_of(expression: Expression) -> Shape:
             kind = kind_of(no_rows.columns(expression)[0].type)
             if rows and isinstance(expression, Call) and expression.user:
-                for batch, _, _ in rows.batches():
+                for batch in (each.data for each in rows.batches()):
                     if where is not None:
                         batch = blanked(batch, replace(no_rows, batch=batch).keep_mask(where))
                     columns = replace(no_rows, batch=batch).columns(expression)

@@ -121,7 +121,7 @@ class _DescribingPass:
 
     def reduce(self, batches: Iterable[Batch], position: int) -> _Value:
         rows, seen = self.empty()
-        for data, origin, _ in batches:
+        for data, origin in ((batch.data, batch.origin) for batch in batches):
             rows += len(data)
             for stored, column in zip(data.schema, data.columns, strict=True):
                 expected = self.request.kinds[stored.name]

@@ -46,7 +46,7 @@ def _estimated_keys(reading: Reading, reader: Reader) -> int:
     with suppress(GramfitError):  # The pass itself raises it, if those rows count.
         for piece in reading.source.pieces(task.request) if keys else ():
             for batch in piece.batches():
-                sample = batch._replace(data=batch.data.slice(0, _SAMPLE_ROWS))
+                sample = batch.with_data(batch.data.slice(0, _SAMPLE_ROWS))
                 rows, seen = (
                     len(sample.data),
                     max(t.size for t in task.reduce([sample], 0)[1].values()),

@@ -216,7 +216,7 @@ class _OnSample(Generic[V]):
         reducer = self.task.start(position)
         for batch in batches:
             data, weights = _parted(batch.data)
-            block = self.task.reader.read(batch._replace(data=data), screen=False)
+            block = self.task.reader.read(batch.with_data(data), screen=False)
             reducer.add(replace(block, sampling_weights=weights))
         return reducer.finish()
 

@@ -102,4 +102,4 @@ def _shared_reader(design: Design, *selection: Any) -> Reader:
 
 def read(reader: Reader, batch: Batch) -> Block:
     """The block of a batch that may hold more columns than the reader's."""
-    return reader.read(batch._replace(data=batch.data.select(reader.request.columns)))
+    return reader.read(batch.with_data(batch.data.select(reader.request.columns)))

@@ -1,6 +1,6 @@
 """Columns held as NumPy arrays, lists or series, converted a batch at a time."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, Self
 
@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from gramfit.errors import SourceError
 from gramfit.sources.batching import batch_rows, piece_rows, positions
-from gramfit.sources.interleaved import Interleaved, interleaved_groups
-from gramfit.sources.piece import Batch, Piece, Request
+from gramfit.sources.interleaved import Interleaved, StridedColumns, are_strided, interleaved_groups
+from gramfit.sources.piece import Batch, Piece, Request, Strided
 from gramfit.sources.tables import TableSource
 from gramfit.sources.to_arrow import (
     CONVERSION_ERRORS,
@@ -96,27 +96,35 @@ class ArraySource:
             else:
                 whole = pa.RecordBatch.from_arrays(arrays, names) if names else blank_rows(rows)
             return TableSource(whole, self._origin).pieces(request)
-        read = partial(self._batches, names, columns, interleaved_groups(columns))
+        copy = partial(self._copied, names, columns, interleaved_groups(columns))
+        take: Callable[[int, int], pa.RecordBatch | Strided] = copy
+        if are_strided(columns):
+            schema = _numeric_schema(names, tuple([column.dtype for column in columns]))
+            take = StridedColumns(columns, schema, copy).rows
+        read = partial(self._batches, take, batch_rows(len(names)))
         step = piece_rows(rows, len(names), request.most_pieces)
         return (Piece(partial(read, at, min(rows, at + step))) for at in range(0, rows, step))
 
     def _batches(
+        self, take: Callable[[int, int], Any], size: int, first_row: int, end_row: int
+    ) -> Iterator[Batch]:
+        for start in range(first_row, end_row, size):
+            yield Batch(take(start, min(end_row, start + size)), self._origin, start)
+
+    def _copied(
         self,
         names: Sequence[str],
         columns: Sequence[Any],
         groups: Sequence[Interleaved],
-        first_row: int,
-        end_row: int,
-    ) -> Iterator[Batch]:
-        size = batch_rows(len(names))
-        for start in range(first_row, end_row, size):
-            stop = min(end_row, start + size)
-            gathered = dict(pair for group in groups for pair in group.gather(start, stop))
-            arrays = [
-                gathered[at] if at in gathered else self._converted(name, columns[at][start:stop])
-                for at, name in enumerate(names)
-            ]
-            yield Batch(pa.RecordBatch.from_arrays(arrays, names), self._origin, start)
+        start: int,
+        stop: int,
+    ) -> pa.RecordBatch:
+        gathered = dict(pair for group in groups for pair in group.gather(start, stop))
+        arrays = [
+            gathered[at] if at in gathered else self._converted(name, columns[at][start:stop])
+            for at, name in enumerate(names)
+        ]
+        return pa.RecordBatch.from_arrays(arrays, names)
 
     def column(self, place: int, start: int, stop: int) -> pa.Array:
         """Some rows of one column."""

@@ -1,10 +1,12 @@
 """Columns that lie row by row in one block of memory, as in a C-ordered matrix.
 
-Copying them one at a time would fetch every cache line once a column, so they are copied together.
+A plain fit reads float64 ones where they lie. For other uses they are copied, and together, since
+one at a time would fetch every cache line once a column.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ import pyarrow as pa
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from gramfit.sources.piece import Strided
 from gramfit.sources.to_arrow import is_numeric, number_type
 from gramfit_kernels.transposing import copy_columns
 
@@ -46,13 +49,42 @@ def _transpose(source: NDArray[Any], out: NDArray[Any]) -> None:
         out[:, at : min(rows, at + tile)] = source[at : at + tile].T
 
 
+def are_strided(columns: Sequence[Any]) -> bool:
+    """Whether kernels can read them where they lie: they are numbers, and any with gaps float64."""
+    return all(
+        is_numeric(column)
+        and len(column) > _FEW_ROWS
+        and column.flags.aligned
+        and (column.flags.c_contiguous or (column.dtype == np.float64 and column.strides[0] > 0))
+        for column in columns
+    )
+
+
+class StridedColumns:
+    def __init__(
+        self, columns: Sequence[Any], schema: pa.Schema, copy: Callable[[int, int], pa.RecordBatch]
+    ) -> None:
+        self._schema, self._copy = schema, copy
+        self._addresses = np.array([_address_of(column) for column in columns])
+        self._strides = np.array([column.strides[0] for column in columns])
+        self._steps = np.where(self._strides > 8, self._strides // 8, 0)
+
+    def rows(self, start: int, stop: int) -> Strided:
+        addresses, copy = self._addresses + start * self._strides, partial(self._copy, start, stop)
+        return Strided(self._schema, stop - start, addresses, self._steps, copy)
+
+
+def _address_of(column: NDArray[Any]) -> int:
+    address: int = column.__array_interface__["data"][0]
+    return address
+
+
 def interleaved_groups(columns: Sequence[Any]) -> list[Interleaved]:
     """The runs of columns of one dtype in which each lies just after the last in memory."""
     alike = defaultdict(list)
     for place, column in enumerate(columns):
         if is_numeric(column) and len(column) > _FEW_ROWS and column.strides[0] > column.itemsize:
-            address = column.__array_interface__["data"][0]
-            alike[column.dtype, column.strides[0]].append((address, place))
+            alike[column.dtype, column.strides[0]].append((_address_of(column), place))
     groups = []
     for (dtype, stride), members in alike.items():
         runs = defaultdict(list)

@@ -60,4 +60,4 @@ def _padded(piece: Piece, absent: dict[str, int]) -> Iterator[Batch]:
         data = batch.data
         for name, at in absent.items():
             data = data.add_column(at, absent_field(name), pa.nulls(len(data)))
-        yield batch._replace(data=data)
+        yield batch.with_data(data)

@@ -189,7 +189,7 @@ class PartitionColumns(NamedTuple):
         if not self.types:
             return batches
         values = self.values(file)
-        return (batch._replace(data=self._widened(batch.data, values)) for batch in batches)
+        return (batch.with_data(self._widened(batch.data, values)) for batch in batches)
 
     def _widened(self, data: pa.RecordBatch, values: Mapping[str, Any]) -> pa.RecordBatch:
         for at, name in enumerate(self.request.columns):

@@ -7,9 +7,11 @@ from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
+from gramfit.base.caching import cached_property
 from gramfit.base.kinds import Kind
 from gramfit.base.labels import folded_name
 from gramfit.formula.syntax import Expression
+from gramfit_kernels.arrays import Integers
 
 # Of a time's field: the distinct offsets that its text spelt, such as b"+01:00,+02:00".
 OFFSETS_KEY = b"gramfit.offsets"
@@ -82,12 +84,35 @@ def _by_folded_name(names: Iterable[str]) -> dict[str, list[str]]:
     return grouped
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Strided:
+    """Numbers with no nulls that kernels can read where they lie, though Arrow needs a copy."""
+
+    schema: pa.Schema
+    num_rows: int
+    addresses: Integers  # Of each column's first value.
+    steps: Integers  # The words between the rows of a float64 column, or 0 if one has no gaps.
+    copy: Callable[[], pa.RecordBatch]  # It keeps the memory alive.
+
+    @cached_property
+    def copied(self) -> pa.RecordBatch:
+        return self.copy()
+
+
+@dataclass(slots=True)
+class Batch:
     """Rows holding exactly the requested columns, in the requested order, and where they lie."""
 
-    data: pa.RecordBatch
+    held: pa.RecordBatch | Strided
     origin: str  # A file's name, free of credentials, or words such as "the table".
     first_row: int  # Counted from 0 within the origin.
+
+    @property
+    def data(self) -> pa.RecordBatch:
+        return self.held.copied if isinstance(self.held, Strided) else self.held
+
+    def with_data(self, data: pa.RecordBatch) -> "Batch":
+        return Batch(data, self.origin, self.first_row)
 
 
 class Portion(NamedTuple):

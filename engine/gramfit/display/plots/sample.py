@@ -216,7 +216,7 @@ class PlotData:
             moving = {name: batch.data.column(name) for name in self.across}
             fitted, y = columns["prediction"], columns["residual"]
             if self.others:
-                held = batch._replace(data=self._held(moving))
+                held = batch.with_data(self._held(moving))
                 fitted = next(self._unfiltered.predicted([held])).columns["prediction"]
             y = y if self._residuals else y + fitted
             across = np.stack([axis.positions(batch.data) for axis in self.axes] or [fitted])

@@ -62,9 +62,12 @@ class Block:
     def stored(self, slot: int) -> NDArray[Any]:
         """An input's values in the rows that count. They may last only as long as the block."""
         (column,) = self.inputs[self.inputs[:, columns.SLOT] == slot]
-        dtype = columns.STORAGES[column[columns.STORAGE]]
-        memory = ctypes.c_char * (self.size * dtype.itemsize)
-        values = np.frombuffer(memory.from_address(int(column[columns.ADDRESS])), dtype)
+        is_strided = column[columns.STORAGE] == columns.STRIDED
+        dtype = columns.STORAGES[columns.FLOAT64 if is_strided else column[columns.STORAGE]]
+        step = int(column[columns.STEP]) if is_strided else 1
+        length = ((self.size - 1) * step + 1) * dtype.itemsize
+        memory = (ctypes.c_char * length).from_address(int(column[columns.ADDRESS]))
+        values = np.frombuffer(memoryview(memory), dtype)[::step]
         return values[self.rows] if self.count < self.size else values
 
     def with_inputs(self, by_slot: Mapping[int, tuple[int, Floats]]) -> Block:

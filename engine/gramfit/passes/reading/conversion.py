@@ -66,22 +66,22 @@ class Converter:
 
     def converted(self, batch: Batch) -> tuple[Batch, Meanings | None]:
         """The batch, and anything that it shows of its columns and the model has yet to learn."""
-        data, plan = batch.data, self._plan
-        schema = data.schema
+        schema, plan = batch.held.schema, self._plan
         if plan is None or not plan.schema.equals(schema, True):
             plan = self._plan = self._plan_for(schema, batch.origin)
         shown = plan.decimals
         if plan.ordered:
+            data = batch.data
             found = {
                 name: order for name in plan.ordered if (order := self._order(name, data[name]))
             }
             shown = replace(shown or Meanings(), orders=tuple(found.items()))
             self._check(shown, batch.origin)
         if plan.steps:
-            columns = data.columns
+            columns = batch.data.columns
             for place, step in plan.steps.items():
                 columns[place] = step(columns[place], batch.origin)
-            batch = batch._replace(data=pa.RecordBatch.from_arrays(columns, schema.names))
+            batch = batch.with_data(pa.RecordBatch.from_arrays(columns, schema.names))
         return batch, shown
 
     def _kind_wanted(self, name: str) -> Kind:

@@ -23,10 +23,10 @@ from gramfit.passes.reading.categories import as_labels
 from gramfit.passes.reading.conversion import Converter
 from gramfit.passes.reading.screening import Screening
 from gramfit.passes.reading.selection import Description, Selection
-from gramfit.sources.piece import Batch
+from gramfit.sources.piece import Batch, Strided
 from gramfit_kernels.addresses import fill_addresses, list_complete_rows
 from gramfit_kernels.arrays import Integers
-from gramfit_kernels.columns import find_suspects
+from gramfit_kernels.columns import ADDRESS, STEP, STORAGE, STRIDED, find_suspects
 
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -82,10 +82,14 @@ class Reader(Selection):
         """The batch as a block. Unless told to `screen`, it may leave NaNs for a sweep to meet."""
         batch, shown = self._converter.converted(batch)
         screen |= self._must_screen
-        block = self._in_place(batch.data, shown, screen) if self._reads_in_place else None
+        needs_arrow = screen or not self.is_plain or self.design.where is not None
+        data = batch.data if needs_arrow else batch.held
+        block = self._in_place(data, shown, screen) if self._reads_in_place else None
         return block or Screening(self, batch).block(shown, screen=screen or self.is_plain)
 
-    def _in_place(self, data: pa.RecordBatch, shown: Meanings | None, screen: bool) -> Block | None:
+    def _in_place(
+        self, data: pa.RecordBatch | Strided, shown: Meanings | None, screen: bool
+    ) -> Block | None:
         """The block, if the kernels can read every input where it lies; it takes little Python.
 
         None if a label is missing or a NaN is found, or if a filter needs more than its own mask.
@@ -99,6 +103,11 @@ class Reader(Selection):
         if last[1] is None or not size:
             return None
         inputs, where = last[1].inputs.copy(), self.design.where
+        if isinstance(data, Strided):
+            inputs[:, ADDRESS] = data.addresses[self._stored_at]
+            inputs[:, STEP] = steps = data.steps[self._stored_at]
+            inputs[steps > 0, STORAGE] = STRIDED
+            return Block(size, inputs, [data], last[1].stats, size, shown=shown)
         exported, address = _exported(data)
         is_complete = fill_addresses(address, self._stored_at, inputs)
         if where is not None and (screen or self.labels or not is_complete):
