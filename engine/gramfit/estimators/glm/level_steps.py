@@ -22,7 +22,7 @@ def with_exact_levels(target: Solution, observed: Sums) -> Solution | None:
     Where a level's responses add up to r times its means, Newton's method raises its mean η by
     r − 1, and the right amount is log r. That is most of a step's error if levels have few rows.
     """
-    if not target.effects or observed.offsets:
+    if not target.effects or target.smooths or observed.offsets:
         return None
     sums, coef, common = target.sums, target.extended_coef.copy(), None
     for family in target.effects.families + families_of(target.basis)[1:]:
@@ -40,9 +40,7 @@ def with_exact_levels(target: Solution, observed: Sums) -> Solution | None:
         elif np.abs(change := change - common).max() > _SMALL:
             continue
         coef[0, 0, loadings.places[:, 0]] += change
-    moved = replace(target)
-    vars(moved)["extended_coef"] = coef
-    return moved
+    return replace(target, effects=target.effects.moved_to(coef))
 
 
 def _excess(ratios: Floats) -> Floats:

@@ -7,6 +7,7 @@ and the small ones stay as hidden columns.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator
 from itertools import accumulate
@@ -129,6 +130,12 @@ class Effects:
     def extended_coef(self, solved: Solved) -> DDVector:
         """For each response. That of the effects' own solution is kept, since it is slow."""
         return self._own_coef if solved is self.solved else self.extended(solved.augmented_coef[0])
+
+    def moved_to(self, coef: DDVector) -> Effects:
+        """A copy that gives this `extended_coef` for its own solution, to evaluate on rows."""
+        moved = copy.copy(self)
+        moved._own_coef = coef
+        return moved
 
     @cached_property
     def _own_coef(self) -> DDVector:
