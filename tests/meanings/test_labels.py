@@ -63,10 +63,13 @@ def test_accents_compare_alike_however_they_are_composed(tmp_path, where, spelli
     assert gramfit.fit("y ~ 1", path, where=where.format(spelling)).coef == pytest.approx([4])
 
 
-def test_levels_that_differ_by_case_stay_apart_with_a_note():
-    fit = gramfit.fit("y ~ 0 + city", {"city": ["Oslo", "OSLO"] * 2, "y": Y})
+@pytest.mark.parametrize(
+    ("a", "b"), [("OSLO", "Oslo"), ("Oslo", "Oslo."), ("Oslo", "Oslo "), ("Oslo", "\uff2fslo")]
+)
+def test_levels_that_are_spelt_alike_stay_apart_with_a_note(a, b):
+    fit = gramfit.fit("y ~ 0 + city", {"city": [b, a] * 2, "y": Y})
     assert fit.coef == pytest.approx([4, 1.5])
-    assert "city has the levels 'OSLO' and 'Oslo', which differ only by case" in fit.notes[0]
+    assert f"city has the levels {a!r} and {b!r}, which differ only by case" in fit.notes[0]
 
 
 MEASUREMENTS = {

@@ -57,10 +57,10 @@ def notes_on(solution: Solution, response: int) -> Iterator[str]:
     yield from _aliased_harmonics(solution)
     yield from _on_splines(solution)
     for label, levels in zip(solution.sums.design.labels, solution.sums.levels, strict=True):
-        if pair := levels.differing_by_case():
+        if pair := levels.spelt_alike():
             yield (
-                f"{name_of(label.expression)} has the levels {pair[0]!r} and {pair[1]!r}, "
-                "which differ only by case and were kept apart."
+                f"{name_of(label.expression)} has the levels {pair[0]!r} and {pair[1]!r}, which "
+                "differ only by case, width, outer spaces or a final point, and were kept apart."
             )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -144,12 +145,13 @@ class Levels:
                 self._numbers[found] = level
         return None
 
-    def differing_by_case(self) -> tuple[str, str] | None:
-        """The first two levels that differ only by case. Many levels are not searched."""
+    def spelt_alike(self) -> tuple[str, str] | None:
+        """The first two levels that may be one word typed in two ways. Many are not searched."""
         first: dict[str, str] = {}
         if isinstance(self._index, TextIndex) and len(self) <= _SORTED_IN_PYTHON:
             for text in sorted(level for level in self.stored if isinstance(level, str)):
-                if (other := first.setdefault(text.casefold(), text)) != text:
+                word = unicodedata.normalize("NFKC", text).casefold().strip().removesuffix(".")
+                if (other := first.setdefault(word, text)) != text:
                     return other, text
         return None
 
