@@ -6,12 +6,15 @@ import sys
 import threading
 import time
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
+import gramfit
 from gramfit.errors import DataError, FormulaError, SourceError
 from gramfit.parallel import Runner, progress
 from gramfit.parallel.cores import usable_cores
-from gramfit.parallel.threads import reduce_on_threads, threads_for_piece
+from gramfit.parallel.threads import reduce_on_threads, threads_for_piece, wait_for_room
 from gramfit.sources import Piece
 from tests.scan.toy_passes import Listed, Numbers, Shape, Total, counting
 
@@ -54,6 +57,51 @@ def test_pieces_share_the_threads_that_find_none():
 
     assert [part.value for part in reduce_on_threads(share, iter([Piece(tuple)] * 2), 4)] == [2, 2]
     assert threads_for_piece() == 1
+
+
+@pytest.mark.parametrize(("megabytes", "most"), [(1000, 4), (16, 8), (1, 16)])
+def test_as_many_pieces_run_together_as_their_tables_leave_room_for(megabytes, most):
+    together, made = threading.Barrier(most, timeout=PATIENCE), []
+
+    def grow(_, position):
+        wait_for_room(megabytes << 20)
+        made.append(position)
+        if position < most:
+            together.wait()
+        return position
+
+    for merged, part in enumerate(reduce_on_threads(grow, iter([Piece(tuple)] * 40), 16)):
+        assert part.value == merged
+        assert most == 16 or max(made) < merged + most
+    assert sorted(made) == list(range(40))
+    assert not workers_alive()
+
+
+def test_pieces_that_wait_for_room_never_take_it_if_the_pass_fails():
+    started, made = threading.Barrier(8, timeout=PATIENCE), []
+
+    def grow(_, position):
+        if position < 8:
+            started.wait()
+        wait_for_room(1 << 30)
+        made.append(position)
+        if not position:
+            raise DataError("first")
+
+    with pytest.raises(DataError, match="first"):
+        list(reduce_on_threads(grow, iter([Piece(tuple)] * 20), 8))
+    assert not workers_alive()
+    assert max(made) < 4
+
+
+@pytest.mark.parametrize("how", [{}, {"by": "g"}, {"cluster": "g"}])
+def test_waiting_for_room_changes_no_bit(how, monkeypatch):
+    monkeypatch.setattr("gramfit.parallel.admission._SPARE_BYTES", 1)
+    monkeypatch.setattr("gramfit.sources.tables.piece_rows", lambda *_: 500)
+    x, y, g = np.random.default_rng(0).integers(0, 50, (3, 20_000))
+    rows, fit = pa.table({"x": x, "y": y, "g": g}), gramfit.fit_many if "by" in how else gramfit.fit
+    one, many = (fit("y ~ x", rows, threads=threads, **how) for threads in (1, 16))
+    assert np.array_equal([one.coef, one.se], [many.coef, many.se])
 
 
 @pytest.mark.parametrize(("seconds", "here"), [(PATIENCE, 5), (-1, 2)])

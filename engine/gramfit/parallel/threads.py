@@ -7,9 +7,10 @@ from concurrent.futures import CancelledError
 from contextlib import closing, suppress
 from itertools import count
 from queue import Empty, SimpleQueue
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from gramfit.base.futures import submit_ahead
+from gramfit.parallel.admission import Admission
 from gramfit.parallel.task import Parts, Reduce, Reduced, reduce_batches
 from gramfit.sources.piece import Batch, Piece
 
@@ -22,13 +23,32 @@ _GRACE_SECONDS = 0.5
 # A file that takes less is mostly Python's work, which threads only slow by vying for the GIL.
 _GIL_BOUND_SECONDS = 4e-4
 
-_own = threading.local()  # A worker's has `workers`.
+
+class _Own(threading.local):
+    """What a worker knows of its pass."""
+
+    workers: "_Workers[Any] | None" = None
+    position = 0
+
+
+_own = _Own()
+
+
+def wait_for_room(size: int | None) -> None:
+    """Call this before a table grows to so many bytes, or with None if only the rows can tell.
+
+    Only a pass's workers ever wait.
+    """
+    if workers := _own.workers:
+        workers.admission.wait(_own.position, size)
 
 
 def threads_for_piece() -> int:
-    """How many threads this one's piece may use: more than 1 once others find no piece left."""
-    workers: _Workers[object] | None = getattr(_own, "workers", None)
-    return workers.count // workers.busy if workers else 1
+    """How many threads this one's piece may use: more than 1 if others find no piece or no room."""
+    if (workers := _own.workers) is None:
+        return 1
+    busy = min(workers.count, workers.admission.most_pieces) - workers.finished
+    return workers.count // max(1, busy)
 
 
 def reduce_on_threads(function: Reduce[V], pieces: Iterator[Piece], threads: int) -> Parts[V]:
@@ -37,7 +57,7 @@ def reduce_on_threads(function: Reduce[V], pieces: Iterator[Piece], threads: int
     if rest is None:
         return
     window = threads + max(2, threads // 2)  # So that the other workers go on past a slow piece.
-    with closing(_Workers(function, rest)) as workers:
+    with closing(_Workers(function, rest, done)) as workers:
         workers.start(threads)
         for outcome in map(_awaited, submit_ahead(workers.submit, count(done), window)):
             if outcome is None:
@@ -46,6 +66,7 @@ def reduce_on_threads(function: Reduce[V], pieces: Iterator[Piece], threads: int
                 raise outcome
             yield outcome
             del outcome  # Its piece may hold decoded rows.
+            workers.admission.piece_merged()
 
 
 def _on_this_thread(
@@ -82,18 +103,17 @@ class _Workers(Generic[V]):
     Unlike a `ThreadPoolExecutor`'s, they do not keep the process from exiting.
     """
 
-    def __init__(self, function: Reduce[V], pieces: Iterator[Piece]) -> None:
-        self._function, self._pieces = function, pieces
+    def __init__(self, function: Reduce[V], pieces: Iterator[Piece], first: int) -> None:
+        self._function, self._pieces, self.admission = function, pieces, Admission(first)
         self._queue: SimpleQueue[tuple[int, _Outcome[V]] | None] = SimpleQueue()
         self._taking = threading.Lock()  # So that the nth outcome is that of the nth piece.
         self._threads: list[threading.Thread] = []
-        self._closed = False
-        self.count = self.busy = 0
+        self.count = self.finished = 0
 
     def start(self, threads: int) -> None:
-        self.count = self.busy = threads
-        for _ in range(threads):
-            thread = threading.Thread(target=self._work, name="gramfit-scan", daemon=True)
+        self.count = threads
+        for number in range(threads):
+            thread = threading.Thread(None, self._work, "gramfit-scan", [number], daemon=True)
             thread.start()
             self._threads.append(thread)
 
@@ -103,27 +123,29 @@ class _Workers(Generic[V]):
         return outcome
 
     def close(self) -> None:
-        self._closed = True
+        self.admission.close()
         for _ in self._threads:
             self._queue.put(None)
         deadline = time.monotonic() + _GRACE_SECONDS
         for thread in self._threads:
             thread.join(max(0.0, deadline - time.monotonic()))
 
-    def _work(self) -> None:
+    def _work(self, number: int) -> None:
         _own.workers = self
-        while self._reduce_next():
+        # A thread that there is no room for ends, and with it its scratch memory.
+        while number < self.admission.most_pieces and self._reduce_next():
             pass
 
     def _reduce_next(self) -> bool:
         """Whether there may be more to do."""
         try:
             with self._taking:
-                if (submitted := self._queue.get()) is None or self._closed:
+                if (submitted := self._queue.get()) is None:
                     return False
                 position, outcome = submitted
-                piece = next(self._pieces, None)
-                self.busy -= piece is None
+                self.admission.wait(position)
+                _own.position, piece = position, next(self._pieces, None)
+                self.finished += piece is None
             if piece is None:
                 outcome.put(None)
                 return False
@@ -136,6 +158,7 @@ class _Workers(Generic[V]):
 
     def _until_closed(self, piece: Piece) -> Iterator[Batch]:
         for batch in piece.batches():
-            if self._closed:
+            if self.admission.is_closed:
                 raise CancelledError
             yield batch
+            self.admission.batch_read()

@@ -9,6 +9,7 @@ import numpy as np
 from gramfit.design import Design
 from gramfit.errors import DataError
 from gramfit.formula import name_of
+from gramfit.parallel.threads import wait_for_room
 from gramfit.passes.block_pass import Reducer
 from gramfit.passes.keyed import KeyedAccumulation
 from gramfit.passes.origin import Origin
@@ -62,7 +63,8 @@ class Accumulation(Reducer[Sums]):
         An origin's are always kept.
         """
         self.reader, self._design, layout = reader, reader.design, reader.design.layout
-        self._sweeper, self._policy = sweeper_for(layout), policy
+        if layout.partition or self._design.absorbed:
+            wait_for_room(None)  # Now, so as not to wait with a batch in hand.
         self._recentre = origin.recentring(reader) if origin else None
         centres = origin.centres_in(layout) if origin else centres
         self._earlier: Sums | None = None
@@ -71,6 +73,7 @@ class Accumulation(Reducer[Sums]):
         self._current = self._new_sums(
             self._design, centres
         )  # The latest blocks, which share a centre.
+        self._sweeper, self._policy = sweeper_for(layout), policy
         self._keyed: KeyedAccumulation | None = None
         self._seed, self._rows = position << 40, 0
         self._guess: Floats | None = None  # Coefficients that suited the last batch,

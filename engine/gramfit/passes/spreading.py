@@ -21,6 +21,7 @@ from gramfit.base import buffers
 from gramfit.design.polynomials import two_words
 from gramfit.design.variables import Phase
 from gramfit.parallel import Reading
+from gramfit.parallel.threads import wait_for_room
 from gramfit.passes.model import Model
 from gramfit.passes.origin import coder_of
 from gramfit.passes.reading.block import Block
@@ -144,6 +145,7 @@ class _Spreading:
         self._levels = sums.shape(task.grid.labels)
         self._coders = {at: coder_of(sums.levels[at], task.reader, at) for at in task.grid.labels}
         shape = math.prod(self._levels) - 1 + count, task.grid.cells
+        wait_for_room(math.prod(shape) * (16 if task.grid.is_compensated else 8))
         low = np.zeros(shape if task.grid.is_compensated else (0, 0))
         self._spread = Spread(buffers.growable_zeros(shape), low, np.zeros(count))
         self._scratch = spreading.scratch()

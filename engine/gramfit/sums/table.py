@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 from gramfit.base import limits
 from gramfit.base.buffers import capacity_for, growable_zeros
 from gramfit.errors import LimitError
+from gramfit.parallel.threads import wait_for_room
 from gramfit.sums.grid import Grid, bytes_for, fewest_keys, may_be_grid
 from gramfit.sums.key_index import TupleIndex
 from gramfit_kernels.arrays import DDVector, Indices, Integers
@@ -19,6 +21,7 @@ from gramfit_kernels.keyed import ONES, add_counts
 from gramfit_kernels.linear_maps import add_dense, add_rows
 
 _ONLY_ROW = np.zeros(1, np.int32)
+_INDEX_BYTES = 40  # About what it takes to find a key.
 _RUN = 1 << 18  # Rows to move at a time, so that their codes stay in cache.
 
 
@@ -33,6 +36,7 @@ class Table:
 
     def __init__(self, width: int, entries: int) -> None:
         self.width, self._entries = width, entries
+        wait_for_room(16 * entries)
         self._clear()
 
     def _clear(self) -> None:
@@ -190,7 +194,9 @@ class Table:
         if not self._has_keys(fewest_keys(shape, self._entries, itemsize) - coming):
             if old:
                 self._move_to(None)
-        elif old and old.lengthen(shape):
+            return
+        wait_for_room(math.prod(shape) * (itemsize + 16 * self._entries))
+        if old and old.lengthen(shape):
             self.size = old.size
         else:
             self._move_to(Grid(shape, self._entries, itemsize))
@@ -210,6 +216,8 @@ class Table:
         self._add_table(old, ())
 
     def _lengthen(self, size: int) -> None:
+        if size > self.size:
+            wait_for_room(size * (row_bytes(self.width, self._entries) + _INDEX_BYTES))
         if size > len(self._counts):
             self._reserve(size)
         self.size = max(self.size, size)
