@@ -32,7 +32,7 @@ ROOMS = [
 # late, and modules of ours that import one of them at the top.
 SPARED = {
     "dask", "fsspec", "matplotlib", "pandas", "polars", "pyspark", "scipy", "threadpoolctl", "tqdm",
-    "pyamg", "pyarrow.compute", "pyarrow.csv", "pyarrow.dataset", "pyarrow.fs", "pyarrow.parquet",
+    "pyarrow.compute", "pyarrow.csv", "pyarrow.dataset", "pyarrow.fs", "pyarrow.parquet",
     "fcntl", "importlib.metadata", "lzma",
 }  # fmt: skip
 # `gramfit --help` is spared the whole engine.

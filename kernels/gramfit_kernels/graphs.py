@@ -1,8 +1,8 @@
-"""Graphs of the levels of fixed effects: connected components, and peeling off singletons."""
+"""Graphs of the levels of fixed effects: connected components, singletons and aggregates."""
 
 import numpy as np
 
-from gramfit_kernels.arrays import DDVector, Indices, Integers
+from gramfit_kernels.arrays import DDVector, Floats, Indices, Integers
 from gramfit_kernels.compiling import inlined, kernel
 from gramfit_kernels.double_double import add
 
@@ -79,3 +79,42 @@ def peel(
         peeled[taken] = node
         taken += 1
     return taken
+
+
+@kernel("i4[1] i4[1] f8[1] f8 f8[1]! i4[1]!")
+def aggregate(
+    starts: Indices, indices: Indices, values: Floats, share: float, least: Floats, roots: Indices
+) -> None:
+    """Vaněk, Mandel and Brezina's aggregates of a symmetric CSR matrix. `least` is scratch.
+
+    Two nodes are neighbours if their entry is at least a `share` of the largest off the diagonal in
+    both rows; with one row, a node that meets most others would gather them all. In order, each
+    free node whose neighbours are all free is their root. The rest take the root of their first
+    neighbour that got one so, or else −1.
+    """
+    for i in range(len(roots)):
+        least[i], roots[i] = 0.0, -1
+        for p in range(starts[i], starts[i + 1]):
+            least[i] = max(least[i], share * abs(values[p]) * (indices[p] != i))
+    for i in range(len(roots)):
+        is_root = False
+        for p in range(starts[i], starts[i + 1] if roots[i] < 0 else 0):
+            if _are_neighbours(i, indices[p], values[p], least):
+                is_root = roots[indices[p]] < 0
+                if not is_root:
+                    break
+        for p in range(starts[i], starts[i + 1] if is_root else 0):
+            if _are_neighbours(i, indices[p], values[p], least):
+                roots[i] = roots[indices[p]] = i
+    for i in range(len(roots)):
+        for p in range(starts[i], starts[i + 1] if roots[i] == -1 else 0):
+            if roots[indices[p]] >= 0 and _are_neighbours(i, indices[p], values[p], least):
+                roots[i] = -2 - roots[indices[p]]  # Negative for now, so that none follows it.
+                break
+    for i in range(len(roots)):
+        roots[i] = max(roots[i], -2 - roots[i])
+
+
+@inlined
+def _are_neighbours(i: int, j: int, entry: float, least: Floats) -> bool:
+    return bool(i != j and entry != 0 and abs(entry) >= max(least[i], least[j]))

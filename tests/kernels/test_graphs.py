@@ -1,8 +1,8 @@
-"""Components against SciPy's, and peeling against taking out singletons one sweep at a time."""
+"""Components against SciPy's, and peeling and aggregation against their definitions."""
 
 import numpy as np
 import pytest
-from scipy.sparse import coo_array, csgraph
+from scipy.sparse import coo_array, csgraph, csr_array
 
 from gramfit_kernels import graphs
 from tests.kernels.operands import assert_within, joined, random_values, split
@@ -39,3 +39,23 @@ def test_peeling(most_weight):
     assert counts.tolist() == (incidence @ kept).tolist()
     assert_within(1e-29, joined(sums[peeled[:taken]], 1), values[rows])
     assert not counts[nodes[rows, emptied[:taken]]].any()
+
+
+def test_aggregates_are_disjoint_neighbourhoods_and_the_nodes_beside_them():
+    rng, size = np.random.default_rng(2), 200
+    upper = np.triu(rng.normal(size=(size, size)) ** 3 * (rng.random((size, size)) < 0.03), 1)
+    entries = abs(upper + upper.T)
+    is_strong = (entries >= 0.1 * entries.max(axis=1)) & (entries > 0)
+    neighbours = [np.flatnonzero(row).tolist() for row in is_strong & is_strong.T]
+    first = {}
+    for node, near in enumerate(neighbours):
+        if near and first.keys().isdisjoint([node, *near]):
+            first |= dict.fromkeys([node, *near], node)
+    expected = [
+        next((first[each] for each in [node, *near] if each in first), -1)
+        for node, near in enumerate(neighbours)
+    ]
+    matrix, roots = csr_array(upper + upper.T + 99 * np.eye(size)), np.empty(size, np.int32)
+    graphs.aggregate(matrix.indptr, matrix.indices, matrix.data, 0.1, np.empty(size), roots)
+    assert len(first) < np.count_nonzero(roots >= 0) < size
+    assert roots.tolist() == expected

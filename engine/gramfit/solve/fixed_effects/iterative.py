@@ -22,6 +22,7 @@ from gramfit.base import limits
 from gramfit.base.caching import cached_property
 from gramfit.parallel.cores import in_threads
 from gramfit_kernels.arrays import Floats, Indices, aligned_zeros
+from gramfit_kernels.graphs import aggregate
 from gramfit_kernels.schur import BLOCK, multiply_block, subtract_product
 
 JACOBI, _MULTIGRID, _FACTORISATION = range(3)
@@ -209,11 +210,9 @@ def _multigrid(matrix: Any, near_null: Floats, blocks: Indices) -> _Map:
 
 def _aggregates(matrix: Any, blocks: Indices) -> tuple[Indices, Indices]:
     """The unknowns that have strong neighbours, and the aggregate of each, within its block."""
-    from pyamg.aggregation import standard_aggregation
-    from pyamg.strength import classical_strength_of_connection
-
-    strong = classical_strength_of_connection(matrix, _STRONG)
-    # Strong in both rows, or a level that meets most others would gather them all.
-    found = standard_aggregation(strong.minimum(strong.T).tocsr())[0].tocoo()
-    pairs = found.col * np.int64(blocks.max() + 1) + blocks[found.row]
-    return found.row, np.unique(pairs, return_inverse=True)[1].astype(np.int32)
+    starts, indices = (a.astype(np.int32, copy=False) for a in (matrix.indptr, matrix.indices))
+    roots = np.empty(len(blocks), np.int32)
+    aggregate(starts, indices, matrix.data, _STRONG, np.empty(len(blocks)), roots)
+    members = np.flatnonzero(roots >= 0).astype(np.int32)
+    pairs = roots[members] * np.int64(blocks.max() + 1) + blocks[members]
+    return members, np.unique(pairs, return_inverse=True)[1].astype(np.int32)
