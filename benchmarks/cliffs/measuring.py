@@ -10,6 +10,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import NamedTuple
 
 import pyarrow.compute as pc
+from threadpoolctl import threadpool_limits
 
 from benchmarks.cliffs import inputs, machine, work
 from benchmarks.cliffs.cases import PREAMBLE, Case, draw
@@ -42,7 +43,9 @@ def measure(seed: int, cap: float, wall: bool) -> Outcome:
     warnings.simplefilter("ignore")
     exec(PREAMBLE, names)
     try:
-        with redirect_stdout(io.StringIO()), redirect_stderr(messages):
+        # BLAS's idle threads spin, which would count as processor time.
+        blas = threadpool_limits(None if wall else 1, "blas")
+        with blas, redirect_stdout(io.StringIO()), redirect_stderr(messages):
             if _time(case.set_up, names, 4 * cap, wall)[1]:
                 return outcome._replace(verdict="CAPPED", detail="in the set-up")
             estimate = _estimate(case, names) / (CORES if wall else 1)
