@@ -252,6 +252,23 @@ def add_outer_products(
             vector[0, i], vector[1, i], is_listed[i] = 0.0, 0.0, 0
 
 
+@kernel("i4[1] i4[2] f8[3] f8[3] f8[3]!")
+def add_images(
+    rows: Indices, indices: Indices, values: Floats, matrix: Floats, out: Floats
+) -> None:
+    """out[rows[r], :, -size:] += vᵀ·matrix (..., 2, size), for the rth vector v."""
+    size = matrix.shape[2]
+    for r in range(len(indices)):
+        total, total_low = out[rows[r], 0, -size:], out[rows[r], 1, -size:]
+        for p in range(indices.shape[1]):
+            a, a_low = values[0, r, p], values[1, r, p]
+            row, row_low = matrix[indices[r, p], 0], matrix[indices[r, p], 1]
+            for q in range(size if a else 0):
+                total[q], total_low[q] = add_product(
+                    total[q], total_low[q], a, a_low, row[q], row_low[q]
+                )
+
+
 @kernel("i4[2] f8[3] f8[3] f8[1]!")
 def quadratic_forms(indices: Indices, values: Floats, matrix: Floats, out: Floats) -> None:
     """out[r] = vᵀ·matrix·v for each vector v, where `matrix` (size, 2, size) is symmetric."""

@@ -187,3 +187,27 @@ def test_small_factors_that_make_too_many_columns_are_refused(monkeypatch, data)
     monkeypatch.setattr(limits, "COLUMNS", 30)
     with pytest.raises(LimitError, match="The small fixed effects make 40 columns"):
         gramfit.fit("y ~ x | firm + zone", data)
+
+
+@pytest.mark.parametrize(
+    ("absorbed", "errors", "order"),
+    [("firm + year", ["team"], "team"), ("firm", ["firm", "year"], "x"), ("firm", "HAC", "year")],
+)
+def test_many_regressors_match_dummies(data, either_route, absorbed, errors, order):
+    """Their scores are summed before they are whitened. The first rows are singletons."""
+    data, terms = with_singletons(data), "x + z + C(level)"
+    data["level"], data["z"] = np.arange(len(data)) % 11, data.z + 1e3 * data.firm
+    options = {"time": "year", "lags": 2} if errors == "HAC" else {"cluster": errors}
+    fit = gramfit.fit(f"y ~ {terms} | {absorbed}", data.sort_values(order), weights="w", **options)
+    kept = data[data.groupby("firm").y.transform("size") > 1]
+    kept = kept.assign(z=kept.z - kept.groupby("firm").z.transform("first"))
+    effects = " + ".join(f"C({name})" for name in absorbed.split(" + "))
+    model = smf.wls(f"y ~ {terms} + {effects}", kept, weights=kept.w)
+    if errors == "HAC":
+        keywords = {"time": kept.year.to_numpy() - kept.year.min(), "maxlags": 2}
+        theirs = model.fit(cov_type="hac-groupsum", cov_kwds=keywords)
+    else:
+        theirs = model.fit(cov_type="cluster", cov_kwds={"groups": kept[errors].squeeze().values})
+    # Nested effects count as fewer parameters here, which scales all the variances alike.
+    ratios = np.diag(fit.cov) / np.diag(theirs.cov_params().loc[list(fit.names), list(fit.names)])
+    assert_allclose(ratios, 1 if errors == ["team"] else ratios[0], rtol=1e-8)

@@ -41,6 +41,17 @@ def test_columns_are_scaled_and_stored_by_row(rng):
     assert_within(1e-30, joined(out, 1), (z[[3, 0, 2]] * exact(scales)).T)
 
 
+def test_vectors_times_a_matrix_are_added_to_their_rows(rng):
+    (indices, values), matrix = random_vectors(rng, 7, 3, 5), random_values(rng, 5, 11)
+    rows, out = np.int32([2, 0, 2, 2, 1, 0, 2]), np.zeros((3, 2, 13))
+    by_row = np.ascontiguousarray(split(matrix).swapaxes(0, 1))
+    sparse_rows.add_images(rows, indices, split(values), by_row, out)
+    expected = np.zeros((3, 11), object)
+    np.add.at(expected, rows, dense(indices, values, 5) @ matrix)
+    assert_within(1e-29, joined(out[:, :, 2:], 1), expected)
+    assert not out[:, :, :2].any()
+
+
 def test_runs_of_scaled_columns_are_summed(rng):
     z, scales, out = random_values(rng, 4, 50), rng.normal(size=50), np.empty((4, 2, 3))
     edges = np.array([0, 1, 17, 20, 50])

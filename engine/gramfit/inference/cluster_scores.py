@@ -12,10 +12,11 @@ from gramfit.design.layout import Key
 from gramfit.inference.whitening import Whitening
 from gramfit.passes.rows import dense_loadings
 from gramfit.solve.double_double import added, high, widened
-from gramfit.solve.sparse import Sparse
+from gramfit.solve.sparse import Sparse, inner_products
 from gramfit.solve.sparse_vectors import Codes, OuterProducts, Vectors, by_group, check_bytes
 from gramfit.sums.table import Table
 from gramfit_kernels.arrays import Floats, Indices, Integers
+from gramfit_kernels.sparse_rows import add_images
 
 _MOST_GRID_CELLS = 1 << 23
 _MANY_KEYS = 1 << 19
@@ -63,19 +64,24 @@ class ClusterScores:
 
     The first `width` entries of a score are dense. The others, which belong to the levels of
     categories and splines, are keyed by the cluster's row in the dense table and by their place.
-    Scores of whitened rows have only dense entries.
+
+    With fixed effects, such keys could be as many as the rows. So those entries are whitened as
+    they come, and kept after the dense ones. Scores of whitened rows have only dense entries.
     """
 
     def __init__(self, key: Key, whitening: Whitening) -> None:
         solution, self.key, self.width, keyed = whitening.solution, key, whitening.size, 0
-        if not whitening.by_row:
+        self._by_function, images = None, 0
+        if not whitening.scores_by_row:
             dense = len(dense_loadings(solution.basis).columns)
             # Responses come last among the dense functions, and need no score.
             used = np.flatnonzero(whitening.directions[:, 0, :dense].any(axis=0))
             self.width, keyed = int(used.max(initial=0)) + 1, solution.basis.size - dense
+            if solution.effects:
+                self._by_function, images, keyed = whitening.by_function, whitening.size, 0
         shape = [len(solution.sums.levels[label]) for label in key]
         clusters, most_cells = math.prod(shape), min(solution.sums.n, _MOST_GRID_CELLS)
-        self._dense = _BoundedTable(shape, self.width, most_cells)
+        self._dense = _BoundedTable(shape, self.width + images, most_cells)
         self._keyed = _BoundedTable([clusters, solution.basis.size], 1, most_cells)
         # With nearly as many keys as rows, summing a piece would shrink it little and double the
         # work. The piece then holds its rows until it is merged.
@@ -135,7 +141,12 @@ class ClusterScores:
 
     def _in_float64(self, whitening: Whitening, rows: slice) -> Floats:
         """The whitened scores of these rows of the dense table."""
-        scores = high(self._dense.table.sums[rows])
+        sums = self._dense.table.sums[rows]
+        if self._by_function is not None:  # The parts cancel, so they are added in double-double.
+            dense, images = np.split(sums, [self.width], axis=2)
+            directions = whitening.directions[..., : self.width]
+            return high(added(inner_products(dense, directions), images))
+        scores = high(sums)
         return (
             scores if whitening.by_row else scores @ high(whitening.directions)[:, : self.width].T
         )
@@ -150,6 +161,9 @@ class ClusterScores:
         ones = np.ones(len(rows), np.int64)
         if dense is not None:
             self._dense.table.add(rows, ones, np.ascontiguousarray(dense))
+        if keyed and self._by_function is not None:
+            add_images(rows, *keyed, self._by_function, self._dense.table.sums)
+            return
         for places, values in zip(keyed.indices.T, keyed.values.T, strict=True) if keyed else ():
             cells = self._keyed.rows_for([rows, places])
             self._keyed.table.add(cells, ones, np.column_stack(values.T)[:, :, None])

@@ -47,10 +47,11 @@ def from_sums(whitening: Whitening, response: int) -> Clusters:
     choose = _without_singletons(solution, split)
     for a, b in itertools.product(families, repeat=2):
         for codes, scores in keyed_products(sums, split, a, b, coefficients):
-            if effects:
+            codes, kept = choose(codes)
+            scores = scores.among(kept)
+            if effects and whitening.scores_by_row:
                 whitened = scores.as_matrix()(whitening.directions).swapaxes(0, 2)
-                codes, kept = choose(codes)
-                found.scores.add(codes, whitened[kept])
+                found.scores.add(codes, whitened)
             elif a.labels:
                 found.scores.add(codes, None, scores)
             else:
@@ -187,7 +188,8 @@ class _ClusterScorePass(ResidualPass[Clusters]):
     def __init__(self, model: Model, whitening: Whitening, response: int) -> None:
         solution, self._whitening = whitening.solution, whitening
         reader = Reader.of(model.with_design(solution.sums.design))
-        run_rows = max(1024, _RUN_SCORES // (whitening.size + 4)) if whitening.by_row else None
+        in_cache = max(1024, _RUN_SCORES // (whitening.size + 4))
+        run_rows = in_cache if whitening.scores_by_row else None
         super().__init__(reader, solution, response, needs_columns=True, run_rows=run_rows)
         rss = solution.rss[0, response]
         self.is_exact = not (whitening.may_round_scores and may_round(solution, response, rss))
@@ -201,6 +203,7 @@ class _ClusterScorePass(ResidualPass[Clusters]):
     def warm(self) -> None:
         super().warm()
         warm(sparse_rows.evaluate, sparse_rows.scale_columns, sparse_rows.sum_runs)
+        warm(sparse_rows.add_images)
 
 
 class _ScoreStep:
@@ -213,7 +216,7 @@ class _ScoreStep:
         solution, (scores, nesting) = self._whitening.solution, self._found
         for run in runs:
             rows, codes, scales = run.rows, run.codes, run.weighted_residuals
-            if self._whitening.by_row:
+            if self._whitening.scores_by_row:
                 whitened = np.zeros((len(scales), 2, self._whitening.size))
                 whitened[:, 0] = (self._whitening.of_rows(rows) * scales).T
                 if solution.singletons:
@@ -235,6 +238,11 @@ class _ScoreStep:
         scores, keyed = self._found.scores, None
         if len(rows.loadings) > 1:
             keyed = rows._replace(loadings=rows.loadings[1:]).vectors(scales)
+        singletons = self._whitening.solution.singletons
+        if singletons and not (kept := singletons.is_kept(codes)).all():
+            dense = rows.dense(scales, scores.width)[kept]
+            scores.add(_chosen(codes, kept)[0], dense, keyed and keyed.among(kept))
+            return
         changes = reduce(np.logical_or, (each[1:] != each[:-1] for each in codes.values()))
         if np.count_nonzero(changes) * _LONG_RUN > len(scales):
             scores.add(codes, rows.dense(scales, scores.width), keyed)

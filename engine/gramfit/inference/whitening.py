@@ -2,11 +2,13 @@
 
 A sum of outer products squares the condition number. It is therefore taken in double-double in the
 model's own basis, where a category stays sparse, and whitened afterwards. Fixed effects make every
-row dense in that basis, so with them each row is whitened first, and float64 then serves. So it is
-for a refined solution, whose columns are too nearly collinear even for double-double.
+row dense in that basis, so with them each row or score is whitened first, and float64 then serves.
+So it is for a refined solution, whose columns are too nearly collinear even for double-double.
 """
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -17,14 +19,14 @@ from gramfit.solve import rounding
 from gramfit.solve.double_double import high, widened
 from gramfit.solve.factorisation import MOST_INFLATION
 from gramfit.solve.solution import Solution
-from gramfit.solve.sparse import as_sparse
+from gramfit.solve.sparse import as_sparse, transposed
 from gramfit.solve.sparse_vectors import check_bytes, families_of
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.batch_error import LANE_ERROR
 from gramfit_kernels.sparse_rows import congruences, quadratic_forms
 
-_FEW_COLUMNS = 32
+_FEW_COLUMNS, _MANY_REGRESSORS = 32, 8
 
 
 def regressors(solution: Solution) -> slice:
@@ -81,6 +83,24 @@ class Whitening:
             check_bytes(32 * self.size * levels, f"{levels:,} absorbed levels")
         self.directions = effects.extended(directions) if effects else directions
 
+    @cached_property
+    def scores_by_row(self) -> bool:
+        """Whether to whiten all of each row's score, which takes the square of its size.
+
+        Summing by cluster first gains little if it is short, or dense with few rows to a cluster.
+        """
+        solution, sums = self.solution, self.solution.sums
+        if not solution.effects or solution.solved.is_refined:
+            return self.by_row
+        clusters = math.prod(len(sums.levels[at]) for at in set().union(*sums.design.clusters))
+        is_dense = self.size <= families_of(solution.basis)[0].breadth
+        return self.size < _MANY_REGRESSORS or (is_dense and 4 * clusters > sums.n)
+
+    @cached_property
+    def by_function(self) -> Floats:
+        """(functions, 2, size): the `directions`, transposed."""
+        return transposed(self.directions)
+
     @property
     def may_round_scores(self) -> bool:
         """Whether the sums are rounded already, and whitening in float64 keeps about 13 digits."""
@@ -131,5 +151,4 @@ class Whitening:
         if self._is_rounded:
             with one_blas_thread():
                 return widened(high(self.directions).T @ high(self.directions))
-        transposed = np.ascontiguousarray(self.directions.swapaxes(0, 2))
-        return as_sparse(transposed)(transposed)
+        return as_sparse(self.by_function)(self.by_function)

@@ -19,7 +19,15 @@ from gramfit.solve.sparse import Sparse
 from gramfit.sums.sums import Sums
 from gramfit.sums.table import Table, TableRows
 from gramfit_kernels import sparse_rows
-from gramfit_kernels.arrays import DDArray, DDMatrix, DDVector, Indices, Integers, aligned_zeros
+from gramfit_kernels.arrays import (
+    DDArray,
+    DDMatrix,
+    DDVector,
+    Flags,
+    Indices,
+    Integers,
+    aligned_zeros,
+)
 from gramfit_kernels.linear_maps import add_rows
 
 Codes = dict[int, Indices]
@@ -38,6 +46,9 @@ class Vectors(NamedTuple):
     @staticmethod
     def empty(count: int, length: int) -> Vectors:
         return Vectors(np.empty((count, length), np.int32), np.empty((2, count, length)))
+
+    def among(self, chosen: Flags | slice) -> Vectors:
+        return Vectors(self.indices[chosen], np.ascontiguousarray(self.values[:, chosen]))
 
     def as_matrix(self) -> Sparse:
         count, length = self.indices.shape
