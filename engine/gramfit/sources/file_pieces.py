@@ -43,7 +43,7 @@ def sequential_reader(file: File, csv: Mapping[str, Any] | None) -> SequentialRe
     declared = isinstance(csv, Mapping) and csv.get("format")
     if not (declared or format_of(name) or _is_text_data(file)):
         return None
-    from gramfit.sources.text.reader import TextReader  # Late, to spare pyarrow.compute.
+    from gramfit.sources.text.text_file import TextReader  # Late, to spare pyarrow.compute.
 
     return TextReader(csv)
 

@@ -5,7 +5,7 @@ from gramfit.base import limits
 from gramfit.base.kinds import kind_of
 from gramfit.sources.piece import Request
 from gramfit.sources.text import blocks, text_file
-from gramfit.sources.text.reader import TextReader
+from gramfit.sources.text.text_file import TextReader
 
 
 @pytest.fixture

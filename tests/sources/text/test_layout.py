@@ -17,7 +17,7 @@ from gramfit.errors import DataError, LimitError, SourceError
 from gramfit.sources.piece import Request
 from gramfit.sources.standard_input import StandardInput
 from gramfit.sources.text.options import format_of
-from gramfit.sources.text.reader import TextReader
+from gramfit.sources.text.text_file import TextReader
 
 EXPECTED = {"y": [i + 0.5 for i in range(300)], "g": ["é", "b c", "d"] * 100}
 CLEAN = "y,g\n" + "".join(f"{y},{g}\n" for y, g in zip(*EXPECTED.values(), strict=True))

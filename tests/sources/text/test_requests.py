@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from gramfit.sources.piece import OFFSETS_KEY, Request
-from gramfit.sources.text.reader import TextReader
+from gramfit.sources.text.text_file import TextReader
 
 
 def opened(text, request, name="a.csv", **options):

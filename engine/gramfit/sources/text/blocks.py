@@ -19,8 +19,6 @@ BLOCK_BYTES = 4 << 20
 SAMPLE_BYTES = 1 << 20
 
 Bytes = bytes | bytearray
-# Where the last whole row of data[:stop] ends; 0 if there is none.
-RowEnd = Callable[[Bytes, int], int]
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,7 @@ def decode(data: Bytes, name: str, line: int) -> str:
 
 
 def cut_blocks(
-    chunks: Iterable[bytes], row_end: RowEnd, name: str, line: int
+    chunks: Iterable[bytes], row_end: Callable[[Bytes, int], int], name: str, line: int
 ) -> Iterator[TextBlock]:
     """At least one block. The first is a short sample, and the last holds the footer whole."""
     data, first, footer = bytearray(), True, BLOCK_BYTES // 128

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import islice
+from types import NoneType
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from gramfit.errors import SourceError
 from gramfit.sources.arrow_types import one_array
 from gramfit.sources.piece import Request
 from gramfit.sources.text.blocks import TextBlock, decode
+from gramfit.sources.text.cells import FEW_CELLS
 from gramfit.sources.text.columns import LABELS, Column
 from gramfit.sources.text.numbers import may_be_rounded
 
@@ -32,8 +34,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(
     parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_unique_keys
 )
-_TYPES = {_Number: pa.float64(), str: pa.string(), bool: pa.bool_()}
-_FEW_ROWS = 50
+_TYPES: dict[tuple[type, ...], str] = {(_Number,): "float64", (str,): "string", (bool,): "bool"}
 
 
 def _by_arrow(block: TextBlock, types: dict[str, pa.DataType], other_keys: str) -> list[pa.Array]:
@@ -59,27 +60,18 @@ class JsonLines:
 
     def first_cells(self, sample: TextBlock) -> dict[str, pa.Array]:
         """Python is slow, so it reads only a few rows if Arrow finds the rest to be like them."""
-        if sample.line_ends > _FEW_ROWS:
-            self._first_records(sample, _FEW_ROWS)
-            if cells := self._uniform_cells(sample):
+        for most in (FEW_CELLS, None) if sample.line_ends > FEW_CELLS else (None,):
+            records = self._records(islice(self.rows(sample), most), self._keys)
+            self._classes = {n: {type(r.get(n)) for r in records} - {NoneType} for n in self._keys}
+            if most and (cells := self._uniform_cells(sample)):
                 return cells
-        records = self._first_records(sample, None)
         return {name: self._cells(records, name) for name in self._keys}
-
-    def _first_records(self, sample: TextBlock, most: int | None) -> list[dict[str, Any]]:
-        records = self._records(sample, self._keys, most)
-        for name in self._keys:
-            self._classes[name] = {type(record.get(name)) for record in records} - {type(None)}
-        return records
 
     def _uniform_cells(self, block: TextBlock) -> dict[str, pa.Array] | None:
         """None unless each line has only the known keys, each with its one class of value."""
-        classes = [self._classes[name] for name in self._keys]
-        if not all(len(each) == 1 and each <= _TYPES.keys() for each in classes):
-            return None
-        types = {key: _TYPES[own] for key, (own,) in zip(self._keys.values(), classes, strict=True)}
+        types = {self._keys[n]: _TYPES.get((*each,)) for n, each in self._classes.items()}
         with suppress(pa.ArrowInvalid, UnicodeError):
-            arrays = _by_arrow(block, types, "error")
+            arrays = [] if None in types.values() else _by_arrow(block, types, "error")
             if arrays and len(arrays[0]) == sum(1 for _ in self.rows(block)):
                 decode(block.data, self.name, block.line)
                 return {n: a.cast(pa.string()) for n, a in zip(self._keys, arrays, strict=True)}
@@ -94,7 +86,7 @@ class JsonLines:
         with suppress(pa.ArrowInvalid):
             if arrays := _by_arrow(block, types, "ignore"):
                 return {column.name: a for column, a in zip(columns, arrays, strict=True)}
-        records = self._records(block, {})
+        records = self._records(self.rows(block), {})
         return {column.name: self._cells(records, column.name) for column in columns}
 
     def _stored_type(self, column: Column) -> pa.DataType:
@@ -111,9 +103,7 @@ class JsonLines:
         lines = enumerate(bytes(block.data).splitlines(), block.line)
         return ((line, row) for line, row in lines if row.strip())
 
-    def _records(
-        self, block: TextBlock, keys: dict[str, str], most: int | None = None
-    ) -> list[dict[str, Any]]:
+    def _records(self, rows: Iterator[tuple[int, bytes]], keys: dict[str, str]) -> list[Any]:
         """The objects under the requested names, whose keys are noted in `keys`."""
 
         @cache
@@ -122,7 +112,7 @@ class JsonLines:
             return names if names != list(stored) else None
 
         records = []
-        for line, row in islice(self.rows(block), most):
+        for line, row in rows:
             try:
                 record = _DECODER.decode(decode(row, self.name, line).lstrip("\ufeff"))
                 if not isinstance(record, dict):

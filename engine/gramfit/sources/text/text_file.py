@@ -1,7 +1,8 @@
-"""One text file opened for one request: its schema, and its blocks as batches."""
+"""A text file's schema for a request, and its blocks as batches."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -11,14 +12,9 @@ import pyarrow.compute as pc
 
 from gramfit.errors import DataError, SourceError
 from gramfit.sources.batching import MissingColumnError
-from gramfit.sources.piece import Batch, ReadBatches, Request
-from gramfit.sources.text.blocks import (
-    SAMPLE_BYTES,
-    TextBlock,
-    cut_blocks,
-    encoding_error,
-    line_end,
-)
+from gramfit.sources.piece import Batch, OpenStream, ReadBatches, Request
+from gramfit.sources.text import blocks
+from gramfit.sources.text.blocks import SAMPLE_BYTES, TextBlock, cut_blocks, line_end, read_chunks
 from gramfit.sources.text.cells import clean
 from gramfit.sources.text.columns import LABELS, CellSample, Column, UnreadableCellError
 from gramfit.sources.text.delimited import Delimited
@@ -31,6 +27,22 @@ Syntax = Delimited | JsonLines
 _BATCH_ROWS = 65_536
 
 
+class TextReader:
+    """Reads text files, given a way to open their raw bytes and a name that tells the format."""
+
+    def __init__(self, options: Mapping[str, object] | None = None) -> None:
+        self._options = TextOptions.parse(options)
+
+    def schema(self, open_stream: OpenStream, name: str, request: Request) -> pa.Schema:
+        with closing(read_chunks(open_stream, name, self._options.encoding)) as chunks:
+            return TextFile(chunks, name, self._options, request).schema()
+
+    def runs(self, open_stream: OpenStream, name: str, request: Request) -> Iterator[ReadBatches]:
+        """At least one run. Advancing only reads bytes; a run parses them, on any thread."""
+        with closing(read_chunks(open_stream, name, self._options.encoding)) as chunks:
+            yield from TextFile(chunks, name, self._options, request).runs()
+
+
 class TextFile:
     def __init__(
         self, chunks: Iterator[bytes], name: str, options: TextOptions, request: Request
@@ -41,7 +53,7 @@ class TextFile:
         if (empty := not head or head.isspace()) and not self._is_part:
             raise SourceError(f"{name} is empty. Check the step that wrote it.")
         if b"\0" in head[:4]:  # UTF-16 without a byte-order mark can pass for UTF-8.
-            raise encoding_error(name, options.encoding)
+            raise blocks.encoding_error(name, options.encoding)
         start = head[: line_end(head, SAMPLE_BYTES)] or head if len(head) > SAMPLE_BYTES else head
         shown = "jsonl" if re.match(rb'\s*\{\s*"', head) else "csv"
         self._syntax: Syntax
@@ -55,8 +67,8 @@ class TextFile:
             options, above = find_header(lines, name, request, options)
             self._syntax = csv = Delimited(name, options)
             rows = chain([head[sum(map(len, lines[:above])) :]], chunks)
-            blocks = cut_blocks(rows, csv.row_end, name, above + 1)
-            self._blocks = (csv.without_footer(block) if block.last else block for block in blocks)
+            cut = cut_blocks(rows, csv.row_end, name, above + 1)
+            self._blocks = (csv.without_footer(block) if block.last else block for block in cut)
         self._request, self._options, self._first = request, options, next(self._blocks)
         self._sample = CellSample(self._syntax.first_cells(self._first), options, request, start)
 
