@@ -87,7 +87,8 @@ def _centre(
     """z[slot] = (source[row] + the slot's tail, if `tailed`) − centre; True if a tail remains.
 
     A factor of 0 asks for the difference in two words, and `keep_tail` for it times a factor.
-    The range in `stats` is of the source plus `epoch`, which was taken from it already.
+    The range in `stats` is of the source plus `epoch`, which was taken from it already. It starts
+    to fetch the next block from `ahead`, since a narrow model's tiles leave too little time.
     """
     tail = slot + len(z) // 4
     lowest, highest, tail_norm = splat(np.inf), splat(-np.inf), splat(0.0)
@@ -228,7 +229,7 @@ def pack(
             for r in range(count, width):  # Repeating a row leaves the extents true.
                 high[r], low[r] = high[0], low[0]
         keep_tail, centre = slot == with_tail, centres[slot] - epoch
-        ahead = part_to_fetch(column, start + BLOCK)
+        ahead = part_to_fetch(column, 0 if len(rows) else start + BLOCK)
         if _centre(
             source, row, z, slot, width, tailed, keep_tail, centre, epoch, scale, stats, ahead
         ):

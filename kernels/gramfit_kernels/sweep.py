@@ -26,7 +26,7 @@ from gramfit_kernels.packing import (
     weigh,
 )
 from gramfit_kernels.tiles import add_exact, add_fast
-from gramfit_kernels.vectors import array_at, binade
+from gramfit_kernels.vectors import array_at
 
 # Fields of a row of `tables`: three addresses and two sizes.
 SUMS, KEYS, PAIRS, HEIGHT, WIDTH = range(5)
@@ -94,17 +94,15 @@ def _block_factor(seed: int) -> float:
 
 
 @step
-def _bound_norms(
-    z: Floats, rows: int, count: int, offset: int, intact: bool, bounds: Floats
-) -> bool:
-    """bounds = a power of two above each of some slots' norms. True if their squares are finite.
+def _find_norms(z: Floats, rows: int, count: int, offset: int, intact: bool, norms: Floats) -> bool:
+    """Fill in the norms of some slots. True if their squares are finite.
 
     If `intact`, no row was padded or weighted, so packing has found those of the products.
     """
     finite = True
     for slot in range(offset, offset + count):
         squares = z[slot, SQUARES] if intact and z[slot, SQUARES] else dot(z, slot, slot, rows)
-        bounds[slot] = 2.0 * binade(math.sqrt(squares))
+        norms[slot] = math.sqrt(squares)
         finite &= squares < _LARGEST
     return finite
 
@@ -189,7 +187,7 @@ def _sweep(
                 sizes[slot] = flat[diagonal[slot]]
         else:
             for offset in range(0, left + 1, max(left, 1)):
-                if not _bound_norms(z, width, count, offset, used == width and not left, sizes):
+                if not _find_norms(z, width, count, offset, used == width and not left, sizes):
                     return False
             add_exact(z, width, left, tiles, tail_of, sizes, next_block, tile_sums)
         for table in tables:

@@ -54,8 +54,8 @@ def _to_fetch(next_block: Integers, remaining: int, halvings: int) -> tuple[int,
 
 @inlined
 def _add_step(a: Vector, b: Vector, total: Vector) -> Pair:
-    """total + a·b rounded, and its error. That is exact if the total stays in one binade, as in the
-    extraction step of Rump, Ogita and Oishi, and otherwise within one rounding of a·b.
+    """total + a·b rounded, and its error. If the total changes by less than a factor of two,
+    its change is exact by Sterbenz's lemma. Otherwise the error is within one rounding of a·b.
     """
     after = fma(a, b, total)
     return after, fma(a, b, total - after)
@@ -125,15 +125,19 @@ def _exact_tile(
     rows: int,
     slots: tuple[int, ...],
     tails: tuple[int, ...],
-    bounds: Floats,
+    norms: Floats,
     ahead: tuple[int, int, int],
     left_tailed: bool,
     right_tailed: bool,
 ) -> Pair:
-    """The quads of a tile's sums and of their errors. A large bias keeps each in one binade."""
+    """The quads of a tile's sums and of their errors.
+
+    By Cauchy and Schwarz, a bias of thrice the norms' product keeps a sum within a third of it. A
+    larger bias would leave larger errors, which are only added in float64.
+    """
     (i0, i1, j0, j1), (k0, k1, l0, l1), (first, second, pace) = slots, tails, ahead
-    bias0, bias1 = splat(6 * bounds[i0] * bounds[j0]), splat(6 * bounds[i1] * bounds[j0])
-    bias2, bias3 = splat(6 * bounds[i0] * bounds[j1]), splat(6 * bounds[i1] * bounds[j1])
+    bias0, bias1 = splat(3 * norms[i0] * norms[j0]), splat(3 * norms[i1] * norms[j0])
+    bias2, bias3 = splat(3 * norms[i0] * norms[j1]), splat(3 * norms[i1] * norms[j1])
     s0, s1, s2, s3 = bias0, bias1, bias2, bias3
     e0 = e1 = e2 = e3 = splat(0.0)
     for line in range(0, rows, 2 * LANES):
@@ -146,8 +150,8 @@ def _exact_tile(
             (s0, d0), (s1, d1) = _add_step(a, p, s0), _add_step(b, p, s1)
             (s2, d2), (s3, d3) = _add_step(a, q, s2), _add_step(b, q, s3)
             if left_tailed:
-                e0, e1 = fma(load(z, k0, at), p, e0), fma(load(z, k1, at), p, e1)
-                e2, e3 = fma(load(z, k0, at), q, e2), fma(load(z, k1, at), q, e3)
+                d0, d1 = fma(load(z, k0, at), p, d0), fma(load(z, k1, at), p, d1)
+                d2, d3 = fma(load(z, k0, at), q, d2), fma(load(z, k1, at), q, d3)
             if right_tailed:
                 d0, d1 = fma(a, load(z, l0, at), d0), fma(b, load(z, l0, at), d1)
                 d2, d3 = fma(a, load(z, l1, at), d2), fma(b, load(z, l1, at), d3)
@@ -162,14 +166,11 @@ def add_exact(
     left: int,
     tiles: Indices,
     tail_of: Integers,
-    bounds: Floats,
+    norms: Floats,
     next_block: Integers,
     sums: Floats,
 ) -> None:
-    """sums += Σ left·right, tails included, to about 1e-30 of the product of the columns' norms.
-
-    `bounds` holds, for each slot, a power of two that is no less than its norm.
-    """
+    """sums += Σ left·right, tails included, to about 1e-29 of the product of the slots' `norms`."""
     zero, halvings = len(z) // 4 - 1, _halvings(next_block, len(tiles))
     for t in range(len(tiles)):
         i0, i1, j0, j1 = tiles[t, 0] + left, tiles[t, 1] + left, tiles[t, 2], tiles[t, 3]
@@ -177,11 +178,11 @@ def add_exact(
         slots, ahead = (i0, i1, j0, j1), _to_fetch(next_block, len(tiles) - t, halvings)
         # A loop is compiled for each case, since one with branches runs out of registers.
         if k0 == zero and k1 == zero and l0 == zero and l1 == zero:
-            total, error = _exact_tile(z, rows, slots, tails, bounds, ahead, False, False)
+            total, error = _exact_tile(z, rows, slots, tails, norms, ahead, False, False)
         elif k0 == zero and k1 == zero:
-            total, error = _exact_tile(z, rows, slots, tails, bounds, ahead, False, True)
+            total, error = _exact_tile(z, rows, slots, tails, norms, ahead, False, True)
         else:
-            total, error = _exact_tile(z, rows, slots, tails, bounds, ahead, True, True)
+            total, error = _exact_tile(z, rows, slots, tails, norms, ahead, True, True)
         high, low = add(load_quad(sums, t, 0), load_quad(sums, t, 4), total, error)
         store(sums, t, 0, high)
         store(sums, t, 4, low)
