@@ -17,11 +17,13 @@ class BandedCholesky:
     def __init__(self, matrix: Any, banded: int, bandwidth: int) -> None:
         """The sparse matrix's first `banded` rows and columns are zero beyond the `bandwidth`.
 
-        Raises LinAlgError unless it is positive definite.
+        If there are none, it may be dense. Raises LinAlgError unless it is positive definite.
         """
         self._banded, self._reach = banded, bandwidth + _BLOCK
-        band, entries = self._zeros(), matrix[:banded, :banded].tocoo()
-        band[entries.row, entries.col] = entries.data
+        band, border = self._zeros(), matrix
+        if not isinstance(matrix, np.ndarray):
+            entries, border = matrix[:banded, :banded].tocoo(), matrix[:, banded:].toarray()
+            band[entries.row, entries.col] = entries.data
         self._blocks: list[tuple[slice, slice, Floats, Floats]] = []
         for start in range(0, banded, _BLOCK):
             own = slice(start, min(start + _BLOCK, banded))
@@ -30,8 +32,8 @@ class BandedCholesky:
             panel = band[below, own] @ inverse.T
             band[below, below] -= panel @ panel.T.copy()
             self._blocks.append((own, below, inverse, panel))
-        self._side = side = self._band_forward(matrix[:banded, banded:].toarray())
-        self._corner = _inverse_factor(matrix[banded:, banded:].toarray() - side.T @ side)
+        self._side = side = self._band_forward(border[:banded])
+        self._corner = _inverse_factor(border[banded:] - side.T @ side)
         inverses = [self._corner, *(block[2] for block in self._blocks)]
         self.log_determinant = -2 * sum(float(np.log(each.diagonal()).sum()) for each in inverses)
 

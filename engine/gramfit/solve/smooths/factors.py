@@ -43,6 +43,19 @@ class BandedEquations:
         self.band = (lead, bandwidth) if lead > max(_LEAST_BANDED, 2 * bandwidth) else (0, 0)
         self._lead, self._separated = lead, dict[tuple[int, ...], Separated]()
 
+    def plus(self, entries: Floats) -> Any:
+        """The Gram matrix with these added at the penalties' places. Dense, if it has no band."""
+        rows, columns, _ = self.penalties.places
+        if self.band[0]:
+            return self.gram + sparse.csr_array((entries, (rows, columns)), self.gram.shape)
+        size = self.gram.shape[0]
+        matrix = np.bincount(rows * size + columns, entries, size**2).reshape(size, size)
+        return np.add(matrix, self._dense_gram, out=matrix)
+
+    @cached_property
+    def _dense_gram(self) -> Floats:
+        return np.asarray(self.gram.toarray())
+
     def factor(self, sp: Floats) -> BandedFactor:
         penalties, strong = self.penalties, []
         for second in np.flatnonzero(penalties.axis_of):
@@ -86,17 +99,15 @@ class BandedFactor(BandedCholesky):
 
     def __init__(self, equations: BandedEquations, sp: Floats) -> None:
         self._gram, self._penalties, self._sp = equations.gram, equations.penalties, sp
-        self._differences = self._penalties.differences
-        rows, columns, owners = self._penalties.places
-        self._entries = self._penalties.entries * sp[owners]
-        penalty = sparse.csr_array((self._entries, (rows, columns)), self._gram.shape)
-        super().__init__(self._gram + penalty, *equations.band)
+        self._original = self._penalties
+        self._entries = self._penalties.entries * sp[self._penalties.places[2]]
+        super().__init__(equations.plus(self._entries), *equations.band)
 
     def minimum(self, start: Residuals) -> tuple[Floats, float]:
         """The coefficients, and their residual sum of squares plus the penalties."""
-        before = self._differences @ start.coef
+        before = self._original.differences @ start.coef
         pulled = self._sp[self._penalties.owners] * before
-        scores = start.scores - self._differences.T @ pulled
+        scores = start.scores - self._original.transposed @ pulled
         step, at_start = self.solve(scores), start.rss + before @ pulled
         return start.coef + step, max(at_start - step @ scores, 1e-14 * at_start)
 
@@ -126,7 +137,7 @@ class SeparatedFactor(BandedFactor):
 
     def __init__(self, original: BandedEquations, separated: Separated, sp: Floats) -> None:
         super().__init__(separated.equations, sp)
-        self._change, self._differences = separated.change, original.penalties.differences
+        self._change, self._original = separated.change, original.penalties
         self.log_determinant -= 2 * separated.log_determinant
 
     def forward(self, right: Floats) -> Floats:

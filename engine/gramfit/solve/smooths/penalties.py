@@ -37,6 +37,7 @@ class Penalties:
 
     def _square(self, parts: list[Any]) -> None:
         self._parts, self.differences = parts, sparse.vstack(parts, format="csr")
+        self.transposed = self.differences.T  # SciPy takes longer to make it than to use it.
         squares = [(part.T @ part).tocoo() for part in parts]
         places = [np.stack([s.row, s.col, np.full(s.nnz, at)]) for at, s in enumerate(squares)]
         self.places, self.entries = np.hstack(places), np.concatenate([s.data for s in squares])

@@ -9,7 +9,6 @@ from __future__ import annotations
 from contextlib import suppress
 
 import numpy as np
-from scipy import sparse
 
 from gramfit.solve.smooths.factors import (
     BandedEquations,
@@ -188,10 +187,9 @@ class Trial:
     def curvature(self) -> Floats:
         """The Hessian of the criterion's first term, by log(λ)."""
         reml, owners = self._reml, self._reml.penalties.owners
-        spread = sparse.csr_array(
-            (self.sp[owners] * self._roughness, (np.arange(len(owners)), owners))
-        )
-        whitened = self.factor.forward((reml.penalties.differences.T @ spread).toarray())
+        spread = np.zeros((len(owners), len(self.sp)))
+        spread[np.arange(len(owners)), owners] = self.sp[owners] * self._roughness
+        whitened = self.factor.forward(reml.penalties.transposed @ spread)
         hessian = np.diag(self.penalties) - 2 * whitened.T @ whitened
         if not reml.dispersion:
             hessian -= np.outer(self.penalties, self.penalties / self._total)
