@@ -1,23 +1,21 @@
 """The share of a fit's processor time that more cores cannot shorten, and the speed-up it allows.
 
 The fit runs on one thread. Whatever it does outside the pieces, such as binding, merging and
-solving, counts in full. Within them, a second thread asks for the GIL at regular moments, and has
-to wait if the fit holds it. So this needs two idle cores, and a Python that has a GIL.
+solving, counts in full. Within them, a timer's signal samples whether it holds the GIL. So this
+needs a POSIX system and a Python that has a GIL, but no idle core.
 
     python -m benchmarks.serial DATA_FOLDER [CASE...]
 """
 
 import ctypes
+import signal
 import sys
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from threading import Event
-from typing import NamedTuple
 from unittest.mock import patch
 
 import numba
@@ -26,71 +24,61 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.races import RACES
 from gramfit.parallel import threads
+from gramfit_kernels.vectors import array_at
 
 CASES = ("tall", "trips", "signal", "clicks")
 TARGET = 0.02
 RUNS = 7
 CORES = (16, 64)
-_PERIOD = 250e-6
-_LEAST_WAIT = 8e-6  # Taking a free GIL is quicker, and being woken for it slower.
-_CLOCK = time.CLOCK_MONOTONIC
-_clock_gettime = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_void_p)(
-    ("clock_gettime", ctypes.CDLL(None))
-)
+_PERIOD = 200e-6
+_CLOCK = time.CLOCK_THREAD_CPUTIME_ID
+
+_libc = ctypes.CDLL(None)
+_clock_gettime, _holds_gil = _libc.clock_gettime, _libc.PyGILState_Check
+_clock_gettime.argtypes, _holds_gil.argtypes = [ctypes.c_int, ctypes.c_void_p], []
+_thread = _libc.pthread_self
+_thread.argtypes, _thread.restype = [], ctypes.c_ssize_t
+_MAIN = _thread()
+
+# The clock's two words, the nanoseconds spent in each way, and whether a piece is being reduced.
+_SECONDS, _NANOSECONDS, _OUTSIDE, _WITH_GIL, _FREE, _IN_PIECE = range(6)
+_state = np.zeros(6, np.int64)
+_STATE_AT = _state.ctypes.data
 
 
-class Shares(NamedTuple):
-    """Of the time on one thread."""
-
-    outside: float  # The pieces.
-    with_gil: float  # Inside them.
-
-
-def _now() -> float:
-    return time.clock_gettime(_CLOCK)
-
-
-@numba.njit("f8(f8, i8[::1])", nogil=True)
-def _spin_until(due, timespec):
-    while True:
-        _clock_gettime(_CLOCK, timespec.ctypes.data)
-        now = timespec[0] + 1e-9 * timespec[1]
-        if now >= due:
-            return now
+@numba.cfunc("void(intc)")
+def _sample(number):
+    """Put down the time since the last signal to what the thread is doing now."""
+    if _thread() != _MAIN:
+        return
+    state = array_at(_STATE_AT, 6, np.int64)
+    before = state[_SECONDS] * 10**9 + state[_NANOSECONDS]
+    _clock_gettime(_CLOCK, _STATE_AT)
+    way = _OUTSIDE if not state[_IN_PIECE] else _WITH_GIL if _holds_gil() else _FREE
+    state[way] += state[_SECONDS] * 10**9 + state[_NANOSECONDS] - before
 
 
-def _probe(done: Event) -> list[tuple[float, bool]]:
-    """Regular moments, and whether another thread held the GIL at each."""
-    samples, timespec, due = [], np.zeros(2, np.int64), _now()
-    while not done.is_set():
-        asked = _spin_until(due, timespec)
-        given = _now()
-        due += (asked - due) // _PERIOD * _PERIOD  # Past any moments that it had no core for.
-        while due <= given:
-            samples.append((due, given - asked > _LEAST_WAIT))
-            due += _PERIOD
-    return samples
+def shares_of(run: Callable[[], object]) -> tuple[float, float]:
+    """The shares outside the pieces, and inside them with the GIL."""
+    reduce_batches = threads.reduce_batches
 
-
-def shares_of(run: Callable[[], object]) -> Shares:
-    pieces, done, reduce_batches = [], Event(), threads.reduce_batches
-
-    def timed(*arguments):
-        pieces.append(_now())
+    def marked(*arguments):
+        _state[_IN_PIECE] = 1
         value = reduce_batches(*arguments)
-        pieces.append(_now())
+        _state[_IN_PIECE] = 0
         return value
 
-    with ThreadPoolExecutor(1) as pool, patch.object(threads, "reduce_batches", timed):
-        samples, start = pool.submit(_probe, done), _now()
+    _state[:] = 0
+    _clock_gettime(_CLOCK, _STATE_AT)
+    _libc.signal(signal.SIGALRM, _sample.ctypes)
+    with patch.object(threads, "reduce_batches", marked):
+        signal.setitimer(signal.ITIMER_REAL, _PERIOD, _PERIOD)
         try:
             run()
         finally:
-            whole = _now() - start
-            done.set()
-    moments, held = np.array(samples.result()).T
-    inside = np.diff(pieces)[::2].sum() / whole
-    return Shares(1 - inside, inside * held[np.searchsorted(pieces, moments) % 2 == 1].mean())
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    whole = _state[_OUTSIDE:_IN_PIECE].sum()
+    return _state[_OUTSIDE] / whole, _state[_WITH_GIL] / whole
 
 
 def speed_up(share: float, cores: int) -> float:
@@ -100,7 +88,6 @@ def speed_up(share: float, cores: int) -> float:
 
 def main(folder: Path, cases: list[str]) -> int:
     warnings.simplefilter("ignore")
-    sys.setswitchinterval(1e-5)  # So that a wait ends before the next moment.
     print(f"Median of {RUNS}. The speed-ups are for {CORES} cores, given as many pieces.")
     missed = False
     for case in cases:
@@ -108,7 +95,7 @@ def main(folder: Path, cases: list[str]) -> int:
         problem = replace(race.problem, options={**race.problem.options, "threads": 1})
         run = race.ours(problem, race.path(folder, 1.0))
         run()
-        threadpool_limits(1)  # The probe needs the other core.
+        threadpool_limits(1)  # Only this thread's time is counted.
         outside, with_gil = map(median, zip(*(shares_of(run) for _ in range(RUNS)), strict=True))
         share = outside + with_gil
         missed |= share > TARGET
