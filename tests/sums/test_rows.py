@@ -27,6 +27,19 @@ def test_nan_and_null_drop_their_rows_alike(rows, as_null):
     assert exact_fit([np.ones(len(y), int), *x], y).digits(fit.coef) > 13
 
 
+@pytest.mark.parametrize("kind", [pa.int8(), pa.float64(), pa.string(), "dictionary"], ids=str)
+def test_a_null_label_drops_its_row(kind):
+    data, rows = columns(20_003), np.arange(20_003)
+    g = pa.array(rows % 3, mask=rows % 7 == 0)
+    g = g.dictionary_encode() if kind == "dictionary" else g.cast(kind)
+    table = pa.table({"g": g, "a": pa.array(data["a"], mask=rows % 5 == 0), "y": data["y"]})
+    fit, kept = gramfit.fit("y ~ C(g) + a", table.slice(3)), (rows % 7 > 0) & (rows % 5 > 0)
+    kept[:3] = False
+    assert (fit.n, fit.missing) == (kept.sum(), {"g": 2857, "a": 4000})
+    x = [np.ones(fit.n, int), *((rows[kept] % 3 == level) * 1 for level in (1, 2)), data["a"][kept]]
+    assert exact_fit(x, data["y"][kept]).digits(fit.coef) > 13
+
+
 def test_what_lies_under_a_null_is_never_used():
     values = np.array([1.0, np.inf, 2.0, 1e308, 4.0])
     x = pa.Array.from_buffers(pa.float64(), 5, [pa.py_buffer(b"\x15"), pa.py_buffer(values)])

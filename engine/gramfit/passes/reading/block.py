@@ -38,7 +38,7 @@ class Block:
     rows: Indices = field(default_factory=lambda: ALL_ROWS)  # Empty if all count, or none does.
     labels: dict[int, pa.Array | Indices] = field(default_factory=dict)
     codes: dict[int, Indices] = field(default_factory=dict)
-    screened: bool = False  # If not, no value is null, but some may be NaN or infinite.
+    screened: bool = False  # If not, values in the rows that count may be NaN or infinite.
     filtered: int = 0
     weightless: int = 0
     outside: int = 0  # Rows for which a term has no value; an error except when predicting.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -92,7 +91,7 @@ class Reader(Selection):
     ) -> Block | None:
         """The block, if the kernels can read every input where it lies; it takes little Python.
 
-        None if a label is missing or a NaN is found, or if a filter needs more than its own mask.
+        None if a NaN is found, or if a filter needs more than its own mask.
         """
         last, schema, size = self._last, data.schema, data.num_rows
         if last is None or not last[0].equals(schema):
@@ -113,32 +112,33 @@ class Reader(Selection):
         if where is not None and (screen or self.labels or not is_complete):
             return None
         block = Block(size, inputs, [exported], last[1].stats, size, screened=screen, shown=shown)
+        with_nulls = []
         for label, place in self._labels_at.items():
             column, is_level = data.column(place), self.design.labels[label].missing_is_level
-            if column.null_count and not is_level:
-                return None
             block.labels[label], valid = as_labels(column, missing_is_level=is_level)
             if valid is not None:
-                return None
+                if not 0 < np.count_nonzero(valid) == size - column.null_count:
+                    return None  # Its bitmap, if it has one, does not tell which rows lack a label.
+                with_nulls.append(place)
         if where is not None:
             block.rows, block.count = listed(self.model.evaluator(data).keep_mask(where), size)
             block.filtered = size - block.count
-        elif not is_complete:
-            return self._without_nulls(block, address)
+        elif with_nulls or not is_complete:
+            return self._without_nulls(block, address, self.stored + with_nulls)
         elif screen and find_suspects(inputs, size, np.empty(len(inputs), np.int64)):
             return None
         return block
 
-    def _without_nulls(self, block: Block, address: int) -> Block | None:
-        size, nulls = block.size, np.empty(len(self.stored), np.int64)
+    def _without_nulls(self, block: Block, address: int, checked: list[int]) -> Block | None:
+        size, nulls = block.size, np.empty(len(checked), np.int64)
         keep, rows = buffers.empty(size, np.bool_), buffers.empty(size, np.int32)
-        places, names = self._stored_at, self.request.columns
+        places, names = np.array(checked, np.int64), self.request.columns
         count = list_complete_rows(address, places, block.inputs, block.screened, keep, rows, nulls)
         if count < 0:
             return None
         block.rows, block.count = rows[:count] if count < size else ALL_ROWS, count
-        by_place = zip(self.stored, nulls.tolist(), strict=True)
-        block.missing = Counter({names[at]: n for at, n in by_place if n})
+        by_place = zip(checked, nulls.tolist(), strict=True)
+        block.missing = {names[at]: n for at, n in by_place if n}
         return block
 
 
