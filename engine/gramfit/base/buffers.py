@@ -57,13 +57,13 @@ def growable_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) 
 def capacity_for(size: int, each: int) -> int:
     """The rows to reserve with `growable_zeros`, at so many bytes each.
 
-    Pages that are never touched cost only address space, so growing in big steps is cheap. The
-    last step is early, because it copies the table.
+    A long table's untouched pages cost only address space, so it grows in big steps. The last step
+    is early, because it copies the table.
     """
     if 4 * size >= _LEAST_MAPPED_ROWS and 8 * size * each <= _LONG_STEP_BYTES:
         return 8 * size
     most = limits.STATE_BYTES // each
-    return 4 * size if 16 * size < most else most
+    return 2 * size if 16 * size < most else most
 
 
 def converted(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
