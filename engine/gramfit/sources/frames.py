@@ -26,6 +26,8 @@ def open_frame(frame: Any) -> Source | None:
         )
     if ("pandas", "DataFrame") in classes:
         return _pandas_frame(frame)
+    if ("pandas", "Series") in classes:
+        raise _not_a_table(frame, " For one row of a frame, write frame.iloc[[i]].")
     if ("polars", "DataFrame") in classes:
         return PolarsFrame(frame)
     if ("polars", "LazyFrame") in classes:
@@ -164,16 +166,19 @@ def _may_need_keys(dataset: Any) -> bool:
         return True
 
 
+def _not_a_table(value: Any, advice: str = "") -> SourceError:
+    return SourceError(
+        f"This {type(value).__name__} is not a table of named columns. "
+        f"Pass a data frame, or a dict such as {{'x': x, 'y': y}}.{advice}"
+    )
+
+
 def _arrow_stream(stream: Any) -> Source:
     try:
         is_reader = isinstance(stream, pa.RecordBatchReader)
         reader = stream if is_reader else pa.RecordBatchReader.from_stream(stream)
     except pa.ArrowException as error:
-        one_row = " For one row of a frame, write frame.iloc[[i]]." * hasattr(stream, "iloc")
-        raise SourceError(
-            f"This {type(stream).__name__} is not a table of named columns. "
-            f"Pass a data frame, or a dict such as {{'x': x, 'y': y}}.{one_row}"
-        ) from error
+        raise _not_a_table(stream) from error
 
     def read(columns: Projection) -> Iterator[pa.RecordBatch]:
         # By name, since nothing makes a generator's batches agree with its reader's schema.
