@@ -188,16 +188,20 @@ class PartitionColumns(NamedTuple):
     def add_to(self, batches: Iterator[Batch], file: File) -> Iterator[Batch]:
         if not self.types:
             return batches
-        values = self.values(file)
-        return (batch.with_data(self._widened(batch.data, values)) for batch in batches)
+        return self._widened(batches, self.values(file))
 
-    def _widened(self, data: pa.RecordBatch, values: Mapping[str, Any]) -> pa.RecordBatch:
-        for at, name in enumerate(self.request.columns):
-            if name in values:
-                kind, arrow = self.types[name][:2]
-                field = absent_field(name) if kind is Kind.EMPTY else name
-                data = data.add_column(at, field, _repeated(values[name], arrow, data.num_rows))
-        return data
+    def _widened(self, batches: Iterator[Batch], values: Mapping[str, Any]) -> Iterator[Batch]:
+        made: dict[str, pa.Array] = {}  # A file's batches share them.
+        for batch in batches:
+            data, rows = batch.data, batch.data.num_rows
+            for at, name in enumerate(self.request.columns):
+                if name in values:
+                    kind, arrow = self.types[name][:2]
+                    if name not in made or len(made[name]) < rows:
+                        made[name] = _repeated(values[name], arrow, rows)
+                    field = absent_field(name) if kind is Kind.EMPTY else name
+                    data = data.add_column(at, field, made[name].slice(0, rows))
+            yield batch.with_data(data)
 
 
 def _repeated(value: Any, of_type: pa.DataType, rows: int) -> pa.Array:
