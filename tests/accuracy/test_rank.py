@@ -5,6 +5,7 @@ import pytest
 
 import gramfit
 from gramfit.errors import DataError
+from gramfit.solve.echelon import Echelon
 from tests.exact import Product, exact_fit
 
 
@@ -76,3 +77,9 @@ def test_a_column_within_that_range_keeps_its_digits(rows, scale, scaled):
     assert np.abs((fit.coef / effect - plain.coef) / plain.se).max() < 1e-12
     assert fit.se / effect == pytest.approx(plain.se, rel=1e-13)
     assert fit.digits >= 12
+
+
+def test_an_elimination_is_used_again_only_with_norms_that_choose_its_pivots():
+    echelon = Echelon([{0: 1}, {1: 6, 2: 1}, {3: 1}], 2, np.ones(4))  # 1, (z + 3)² − 9, y.
+    assert echelon.suits(np.array([[9.0, 2, 11, 9]]))
+    assert not echelon.suits(np.array([[9.0, 2, 11, 9], [1, 1, 13, 1]]))

@@ -108,7 +108,7 @@ def refusing_keywords(messages: Mapping[str, str]) -> Callable[[Callable[P, R]],
     def decorate(method: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(method)
         def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
-            if misplaced := keywords.keys() & messages.keys():
+            if keywords and (misplaced := keywords.keys() & messages.keys()):
                 raise FormulaError(messages[min(misplaced)])
             return method(*arguments, **keywords)
 

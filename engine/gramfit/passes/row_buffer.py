@@ -17,11 +17,12 @@ from gramfit_kernels.columns import ADDRESS
 _SMALL_ROWS = 1024
 _CAPACITY = 4096
 _MOST_COLUMNS = 256
+_ARROW = pa.RecordBatch, pa.Table
 
 
 def small_batch(source: object) -> pa.RecordBatch | None:
     """The source, if it is one Arrow batch with a few rows, or a table of one."""
-    if not (isinstance(source, pa.RecordBatch | pa.Table) and 0 < source.num_rows <= _SMALL_ROWS):
+    if not (isinstance(source, _ARROW) and 0 < source.num_rows <= _SMALL_ROWS):
         return None
     batches = source.to_batches() if isinstance(source, pa.Table) else [source]
     return batches[0] if len(batches) == 1 else None

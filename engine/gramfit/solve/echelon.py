@@ -34,18 +34,17 @@ class Echelon:
         self._reduced: list[Row] = []
         self._combinations: list[Row] = []
         self.used = np.zeros(width, np.bool_)  # Whether a column was subtracted from a later one.
-        self.depends_on_norms = False
+        self._chosen: list[int] = []  # The rows whose pivots the norms decided.
         for number, row in enumerate(rows):
             reduced, combination = ({}, {}) if number in excluded else self._reduce(row)
             self.used[list(combination)] = True
             self._reduced.append(reduced)
             self._combinations.append({**combination, number: 1})
             if reduced and number < width:
-                self.depends_on_norms |= len(reduced) > 1
                 pivot = next(iter(reduced))
                 if len(reduced) > 1:
-                    sizes = {c: abs(Fraction(float(norms[c])) * v) for c, v in reduced.items()}
-                    pivot = max(sizes, key=sizes.__getitem__)
+                    pivot = _largest(reduced, norms)
+                    self._chosen.append(number)
                 self._pivots[pivot], self._columns[number] = number, pivot
         self.forward = Sparse.of(self._reduced)
         """The reduced rows."""
@@ -53,6 +52,13 @@ class Echelon:
         self._is_identity = self._reduced == [{function: 1} for function in range(self._size)]
         self.to_columns = Sparse.of(self._combinations).transposed(len(rows))
         """From a combination of the reduced rows to one of the original rows."""
+
+    def suits(self, norms: Floats) -> bool:
+        """Whether the same rows would be reduced alike with the largest of these systems' norms."""
+        if not self._chosen:
+            return True
+        largest = norms.max(axis=0)
+        return all(_largest(self._reduced[n], largest) == self._columns[n] for n in self._chosen)
 
     @cached_property
     def spans_constant(self) -> bool:
@@ -100,3 +106,7 @@ def subtract(row: Row, multiple: Rational, other: Row) -> None:
             row[column] = rest
         else:
             del row[column]
+
+
+def _largest(row: Row, norms: Floats) -> int:
+    return max(row, key=lambda function: abs(Fraction(norms.item(function)) * row[function]))

@@ -160,15 +160,14 @@ class System(NamedTuple):
         """Its rows are in the basis's order of elimination."""
         centres = self.sums.centres
         last, key = _last_echelon.get(self.basis.key), (centres.tobytes(), excluded)
-        if last and last[0] == key:
+        if last and last[0] == key and last[1].suits(self.norms):
             return last[1]
         rows, norms = self.basis.rows(centres), self.norms.max(axis=0)
         if (order := self.basis.elimination_order) is not None:
             rows[: len(order)] = [rows[column] for column in order]
             excluded = frozenset(np.argsort(order)[list(excluded)].tolist())
         echelon = Echelon(rows, self.basis.width, norms, excluded)
-        if not echelon.depends_on_norms:
-            _last_echelon[self.basis.key] = key, echelon
+        _last_echelon[self.basis.key] = key, echelon
         return echelon
 
     def solve(
