@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from scipy import sparse
-from scipy.special import expit, log_ndtr
+from scipy.special import expit, gammaln, log_ndtr
 
 import gramfit
 from gramfit.errors import DataError
@@ -134,6 +134,23 @@ def test_the_weights_of_two_fixed_effects_are_summed_on_a_grid(rows, passes):
     covariance = np.linalg.inv(within.T * means @ within)
     assert covariance @ (score.to_numpy() @ within) == pytest.approx(0, abs=1e-11)
     assert fit.se == pytest.approx(np.sqrt(covariance.diagonal()), rel=1e-10)
+
+
+def test_a_rare_flag_with_a_large_effect_does_not_spoil_the_start(rows):
+    flag = 1.0 * (np.arange(N) % 500 == 0)
+    rows = rows.assign(flag=flag, visits=rows.visits * (1 + 8 * flag))
+    fit = gramfit.fit("visits ~ x + flag | shop", rows, family="poisson")
+    assert fit.iterations <= 6
+    assert_at_maximum(fit, rows, "visits", ["x", "flag"], "shop")
+
+
+def test_a_sweep_finds_the_null_and_saturated_models_of_weighted_durations(rows):
+    rows = rows.assign(wait=rows.visits.to_numpy().astype("m8[s]").astype("m8[ms]"))
+    fit = gramfit.fit("wait ~ x | shop", rows, family="poisson", weights="days")
+    y, w, means = rows.visits, rows.days, fit.predict(rows)
+    null = 2 * (w * y) @ np.log(y.clip(1) / np.average(y, weights=w))
+    assert fit.null_deviance == pytest.approx(null, rel=1e-11)
+    assert fit.loglik == pytest.approx(w @ (y * np.log(means) - means - gammaln(y + 1)), rel=1e-11)
 
 
 def test_very_uneven_weights_are_not_left_to_a_sample(rows, passes):

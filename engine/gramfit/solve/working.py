@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -79,8 +79,13 @@ class WorkingRule(Protocol):
     def plain_model(self) -> int | None:
         """The kernels' number for the likelihood, if it only linearises that at the solution.
 
-        A sweep may then do its work, and the statistic is the totals of `likelihoods.linearise`.
+        A sweep may then do its work. The statistic is the totals of `likelihoods.linearise`,
+        followed by any `response_statistic`.
         """
+
+    @property
+    def response_statistic(self) -> Callable[[Observed], Floats] | None:
+        """What it adds up of the rows that needs no fitted values."""
 
     @property
     def observations(self) -> float: ...

@@ -30,7 +30,7 @@ from gramfit.estimators.glm.separation import (
     mean_response,
     no_maximum_error,
 )
-from gramfit.estimators.glm.start import first_guess
+from gramfit.estimators.glm.start import as_solution, first_guess
 from gramfit.estimators.glm.step_bound import step_bound
 from gramfit.estimators.least_squares import needs_refining
 from gramfit.passes.residuals import changed_rows_error
@@ -200,7 +200,10 @@ class Newton:
                 self._null.constant = null.constant
             assert null.totals is not None
             return Line(Iterate((), (), self._null.constant), null.totals, found)
-        for exact in (False, True) if self._passes.tolerates_rounding(linear) else (True,):
+        may_round = self._passes.tolerates_rounding(linear)
+        if may_round and (plain := as_solution(rule, linear)):
+            guess, rule = plain, replace(self._rule, shares=(1.0,))
+        for exact in (False, True) if may_round else (True,):
             sums, statistics = self._run(guess, rule, exact=exact)
             first = self._solve(sums, statistics, linear, allow_few_rows=bool(self._rule.left_out))
             if exact or self._passes.tolerates_rounding(first):  # It settles the rank.

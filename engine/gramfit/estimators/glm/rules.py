@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
 from typing import ClassVar, NamedTuple
@@ -15,6 +16,8 @@ from gramfit.solve.working import LeftOut, Observed, Working
 from gramfit_kernels import likelihoods
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.compiling import warm
+
+MOST_WITHIN = 3.0  # Of a first η about its level's.
 
 
 class Iterate(NamedTuple):
@@ -61,7 +64,9 @@ class Start(NamedTuple):
             return family.link_function(np.clip(linear, mean / 8, 1 - (1 - mean) / 8))
         if family.name == "gamma":  # From a mean far above y, Newton's method overshoots.
             return np.log(y)
-        within = np.clip((linear - fitted[0]) / (mean * max(1.0, self.spread)), -3, 3)
+        within = np.clip(
+            (linear - fitted[0]) / (mean * max(1.0, self.spread)), -MOST_WITHIN, MOST_WITHIN
+        )
         level = np.maximum(fitted[0], 1e-20 * mean) * math.exp(-(min(1.0, self.spread) ** 2) / 2)
         return np.log(np.maximum(level * np.exp(within), y / 16))
 
@@ -87,14 +92,14 @@ class Statistics(NamedTuple):
 
     totals: RowTotals
     null: RowTotals
-    step: StepSize
     saturated: Saturated
+    step: StepSize
 
     @staticmethod
     def of(sums: float | Floats) -> Statistics:
-        """A sweep gives only the first totals."""
+        """A sweep leaves off the last parts."""
         values = chain(np.asarray(sums).tolist(), repeat(0.0))
-        parts = RowTotals, RowTotals, StepSize, Saturated
+        parts = RowTotals, RowTotals, Saturated, StepSize
         return Statistics._make(part._make(islice(values, len(part._fields))) for part in parts)
 
 
@@ -115,6 +120,10 @@ class ObservedRule:
 
     @property
     def plain_model(self) -> int | None:
+        return None
+
+    @property
+    def response_statistic(self) -> Callable[[Observed], Floats] | None:
         return None
 
     def __call__(self, rows: Observed) -> Working:
@@ -154,8 +163,11 @@ class NewtonRule(ObservedRule):
 
     @property
     def plain_model(self) -> int | None:
-        does_more = self.start or self.others or self.saturates or self.null is not None
-        return None if does_more or self.shares != (1.0,) else self.family.model
+        return None if self.start or self.others or self.shares != (1.0,) else self.family.model
+
+    @property
+    def response_statistic(self) -> Callable[[Observed], Floats] | None:
+        return self._of_responses if self.saturates or self.null is not None else None
 
     def __call__(self, rows: Observed) -> Working:
         family, (y, offset, weights, fitted) = self.family, rows
@@ -170,19 +182,25 @@ class NewtonRule(ObservedRule):
             )
             eta = _plus_offset(linear, rows)
         working, totals = family.linearised(fitted[-1] if self.fits_response else y, eta, weights)
-        null, step, saturated, fractions = RowTotals(0, 0, 0, 0, 0), np.zeros(4), 0.0, 0
-        if self.null is not None:
-            null = family.linearised(y, _plus_offset(np.full(len(y), self.null), rows), weights)[1]
+        step = np.zeros(len(StepSize._fields))
         if self.measures_step:
             likelihoods.measure_step(
                 y, family.highest, linear, fitted[-1], working.weights, working.residuals, step
             )
+        statistics = np.concatenate([totals, self._of_responses(rows), step])
+        return working._replace(response=linear + working.residuals, statistic=statistics)
+
+    def _of_responses(self, rows: Observed) -> Floats:
+        """The null model's totals, and those of the saturated one."""
+        family, y, weights = self.family, rows.y, rows.weights
+        null, saturated, fractions = RowTotals(0, 0, 0, 0, 0), 0.0, 0
+        if self.null is not None:
+            null = family.linearised(y, _plus_offset(np.full(len(y), self.null), rows), weights)[1]
         if self.saturates:
             precisions, frequencies = (None, weights) if self.is_frequency else (weights, None)
             saturated = family.saturated_loglik(y, precisions, frequencies, self.dispersion)
             fractions = int(np.count_nonzero(y != np.rint(y)))
-        statistics = np.array([*totals, *null, *step, saturated, fractions])
-        return working._replace(response=linear + working.residuals, statistic=statistics)
+        return np.array([*null, saturated, fractions])
 
 
 @dataclass(frozen=True, kw_only=True)

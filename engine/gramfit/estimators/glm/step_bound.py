@@ -30,6 +30,12 @@ def step_bound(after: Solution, before: Solution, rows: Sums) -> float:
     return bound
 
 
+def greatest_terms(solution: Solution, rows: Sums) -> Floats:
+    """The most that each slot of each family of functions adds to any row's Xβ."""
+    sizes, each = greatest_magnitudes(rows), _slot_coefficients(solution, rows)
+    return np.concatenate([np.abs(coef).max(axis=0) * sizes[slots] for slots, coef in each])
+
+
 def greatest_magnitudes(rows: Sums) -> Floats:
     """Of each summed column about its centre. That of the constant, or of a wave, is 1."""
     layout = rows.design.layout
