@@ -63,8 +63,10 @@ class ParquetFile:
         if file.size <= _ONE_READ_BYTES:
             whole = stream.read_buffer(file.size)
             stream, tail = pa.BufferReader(whole), whole if metadata is None else None
-        elif metadata is None:
+        elif metadata is None and file.store.remote:
             metadata = _metadata_in(tail := _read_footer(stream, file.size))
+        elif metadata is None:
+            tail = stream.read_at(8, file.size - 8)
         self._file, self._stream, self._columns = file, stream, request.columns
         self._reader = self._open(metadata, known.text if known else [])
         self.metadata: FileMetaData = self._reader.metadata
