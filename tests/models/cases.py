@@ -27,6 +27,11 @@ HARD = {
     ),
     "tiny residuals": ("y ~ x", changed(y=lambda d: d.x / 3 + 1e-13 * d.z), {}),
     "nearly collinear": ("y ~ x + v + g", changed(v=lambda d: d.x + 1e-12 * d.z), {"se": "HC1"}),
+    "nearly collinear counts": (
+        "count ~ x + v",
+        changed(v=lambda d: d.x + 1e-11 * d.z),
+        {"family": "poisson"},
+    ),
     "large category": (
         "y ~ x + C(firm)",
         changed(firm=np.arange(600) % 450, y=lambda d: d.x / 3 + 1e-13 * d.z),

@@ -204,7 +204,8 @@ class FitReader:
         assert family is not None
         rule = FinalRule(family, (), float(own["observations"]), float(own["dispersion"]))
         dispersion = rule.dispersion if rule.dispersion > 0 else None
-        solution = WorkingSolution.under(rule, self._with_saved_smooths(problem, saved, dispersion))
+        plain = self._corrected(saved, self._with_saved_smooths(problem, saved, dispersion))
+        solution = WorkingSolution.under(rule, plain)
         likelihood = Likelihood(
             family=family,
             deviance=float(own["deviance"]),
