@@ -28,9 +28,11 @@ class GroupFinder:
 
     def split(self, block: Block) -> Iterator[tuple[int, Integers]]:
         """Each group in the block, and the places of its rows among those that count."""
-        if not block.count:
-            return
-        groups = self.groups(block)
-        order = np.argsort(groups, kind="stable")
-        for places in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        return rows_by_group(self.groups(block)) if block.count else iter(())
+
+
+def rows_by_group(groups: Indices) -> Iterator[tuple[int, Integers]]:
+    order = np.argsort(groups, kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        if len(places):
             yield int(groups[places[0]]), places

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from gramfit.base.kinds import Kind
 from gramfit.design.factors import Categorical, Discrete
 from gramfit.errors import SourceError
 from gramfit.estimators.estimates import Estimates
+from gramfit.estimators.groups.together import GroupCoefficients
 from gramfit.formula import columns_of, name_of, suggest
+from gramfit.passes.group_finder import GroupFinder
 from gramfit.passes.reading.block import Block
 from gramfit.passes.reading.categories import Coder
 from gramfit.passes.rows import RowEvaluator, Rows, dense_loadings, predictor_inputs
@@ -92,6 +95,8 @@ class Predictor:
 
         inputs, labels = predictor_inputs(basis)
         labels = sorted({*labels, *(self._effects.labels if self._effects else ())})
+        self._groups = solution.group_index if isinstance(solution, GroupCoefficients) else None
+        labels = sorted({*labels, *design.by}) if self._groups else labels
         with_response = {*inputs, *(s for s, at in basis.layout.inputs.items() if at == self._slot)}
         hints = reader_of(model, with_response, labels, design.where).request
         weight = design.weights if scoring else intervals.weights if intervals else None
@@ -132,17 +137,22 @@ class Predictor:
 
     def predicted(self, batches: Iterable[Batch]) -> Iterator[Predicted]:
         basis, sums = self._solution.basis, self._solution.sums
-        evaluator = RowEvaluator(basis, sums, self._reader, self._coefficients, self._wanted)
+        finder = GroupFinder(self._groups, self._reader) if self._groups else None
+        count = self._coefficients.shape[1] // basis.size if finder else 1
+        evaluator = RowEvaluator(
+            basis, sums, self._reader, self._coefficients, self._wanted, groups=count
+        )
+        evaluate = partial(self._evaluate, evaluator, finder)
         for batch in batches:
             block = read(self._reader, batch)
             lacking = block.size - block.count - block.filtered - block.outside
             counts = PredictionCounts(block.size, block.filtered, lacking, block.outside)
             paired = read(self._residual_reader, batch) if self._residual_reader else None
             if paired is None or paired.count == block.count:
-                columns = self._evaluate(evaluator, batch, paired or block, counts)
+                columns = evaluate(batch, paired or block, counts)
             else:  # Some rows lack only the response, and still get their prediction.
-                columns = self._evaluate(evaluator, batch, block, counts)
-                again = self._evaluate(evaluator, batch, paired, PredictionCounts())
+                columns = evaluate(batch, block, counts)
+                again = evaluate(batch, paired, PredictionCounts())
                 columns["residual"] = again["residual"]
             if self._intervals:
                 half_width = self._intervals.half_width(columns.pop("variance"), batch)
@@ -154,7 +164,12 @@ class Predictor:
             yield Predicted(batch, columns, counts)
 
     def _evaluate(
-        self, evaluator: RowEvaluator, batch: Batch, block: Block, counts: PredictionCounts
+        self,
+        evaluator: RowEvaluator,
+        finder: GroupFinder | None,
+        batch: Batch,
+        block: Block,
+        counts: PredictionCounts,
     ) -> dict[str, Floats]:
         names: list[str] = [name for name in self.outputs if name not in ("low", "high")]
         names += ["variance"] * bool(self._intervals)
@@ -164,7 +179,8 @@ class Predictor:
         columns = {name: np.empty(block.count) for name in names}
         inestimable = np.zeros(block.count, np.bool_)
         slopes = self._derivative.of_inputs(batch, block) if self._derivative else {}
-        for rows, (high, low) in evaluator.runs(block, positions, effects=(self._effects, codes)):
+        groups, effects = finder.groups(block) if finder else None, (self._effects, codes)
+        for rows, (high, low) in evaluator.runs(block, positions, groups=groups, effects=effects):
             here = {label: each[rows.run] for label, each in codes.items()}
             prediction = self._uncentred(high, low, rows, columns["prediction"][rows.run])
             if "response" in columns and self._family:

@@ -15,6 +15,7 @@ from gramfit.errors import DataError
 from gramfit.estimators.estimates import Estimates
 from gramfit.estimators.glm.families import Family
 from gramfit.estimators.stack import Stack
+from gramfit.passes.group_finder import rows_by_group
 from gramfit.passes.model import Model
 from gramfit.predict.by_group import (
     GroupSplitter,
@@ -22,12 +23,11 @@ from gramfit.predict.by_group import (
     Window,
     fit_of_group,
     in_memory,
-    windows,
 )
 from gramfit.predict.counts import PredictionCounts
 from gramfit.predict.predictor import Predicted, Predictor
 from gramfit.predict.reading import NewRows
-from gramfit.sources import Batch, Request
+from gramfit.sources import Batch, Request, Source
 from gramfit_kernels import combination, likelihoods, linear_maps
 from gramfit_kernels.arrays import Flags, Floats
 from gramfit_kernels.compiling import warm
@@ -69,10 +69,13 @@ ByGroup = defaultdict[int, ErrorSums]
 
 def error_sums(estimates: Estimates, rows: NewRows, *, filtered: bool) -> ErrorSums:
     source = rows.open(estimates.defaults)
+    return rows.runner.reduce(_score_pass(estimates, source, filtered), source)
+
+
+def _score_pass(estimates: Estimates, source: Source, filtered: bool) -> _ScorePass:
     predictor = Predictor(estimates, source, scoring=True, filtered=filtered)
     family = estimates.likelihood.family if estimates.likelihood else None
-    task = _ScorePass(predictor, estimates.model, family, estimates.response_name)
-    return rows.runner.reduce(task, source)
+    return _ScorePass(predictor, estimates.model, family, estimates.response_name)
 
 
 def error_sums_by_group(stack: Stack, response: int, rows: NewRows, *, filtered: bool) -> ByGroup:
@@ -104,7 +107,7 @@ class _ScorePass:
     def reduce(self, batches: Iterable[Batch], position: int) -> ErrorSums:
         total = ErrorSums()
         for predicted in self.predictor.predicted(batches):
-            total.merge(self._of_batch(predicted))
+            total.merge(self.summed(self.values(predicted), predicted.counts))
         return total
 
     def merge(self, total: ErrorSums, part: ErrorSums) -> ErrorSums:
@@ -115,10 +118,14 @@ class _ScorePass:
         if self.family:
             warm(likelihoods.linearise)
 
-    def _of_batch(self, predicted: Predicted) -> ErrorSums:
-        batch, columns, counts = predicted
-        y, eta, errors = (columns[name] for name in ("response", "prediction", "residual"))
-        weights = self.model.weights_of(batch.data) if self.model.design.weights else None
+    def values(self, predicted: Predicted) -> list[Floats]:
+        """The responses, linear predictors, errors and any weights."""
+        batch, columns, _ = predicted
+        values = [columns[name] for name in ("response", "prediction", "residual")]
+        return [*values, self.model.weights_of(batch.data)] if self.model.design.weights else values
+
+    def summed(self, values: list[Floats], counts: PredictionCounts) -> ErrorSums:
+        (y, eta, errors), weights = values[:3], values[3] if values[3:] else None
         if counts.causes or (weights is not None and not _are_positive(weights)):
             kept = ~np.isnan(y)
             if weights is not None:
@@ -178,18 +185,46 @@ class _GroupScorePass:
 
     def of_split(self, batches: Iterable[SplitBatch]) -> ByGroup:
         found = self.empty()
-        for window in windows(batches):
+        for window in Window(self.stack, self.response).filled(batches):
             self._add(window, found)
         return found
 
     def _add(self, window: Window, found: ByGroup) -> None:
         found[-1].counts.add(window.unlabelled)
-        for group, (_, parts) in window.groups.items():
+        for group, _, parts in window.each_group(self._add_together(window, found)):
             fit = fit_of_group(self.stack, group, self.response, parts)
             if isinstance(fit, PredictionCounts):
                 found[group].counts.add(fit)
             else:
                 found[group].merge(error_sums(fit, in_memory(parts), filtered=self.filtered))
+
+    def _add_together(self, window: Window, found: ByGroup) -> Flags:
+        """Score the groups that one pass can, and give their rows."""
+        done = np.zeros(len(window.groups), np.bool_)
+        if not (together := window.together()):
+            return done
+        estimates, chosen, parts = together
+        rows, counts, by_batch = in_memory(parts), PredictionCounts(), []
+        task = _score_pass(estimates, source := rows.open(estimates.defaults), self.filtered)
+        pieces = rows.runner.each(
+            lambda own: [*task.predictor.predicted(own)], source, task.request
+        )
+        for predicted in chain.from_iterable(pieces):
+            by_batch.append(task.values(predicted))
+            counts.add(predicted.counts)
+        values, places = np.hstack(by_batch), np.flatnonzero(chosen)
+        # Why a group's rows were left out is known only if all have one cause, that names nothing.
+        causes = [] if counts.unseen or len(counts.causes) > 1 else list(counts.causes)
+        for group, at in rows_by_group(window.groups[chosen]):
+            own = values.take(at, axis=1)
+            if (lost := int(np.count_nonzero(np.isnan(own[0])))) and not causes:
+                continue
+            own_counts = PredictionCounts(len(at))
+            for cause in causes:
+                setattr(own_counts, cause, lost)
+            found[group].merge(task.summed(list(own), own_counts))
+            done[places[at]] = True
+        return done
 
     def merge(self, total: ByGroup, part: ByGroup) -> ByGroup:
         for group, sums in part.items():

@@ -96,12 +96,16 @@ def runs(groups: range, length: int) -> list[range]:
     return [groups[start : start + length] for start in range(0, len(groups), length)]
 
 
+def batches_of(groups: range, basis: Basis) -> list[range]:
+    return runs(groups, _BATCH_CELLS // basis.size**2)
+
+
 def solve_batches(
     out: Results, problem: Problem, estimator: Estimator, own: OwnLevels, groups: range
 ) -> Iterator[Solution]:
     """Fill in these groups, and give the least-squares solution of each batch."""
     solve = partial(_solve_batch, out, problem.model.design, estimator, own)
-    batches = runs(groups, _BATCH_CELLS // own.basis.size**2)
+    batches = batches_of(groups, own.basis)
     return in_threads(solve, batches, problem.reading.runner.threads if problem.reading else None)
 
 
@@ -110,7 +114,7 @@ def _solve_batch(
     out: Results, design: Design, estimator: Estimator, own: OwnLevels, groups: range
 ) -> Solution:
     batch = own.partition.batch(groups)
-    solution, at = _least_squares(own.basis, batch), batch.span
+    solution, at = least_squares_of(own.basis, batch), batch.span
     missing = widths, without_reference, has_light_reference = missing_levels(own.basis, batch)
     has_references = ~np.asarray(without_reference.any(axis=1))
     dummies = max(own.basis.shown.start - 1, 0)  # Those of the fixed effects.
@@ -163,7 +167,7 @@ def _solve_batch(
     return solution
 
 
-def _least_squares(basis: Basis, batch: GroupBatch) -> Solution:
+def least_squares_of(basis: Basis, batch: GroupBatch) -> Solution:
     partition, sums = batch.partition, batch.partition.sums
     by_system = len(batch), batch.systems_of, batch.rows
     gram, squares = basis.gram(sums, partition.split, *by_system)
