@@ -45,14 +45,14 @@ CASES = {
         lambda table, **how: gramfit.fit("y ~ .", table, cluster="g", **how).se,
     ),
     "wide": (
-        lambda: rows(16_384, 1_500, 12),
+        lambda: rows(16_384, 1_000, 12),
         lambda table, **how: gramfit.fit("y ~ .", table, **how).se,
     ),
     "periods": (
         lambda: rows(1_000_000, 1, 8),
         lambda table, **how: (
             gramfit.periodogram(
-                "y ~ 1", table, time="x0", periods=(2e-5, 1), harmonics=2, **how
+                "y ~ 1", table, time="x0", periods=(2e-4, 1), harmonics=2, **how
             ).periods
         ),
     ),

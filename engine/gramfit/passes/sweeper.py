@@ -106,8 +106,12 @@ class Sweeper:
         self.has_waves = len(self._packing.waves) > 0
         self.no_guess = np.zeros(layout.count)
         self._unused_guess = Guess(self.no_guess, 0, 0)
-        self.gram = np.zeros((1, 2, len(layout.tables[()].pairs)))
         self.stats = ColumnStats.of_no_rows(layout.slots)
+
+    @cached_property
+    def gram(self) -> Floats:
+        """Made late, since a thread that only shares another's sweep has no use for it."""
+        return np.zeros((1, 2, len(self._layout.tables[()].pairs)))
 
     def centres(self, block: Block, old: Floats, *, exact: bool) -> Floats:
         """Centres for the block: `old` itself, if those still suit."""
