@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from sklearn.linear_model import Lasso
 
 import gramfit
 from gramfit.errors import UnknownLevelError
@@ -74,3 +75,11 @@ def test_a_state_that_forgets_predicts_by_its_decayed_weights(shops):
     state = gramfit.Accumulator(FORMULA, by="shop", half_life=2, time="t").update(data)
     data = data[data.shop != 2].assign(w=2 ** (data.t / 2))
     assert_allclose(state.solve_many().predict(data), expected(data, data), atol=1e-10)
+
+
+def test_penalised_groups_agree_with_scikit_learn(shops, solved_alone):
+    fits = gramfit.fit_many("w + y ~ near + z", shops, by="shop", penalty=gramfit.Lasso(0.2))
+    for _, own in shops.assign(fitted=fits.predict(shops, response="y")).groupby("shop"):
+        theirs = Lasso(0.2, tol=1e-14).fit(own[["near", "z"]], own.y)
+        assert_allclose(own.fitted, theirs.predict(own[["near", "z"]]), atol=1e-9)
+    assert set(solved_alone) == {0}

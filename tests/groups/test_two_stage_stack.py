@@ -48,3 +48,23 @@ def test_each_group_agrees_with_linearmodels(markets, solved_alone, errors):
         assert fits.digits[at] == pytest.approx(member.digits, abs=0.3)
         alone = gramfit.fit(f"{response} ~ {terms}", own, weights="w", **ours)
         assert_allclose(member.first_stage["e"].se, alone.first_stage["e"].se, rtol=1e-10)
+
+
+@pytest.mark.parametrize("errors", ["classical", "HC1"])
+def test_a_few_fixed_effects_agree_with_dummies(markets, solved_alone, errors):
+    """The last row is a singleton."""
+    (ours, theirs), data = (
+        ERRORS[errors],
+        markets.assign(kind=markets.kind.mask(markets.index == 299, 9)),
+    )
+    fits = gramfit.fit_many("y ~ v + [d ~ a + b] | kind", data, by="market", **ours)
+    assert sorted(set(solved_alone)) == [3, 4]
+    for market in (0, 1, 4):
+        own = data[(data.market == market) & (data.kind < 9)]
+        model = IV2SLS.from_formula("y ~ 1 + C(kind) + v + [d ~ a + b]", own)
+        expected, member = model.fit(debiased=True, **theirs(own)), fits[market]
+        assert_allclose(fits.coef[market], expected.params[["v", "d"]], rtol=1e-8)
+        assert_allclose([fits.se[market], member.se], [expected.std_errors[["v", "d"]]] * 2, 1e-8)
+        assert_allclose([fits.r2[market], fits.n[market]], [expected.rsquared, len(own)], 1e-8)
+        alone = gramfit.fit("y ~ v + [d ~ a + b] | kind", own, **ours)
+        assert_allclose(member.first_stage["d"].se, alone.first_stage["d"].se, rtol=1e-10)

@@ -69,14 +69,15 @@ class Results(NamedTuple):
 def stacked_model(design: Design, sums: Sums, estimator: Estimator) -> Design:
     """What the batches solve: any fixed effects as dummy columns if they are few, or else none.
 
-    The others are left to each group's own solve, as are instruments beside any or a half-life.
+    The others are left to each group's own solve, as are instruments beside a half-life.
     """
     if not (design.absorbed or design.forgetting):
         return design
     constant, *others = design.subterms
     count = sum(dummy_count(term, sums) for term in design.absorbed)
     has_slopes = any(term.slopes for term in design.absorbed)
-    suits = _is_least_squares(estimator, design) and not estimator.covariance.needs_leverages
+    ordinary = design if design.forgetting else replace(design, instruments=())
+    suits = _is_least_squares(estimator, ordinary) and not estimator.covariance.needs_leverages
     if not (suits and 0 < count <= _MOST_DUMMIES) or has_slopes:
         return replace(design, absorbed=(), instruments=())
     dummies = (Subterm(-1, factors, (False,) * len(factors)) for factors, _ in design.absorbed)
@@ -137,7 +138,7 @@ def _solve_batch(
     final = solution
     if own.basis.model.instruments:
         final = TwoStage.of_stack(solution)
-        is_usual &= final.is_regular(solution.aliased, ENOUGH_DIGITS)
+        is_usual &= final.is_regular(solution.aliased, ENOUGH_DIGITS) & (final.n == solution.n)
         _put(out.arrays, own, at, slice(None), final)
     if design.options.has_known_variance and estimator.covariance == CLASSICAL:
         out.arrays.df_inference[at] = np.inf
@@ -224,21 +225,31 @@ def _put_penalised(
     widths: Integers,
 ) -> Flags:
     """Copy in each response's penalised fit, and give the groups in which all are minima."""
-    basis, is_final = ordinary.basis, np.isfinite(ordinary.system.gram).all(axis=(1, 2, 3))
-    l1, l2 = strengths_by_group(penalty, np.where(is_final, ordinary.weight_sum, 0.0))
-    for response, model in enumerate(each_response(basis.model)):
-        system = ordinary.system._replace(basis=Basis(model, ordinary.sums, basis.model))
-        equations = PenalisedEquations(system)
-        found, is_minimum = minimise_with_guessed_signs(equations.centred, l1, l2)
-        # A missing level's columns are zero. If others are too, only an own solve can tell which.
-        absent = ~equations.centred.varies & (widths < basis.width)[:, None]
-        absent[:, 0] &= not model.formula.intercept
-        is_final &= is_minimum & (absent.sum(axis=1) == basis.width - widths)
-        found = found._replace(aliased=absent)
-        solution = equations.solution(found, l2, ordinary.counts, ordinary.by_group)
+    is_final = np.ones(len(widths), np.bool_)
+    for response in range(len(ordinary.basis.responses)):
+        solution, is_minimum = penalised_of(ordinary, response, penalty, widths)
+        is_final &= is_minimum
         _put(arrays, own, at, slice(response, response + 1), solution)
     arrays.se[at] = np.nan
-    return np.asarray(is_final)
+    return is_final
+
+
+def penalised_of(
+    ordinary: Solution, response: int, penalty: Penalty, widths: Integers
+) -> tuple[Solution, Flags]:
+    """One response's penalised fit, and the groups in which it is the minimum."""
+    basis, is_finite = ordinary.basis, np.isfinite(ordinary.system.gram).all(axis=(1, 2, 3))
+    l1, l2 = strengths_by_group(penalty, np.where(is_finite, ordinary.weight_sum, 0.0))
+    model = each_response(basis.model)[response]
+    system = ordinary.system._replace(basis=Basis(model, ordinary.sums, basis.model))
+    equations = PenalisedEquations(system)
+    found, is_minimum = minimise_with_guessed_signs(equations.centred, l1, l2)
+    # A missing level's columns are zero. If others are too, only an own solve can tell which.
+    absent = ~equations.centred.varies & (widths < basis.width)[:, None]
+    absent[:, 0] &= not model.formula.intercept
+    is_minimum &= is_finite & (absent.sum(axis=1) == basis.width - widths)
+    found = found._replace(aliased=absent)
+    return equations.solution(found, l2, ordinary.counts, ordinary.by_group), is_minimum
 
 
 def _put_errors(
