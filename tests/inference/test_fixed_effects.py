@@ -211,3 +211,12 @@ def test_many_regressors_match_dummies(data, either_route, absorbed, errors, ord
     # Nested effects count as fewer parameters here, which scales all the variances alike.
     ratios = np.diag(fit.cov) / np.diag(theirs.cov_params().loc[list(fit.names), list(fit.names)])
     assert_allclose(ratios, 1 if errors == ["team"] else ratios[0], rtol=1e-8)
+
+
+@pytest.mark.parametrize("se", ["HC1", "HC3"])
+def test_hc_errors_of_a_wide_category_match_dummies(data, se):
+    data = data[data.groupby("firm").y.transform("size") > 1]
+    data = data.assign(level=np.arange(len(data)) % 29)
+    fit = gramfit.fit("y ~ x + C(level) | firm", data, se=se)
+    theirs = smf.ols("y ~ x + C(level) + C(firm)", data).fit(cov_type=se)
+    assert_allclose(fit.se, theirs.bse[list(fit.names)], rtol=1e-9)

@@ -24,9 +24,10 @@ from gramfit.solve.sparse_vectors import check_bytes, families_of
 from gramfit.sums.sums import Sums
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.batch_error import LANE_ERROR
-from gramfit_kernels.sparse_rows import congruences, quadratic_forms
+from gramfit_kernels.sparse_rows import add_images, congruences, quadratic_forms
 
 _FEW_COLUMNS, _MANY_REGRESSORS = 32, 8
+_RUN = 256  # Rows whose whitened columns stay in cache.
 
 
 def regressors(solution: Solution) -> slice:
@@ -112,7 +113,18 @@ class Whitening:
 
     def of_rows(self, rows: Rows) -> Floats:
         """The whitened rows, as (size, rows)."""
-        return rows.combinations(self.directions)
+        dense, count = len(rows.loadings[0].columns), rows.z.shape[2]
+        if not self.solution.effects or self.size < dense + 2 * _MANY_REGRESSORS:
+            return rows.combinations(self.directions)
+        # Most columns belong to levels, whose directions are then read in order.
+        whitened, places = np.empty((self.size, count)), np.arange(_RUN, dtype=np.int32)
+        vectors = rows.vectors(np.ones(count))
+        for start in range(0, count, _RUN):
+            own = vectors.among(at := slice(start, start + _RUN))
+            images = np.zeros((len(own.indices), 2, self.size))
+            add_images(places, *own, self.by_function, images)
+            whitened[:, at] = high(images).T
+        return whitened
 
     def of_products(self, products: Floats) -> Floats:
         """(systems, size, size), from sums of products (systems, functions, 2, functions)."""
