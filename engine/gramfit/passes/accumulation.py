@@ -70,9 +70,8 @@ class Accumulation(Reducer[Sums]):
         self._earlier: Sums | None = None
         self._coded_as = origin.coded_as if origin else None
         self._new_sums = self._coded_as.without_rows if self._coded_as else Sums
-        self._current = self._new_sums(
-            self._design, centres
-        )  # The latest blocks, which share a centre.
+        # The latest blocks, which share a centre.
+        self._current = self._new_sums(self._design, centres)
         self._sweeper, self._policy = sweeper_for(layout), policy
         self._keyed: KeyedAccumulation | None = None
         self._seed, self._rows = position << 40, 0

@@ -47,9 +47,7 @@ def _estimated_keys(reading: Reading, reader: Reader) -> int:
         for piece in reading.source.pieces(task.request) if keys else ():
             for batch in piece.batches():
                 sample = batch.with_data(batch.data.slice(0, _SAMPLE_ROWS))
-                rows, seen = (
-                    len(sample.data),
-                    max(t.size for t in task.reduce([sample], 0)[1].values()),
-                )
+                rows = len(sample.data)
+                seen = max(t.size for t in task.reduce([sample], 0)[1].values())
                 return max(1, rows * seen // (2 * (rows - seen) + 1))
     return 1

@@ -67,7 +67,7 @@ class Rows:
 
     @cached_property
     def _line_starts(self) -> Integers:
-        """And the end. They are found far sooner than rows."""
+        """With the block's end last. Lines are found far faster than rows."""
         codes = np.frombuffer(self.block.data, np.uint8)
         is_end = buffers.apply(np.equal, codes[:-1], ord("\n"), dtype=np.bool_)
         return np.concatenate([[0], np.flatnonzero(is_end) + 1, [len(codes)]])
@@ -94,7 +94,7 @@ class Total(NamedTuple):
         return self.rows.digits_needed(self.at) < _UNMARKED
 
     def compared(self, sums: Floats, terms: Floats) -> Total:
-        """With its evidence of being the `sums`. `terms` has some of theirs, the nearest first."""
+        """With the evidence that it is the `sums`, given some of their `terms`, nearest first."""
         values, by_ratio = self.rows.values[:, self.at], dict[float, tuple[float, str]]()
         needed = self.rows.digits_needed(self.at)
         for c in np.flatnonzero(agree(values, sums, _NEAR if needed <= _NAMED else _EXACT)):
@@ -127,6 +127,7 @@ class Subtotals:
         if self._head:  # Whose value the group's sum may pass within this block.
             short = self._head.rows.values[:, self._head.at] - self._sums
             is_suspect |= bool((short * (short - sums) < 0).any())
+        # Once some groups have closed, the next is sought until it is far longer than they are.
         is_suspect |= self._open_rows < 16 * self._closed_rows
         while is_suspect and start < count and self._count < _MOST_SUBTOTALS:
             if self._lead and not self._head:
@@ -139,7 +140,8 @@ class Subtotals:
             self._head, self._sums, self._open_rows, start = None, np.zeros(()), 0, stop
             self._count, self._digits = self._count + 1, self._digits + total.digits
             is_sure = self._digits >= total.rows.digits_needed(total.at)
-            found += [total] * (is_sure and (total.is_marked or self._count > 1))
+            if is_sure and (total.is_marked or self._count > 1):
+                found.append(total)
         self._sums = self._sums + (rows.values[:, start:].sum(axis=1) if start else sums)
         self._open_rows += count - start
         return found

@@ -96,13 +96,13 @@ class TotalsCheck:
 
         return self._where is None or not may_match(Call("not", (self._where,)), bounds)
 
-    def _refuse_closing_total(self, numbers: Rows, earlier: Floats | None) -> None:
+    def _refuse_closing_total(self, rows: Rows, earlier: Floats | None) -> None:
         """Of the last row with no value missing. `earlier` has the other blocks' sums, if known."""
-        data, block = numbers.data, numbers.block
-        rows = self._syntax.rows(block) if _BEGINS_AS_TOTAL.search(block.data[-1000:]) else []
-        labelled = [at for at, (_, row) in enumerate(rows) if _BEGINS_AS_TOTAL.match(row)]
+        data, block = rows.data, rows.block
+        texts = self._syntax.rows(block) if _BEGINS_AS_TOTAL.search(block.data[-1000:]) else []
+        labelled = [at for at, (_, row) in enumerate(texts) if _BEGINS_AS_TOTAL.match(row)]
         for row in np.flatnonzero(_is_complete(data))[-1:].tolist():
-            last, above = numbers.values[:, row], numbers.values[:, :row]
+            last, above = rows.values[:, row], rows.values[:, :row]
             is_suspect = np.ones(len(last), np.bool_)
             if earlier is not None:
                 is_suspect = agree(last, earlier + above.sum(axis=1))
@@ -110,7 +110,7 @@ class TotalsCheck:
                 terms, before = above[at][above[at] != 0], None if earlier is None else earlier[at]
                 if _is_total(last[at], terms, before, labelled == [row]):
                     lines = [line for line, _ in self._syntax.rows(block)[row:]]
-                    sign = f"value of {numbers.names[at]!r}"
+                    sign = f"value of {rows.names[at]!r}"
                     raise self._syntax.total_error(lines[0], len(lines), sign)
 
 

@@ -21,7 +21,7 @@ from gramfit.state.defaults import OF_FITS, Defaults
 from gramfit.state.encoding import Cursor, count_from, list_of, refusing_damage, require
 from gramfit.state.ledger import Entry, Ledger, Ranges, Shard, incomplete
 from gramfit.state.recipe import Recipe
-from gramfit.state.samples import SAMPLE_BYTES
+from gramfit.state.samples import SAMPLE_LENGTHS
 from gramfit.state.state import State
 
 # The ledger's parallel lists, with the field of `Entry` and the type that each holds.
@@ -157,7 +157,7 @@ def _ledger(
         own = [tuple(bytes(block(size)) for size in sizes) for sizes in saved["own"]]
         require(all(own), "a file lacks its own sums")
     sizes = list_of(int, column("samples"))
-    require({*sizes} <= SAMPLE_BYTES, "a sample has the wrong size")
+    require({*sizes} <= SAMPLE_LENGTHS, "a sample has the wrong size")
     columns["sample"] = [*map(io.BytesIO(cursor.take(sum(sizes))).read, sizes)]
     columns |= {"ranges": [*map(whole.get, parts)], "own_sums": own, "copies": [()] * len(keys)}
     rows = zip(*(columns[field] for field in Entry._fields), strict=True)

@@ -6,8 +6,8 @@ from posixpath import basename
 
 from gramfit.errors import StateError
 from gramfit.sources import File, FileSource
-from gramfit.sources.copies import holds_rows
 from gramfit.sources.file_identity import Relation, copy_refusal, relation
+from gramfit.sources.shared_rows import holds_rows
 from gramfit.state.defaults import Defaults, agreed
 from gramfit.state.entries import copy_key_at, current_facts, facts_of, with_copies
 from gramfit.state.ledger import ID_PREFIX, Entry

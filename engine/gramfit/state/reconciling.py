@@ -9,8 +9,9 @@ from typing import NamedTuple
 from gramfit.errors import StateError
 from gramfit.passes.reading.conversion import Converter
 from gramfit.sources import File, FileSource
-from gramfit.sources.copies import holds_rows, may_hold_rows_of, repeats_in
+from gramfit.sources.copies import repeats_in
 from gramfit.sources.file_identity import FileFacts, Relation, copy_refusal, relation
+from gramfit.sources.shared_rows import holds_rows, may_hold_rows_of
 from gramfit.sources.stores import read_each
 from gramfit.state import deletions
 from gramfit.state.deletions import Folders

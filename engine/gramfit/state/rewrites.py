@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 from gramfit.base.caching import cached_property
 from gramfit.errors import GramfitError, StateError
 from gramfit.sources import File, FileSource
-from gramfit.sources.copies import Sharing, shared_records
 from gramfit.sources.file_identity import clashing_keys
+from gramfit.sources.shared_rows import Sharing, shared_records
 from gramfit.sources.stores import Store
 from gramfit.state.entries import current_facts
 from gramfit.state.ledger import Entry
@@ -148,7 +148,7 @@ class Comparison:
         return self._rereading.shared_records(*((self._keys[at], self._entries[at]) for at in pair))
 
     def _covered(self) -> Iterator[tuple[int, list[int]]]:
-        """Each covered file, and the others by how many of its rows they hold."""
+        """As `Samples.covered`, less the accepted. Those that hold the most rows come first."""
         ledgers, names = self._ledgers, self._names
         for at, holders in self._samples.covered(self._is_varied):
             unaccepted = np.count_nonzero((ledgers[holders] != ledgers[at]) | (ledgers[at] == _NEW))
@@ -197,9 +197,9 @@ class Comparison:
         """Among all the sets of up to as many files as `_MOST_SETS` allows, the smallest first."""
         count = len(self._names)
         by_size = [np.zeros(1, np.uint64), self._checksums]  # In the order of `combinations`.
-        while (k := len(by_size)) <= count and sum(map(len, by_size)) + comb(
-            count, k
-        ) <= _MOST_SETS:
+        while (k := len(by_size)) <= count:
+            if sum(map(len, by_size)) + comb(count, k) > _MOST_SETS:
+                break
             tails = [by_size[-1][-comb(after, k - 1) :] for after in range(count - 1, k - 2, -1)]
             by_size.append(np.concatenate([*map(np.add, self._checksums, tails)]))
         if k == 2 < count or not (repeats := _repeats(np.concatenate(by_size[1:]))):
@@ -209,9 +209,8 @@ class Comparison:
             ours, theirs = [*sets[one]], [*sets[other]]
             both = ours + theirs
             # Sets that share a file, or its equal, are found without it.
-            is_least = len(both) == 2 or {*self._checksums[ours]}.isdisjoint(
-                self._checksums[theirs]
-            )
+            are_disjoint = {*self._checksums[ours]}.isdisjoint(self._checksums[theirs])
+            is_least = len(both) == 2 or are_disjoint
             is_accepted = {*self._ledgers[both]} == {self._ledgers[both[0]]} - {_NEW}
             if is_least and self._is_varied[both].any() and not is_accepted:
                 yield ours, theirs

@@ -13,7 +13,7 @@ from gramfit.base.caching import cached_property
 from gramfit_kernels.arrays import Flags, Integers
 from gramfit_kernels.checksum import RESPONSE_BITS, SAMPLE_SIZE
 
-SAMPLE_BYTES = frozenset(range(0, 8 * SAMPLE_SIZE + 1, 8))  # 0 if there is no sample.
+SAMPLE_LENGTHS = frozenset(range(0, 8 * SAMPLE_SIZE + 1, 8))  # In bytes; 0 if there is no sample.
 
 # Independent files leave a row in just one other at most half the time, however few values rows
 # have. Then matches − 3·misses reaches 24 with a chance under 10⁻⁶, by Wald's inequality.
@@ -36,7 +36,7 @@ def united(ours: bytes, theirs: bytes) -> bytes:
 
 
 def may_add_up_alike(samples: Sequence[bytes]) -> bool:
-    """Whether two sets of the files may have the same rows, whose least hash would begin two."""
+    """Whether two sets of the files may hold the same rows: two samples would then begin alike."""
     return len({sample[:8] for sample in samples if len(sample) > 8}) < len(samples)
 
 

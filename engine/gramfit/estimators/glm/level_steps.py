@@ -17,7 +17,7 @@ _SMALL = 0.1  # A correction that does no harm if several factors each make it.
 
 
 def with_exact_levels(target: Solution, observed: Sums) -> Solution | None:
-    """Newton's target, with other fixed effects. It serves only to give linear predictors.
+    """Newton's target, with its fixed effects corrected. It serves only to give linear predictors.
 
     Where a level's responses add up to r times its means, Newton's method raises its mean η by
     r − 1, and the right amount is log r. That is most of a step's error if levels have few rows.
@@ -35,7 +35,7 @@ def with_exact_levels(target: Solution, observed: Sums) -> Solution | None:
         entry = observed.design.layout.tables[key].entry[0, observed.design.responses[0] + 1]
         totals = table.sums[table.find(levels.keys) if key[1:] else levels.keys[0], 0, entry]
         change = _excess(totals / levels.sums[:, 0, sums.design.layout.tables[key].entry[0, 0]])
-        if common is None:  # The largest, which makes the change that all the rows share.
+        if common is None:  # The largest factor alone makes the change that all the rows share.
             common = _excess(mean_response(observed) * observed.dense[0] / sums.dense[0])
         elif np.abs(change := change - common).max() > _SMALL:
             continue
@@ -44,4 +44,5 @@ def with_exact_levels(target: Solution, observed: Sums) -> Solution | None:
 
 
 def _excess(ratios: Floats) -> Floats:
+    """The exact step less Newton's."""
     return np.log(ratios) - (ratios - 1)

@@ -17,7 +17,7 @@ from gramfit_kernels import likelihoods
 from gramfit_kernels.arrays import Floats
 from gramfit_kernels.compiling import warm
 
-MOST_WITHIN = 3.0  # Of a first η about its level's.
+MOST_WITHIN = 3.0  # The most that a row's starting η may differ from that of its level.
 
 
 class Iterate(NamedTuple):
@@ -64,9 +64,8 @@ class Start(NamedTuple):
             return family.link_function(np.clip(linear, mean / 8, 1 - (1 - mean) / 8))
         if family.name == "gamma":  # From a mean far above y, Newton's method overshoots.
             return np.log(y)
-        within = np.clip(
-            (linear - fitted[0]) / (mean * max(1.0, self.spread)), -MOST_WITHIN, MOST_WITHIN
-        )
+        within = (linear - fitted[0]) / (mean * max(1.0, self.spread))
+        within = np.clip(within, -MOST_WITHIN, MOST_WITHIN)
         level = np.maximum(fitted[0], 1e-20 * mean) * math.exp(-(min(1.0, self.spread) ** 2) / 2)
         return np.log(np.maximum(level * np.exp(within), y / 16))
 
@@ -97,7 +96,7 @@ class Statistics(NamedTuple):
 
     @staticmethod
     def of(sums: float | Floats) -> Statistics:
-        """A sweep leaves off the last parts."""
+        """A sweep gives only the first parts, and the rest are then 0."""
         values = chain(np.asarray(sums).tolist(), repeat(0.0))
         parts = RowTotals, RowTotals, Saturated, StepSize
         return Statistics._make(part._make(islice(values, len(part._fields))) for part in parts)

@@ -29,7 +29,7 @@ def first_guess(rule: NewtonRule, linear: Solution) -> tuple[Solution, NewtonRul
 def as_solution(rule: NewtonRule, linear: Solution) -> Solution | None:
     """A Poisson `Start` with fixed effects, as coefficients, which a sweep can evaluate.
 
-    None if it has far terms, which only the rule can clip. The effects must have no slopes.
+    None if some η may need clipping, which only the rule can do. The effects must have no slopes.
     """
     effects, sums, start = linear.effects, linear.sums, rule.start
     if not (start and rule.others and effects) or start.spread > 1:

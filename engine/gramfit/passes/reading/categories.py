@@ -153,9 +153,7 @@ def _head(values: NDArray[Any], rows: Indices) -> tuple[NDArray[Any], Indices]:
 
 def _table_of(levels: Integers) -> Indices | None:
     """The code at each level's value, and otherwise -1, if the levels are dense enough."""
-    if not (
-        len(levels) and 0 <= levels.min() <= levels.max() < max(8 * len(levels), _SMALL_VALUES)
-    ):
+    if not len(levels) or levels.min() < 0 or levels.max() >= max(8 * len(levels), _SMALL_VALUES):
         return None
     codes = np.full(levels.max() + 2, -1, np.int32)  # The last serves all that lie outside.
     codes[levels] = np.arange(len(levels), dtype=np.int32)
