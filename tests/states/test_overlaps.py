@@ -2,6 +2,7 @@
 
 import datetime
 import shutil
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -191,3 +192,40 @@ def test_independent_files_that_share_many_rows_are_all_counted(draw, tmp_path):
         shutil.rmtree(tmp_path / "inbox")
         kept.update(tmp_path / "all")
         assert inbox.n == kept.n == gramfit.fit("y ~ x", tmp_path / "all").n == n
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        pa.scalar(2**62),
+        pa.scalar(2**31 - 1, pa.date32()),  # PostgreSQL's and DuckDB's infinity.
+        pa.scalar(253402300799000, pa.timestamp("ms", "Asia/Tokyo")),  # The end of 9999.
+    ],
+    ids=["id", "date", "time"],
+)
+def test_an_extreme_value_outside_the_model_does_not_hide_an_overlap(value, tmp_path):
+    rows = table(0, 3000).append_column("other", pa.repeat(value, 3000))
+    write(tmp_path / "a.parquet", rows[:2000])
+    write(tmp_path / "b.parquet", rows[1000:])
+    with pytest.raises(SourceError, match="holds rows of"):
+        gramfit.fit(FORMULA, tmp_path)
+
+
+CENTS = np.arange(3000) * 70
+INSTANTS = pa.array(CENTS, pa.timestamp("s", "UTC"))
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        (INSTANTS, INSTANTS.cast(pa.timestamp("ms", "Asia/Tokyo"))),
+        (pa.array(CENTS / 100), pa.array([Decimal(int(each)).scaleb(-2) for each in CENTS])),
+    ],
+    ids=["zones", "decimals"],
+)
+def test_another_type_outside_the_model_does_not_hide_an_overlap(forms, tmp_path):
+    earlier, later = (table(0, 3000).append_column("other", form) for form in forms)
+    write(tmp_path / "a.parquet", earlier[:2000])
+    write(tmp_path / "b.parquet", later[1000:])
+    with pytest.raises(SourceError, match="holds rows of"):
+        gramfit.fit(FORMULA, tmp_path)

@@ -1,6 +1,8 @@
 """Whether files have rows in common, found by reading them."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from decimal import Decimal
 from enum import Enum, auto
 from itertools import groupby, product
 from operator import itemgetter
@@ -11,10 +13,11 @@ import pyarrow as pa
 
 from gramfit.base.kinds import Kind, kind_of, without_views
 from gramfit.base.labels import folded_name
+from gramfit.expressions.floats import to_float64
 from gramfit.sources.files import FileSource
 from gramfit.sources.piece import Request
 from gramfit.sources.stores import File
-from gramfit_kernels.arrays import Floats
+from gramfit_kernels.arrays import Integers
 from gramfit_kernels.checksum import KEY
 
 _SAMPLE_ROWS = 1 << 10
@@ -30,9 +33,9 @@ def holds_rows(source: FileSource, file: File) -> bool:
 def may_hold_rows_of(source: FileSource, file: File, other: File, request: Request) -> bool:
     """Whether the numbers in at least half of the other's first rows are those of a row of it."""
     first = next(filter(len, _batches(source, other, request)), None)
-    unmet = sample = np.unique(_projected(first[:_SAMPLE_ROWS])) if first else np.empty(0)
+    unmet = sample = np.unique(_hashed(first[:_SAMPLE_ROWS])) if first else np.empty(0, np.int64)
     for batch in _batches(source, file, request):
-        unmet = np.setdiff1d(unmet, _projected(batch))
+        unmet = np.setdiff1d(unmet, _hashed(batch))
     return 2 * len(unmet) <= len(sample)
 
 
@@ -87,11 +90,11 @@ def _records(source: FileSource, request: Request, numbers: list[str]) -> tuple[
     least: list[_Record] = []
     count = 0
     for batch in _batches(source, source.files[0], request):
-        hashes = _projected(batch.select(numbers)).view(np.int64) * KEY
+        hashes = _hashed(batch.select(numbers))
         bound = least[-1].hash if len(least) == _SAMPLE_ROWS else hashes.max(initial=0)
         chosen = np.flatnonzero(hashes <= bound)
         chosen = chosen[np.argsort(hashes[chosen])[:_SAMPLE_ROWS]]
-        columns = (without_views(column).take(chosen).to_pylist() for column in batch.columns)
+        columns = (_values(without_views(column).take(chosen)) for column in batch.columns)
         texts = (repr([*map(_spelt, row)]) for row in zip(*columns, strict=True))
         found = map(_Record, hashes[chosen].tolist(), (count + chosen).tolist(), texts)
         least = sorted([*least, *found])[:_SAMPLE_ROWS]
@@ -99,20 +102,33 @@ def _records(source: FileSource, request: Request, numbers: list[str]) -> tuple[
     return least, count
 
 
+def _values(column: pa.Array) -> list[object]:
+    """Times in UTC. What Python cannot hold, such as a date of infinity, counts as missing."""
+    if pa.types.is_timestamp(column.type):
+        column = column.view(pa.timestamp(column.type.unit))
+    values: list[object] = [None] * len(column)
+    for at, value in enumerate(column):
+        with suppress(OverflowError, ValueError):
+            values[at] = value.as_py()
+    return values
+
+
 def _spelt(value: object) -> str:
     """Text does not tell a date from a time, an integer from a float, or a null from a NaN."""
+    if isinstance(value, Decimal):
+        value = int(value) if value == int(value) else float(value)
     text = str(value).removesuffix(".0").removesuffix(" 00:00:00")
     return "" if text in ("None", "nan") else text
 
 
-def _projected(batch: pa.RecordBatch) -> Floats:
-    """A fixed linear combination of each row's numbers, which stands for the row."""
-    total = np.zeros(len(batch))
-    for at, column in enumerate(batch.columns):
+def _hashed(batch: pa.RecordBatch) -> Integers:
+    """Of the bits of each row's numbers, so that a large one does not hide the others."""
+    hashes = np.zeros(len(batch), np.int64)
+    for column in batch.columns:
         if kind_of(column.type) is Kind.NUMBER:
-            values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            total += np.sin(at + 1) * np.nan_to_num(values, posinf=0, neginf=0)
-    return total
+            hashes += (np.nan_to_num(to_float64(column), posinf=0, neginf=0) + 0.0).view(np.int64)
+            hashes = (hashes ^ (hashes >> 32)) * KEY
+    return hashes
 
 
 def _batches(source: FileSource, file: File, request: Request) -> Iterator[pa.RecordBatch]:
