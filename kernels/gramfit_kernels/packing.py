@@ -15,10 +15,8 @@ import numpy as np
 from gramfit_kernels import columns
 from gramfit_kernels.arrays import Floats, Indices, Integers
 from gramfit_kernels.column_stats import HIGHEST, LOG_MAX_ROWS, LOG_MAX_SUM, LOWEST
-from gramfit_kernels.columns import ADDRESS, SLOT, STEP, STORAGE, STRIDED
 from gramfit_kernels.compiling import inlined, step
 from gramfit_kernels.double_double import add, multiply, two_product, two_sum
-from gramfit_kernels.transposing import copy_four_columns
 from gramfit_kernels.vectors import (
     LANES,
     Vector,
@@ -31,7 +29,6 @@ from gramfit_kernels.vectors import (
     load,
     magnitude,
     negate,
-    prefetch,
     splat,
     store,
     totals,
@@ -69,6 +66,26 @@ def _total(vector: Vector) -> float:
     return float(lane(totals(vector, vector, vector, vector), 0))
 
 
+@inlined
+def lesser(a: Vector, b: Vector) -> Vector:
+    return if_less(a, b, a, b)
+
+
+@inlined
+def greater(a: Vector, b: Vector) -> Vector:
+    return if_less(b, a, a, b)
+
+
+@inlined
+def record_range(stats: Floats, slot: int, rows: int, bottom: float, top: float) -> None:
+    stats[LOWEST, slot] = min(stats[LOWEST, slot], bottom)
+    stats[HIGHEST, slot] = max(stats[HIGHEST, slot], top)
+    if bottom != 0.0 or top != 0.0:
+        exponent = np.float64(max(-bottom, top)).view(np.int64) >> 52
+        stats[LOG_MAX_SUM, slot] += rows * (exponent - 1022.5)
+        stats[LOG_MAX_ROWS, slot] += rows
+
+
 @step
 def _centre(
     source: Floats,
@@ -82,13 +99,11 @@ def _centre(
     epoch: float,
     factor: float,
     stats: Floats,
-    ahead: int,
 ) -> bool:
     """z[slot] = (source[row] + the slot's tail, if `tailed`) − centre; True if a tail remains.
 
     A factor of 0 asks for the difference in two words, and `keep_tail` for it times a factor.
-    The range in `stats` is of the source plus `epoch`, which was taken from it already. It starts
-    to fetch the next block from `ahead`, since a narrow model's tiles leave too little time.
+    The range in `stats` is of the source plus `epoch`, which was taken from it already.
     """
     tail = slot + len(z) // 4
     lowest, highest, tail_norm = splat(np.inf), splat(-np.inf), splat(0.0)
@@ -97,17 +112,14 @@ def _centre(
     scale = splat(factor if factor else 1.0)
     if plain:
         for r in range(0, rows, 2 * LANES):
-            prefetch(ahead + 4 * r)
             a, b = load(source, row, r), load(source, row, r + LANES)
-            least, most = if_less(a, b, a, b), if_less(b, a, a, b)
-            lowest = if_less(least, lowest, least, lowest)
-            highest = if_less(highest, most, most, highest)
+            lowest, highest = lesser(lesser(a, b), lowest), greater(greater(a, b), highest)
             store(z, slot, r, fma(a, scale, splat(shift)))
             store(z, slot, r + LANES, fma(b, scale, splat(shift)))
     else:
         for r in range(0, rows, LANES):
             a = load(source, row, r)
-            lowest, highest = if_less(a, lowest, a, lowest), if_less(highest, a, a, highest)
+            lowest, highest = lesser(a, lowest), greater(a, highest)
             high, low = two_sum(a, splat(-centre))
             if tailed:
                 high, low = two_sum(high, low + load(z, tail, r))
@@ -117,13 +129,7 @@ def _centre(
                 high, low = rounded, fma(low, scale, fma(high, scale, negate(rounded)))
             store(z, slot, r, high)
             store(z, tail, r, low)
-    bottom, top = epoch + least_lane(lowest), epoch - least_lane(negate(highest))
-    stats[LOWEST, slot] = min(stats[LOWEST, slot], bottom)
-    stats[HIGHEST, slot] = max(stats[HIGHEST, slot], top)
-    if bottom != 0.0 or top != 0.0:
-        exponent = np.float64(max(-bottom, top)).view(np.int64) >> 52
-        stats[LOG_MAX_SUM, slot] += rows * (exponent - 1022.5)
-        stats[LOG_MAX_ROWS, slot] += rows
+    record_range(stats, slot, rows, epoch + least_lane(lowest), epoch - least_lane(negate(highest)))
     return not plain and not factor and least_lane(negate(tail_norm)) != 0.0
 
 
@@ -151,27 +157,6 @@ def _multiply_out(
         z[slot, SQUARES] = _total(squares + other_squares)
 
 
-@inlined
-def part_to_fetch(column: Integers, row: int) -> int:
-    """Where the input's part of a block starts. A matrix's columns take a run of its rows each."""
-    address, gap = column[ADDRESS], column[STEP]
-    if column[STORAGE] != STRIDED:
-        return int(address + row * columns.WIDTHS[column[STORAGE]])
-    return int(address + 8 * (row * gap + (address >> 3) % gap * BLOCK))
-
-
-@step
-def _neighbours(inputs: Integers, c: int) -> int:
-    """How many inputs from the cth are neighbouring columns of a matrix, in neighbouring slots."""
-    address, gap, slot = inputs[c, ADDRESS], inputs[c, STEP], inputs[c, SLOT]
-    for j in range(len(inputs) - c):
-        other = inputs[np.uint64(c + j)]
-        is_next = other[ADDRESS] == address + 8 * j and other[SLOT] == slot + j
-        if not (is_next and other[STORAGE] == STRIDED and other[STEP] == gap > j):
-            return j
-    return len(inputs) - c
-
-
 @step
 def pack(
     inputs: Integers,
@@ -192,35 +177,25 @@ def pack(
     `centres` is by slot, and holds a phase's origin. A factor of 0 asks for tails, which the input
     in slot `with_tail` gets in any case. The inputs' ranges are added to `stats`.
     """
-    tails, width, transposed = len(z) // 4, padded(count), 0
+    tails, width = len(z) // 4, padded(count)
     for slot in range(tails):
         tail_of[slot] = tails - 1
     for r in range(0, width, LANES):
         store(z, 0, r, splat(factor if factor else 1.0))
     for c in range(len(inputs)):
         column = inputs[c]
-        slot, role = column[SLOT], column[columns.ROLE]
+        slot, role = column[columns.SLOT], column[columns.ROLE]
         scale = factor if role < columns.PHASE else 0.0
         offsets = column[OFFSETS] if len(column) > OFFSETS else 0
-        storage, epoch = column[STORAGE], 0.0
+        storage, epoch = column[columns.STORAGE], 0.0
         in_place = storage == columns.BY_USED_ROW or (storage == columns.FLOAT64 and not len(rows))
         if in_place and count == width and not offsets:
-            address = column[ADDRESS] + 8 * start
+            address = column[columns.ADDRESS] + 8 * start
             source, row, tailed = array_at(address, (1, count), np.float64), 0, False
         else:
             source, row, high, low = z, slot, z[slot], z[slot + tails]
             epoch = centres[slot] if column[columns.TICKS] > 1 else 0.0
-            run = _neighbours(inputs, c) if c >= transposed and not len(rows) else 0
-            transposed = c + run if run >= 4 else transposed
-            # Four at a time, so that they are centred while in cache. The first two may overlap.
-            if run >= 4 or (c < transposed and (transposed - c) % 4 == 0):
-                address = column[ADDRESS] + 8 * column[STEP] * start
-                copy_four_columns(
-                    array_at(address, (count, column[STEP]), np.float64), 0, z, slot, 0
-                )
-            tailed = c >= transposed and columns.convert(
-                column, size, rows, start, count, epoch, high, low
-            )
+            tailed = columns.convert(column, size, rows, start, count, epoch, high, low)
             if offsets:
                 own = array_at(offsets + 8 * start, count, np.float64)
                 for r in range(count):
@@ -229,10 +204,7 @@ def pack(
             for r in range(count, width):  # Repeating a row leaves the extents true.
                 high[r], low[r] = high[0], low[0]
         keep_tail, centre = slot == with_tail, centres[slot] - epoch
-        ahead = part_to_fetch(column, 0 if len(rows) else start + BLOCK)
-        if _centre(
-            source, row, z, slot, width, tailed, keep_tail, centre, epoch, scale, stats, ahead
-        ):
+        if _centre(source, row, z, slot, width, tailed, keep_tail, centre, epoch, scale, stats):
             tail_of[slot] = slot + tails
         elif role == columns.PHASE:
             for r in range(0, width, LANES):

@@ -21,10 +21,10 @@ from gramfit_kernels.packing import (
     dot,
     pack,
     padded,
-    part_to_fetch,
     subtract_guess,
     weigh,
 )
+from gramfit_kernels.row_major import pack_matrix, part_to_fetch
 from gramfit_kernels.tiles import add_exact, add_fast
 from gramfit_kernels.vectors import array_at
 
@@ -166,10 +166,13 @@ def _sweep(
         used = min(block, stop - first)
         width, following = padded(used), min(first + BLOCK, stop - 1)
         factor = 0.0 if exact else 1.0 if is_unscaled else _block_factor(seed + first)
+        low, high, with_tail = 0, len(inputs), response if nonzero > GROUP else -1
+        if not (exact or len(rows)):
+            low, high = pack_matrix(inputs, first, used, centres, factor, with_tail, z, stats)
+        others = inputs[low:high]
         pack(
-            inputs, size, rows, first, used, centres, packing, factor,
-            response if nonzero > GROUP else -1, z, tail_of, stats,
-        )  # fmt: skip
+            others, size, rows, first, used, centres, packing, factor, with_tail, z, tail_of, stats
+        )
         if linearisation is not None:
             _linearise(z, first, used, weight, linearisation)
             tail_of[linearisation.response] = len(z) // 4 - 1

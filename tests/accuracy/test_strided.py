@@ -34,6 +34,7 @@ def test_any_view_of_a_matrix_is_fitted_without_a_copy(view, rows, monkeypatch):
     [
         ("y ~ x3 + x0 + x1 + x2 + x4 + x5 + n", {}),
         ("x9 ~ x0 * x1 + x2 + x3 + fourier(x4, 2, period=3)", {}),
+        ("y ~ . - n", {}),
         ("y ~ .", {"se": "HC3"}),
         ("y ~ .", {"where": "x1 > 5"}),
         ("y ~ x0 + x1 + x2 + x3 | n", {"weights": "x9"}),
@@ -51,3 +52,6 @@ def test_the_order_in_memory_changes_no_bit(formula, options, hole):
     )
     assert by_rows.dropped == by_columns.dropped
     assert np.array_equal([by_rows.coef, by_rows.se], [by_columns.coef, by_columns.se])
+    assert np.array_equal(
+        *(fit._estimates.solution.sums.stats.values for fit in (by_rows, by_columns))
+    )
