@@ -156,9 +156,9 @@ def reporting(model: Model) -> Call:
 def on_new_rows(model: Model) -> Call:
     set_up, shape = fitted(model), model.shape
     ways = ["predict", "score", "predict_to", "save_model", "derivative"]
+    is_unknown = shape.absorbed[1:] or (shape.absorbed and (shape.se or shape.clusters))
     way = model.pick(
-        *ways,
-        *["interval"] * (shape.groups == 1 and not shape.penalised and not shape.absorbed[1:]),
+        *ways, *["interval"] * (shape.groups == 1 and not (shape.penalised or is_unknown))
     )
     if way == "interval":
         text = "fit.predict_table(source, interval='confidence', unseen='nan')"
