@@ -70,11 +70,12 @@ def test_a_second_response_with_instruments_has_its_structural_prediction(shops)
         assert_allclose(own.fitted, own.y.mean() + slope * (own.d - own.d.mean()), atol=1e-10)
 
 
-def test_a_state_that_forgets_predicts_by_its_decayed_weights(shops):
+def test_a_state_that_forgets_predicts_by_its_decayed_weights(shops, solved_alone):
     data = shops.assign(t=shops.index / 100)
     state = gramfit.Accumulator(FORMULA, by="shop", half_life=2, time="t").update(data)
     data = data[data.shop != 2].assign(w=2 ** (data.t / 2))
     assert_allclose(state.solve_many().predict(data), expected(data, data), atol=1e-10)
+    assert set(solved_alone) <= {0, 1, 2}
 
 
 def test_penalised_groups_agree_with_scikit_learn(shops, solved_alone):

@@ -146,7 +146,7 @@ def _solve_batch(
         out.is_final[at] = is_usual & (widths > 1)  # It has some column beside the constant.
         if drops_singletons and design.forgetting:  # They would change the effective rows.
             out.is_final[at] &= without_singletons(solution, batch).lost == 0
-    elif own.basis.model != design or design.has_smooths:
+    elif design.absorbed or design.has_smooths or (design.instruments and design.forgetting):
         out.is_final[at] = False
     elif estimator.penalty is not None:
         is_minimum = _put_penalised(out.arrays, own, at, solution, estimator.penalty, widths)
