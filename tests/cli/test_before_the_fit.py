@@ -1,8 +1,10 @@
 """`gramfit columns`, `--missing-columns` and `gramfit compile`."""
 
 import os
+import pkgutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -41,8 +43,10 @@ def test_after_compile_no_run_compiles(tmp_path):
         return subprocess.run(line, env=environment, cwd=tmp_path, capture_output=True, text=True)
 
     assert gramfit("compile", cache=tmp_path / "cache").returncode == 0
-    cached = {".".join(file.name.split(".")[:2]) for file in tmp_path.rglob("*.nbc")}
-    assert cached >= kernels()
+    cached = Counter(file.name.split(".")[1] for file in tmp_path.rglob("*.nbc"))
+    # A function that is compiled for two signatures has two files.
+    functions = (pkgutil.resolve_name(f"gramfit_kernels.{name}") for name in kernels())
+    assert cached >= Counter(function.__name__ for function in functions)
     done = gramfit("fit", "y ~ x", "data", "--family", "poisson", cache=tmp_path / "cache")
     assert (done.returncode, done.stderr) == (0, "")
 
