@@ -5,7 +5,18 @@ import numpy as np
 from gramfit_kernels.arrays import DDArray, DDVector, Floats, Indices, aligned_zeros
 from gramfit_kernels.compiling import inlined, kernel, step
 from gramfit_kernels.double_double import add, multiply, two_sum
-from gramfit_kernels.vectors import LANES, Vector, fma, lane, load, prefetch, splat, store, totals
+from gramfit_kernels.vectors import (
+    LANES,
+    Vector,
+    array_at,
+    fma,
+    lane,
+    load,
+    prefetch,
+    splat,
+    store,
+    totals,
+)
 
 WIDTH = 16  # The cells that a row reaches, and the terms of the window's polynomial in each.
 BLOCK = 256  # Rows that share a factor.
@@ -53,24 +64,24 @@ def _locate(
 
 
 @step
-def _add(shares: Floats, cells: Indices, c: int, grid: Floats) -> None:
+def _add(shares: Floats, cells: Indices, start: int, grid: Floats) -> None:
     for r in range(len(cells)):
-        value, i = splat(shares[0, r]), cells[r]
-        for at in range(0, WIDTH + 1, 8):  # A long grid is not in cache.
-            prefetch(grid[c].ctypes.data + 8 * (cells[min(r + 24, len(cells) - 1)] + at))
+        value, i = splat(shares[0, r]), start + cells[r]
+        for at in range(start, start + WIDTH + 1, 8):  # A long grid is not in cache.
+            prefetch(grid.ctypes.data + 8 * (cells[min(r + 24, len(cells) - 1)] + at))
         for at in range(0, WIDTH, LANES):
             share = load(shares, 1, r * WIDTH + at)
-            store(grid, c, i + at, fma(share, value, load(grid, c, i + at)))
+            store(grid, 0, i + at, fma(share, value, load(grid, 0, i + at)))
 
 
 @step
-def _add_compensated(shares: Floats, cells: Indices, c: int, grid: Floats, low: Floats) -> None:
+def _add_compensated(shares: Floats, cells: Indices, start: int, grid: Floats, low: Floats) -> None:
     for r in range(len(cells)):
-        value, i = splat(shares[0, r]), cells[r]
+        value, i = splat(shares[0, r]), start + cells[r]
         for at in range(0, WIDTH, LANES):
-            total, lost = two_sum(load(grid, c, i + at), value * load(shares, 1, r * WIDTH + at))
-            store(grid, c, i + at, total)
-            store(low, c, i + at, load(low, c, i + at) + lost)
+            total, lost = two_sum(load(grid, 0, i + at), value * load(shares, 1, r * WIDTH + at))
+            store(grid, 0, i + at, total)
+            store(low, 0, i + at, load(low, 0, i + at) + lost)
 
 
 @kernel("f8[1] f8[1] f8 f8 f8[1] f8[2] i4[1] f8[3] f8[1] f8[2]! f8[2]! i4[1]! f8[2]! f8[2]! f8[1]!")
@@ -104,6 +115,8 @@ def spread(
     so that repeated rows do not round alike. block_norms[c] gains (Σ weights·values[c]²)² of each.
     """
     last, is_compensated = grid.shape[1] - WIDTH, len(grid_low) > 0
+    flat = array_at(grid.ctypes.data, (1, grid.size), np.float64)
+    flat_low = array_at(grid_low.ctypes.data, (1, grid_low.size), np.float64)
     for first in range(0, len(high), BLOCK):
         stop, factor = min(first + BLOCK, len(high)), factors[first // BLOCK]
         for p in range(WIDTH):
@@ -120,16 +133,16 @@ def spread(
         for c in range(len(values) - 1, -1, -1):
             for r in range(len(keys[first:stop]) if c == 0 else 0):
                 cells[r] -= keys[first + r] * grid.shape[1]
-            row = c + len(grid) - len(values)
+            start = (c + len(grid) - len(values)) * grid.shape[1]
             own, weighted = values[c, first:stop], shares[0]
             for r in range(len(own)):
                 weighted[r] = own[r] * (1.0 / factor)
             for r in range(len(weights[first:stop])):
                 weighted[r] *= weights[first + r]
             if is_compensated:
-                _add_compensated(shares, cells[: len(own)], row, grid, grid_low)
+                _add_compensated(shares, cells[: len(own)], start, flat, flat_low)
             else:
-                _add(shares, cells[: len(own)], row, grid)
+                _add(shares, cells[: len(own)], start, flat)
     return True
 
 
