@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gramfit.base import buffers
+from gramfit.base.kinds import is_view
 from gramfit.design import Design
 from gramfit.design.layout import Input
 from gramfit.design.meanings import Meanings
@@ -97,7 +98,9 @@ class Reader(Selection):
         if last is None or not last[0].equals(schema):
             types = schema.types
             storages = tuple(storage_of(types[place]) for place in self.stored)
-            readable = all(storage.code >= 0 for storage in storages)
+            # pyarrow 21 crashes if it exports views whose texts are all short.
+            has_views = any(is_view(getattr(each, "value_type", each)) for each in types)
+            readable = not has_views and all(storage.code >= 0 for storage in storages)
             last = self._last = schema, self.describe(storages) if readable else None
         if last[1] is None or not size:
             return None
