@@ -100,7 +100,8 @@ def test_threads_processes_and_updates_agree():
     assert gramfit.merge(parts).solve().coef == pytest.approx(fit.coef, rel=1e-13)
 
 
-@pytest.mark.parametrize("engine", ["dask_client", pytest.param("spark", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["dask_client", "spark"])
 def test_clusters_of_machines_agree(engine, request, tmp_path):
     rows, cluster = ring(30, workers=6_000), request.getfixturevalue(engine)
     rows.to_parquet(path := str(tmp_path / "rows.parquet"), row_group_size=5_000)

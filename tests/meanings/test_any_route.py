@@ -157,6 +157,7 @@ def test_a_column_means_the_same_in_dask(seed):
         gramfit.fit(case.formula, [case.rows, route(case.rows)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[:3])
 def test_a_column_means_the_same_in_spark(seed, spark):
     """Spark keeps neither the zone nor the order."""

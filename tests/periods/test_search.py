@@ -212,6 +212,7 @@ def test_linear_11375941_has_a_period_of_2_58_hours(reference_data):
     assert round(24 * found.best, 2) == 2.58
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harmonics", [4, 6])
 def test_its_alternate_cycles_differ_so_more_harmonics_double_the_period(reference_data, harmonics):
     path = reference_data / "real" / "linear_11375941.csv"

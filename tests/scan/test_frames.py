@@ -12,9 +12,10 @@ from gramfit.sources import Request
 from tests.scan.toy_passes import Total
 
 NAME = "a.`b"  # Spark reads both marks as syntax.
+SPARK = pytest.param("spark", marks=pytest.mark.slow)
 
 
-@pytest.fixture(params=["dask", "dask on a cluster", "dask on a pool", "spark"])
+@pytest.fixture(params=["dask", "dask on a cluster", "dask on a pool", SPARK])
 def spread(request):
     """A runner, and a function that makes a source of start..stop in six partitions."""
     if request.param == "spark":
