@@ -77,6 +77,7 @@ def test_rows_can_be_streamed_in_order(spread):
     assert streamed == list(range(200))
 
 
+@pytest.mark.slow
 def test_spark_reduces_on_its_own_workers(spark, process_pool):
     source = open_any(spark.range(10))
     assert os.getpid() not in Runner().reduce(Total("id"), source)["processes"]
@@ -84,6 +85,7 @@ def test_spark_reduces_on_its_own_workers(spark, process_pool):
         Runner(executor=process_pool).reduce(Total("id"), source)
 
 
+@pytest.mark.slow
 def test_spark_s_timestamps_are_instants_in_utc_whatever_the_session_s_zone(spark):
     frame = spark.range(1).selectExpr("timestamp_seconds(3600) T", "array(now()) a", "id")
     source, request = open_any(frame), Request(("t",))
@@ -97,6 +99,7 @@ def test_spark_s_timestamps_are_instants_in_utc_whatever_the_session_s_zone(spar
     assert source.schema(request).field("t").type == batch.data["t"].type
 
 
+@pytest.mark.slow
 def test_file_options_are_refused_for_a_frame(spark):
     with pytest.raises(SourceError, match="encoding="):
         open_any(spark.range(1), encoding="latin-1")
@@ -111,6 +114,7 @@ def test_other_sources_import_neither_engine():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
+@pytest.mark.slow
 def test_the_test_engines_listen_on_the_loopback_address_alone(dask_client, spark):
     import psutil  # Comes with Dask.
 
